@@ -1,0 +1,43 @@
+"""Fit many small related data sets together."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from tandemfit._errors import TandemfitError, TandemfitWarning
+
+if TYPE_CHECKING:
+    from tandemfit._estimators.covariance import CovarianceRidge
+    from tandemfit._estimators.ridge import SharedRidge
+    from tandemfit._estimators.subspace import SubspaceRegressor
+    from tandemfit._estimators.tandem import TandemRegressor
+    from tandemfit._load import load
+
+__version__ = "0.1.0"
+__all__ = [
+    "CovarianceRidge",
+    "SharedRidge",
+    "SubspaceRegressor",
+    "TandemRegressor",
+    "TandemfitError",
+    "TandemfitWarning",
+    "load",
+]
+
+# Imported at first use, so that the command's help does not wait for scikit-learn.
+_HOMES = {
+    "CovarianceRidge": "_estimators.covariance",
+    "SharedRidge": "_estimators.ridge",
+    "SubspaceRegressor": "_estimators.subspace",
+    "TandemRegressor": "_estimators.tandem",
+    "load": "_load",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tandemfit' has no attribute {name!r}")
+    return getattr(import_module(f"tandemfit.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

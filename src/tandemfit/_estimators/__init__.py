@@ -1,0 +1,1 @@
+"""Thin classes: validate, call the maths, keep the result."""
