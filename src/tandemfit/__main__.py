@@ -1,0 +1,3 @@
+from tandemfit._cli import main
+
+main(prog_name="tandemfit")

@@ -1,0 +1,103 @@
+"""Arguments and flags that several commands share."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import click
+
+from tandemfit._io.atomic import require_writable
+from tandemfit._io.options import ReadOptions
+
+Callback = Callable[..., Any]
+Decorator = Callable[[Callback], Callback]
+
+_MARK_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";", "point": "."}
+
+
+def stacked(*decorators: Decorator) -> Decorator:
+    """Several flags as one decorator, listed in help in the order given."""
+    return lambda function: functools.reduce(lambda f, add: add(f), reversed(decorators), function)
+
+
+def split_commas(values: Sequence[str]) -> tuple[str, ...]:
+    r"""The items of a repeatable, comma-separated flag. `\,` is a comma within an item."""
+    items = [item for value in values for item in value.replace("\\,", "\0").split(",")]
+    return tuple(item.replace("\0", ",").strip() for item in items if item.strip())
+
+
+def columns_option(*names: str, **settings: Any) -> Decorator:
+    """A flag that takes columns, as `--flag a,b` or `--flag a --flag b`, and gives a tuple."""
+    return click.option(
+        *names,
+        metavar="COLS",
+        multiple=True,
+        callback=lambda _context, _option, values: split_commas(values),
+        **settings,
+    )
+
+
+def output_option(*names: str, metavar: str = "OUT", help: str | None = None) -> Decorator:
+    """A file to write (`-o`, unless named), checked before work starts. None if not given."""
+
+    def check(_context: click.Context, _option: click.Parameter, path: str | None) -> str | None:
+        if path is None or path == "-":
+            return None
+        require_writable(path)
+        return path
+
+    help = help or "Write a .csv, .parquet or .xlsx file.  [default: CSV on standard output]"
+    return click.option(*(names or ("-o", "--output")), metavar=metavar, callback=check, help=help)
+
+
+json_option: Decorator = click.option(
+    "--json", "as_json", is_flag=True, help="Print the result as JSON, for scripts."
+)
+
+
+def _mark(_context: click.Context, option: click.Parameter, value: str | None) -> str | None:
+    if value is None:
+        return None
+    mark = _MARK_NAMES.get(value.lower(), value)
+    if option.name == "decimal" and mark not in (".", ","):
+        raise click.BadParameter("give '.' or ','.")
+    if len(mark) != 1 or not mark.isascii() or mark in '"\r\n':
+        raise click.BadParameter("give one character, such as ';', or the word tab.")
+    return mark
+
+
+def reading_options(function: Callback) -> Callback:
+    """Add the flags that override guesses about files. They arrive as `reading: ReadOptions`."""
+
+    @stacked(
+        click.option(
+            "--separator", metavar="CHAR", callback=_mark, help="What separates cells: ';', tab."
+        ),
+        click.option("--decimal", metavar="CHAR", callback=_mark, help="Decimal mark: '.' or ','."),
+        click.option("--encoding", metavar="NAME", help="Text encoding, such as cp1250."),
+        click.option(
+            "--header-row",
+            metavar="N",
+            type=click.IntRange(min=0),
+            help="The row that names the columns; 0 if none does.",
+        ),
+        click.option("--sheet", metavar="NAME", help="The sheet of a workbook, by name or number."),
+        click.option(
+            "--date-order",
+            type=click.Choice(["dmy", "mdy", "ymd"]),
+            help="How to read dates such as 03/04/2024.",
+        ),
+        click.option(
+            "--missing-value",
+            "missing_values",
+            metavar="V",
+            multiple=True,
+            help="A further mark for missing values, such as -9999. Repeatable.",
+        ),
+    )
+    @functools.wraps(function)
+    def command(**arguments: Any) -> Any:
+        stated = {name: arguments.pop(name) for name in ReadOptions.__dataclass_fields__}
+        return function(reading=ReadOptions(**stated), **arguments)
+
+    return command

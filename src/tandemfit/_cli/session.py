@@ -1,0 +1,96 @@
+"""What every command does alike: help, notices, progress, errors and interruptions."""
+
+import inspect
+import os
+import signal
+import sys
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any, NoReturn
+
+import click
+
+from tandemfit._errors import TandemfitError, TandemfitWarning
+from tandemfit._progress import show_progress
+from tandemfit._text import printable
+
+_USER_ERROR = 2
+# A shell reports death by a signal as 128 plus its number.
+_INTERRUPTED, _PIPE_CLOSED, _TERMINATED = 130, 141, 143
+
+
+class Command(click.Command):
+    """A command whose epilog is a list of examples, shown unwrapped."""
+
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        if self.epilog:
+            with formatter.section("Examples"):
+                for line in inspect.cleandoc(self.epilog).splitlines():
+                    formatter.write(f"  {line}".rstrip() + "\n")
+
+
+def tell(message: str) -> None:
+    """Write to standard error. Messages quote users' text, so control characters are spelled."""
+    print(*map(printable, message.split("\n")), sep="\n", file=sys.stderr, flush=True)
+
+
+@contextmanager
+def session() -> Iterator[None]:
+    """Run a command: warnings become notices, and a user's mistake one message and status 2."""
+    try:
+        with ExitStack() as stack:
+            stack.enter_context(_notices())
+            if threading.current_thread() is threading.main_thread():
+                # Unwinding, instead of dying on the spot, removes unfinished outputs.
+                previous = signal.signal(signal.SIGTERM, lambda *_: sys.exit(_TERMINATED))
+                stack.callback(signal.signal, signal.SIGTERM, previous)
+            if sys.stderr.isatty():
+                stack.enter_context(show_progress())
+            yield
+            sys.stdout.flush()
+    except TandemfitError as error:
+        _stop(f"Error: {error}", _USER_ERROR)
+    except MemoryError:
+        _stop("Error: This machine ran out of memory. Use fewer rows or features.", _USER_ERROR)
+    except KeyboardInterrupt:
+        _stop("Interrupted.", _INTERRUPTED)
+    except BrokenPipeError:
+        _abandon_output()
+        sys.exit(_PIPE_CLOSED)
+    except OSError as error:
+        _abandon_output()
+        place = f"{error.filename}: " if error.filename else ""
+        _stop(f"Error: {place}{error.strerror or error}.", _USER_ERROR)
+
+
+@contextmanager
+def _notices() -> Iterator[None]:
+    """Print each distinct warning once, without Python's file and line."""
+    seen: set[str] = set()
+
+    def show(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
+        text = f"{'Note' if issubclass(category, TandemfitWarning) else 'Warning'}: {message}"
+        if text not in seen:
+            seen.add(text)
+            tell(text)
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", TandemfitWarning)
+        warnings.showwarning = show
+        yield
+
+
+def _abandon_output() -> None:
+    """Python flushes standard output as it exits, which would fail a second time, noisily."""
+    with suppress(OSError, ValueError):
+        try:
+            sys.stdout.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _stop(message: str, status: int) -> NoReturn:
+    tell(message)
+    sys.exit(status)

@@ -1,0 +1,47 @@
+"""The stated limits. Past one, work is refused at once rather than failing slowly."""
+
+import os
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from tandemfit._errors import TandemfitError
+from tandemfit._text import format_bytes
+
+MAX_FEATURES = 10_000  # after encoding; every solve holds a few features × features matrices
+MAX_CATEGORIES = 1_000  # in one column
+MAX_HORIZON = 10_000
+MAX_COLUMNS = 50_000  # in a file
+MAX_ROW_BYTES = 16_000_000  # in a text file
+MAX_MODEL_BYTES = 16_000_000_000  # unpacked
+MAX_MODEL_HEADER_BYTES = 256_000_000
+
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def require_at_most(count: int, limit: int, what: str, fix: str = "") -> None:
+    """Refuse `count` of `what` (a plural noun) when that is over `limit`."""
+    if count > limit:
+        raise TandemfitError(f"{count:,} {what} are over the limit of {limit:,}. {fix}".strip())
+
+
+def require_memory(size: float, what: str, fix: str = "") -> None:
+    """Refuse work whose `size` in bytes exceeds all the memory there is. `what` is a subject."""
+    total = total_memory()
+    if total is not None and size > total:
+        raise TandemfitError(
+            f"{what[:1].upper()}{what[1:]} needs about {format_bytes(size)} of memory, and this "
+            f"machine has {format_bytes(total)}. {fix}".strip()
+        )
+
+
+@cache
+def total_memory() -> int | None:
+    """Bytes of physical memory, or the container's share of it; None where the system won't say."""
+    sizes = []
+    with suppress(AttributeError, ValueError, OSError):
+        sizes.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    for name in _CONTAINER_LIMITS:
+        with suppress(ValueError, OSError):
+            sizes.append(int(Path(name).read_text()))
+    return min(sizes, default=None)
