@@ -1,0 +1,68 @@
+"""Many small matrix jobs on a thread pool, with BLAS held to one thread."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from os import getpid
+from typing import TypeVar
+
+from threadpoolctl import ThreadpoolController
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class _BlasHold:
+    """BLAS's thread count is global, so overlapping holders share one limit."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._holders = 0
+        self._limit = ExitStack()
+        self._threads = 1
+
+    @contextmanager
+    def __call__(self) -> Iterator[int]:
+        """Hold BLAS to one thread, and yield the number of threads that it had."""
+        with self._lock:
+            if not self._holders:
+                counts = [library.num_threads for library in _blas().lib_controllers]
+                self._threads = min(counts, default=1)
+                self._limit.enter_context(_blas().limit(limits=1))
+            self._holders += 1
+        try:
+            yield self._threads
+        finally:
+            with self._lock:
+                self._holders -= 1
+                if not self._holders:
+                    self._limit.close()
+
+
+one_blas_thread = _BlasHold()
+_worker = threading.local()
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+@cache
+def _pool(threads: int, process: int) -> ThreadPoolExecutor:
+    # Keyed by process, because a forked child inherits the pool but not its threads.
+    return ThreadPoolExecutor(threads, "tandemfit", lambda: setattr(_worker, "busy", True))
+
+
+def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+    """Yield ``function(item)`` in order, on as many threads as BLAS is allowed.
+
+    A lone item keeps BLAS's own threads, and a call from inside a job runs in that job's thread.
+    """
+    if len(items) < 2 or getattr(_worker, "busy", False):
+        yield from map(function, items)
+        return
+    with one_blas_thread() as threads:
+        yield from (_pool(threads, getpid()).map if threads > 1 else map)(function, items)

@@ -1,0 +1,166 @@
+"""Priors on the tasks' deviations, and the whitening that each implies.
+
+A task's coefficients are the shared ones plus a deviation of covariance σ²Ω, so Ω is the inverse
+of its penalty matrix. Given the shared part, its pseudo-rows Z have errors of covariance
+σ²(I + ZΩZᵀ) = σ²LLᵀ. Multiplying by L⁻¹ eliminates the task: what is left is one ordinary ridge
+problem in the shared coefficients. An infinite penalty is a variance of 0, and needs no care.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from tandemfit._maths.arrays import Floats, Ints
+from tandemfit._maths.factors import Block, squared_norm
+
+
+@dataclass(frozen=True)
+class Whitened:
+    """A block's pseudo-rows times L⁻¹."""
+
+    design: Floats
+    """(B, k + 1, 1 + d)"""
+    response: Floats
+    """(B, k + 1, q)"""
+    logdet: float
+    """Σ logdet LLᵀ over the block."""
+    inverse: Callable[[], Floats]
+    """Builds L⁻¹, (B, k + 1, k + 1)."""
+
+
+@dataclass(frozen=True, eq=False)
+class Isotropic:
+    """One variance for all slopes and one for the intercept; each a number or (T,)."""
+
+    slope: float | Floats
+    intercept: float | Floats = 0.0
+
+    def of_tasks(self, tasks: Ints) -> tuple[Floats, Floats]:
+        """The slope and intercept variances, (B,) each."""
+        slope, intercept = (
+            np.asarray(v)[tasks] if np.ndim(v) else np.full(len(tasks), v)
+            for v in (self.slope, self.intercept)
+        )
+        return slope, intercept
+
+    def times(self, vectors: Floats, tasks: Ints) -> Floats:
+        """Ω_t v for vectors (B, c, 1 + d)."""
+        slope, intercept = self.of_tasks(tasks)
+        result = vectors * slope[:, None, None]
+        result[..., 0] = vectors[..., 0] * intercept[:, None]
+        return result
+
+    def stretched(self, stretch: Floats | None) -> "Isotropic":
+        """The prior with task t's covariance ``stretch[t]`` times as large."""
+        if stretch is None:
+            return self
+        return Isotropic(self.slope * stretch, self.intercept * stretch)
+
+    def _whiten(self, block: Block) -> Whitened:
+        # The directions are orthogonal, so I + ZΩZᵀ is diagonal but for the mean's row and
+        # column. Its Cholesky factor scales each direction, and takes from the mean row the part
+        # that the directions already explain.
+        slope, intercept = self.of_tasks(block.tasks)
+        along, apart = block.mean_split
+        signal = slope[:, None] * block.eigen
+        kept = 1 / (1 + signal)
+        left = along * kept
+        unexplained = squared_norm(apart) + np.einsum("bk,bk,bk->b", left, along, block.eigen)
+        variance = 1 + block.design[:, -1, 0] ** 2 * intercept + block.weight * slope * unexplained
+        scale = np.concatenate([np.sqrt(kept), variance[:, None] ** -0.5], axis=1)
+        length = np.sqrt(block.weight / variance)[:, None]
+        explained = left * signal * length
+
+        design = block.design * scale[..., None]
+        design[:, -1, 1:] = length * (apart + (left[:, None] @ block.root)[:, 0])
+        response = block.response * scale[..., None]
+        response[:, -1] -= np.einsum("bk,bkq->bq", explained, block.targets)
+
+        def inverse() -> Floats:
+            matrix = scale[..., None] * np.eye(scale.shape[1])
+            matrix[:, -1, :-1] = -explained
+            return matrix
+
+        return Whitened(design, response, -2 * float(np.log(scale).sum()), inverse)
+
+
+@dataclass(frozen=True, eq=False)
+class Covariance:
+    """Any covariance (1 + d, 1 + d), or its diagonal (1 + d,); the intercept comes first."""
+
+    matrix: Floats
+    stretch: Floats | None = None
+    """(T,) a multiple of the matrix for each task."""
+
+    @cached_property
+    def root(self) -> Floats:
+        """J (1 + d, 1 + d) with JJᵀ = Ω, or its diagonal."""
+        if self.matrix.ndim == 1:
+            return np.sqrt(self.matrix)
+        # Working on the correlations keeps the digits of variances that differ by many orders.
+        spread = np.sqrt(np.diagonal(self.matrix))
+        safe = np.where(spread > 0, spread, 1)
+        eigen, vectors = np.linalg.eigh(self.matrix / np.outer(safe, safe))
+        root: Floats = spread[:, None] * vectors * np.sqrt(np.maximum(eigen, 0))
+        return root
+
+    def times(self, vectors: Floats, tasks: Ints) -> Floats:
+        """Ω_t v for vectors (B, c, 1 + d)."""
+        result = _apply(vectors, self.matrix)
+        return result if self.stretch is None else result * self.stretch[tasks, None, None]
+
+    def root_times(self, vectors: Floats, tasks: Ints) -> Floats:
+        """J_tᵀ v for vectors (B, c, 1 + d)."""
+        result = _apply(vectors, self.root)
+        if self.stretch is not None:
+            result *= np.sqrt(self.stretch[tasks, None, None])
+        return result
+
+    def stretched(self, stretch: Floats | None) -> "Covariance":
+        """The prior with task t's covariance ``stretch[t]`` times the matrix."""
+        return Covariance(self.matrix, stretch)
+
+    def _whiten(self, block: Block) -> Whitened:
+        loaded = self.root_times(block.design, block.tasks)
+        marginal = loaded @ np.ascontiguousarray(loaded.mT)
+        diagonal = np.einsum("bkk->bk", marginal)
+        # The relative nudge keeps the matrix positive when ZΩZᵀ is so large that I is rounded off.
+        diagonal += 1 + 1e-14 * diagonal
+        lower = np.linalg.cholesky(marginal)
+        inverse = _invert_lower(lower)
+        logdet = 2 * float(np.log(np.diagonal(lower, 0, 1, 2)).sum())
+        return Whitened(inverse @ block.design, inverse @ block.response, logdet, lambda: inverse)
+
+
+Prior = Isotropic | Covariance
+
+
+def whiten(block: Block, prior: Prior) -> Whitened:
+    """The block whitened under ``prior``. The latest result is remembered."""
+    latest: tuple[Prior, Whitened] | None = block.memo.get("whitened")
+    if latest is None or latest[0] is not prior:
+        latest = block.memo["whitened"] = prior, prior._whiten(block)
+    return latest[1]
+
+
+def right_multiply(stack: Floats, matrix: Floats) -> Floats:
+    """``stack @ matrix`` as one large product, which is quicker than a batch of small ones."""
+    rows = stack.reshape(stack.shape[0] * stack.shape[1], stack.shape[2])
+    return (rows @ matrix).reshape(*stack.shape[:2], matrix.shape[1])
+
+
+def _apply(vectors: Floats, matrix: Floats) -> Floats:
+    return vectors * matrix if matrix.ndim == 1 else right_multiply(vectors, matrix)
+
+
+def _invert_lower(lower: Floats) -> Floats:
+    """Forward substitution on the whole batch at once: a quarter of the time of ``inv``."""
+    pivots = 1 / np.diagonal(lower, 0, 1, 2)
+    steps = lower * -pivots[..., None]
+    inverse = np.zeros_like(lower)
+    np.einsum("bkk->bk", inverse)[...] = pivots
+    for i in range(1, lower.shape[1]):
+        np.matmul(steps[:, i : i + 1, :i], inverse[:, :i, :i], out=inverse[:, i : i + 1, :i])
+    return inverse

@@ -1,0 +1,216 @@
+"""The exact solver: eliminate the tasks, solve for the shared part, substitute back.
+
+It minimises Σ_t ‖Y_t − X_t B_t‖² + a_0 ‖B_0‖² + Σ_t V_tᵀ Ω_t⁻¹ V_t over B_t = B_0 + V_t, with the
+shared intercept unpenalised. Coefficients are (1 + d, q), intercept first, in scaled units.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.optimize import brentq
+
+from tandemfit._maths.arrays import Floats
+from tandemfit._maths.factors import Block, Factors, squared_norm
+from tandemfit._maths.priors import Prior, Whitened, right_multiply, whiten
+
+SMALLEST_PENALTY = 1e-10
+"""The floor of a penalty on slopes, in units of ``Factors.mean_square``."""
+LARGEST_VARIANCE = 1e8
+"""The most that tuning gives a prior variance, in the inverse of those units."""
+_NOISE_FLOOR = 1e-14
+_TRIAL_LOGS = np.linspace(-32, np.log(LARGEST_VARIANCE), 51)
+
+
+@dataclass(frozen=True)
+class Shared:
+    """The shared coefficients and their posterior."""
+
+    coef: Floats
+    """(1 + d, q)"""
+    spread: Floats
+    """(1 + d, r): the posterior covariance S⁻¹ is spread spreadᵀ, in units of the noise."""
+    variance: float
+    """The slopes' prior variance 1 / a_0, which still holds outside the span of ``spread``."""
+    noise: Floats
+    """(q,) the likelihood's noise variance."""
+
+    @property
+    def alpha(self) -> float:
+        return 1 / self.variance if self.variance else np.inf
+
+    def variance_of(self, vectors: Floats) -> Floats:
+        """vᵀS⁻¹v for vectors (B, c, 1 + d)."""
+        result = squared_norm(right_multiply(vectors, self.spread))
+        if self.variance and self.spread.shape[1] < self.spread.shape[0]:
+            axes = self.spread[1:, 1:] / np.sqrt(squared_norm(self.spread[1:, 1:].T))
+            slopes = vectors[..., 1:]
+            outside = squared_norm(slopes) - squared_norm(right_multiply(slopes, axes))
+            result += self.variance * np.maximum(outside, 0)
+        return result
+
+
+@dataclass(frozen=True)
+class Pooled:
+    """What is left once the tasks and the shared intercept are eliminated, diagonalised.
+
+    Any shared penalty is then a matter of d divisions.
+    """
+
+    axes: Floats
+    """(d, r) eigenvectors of the slopes' precision."""
+    eigen: Floats
+    """(r,)"""
+    cross: Floats
+    """(r, q)"""
+    anchor: Floats
+    """(d + q,) the features' and targets' means under the whitening."""
+    anchor_variance: float
+    energy: Floats
+    """(q,) the penalised sum of squares with zero shared slopes."""
+    floor: Floats
+    """(q,) keeps that sum positive on noiseless data; 0 for a constant target."""
+    logdet: float
+    dof: float
+    unit: float
+
+    @cached_property
+    def _varying(self) -> tuple[Floats, Floats]:
+        live = self.floor > 0
+        return np.square(self.cross[:, live]), np.stack([self.energy[live], self.floor[live]])
+
+    def _squares(self, posterior: Floats) -> Floats:
+        explained, (energy, floor) = self._varying
+        squares: Floats = np.maximum(energy - posterior @ explained, 0) + floor
+        return squares
+
+    def deviance(self, variance: float | Floats) -> Floats:
+        """−2 log restricted likelihood, each target's noise profiled out, up to a constant."""
+        prior = np.asarray(variance)[..., None]
+        squares = self._squares(prior / (1 + prior * self.eigen))
+        logdet = self.logdet + np.log1p(prior * self.eigen).sum(axis=-1)
+        deviance: Floats = self.dof * np.log(squares).sum(axis=-1) + squares.shape[-1] * logdet
+        return deviance
+
+    def _deviance_slope(self, log_variance: float) -> float:
+        prior = np.exp(log_variance)
+        kept = 1 / (1 + prior * self.eigen)
+        squares = self._squares(prior * kept)
+        gained = np.square(kept) @ self._varying[0] / squares
+        return float(len(squares) * (self.eigen @ kept) - self.dof * gained.sum())
+
+    def likeliest_variance(self) -> float:
+        """The shared slopes' prior variance that maximises the likelihood."""
+        logs = _TRIAL_LOGS - np.log(self.unit)
+        values = self.deviance(np.exp(logs))
+        best = int(values.argmin())
+        # Where the data cannot tell, rounding must not choose.
+        if values[best] > values[0] - 1e-7 * max(self.dof, 1) ** 0.5:
+            return 0.0
+        low, high = logs[best - 1], logs[min(best + 1, len(logs) - 1)]
+        if not self._deviance_slope(low) < 0 < self._deviance_slope(high):
+            return float(np.exp(logs[best]))
+        return float(np.exp(brentq(self._deviance_slope, low, high, xtol=1e-11)))
+
+    def prior_variance(self, alpha_shared: float | None) -> float:
+        """1 / alpha_shared, floored; ``None`` asks for the likeliest."""
+        if alpha_shared is None:
+            return self.likeliest_variance()
+        return 1 / max(alpha_shared, SMALLEST_PENALTY * self.unit)
+
+    def shared(self, alpha_shared: float | None) -> Shared:
+        """The shared part under a penalty; ``None`` chooses it by the likelihood."""
+        variance = self.prior_variance(alpha_shared)
+        d = len(self.axes)
+        posterior = variance / (1 + variance * self.eigen)
+        slopes = self.axes @ (posterior[:, None] * self.cross)
+        coef = np.vstack([self.anchor[d:] - self.anchor[:d] @ slopes, slopes])
+        r = len(posterior) if variance else 0
+        spread = np.zeros((1 + d, 1 + r))
+        spread[1:, 1:] = (self.axes * np.sqrt(posterior))[:, :r]
+        spread[0] = -self.anchor[:d] @ spread[1:]
+        spread[0, 0] = np.sqrt(self.anchor_variance)
+        squares = np.zeros_like(self.floor)
+        squares[self.floor > 0] = self._squares(posterior)
+        return Shared(coef, spread, variance, squares / max(self.dof, 1e-9))
+
+
+def pool(factors: Factors, prior: Prior, *, share_slopes: bool = True) -> Pooled:
+    """Eliminate the tasks. Without ``share_slopes``, a_0 is infinite and no d × d sum is formed."""
+    basis = factors.span if share_slopes else np.zeros((factors.n_features, 0))
+    gram, cross, energy, total, logdet = factors.total(_pooled_sums, prior, basis)
+    r, anchor_variance = len(gram) - 1, 0.0
+    edge = np.concatenate([gram[0, 1:], cross[0]])
+    if factors.scaling.intercept:
+        anchor_variance = 1 / gram[0, 0]
+        logdet += np.log(gram[0, 0])
+    anchor = edge * anchor_variance
+    eigen, axes = np.linalg.eigh(gram[1:, 1:] - np.outer(edge[:r], anchor[:r]))
+    real = eigen > 1e-14 * np.trace(gram[1:, 1:])
+    cross = axes.T @ (cross[1:] - np.outer(edge[:r], anchor[r:])) * real[:, None]
+    energy = energy - edge[r:] * anchor[r:]
+    if basis is not None:
+        axes, anchor = basis @ axes, np.concatenate([basis @ anchor[:r], anchor[r:]])
+    return Pooled(
+        axes=axes,
+        eigen=eigen * real,
+        cross=cross,
+        anchor=anchor,
+        anchor_variance=anchor_variance,
+        energy=energy,
+        floor=_NOISE_FLOOR * total,
+        logdet=logdet,
+        dof=max(float(factors.count.sum()) - factors.scaling.intercept, 0),
+        unit=factors.mean_square,
+    )
+
+
+def _pooled_sums(block: Block, prior: Prior, basis: Floats | None) -> tuple[Any, ...]:
+    white = whiten(block, prior)
+    design = white.design.reshape(-1, white.design.shape[2])
+    if basis is not None:
+        design = np.hstack([design[:, :1], design[:, 1:] @ basis])
+    response, raw = (a.reshape(len(design), -1) for a in (white.response, block.response))
+    residual = block.residual.sum(axis=0)
+    energy, total = residual + squared_norm(response.T), residual + squared_norm(raw.T)
+    return design.T @ design, design.T @ response, energy, total, white.logdet
+
+
+@dataclass(frozen=True)
+class Solution:
+    """A prior and the shared part found under it: all that a task needs besides its own rows."""
+
+    prior: Prior
+    shared: Shared
+
+    @property
+    def population(self) -> Floats:
+        """(1 + d, q) the coefficients of a task without rows."""
+        return self.shared.coef
+
+    def coefficients(self, factors: Factors) -> Floats:
+        """(T, 1 + d, q)"""
+        return task_coefficients(factors, self.prior, self.shared.coef)
+
+
+def solve(factors: Factors, prior: Prior, alpha_shared: float | None) -> Solution:
+    """Solve under a prior; an ``alpha_shared`` of ``None`` is chosen by the likelihood."""
+    pooled = pool(factors, prior, share_slopes=alpha_shared != np.inf)
+    return Solution(prior, pooled.shared(alpha_shared))
+
+
+def task_coefficients(factors: Factors, prior: Prior, shared: Floats) -> Floats:
+    """Every task's coefficients (T, 1 + d, q), given the shared ones (1 + d, q)."""
+    return factors.collect(_block_coefficients, prior, shared)[0]
+
+
+def white_residual(white: Whitened, shared: Floats) -> Floats:
+    """(B, k + 1, q) what the shared coefficients leave of the whitened pseudo-rows."""
+    return white.response - right_multiply(white.design, shared)
+
+
+def _block_coefficients(block: Block, prior: Prior, shared: Floats) -> tuple[Floats]:
+    white = whiten(block, prior)
+    pull = white_residual(white, shared).mT @ white.design
+    return (shared + prior.times(pull, block.tasks).mT,)

@@ -1,0 +1,245 @@
+"""Per-task statistics: all that a linear solve reads. They merge, and are in raw units."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.sparse import csc_array
+
+from tandemfit._maths.arrays import Floats, Ints
+from tandemfit._maths.batching import BATCH_CELLS, Groups, batches
+from tandemfit._maths.parallel import parallel_map
+from tandemfit._maths.rows import Rows
+
+_LAYER_CELLS = 8 * BATCH_CELLS
+"""A task with more numbers than this is summarized in pieces, to bound the memory."""
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """T tasks with d features and q targets.
+
+    A tall task keeps its centred cross-products. A short one, of at most d rows, keeps the rows,
+    which are fewer numbers. So the size is of order Σ min(n_t, d) · d.
+    """
+
+    count: Floats
+    """(T,) rows, counting repeats."""
+    weight: Floats
+    """(T,) the same, times any internal weights."""
+    mean: Floats
+    """(T, d + q) weighted means of the features, then the targets; 0 for an empty task."""
+    tall: Ints
+    """(A,) the tall tasks, ascending."""
+    products: Floats
+    """(A, d, d + q) centred Xᵀ[X, Y]."""
+    squares: Floats
+    """(A, q) the diagonal of centred YᵀY."""
+    owner: Ints
+    """(K,) the task of each kept row."""
+    values: Floats
+    """(K, d + q) the kept rows."""
+    row_weight: Floats
+    """(K,)"""
+
+    @classmethod
+    def from_moments(
+        cls, count: Floats, mean: Floats, products: Floats, squares: Floats
+    ) -> "Statistics":
+        """Statistics of tasks that are all tall."""
+        tall, none = np.arange(len(count)), np.zeros(0, np.intp)
+        return cls(count, count, mean, tall, products, squares, none, mean[:0], count[:0])
+
+    @property
+    def n_tasks(self) -> int:
+        return len(self.count)
+
+    @property
+    def n_features(self) -> int:
+        return int(self.products.shape[1])
+
+    @property
+    def n_targets(self) -> int:
+        return int(self.squares.shape[1])
+
+    def take(self, tasks: Ints) -> "Statistics":
+        """The given distinct tasks, renumbered from 0 in that order."""
+        number = np.full(self.n_tasks, -1)
+        number[tasks] = np.arange(len(tasks))
+        return self._renumbered(number, len(tasks))
+
+    def expand(
+        self, tasks: Ints, n_tasks: int, features: Ints | None = None, n_features: int = 0
+    ) -> "Statistics":
+        """Move task t to ``tasks[t]`` and feature j to ``features[j]``.
+
+        The other tasks are empty, and the other features are 0 on every row seen so far.
+        """
+        moved = self._renumbered(tasks, n_tasks)
+        if features is None:
+            return moved
+        width = n_features + self.n_targets
+        columns = np.concatenate([features, np.arange(n_features, width)])
+        mean, values = np.zeros((n_tasks, width)), np.zeros((len(moved.owner), width))
+        products = np.zeros((len(moved.tall), n_features, width))
+        mean[:, columns], values[:, columns] = moved.mean, moved.values
+        products[:, features[:, None], columns] = moved.products
+        return replace(moved, mean=mean, values=values, products=products)
+
+    def _renumbered(self, number: Ints, n_tasks: int) -> "Statistics":
+        kept = number >= 0
+        count, weight = np.zeros((2, n_tasks))
+        mean = np.zeros((n_tasks, self.mean.shape[1]))
+        for new, old in (count, self.count), (weight, self.weight), (mean, self.mean):
+            new[number[kept]] = old[kept]
+        tall = np.flatnonzero(kept[self.tall])
+        tall = tall[np.argsort(number[self.tall[tall]])]
+        rows = kept[self.owner]
+        moments = number[self.tall[tall]], self.products[tall], self.squares[tall]
+        short = number[self.owner[rows]], self.values[rows], self.row_weight[rows]
+        return Statistics(count, weight, mean, *moments, *short)
+
+    def dense(self) -> "Statistics":
+        """The same statistics with every task tall, so ``products`` is (T, d, d + q)."""
+        if len(self.tall) == self.n_tasks:
+            return self
+        return _combine([self], np.arange(self.n_tasks))
+
+    def scatter(self) -> Floats:
+        """(T, d + q) each column's weighted sum of squares about its task's mean."""
+        result = np.zeros_like(self.mean)
+        if len(self.owner):
+            centred = self.values - self.mean[self.owner]
+            centred *= centred
+            result = sum_by(self.owner, centred, self.n_tasks, self.row_weight)
+        result[self.tall] = np.hstack([np.diagonal(self.products, 0, 1, 2), self.squares])
+        return result
+
+
+def sum_by(codes: Ints, values: Floats, n_groups: int, weight: Floats | None = None) -> Floats:
+    """Weighted sums (n_groups, ...) of the rows of ``values`` that share a code."""
+    n, shape = len(codes), values.shape[1:]
+    weight = np.ones(n) if weight is None else weight
+    indicator = csc_array((weight, codes, np.arange(n + 1)), shape=(n_groups, n))
+    total: Floats = indicator @ values.reshape(n, int(np.prod(shape)))
+    return total.reshape(n_groups, *shape)
+
+
+def summarize(rows: Rows, n_tasks: int, weight: Floats | None = None) -> Statistics:
+    """The statistics of ``rows``. ``weight`` (n,) is internal: it leaves the count alone."""
+    d = rows.x.shape[1]
+    count = np.bincount(rows.task, rows.count, n_tasks).astype(float)
+    if rows.count is not None:
+        weight = rows.count if weight is None else weight * rows.count
+    groups = Groups.of(rows.task, n_tasks)
+    is_tall = groups.sizes > d
+    tall_groups = replace(groups, sizes=groups.sizes * is_tall)
+    layers = tall_groups.layers(max(_LAYER_CELLS // max(d, 1), 4 * d))
+    result = merge([_moments(rows.x, rows.y, weight, layer) for layer in layers])
+
+    short = np.flatnonzero(~is_tall[rows.task]) if not is_tall.all() else groups.order[:0]
+    owner, values = rows.task[short], np.hstack([rows.x[short], rows.y[short]])
+    row_weight = np.ones(len(short)) if weight is None else weight[short]
+    total, mean = result.weight, result.mean
+    if len(short):
+        tasks = np.flatnonzero((groups.sizes > 0) & ~is_tall)
+        total[tasks] = np.bincount(owner, row_weight, n_tasks)[tasks]
+        first = groups.order[groups.starts[tasks]]
+        mean[tasks] = np.hstack([rows.x[first], rows.y[first]])
+        offsets = sum_by(owner, values - mean[owner], n_tasks, row_weight)
+        mean[tasks] += offsets[tasks] / total[tasks, None]
+    return replace(result, count=count, owner=owner, values=values, row_weight=row_weight)
+
+
+def _moments(x: Floats, y: Floats, weight: Floats | None, groups: Groups) -> Statistics:
+    """Tall statistics of every non-empty group."""
+    d, q = x.shape[1], y.shape[1]
+    tall = np.flatnonzero(groups.sizes)
+    total, mean = groups.sizes.astype(float), np.zeros((len(groups.sizes), d + q))
+    products, squares = np.empty((len(tall), d, d + q)), np.empty((len(tall), q))
+
+    def fill(slots: Ints) -> None:
+        tasks = tall[slots]
+        index, real = groups.padded(tasks)
+        xs, ys = gather(x, index), gather(y, index)
+        # Measuring from the task's first row keeps the digits of features far from zero, makes a
+        # constant column exactly zero, and zeroes the padding.
+        first = np.hstack([xs[:, 0], ys[:, 0]])
+        xs -= first[:, None, :d]
+        ys -= first[:, None, d:]
+        weights = (np.ones(index.shape) if weight is None else weight[index] * real)[:, None]
+        if weight is not None:
+            total[tasks] = weights.sum(axis=(1, 2))
+        offset = np.concatenate([weights @ xs, weights @ ys], axis=2) / total[tasks, None, None]
+        mean[tasks] = first + offset[:, 0]
+        if weight is not None:
+            # A first row of tiny weight may lie anywhere, so centre properly.
+            roots = np.sqrt(weights).mT
+            for side, shift in (xs, offset[..., :d]), (ys, offset[..., d:]):
+                side -= shift
+                side *= roots
+        block = np.concatenate([xs.mT @ xs, xs.mT @ ys], axis=2)
+        own = np.einsum("bnq,bnq->bq", ys, ys)
+        if weight is None:
+            moment = offset * total[tasks, None, None]
+            block -= moment[..., :d].mT * offset
+            own -= (moment * offset)[:, 0, d:]
+        products[slots], squares[slots] = block, own
+
+    for _ in parallel_map(fill, batches(groups.sizes[tall], d + q)):
+        pass
+    moments = Statistics.from_moments(total, mean, products, squares)
+    return replace(moments, tall=tall)
+
+
+def gather(values: Floats, index: Ints) -> Floats:
+    """``values[index]``. ``take`` is quicker, but would first copy a strided array whole."""
+    return values.take(index, axis=0) if values.flags.c_contiguous else values[index]
+
+
+def merge(parts: Sequence[Statistics]) -> Statistics:
+    """The statistics of all the parts' rows together. The parts number their tasks alike."""
+    if len(parts) == 1:
+        return parts[0]
+    owner = np.concatenate([part.owner for part in parts])
+    is_tall = np.bincount(owner, minlength=parts[0].n_tasks) > parts[0].n_features
+    for part in parts:
+        is_tall[part.tall] = True
+    return _combine(parts, np.flatnonzero(is_tall))
+
+
+def _combine(parts: Sequence[Statistics], tall: Ints) -> Statistics:
+    """Merge, turning the kept rows of the tasks in ``tall`` into cross-products."""
+    n_tasks, d, q = parts[0].n_tasks, parts[0].n_features, parts[0].n_targets
+    weights = np.stack([part.weight for part in parts], axis=1)
+    means = np.stack([part.mean for part in parts], axis=1)
+    weight = weights.sum(axis=1)
+    anchor = means[np.arange(n_tasks), weights.argmax(axis=1)]
+    offset = np.einsum("tp,tpm->tm", weights, means - anchor[:, None])
+    mean = anchor + offset / np.where(weight > 0, weight, 1)[:, None]
+
+    slot = np.full(n_tasks, -1)
+    slot[tall] = np.arange(len(tall))
+    owner = np.concatenate([part.owner for part in parts])
+    values = np.concatenate([part.values for part in parts])
+    row_weight = np.concatenate([part.row_weight for part in parts])
+    stays = slot[owner] < 0
+    pieces = [part for part in parts if len(part.tall)]
+    if not stays.all():
+        moved, groups = values[~stays], Groups.of(owner[~stays], n_tasks)
+        pieces.append(_moments(moved[:, :d], moved[:, d:], row_weight[~stays], groups))
+
+    # The scatter of a union is its pieces' own, plus that of their means about the common mean.
+    between = np.zeros((len(tall), max(len(pieces), 1), d + q))
+    for i, piece in enumerate(pieces):
+        gap = piece.mean[piece.tall] - mean[piece.tall]
+        between[slot[piece.tall], i] = np.sqrt(piece.weight[piece.tall, None]) * gap
+    products = np.ascontiguousarray(between[..., :d].mT) @ between
+    squares = np.square(between[..., d:]).sum(axis=1)
+    for piece in pieces:
+        where = slice(None) if len(piece.tall) == len(tall) else slot[piece.tall]
+        products[where] += piece.products
+        squares[where] += piece.squares
+    count = np.sum([part.count for part in parts], axis=0)
+    short = owner[stays], values[stays], row_weight[stays]
+    return Statistics(count, weight, mean, tall, products, squares, *short)
