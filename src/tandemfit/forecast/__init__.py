@@ -1,0 +1,1 @@
+"""Forecasting many related series at once."""

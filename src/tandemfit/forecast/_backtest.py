@@ -1,0 +1,213 @@
+"""Rolling-origin backtests beside the naive forecasts, and their scores."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tandemfit._errors import TandemfitError, notify
+from tandemfit._frames.series import SeriesSet
+from tandemfit._maths.arrays import Floats, Ints
+from tandemfit._maths.panel import Panel, observed_mean, training_lengths
+from tandemfit._progress import progress
+from tandemfit._text import Table, counted, format_percent, listing
+from tandemfit.forecast._data import Data
+from tandemfit.forecast._engine import Naive
+from tandemfit.forecast._predictor import Predictor, calibrate
+from tandemfit.forecast._shards import Shards
+
+MODELS = ("forecast", "naive", "seasonal_naive")
+
+
+@dataclass(frozen=True)
+class Rolled:
+    """T series and what was forecast for them in W windows."""
+
+    series: SeriesSet
+    origins: Ints
+    """(T, W); below 1 where the series had not begun."""
+    columns: dict[str, Floats]
+    """(T, W, H) each: the forecasts and their bounds."""
+
+    def truth(self, horizon: int) -> Floats:
+        """(T, W, H), NaN where there is nothing to score."""
+        steps = np.maximum(self.origins, 0)[..., None] + np.arange(horizon)
+        steps = np.minimum(steps, self.series.lengths[:, None, None] - 1)
+        values = self.series.values[self.series.offsets[:, None, None] + steps]
+        return np.where(self.origins[..., None] > 0, values, np.nan)
+
+
+@dataclass(frozen=True)
+class Backtest:
+    data: Data
+    parts: Shards[Rolled]
+    horizon: int
+    season: int
+    levels: Sequence[float]
+
+    def frame(self) -> Any:
+        """A row for every series, cutoff and step that has a true value."""
+        style, horizon = self.data.style, self.horizon
+        if taken := {*style.ids, style.time, style.target} & {"cutoff", *MODELS}:
+            raise TandemfitError(f"The result has its own column {listing(taken)}. Rename yours.")
+
+        def rows(part: Rolled) -> Any:
+            truth = part.truth(horizon)
+            scored = ~np.isnan(truth)
+            series, window, step = np.nonzero(scored)
+            origins = part.origins[series, window]
+            times = {
+                style.time: part.series.stamps(series, origins + step),
+                "cutoff": part.series.stamps(series, origins - 1),
+            }
+            values = {name: a[scored] for name, a in {style.target: truth, **part.columns}.items()}
+            return style.frame(part.series.labels, series, times, values)
+
+        return self.parts.frame(rows)
+
+    def overall(self) -> Table:
+        """A row for each model."""
+        scores = [self._scores(sums.sum(axis=1)) for sums in self._sums[0]]
+        columns = {name: [float(score[name]) for score in scores] for name in scores[0]}
+        return self._table({"model": list(MODELS), **columns}, "Backtest")
+
+    def by_step(self) -> Table:
+        steps = {"step": np.arange(1, self.horizon + 1)}
+        return self._table(steps | self._beside_naive(self._sums[0]), "By step")
+
+    def by_series(self) -> Table:
+        names = {"series": self.data.census.labels.values}
+        return self._table(names | self._beside_naive(self._sums[1]), "By series")
+
+    @cached_property
+    def _sums(self) -> tuple[Floats, Floats]:
+        """(models, terms, H) by step and (models, terms, T) by series."""
+        labels, horizon, season, levels = (
+            self.data.census.labels,
+            self.horizon,
+            self.season,
+            self.levels,
+        )
+
+        def sums(part: Rolled) -> tuple[Ints, Floats, Floats]:
+            truth = part.truth(horizon)
+            scale = _naive_error(part.series, part.origins[:, 0], season)[:, None, None]
+            by_step, by_series = [], []
+            for model in MODELS:
+                error = part.columns[model] - truth
+                scaled = np.abs(error) / np.where(scale > 0, scale, np.nan)
+                terms = [~np.isnan(truth), np.abs(truth), np.abs(error), error, error**2]
+                terms += [scaled, ~np.isnan(scaled)]
+                for level in levels:
+                    low, high = (part.columns[f"{model}-{s}-{level:.10g}"] for s in ("lo", "hi"))
+                    terms.append((low <= truth) & (truth <= high))
+                by_step.append([np.nansum(term, axis=(0, 1)) for term in terms])
+                by_series.append([np.nansum(term, axis=(1, 2)) for term in terms])
+            return part.series.labels.index_in(labels), np.array(by_step), np.array(by_series)
+
+        tasks, by_step, by_series = zip(*self.parts.collect(sums), strict=True)
+        order = np.argsort(np.concatenate(tasks))
+        return np.sum(by_step, axis=0), np.concatenate(by_series, axis=2)[..., order]
+
+    def _scores(self, sums: Floats) -> dict[str, Floats]:
+        count, size, absolute, signed, squared, scaled, scalable, *covered = sums
+
+        def ratio(top: Floats, bottom: Floats) -> Floats:
+            return top / np.where(bottom > 0, bottom, np.nan)
+
+        return {
+            "wape": ratio(absolute, size),
+            "mase": ratio(scaled, scalable),
+            "mae": ratio(absolute, count),
+            "rmse": np.sqrt(ratio(squared, count)),
+            "bias": ratio(signed, count),
+            **{
+                f"coverage-{level:.10g}": ratio(inside, count)
+                for level, inside in zip(self.levels, covered, strict=True)
+            },
+        }
+
+    def _beside_naive(self, sums: Floats) -> dict[str, Floats]:
+        own, *naive = (self._scores(model) for model in sums)
+        return own | {f"{name}_wape": s["wape"] for name, s in zip(MODELS[1:], naive, strict=True)}
+
+    @staticmethod
+    def _table(columns: dict[str, Any], title: str) -> Table:
+        shares = [name for name in columns if "wape" in name or "coverage" in name]
+        return Table(columns, title=title, formats=dict.fromkeys(shares, format_percent))
+
+
+def roll(
+    data: Data,
+    fit: Callable[[Data], tuple[Predictor, int]],
+    horizon: int,
+    n_windows: int,
+    step: int,
+    levels: Sequence[float],
+    refit: bool,
+) -> Backtest:
+    """Forecast ``n_windows`` windows, of which the last ends with each series."""
+    census, span = data.census, horizon + (n_windows - 1) * step
+    if (longest := int(census.lengths.max())) < span + horizon + 2:
+        raise TandemfitError(
+            f"A backtest of {counted(n_windows, 'window')} of {counted(horizon, 'step')}, {step:,} "
+            f"apart, needs a series of at least {span + horizon + 2:,} rows, and the longest has "
+            f"{longest:,}. Use fewer windows, a smaller step or a shorter horizon."
+        )
+    if (short := census.lengths <= span).any():
+        names = listing(census.labels.values[short].tolist())
+        notify(f"Too short for every window, and left out of the earlier ones or all: {names}.")
+    cuts = span - step * np.arange(n_windows)
+
+    def begin(series: SeriesSet) -> Rolled:
+        return Rolled(series, series.lengths[:, None] - cuts, {})
+
+    parts = data.parts.map(begin)
+    with progress("Backtest", n_windows) as advance:
+        for window, cut in enumerate(cuts):
+            if refit or window == 0:
+                history = data.without_last(int(cut))
+                predictor, season = fit(history)
+                naive = [_naive(history, predictor, period) for period in (1, season)]
+            parts = parts.map(_window(window, [predictor, *naive], levels))
+            advance()
+    return Backtest(data, parts, horizon, season, levels)
+
+
+def _window(
+    window: int, predictors: Sequence[Predictor], levels: Sequence[float]
+) -> Callable[[Rolled], Rolled]:
+    def forecast(part: Rolled) -> Rolled:
+        origins = part.origins[:, window]
+        begun = origins > 0
+        series, columns = part.series.take(begun), dict(part.columns)
+        for model, predictor in zip(MODELS, predictors, strict=True):
+            for name, found in predictor.columns(series, origins[begun], levels, model).items():
+                column = np.full((len(origins), 1, predictor.horizon), np.nan)
+                column[begun, 0] = found
+                columns[name] = np.hstack([columns[name], column]) if window else column
+        return replace(part, columns=columns)
+
+    return forecast
+
+
+def _naive(history: Data, predictor: Predictor, season: int) -> Predictor:
+    labels, horizon = predictor.labels, predictor.horizon
+
+    def cut(part: SeriesSet) -> list[Panel]:
+        return part.panels(part.labels.index_in(labels), training_lengths(part.lengths, horizon))
+
+    engine = Naive(horizon, season)
+    bands = calibrate(engine, history.parts.expand(cut), len(labels), horizon, season)
+    return replace(predictor, engine=engine, bands=bands, together=False)
+
+
+def _naive_error(series: SeriesSet, ends: Ints, season: int) -> Floats:
+    """(T,) MASE's unit: the mean absolute seasonal difference before ``ends``."""
+    scale = np.zeros(len(series))
+    for panel in series.panels(ends, ends):
+        values = panel.head(np.maximum(panel.training, 1)).values
+        scale[panel.row] = observed_mean(np.abs(values[:, season:] - values[:, :-season]))
+    return scale

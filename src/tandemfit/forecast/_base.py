@@ -1,0 +1,307 @@
+"""All that forecasters have in common: frames, dates, intervals, backtests and files.
+
+A subclass trains an `Engine` on panels of arrays, and restores one from a file.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from numbers import Integral, Real
+from os import PathLike
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, clone
+from sklearn.exceptions import NotFittedError
+
+from tandemfit._errors import TandemfitError, notify
+from tandemfit._frames.series import SeriesSet
+from tandemfit._frames.series_future import read_future
+from tandemfit._frames.series_reading import SeriesRoles
+from tandemfit._io.model_file import ModelFile
+from tandemfit._limits import MAX_HORIZON, require_at_most
+from tandemfit._maths.arrays import Ints
+from tandemfit._maths.panel import Panel, training_lengths
+from tandemfit._maths.seasons import find_season, variogram_sums
+from tandemfit._text import counted, listing
+from tandemfit.forecast import _storage
+from tandemfit.forecast._backtest import Backtest, roll
+from tandemfit.forecast._data import Data, open_data
+from tandemfit.forecast._engine import Engine
+from tandemfit.forecast._predictor import Predictor, calibrate, checked_levels
+from tandemfit.forecast._shards import Shards
+
+
+class UnfittedError(TandemfitError, NotFittedError):  # type: ignore[misc]
+    """A forecaster was used before ``fit``."""
+
+
+class BaseForecaster(BaseEstimator):  # type: ignore[misc]
+    """A subclass repeats these arguments in its own ``__init__``, as scikit-learn requires."""
+
+    _together = False
+    """Whether the engine needs all series in one panel, in the order of their labels."""
+
+    def __init__(
+        self,
+        horizon: int,
+        *,
+        freq: str | int | None = None,
+        season_length: int | None = None,
+        known: str | Sequence[str] | None = None,
+        id_col: str | Sequence[str] = "unique_id",
+        time_col: str = "ds",
+        target_col: str = "y",
+        gaps: str = "interpolate",
+        duplicates: str = "error",
+        missing_value: float | None = None,
+    ) -> None:
+        self.horizon = horizon
+        self.freq = freq
+        self.season_length = season_length
+        self.known = known
+        self.id_col = id_col
+        self.time_col = time_col
+        self.target_col = target_col
+        self.gaps = gaps
+        self.duplicates = duplicates
+        self.missing_value = missing_value
+
+    def _train(self, panels: Shards[Panel]) -> Engine:
+        """Fit on each panel's ``training`` points, and choose on the points after them.
+
+        ``series_``, ``season_length_`` and ``freq_`` are already set.
+        """
+        raise NotImplementedError
+
+    def _refit(self, engine: Engine, panels: Shards[Panel]) -> Engine:
+        """The engine to keep once the intervals are measured; it may train on everything."""
+        return engine
+
+    def _restore(self, file: ModelFile) -> Engine:
+        """The engine whose ``state()`` the file holds. The fitted attributes are already set."""
+        raise NotImplementedError
+
+    def _check_arguments(self) -> None:
+        require_count("horizon", self.horizon)
+        require_at_most(
+            self.horizon, MAX_HORIZON, "steps ahead", "Resample to a coarser frequency."
+        )
+        if self.season_length is not None:
+            require_count("season_length", self.season_length)
+        require_choice("gaps", self.gaps, ("interpolate", "zero", "error"))
+        require_choice("duplicates", self.duplicates, ("error", "first", "mean"))
+        if self.missing_value is not None and not isinstance(self.missing_value, Real):
+            raise TandemfitError(f"missing_value must be a number, not {self.missing_value!r}.")
+        names = [*_names(self.id_col), self.time_col, self.target_col]
+        if len(names) < 3 or len(set(names)) < len(names) or "forecast" in names[:-1]:
+            raise TandemfitError(
+                "id_col, time_col and target_col must each name different columns, and the id and "
+                f"the time cannot be called 'forecast'. They are {listing(names)}."
+            )
+
+    @property
+    def _roles(self) -> SeriesRoles:
+        names = _names(self.id_col), str(self.time_col), str(self.target_col), _names(self.known)
+        return SeriesRoles(*names, self.freq, self.gaps, self.duplicates, self.missing_value)
+
+    def _open(self, df: Any) -> Data:
+        self._check_arguments()
+        return open_data(df, self._roles)
+
+    def fit(self, df: Any) -> Self:
+        """Fit on a long frame (id, time, target) or a wide one (time, a column per series).
+
+        The end of each series is held out to make every choice and to measure the intervals.
+        """
+        return self._fit(self._open(df))
+
+    def _fit(self, data: Data, training: Ints | None = None) -> Self:
+        """With ``training`` (T,) points per series given, the rest is never trained on."""
+        census, horizon, refit = data.census, int(self.horizon), training is None
+        if (longest := int(census.lengths.max())) < horizon + 2:
+            raise TandemfitError(
+                f"Forecasting {counted(horizon, 'step')} ahead needs a series of at least "
+                f"{horizon + 2:,} rows, and the longest has {longest:,}. Shorten the horizon, or "
+                "give more history."
+            )
+        split = training_lengths(census.lengths, horizon) if training is None else training
+        labels, together = census.labels, self._together
+
+        def cut(part: SeriesSet) -> list[Panel]:
+            task = part.labels.index_in(labels)
+            return part.panels(task, split[task], together=together)
+
+        panels = data.parts.expand(cut)
+        self._calendar, self._style = data.calendar, data.style
+        self.series_, self.freq_ = labels.values, data.calendar.name
+        self.season_length_ = self._season(panels, longest)
+        engine = self._train(panels)
+        bands = calibrate(engine, panels, len(labels), horizon, self.season_length_)
+        engine = self._refit(engine, panels) if refit else engine
+        self._predictor = Predictor(engine, bands, labels, np.r_[census.signed, False], together)
+        kept = max(engine.context, bands.memory) + 1
+        tails = data.parts.map(lambda part: part.tail(kept))
+        self._history: Data | None = replace(data, parts=tails)
+        return self
+
+    def _season(self, panels: Shards[Panel], longest: int) -> int:
+        if self.season_length is not None:
+            return int(self.season_length) if self.season_length < longest else 1
+        if self._calendar.seasons:
+            return self._calendar.seasons[0] if self._calendar.seasons[0] < longest else 1
+        if self._calendar.days:
+            return 1
+        return find_season(panels.total(lambda p: variogram_sums(p.head(p.training).values)))
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_predictor")
+
+    @property
+    def _fitted(self) -> Predictor:
+        if not self.__sklearn_is_fitted__():
+            raise UnfittedError(f"This {type(self).__name__} is not fitted. Call fit(df) first.")
+        return self._predictor
+
+    def predict(
+        self,
+        df: Any = None,
+        *,
+        future: Any = None,
+        level: float | Sequence[float] | None = None,
+        origin: Any = "own",
+    ) -> Any:
+        """Forecast ``horizon`` steps, as a long frame: id, time, ``forecast`` and any bands.
+
+        Parameters
+        ----------
+        df
+            Newer history, or other series, to forecast from without refitting. By default the
+            fitted series are continued. An unseen series gets what the fitted ones share.
+        future
+            The ``known`` columns for every step to forecast, with the id and the time.
+        level
+            Percentages; 80 adds ``forecast-lo-80`` and ``forecast-hi-80``.
+        origin
+            ``"own"`` continues each series from its own end, and ``"common"`` from the latest
+            end of all. A time forecasts what follows it, and reads nothing later.
+        """
+        predictor, levels, roles = self._fitted, checked_levels(level), self._roles
+        if roles.known and future is None:
+            raise TandemfitError(
+                f"The model uses {listing(roles.known)}, so it needs their coming values. Give "
+                "future= (--future), with a row for each series and step."
+            )
+        if future is not None and not roles.known:
+            raise TandemfitError("future= (--future) needs known= (--known) to name its columns.")
+        data = self._recent(df, origin)
+        horizon, style = predictor.horizon, data.style
+
+        def forecast(part: SeriesSet, plan: Any) -> Any:
+            extended = part
+            if roles.known:
+                extended = part.resized(part.lengths + horizon)
+                steps = (extended.offsets + part.lengths)[:, None] + np.arange(horizon)
+                extended.known[steps] = read_future(plan, roles, part, horizon)
+            columns = predictor.columns(extended, part.lengths, levels)
+            series = np.repeat(np.arange(len(part)), horizon)
+            stamps = part.stamps(series, (part.lengths[:, None] + np.arange(horizon)).ravel())
+            values = {name: array.ravel() for name, array in columns.items()}
+            return style.frame(part.labels, series, {style.time: stamps}, values)
+
+        return data.frame(forecast, future)
+
+    def _recent(self, df: Any, origin: Any = "own") -> Data:
+        """The history to forecast from."""
+        if df is not None:
+            data = open_data(df, self._roles, self._calendar)
+            unseen = data.census.labels.index_in(self._fitted.labels) < 0
+            if unseen.any():
+                names = listing(data.census.labels.values[unseen].tolist())
+                notify(f"The fit has not seen {names}; it uses what the fitted series share.")
+            return data.until(origin)
+        if self._history is None:
+            raise TandemfitError("This model was saved without its history. Give predict(df).")
+        data = self._history.until(origin)
+        if data.census.last.max() < self._history.census.last.max():
+            raise TandemfitError(
+                f"The origin {origin} lies inside the fitted data, of which the model keeps only "
+                "the end. Give predict(df, origin=...), or use cross_validation for a backtest."
+            )
+        return data
+
+    def cross_validation(
+        self,
+        df: Any,
+        n_windows: int = 3,
+        *,
+        step_size: int | None = None,
+        level: float | Sequence[float] | None = None,
+        refit: bool = True,
+        origin: Any = "own",
+    ) -> Any:
+        """Rolling-origin forecasts beside the truth and the two naive forecasts.
+
+        The long frame has the id, the time, ``cutoff``, the target, and ``forecast``, ``naive``
+        and ``seasonal_naive`` with their bands. Missing targets have no row. Cutoffs lie
+        ``step_size`` (by default ``horizon``) apart, and the last window ends at ``origin``, which
+        is as in `predict`. Copies are fitted on the data up to each cutoff, or only up to the first
+        if ``refit`` is false; this forecaster is left as it is.
+        """
+        return self._backtest(df, n_windows, step_size, level, refit, origin).frame()
+
+    def _backtest(
+        self,
+        df: Any,
+        n_windows: int = 3,
+        step_size: int | None = None,
+        level: object = None,
+        refit: bool = True,
+        origin: Any = "own",
+    ) -> Backtest:
+        levels = checked_levels(level)
+        require_count("n_windows", n_windows)
+        if step_size is not None:
+            require_count("step_size", step_size)
+        data = (df if isinstance(df, Data) else self._open(df)).until(origin)
+
+        def fit(history: Data) -> tuple[Predictor, int]:
+            fitted = clone(self)._fit(history)
+            return fitted._predictor, fitted.season_length_
+
+        horizon = int(self.horizon)
+        return roll(data, fit, horizon, n_windows, step_size or horizon, levels, refit)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write a file that `tandemfit.load` opens. It holds the last points of every series."""
+        predictor = self._fitted
+        saved = _storage.Saved(self._calendar, self._style, self.season_length_, self._history)
+        _storage.write(path, type(self).__name__, self.get_params(), predictor, saved)
+
+    @classmethod
+    def _from_file(cls, file: ModelFile) -> Self:
+        model = cls(**file.value("arguments", dict))
+        model._check_arguments()
+        labels, saved = _storage.read_series(file, len(model._roles.known))
+        model._calendar, model._style, model._history = saved.calendar, saved.style, saved.history
+        model.series_, model.freq_ = labels.values, saved.calendar.name
+        model.season_length_ = saved.season
+        engine = model._restore(file.section("engine"))
+        bands, signed = _storage.read_bands(file, len(labels), model.horizon)
+        model._predictor = Predictor(engine, bands, labels, signed, cls._together)
+        return model
+
+
+def _names(columns: str | Sequence[str] | None) -> tuple[str, ...]:
+    if columns is None:
+        return ()
+    return (str(columns),) if np.isscalar(columns) else tuple(map(str, columns))
+
+
+def require_count(name: str, value: object) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
+        raise TandemfitError(f"{name} must be a whole number of at least 1, not {value!r}.")
+
+
+def require_choice(name: str, value: object, choices: Sequence[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise TandemfitError(f"{name} must be {listing(choices, 9, last='or')}, not {value!r}.")

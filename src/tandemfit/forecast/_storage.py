@@ -1,0 +1,168 @@
+"""The layout of a forecaster's file. Later releases must go on reading it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from os import PathLike
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+from numpy.typing import NDArray
+
+from tandemfit._frames.calendar import CLOCKS, Calendar
+from tandemfit._frames.labels import Labels
+from tandemfit._frames.series import SeriesSet
+from tandemfit._frames.series_times import TimeType
+from tandemfit._frames.series_writing import LIBRARIES, FrameStyle
+from tandemfit._frames.vectors import Factor
+from tandemfit._io.model_file import ModelFile, write_model
+from tandemfit._maths.arrays import Bools
+from tandemfit._maths.bands import EDGES, Bands
+from tandemfit._text import jsonable
+from tandemfit.forecast._data import Data
+from tandemfit.forecast._predictor import Predictor
+from tandemfit.forecast._shards import Shards
+
+# The id types that the labels' own arrays do not bring back, by their name in the file.
+_ID_TYPES = {
+    "category": ("category", nw.Categorical()),
+    "object": ("object", None),
+    "date": (None, nw.Date()),
+}
+
+
+@dataclass(frozen=True)
+class Saved:
+    """What is known of the fitted series, apart from the model."""
+
+    calendar: Calendar
+    style: FrameStyle
+    season: int
+    history: Data | None
+
+
+def write(
+    path: str | PathLike[str],
+    kind: str,
+    arguments: Mapping[str, Any],
+    predictor: Predictor,
+    saved: Saved,
+) -> None:
+    calendar, style = saved.calendar, saved.style
+    engine, engine_arrays = predictor.engine.state()
+    arrays = {f"engine/{name}": array for name, array in engine_arrays.items()}
+    arrays |= {
+        "bands/growth": predictor.bands.growth,
+        "bands/cumulative": predictor.bands.cumulative,
+        "signed": predictor.signed[:-1],
+    }
+    ids = []
+    for i, (name, dtype) in enumerate(zip(style.ids, style.id_types, strict=True)):
+        codes, levels = predictor.labels.factors[i]
+        arrays[f"ids/{i}/codes"] = codes
+        ids.append({"name": name, "type": _id_type_name(dtype)})
+        if levels.dtype.kind == "O":
+            ids[-1]["levels"] = jsonable(levels)
+        else:
+            arrays[f"ids/{i}/levels"] = levels
+    # Series on a cluster stay there.
+    if saved.history is not None and saved.history.parts.local:
+        (tail,) = saved.history.parts.collect(lambda part: part)
+        arrays |= {
+            "history/first": tail.first,
+            "history/lengths": tail.lengths,
+            "history/values": tail.values,
+            "history/known": tail.known,
+        }
+    header = {
+        "arguments": jsonable(arguments),
+        "season": saved.season,
+        "calendar": {
+            "clock": calendar.clock,
+            "step": calendar.step,
+            "zone": calendar.zone,
+            "days": list(calendar.days),
+            "time_of_day": calendar.time_of_day,
+        },
+        "frame": {
+            "library": style.library,
+            "time": style.time,
+            "time_kind": style.time_type.kind,
+            "time_unit": style.time_type.unit,
+            "target": style.target,
+        },
+        "ids": {str(i): entry for i, entry in enumerate(ids)},
+        "bands": {"memory": predictor.bands.memory},
+        "engine": engine,
+    }
+    write_model(path, kind, header, arrays)
+
+
+def _id_type_name(dtype: object) -> str | None:
+    name = str(dtype).lower()
+    return (
+        "category" if name.startswith(("categor", "enum")) else name if name in _ID_TYPES else None
+    )
+
+
+def read_series(file: ModelFile, n_known: int) -> tuple[Labels, Saved]:
+    part = file.section("calendar")
+    calendar = Calendar(
+        part.value("clock", str),
+        part.value("step", int),
+        part.optional("zone", str),
+        tuple(int(day) for day in part.value("days", list)),
+        part.value("time_of_day", int),
+    )
+    frame, season = file.section("frame"), file.value("season", int)
+    library = frame.value("library", str)
+    if calendar.clock not in CLOCKS or min(calendar.step, season) < 1 or library not in LIBRARIES:
+        raise file.damaged("its calendar or its kind of frame is not a known one")
+    calendar.stamps(np.zeros(1, dtype=np.int64))
+
+    n_series = len(file.array("signed", (None,), kinds="b"))
+    ids = [file.section("ids").section(str(i)) for i in range(len(file.value("ids", dict)))]
+    factors = [Factor(id.array("codes", (n_series,), kinds="i"), _levels(id)) for id in ids]
+    labels, order = Labels.of(factors, n_series)
+    if not np.array_equal(order, np.arange(n_series)):
+        raise file.damaged("its series are not distinct and in order")
+    types = [_ID_TYPES.get(id.optional("type", str) or "", (None, None)) for id in ids]
+    style = FrameStyle(
+        library,
+        tuple(id.value("name", str) for id in ids),
+        tuple(pair[library != "pandas"] for pair in types),
+        frame.value("time", str),
+        TimeType(frame.value("time_kind", str), frame.value("time_unit", str), calendar.zone),
+        frame.value("target", str),
+    )
+
+    part, history = file.section("history"), None
+    if part.arrays:
+        first, lengths = (part.array(name, (n_series,), kinds="i") for name in ("first", "lengths"))
+        values = part.array("values", (int(lengths.sum()),))
+        known = part.array("known", (len(values), n_known), finite=True)
+        if lengths.min() < 1:
+            raise file.damaged("a series has no history")
+        tail = SeriesSet(labels, calendar, first, lengths, values, known)
+        history = Data(Shards([tail]), calendar, style)
+    return labels, Saved(calendar, style, season, history)
+
+
+def _levels(section: ModelFile) -> NDArray[Any]:
+    listed = section.optional("levels", list)
+    if listed is None:
+        return section.array("levels", (None,), kinds="biufM")
+    return np.fromiter(listed, dtype=object, count=len(listed))
+
+
+def read_bands(file: ModelFile, n_series: int, horizon: int) -> tuple[Bands, Bools]:
+    """The bands, and which series have had a negative value, as `Predictor` takes them."""
+    part = file.section("bands")
+    bands = Bands(
+        part.array("growth", (n_series + 1, horizon), finite=True),
+        part.array("cumulative", EDGES.shape, finite=True),
+        part.value("memory", int),
+    )
+    if bands.memory < 4:
+        raise file.damaged("its bands look back on nothing")
+    return bands, np.r_[file.array("signed", (n_series,), kinds="b"), False]
