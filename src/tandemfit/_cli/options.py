@@ -81,11 +81,20 @@ def reading_options(function: Callback) -> Callback:
             type=click.IntRange(min=0),
             help="The row that names the columns; 0 if none does.",
         ),
+        click.option(
+            "--footer-rows",
+            metavar="N",
+            type=click.IntRange(min=0),
+            help="Rows of totals or notes at the end, to leave out.",
+        ),
         click.option("--sheet", metavar="NAME", help="The sheet of a workbook, by name or number."),
         click.option(
             "--date-order",
             type=click.Choice(["dmy", "mdy", "ymd"]),
             help="How to read dates such as 03/04/2024.",
+        ),
+        click.option(
+            "--time-zone", metavar="ZONE", help="The zone of stamps that carry a UTC offset."
         ),
         click.option(
             "--missing-value",

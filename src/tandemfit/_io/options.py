@@ -14,6 +14,8 @@ class ReadOptions:
     decimal: str | None = None
     encoding: str | None = None
     header_row: int | None = None  # from 1; 0 when the file has no header
+    footer_rows: int | None = None
     sheet: str | None = None
     date_order: DateOrder | None = None
+    time_zone: str | None = None  # for stamps that carry a UTC offset
     missing_values: tuple[str, ...] = ()  # beside the usual marks

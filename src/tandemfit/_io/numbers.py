@@ -1,0 +1,90 @@
+"""Numbers as people write them: 1 234,5  $1,200  (3.5)  12%  4 kg."""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+SPREADSHEET_ERRORS = ("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NULL!", "#NAME?")
+# In lower case. These mean "missing" among numbers and dates only: as labels they are real.
+MISSING_MARKS = frozenset(
+    {"", "na", "n/a", "n.a.", "nan", "-nan", "nat", "<na>", "null", "none", "nil", "\\n"}
+    | {"-", "--", "–", "—", "?", ".", *map(str.lower, SPREADSHEET_ERRORS)}
+)
+
+_LOOKALIKES = {
+    **{chr(0xFF10 + digit): str(digit) for digit in range(10)},
+    **dict.fromkeys("−–－", "-"),
+    **dict.fromkeys("\xa0\u202f\u2009", " "),
+    **{"．": ".", "，": ",", "％": "%", "’": "'"},
+}
+_CURRENCY = r"(?:[A-Z]{0,2}\p{Sc}|USD|EUR|GBP|CHF|JPY|CNY|CAD|AUD|INR|SEK|NOK|DKK|PLN|kr\.?|zł)"
+MONEY = f"^{_CURRENCY}$"
+_UNIT = r"(?: [\p{L}°][\p{L}/²³]{0,7}|kg|km|cm|mm|ms|°[CF]?)"
+_SHAPE = (
+    rf"^(?<open>\()?(?<sign>[-+])? ?(?<before>{_CURRENCY})? ?(?<inner>[-+(])?"
+    r"(?<digits>[0-9.,](?:[0-9.,' ]*[0-9.,])?)(?<exponent>[eE][-+]?[0-9]+)?"
+    rf"(?<after> ?%| ?{_CURRENCY}|{_UNIT})?(?<close>[-)])?$"
+)
+
+
+@dataclass(frozen=True)
+class Spelled:
+    """A column's cells, each read both ways. A reading is null where the cell does not allow it."""
+
+    point: pl.Series  # with a decimal point, and commas between thousands
+    comma: pl.Series  # with a decimal comma, and points between thousands
+    unit: pl.Series  # "%", a currency or a unit; "" if there is none
+
+    def read(self, decimal: str) -> pl.Series:
+        return self.point if decimal == "." else self.comma
+
+    @property
+    def is_number(self) -> pl.Series:
+        return self.point.is_not_null() | self.comma.is_not_null()
+
+    @property
+    def is_ambiguous(self) -> pl.Series:
+        """Cells such as 1,234, whose two readings differ."""
+        return (self.point != self.comma).fill_null(False)
+
+    @property
+    def decimal(self) -> str | None:
+        """The mark that more of the cells insist on; None if no cell insists."""
+        points = (self.point.is_not_null() & self.comma.is_null()).sum()
+        commas = (self.comma.is_not_null() & self.point.is_null()).sum()
+        return None if points == commas == 0 else "." if points >= commas else ","
+
+
+def is_missing(cells: pl.Series) -> pl.Series:
+    return cells.str.strip_chars().str.to_lowercase().is_in(list(MISSING_MARKS)).fill_null(True)
+
+
+def spell(cells: pl.Series) -> Spelled:
+    """Read text in every way that it can be a number. A percentage is a share: 12% is 0.12."""
+    text = cells.str.replace_many(_LOOKALIKES).str.strip_chars()
+    pieces = text.str.extract_groups(_SHAPE).struct.unnest()
+
+    def piece(name: str) -> pl.Expr:
+        return pl.col(name).fill_null("")
+
+    signs = piece("open") + piece("sign") + piece("inner") + "|" + piece("close")
+    sign = signs.replace_strict(
+        {"|": "", "+|": "", "-|": "-", "|-": "-", "(|)": "-"}, default=None, return_dtype=pl.String
+    )
+    unit = piece("before") + piece("after").str.strip_chars()
+    # Shifting the exponent, rather than dividing, makes 12.3% the very float that 0.123 is.
+    power = piece("exponent").str.slice(1).replace("", "0").cast(pl.Int32, strict=False)
+    exponent = "e" + (power - 2 * (unit == "%").cast(pl.Int32)).cast(pl.String)
+
+    def reading(decimal: str, thousands: str) -> pl.Expr:
+        groups = [rf"[1-9]\d{{0,2}}(?:[{mark}]\d{{3}})+" for mark in (thousands, " ", "'")]
+        lakhs = [r"[1-9]\d?(?:,\d\d)+,\d{3}"] if thousands == "," else []
+        whole = "|".join([r"\d+", *groups, *lakhs])
+        valid = pl.col("digits").str.contains(
+            rf"^(?:(?:{whole})(?:[{decimal}]\d*)?|[{decimal}]\d+)$"
+        )
+        plain = pl.col("digits").str.replace_many([thousands, " ", "'", decimal], ["", "", "", "."])
+        return pl.when(valid).then((sign + plain + exponent).cast(pl.Float64, strict=False))
+
+    read = pieces.select(point=reading(".", ","), comma=reading(",", "."), unit=unit)
+    return Spelled(read["point"], read["comma"], read["unit"])
