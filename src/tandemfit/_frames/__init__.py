@@ -1,0 +1,1 @@
+"""Columns, labels, encoding and calendars: frames to float arrays and task codes, and back."""

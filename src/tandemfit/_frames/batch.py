@@ -1,0 +1,145 @@
+"""Training rows before encoding: the table, its checked targets and its weights."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tandemfit._errors import TandemfitError
+from tandemfit._frames.columns import Columns, as_columns, checked_array
+from tandemfit._frames.layout import Layout, read_targets
+from tandemfit._frames.vectors import Factor
+from tandemfit._maths.arrays import Bools, Floats
+from tandemfit._text import counted, format_number, listing, quoted
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Only rows that count: each has a task, its targets and a positive weight."""
+
+    columns: Columns
+    y: Floats
+    """(n, q) after any logarithm."""
+    count: Floats | None
+    n_incomplete: int = 0
+    """How many rows were left out for lack of a task or a target."""
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def take(self, index: slice | Bools) -> "Batch":
+        count = None if self.count is None else self.count[index]
+        return Batch(self.columns.take(index), self.y[index], count)
+
+
+def make_batch(layout: Layout, table: Any, y: Any, sample_weight: Any, missing: str) -> Batch:
+    """Check the targets, weights and task labels, and drop the rows that do not count."""
+    columns = as_columns(table)
+    values = target_values(layout, columns, y)
+    columns = layout.align(columns, [layout.time, layout.fold, *layout.cluster])
+    batch = Batch(columns, values, _weights(sample_weight, columns))
+    if batch.count is not None and not batch.count.all():
+        batch = batch.take(batch.count > 0)
+
+    incomplete = np.zeros(len(batch), dtype=bool)
+    holes = [(name, label_factor(batch.columns, name).codes < 0) for name in layout.membership]
+    holes += zip(layout.targets, np.isnan(batch.y).T, strict=True)
+    for name, hole in holes:
+        if hole.any():
+            if missing == "error":
+                raise missing_value(name, batch.columns.where(int(hole.argmax())), "skip such rows")
+            incomplete |= hole
+    if incomplete.any():
+        batch = batch.take(~incomplete)
+
+    values = batch.y.copy() if any(layout.log_targets) else batch.y
+    for name, column, logged in zip(layout.targets, values.T, layout.log_targets, strict=True):
+        require_usable(batch.columns, name, column, logged)
+        if logged:
+            np.log(column, out=column)
+    return Batch(batch.columns, values, batch.count, int(incomplete.sum()))
+
+
+def target_values(layout: Layout, columns: Columns, y: Any) -> Floats:
+    """(n, q) targets in the user's units, NaN where missing. ``y=None`` finds them in the table."""
+    if y is None and columns.named:
+        y = list(layout.targets)
+    targets, _ = read_targets(y, columns)
+    names, holder = (targets, columns) if isinstance(targets, list) else (targets.names, targets)
+    if len(names) != len(layout.targets):
+        raise TandemfitError(
+            f"y has {counted(len(names), 'column')}, but the model's targets are "
+            f"{listing(layout.targets)}."
+        )
+    if set(names) == set(layout.targets):
+        names = list(layout.targets)
+    pieces = list(holder.pieces(names))
+    return np.asarray(pieces[0] if len(pieces) == 1 else np.hstack(pieces), dtype=np.float64)
+
+
+def label_factor(columns: Columns, name: str) -> Factor:
+    """A task column. Fractions there are the mark of a scaler that ran over the labels."""
+    factor = columns.factor(name)
+    levels = factor.levels
+    if levels.dtype.kind == "f":
+        fractional = ~np.isfinite(levels) | (levels != np.round(levels))
+        if fractional.any() and (rows := np.append(fractional, False)[factor.codes]).any():
+            row = int(rows.argmax())
+            raise TandemfitError(
+                f"The task column {quoted(name)} holds the fractional label "
+                f"{format_number(levels[factor.codes[row]])} in {columns.where(row)}. Labels are "
+                "text or whole numbers. If a scaler in a pipeline changed them, let them pass: "
+                "ColumnTransformer([('task', 'passthrough', [task])], remainder=StandardScaler()) "
+                "puts the labels first, so use task=0."
+            )
+    return factor
+
+
+def missing_value(
+    name: str, where: str, action: str = "fill it with its task's mean"
+) -> TandemfitError:
+    return TandemfitError(
+        f"Column {quoted(name)} has a missing value (NaN) in {where}. Set missing='impute' to "
+        f"{action}."
+    )
+
+
+def require_usable(columns: Columns, name: str, values: Floats, logged: bool) -> None:
+    """Refuse infinities, and values that have no logarithm. Missing values pass."""
+    wrong = np.isinf(values) | (values <= 0) if logged else np.isinf(values)
+    if wrong.any():
+        row = int(wrong.argmax())
+        problem = (
+            "Replace infinity with a number, or mark it as missing."
+            if np.isinf(values[row])
+            else "Only positive values have a logarithm: correct it, or take the column out of log."
+        )
+        raise TandemfitError(
+            f"Column {quoted(name)} holds {format_number(float(values[row]))} in "
+            f"{columns.where(row)}. {problem}"
+        )
+
+
+def _weights(sample_weight: Any, columns: Columns) -> Floats | None:
+    if sample_weight is None:
+        return None
+    if isinstance(sample_weight, int | float):
+        sample_weight = np.full(len(columns), sample_weight)
+    array = checked_array(sample_weight, "sample_weight", table=False) if len(columns) else []
+    try:
+        weights = np.asarray(array, dtype=np.float64)
+    except (TypeError, ValueError):
+        raise TandemfitError("sample_weight must hold a number for each row.") from None
+    if weights.shape != (len(columns),):
+        raise TandemfitError(
+            f"sample_weight has shape {weights.shape}; it needs one weight for each of the "
+            f"{counted(len(columns), 'row')}."
+        )
+    wrong = ~(np.isfinite(weights) & (weights >= 0))
+    if wrong.any():
+        row = int(wrong.argmax())
+        raise TandemfitError(
+            f"sample_weight is {weights[row]} in {columns.where(row)}. A weight counts repeats of "
+            "its row, so it must be finite and not negative."
+        )
+    return weights

@@ -1,0 +1,67 @@
+"""What the user said about the columns, before any data is seen."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+from tandemfit._errors import TandemfitError
+
+ColumnKey = str | int
+"""A column's name, or its position."""
+
+_CHOICES = {
+    "missing": ("error", "impute"),
+    "unseen": ("warn", "error", "ignore"),
+    "out_of_range": ("warn", "clip", "error", "ignore"),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Roles:
+    """The estimators' arguments that concern columns, as the user gave them."""
+
+    task: Any = None
+    share_within: Any = None
+    log: Any = None
+    time: Any = None
+    cv: Any = None
+    categorical: Any = None
+    cluster: Any = None
+    missing: str = "error"
+    unseen: str = "warn"
+    out_of_range: str = "warn"
+
+    def __post_init__(self) -> None:
+        for argument, choices in _CHOICES.items():
+            value = getattr(self, argument)
+            if not isinstance(value, str) or value not in choices:
+                listed = ", ".join(map(repr, choices))
+                raise TandemfitError(f"{argument} must be one of {listed}; got {value!r}.")
+        if isinstance(self.cv, Integral) and int(self.cv) < 2:
+            raise TandemfitError(f"cv must be at least 2 folds; got {self.cv!r}.")
+        if self.time is not None and not (self.cv is None or isinstance(self.cv, Integral)):
+            raise TandemfitError(
+                "time and cv both define the folds. Give one of them, or give cv as the number "
+                "of blocks of time."
+            )
+
+    @property
+    def asks_for_folds(self) -> bool:
+        """Whether the user chose the folds, so that leave-one-out answers another question."""
+        return self.time is not None or self.cv is not None
+
+
+def column_keys(value: Any, argument: str) -> list[ColumnKey]:
+    """Read an argument that names no column, one, or several."""
+    if value is None:
+        return []
+    several = isinstance(value, Iterable) and not isinstance(value, str)
+    keys: list[ColumnKey] = []
+    for key in value if several else [value]:
+        if isinstance(key, bool) or not isinstance(key, str | Integral):
+            raise TandemfitError(
+                f"{argument} must be a column's name or position, or a list of them; got {key!r}."
+            )
+        keys.append(str(key) if isinstance(key, str) else int(key))
+    return keys

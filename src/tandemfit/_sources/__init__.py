@@ -1,0 +1,29 @@
+"""Rows in memory, in files or on a Dask cluster: each offers map-and-merge over batches."""
+
+from typing import Any
+
+from tandemfit._frames.roles import Roles
+from tandemfit._frames.schema import Schema
+from tandemfit._sources.memory import MemorySource
+from tandemfit._sources.source import Source
+
+__all__ = ["Source", "open_source"]
+
+
+def open_source(
+    table: Any,
+    y: Any,
+    sample_weight: Any,
+    roles: Roles,
+    *,
+    n_folds: int,
+    seed: int,
+    schema: Schema | None = None,
+) -> Source:
+    """Check and survey training data.
+
+    ``n_folds`` is the number of folds unless ``roles.cv`` says otherwise; 0 asks for none. Given
+    a fitted ``schema``, the features stay as they are and the source's schema has the new tasks
+    added: ``schema.index_in(source.schema)`` says where the old ones went.
+    """
+    return MemorySource(table, y, sample_weight, roles, n_folds=n_folds, seed=seed, schema=schema)

@@ -1,0 +1,126 @@
+"""Which rows are held out together: by value, in blocks of time, or as the user says."""
+
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from tandemfit._errors import TandemfitError, notify
+from tandemfit._frames.batch import Batch
+from tandemfit._frames.columns import checked_array
+from tandemfit._frames.labels import Labels
+from tandemfit._frames.layout import Layout
+from tandemfit._frames.roles import Roles
+from tandemfit._frames.survey import Survey, read_times
+from tandemfit._frames.vectors import Factor, factorize
+from tandemfit._limits import require_at_most
+from tandemfit._maths.arrays import Floats, Ints
+from tandemfit._maths.folds import hash_folds, time_edges
+from tandemfit._text import quoted
+
+MAX_FOLDS = 100
+
+
+@dataclass(frozen=True)
+class Folding:
+    """A rule that gives each row its fold from that row alone."""
+
+    layout: Layout
+    n_folds: int = 0
+    about: str = "a new row from the same tasks and period"
+    seed: int | None = None
+    """Set for folds by a hash of the values."""
+    edges: Floats | None = None
+    """Set for blocks of time."""
+    labels: Labels | None = None
+    """Set for a column of fold labels."""
+
+    def of(self, batch: Batch, x: Floats) -> Ints | None:
+        layout = self.layout
+        if self.edges is not None and layout.time:
+            return np.searchsorted(self.edges, read_times(batch.columns, layout.time), side="right")
+        if self.labels is not None and layout.fold:
+            return self.labels.locate([batch.columns.factor(layout.fold)], len(batch))
+        return None if self.seed is None else hash_folds(x, batch.y, self.n_folds, self.seed)
+
+
+def lists_rows(cv: Any) -> bool:
+    """Whether ``cv`` is a splitter or an array, which speak of rows by their position."""
+    return not (cv is None or isinstance(cv, str | Integral))
+
+
+def choose_folding(
+    layout: Layout, roles: Roles, survey: Survey, n_folds: int, seed: int
+) -> Folding:
+    """The rule for any ``cv`` that does not list rows."""
+    if n_folds == 0:
+        return Folding(layout)
+    if isinstance(roles.cv, Integral):
+        n_folds = _checked_count(int(roles.cv))
+    if layout.time:
+        edges = time_edges(survey.times, n_folds)
+        if not len(edges):
+            raise TandemfitError(
+                f"The time column {quoted(layout.time)} has one value, so there are no blocks of "
+                "time to hold out."
+            )
+        about = f"a row from a period of {quoted(layout.time)} that the model has not seen"
+        return Folding(layout, len(edges) + 1, about, edges=edges)
+    if layout.fold:
+        labels = _fold_labels(survey.folds.factors[0])[0]
+        about = f"a row with a value of {quoted(layout.fold)} that the model has not seen"
+        return Folding(layout, _checked_count(len(labels)), about, labels=labels)
+    return Folding(layout, n_folds, seed=seed)
+
+
+def listed_folds(cv: Any, table: Any, y: Floats, task: Ints) -> tuple[Ints, int]:
+    """(n,) folds from a splitter, its (train, test) pairs, or a label per row; and their number."""
+    n = len(task)
+    if hasattr(cv, "split"):
+        # scikit-learn's group splitters need groups, and the others warn when given any.
+        groups = {"groups": task} if "Group" in type(cv).__name__ else {}
+        splits = cv.split(table, y[:, 0] if y.shape[1] == 1 else y, **groups)
+    elif (isinstance(cv, list | tuple) and cv and isinstance(cv[0], list | tuple)) or hasattr(
+        cv, "__next__"
+    ):
+        splits = cv
+    else:
+        if not hasattr(cv, "__len__") or np.shape(cv) != (n,):
+            raise TandemfitError(
+                "cv must be a number of folds, the name of a column of fold labels, a label for "
+                f"each of the {n:,} rows, or a scikit-learn splitter."
+            )
+        labels, fold = _fold_labels(factorize(checked_array(cv, "cv", table=False)))
+        return fold, _checked_count(len(labels))
+    fold, count, complete = np.full(n, -1), 0, True
+    for train, test in splits:
+        if (fold[test] >= 0).any():
+            raise TandemfitError(
+                "cv holds a row out more than once. Use a splitter whose test sets do not "
+                "overlap, such as KFold."
+            )
+        fold[test] = count
+        count += 1
+        complete &= len(train) + len(test) >= n
+        _checked_count(max(count, 2))
+    if not complete:
+        notify(
+            "Only the test sets of cv are used: each fold is predicted from all the other rows, "
+            "including those that the splitter leaves out of training."
+        )
+    return fold, _checked_count(count, fewest=1 if (fold < 0).any() else 2)
+
+
+def _fold_labels(factor: Factor) -> tuple[Labels, Ints]:
+    """As in scikit-learn's ``PredefinedSplit``, rows labelled -1 are never held out."""
+    codes, levels = factor
+    never = np.array([level in (-1, "-1") for level in levels.tolist()] + [True])
+    return Labels.of([Factor(np.where(never[codes], -1, codes), levels)], len(codes))
+
+
+def _checked_count(n_folds: int, fewest: int = 2) -> int:
+    require_at_most(n_folds, MAX_FOLDS, "folds", "Each is a refit; give cv fewer.")
+    if n_folds < fewest:
+        raise TandemfitError(f"cv must give at least 2 folds; it gives {n_folds}.")
+    return n_folds

@@ -1,0 +1,118 @@
+"""Rows that are all in memory. The table is never copied whole unless it is small."""
+
+from collections.abc import Callable, Iterator
+from copy import copy
+from dataclasses import replace
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from tandemfit._frames.batch import Batch, make_batch, target_values
+from tandemfit._frames.columns import as_columns
+from tandemfit._frames.layout import infer_layout
+from tandemfit._frames.roles import Roles
+from tandemfit._frames.schema import Schema
+from tandemfit._maths.arrays import Floats, Ints
+from tandemfit._maths.folds import deal_folds, fingerprints
+from tandemfit._maths.rows import Rows
+from tandemfit._sources.folding import Folding, choose_folding, listed_folds, lists_rows
+from tandemfit._sources.source import Merge, R, Source, merge_in_turn, training_layout
+
+BATCH_BYTES = 100_000_000
+_GOLDEN_RATIO = (5**0.5 - 1) / 2
+
+
+class MemorySource(Source):
+    """One kept batch if the table is small or can be viewed; else batches encoded on each pass."""
+
+    in_memory = True
+
+    def __init__(
+        self,
+        table: Any,
+        y: Any,
+        sample_weight: Any,
+        roles: Roles,
+        *,
+        n_folds: int,
+        seed: int,
+        schema: Schema | None = None,
+    ) -> None:
+        columns = as_columns(table)
+        if schema is None:
+            layout = infer_layout(columns, y, roles)
+        else:
+            layout = training_layout(schema, folds=n_folds > 0)
+        self._batch = make_batch(layout, columns, y, sample_weight, roles.missing)
+        self._learn(layout, roles, schema)
+
+        self._fold: Ints | None = None
+        if n_folds and lists_rows(roles.cv):
+            task = self.schema.task_codes(layout.align(columns))
+            fold, n_folds = listed_folds(roles.cv, table, target_values(layout, columns, y), task)
+            self._fold = fold[np.asarray(self._batch.columns.rows)]
+            self.folding = Folding(layout, n_folds, "a row like those that cv holds out")
+        else:
+            self.folding = choose_folding(layout, roles, self.survey, n_folds, seed)
+        # With every row at hand, dealing beats hashing: it balances each task's folds.
+        deal = self.folding.seed is not None
+        self.folding = replace(self.folding, seed=None)
+
+        self._make_rows = self._row_maker()
+        self._step = max(BATCH_BYTES // (8 * max(self.schema.n_features, 1)), 1)
+        viewable = self.schema.encoder.view(self._batch.columns) is not None
+        whole = self.n_rows <= self._step or (viewable and not self._make_rows.has_holes)
+        self._kept = self._make_rows(self._batch) if whole else None
+        self._fingerprints: Floats | None = None
+        if deal:
+            self._fingerprints, task = self._fingerprint(seed)
+            self._fold = deal_folds(self._fingerprints, task, self.n_folds, seed)
+
+    def reduce(self, function: Callable[[Rows], R], merge: Merge[R]) -> R:
+        return merge_in_turn(map(function, self.batches()), merge)
+
+    def thinned(self, max_rows: int) -> Source:
+        if self.n_rows <= max_rows:
+            return self
+        # Far digits of a fingerprint choose rows whatever their order. Without those, steps of
+        # the golden ratio are as even as a stride, and cannot lock onto a period in the table.
+        if self._fingerprints is None:
+            spread = np.arange(self.n_rows) * _GOLDEN_RATIO
+        else:
+            spread = self._fingerprints * 1009
+        spread -= np.floor(spread)
+        keep = spread <= np.partition(spread, max_rows - 1)[max_rows - 1]
+        thin = copy(self)
+        thin._batch, thin.n_rows = self._batch.take(keep), int(keep.sum())
+        thin._fold = None if self._fold is None else self._fold[keep]
+        thin._fingerprints = None
+        if self._kept is not None:
+            thin._kept = self._kept.take(keep)
+        elif thin.n_rows <= self._step:
+            thin._kept = self._make_rows(thin._batch)
+        return thin
+
+    def batches(self) -> Iterator[Rows]:
+        """The rows that count, in their given order."""
+        if self._kept is not None:
+            yield self._kept if self._fold is None else replace(self._kept, fold=self._fold)
+            return
+        for start in range(0, self.n_rows, self._step):
+            yield self._encode(slice(start, start + self._step))
+
+    def _encode(self, span: slice) -> Rows:
+        rows = self._make_rows(self._batch.take(span))
+        return rows if self._fold is None else replace(rows, fold=self._fold[span])
+
+    def _reduce_batches(self, function: Callable[[Batch], R], merge: Merge[R]) -> R:
+        return function(self._batch)
+
+    def _fingerprint(self, seed: int) -> tuple[Floats, Ints]:
+        bounds = np.hstack([self.schema.bounds, self.survey.target_range])
+        parts = self.reduce(
+            lambda rows: [(fingerprints(rows.x, rows.y, bounds, seed), rows.task)],
+            lambda lists: list(chain.from_iterable(lists)),
+        )
+        values, task = map(np.concatenate, zip(*parts, strict=True))
+        return values, task
