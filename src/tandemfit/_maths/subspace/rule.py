@@ -1,0 +1,169 @@
+"""What is kept of a fit: coefficients for any task, from that task's statistics alone."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tandemfit._maths.arrays import Bools, Floats
+from tandemfit._maths.factors import Block, Factors, squared_norm
+from tandemfit._maths.subspace.correction import correct, slack_at
+from tandemfit._maths.subspace.departures import Departures, Evidence, far_tasks, wild_tasks
+from tandemfit._maths.subspace.intercepts import Levels
+from tandemfit._maths.subspace.sine import SineProblem
+from tandemfit._maths.subspace.survey import Family
+from tandemfit._maths.subspace.tasks import TINY, InsideFit, Tasks, fit_inside
+
+
+@dataclass(frozen=True)
+class Penalties:
+    """The paper's λ = C1 √(r (p + log T)) and γ = C2 √(p + log T)."""
+
+    subspace: float
+    """C1."""
+    task: float | None
+    """C2, or ``None`` for one chosen by each task."""
+    complexity: float
+    """p + log T."""
+    exact: bool
+    """The paper's estimator: the penalties are in the data's units and step 1 has no ridge.
+    Otherwise C2 counts noise standard deviations, and C1 those times a typical coordinate of θ."""
+
+
+@dataclass(frozen=True)
+class Steps:
+    """Slopes (U, p) after each of the two steps."""
+
+    centres: Floats
+    slopes: Floats
+    noise: Floats
+    """(U,)"""
+
+
+@dataclass(frozen=True)
+class SubspaceRule:
+    basis: Floats
+    """(p, r) the central basis. For the exact estimator it may differ from the robust family's."""
+    family: Family
+    penalties: Penalties
+    levels: Levels
+    unit: Floats
+    """(q,) the family and the levels describe the targets divided by this."""
+    objective: float = np.nan
+    converged: bool = True
+
+    @property
+    def population(self) -> Floats:
+        """(1 + p, q) the coefficients of a task without rows."""
+        slopes = self.family.mean + self.levels.slopes
+        return np.vstack([self.levels.intercept, slopes.T]) * self.unit
+
+    def coefficients(self, factors: Factors) -> Floats:
+        """(T, 1 + p, q) for the tasks that the rule was learned from: steps 1 and 2."""
+        return self.assemble(factors, self.steps(self.tasks(factors), newcomers=False))
+
+    def transfer(self, factors: Factors) -> Floats:
+        """(T, 1 + p, q) for new tasks: the fit inside the basis, then step 2."""
+        return self.assemble(factors, self.steps(self.tasks(factors), newcomers=True))
+
+    def tasks(self, factors: Factors) -> Tasks:
+        tasks = Tasks.of(factors).in_units(self.unit)
+        return replace(tasks, targets=tasks.targets - tasks.fitted(tasks.each(self.levels.slopes)))
+
+    def problem(self, tasks: Tasks) -> SineProblem:
+        """Step 1 for these tasks."""
+        rank, family = self.basis.shape[1], self.family
+        strength = np.full(len(tasks), np.inf)
+        if rank and np.isfinite(self.penalties.subspace):
+            strength = self.penalties.subspace * np.sqrt(rank) * self._noise_reach(tasks)
+            if not self.penalties.exact:
+                strength *= tasks.each(np.sqrt(family.spread + squared_norm(family.mean) / rank))
+        return SineProblem(tasks, strength, *self._ridge(tasks))
+
+    def steps(self, tasks: Tasks, *, newcomers: bool, evidence: Evidence | None = None) -> Steps:
+        fit = fit_inside(tasks, self.basis, *self._ridge(tasks))
+        centres = fit.theta @ self.basis.T
+        if not newcomers and np.isfinite(self.penalties.subspace) and self.basis.shape[1]:
+            problem = self.problem(tasks)
+            precision = 1e-10 if self.penalties.exact else 1e-5
+            centres = problem.slopes(problem.minimize(self.basis, None, precision).point)
+        noise = self.family.prior.own_noise(tasks)
+        if self.penalties.task is None:
+            departures = self._departures(tasks, fit, newcomers, evidence)
+            slack, noise = _slack_left(tasks, departures.slack, fit, centres), departures.noise
+        elif np.isfinite(self.penalties.task):
+            slack = slack_at(tasks, centres, self.penalties.task * self._noise_reach(tasks))
+        else:
+            slack = np.zeros(len(tasks))
+        slopes = correct(tasks, centres, slack)
+        empty = tasks.count[:, None] == 0
+        return Steps(centres, np.where(empty, tasks.each(self.family.mean), slopes), noise)
+
+    def outliers(self, tasks: Tasks, *, newcomers: bool) -> Bools:
+        """(T,) the tasks that do not belong to the family."""
+        family = self.family
+        fit = fit_inside(tasks, family.basis, family.ridge(tasks), family.mean)
+        far = far_tasks(tasks, self._departures(tasks, fit, newcomers, None))
+        return wild_tasks(tasks, family.prior) | (far & bool(family.basis.shape[1]))
+
+    def assemble(self, factors: Factors, steps: Steps) -> Floats:
+        """Add the intercepts to the slopes, and undo the units."""
+        slopes = steps.slopes.reshape(factors.n_tasks, factors.n_targets, -1) + self.levels.slopes
+        intercepts = np.zeros(slopes.shape[:2])
+        if factors.scaling.intercept:
+            levels, sampling, _ = raw_levels(factors, self.unit, slopes, steps.noise)
+            present = factors.count[:, None] > 0
+            intercepts = np.where(
+                present, self.levels.shrink(levels, sampling), self.levels.intercept
+            )
+        return np.concatenate([intercepts[:, None], slopes.mT], axis=1) * self.unit
+
+    def _ridge(self, tasks: Tasks) -> tuple[Floats, Floats]:
+        if self.penalties.exact:
+            return tasks.least_ridge, np.zeros_like(self.family.mean)
+        return self.family.ridge(tasks), self.family.mean
+
+    def _noise_reach(self, tasks: Tasks) -> Floats:
+        """(U,) about the length of the loss's gradient at the true slopes: √(n (p + log T)) σ."""
+        if self.penalties.exact:
+            return np.sqrt(self.penalties.complexity * tasks.count)
+        variance = self.family.prior.own_noise(tasks) * tasks.eigen.sum(axis=1) / tasks.n_features
+        reach: Floats = np.sqrt(self.penalties.complexity * variance)
+        return reach
+
+    def _departures(
+        self, tasks: Tasks, fit: InsideFit, newcomers: bool, evidence: Evidence | None
+    ) -> Departures:
+        prior, variance = self.family.prior, self.family.basis_variance(fit.theta)
+        evidence = evidence or Evidence(tasks, prior.slacks)
+        # A task's leverage depends on its slack and the reverse, so start from the typical slack.
+        zeros = np.zeros(len(tasks))
+        found = Departures(
+            zeros + prior.slacks[prior.typical], prior.own_noise(tasks), zeros, zeros
+        )
+        if newcomers:
+            found = evidence.sums(fit, -variance * found.information(tasks)).posterior(prior)
+            return replace(found, slack=found.slack + variance / found.noise)
+        for _ in range(2):
+            found = evidence.sums(fit, variance * found.information(tasks)).posterior(prior)
+        return found
+
+
+def _slack_left(tasks: Tasks, slack: Floats, fit: InsideFit, centres: Floats) -> Floats:
+    """What is left for step 2 of a ``slack`` (U,) of which step 1 has already taken a part."""
+    errors = tasks.targets - tasks.fitted(centres)
+    left = np.sqrt((squared_norm(errors) + TINY) / (squared_norm(fit.errors) + TINY))
+    rest: Floats = np.clip(left * slack - (1 - left) / (tasks.mean_eigen + TINY), 0, slack)
+    return rest
+
+
+def raw_levels(
+    factors: Factors, unit: Floats, slopes: Floats, noise: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """The best intercepts (T, q) for ``slopes`` (T, q, p), their variances, and the means (T, p)."""
+    mean_x, mean_y, weight = factors.collect(_means)
+    levels = mean_y / unit - np.vecdot(slopes, mean_x[:, None])
+    return levels, noise.reshape(levels.shape) / np.where(weight > 0, weight, 1)[:, None], mean_x
+
+
+def _means(block: Block) -> tuple[Floats, ...]:
+    return block.mean_x, block.mean_y, block.weight
