@@ -1,7 +1,6 @@
 """Cross-validation that keeps every task on both sides of each split."""
 
 from collections.abc import Iterator
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -41,7 +40,7 @@ class WithinTaskKFold(BaseCrossValidator):  # type: ignore[misc]
     def __init__(
         self, n_splits: int = 5, *, task: Any, shuffle: bool = True, random_state: Any = 0
     ) -> None:
-        if not isinstance(n_splits, Integral) or n_splits < 2:
+        if not isinstance(n_splits, int | np.integer) or n_splits < 2:
             raise TandemfitError(f"n_splits must be a whole number, at least 2; got {n_splits!r}.")
         self.n_splits = n_splits
         self.task = task

@@ -242,7 +242,7 @@ def test_later_tables_may_differ_in_columns_and_labels():
     assert_array_equal(schema.encode(shops().drop(columns="sales").to_numpy()).x, rows.x)
     with pytest.warns(TandemfitWarning, match="'pink'"):
         assert_allclose(schema.encode(shops(colour="pink")).x[0, 1:4], [2 / 6, 1 / 6, 3 / 6])
-    with pytest.raises(TandemfitError, match="no column 'price'.*'prices'"):
+    with pytest.raises(TandemfitError, match=r"no column 'price'.*'prices'"):
         schema.encode(later.rename(columns={"price": "prices"}))
 
 
@@ -260,7 +260,7 @@ def test_policies_for_values_out_of_range():
     schema, _ = read(shops(), task="store", log="price")
     assert schema.encode(shops(price=[1, 2, 3, 4, 6, 6.1])).out_of_range.tolist()[4:] == [0, 1]
     later = shops(price=[1, 2, 600, 4, 5, 6])
-    with pytest.warns(TandemfitWarning, match="'price' is 600 in row 2.*range of 1 to 6"):
+    with pytest.warns(TandemfitWarning, match=r"'price' is 600 in row 2.*range of 1 to 6"):
         schema.encode(later)
     clipped = schema.with_policies(Roles(out_of_range="clip")).encode(later)
     assert clipped.x[2, 0] == np.log(6)

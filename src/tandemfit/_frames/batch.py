@@ -125,7 +125,9 @@ def _weights(sample_weight: Any, columns: Columns) -> Floats | None:
         return None
     if isinstance(sample_weight, int | float):
         sample_weight = np.full(len(columns), sample_weight)
-    array = checked_array(sample_weight, "sample_weight", table=False) if len(columns) else []
+    if not len(columns):
+        return None
+    array = checked_array(sample_weight, "sample_weight", table=False)
     try:
         weights = np.asarray(array, dtype=np.float64)
     except (TypeError, ValueError):

@@ -123,8 +123,8 @@ def schema_from_file(file: ModelFile) -> Schema:
         raise file.damaged("its columns do not agree with each other")
     arguments = file.value("arguments", dict)
     try:
-        roles = Roles(**{name: arguments.get(name) for name in (*_ARGUMENTS, "cv")})
-    except TandemfitError:
+        roles = Roles(**{name: arguments[name] for name in (*_ARGUMENTS, "cv")})
+    except (KeyError, TandemfitError):
         raise file.damaged("its arguments make no sense") from None
     encoder = Encoder(layout, tallies)
     tasks = _read_labels(file, file.value("tasks", list), "tasks", len(layout.task))

@@ -78,7 +78,7 @@ def hash_folds(x: Floats, y: Floats, n_folds: int, seed: int) -> Ints:
 
 
 def time_edges(times: Floats, n_folds: int) -> Floats:
-    """The first time of each block but the earliest, for blocks with equally many distinct times."""
+    """The first time of each later block, for blocks with equally many distinct times."""
     n_folds = min(n_folds, len(times))
     return np.sort(times)[np.arange(1, n_folds) * len(times) // n_folds]
 
@@ -110,7 +110,8 @@ def _sort_within(task: Ints, values: NDArray[Any]) -> Ints:
     shift = len(task).bit_length()
     keys = (task[order].astype(np.int64) << shift) | np.arange(len(task))
     keys.sort()
-    return order[keys & ((1 << shift) - 1)]
+    keys &= (1 << shift) - 1
+    return order.take(keys)
 
 
 def _hash(values: Floats) -> Hashes:

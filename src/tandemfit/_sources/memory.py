@@ -86,7 +86,7 @@ class MemorySource(Source):
         thin = copy(self)
         thin._batch, thin.n_rows = self._batch.take(keep), int(keep.sum())
         thin._fold = None if self._fold is None else self._fold[keep]
-        thin._fingerprints = None
+        thin._fingerprints = thin._whole = thin._by_fold = None
         if self._kept is not None:
             thin._kept = self._kept.take(keep)
         elif thin.n_rows <= self._step:

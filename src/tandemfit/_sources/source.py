@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import TypeVar
 
+import numpy as np
+
 from tandemfit._frames.batch import Batch
 from tandemfit._frames.labels import Labels
 from tandemfit._frames.layout import Layout
@@ -21,6 +23,8 @@ from tandemfit._frames.roles import Roles
 from tandemfit._frames.schema import Schema
 from tandemfit._frames.survey import Survey, merge_surveys, survey
 from tandemfit._maths.rows import Rows
+from tandemfit._maths.statistics import Statistics, summarize
+from tandemfit._maths.statistics import merge as merge_statistics
 from tandemfit._sources.folding import Folding
 
 R = TypeVar("R")
@@ -37,6 +41,10 @@ class Source(ABC):
     """Rows that count: they have a positive weight, a task and their targets."""
     in_memory = False
     """Whether a further pass is cheap, and per-row results may be kept."""
+    has_rows = True
+    """False once only statistics are left: ``reduce`` and ``thinned`` then raise."""
+    _whole: Statistics | None = None
+    _by_fold: list[Statistics] | None = None
 
     @property
     def n_folds(self) -> int:
@@ -51,6 +59,24 @@ class Source(ABC):
     @property
     def n_clusters(self) -> int:
         return len(self.survey.clusters) if self.schema.layout.cluster else 0
+
+    def statistics(self) -> Statistics:
+        """The statistics of all rows, under the user's weights alone."""
+        if self._whole is None:
+            if self._by_fold is not None:
+                self._whole = merge_statistics(self._by_fold)
+            else:
+                function = partial(summarize, n_tasks=self.schema.n_tasks)
+                self._whole = self.reduce(function, merge_statistics)
+        return self._whole
+
+    def fold_statistics(self) -> list[Statistics]:
+        """Those of each fold; then, if there are any, those of the rows that no fold holds out."""
+        if self._by_fold is None:
+            n_tasks, n_folds = self.schema.n_tasks, self.n_folds
+            function = partial(summarize_folds, n_tasks=n_tasks, n_folds=n_folds)
+            self._by_fold = split_folds(self.reduce(function, merge_statistics), n_tasks, n_folds)
+        return self._by_fold
 
     @abstractmethod
     def reduce(self, function: Callable[[Rows], R], merge: Merge[R]) -> R:
@@ -77,7 +103,8 @@ class Source(ABC):
             schema = grow_schema(fitted, self.survey, new_categories=False)
         if schema.roles.missing == "impute":
             totals = self._reduce_batches(partial(feature_sums, schema), add_sums)
-            schema = with_means(schema, totals, fitted and fitted.tasks.index_in(schema.tasks))
+            kept = None if fitted is None else fitted.tasks.index_in(schema.tasks)
+            schema = with_means(schema, totals, kept)
         self.schema = schema
 
     def _row_maker(self) -> "RowMaker":
@@ -102,6 +129,19 @@ class RowMaker:
         factors = [columns.factor(name) for name in self.folding.layout.cluster]
         cluster = self.clusters.locate(factors, len(batch)) if factors else None
         return Rows(x, batch.y, task, batch.count, self.folding.of(batch, x), cluster)
+
+
+def summarize_folds(rows: Rows, n_tasks: int, n_folds: int) -> Statistics:
+    """Statistics in which each fold of each task is a task: task t of fold f is f · T + t."""
+    if rows.fold is not None:
+        fold = np.where(rows.fold < 0, n_folds, rows.fold)
+        rows = replace(rows, task=fold * n_tasks + rows.task)
+    return summarize(rows, (n_folds + 1) * n_tasks)
+
+
+def split_folds(statistics: Statistics, n_tasks: int, n_folds: int) -> list[Statistics]:
+    n_parts = n_folds + bool(statistics.count[n_folds * n_tasks :].any())
+    return [statistics.take(fold * n_tasks + np.arange(n_tasks)) for fold in range(n_parts)]
 
 
 def training_layout(fitted: Schema, *, folds: bool) -> Layout:
