@@ -45,7 +45,7 @@ def fit_basis(problem: SineProblem, weights: Floats, start: Floats, tolerance: f
     smooth there, so it goes to a quasi-Newton method. ``tolerance`` is relative to the value.
     """
     tasks, basis = problem.tasks, start
-    precision = 0.03 * np.sqrt(tolerance)
+    precision = 0.3 * np.sqrt(tolerance)
     minimum = problem.minimize(basis, None, precision)
     if not 0 < basis.shape[1] < basis.shape[0]:
         return BasisFit(basis, float(weights @ minimum.values), converged=True)
@@ -66,7 +66,7 @@ def fit_basis(problem: SineProblem, weights: Floats, start: Floats, tolerance: f
         fresh = problem.minimize(basis, None, precision)
         gain = weights @ np.maximum(minimum.values - fresh.values, 0)
         if finished and gain <= tolerance * (value + least):
-            return BasisFit(basis, float(value), converged=True)
+            return BasisFit(basis, float(weights @ fresh.values), converged=True)
         minimum = fresh
     return BasisFit(basis, float(weights @ minimum.values), converged=False)
 

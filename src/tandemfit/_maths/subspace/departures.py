@@ -14,7 +14,7 @@ from scipy.special import fdtrc
 
 from tandemfit._maths.arrays import Bools, Floats
 from tandemfit._maths.factors import squared_norm
-from tandemfit._maths.subspace.tasks import TINY, InsideFit, Tasks
+from tandemfit._maths.subspace.tasks import TINY, InsideFit, Tasks, typical
 
 _GRID = np.concatenate([[0], np.geomspace(0.03, 300, 11), [1e3, 1e4, 1e6, 1e8, 1e11]])
 """Departure variance over the sampling variance of a typical task."""
@@ -22,7 +22,8 @@ _PRIOR_ROWS = 6.0
 """The typical noise counts as this many rows of each task."""
 _MAX_LEVERAGE = 0.9
 _WILD_NOISE = 30.0**2
-_FAR = 5.0
+_FAR, _VERY_FAR = 5.0, 50.0
+_ROUNDING = 1e-13
 _FALSE_ALARMS = 0.01
 """The chance of calling any of T like tasks an outlier."""
 
@@ -56,6 +57,8 @@ class Departures:
     """The F statistic of the departure against a typical task's."""
     freedom: Floats
     """That statistic's degrees of freedom."""
+    unexplained: Floats
+    """The share of the task's own fit that lies outside the subspace."""
 
     def precision(self, tasks: Tasks) -> Floats:
         """(U, K) the inverse variance of each pseudo-row about the subspace."""
@@ -137,7 +140,9 @@ class Sums:
         rows = _PRIOR_ROWS + tasks.spare + self.freedom
         noise = odds.sum(axis=1) / np.vecdot(odds, 1 / total) / rows
         expected = prior.own_noise(tasks) * np.maximum(self.freedom, 1)
-        return Departures(slack, noise, self.squares[:, prior.typical] / expected, self.freedom)
+        excess = self.squares[:, prior.typical] / expected
+        unexplained = self.squares[:, 0] / (squared_norm(tasks.targets) + TINY)
+        return Departures(slack, noise, excess, self.freedom, unexplained)
 
     def _total(self, noise: Floats) -> Floats:
         return _PRIOR_ROWS * self.tasks.each(noise) + self.tasks.residual[:, None] + self.squares
@@ -153,7 +158,7 @@ class Sums:
         tasks = self.tasks
         rows = tasks.per_task((tasks.spare + self.freedom) * members)[..., None]
         total = tasks.per_task(tasks.residual[:, None] + self.squares)
-        least = least_noise(tasks)[:, None]
+        least = _ROUNDING * tasks.typical_variance[:, None]
         noise = typical(total[..., len(self.slacks) // 3], rows[..., 0])[:, None] + least
         # Newton's method for the maximum likelihood in log noise, where it is concave.
         for _ in range(6):
@@ -167,37 +172,26 @@ class Sums:
         return noise
 
 
-def typical(squares: Floats, rows: Floats) -> Floats:
-    """(q,) the median over tasks of ``squares / rows``, both (T, q), where it is not 0."""
-    ratios = np.where(rows > 0, squares, 0) / (rows + TINY)
-    return np.array([np.median(r[r > 0]) if r.any() else 0.0 for r in ratios.T])
-
-
-def typical_variance(tasks: Tasks) -> Floats:
-    """(q,) the variance of the target in a typical task, or 1 if it never varies."""
-    total = tasks.per_task(squared_norm(tasks.targets) + tasks.residual)
-    variance = typical(total, tasks.per_task(tasks.spare + tasks.observed.sum(axis=1)))
-    return np.where(variance > 0, variance, 1)
-
-
-def least_noise(tasks: Tasks) -> Floats:
-    """(q,) below this a noise variance is rounding."""
-    return 1e-13 * typical_variance(tasks)
-
-
 def wild_tasks(tasks: Tasks, prior: DeparturePrior) -> Bools:
     """(T,) tasks whose noise is out of all proportion, as when a target is in other units."""
     noise = prior.own_noise(tasks)
-    usual = np.maximum(_WILD_NOISE * prior.noise, typical_variance(tasks))
+    usual = np.maximum(_WILD_NOISE * prior.noise, tasks.typical_variance)
     wild: Bools = (tasks.per_task(noise) > usual).any(axis=1)
     return wild
 
 
 def far_tasks(tasks: Tasks, departures: Departures) -> Bools:
-    """(T,) tasks that depart several times further than a typical one, and not by chance."""
+    """(T,) tasks that depart several times further than a typical one, and not by chance.
+
+    A task that is still two thirds explained by the subspace is similar, and no outlier, unless its
+    departure is of another order.
+    """
     freedom = tasks.per_task(np.maximum(departures.freedom, 1))
     excess = np.average(tasks.per_task(departures.excess), weights=freedom, axis=1)
     rows = tasks.per_task(_PRIOR_ROWS + tasks.spare).sum(axis=1)
     chance = fdtrc(freedom.sum(axis=1), rows, excess)
-    far: Bools = (excess > _FAR) & (chance < _FALSE_ALARMS / tasks.n_tasks)
+    unrelated = tasks.per_task(departures.unexplained).mean(axis=1) > 1 / 3
+    far: Bools = (excess > np.where(unrelated, _FAR, _VERY_FAR)) & (
+        chance < _FALSE_ALARMS / tasks.n_tasks
+    )
     return far

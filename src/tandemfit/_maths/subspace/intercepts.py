@@ -12,7 +12,7 @@ import numpy as np
 from tandemfit._maths.arrays import Floats
 from tandemfit._maths.subspace.tasks import TINY, Tasks
 
-_USUAL = 3.0**2
+_USUAL = 5.0**2
 """A level beyond this many variances is given a variance of its own."""
 _PASSES = 12
 

@@ -1,21 +1,27 @@
 """From statistics to a rule."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tandemfit._maths.arrays import Floats
 from tandemfit._maths.factors import Factors
+from tandemfit._maths.posterior import squared_errors
 from tandemfit._maths.subspace.basis import fit_basis, spectral_basis
-from tandemfit._maths.subspace.departures import Evidence, typical_variance
+from tandemfit._maths.subspace.departures import Evidence
 from tandemfit._maths.subspace.intercepts import Levels, between_axes, learn_levels
 from tandemfit._maths.subspace.rule import Penalties, SubspaceRule, raw_levels
-from tandemfit._maths.subspace.survey import Survey, settle, survey
-from tandemfit._maths.subspace.tasks import Tasks
+from tandemfit._maths.subspace.survey import Survey, passes, settle, survey
+from tandemfit._maths.subspace.tasks import TINY, Tasks
 
-_EXACT_TOLERANCE = 1e-8
-_TOLERANCE = 1e-6
+SUBSPACE_PENALTIES = (np.inf, 1.0, 0.5)
+"""What "auto" tries. At 1 a task leaves the subspace just when noise cannot explain its pull."""
+_ENOUGH_ROWS = 3000
+"""Held-out rows that settle the choice among those."""
+_TOLERANCE = 1e-7
+_FOLD_TOLERANCE = 1e-4
+"""A fold's fit only feeds an error estimate, whose own uncertainty is far above this."""
 
 
 @dataclass(frozen=True)
@@ -24,86 +30,135 @@ class Settings:
 
     rank: int | None = None
     spectral: bool = False
+    subspace_penalty: float = np.inf
     task_penalty: float | None = None
     exact: bool = False
     """As in `Penalties`."""
 
 
 def learn(
-    factors: Factors,
-    settings: Settings,
-    subspace_penalties: Sequence[float] = (np.inf,),
-    warm_start: Sequence[SubspaceRule] | None = None,
-) -> list[SubspaceRule]:
-    """A rule for each of the ``subspace_penalties``, which share the work before step 1."""
-    tasks = Tasks.of(factors)
-    complexity = tasks.n_features + np.log(max(np.count_nonzero(factors.count), 1))
-    penalties = [
-        Penalties(
-            np.inf if settings.spectral else c, settings.task_penalty, complexity, settings.exact
-        )
-        for c in subspace_penalties
-    ]
+    factors: Factors, settings: Settings, warm_start: SubspaceRule | None = None
+) -> SubspaceRule:
+    """Learn from all tasks. A fold gives the rule of all rows as its ``warm_start``."""
+    tolerance = _TOLERANCE if warm_start is None else _FOLD_TOLERANCE
     if settings.exact:
-        starts = warm_start or [None] * len(penalties)
-        return [
-            _learn_exact(tasks, settings, *pair) for pair in zip(penalties, starts, strict=True)
-        ]
+        return _learn_exact(Tasks.of(factors), settings, warm_start, tolerance)
+    study = _Study(factors)
+    return study.rule(survey(study.evidence, settings.rank), settings, tolerance)
 
-    unit = np.sqrt(typical_variance(tasks))
-    evidence = Evidence.on_default_grid(tasks.in_units(unit))
-    found = survey(evidence, settings.rank)
-    flat = Levels.none(tasks.n_features, tasks.n_targets)
-    axes = between_axes(tasks) if factors.scaling.intercept else None
-    rules = []
-    for penalty in penalties:
-        rule = SubspaceRule(found.family.basis, found.family, penalty, flat, unit)
-        if not settings.spectral:
-            rule = _step_one(rule, evidence, found)
-        rules.append(rule if axes is None else _with_levels(rule, factors, evidence, axes))
-    return rules
+
+def learn_if_low_rank(factors: Factors) -> SubspaceRule | None:
+    """The spectral method with every choice automatic, if the tasks differ in few directions.
+
+    Otherwise it would only repeat what a shared ridge does, and it stops as soon as that shows.
+    """
+    study = _Study(factors)
+    tasks = study.evidence.tasks
+    information = np.median(tasks.eigen.sum(axis=1)) / tasks.n_features
+    for found in passes(study.evidence, None):
+        family, prior = found.family, found.family.prior
+        if not 0 < 2 * family.basis.shape[1] <= tasks.n_features:
+            return None
+    apart = prior.noise * (1 + prior.slacks[prior.typical] * information)
+    if np.all(family.spread * information < 2 * apart):
+        return None
+    return study.rule(found, Settings(spectral=True), _TOLERANCE)
+
+
+def choose_subspace_penalty(
+    folds: Iterable[tuple[Factors, Factors]], settings: Settings
+) -> tuple[float, list[SubspaceRule]]:
+    """The penalty with the least error on the held-out halves of ``folds``.
+
+    Also returns its rules for the first folds, as many as the choice has needed. Each task's
+    error counts relative to its own average, so that no task's units decide for the others.
+    """
+    rules: list[list[SubspaceRule]] = []
+    errors, rows = np.zeros(1), np.zeros(1)
+    for train, held_out in folds:
+        study = _Study(train)
+        found = survey(study.evidence, settings.rank)
+        trials = (replace(settings, subspace_penalty=penalty) for penalty in SUBSPACE_PENALTIES)
+        rules.append([study.rule(found, trial, _FOLD_TOLERANCE) for trial in trials])
+        squares = np.stack([squared_errors(held_out, r.coefficients(train)) for r in rules[-1]])
+        errors = errors + squares * ~found.outliers[:, None]
+        rows = rows + held_out.count * ~found.outliers
+        if rows.sum() >= _ENOUGH_ROWS:
+            break
+    if not rules:
+        return SUBSPACE_PENALTIES[0], []
+    scores = (errors / (errors.mean(axis=0) + TINY)).mean(axis=2) @ rows
+    # Penalties under which no task leaves the subspace tie, up to the folds' tolerance.
+    best = int(np.argmax(scores <= scores.min() * (1 + 10 * _FOLD_TOLERANCE)))
+    return SUBSPACE_PENALTIES[best], [trials[best] for trials in rules]
+
+
+def _penalties(tasks: Tasks, settings: Settings) -> Penalties:
+    n_tasks = max(np.count_nonzero(tasks.count) // tasks.n_targets, 1)
+    return Penalties(
+        subspace=np.inf if settings.spectral else settings.subspace_penalty,
+        task=settings.task_penalty,
+        complexity=float(tasks.n_features + np.log(n_tasks)),
+        exact=settings.exact,
+    )
 
 
 def _learn_exact(
-    tasks: Tasks, settings: Settings, penalties: Penalties, warm_start: SubspaceRule | None
+    tasks: Tasks, settings: Settings, warm_start: SubspaceRule | None, tolerance: float
 ) -> SubspaceRule:
-    """The paper's estimator. The survey gives only a rank, a start and the diagnostics."""
+    """The paper's estimator. The survey gives only the rank and the diagnostics."""
     if warm_start is None or settings.rank is None:
         family = survey(Evidence.on_default_grid(tasks), settings.rank).family
     else:
         family = warm_start.family
     rank, flat = family.basis.shape[1], Levels.none(tasks.n_features, tasks.n_targets)
-    warm = warm_start is not None and warm_start.basis.shape[1] == rank and not settings.spectral
-    start = warm_start.basis if warm_start and warm else spectral_basis(tasks.own_fits(), rank)
-    rule = SubspaceRule(start, family, penalties, flat, np.ones(tasks.n_targets))
-    problem, weights = rule.problem(tasks), np.full(len(tasks), tasks.n_targets / tasks.count.sum())
+    if warm_start is None or warm_start.basis.shape[1] != rank or settings.spectral:
+        start = spectral_basis(tasks.own_fits(), rank)
+    else:
+        start = warm_start.basis
+    rule = SubspaceRule(start, family, _penalties(tasks, settings), flat, np.ones(tasks.n_targets))
+    weights = np.full(len(tasks), tasks.n_targets / tasks.count.sum())
+    return _step_one(rule, tasks, weights, settings, tolerance)
+
+
+def _step_one(
+    rule: SubspaceRule, tasks: Tasks, weights: Floats, settings: Settings, tolerance: float
+) -> SubspaceRule:
+    problem = rule.problem(tasks)
     if settings.spectral:
-        return replace(rule, objective=float(weights @ problem.minimize(start, None, 1).values))
-    fit = fit_basis(problem, weights, start, _EXACT_TOLERANCE)
+        return replace(
+            rule, objective=float(weights @ problem.minimize(rule.basis, None, 1).values)
+        )
+    fit = fit_basis(problem, weights, rule.basis, tolerance)
     return replace(rule, basis=fit.basis, objective=fit.value, converged=fit.converged)
 
 
-def _step_one(rule: SubspaceRule, evidence: Evidence, found: Survey) -> SubspaceRule:
-    """Step 1 without the outliers, each task weighted by its precision about the subspace."""
-    tasks, departures = evidence.tasks, found.departures
-    members = np.repeat(~found.outliers, tasks.n_targets)
-    weights = members / (departures.noise * (1 + departures.slack * tasks.mean_eigen))
-    weights *= tasks.n_targets / tasks.count.sum()
-    fit = fit_basis(rule.problem(tasks), weights, rule.basis, _TOLERANCE)
-    family = settle(evidence, fit.basis, found, ~found.outliers).family
-    return replace(
-        rule, basis=fit.basis, family=family, objective=fit.value, converged=fit.converged
-    )
+class _Study:
+    """What every rule for the same rows has in common."""
 
+    def __init__(self, factors: Factors) -> None:
+        tasks = Tasks.of(factors)
+        self.factors, self.unit = factors, np.sqrt(tasks.typical_variance)
+        self.evidence = Evidence.on_default_grid(tasks.in_units(self.unit))
 
-def _with_levels(
-    rule: SubspaceRule, factors: Factors, evidence: Evidence, axes: Floats
-) -> SubspaceRule:
-    tasks, present = evidence.tasks, factors.count > 0
-    steps = rule.steps(tasks, newcomers=False, evidence=evidence)
-    levels, sampling, means = raw_levels(
-        factors, rule.unit, tasks.per_task(steps.slopes), steps.noise
-    )
-    return replace(
-        rule, levels=learn_levels(levels[present], sampling[present], means[present], axes)
-    )
+    def rule(self, found: Survey, settings: Settings, tolerance: float) -> SubspaceRule:
+        """Step 1 without the outliers, each task weighted for its noise; then the intercepts."""
+        tasks, departures = self.evidence.tasks, found.departures
+        flat = Levels.none(tasks.n_features, tasks.n_targets)
+        penalties = _penalties(tasks, settings)
+        rule = SubspaceRule(found.family.basis, found.family, penalties, flat, self.unit)
+        members = np.repeat(~found.outliers, tasks.n_targets)
+        weights = members / departures.noise * tasks.n_targets / tasks.count.sum()
+        weighted = tasks.damped(departures.slack) if settings.task_penalty is None else tasks
+        rule = _step_one(rule, weighted, weights, settings, tolerance)
+        if not settings.spectral:
+            family = settle(self.evidence, rule.basis, found, ~found.outliers).family
+            rule = replace(rule, family=family)
+        return replace(rule, levels=self._levels(rule)) if self.factors.scaling.intercept else rule
+
+    def _levels(self, rule: SubspaceRule) -> Levels:
+        tasks, present = self.evidence.tasks, self.factors.count > 0
+        steps = rule.steps(tasks, newcomers=False, evidence=self.evidence)
+        raw = raw_levels(self.factors, self.unit, tasks.per_task(steps.slopes), steps.noise)
+        levels, sampling, means = (array[present] for array in raw)
+        return learn_levels(levels, sampling, means, between_axes(tasks))

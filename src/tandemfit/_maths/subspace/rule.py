@@ -11,7 +11,7 @@ from tandemfit._maths.subspace.departures import Departures, Evidence, far_tasks
 from tandemfit._maths.subspace.intercepts import Levels
 from tandemfit._maths.subspace.sine import SineProblem
 from tandemfit._maths.subspace.survey import Family
-from tandemfit._maths.subspace.tasks import TINY, InsideFit, Tasks, fit_inside
+from tandemfit._maths.subspace.tasks import TINY, Tasks, fit_inside
 
 
 @dataclass(frozen=True)
@@ -80,30 +80,27 @@ class SubspaceRule:
         return SineProblem(tasks, strength, *self._ridge(tasks))
 
     def steps(self, tasks: Tasks, *, newcomers: bool, evidence: Evidence | None = None) -> Steps:
-        fit = fit_inside(tasks, self.basis, *self._ridge(tasks))
-        centres = fit.theta @ self.basis.T
-        if not newcomers and np.isfinite(self.penalties.subspace) and self.basis.shape[1]:
-            problem = self.problem(tasks)
-            precision = 1e-10 if self.penalties.exact else 1e-5
-            centres = problem.slopes(problem.minimize(self.basis, None, precision).point)
         noise = self.family.prior.own_noise(tasks)
-        if self.penalties.task is None:
-            departures = self._departures(tasks, fit, newcomers, evidence)
-            slack, noise = _slack_left(tasks, departures.slack, fit, centres), departures.noise
-        elif np.isfinite(self.penalties.task):
-            slack = slack_at(tasks, centres, self.penalties.task * self._noise_reach(tasks))
-        else:
+        if self.penalties.task is not None:
+            centres = self._centres(tasks, newcomers)[1]
             slack = np.zeros(len(tasks))
+            if np.isfinite(self.penalties.task):
+                slack = slack_at(tasks, centres, self.penalties.task * self._noise_reach(tasks))
+        else:
+            found = self._departures(tasks, newcomers, evidence)
+            inside, centres = self._centres(tasks.damped(found.slack), newcomers)
+            # An outlier has no basis near the central one, and step 1 could only bend its fit.
+            far = np.repeat(far_tasks(tasks, found), tasks.n_targets)
+            centres = np.where(far[:, None], inside, centres)
+            slack, noise = _slack_left(tasks, found.slack, inside, centres), found.noise
         slopes = correct(tasks, centres, slack)
         empty = tasks.count[:, None] == 0
         return Steps(centres, np.where(empty, tasks.each(self.family.mean), slopes), noise)
 
     def outliers(self, tasks: Tasks, *, newcomers: bool) -> Bools:
         """(T,) the tasks that do not belong to the family."""
-        family = self.family
-        fit = fit_inside(tasks, family.basis, family.ridge(tasks), family.mean)
-        far = far_tasks(tasks, self._departures(tasks, fit, newcomers, None))
-        return wild_tasks(tasks, family.prior) | (far & bool(family.basis.shape[1]))
+        far = far_tasks(tasks, self._departures(tasks, newcomers, None))
+        return wild_tasks(tasks, self.family.prior) | (far & bool(self.basis.shape[1]))
 
     def assemble(self, factors: Factors, steps: Steps) -> Floats:
         """Add the intercepts to the slopes, and undo the units."""
@@ -130,28 +127,32 @@ class SubspaceRule:
         reach: Floats = np.sqrt(self.penalties.complexity * variance)
         return reach
 
-    def _departures(
-        self, tasks: Tasks, fit: InsideFit, newcomers: bool, evidence: Evidence | None
-    ) -> Departures:
-        prior, variance = self.family.prior, self.family.basis_variance(fit.theta)
+    def _centres(self, tasks: Tasks, newcomers: bool) -> tuple[Floats, Floats]:
+        """The fits inside the basis, and step 1's, which for newcomers are the same."""
+        inside = fit_inside(tasks, self.basis, *self._ridge(tasks)).theta @ self.basis.T
+        if newcomers or np.isinf(self.penalties.subspace) or not self.basis.shape[1]:
+            return inside, inside
+        problem, precision = self.problem(tasks), 1e-8 if self.penalties.exact else 1e-5
+        return inside, problem.slopes(problem.minimize(self.basis, None, precision).point)
+
+    def _departures(self, tasks: Tasks, newcomers: bool, evidence: Evidence | None) -> Departures:
+        family, prior = self.family, self.family.prior
+        fit = fit_inside(tasks, family.basis, family.ridge(tasks), family.mean)
+        variance = family.basis_variance(fit.theta)
         evidence = evidence or Evidence(tasks, prior.slacks)
         # A task's leverage depends on its slack and the reverse, so start from the typical slack.
-        zeros = np.zeros(len(tasks))
-        found = Departures(
-            zeros + prior.slacks[prior.typical], prior.own_noise(tasks), zeros, zeros
-        )
+        information = (tasks.eigen / (1 + prior.slacks[prior.typical] * tasks.eigen)).sum(axis=1)
+        leverage = variance * information / (prior.own_noise(tasks) * tasks.n_features)
+        found = evidence.sums(fit, -leverage if newcomers else leverage).posterior(prior)
         if newcomers:
-            found = evidence.sums(fit, -variance * found.information(tasks)).posterior(prior)
             return replace(found, slack=found.slack + variance / found.noise)
-        for _ in range(2):
-            found = evidence.sums(fit, variance * found.information(tasks)).posterior(prior)
-        return found
+        return evidence.sums(fit, variance * found.information(tasks)).posterior(prior)
 
 
-def _slack_left(tasks: Tasks, slack: Floats, fit: InsideFit, centres: Floats) -> Floats:
+def _slack_left(tasks: Tasks, slack: Floats, inside: Floats, centres: Floats) -> Floats:
     """What is left for step 2 of a ``slack`` (U,) of which step 1 has already taken a part."""
-    errors = tasks.targets - tasks.fitted(centres)
-    left = np.sqrt((squared_norm(errors) + TINY) / (squared_norm(fit.errors) + TINY))
+    before, after = (squared_norm(tasks.targets - tasks.fitted(b)) for b in (inside, centres))
+    left = np.sqrt((after + TINY) / (before + TINY))
     rest: Floats = np.clip(left * slack - (1 - left) / (tasks.mean_eigen + TINY), 0, slack)
     return rest
 
@@ -159,7 +160,7 @@ def _slack_left(tasks: Tasks, slack: Floats, fit: InsideFit, centres: Floats) ->
 def raw_levels(
     factors: Factors, unit: Floats, slopes: Floats, noise: Floats
 ) -> tuple[Floats, Floats, Floats]:
-    """The best intercepts (T, q) for ``slopes`` (T, q, p), their variances, and the means (T, p)."""
+    """The best intercepts (T, q) for ``slopes`` (T, q, p), their variances, the means (T, p)."""
     mean_x, mean_y, weight = factors.collect(_means)
     levels = mean_y / unit - np.vecdot(slopes, mean_x[:, None])
     return levels, noise.reshape(levels.shape) / np.where(weight > 0, weight, 1)[:, None], mean_x

@@ -7,6 +7,8 @@ inside the basis found so far: for a task with fewer rows than features, what it
 its slopes acts as noise, and that shrinks as the basis improves.
 """
 
+from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,7 +22,6 @@ from tandemfit._maths.subspace.departures import (
     Departures,
     Evidence,
     far_tasks,
-    typical_variance,
     wild_tasks,
 )
 from tandemfit._maths.subspace.tasks import TINY, InsideFit, Tasks, fit_inside, principal_axes
@@ -68,22 +69,27 @@ class Survey:
     """(T,)"""
 
 
-def survey(evidence: Evidence, rank: int | None, passes: int = _MAX_PASSES) -> Survey:
+def survey(evidence: Evidence, rank: int | None) -> Survey:
+    """The settled result of `passes`."""
+    return deque(passes(evidence, rank), maxlen=1)[0]
+
+
+def passes(evidence: Evidence, rank: int | None) -> Iterator[Survey]:
     """Alternate between the spectrum and the tasks' uncertainties. ``None`` counts the rank."""
     tasks = evidence.tasks
     found = _without_basis(evidence)
-    for done in range(1, passes + 1):
+    for done in range(1, _MAX_PASSES + 1):
         columns, colour, floor = _standardized_fits(tasks, found)
         usable = ~wild_tasks(tasks, found.family.prior) & (tasks.per_task(floor)[:, 0] > 0)
         directions, count, members = _robust_spectrum(tasks.per_task(columns), floor, usable)
         count = count if rank is None else rank
         basis = orthonormal(colour @ directions[:, :count], count)
         before, found = found, settle(evidence, basis, found, members)
+        yield found
         if count == before.family.basis.shape[1] and (
             not count or (done > 1 and _has_settled(tasks, before, found))
         ):
-            break
-    return found
+            return
 
 
 def settle(evidence: Evidence, basis: Floats, before: Survey, members: Bools) -> Survey:
@@ -123,7 +129,7 @@ def _without_basis(evidence: Evidence) -> Survey:
     sums = evidence.sums(fit, np.zeros(len(tasks)))
     prior = sums.learn(np.ones(len(tasks), bool))
     # To begin with, any one direction may explain all of the target's variance.
-    spread = typical_variance(tasks) * (tasks.count.sum() / (tasks.mean_eigen.sum() or 1))
+    spread = tasks.typical_variance * (tasks.count.sum() / (tasks.mean_eigen.sum() or 1))
     family = Family(basis, mean, spread, np.zeros((0, 0)), prior)
     return Survey(family, fit, sums.posterior(prior), wild_tasks(tasks, prior))
 

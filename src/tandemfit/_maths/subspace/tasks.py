@@ -35,6 +35,8 @@ class Tasks:
     spare: Floats
     """(U,) the degrees of freedom behind ``residual``."""
     n_targets: int
+    damping: Floats | None = None
+    """(U, K) factors on the rows of ``roots``, which the other fields already hold."""
 
     @classmethod
     def of(cls, factors: Factors) -> "Tasks":
@@ -97,6 +99,13 @@ class Tasks:
         ridge: Floats = 1e-12 * np.where(self.mean_eigen > 0, self.mean_eigen, 1)
         return ridge
 
+    @cached_property
+    def typical_variance(self) -> Floats:
+        """(q,) the variance of the target in a typical task, or 1 if it never varies."""
+        total = self.per_task(squared_norm(self.targets) + self.residual)
+        variance = typical(total, self.per_task(self.spare + self.observed.sum(axis=1)))
+        return np.where(variance > 0, variance, 1)
+
     def per_task(self, values: Floats) -> Floats:
         """Regroup (U, ...) as (T, q, ...)."""
         return values.reshape(self.n_tasks, self.n_targets, *values.shape[1:])
@@ -110,24 +119,40 @@ class Tasks:
         own = self.each(unit)
         return replace(self, targets=self.targets / own[:, None], residual=self.residual / own**2)
 
+    def damped(self, slack: Floats) -> "Tasks":
+        """Weight the rows for slopes that depart from the model with variance ``slack`` (U,).
+
+        A departure adds slack · eigen to a pseudo-row's variance, in units of the noise. Without
+        these weights one long row would set the fit, though it measures mostly the departure.
+        """
+        damping = 1 / np.sqrt(1 + slack[:, None] * self.eigen)
+        eigen, targets = self.eigen * np.square(damping), self.targets * damping
+        return replace(self, eigen=eigen, targets=targets, damping=damping)
+
+    def _damp(self, values: Floats, power: int = 1) -> Floats:
+        if self.damping is None:
+            return values
+        return values * np.expand_dims(self.damping**power, tuple(range(1, values.ndim - 1)))
+
     def project(self, basis: Floats) -> Floats:
         """R A, (U, K, r), for one matrix A (p, r)."""
         result = np.zeros((self.n_tasks, self.eigen.shape[1], basis.shape[1]))
         for owner, root in zip(self.owners, self.roots, strict=True):
             b, k, p = root.shape
             result[owner, :k] = (root.reshape(b * k, p) @ basis).reshape(b, k, basis.shape[1])
-        return result if self.n_targets == 1 else np.repeat(result, self.n_targets, axis=0)
+        result = result if self.n_targets == 1 else np.repeat(result, self.n_targets, axis=0)
+        return self._damp(result.mT).mT
 
     def fitted(self, slopes: Floats) -> Floats:
         """R b, (U, K), for slopes (U, p)."""
         grouped, result = self.per_task(slopes), self.per_task(np.zeros_like(self.eigen))
         for owner, root in zip(self.owners, self.roots, strict=True):
             result[owner, :, : root.shape[1]] = grouped[owner] @ root.mT
-        return result.reshape(self.eigen.shape)
+        return self._damp(result.reshape(self.eigen.shape))
 
     def back(self, values: Floats) -> Floats:
         """Rᵀ v, (U, ..., p), for values (U, ..., K)."""
-        grouped = values.reshape(self.n_tasks, -1, values.shape[-1])
+        grouped = self._damp(values).reshape(self.n_tasks, -1, values.shape[-1])
         result = np.empty((*grouped.shape[:2], self.n_features))
         for owner, root in zip(self.owners, self.roots, strict=True):
             result[owner] = grouped[owner, :, : root.shape[1]] @ root
@@ -135,7 +160,7 @@ class Tasks:
 
     def gram(self, weights: Floats) -> Floats:
         """Σ Rᵀ diag(weights) R, (p, p), for weights (U, K)."""
-        lengths = np.sqrt(self.per_task(weights).sum(axis=1))
+        lengths = np.sqrt(self.per_task(self._damp(weights, 2)).sum(axis=1))
         total = np.zeros((self.n_features, self.n_features))
         for owner, root in zip(self.owners, self.roots, strict=True):
             b, k, p = root.shape
@@ -149,7 +174,7 @@ class Tasks:
         for owner, root in zip(self.owners, self.roots, strict=True):
             b, k, p = root.shape
             result[owner, :k] = squared_norm(root.reshape(b * k, p) @ transform).reshape(b, k)
-        return np.repeat(result, self.n_targets, axis=0)
+        return self._damp(np.repeat(result, self.n_targets, axis=0), 2)
 
     def own_fits(self) -> Floats:
         """Each regression's least-squares slopes of least norm, (U, p)."""
@@ -168,6 +193,14 @@ def _through_origin(block: Block) -> tuple[Floats, Floats, Floats, Floats]:
     real = real[:, :keep, None]
     root = vectors[:, :keep] * real @ rows
     return root, eigen[:, :keep] * real[..., 0], targets[:, :keep] * real, residual
+
+
+def typical(squares: Floats, rows: Floats) -> Floats:
+    """(q,) the median over tasks of ``squares / rows``, both (T, q), where that is not 0."""
+    ratios = np.sort(squares / np.where(rows > 0, rows, np.inf), axis=0)
+    zeros = np.count_nonzero(ratios <= 0, axis=0)
+    median: Floats = ratios[(len(ratios) - 1 + zeros) // 2, np.arange(ratios.shape[1])]
+    return median
 
 
 def apply(matrices: Floats, vectors: Floats) -> Floats:
