@@ -1,5 +1,6 @@
 """Turning a column's cells into values, by a rule that was decided once for the whole table."""
 
+import math
 from dataclasses import dataclass
 
 import polars as pl
@@ -8,7 +9,11 @@ from tandemfit._io import dates, numbers
 from tandemfit._io.options import DateOrder
 from tandemfit._text import quoted
 
-_LARGEST_EXACT = 2.0**53
+_SIMPLER: dict[pl.DataType, pl.DataType] = {
+    pl.String(): pl.Int64(),
+    pl.Float64(): pl.Int64(),
+    pl.Datetime("us"): pl.Date(),
+}
 
 
 class BadCell(Exception):
@@ -50,6 +55,7 @@ class Number:
     missing: tuple[str, ...] = ()
     could_be_codes: bool = False  # nobody said that this column must hold numbers
     trust_points: bool = True  # whether 1.234, with nothing else to go by, is a little over one
+    plain: bool = False  # no cell so far has needed cleaning
 
     @property
     def dtype(self) -> pl.DataType:
@@ -66,32 +72,38 @@ class Number:
         if self.missing:
             marks = pl.Series(self.missing).str.replace(",", ".").cast(pl.Float64, strict=False)
             plain = _blank(plain, plain.is_in(marks.drop_nulls().to_list()))
-        if not plain.is_finite().all():
+        if not math.isfinite(plain.sum()):
             if (infinite := plain.is_infinite()).any():
                 raise BadCell(cells, infinite, "is not a finite number", _mend(cells, infinite))
             plain = plain.fill_nan(None)
         return plain
 
     @property
-    def _points_are_decimal(self) -> bool:
+    def points_are_decimal(self) -> bool:
         return self.decimal == "." or (self.decimal is None and self.trust_points)
 
     def _is_settled(self, cells: pl.Series, plain: pl.Series) -> bool:
         return (
             plain.null_count() == cells.null_count()
             and not self.unit
-            and (self._points_are_decimal or not cells.str.contains(".", literal=True).any())
+            and (self.points_are_decimal or not cells.str.contains(".", literal=True).any())
         )
 
     def _clean(self, cells: pl.Series, plain: pl.Series) -> pl.Series:
+        cells = cells.str.strip_chars()
+        plain = cells.cast(pl.Float64, strict=False)
+        if self._is_settled(cells, plain):
+            return plain
         doubtful = plain.is_null()
         if self.unit:
             doubtful |= plain.is_finite()
-        elif not self._points_are_decimal:
+        elif not self.points_are_decimal:
             doubtful |= cells.str.contains(".", literal=True)
         positions = (doubtful & cells.is_not_null()).arg_true()
         text = cells.gather(positions)
-        present = ~(numbers.is_missing(text) | text.str.strip_chars().is_in(self.missing))
+        present = ~(numbers.is_missing(text) | text.is_in(self.missing))
+        if not present.any():
+            return plain.scatter(positions, None)
         spelled = numbers.spell(text)
 
         def refuse(wrong: pl.Series, problem: str, fix: str | None = None) -> None:
@@ -113,7 +125,7 @@ class Number:
         fits = (spelled.unit == self.unit) | ((spelled.unit == "") & (bare_is_fine | (values == 0)))
         fits |= is_money & (not self.unit)
         refuse(~fits, f"is not in the column's unit, {quoted(self.unit) if self.unit else 'none'}")
-        return plain.clone().scatter(positions, _blank(values, ~present))
+        return plain.scatter(positions, _blank(values, ~present))
 
 
 @dataclass(frozen=True)
@@ -197,20 +209,14 @@ def cast_columns(cells: pl.DataFrame, rules: dict[str, Rule]) -> pl.DataFrame:
 
 def narrow(values: pl.Series) -> pl.Series:
     """The simplest type that loses nothing: integers, or dates without a time. 007 stays text."""
-    if not values.count():
+    simpler = _SIMPLER.get(values.dtype)
+    if simpler is None or not values.count():
         return values
-    if values.dtype == pl.String:
-        distinct = values.unique()
-        if distinct.cast(pl.Int64, strict=False).cast(pl.String).equals(distinct):
-            return values.cast(pl.Int64)
-    elif values.dtype == pl.Float64:
-        for part in (values.head(100), values):
-            if not ((part == part.floor()) & (part.abs() < _LARGEST_EXACT)).all():
-                return values
-        return values.cast(pl.Int64)
-    elif values.dtype == pl.Datetime("us") and (values == values.dt.truncate("1d")).all():
-        return values.cast(pl.Date)
-    return values
+    for part in (values.head(100), values):  # most columns are ruled out by their first cells
+        narrowed = part.cast(simpler, strict=False)
+        if not narrowed.cast(values.dtype).equals(part):
+            return values
+    return narrowed
 
 
 def _blank(values: pl.Series, where: pl.Series) -> pl.Series:

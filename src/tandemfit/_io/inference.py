@@ -41,6 +41,9 @@ class Inference:
         found = {name: rule for name, rule in rules.items() if isinstance(rule, Number)}
         if self._options.decimal is None:
             rules |= self._share_decimal(sample, found)
+        for name, rule in rules.items():
+            if isinstance(rule, Number) and not rule.points_are_decimal:
+                rules[name] = replace(rule, plain=False)
         for unit in dict.fromkeys(rule.unit for rule in found.values() if rule.unit):
             columns = listing(name for name, rule in found.items() if rule.unit == unit)
             how = "as shares: 12% is 0.12" if unit == "%" else f"as numbers, without {quoted(unit)}"
@@ -54,14 +57,15 @@ class Inference:
         if cells.is_empty():
             found = (cells for cells in self._whole(column) if len(cells))
             if (cells := next(found, cells).head(_JUDGED_CELLS)).is_empty():
-                worded = column.str.strip_chars().is_in(["None", "none", "NA", "nil"]).any()
-                return Text(missing) if worded and number.could_be_codes else number
+                is_category = column.str.strip_chars().is_in(["None", "none"]).any()
+                return Text(missing) if is_category and number.could_be_codes else number
 
         if cells.cast(pl.Float64, strict=False).count() == len(cells):
             compact = is_time and cells.str.contains(r"^(19|20)\d{6}$").all()
             if compact and dates.parse_stamps(cells, "ymd")["local"].count() == len(cells):
                 return Stamp("ymd", None, missing)
-            return number
+            plain = column.cast(pl.Float64, strict=False).count() == column.count()
+            return replace(number, plain=plain)
         if _share(cells.str.to_lowercase().is_in(list(TRUTHS))) > 0.9:
             return Truth(missing)
         if not must_be_number and not cells.str.contains(r"\d").any():
@@ -132,13 +136,9 @@ class Inference:
 
     def _share_decimal(self, sample: pl.DataFrame, rules: dict[str, Number]) -> dict[str, Number]:
         """A column's own cells settle its decimal mark; failing that, the other columns' do."""
-        if self._number.trust_points and all(
-            sample[name].cast(pl.Float64, strict=False).count() == sample[name].count()
-            or not sample[name].str.contains(",", literal=True).any()
-            for name in rules
-        ):
-            # No comma anywhere. Leave whole numbers open, in case one comes later.
-            marked = {name for name in rules if sample[name].head(100).str.contains(r"\.").any()}
+        if self._number.trust_points and all(rule.plain for rule in rules.values()):
+            # Whole numbers alone leave the mark open, in case a comma comes later.
+            marked = any(sample[name].head(100).str.contains(r"\.").any() for name in rules)
             return {name: replace(rule, decimal=".") for name, rule in rules.items() if marked}
         marks = {name: rule.decimal or _decimal(sample[name]) for name, rule in rules.items()}
         agreed = set(marks.values()) - {None}

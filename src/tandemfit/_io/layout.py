@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice, pairwise
 
@@ -117,10 +117,15 @@ def _row_with_names(rows: dict[int, list[str]], names: Collection[str], width: i
     hits = {
         index: (len(keys.intersection(map(name_key, cells))), sum(map(bool, cells)))
         for index, cells in islice(rows.items(), 50 if keys else 0)
-        if 2 * sum(map(bool, cells)) >= width and not any(map(_is_value, cells[1:2]))
+        if 2 * sum(map(bool, cells)) >= width and not _is_detail(cells)
     }
     best = max(hits, key=hits.__getitem__, default=None)
     return best if best is not None and hits[best][0] else None
+
+
+def _is_detail(cells: Record) -> bool:
+    """A row such as "Date, 2024-01-31" above the table, whose key may be a column's name too."""
+    return len(cells) > 1 and _is_value(cells[1]) and not any(cells[2:])
 
 
 def _guess_row(
@@ -143,7 +148,7 @@ def _guess_row(
 
     # Details of an export (a key and a value on each row) end at a blank row or where the wide
     # rows begin; so look for words first, and only then settle for the first wide row.
-    first = next((i for i in wide if distinct(i) >= used - 1), wide[0])
+    first = next((i for i in wide if sum(map(bool, rows[i])) >= used - 1), wide[0])
     after_gap = [i for i in wide[:20] if i > first and i - 1 not in rows and is_wordy(i)]
     if after_gap and distinct(after_gap[0]) >= distinct(first):
         first = after_gap[0]
@@ -151,7 +156,7 @@ def _guess_row(
         first += 1  # what stood above was a title, or names for groups of columns
 
     cells = under_numbers(first)
-    if cells and len(rows) > 1 and all(map(_is_value, cells)) and not _counts_up(cells):
+    if len(rows) > 1 and _mostly_values(cells) and not _could_be_names(filter(_is_value, cells)):
         raise TandemfitError(
             f"{name} seems to have no header: row {first + 1} holds values. Pass --header-row 0 "
             "to call the columns column_1, column_2 and so on, or give the header's row."
@@ -159,10 +164,14 @@ def _guess_row(
     return first
 
 
-def _counts_up(cells: Sequence[str]) -> bool:
-    """Names such as 0, 1, 2 or 2022, 2023, 2024."""
-    whole = [int(cell) for cell in cells if cell.isdecimal() and len(cell) < 10]
-    return len(whole) == len(cells) > 1 and all(b == a + 1 for a, b in pairwise(whole))
+def _could_be_names(values: Iterable[str]) -> bool:
+    """Numbers that name columns are years, or rise in equal steps: 0, 1, 2 or 400, 410, 420."""
+    cells = list(values)
+    if not all(cell.isdecimal() and len(cell) < 10 for cell in cells):
+        return False
+    steps = {int(b) - int(a) for a, b in pairwise(cells)}
+    years = len(cells) > 1 and all(1900 <= int(cell) <= 2100 for cell in cells)
+    return years or steps == {1} or (len(cells) > 2 and len(steps) == 1 and min(steps) > 0)
 
 
 def _is_units(cells: Record, numeric: Sequence[int]) -> bool:
@@ -171,7 +180,7 @@ def _is_units(cells: Record, numeric: Sequence[int]) -> bool:
     words = [cell for cell in under if _is_word(cell)]
     if any(map(_is_value, under)) or any(re.search(r"\d\d|^\d", word) for word in words):
         return False
-    return len(words) > 1 or any(word[0] in "([" for word in words)
+    return len(words) > 1 or any(re.match(r"[(\[$€£¥%°]", word) for word in words)
 
 
 def _lacks_corner(header: Record, below: Sequence[Record]) -> bool:

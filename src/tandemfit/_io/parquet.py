@@ -1,6 +1,6 @@
 """A Parquet file as chunks of rows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -28,7 +28,7 @@ class ParquetChunk:
     def schema(self) -> dict[str, pl.DataType]:
         return {name: dtype for name, (_, dtype) in self.stored.items()}
 
-    def load(self, columns: Sequence[str]) -> pl.DataFrame:
+    def load(self, columns: Sequence[str], plain: Collection[str] = ()) -> pl.DataFrame:
         with _scanning(self.file) as rows:
             picked = (pl.selectors.by_name(self.stored[name][0]).alias(name) for name in columns)
             return rows.slice(self.start, self.stop - self.start).select(picked).collect()

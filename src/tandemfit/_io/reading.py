@@ -45,13 +45,17 @@ class Part:
 
     def read(self) -> pl.DataFrame:
         """The chosen columns, with the same types in every part. Missing cells are null."""
-        return self.cast(self.cells(list(self.rules)))
+        plain = {
+            name for name, rule in self.rules.items() if isinstance(rule, Number) and rule.plain
+        }
+        return self.cast(self.cells(list(self.rules), plain))
 
-    def cells(self, columns: Sequence[str]) -> pl.DataFrame:
-        """Columns as they stand in the file."""
+    def cells(self, columns: Sequence[str], plain: Collection[str] = ()) -> pl.DataFrame:
+        """Columns as they stand in the file. Those that are `plain` may come as numbers."""
         own, keys = self.chunk.schema, dict(self.chunk.file.keys)
         wanted = {name: self.spellings[name] for name in columns}
-        cells = self.chunk.load([s for s in wanted.values() if s in own] or list(own)[:1])
+        held = [spelling for spelling in wanted.values() if spelling in own] or list(own)[:1]
+        cells = self.chunk.load(held, {wanted[name] for name in plain})
         return pl.DataFrame(
             {
                 name: cells[spelling]

@@ -38,9 +38,12 @@ class TextChunk:
     def schema(self) -> dict[str, pl.DataType]:
         return {name: pl.String() for name in self.names if name}
 
-    def load(self, columns: Sequence[str]) -> pl.DataFrame:
-        """These columns of every row that is not blank."""
-        cells, blank = self._parse()
+    def load(self, columns: Sequence[str], plain: Collection[str] = ()) -> pl.DataFrame:
+        """These columns of every row that is not blank.
+
+        Those expected to hold `plain` numbers come as floats if they all do, which saves a step.
+        """
+        cells, blank = self._parse(plain)
         cells = cells.select(pl.col(str(self.names.index(name))).alias(name) for name in columns)
         return cells if blank is None else cells.filter(~blank)
 
@@ -58,30 +61,35 @@ class TextChunk:
             inside ^= data.count(b'"') % 2 == 1
         return f"{self.file.name}, row {row}"
 
-    def _parse(self) -> tuple[pl.DataFrame, pl.Series | None]:
+    def _parse(self, plain: Collection[str] = ()) -> tuple[pl.DataFrame, pl.Series | None]:
         """The cells, in columns named by position, and which rows are blank (None if none is)."""
         data = self.file.read(self.start, self.stop)
         if len(data) < self.stop - self.start:
             raise TandemfitError(f"{self.file.name} changed while it was being read.")
-        width = len(self.names)
         try:
-            cells = self._split(data, width, has_header=False)
+            types = [pl.Float64() if name in plain else pl.String() for name in self.names]
+            cells = self._split(data, types, has_header=False)
         except pl.exceptions.PolarsError:
-            cells = self._split_uneven(data)
+            return self._parse() if plain else self._mark_blanks(self._split_uneven(data), data)
+        return self._mark_blanks(cells, data)
+
+    def _mark_blanks(
+        self, cells: pl.DataFrame, data: bytes
+    ) -> tuple[pl.DataFrame, pl.Series | None]:
+        """Mark the blank rows, and refuse short ones, which the parser fills with nulls."""
         last = max(position for position, name in enumerate(self.names) if name)
         # Only a row whose last cell is empty can be blank or short. In a file of one column, a
         # blank row is a missing value.
-        ends_empty = _is_empty(pl.col(str(last)))
-        if width == 1 or not cells.select(ends_empty.any()).item():
+        if len(self.names) == 1 or not _all_empty(cells[[str(last)]]).any():
             return cells, None
-        blank = cells.select(pl.all_horizontal(_is_empty(pl.all()))).to_series()
+        blank = _all_empty(cells)
         if cells[str(last)].filter(~blank).has_nulls():
             counts = _count_cells(data, self.separator)[: len(cells)]
             self._refuse_rows((counts <= last) & ~blank.to_numpy(), counts)
         return cells, blank
 
-    def _split(self, data: bytes, width: int, *, has_header: bool) -> pl.DataFrame:
-        schema = {str(position): pl.String for position in range(width)}
+    def _split(self, data: bytes, types: list[pl.DataType], *, has_header: bool) -> pl.DataFrame:
+        schema = {str(position): dtype for position, dtype in enumerate(types)}
         if not data:
             return pl.DataFrame(schema=schema)
         return pl.read_csv(data, has_header=has_header, separator=self.separator, schema=schema)
@@ -93,13 +101,12 @@ class TextChunk:
         widest = max(width, int(counts.max()))
         header = self.separator.join(f'"{position}"' for position in range(widest)) + "\n"
         try:
-            cells = self._split(header.encode() + data, widest, has_header=True)
+            cells = self._split(header.encode() + data, [pl.String()] * widest, has_header=True)
         except pl.exceptions.PolarsError as error:
             reason = str(error).partition("\n")[0]
             raise TandemfitError(f"Cannot read {self.file.name} as a table: {reason}") from error
         if extra := cells.columns[width:]:
-            overfull = cells.select(~pl.all_horizontal(_is_empty(pl.col(extra)))).to_series()
-            self._refuse_rows(overfull.to_numpy(), counts)
+            self._refuse_rows(~_all_empty(cells[extra]).to_numpy(), counts)
         return cells.drop(extra)
 
     def _refuse_rows(self, wrong: NDArray[np.bool_], counts: NDArray[np.intp]) -> None:
@@ -140,8 +147,9 @@ def text_chunks(
     whole = TextChunk(file, separator, tuple(header.names), start, file.size)
     stop = _footer_start(whole, ends, options.footer_rows, guesses)
     cuts = [start]
-    for end in ends:
-        if cuts[-1] + CHUNK_BYTES <= end < stop:
+    for end in ends if stop - start > CHUNK_BYTES else ():
+        # The first chunk is also parsed as the sample, so it is a small one.
+        if cuts[-1] + (CHUNK_BYTES if len(cuts) > 1 else CHUNK_BYTES // 8) <= end < stop:
             cuts.append(end)
     return [replace(whole, start=a, stop=b) for a, b in pairwise([*cuts, stop])]
 
@@ -230,8 +238,10 @@ def _records(
     return records, offsets
 
 
-def _is_empty(cells: pl.Expr) -> pl.Expr:
-    return cells.is_null() | (cells.str.strip_chars() == "")
+def _all_empty(cells: pl.DataFrame) -> pl.Series:
+    """Per row, whether every cell is null or only spaces."""
+    spaces = pl.col(pl.String).str.strip_chars().fill_null("") == ""
+    return cells.select(pl.all_horizontal(spaces, pl.exclude(pl.String).is_null())).to_series()
 
 
 def _unquoted(data: bytes, mark: str, inside: bool = False) -> NDArray[np.intp]:
