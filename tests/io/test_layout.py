@@ -21,7 +21,12 @@ from tandemfit._io.reading import open_table
 pytestmark = pytest.mark.filterwarnings("ignore::tandemfit.TandemfitWarning")
 
 HEADER = "store,day,price,units\n"
-BODY = "Genève,2024-01-31,1.5,10\n007,2024-02-01,-2.25,20\nNA,2024-02-02,3.125,30\n07,2024-02-03,4,40\n"
+BODY = """\
+Genève,2024-01-31,1.5,10
+007,2024-02-01,-2.25,20
+NA,2024-02-02,3.125,30
+07,2024-02-03,4,40
+"""
 TEXT = HEADER + BODY
 CLEAN = pl.DataFrame(
     {

@@ -53,6 +53,11 @@ def output_option(*names: str, metavar: str = "OUT", help: str | None = None) ->
 json_option: Decorator = click.option(
     "--json", "as_json", is_flag=True, help="Print the result as JSON, for scripts."
 )
+scheduler_option: Decorator = click.option(
+    "--scheduler",
+    metavar="ADDRESS",
+    help="Work on this Dask cluster, or on this machine's cores with 'local'.",
+)
 
 
 def _mark(_context: click.Context, option: click.Parameter, value: str | None) -> str | None:

@@ -47,8 +47,9 @@ def guess_separator(lines: Sequence[str]) -> str:
         return ";" if scores[","] else ","  # one column, of numbers with decimal commas
     if scores[best]:
         return best
-    spaced = agreement(" ") == len(lines) and any(map(_is_value, "".join(body[:1]).split()[1:]))
-    return " " if spaced else ","
+    # Spaces separate cells only if numbers stand among them; else this is one column of phrases.
+    spaced = agreement(" ") >= len(body) and any(map(_is_value, "".join(body[:1]).split()[1:]))
+    return " " if spaced and " " in lines[0].strip() else ","
 
 
 def find_header(
