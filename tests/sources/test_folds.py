@@ -113,9 +113,9 @@ def test_unusable_folds_are_refused(roles, message):
 
 def test_hashed_folds_are_even_and_belong_to_the_row():
     values = np.random.default_rng(0).integers(0, 30, (5000, 4)).astype(float)
-    fold = hash_folds(values[:, 1:], values[:, :1], 5, seed=0)
+    fold = hash_folds(values.T, 5000, 5, seed=0)
     assert np.ptp(np.bincount(fold, minlength=5)) < 150
-    assert_array_equal(hash_folds(values[:7:-1, 1:], values[:7:-1, :1], 5, seed=0), fold[:7:-1])
+    assert_array_equal(hash_folds(values[:7:-1].T, 4992, 5, seed=0), fold[:7:-1])
 
 
 def test_samples_of_distinct_values_merge_and_count():

@@ -8,9 +8,10 @@ import numpy as np
 
 from tandemfit._frames.batch import require_usable
 from tandemfit._frames.columns import Columns, runs
+from tandemfit._frames.labels import as_text
 from tandemfit._frames.layout import Layout
 from tandemfit._frames.survey import Tally
-from tandemfit._maths.arrays import Floats
+from tandemfit._maths.arrays import Floats, Ints
 from tandemfit._maths.parallel import parallel_map
 
 _DATE_PARTS = ("trend", "sin", "cos")
@@ -48,12 +49,23 @@ class Encoder:
         names = []
         for name, kind in self.layout.features.items():
             if kind == "category":
-                names += [f"{name}={label}" for label in self.tallies[name].labels.values]
+                names += [f"{name}={as_text(v)}" for v in self.tallies[name].labels.values.tolist()]
             elif kind == "date":
                 names += [f"{name}:{part}" for part in _DATE_PARTS]
             else:
                 names.append(name)
         return names
+
+    def index_in(self, other: "Encoder") -> Ints:
+        """(d,) where each feature stands in another encoder; -1 if its column is not there."""
+        index = np.full(self.width, -1)
+        for name in self.spans.keys() & other.spans.keys():
+            span = self.spans[name]
+            offsets: Ints = np.arange(span.stop - span.start)
+            if name in self.tallies:
+                offsets = self.tallies[name].labels.index_in(other.tallies[name].labels)
+            index[span] = other.spans[name].start + offsets
+        return index
 
     def view(self, columns: Columns) -> Floats | None:
         """The features as a view of the user's array, if they already lie there row by row."""
@@ -105,8 +117,7 @@ class Encoder:
     def _write_category(self, columns: Columns, name: str, x: Floats) -> None:
         tally, factor = self.tallies[name], columns.factor(name)
         codes = tally.labels.locate([factor], len(x))
-        x[:] = 0
-        x[np.arange(len(x)), codes] = 1
+        np.equal(codes[:, None], np.arange(x.shape[1]), out=x)
         if (unknown := codes < 0).any():
             # All zeros is a row like none that was seen; the labels' shares are the average row.
             x[unknown] = tally.weights / tally.weights.sum()

@@ -199,21 +199,27 @@ def _extend(ours: NDArray[Any], theirs: NDArray[Any]) -> tuple[NDArray[Any], Int
     if not len(new):
         return ours, index
     index[index < 0] = len(ours) + np.arange(len(new))
-    if new.dtype != ours.dtype or ours.dtype.kind == "O":
-        new = _in_type_of(ours, new)
-    if new.dtype != ours.dtype and not {ours.dtype.kind, new.dtype.kind} <= set("iuf"):
-        ours, new = ours.astype(object), new.astype(object)
+    if not (ours.dtype == new.dtype and ours.dtype.kind != "O"):
+        ours, new = _in_one_type(ours, new)
     return np.concatenate([ours, new]), index
 
 
-def _in_type_of(ours: NDArray[Any], new: NDArray[Any]) -> NDArray[Any]:
-    if _all_text(ours):
-        whole = [int(v) if isinstance(v, float) and v.is_integer() else v for v in new.tolist()]
-        return np.array([str(value) for value in whole], dtype=object)
+def _in_one_type(ours: NDArray[Any], new: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Keep our type if the new labels can be spelled in it; text can spell anything."""
+    if _all_text(ours) and _all_text(new):
+        return ours, new
     meanings = [_meaning(value) for value in new.tolist()]
-    if ours.dtype.kind in "iuf" and all(isinstance(value, int | float) for value in meanings):
-        numbers = np.array(meanings)
-        exact = numbers.dtype.kind == "f" and (numbers == np.round(numbers)).all()
-        if len(set(meanings)) == len(new):
-            return numbers.astype(np.int64) if exact else numbers
-    return new
+    if len(set(meanings)) == len(new):
+        if ours.dtype.kind in "iuf" and all(isinstance(v, int | float) for v in meanings):
+            numbers = np.array(meanings)
+            whole = numbers.dtype.kind == "f" and (np.round(numbers) == numbers).all()
+            return ours, numbers.astype(np.int64) if whole else numbers
+        if ours.dtype.kind == "M" and all(isinstance(v, pd.Timestamp) for v in meanings):
+            return ours, np.array(meanings, dtype=ours.dtype)
+    ours, new = (np.array([*map(as_text, v.tolist())], dtype=object) for v in (ours, new))
+    return ours, new
+
+
+def as_text(label: Any) -> str:
+    """A label's plainest spelling: 7.0 is "7"."""
+    return str(int(label) if isinstance(label, float) and label.is_integer() else label)

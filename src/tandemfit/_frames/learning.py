@@ -12,7 +12,7 @@ from tandemfit._frames.labels import Labels
 from tandemfit._frames.layout import Layout
 from tandemfit._frames.roles import Roles
 from tandemfit._frames.schema import Schema
-from tandemfit._frames.survey import Survey, Tally
+from tandemfit._frames.survey import Survey
 from tandemfit._limits import MAX_CATEGORIES, MAX_FEATURES, require_at_most
 from tandemfit._maths.arrays import Floats, Ints
 from tandemfit._maths.statistics import sum_by
@@ -27,19 +27,15 @@ _VALUES_PER_BLOCK = 2**20
 def learn_schema(layout: Layout, roles: Roles, survey: Survey) -> Schema:
     """The schema of a first fit, still without the means that imputing needs."""
     require_rows(survey)
-    reasons = {name: why for name in layout.features if (why := _useless(layout, survey, name))}
-    if roles.missing == "error":
-        reasons = {name: why for name, why in reasons.items() if why != "empty"}
-    layout = layout.without(reasons)
+    layout = usable_layout(layout, survey, roles.missing)
     for reason in dict.fromkeys(layout.left_out.values()):
         names = [name for name, why in layout.left_out.items() if why == reason]
         notify(f"Left out {listing(names, 10)}: {reason}.")
-    _report_holes(layout, roles, survey)
+    _report_holes(layout, survey)
     _suggest_log(layout, survey)
-    tallies = {name: _tally(survey, name) for name in layout.of_kind("category")}
     return Schema(
         roles,
-        _encoder(layout, tallies),
+        _encoder(layout, survey),
         *_tasks_and_groups(layout, survey.members),
         ranges={name: span for name, span in survey.ranges.items() if name in layout.features},
         n_missing={name: n for name, (n, _) in survey.holes.items() if name in layout.features},
@@ -47,17 +43,24 @@ def learn_schema(layout: Layout, roles: Roles, survey: Survey) -> Schema:
     )
 
 
-def grow_schema(schema: Schema, survey: Survey, *, new_categories: bool) -> Schema:
-    """Add the tasks of further rows, and if asked their categories. Ranges widen.
+def usable_layout(layout: Layout, survey: Survey, missing: str) -> Layout:
+    """The layout without ids, free text and empty columns. Missing values are refused here."""
+    reasons = {name: why for name in layout.features if (why := _useless(layout, survey, name))}
+    if missing == "error":
+        reasons = {name: why for name, why in reasons.items() if why != "empty"}
+    layout = layout.without(reasons)
+    _refuse_holes(layout, survey, missing)
+    return layout
+
+
+def grow_schema(schema: Schema, survey: Survey) -> Schema:
+    """Add the tasks of further rows. The features stay as they are, and their ranges widen.
 
     New tasks get the overall mean for imputing, until ``with_means`` gives them their own.
     """
     layout = schema.layout
-    _report_holes(layout, schema.roles, survey)
-    encoder = schema.encoder
-    if new_categories:
-        tallies = encoder.tallies.items()
-        encoder = _encoder(layout, {n: Tally.merge([t, _tally(survey, n)]) for n, t in tallies})
+    _refuse_holes(layout, survey, schema.roles.missing)
+    _report_holes(layout, survey)
     within = [
         schema.group_labels.factors[layout.within.index(name)]
         for name in layout.membership[len(layout.task) :]
@@ -67,7 +70,7 @@ def grow_schema(schema: Schema, survey: Survey, *, new_categories: bool) -> Sche
     holes = {name: count for name, (count, _) in survey.holes.items()}
     grown = Schema(
         schema.roles,
-        encoder,
+        schema.encoder,
         *_tasks_and_groups(layout, members),
         ranges={
             name: (min(low, survey.ranges[name][0]), max(high, survey.ranges[name][1]))
@@ -82,10 +85,8 @@ def grow_schema(schema: Schema, survey: Survey, *, new_categories: bool) -> Sche
     )
     if schema.means is None:
         return grown
-    index = schema.index_in(grown)
-    means = np.zeros((grown.n_tasks + 1, grown.n_features))
-    means[:, index.features] = schema.means[-1]
-    means[np.ix_(index.tasks, index.features)] = schema.means[:-1]
+    means = np.tile(schema.means[-1], (grown.n_tasks + 1, 1))
+    means[schema.tasks.index_in(grown.tasks)] = schema.means[:-1]
     return replace(grown, means=means)
 
 
@@ -134,7 +135,7 @@ def with_means(schema: Schema, totals: Floats, keep: Ints | None = None) -> Sche
 
 def _useless(layout: Layout, survey: Survey, name: str) -> str | None:
     """Why a feature should be left out, if it should."""
-    if survey.holes.get(name, (0, ""))[0] == survey.n_rows:
+    if name in survey.holes and survey.holes[name].number == survey.n_rows:
         return "empty"
     enough = survey.n_rows >= _ROWS_TO_JUDGE
     if layout.features[name] != "category":
@@ -153,24 +154,15 @@ def _useless(layout: Layout, survey: Survey, name: str) -> str | None:
     return None
 
 
-def _tally(survey: Survey, name: str) -> Tally:
-    tally = survey.tallies[name]
-    if tally is None:
-        raise _too_many_labels(name)
-    return tally
-
-
-def _too_many_labels(name: str) -> TandemfitError:
-    return TandemfitError(
-        f"Column {quoted(name)} has more labels than the limit of {MAX_CATEGORIES:,} for a "
-        "category. Merge the rare ones, drop it, or make it a task column."
-    )
-
-
-def _encoder(layout: Layout, tallies: dict[str, Tally]) -> Encoder:
-    for name, tally in tallies.items():
-        if len(tally.labels) > MAX_CATEGORIES:
-            raise _too_many_labels(name)
+def _encoder(layout: Layout, survey: Survey) -> Encoder:
+    tallies = {}
+    for name in layout.of_kind("category"):
+        if (tally := survey.tallies[name]) is None:
+            raise TandemfitError(
+                f"Column {quoted(name)} has more labels than the limit of {MAX_CATEGORIES:,} for "
+                "a category. Merge the rare ones, drop it, or make it a task column."
+            )
+        tallies[name] = tally
     encoder = Encoder(layout, tallies)
     fix = "Drop some columns; a category gives a feature for each of its labels."
     require_at_most(encoder.width, MAX_FEATURES, "features", fix)
@@ -193,11 +185,14 @@ def _tasks_and_groups(layout: Layout, members: Labels) -> tuple[Labels, Labels, 
     return tasks, groups, group
 
 
-def _report_holes(layout: Layout, roles: Roles, survey: Survey) -> None:
+def _refuse_holes(layout: Layout, survey: Survey, missing: str) -> None:
+    for name, holes in survey.holes.items():
+        if missing == "error" and name in layout.features:
+            raise missing_value(name, holes.first())
+
+
+def _report_holes(layout: Layout, survey: Survey) -> None:
     holes = {name: hole for name, hole in survey.holes.items() if name in layout.features}
-    if holes and roles.missing == "error":
-        name, (_, where) = next(iter(holes.items()))
-        raise missing_value(name, where)
     if holes:
         values = counted(sum(count for count, _ in holes.values()), "missing value")
         notify(f"Filled {values} in {listing(holes)} with their task's mean.")

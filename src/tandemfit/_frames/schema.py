@@ -151,18 +151,10 @@ class Schema:
         return target_values(self.layout, as_columns(table), y)
 
     def index_in(self, grown: "Schema") -> IndexMaps:
-        features = [np.empty(0, dtype=np.intp)]
-        for name, span in self.encoder.spans.items():
-            offsets: Ints = np.arange(span.stop - span.start)
-            if name in self.encoder.tallies:
-                offsets = self.encoder.tallies[name].labels.index_in(
-                    grown.encoder.tallies[name].labels
-                )
-            features.append(grown.encoder.spans[name].start + offsets)
         return IndexMaps(
             self.tasks.index_in(grown.tasks),
             self.group_labels.index_in(grown.group_labels),
-            np.concatenate(features),
+            self.encoder.index_in(grown.encoder),
         )
 
     def describe(self) -> Table:

@@ -32,7 +32,7 @@ def schema_to_file(schema: Schema) -> tuple[dict[str, Any], Arrays]:
         entry["imputed"] = schema.n_missing.get(name, 0)
         if kind == "category":
             tally = schema.encoder.tallies[name]
-            entry["labels"] = _write_labels(tally.labels, f"labels{position}", arrays)
+            entry["labels"] = write_labels(tally.labels, f"labels{position}", arrays)
             entry["declared"] = name in layout.declared
             arrays[f"labels{position}.weights"] = tally.weights
         else:
@@ -54,8 +54,8 @@ def schema_to_file(schema: Schema) -> tuple[dict[str, Any], Arrays]:
         "features": features,
         "left_out": layout.left_out,
         "rows_left_out": schema.n_incomplete,
-        "tasks": _write_labels(schema.tasks, "tasks", arrays),
-        "group_labels": _write_labels(schema.group_labels, "group_labels", arrays),
+        "tasks": write_labels(schema.tasks, "tasks", arrays),
+        "group_labels": write_labels(schema.group_labels, "group_labels", arrays),
         "arguments": {
             **{name: jsonable(getattr(roles, name)) for name in _ARGUMENTS},
             # A splitter or an array of folds describes rows that are gone.
@@ -92,7 +92,7 @@ def schema_from_file(file: ModelFile) -> Schema:
         if imputed := entry.value("imputed", int):
             n_missing[name] = imputed
         if kind == "category":
-            labels = _read_labels(file, entry.value("labels", list), f"labels{position}", 1)
+            labels = read_labels(file, entry.value("labels", list), f"labels{position}", 1)
             weights = file.array(f"labels{position}.weights", [len(labels)], finite=True)
             tallies[name] = Tally(labels, weights)
             declared |= {name} if entry.value("declared", bool) else set()
@@ -127,10 +127,8 @@ def schema_from_file(file: ModelFile) -> Schema:
     except (KeyError, TandemfitError):
         raise file.damaged("its arguments make no sense") from None
     encoder = Encoder(layout, tallies)
-    tasks = _read_labels(file, file.value("tasks", list), "tasks", len(layout.task))
-    groups = _read_labels(
-        file, file.value("group_labels", list), "group_labels", len(layout.within)
-    )
+    tasks = read_labels(file, file.value("tasks", list), "tasks", len(layout.task))
+    groups = read_labels(file, file.value("group_labels", list), "group_labels", len(layout.within))
     shape = (len(tasks) + 1, encoder.width)
     return Schema(
         roles,
@@ -159,7 +157,7 @@ def _codes(file: ModelFile, key: str, length: int | None, n_levels: int) -> Ints
     return codes
 
 
-def _write_labels(labels: Labels, key: str, arrays: Arrays) -> list[list[Any] | None]:
+def write_labels(labels: Labels, key: str, arrays: Arrays) -> list[list[Any] | None]:
     """For each part: its levels as a JSON list if they are text, else ``None`` and an array."""
     header: list[list[Any] | None] = []
     for part, (codes, levels) in enumerate(labels.factors):
@@ -172,7 +170,7 @@ def _write_labels(labels: Labels, key: str, arrays: Arrays) -> list[list[Any] | 
     return header
 
 
-def _read_labels(file: ModelFile, header: list[Any], key: str, n_parts: int) -> Labels:
+def read_labels(file: ModelFile, header: list[Any], key: str, n_parts: int) -> Labels:
     factors: list[Factor] = []
     for part, listed in enumerate(header):
         if listed is None:

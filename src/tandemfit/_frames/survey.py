@@ -1,10 +1,10 @@
 """What one pass over the rows learns about the columns. Surveys of batches merge."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,8 +14,9 @@ from tandemfit._frames.batch import Batch, require_usable
 from tandemfit._frames.columns import Columns
 from tandemfit._frames.labels import Labels
 from tandemfit._frames.layout import Layout, feature_kind
+from tandemfit._frames.vectors import Factor
 from tandemfit._limits import MAX_CATEGORIES
-from tandemfit._maths.arrays import Bools, Floats
+from tandemfit._maths.arrays import Bools, Floats, Ints
 from tandemfit._maths.folds import count_distinct, sample_distinct
 from tandemfit._maths.parallel import parallel_map
 from tandemfit._text import quoted
@@ -47,6 +48,14 @@ class Tally:
         return cls(labels, weights)
 
 
+class Holes(NamedTuple):
+    """A column's missing values."""
+
+    number: int
+    first: Callable[[], str]
+    """Says where the first one is. Finding a file's row takes time, so it waits until needed."""
+
+
 @dataclass(frozen=True)
 class Survey:
     """Its size depends on the numbers of columns and labels, and not on the number of rows."""
@@ -59,8 +68,8 @@ class Survey:
     """For numbers and dates, in the user's units; NaN for a column without values."""
     tallies: dict[str, Tally | None]
     """For categories; ``None`` past the limit on their number."""
-    holes: dict[str, tuple[int, str]]
-    """For features with missing values: how many, and where the first is."""
+    holes: dict[str, Holes]
+    """For the features that have missing values."""
     serials: dict[str, Floats | None]
     """For features named like ids, a sample of distinct values; ``None`` if any is fractional."""
     target_range: Floats
@@ -80,11 +89,12 @@ class Survey:
 def survey(layout: Layout, batch: Batch) -> Survey:
     """Survey one batch."""
     columns, n_rows = batch.columns, len(batch)
-    holes: dict[str, tuple[int, str]] = {}
+    holes: dict[str, Holes] = {}
 
     def note_holes(name: str, hole: Bools) -> None:
         if hole.any():
-            holes[name] = (int(hole.sum()), columns.where(int(hole.argmax())))
+            row = int(columns.rows[int(hole.argmax())])
+            holes[name] = Holes(int(hole.sum()), partial(columns.place.row, row))
 
     numbers = layout.of_kind("number")
     ranges = dict(zip(numbers, zip(*extremes(columns, numbers).tolist(), strict=True), strict=True))
@@ -131,7 +141,7 @@ def survey(layout: Layout, batch: Batch) -> Survey:
         target_range=np.stack([y.min(axis=1, initial=np.inf), y.max(axis=1, initial=-np.inf)]),
         target_powers=_power_sums(y, batch.count),
         times=sample_distinct(read_times(columns, layout.time)) if layout.time else np.empty(0),
-        folds=labels_of([layout.fold] if layout.fold else []),
+        folds=fold_labels(columns.factor(layout.fold))[0] if layout.fold else labels_of([]),
         clusters=labels_of(layout.cluster),
     )
 
@@ -149,11 +159,11 @@ def merge_surveys(parts: Sequence[Survey]) -> Survey:
         found = [tally for part in parts if (tally := part.tallies[name]) is not None]
         merged = Tally.merge(found) if len(found) == len(parts) else None
         tallies[name] = merged if merged and len(merged.labels) <= MAX_CATEGORIES else None
-    holes: dict[str, tuple[int, str]] = {}
+    holes: dict[str, Holes] = {}
     for part in parts:
         for name, (count, where) in part.holes.items():
             before, where = holes.get(name, (0, where))
-            holes[name] = (before + count, where)
+            holes[name] = Holes(before + count, where)
     serials: dict[str, Floats | None] = {}
     for name in first.serials:
         samples = [sample for part in parts if (sample := part.serials[name]) is not None]
@@ -174,6 +184,13 @@ def merge_surveys(parts: Sequence[Survey]) -> Survey:
         folds=Labels.union([part.folds for part in parts]),
         clusters=Labels.union([part.clusters for part in parts]),
     )
+
+
+def fold_labels(factor: Factor) -> tuple[Labels, Ints]:
+    """As in scikit-learn's ``PredefinedSplit``, rows labelled -1 are never held out."""
+    codes, levels = factor
+    never = np.array([level in (-1, "-1") for level in levels.tolist()] + [True])
+    return Labels.of([Factor(np.where(never[codes], -1, codes), levels)], len(codes))
 
 
 def read_times(columns: Columns, name: str) -> Floats:

@@ -1,5 +1,6 @@
 """Folds that depend on the rows' values, and not on their order, their units or tasks' names."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -65,14 +66,16 @@ def deal_folds(fingerprint: Floats, task: Ints, n_folds: int, seed: int) -> Ints
     return fold
 
 
-def hash_folds(x: Floats, y: Floats, n_folds: int, seed: int) -> Ints:
+def hash_folds(columns: Iterable[NDArray[Any]], n_rows: int, n_folds: int, seed: int) -> Ints:
     """(n,) folds from each row's own values, for rows that are never all in one place.
 
-    Zero features at the end do not change the result. Folds are balanced only on average.
+    A missing value counts as zero. Folds are balanced only on average.
     """
-    direction = np.random.default_rng(seed).standard_normal(y.shape[1] + x.shape[1])
-    projection = np.einsum("ij,j->i", np.ascontiguousarray(y), direction[: y.shape[1]])
-    projection += np.einsum("ij,j->i", x, direction[y.shape[1] :])
+    generator = np.random.default_rng(seed)
+    projection, term = np.zeros((2, n_rows))
+    for column in columns:
+        np.multiply(column, generator.standard_normal(), out=term, dtype=np.float64)
+        projection += np.nan_to_num(term) if np.isnan(term.sum()) else term
     high_bits = _hash(projection) >> np.uint64(32)
     return ((high_bits * np.uint64(n_folds)) >> np.uint64(32)).astype(np.intp)
 

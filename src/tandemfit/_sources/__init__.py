@@ -4,8 +4,11 @@ from typing import Any
 
 from tandemfit._frames.roles import Roles
 from tandemfit._frames.schema import Schema
+from tandemfit._sources.cluster import is_dask
 from tandemfit._sources.memory import MemorySource
+from tandemfit._sources.partitions import frame_partitions
 from tandemfit._sources.source import Source
+from tandemfit._sources.stream import Chunks, InFiles, StreamSource
 
 __all__ = ["Source", "open_source"]
 
@@ -26,4 +29,14 @@ def open_source(
     a fitted ``schema``, the features stay as they are and the source's schema has the new tasks
     added: ``schema.index_in(source.schema)`` says where the old ones went.
     """
+    chunks: Chunks | None = None
+    if is_dask(table):
+        chunks = frame_partitions(table, y, sample_weight)
+    elif isinstance(table, InFiles):
+        if table.fits_in_memory:
+            table = table.read()
+        else:
+            chunks = table.chunks(y, roles)
+    if chunks is not None:
+        return StreamSource(chunks, roles, n_folds=n_folds, seed=seed, schema=schema)
     return MemorySource(table, y, sample_weight, roles, n_folds=n_folds, seed=seed, schema=schema)

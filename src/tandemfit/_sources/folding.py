@@ -1,19 +1,22 @@
 """Which rows are held out together: by value, in blocks of time, or as the user says."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
+from pandas.util import hash_array
 
 from tandemfit._errors import TandemfitError, notify
 from tandemfit._frames.batch import Batch
 from tandemfit._frames.columns import checked_array
-from tandemfit._frames.labels import Labels
+from tandemfit._frames.labels import Labels, as_text
 from tandemfit._frames.layout import Layout
 from tandemfit._frames.roles import Roles
-from tandemfit._frames.survey import Survey, read_times
-from tandemfit._frames.vectors import Factor, factorize
+from tandemfit._frames.survey import Survey, fold_labels, read_times
+from tandemfit._frames.vectors import factorize
 from tandemfit._limits import require_at_most
 from tandemfit._maths.arrays import Floats, Ints
 from tandemfit._maths.folds import hash_folds, time_edges
@@ -36,18 +39,36 @@ class Folding:
     labels: Labels | None = None
     """Set for a column of fold labels."""
 
-    def of(self, batch: Batch, x: Floats) -> Ints | None:
+    def of(self, batch: Batch) -> Ints | None:
         layout = self.layout
         if self.edges is not None and layout.time:
             return np.searchsorted(self.edges, read_times(batch.columns, layout.time), side="right")
         if self.labels is not None and layout.fold:
             return self.labels.locate([batch.columns.factor(layout.fold)], len(batch))
-        return None if self.seed is None else hash_folds(x, batch.y, self.n_folds, self.seed)
+        if self.seed is None:
+            return None
+        return hash_folds(self._values(batch), len(batch), self.n_folds, self.seed)
+
+    def _values(self, batch: Batch) -> Iterator[NDArray[Any]]:
+        """Each column as numbers that do not depend on what else is in the batch."""
+        yield from batch.y.T
+        for name, kind in self.layout.features.items():
+            if kind == "category":
+                codes, levels = batch.columns.factor(name)
+                text = np.array([as_text(level) for level in levels.tolist()], dtype=object)
+                yield np.append(hash_array(text) / 2.0**64, 0)[codes]
+            else:
+                yield batch.columns.years(name) if kind == "date" else batch.columns.numbers(name)
 
 
 def lists_rows(cv: Any) -> bool:
     """Whether ``cv`` is a splitter or an array, which speak of rows by their position."""
     return not (cv is None or isinstance(cv, str | Integral))
+
+
+def count_folds(roles: Roles, default: int) -> int:
+    """The number of folds to make, where they are not given by labels; 0 if none are wanted."""
+    return _checked_count(int(roles.cv)) if default and isinstance(roles.cv, Integral) else default
 
 
 def choose_folding(
@@ -56,8 +77,7 @@ def choose_folding(
     """The rule for any ``cv`` that does not list rows."""
     if n_folds == 0:
         return Folding(layout)
-    if isinstance(roles.cv, Integral):
-        n_folds = _checked_count(int(roles.cv))
+    n_folds = count_folds(roles, n_folds)
     if layout.time:
         edges = time_edges(survey.times, n_folds)
         if not len(edges):
@@ -68,7 +88,7 @@ def choose_folding(
         about = f"a row from a period of {quoted(layout.time)} that the model has not seen"
         return Folding(layout, len(edges) + 1, about, edges=edges)
     if layout.fold:
-        labels = _fold_labels(survey.folds.factors[0])[0]
+        labels = survey.folds
         about = f"a row with a value of {quoted(layout.fold)} that the model has not seen"
         return Folding(layout, _checked_count(len(labels)), about, labels=labels)
     return Folding(layout, n_folds, seed=seed)
@@ -91,7 +111,7 @@ def listed_folds(cv: Any, table: Any, y: Floats, task: Ints) -> tuple[Ints, int]
                 "cv must be a number of folds, the name of a column of fold labels, a label for "
                 f"each of the {n:,} rows, or a scikit-learn splitter."
             )
-        labels, fold = _fold_labels(factorize(checked_array(cv, "cv", table=False)))
+        labels, fold = fold_labels(factorize(checked_array(cv, "cv", table=False)))
         return fold, _checked_count(len(labels))
     fold, count, complete = np.full(n, -1), 0, True
     for train, test in splits:
@@ -110,13 +130,6 @@ def listed_folds(cv: Any, table: Any, y: Floats, task: Ints) -> tuple[Ints, int]
             "including those that the splitter leaves out of training."
         )
     return fold, _checked_count(count, fewest=1 if (fold < 0).any() else 2)
-
-
-def _fold_labels(factor: Factor) -> tuple[Labels, Ints]:
-    """As in scikit-learn's ``PredefinedSplit``, rows labelled -1 are never held out."""
-    codes, levels = factor
-    never = np.array([level in (-1, "-1") for level in levels.tolist()] + [True])
-    return Labels.of([Factor(np.where(never[codes], -1, codes), levels)], len(codes))
 
 
 def _checked_count(n_folds: int, fewest: int = 2) -> int:

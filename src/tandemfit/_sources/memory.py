@@ -8,19 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from tandemfit._frames.batch import Batch, make_batch, target_values
+from tandemfit._frames.batch import make_batch, target_values
 from tandemfit._frames.columns import as_columns
 from tandemfit._frames.layout import infer_layout
+from tandemfit._frames.learning import feature_sums
 from tandemfit._frames.roles import Roles
 from tandemfit._frames.schema import Schema
+from tandemfit._frames.survey import survey
 from tandemfit._maths.arrays import Floats, Ints
 from tandemfit._maths.folds import deal_folds, fingerprints
 from tandemfit._maths.rows import Rows
 from tandemfit._sources.folding import Folding, choose_folding, listed_folds, lists_rows
-from tandemfit._sources.source import Merge, R, Source, merge_in_turn, training_layout
+from tandemfit._sources.source import Merge, R, Source, even_spread, merge_in_turn, training_layout
 
 BATCH_BYTES = 100_000_000
-_GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
 class MemorySource(Source):
@@ -45,7 +46,9 @@ class MemorySource(Source):
         else:
             layout = training_layout(schema, folds=n_folds > 0)
         self._batch = make_batch(layout, columns, y, sample_weight, roles.missing)
-        self._learn(layout, roles, schema)
+        self._learn(layout, roles, survey(layout, self._batch), schema)
+        if self.schema.roles.missing == "impute":
+            self._learn_means(feature_sums(self.schema, self._batch), schema)
 
         self._fold: Ints | None = None
         if n_folds and lists_rows(roles.cv):
@@ -75,13 +78,9 @@ class MemorySource(Source):
     def thinned(self, max_rows: int) -> Source:
         if self.n_rows <= max_rows:
             return self
-        # Far digits of a fingerprint choose rows whatever their order. Without those, steps of
-        # the golden ratio are as even as a stride, and cannot lock onto a period in the table.
-        if self._fingerprints is None:
-            spread = np.arange(self.n_rows) * _GOLDEN_RATIO
-        else:
-            spread = self._fingerprints * 1009
-        spread -= np.floor(spread)
+        # The far digits of a fingerprint pick the same rows whatever their order.
+        known = self._fingerprints
+        spread = even_spread(self.n_rows) if known is None else known * 1009 % 1
         keep = spread <= np.partition(spread, max_rows - 1)[max_rows - 1]
         thin = copy(self)
         thin._batch, thin.n_rows = self._batch.take(keep), int(keep.sum())
@@ -104,9 +103,6 @@ class MemorySource(Source):
     def _encode(self, span: slice) -> Rows:
         rows = self._make_rows(self._batch.take(span))
         return rows if self._fold is None else replace(rows, fold=self._fold[span])
-
-    def _reduce_batches(self, function: Callable[[Batch], R], merge: Merge[R]) -> R:
-        return function(self._batch)
 
     def _fingerprint(self, seed: int) -> tuple[Floats, Ints]:
         bounds = np.hstack([self.schema.bounds, self.survey.target_range])

@@ -12,8 +12,6 @@ from tandemfit._frames.batch import Batch
 from tandemfit._frames.labels import Labels
 from tandemfit._frames.layout import Layout
 from tandemfit._frames.learning import (
-    add_sums,
-    feature_sums,
     grow_schema,
     learn_schema,
     require_rows,
@@ -21,7 +19,8 @@ from tandemfit._frames.learning import (
 )
 from tandemfit._frames.roles import Roles
 from tandemfit._frames.schema import Schema
-from tandemfit._frames.survey import Survey, merge_surveys, survey
+from tandemfit._frames.survey import Survey
+from tandemfit._maths.arrays import Floats
 from tandemfit._maths.rows import Rows
 from tandemfit._maths.statistics import Statistics, summarize
 from tandemfit._maths.statistics import merge as merge_statistics
@@ -89,23 +88,16 @@ class Source(ABC):
     def thinned(self, max_rows: int) -> "Source":
         """A source of about ``max_rows`` of these rows, with their folds; itself if no larger."""
 
-    @abstractmethod
-    def _reduce_batches(self, function: Callable[[Batch], R], merge: Merge[R]) -> R:
-        """The same for batches that are not yet encoded, and may be empty."""
+    def _learn(self, layout: Layout, roles: Roles, survey: Survey, fitted: Schema | None) -> None:
+        require_rows(survey)
+        self.survey, self.n_rows = survey, survey.n_rows
+        self.schema = (
+            learn_schema(layout, roles, survey) if fitted is None else grow_schema(fitted, survey)
+        )
 
-    def _learn(self, layout: Layout, roles: Roles, fitted: Schema | None) -> None:
-        self.survey = self._reduce_batches(partial(survey, layout), merge_surveys)
-        require_rows(self.survey)
-        self.n_rows = self.survey.n_rows
-        if fitted is None:
-            schema = learn_schema(layout, roles, self.survey)
-        else:
-            schema = grow_schema(fitted, self.survey, new_categories=False)
-        if schema.roles.missing == "impute":
-            totals = self._reduce_batches(partial(feature_sums, schema), add_sums)
-            kept = None if fitted is None else fitted.tasks.index_in(schema.tasks)
-            schema = with_means(schema, totals, kept)
-        self.schema = schema
+    def _learn_means(self, totals: Floats, fitted: Schema | None = None) -> None:
+        kept = None if fitted is None else fitted.tasks.index_in(self.schema.tasks)
+        self.schema = with_means(self.schema, totals, kept)
 
     def _row_maker(self) -> "RowMaker":
         holes = any(name in self.schema.layout.features for name in self.survey.holes)
@@ -128,7 +120,7 @@ class RowMaker:
             x, _ = schema.impute(x, task)
         factors = [columns.factor(name) for name in self.folding.layout.cluster]
         cluster = self.clusters.locate(factors, len(batch)) if factors else None
-        return Rows(x, batch.y, task, batch.count, self.folding.of(batch, x), cluster)
+        return Rows(x, batch.y, task, batch.count, self.folding.of(batch), cluster)
 
 
 def summarize_folds(rows: Rows, n_tasks: int, n_folds: int) -> Statistics:
@@ -147,6 +139,15 @@ def split_folds(statistics: Statistics, n_tasks: int, n_folds: int) -> list[Stat
 def training_layout(fitted: Schema, *, folds: bool) -> Layout:
     """A fitted layout for further rows, which need time and fold columns only to make folds."""
     return fitted.layout if folds else replace(fitted.layout, time=None, fold=None, cluster=())
+
+
+def even_spread(n_rows: int) -> Floats:
+    """(n,) numbers in [0, 1). Those below p pick a share p of the rows.
+
+    Steps of the golden ratio are as even as a stride, and cannot lock onto a period in the table.
+    """
+    spread = np.arange(n_rows) * ((5**0.5 - 1) / 2)
+    return spread - np.floor(spread)
 
 
 def merge_in_turn(results: Iterable[R], merge: Merge[R]) -> R:

@@ -1,0 +1,124 @@
+"""Dask, as it is: connecting, and merging in a tree. Nothing here imports it until it is used."""
+
+import logging
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+from tandemfit._errors import TandemfitError
+from tandemfit._progress import progress
+
+_LOOPBACK = "127.0.0.1"
+_CONNECT_SECONDS = 5
+_FAN_IN = 4
+
+
+def is_dask(value: object) -> bool:
+    """Whether this is a Dask collection."""
+    return hasattr(value, "__dask_graph__") and not isinstance(value, type)
+
+
+def dask_module(name: str = "dask") -> Any:
+    try:
+        return import_module(name)
+    except ImportError:
+        raise TandemfitError('This needs Dask: pip install "tandemfit[dask]".') from None
+
+
+@contextmanager
+def connect(address: str | None) -> Iterator[Any]:
+    """A client of the scheduler at ``address``; ``"local"`` starts one, and ``None`` gives none."""
+    if address is None:
+        yield None
+        return
+    distributed = dask_module("distributed")
+    with ExitStack() as stack:
+        target = stack.enter_context(local_cluster()) if address == "local" else address
+        try:
+            client = distributed.Client(target, timeout=_CONNECT_SECONDS)
+        except (OSError, ValueError) as error:
+            reason = str(error).partition("\n")[0]
+            raise TandemfitError(
+                f"Cannot reach a Dask scheduler at {address} ({reason}). Check the address, which "
+                "looks like tcp://host:8786, or give 'local' to use this machine's cores."
+            ) from None
+        with client:
+            try:
+                client.wait_for_workers(1, timeout=12 * _CONNECT_SECONDS)
+            except TimeoutError:
+                raise TandemfitError(f"The Dask scheduler at {address} has no workers.") from None
+            yield client
+
+
+def local_cluster(n_workers: int | None = None) -> Any:
+    """Single-threaded worker processes, one per core. Every port is on loopback."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return dask_module("distributed").LocalCluster(
+        n_workers=n_workers or cores,
+        threads_per_worker=1,
+        host=_LOOPBACK,
+        dashboard_address=f"{_LOOPBACK}:0",
+        worker_dashboard_address=f"{_LOOPBACK}:0",
+        scheduler_kwargs={"dashboard": False},
+        env={"POLARS_MAX_THREADS": "1"},
+        # A worker would log each of the user's mistakes with a traceback; the client reports them.
+        silence_logs=logging.CRITICAL,
+    )
+
+
+def current_client() -> Any:
+    """The client that Dask would compute with, or ``None`` for its schedulers within a process."""
+    try:
+        return import_module("distributed").default_client()
+    except (ImportError, ValueError):
+        return None
+
+
+def call(function: Callable[..., Any], *arguments: Any) -> Any:
+    """A delayed call. Pass plain values inside ``function``: Dask would search and rebuild them."""
+    return dask_module().delayed(_Opaque(function), name=None, pure=False, traverse=False)(
+        *arguments
+    )
+
+
+def constant(value: Any) -> Any:
+    """A value as a task of its own, which is sent once however many tasks use it."""
+    return call(partial(_same, value))
+
+
+def _same(value: Any) -> Any:
+    return value
+
+
+class _Opaque:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        self.__name__ = "tandemfit"
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self._function(*arguments)
+
+
+def tree(results: Sequence[Any], merge: Callable[[list[Any]], Any]) -> Any:
+    """Merge delayed results in order, a few at a time, so that no worker receives them all."""
+    while len(results) > 1:
+        groups = [list(results[i : i + _FAN_IN]) for i in range(0, len(results), _FAN_IN)]
+        results = [call(merge, group) if len(group) > 1 else group[0] for group in groups]
+    return results[0]
+
+
+def compute(result: Any, doing: str = "Working on the cluster") -> Any:
+    """Compute a delayed value. Workers' errors are raised here as they are."""
+    with progress(doing):
+        try:
+            return result.compute()
+        except Exception as error:
+            if type(error).__name__ != "KilledWorker":
+                raise
+            raise TandemfitError(
+                "Several Dask workers died on the same piece of work, most likely for lack of "
+                "memory. Use smaller partitions, or workers with more memory."
+            ) from error

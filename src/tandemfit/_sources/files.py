@@ -1,0 +1,163 @@
+"""A table in files, which estimators take in the place of X. A large one is never held whole."""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from tandemfit._frames.columns import Columns, Place, as_columns
+from tandemfit._frames.roles import Roles, column_keys
+from tandemfit._io.casting import narrow
+from tandemfit._io.parquet import ParquetChunk
+from tandemfit._io.reading import Part, Scan
+from tandemfit._maths.rows import Rows
+from tandemfit._progress import progress
+from tandemfit._sources import cluster
+from tandemfit._sources.partitions import Partitions
+from tandemfit._sources.source import Merge, R, merge_in_turn
+from tandemfit._sources.stream import Chunk, Chunks, InFiles
+from tandemfit._text import match_name
+
+WHOLE_BYTES = 200_000_000
+"""Files of about this many bytes of values are read whole."""
+CHUNK_BYTES = 270_000_000
+"""Merging statistics costs as much as summarizing d rows of every task, so chunks are large."""
+
+
+_LABELS = ("task", "share_within", "categorical")
+
+
+@dataclass(frozen=True)
+class Files(InFiles):
+    """Scanned files, and the Dask client that reads them, if there is one."""
+
+    scan: Scan
+    client: Any = None
+
+    @property
+    def fits_in_memory(self) -> bool:
+        small = len(self.scan.parts) == 1 or sum(map(_bytes, self.scan.parts)) <= WHOLE_BYTES
+        return small and self.client is None
+
+    def read(self) -> Columns:
+        place = Place(self.scan.name, partial(_where, self.scan.parts, ()))
+        return as_columns(self.scan.read(), place=place)
+
+    def chunks(self, y: Any, roles: Roles) -> Chunks:
+        # Labels that are all whole numbers are read as such, as they are from a small file.
+        keys = [key for role in _LABELS for key in column_keys(getattr(roles, role), role)]
+        labels = {match_name(key, self.scan.columns) for key in keys if isinstance(key, str)}
+        load = partial(_load, self.scan.name, y, [name for name in labels if name])
+        if self.client is None:
+            return FileChunks(self.scan.parts, load)
+        threads = sum(self.client.nthreads().values())
+        size = min(CHUNK_BYTES, sum(map(_bytes, self.scan.parts)) / max(threads, 1))
+        return Partitions([(partial(load, run), ()) for run in _runs(self.scan.parts, size)])
+
+    def delayed(self) -> list[Any]:
+        """A delayed polars frame for each part."""
+        return [cluster.call(part.read) for part in self.scan.parts]
+
+    def map(self, function: Callable[[pl.DataFrame, Columns], R]) -> Iterator[R]:
+        """Yield ``function(frame, columns)`` for each part, in order. Only a few are held at once.
+
+        ``columns`` is the frame again, in a form whose errors name the file and the row.
+        """
+        on_part = partial(_on_part, function, self.scan.name)
+        parts = self.scan.parts
+        results = map(on_part, parts) if self.client is None else self._submit(on_part)
+        with progress(f"Reading {self.scan.name}", len(parts)) as advance:
+            for result in results:
+                yield result
+                advance()
+
+    def _submit(self, on_part: Callable[[Part], R]) -> Iterator[R]:
+        ahead = 2 * sum(self.client.nthreads().values())
+        shared = self.client.compute(cluster.constant(on_part))
+        running: deque[Any] = deque()
+        for part in self.scan.parts:
+            running.append(self.client.submit(partial(_call_on, part), shared, pure=False))
+            if len(running) > ahead:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+
+
+@dataclass(frozen=True)
+class FileChunks(Chunks):
+    """Files read in this process."""
+
+    parts: list[Part]
+    load: Callable[[Sequence[Part]], Chunk]
+
+    @property
+    def max_bytes(self) -> float:
+        return np.inf
+
+    def __len__(self) -> int:
+        return len(self.parts)
+
+    def take(self, positions: list[int]) -> "FileChunks":
+        return replace(self, parts=[self.parts[position] for position in positions])
+
+    def reduce(self, function: Callable[[Chunk], R], merge: Merge[R], doing: str) -> R:
+        def results() -> Iterator[R]:
+            with progress(doing, len(self.parts)) as advance:
+                for run in _runs(self.parts, CHUNK_BYTES):
+                    yield function(self.load(run))
+                    advance(len(run))
+
+        return merge_in_turn(results(), merge)
+
+    def sample(self, function: Callable[[Chunk], Rows | None]) -> list[Rows]:
+        found = (function(self.load([part])) for part in self.parts)
+        return [rows for rows in found if rows is not None]
+
+
+def _bytes(part: Part) -> int:
+    """Roughly the memory that a part's values take."""
+    length = part.chunk.stop - part.chunk.start
+    return 8 * length * len(part.rules) if isinstance(part.chunk, ParquetChunk) else length
+
+
+def _runs(parts: Sequence[Part], size: float) -> list[list[Part]]:
+    runs: list[list[Part]] = []
+    held = np.inf
+    for part in parts:
+        if held + _bytes(part) > size:
+            runs.append([])
+            held = 0
+        runs[-1].append(part)
+        held += _bytes(part)
+    return runs
+
+
+def _load(name: str, y: Any, labels: Sequence[str], parts: Sequence[Part]) -> Chunk:
+    frames = [part.read() for part in parts]
+    frame = pl.concat(frames, rechunk=False)
+    if not isinstance(parts[0].chunk, ParquetChunk):
+        frame = frame.with_columns(narrow(frame[label]) for label in labels)
+    place = Place(name, partial(_where, parts, [len(frame) for frame in frames]))
+    return Chunk(as_columns(frame, place=place), y)
+
+
+def _where(parts: Sequence[Part], lengths: Sequence[int], row: int) -> str:
+    for position, part in enumerate(parts[:-1]):
+        length = lengths[position] if lengths else len(part.read())
+        if row < length:
+            return part.where(row)
+        row -= length
+    return parts[-1].where(row)
+
+
+def _on_part(function: Callable[[pl.DataFrame, Columns], R], name: str, part: Part) -> R:
+    frame = part.read()
+    return function(frame, as_columns(frame, place=Place(name, part.where)))
+
+
+def _call_on(part: Part, function: Callable[[Part], R]) -> R:
+    return function(part)

@@ -1,0 +1,100 @@
+"""A table whose chunks are Dask tasks: a Dask frame's partitions, or runs of a file."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tandemfit._errors import TandemfitError
+from tandemfit._frames.columns import Place, as_columns
+from tandemfit._sources import cluster
+from tandemfit._sources.source import Merge, R
+from tandemfit._sources.stream import Chunk, Chunks
+
+MAX_MERGED_BYTES = 1_000_000_000
+"""Larger statistics stay on the workers."""
+
+
+@dataclass(frozen=True)
+class Partitions(Chunks):
+    """Each chunk is ``load(*inputs)``, where the inputs are delayed."""
+
+    loaders: list[tuple[Callable[..., Chunk], tuple[Any, ...]]]
+
+    @property
+    def max_bytes(self) -> float:
+        return np.inf if cluster.current_client() is None else MAX_MERGED_BYTES
+
+    def __len__(self) -> int:
+        return len(self.loaders)
+
+    def take(self, positions: list[int]) -> "Partitions":
+        return replace(self, loaders=[self.loaders[position] for position in positions])
+
+    def map(self, function: Callable[[Chunk], Any]) -> list[Any]:
+        """A delayed result for each chunk. Loading is in the same task, so rows are not moved."""
+        # The function holds the schema. As a task of its own it is sent once, not per chunk.
+        shared = cluster.constant(function)
+        return [
+            cluster.call(partial(_apply, load), shared, *inputs) for load, inputs in self.loaders
+        ]
+
+    def reduce(self, function: Callable[[Chunk], R], merge: Merge[R], doing: str) -> R:
+        result: R = cluster.compute(cluster.tree(self.map(function), merge), doing)
+        return result
+
+
+def frame_partitions(frame: Any, y: Any, sample_weight: Any) -> Partitions:
+    """The partitions of a Dask frame, each with its share of ``y`` and the weights."""
+    if not (hasattr(frame, "npartitions") and hasattr(frame, "columns")):
+        raise TandemfitError(
+            "X is a Dask collection, but not a Dask DataFrame. Convert it, for instance with "
+            "dask.dataframe.from_dask_array."
+        )
+    by_name = isinstance(y, str | int) or (
+        isinstance(y, list | tuple) and all(isinstance(name, str) for name in y)
+    )
+    others = {} if by_name or y is None else {"y": y}
+    others |= {} if sample_weight is None else {"sample_weight": sample_weight}
+    for argument, value in others.items():
+        if not cluster.is_dask(value) or getattr(value, "npartitions", 0) != frame.npartitions:
+            choice = "the name of a column, or " if argument == "y" else ""
+            raise TandemfitError(
+                f"With a Dask DataFrame, {argument} must be {choice}a Dask series in the same "
+                f"{frame.npartitions} partitions."
+            )
+    # Optimising each collection alone could merge partitions of the narrow ones only.
+    delayed = [part.to_delayed(optimize_graph=False) for part in (frame, *others.values())]
+    names = {"y": y} if "y" not in others else {}
+    return Partitions(
+        [
+            (partial(_load_partition, number, names, list(others)), inputs)
+            for number, inputs in enumerate(zip(*delayed, strict=True))
+        ]
+    )
+
+
+def partition_place(number: int) -> Place:
+    return Place(f"partition {number}", partial(_partition_row, number))
+
+
+def _partition_row(number: int, row: int) -> str:
+    return f"row {row} of partition {number} (both counting from 0)"
+
+
+def _load_partition(
+    number: int, given: dict[str, Any], arguments: list[str], frame: Any, *values: Any
+) -> Chunk:
+    if any(len(value) != len(frame) for value in values):
+        raise TandemfitError(
+            f"In partition {number}, X and {' or '.join(arguments)} differ in length. Take them "
+            "from one Dask DataFrame."
+        )
+    columns = as_columns(frame, place=partition_place(number))
+    return Chunk(columns, **given, **dict(zip(arguments, values, strict=True)))
+
+
+def _apply(load: Callable[..., Chunk], function: Callable[[Chunk], R], *inputs: Any) -> R:
+    return function(load(*inputs))

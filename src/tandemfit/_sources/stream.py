@@ -1,0 +1,188 @@
+"""Rows that are read again on every pass, chunk by chunk, here or on a cluster."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+from tandemfit._errors import TandemfitError
+from tandemfit._frames.batch import Batch, make_batch
+from tandemfit._frames.columns import Columns
+from tandemfit._frames.layout import Layout, infer_layout
+from tandemfit._frames.learning import add_sums, feature_sums
+from tandemfit._frames.roles import Roles
+from tandemfit._frames.schema import Schema
+from tandemfit._maths.rows import Rows
+from tandemfit._sources.digest import Digest, DigestSource, Recipe, digest, merge_digests
+from tandemfit._sources.folding import choose_folding, lists_rows
+from tandemfit._sources.source import Merge, R, RowMaker, Source, even_spread, training_layout
+
+# A sample of the rows comes from this many chunks, evenly spaced, or from more if they are small.
+_SAMPLED_CHUNKS = 8
+
+
+class Chunk(NamedTuple):
+    """Some rows, as they would be passed to ``fit``."""
+
+    columns: Columns
+    y: Any
+    sample_weight: Any = None
+
+
+class Chunks(ABC):
+    """The pieces of a table, and the means to run a function on each."""
+
+    @property
+    @abstractmethod
+    def max_bytes(self) -> float:
+        """The largest statistics that should be merged in one place."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def take(self, positions: list[int]) -> "Chunks": ...
+
+    @abstractmethod
+    def reduce(self, function: Callable[[Chunk], R], merge: Merge[R], doing: str) -> R:
+        """Map and merge, in order. ``doing`` labels the progress."""
+
+    def sample(self, function: Callable[[Chunk], Rows | None]) -> list[Rows] | None:
+        """The function's results, if they may be kept in this process."""
+        return None
+
+
+class InFiles(ABC):
+    """A table on disk. The readers are behind this class so that fits in memory import none."""
+
+    @property
+    @abstractmethod
+    def fits_in_memory(self) -> bool: ...
+
+    @abstractmethod
+    def read(self) -> Columns:
+        """All the rows."""
+
+    @abstractmethod
+    def chunks(self, y: Any, roles: Roles) -> Chunks:
+        """The table in pieces; ``y`` names its targets."""
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """From a chunk to encoded rows, or to ``None`` if none of its rows counts."""
+
+    layout: Layout
+    missing: str
+    make_rows: RowMaker
+    share: float = 1.0
+
+    def __call__(self, chunk: Chunk) -> Rows | None:
+        batch = make_batch(self.layout, *chunk, self.missing)
+        if self.share < 1:
+            batch = batch.take(even_spread(len(batch)) < self.share)
+        return self.make_rows(batch) if len(batch) else None
+
+
+class StreamSource(DigestSource):
+    """One pass gives the schema and, as a rule, the statistics too."""
+
+    has_rows = True
+
+    def __init__(
+        self, chunks: Chunks, roles: Roles, *, n_folds: int, seed: int, schema: Schema | None = None
+    ) -> None:
+        if n_folds and lists_rows(roles.cv):
+            raise TandemfitError(
+                "For data in chunks, cv must be a number of folds or the name of a column of fold "
+                "labels: a splitter or an array needs all the rows in one place."
+            )
+        self.chunks = chunks
+        known = None if schema is None else training_layout(schema, folds=n_folds > 0)
+        recipe = _first_recipe(chunks, partial(_recipe, known, roles, n_folds, seed))
+        layout = recipe.layout
+        # Frozen features and blocks of time are settled only after the survey.
+        later = schema is not None or (n_folds and layout.time)
+        recipe = replace(recipe, max_bytes=-1 if later else chunks.max_bytes)
+        found = chunks.reduce(partial(_digest, recipe), merge_digests, "Reading the rows")
+
+        self._learn(layout, roles, found.survey, schema)
+        self.folding = choose_folding(layout, roles, found.survey, n_folds, seed)
+        if found.statistics is not None:
+            self._take_statistics(found)
+        elif self.schema.roles.missing == "impute":
+            sums = partial(_on_batch, recipe, partial(feature_sums, self.schema))
+            self._learn_means(chunks.reduce(sums, add_sums, "Finding the tasks' means"), schema)
+        self.pipeline = Pipeline(layout, roles.missing, self._row_maker())
+        self._kept: list[Rows] | None = None
+
+    def reduce(self, function: Callable[[Rows], R], merge: Merge[R]) -> R:
+        if self._kept is not None:
+            return merge([function(rows) for rows in self._kept])
+        on_chunk = partial(_on_rows, self.pipeline, function)
+        return self.chunks.reduce(on_chunk, partial(_merge_some, merge), "Reading the rows again")[
+            0
+        ]
+
+    def thinned(self, max_rows: int) -> Source:
+        if self.n_rows <= max_rows:
+            return self
+        n_chunks = len(self.chunks)
+        n_taken = min(max(_SAMPLED_CHUNKS, -(-max_rows * n_chunks // self.n_rows)), n_chunks)
+        thin = copy(self)
+        thin.chunks = self.chunks.take([i * n_chunks // n_taken for i in range(n_taken)])
+        sizes = partial(_size, self.pipeline)
+        # Chunks may be uneven, and those that were picked even empty.
+        held = self.n_rows if n_taken == n_chunks else thin.chunks.reduce(sizes, sum, "Sampling")
+        if held < max_rows / 2:
+            thin.chunks, held = self.chunks, self.n_rows
+        thin.n_rows, thin._whole, thin._by_fold = min(max_rows, held), None, None
+        thin.pipeline = replace(self.pipeline, share=max_rows / held)
+        thin._kept = thin.chunks.sample(thin.pipeline)
+        return thin
+
+
+def _first_recipe(chunks: Chunks, make: Callable[[Chunk], list[Recipe]]) -> Recipe:
+    """The columns' kinds are read from the first chunk that has rows."""
+    for position in range(len(chunks)):
+        if found := chunks.take([position]).reduce(make, _first, "Reading the first rows"):
+            return found[0]
+    raise TandemfitError("There is nothing to fit: the data has no rows.")
+
+
+def _first(results: list[R]) -> R:
+    return results[0]
+
+
+def _recipe(
+    layout: Layout | None, roles: Roles, n_folds: int, seed: int, chunk: Chunk
+) -> list[Recipe]:
+    if not len(chunk.columns):
+        return []
+    layout = layout or infer_layout(chunk.columns, chunk.y, roles)
+    return [Recipe.of(layout, roles, make_batch(layout, *chunk, roles.missing), n_folds, seed)]
+
+
+def _on_batch(recipe: Recipe, function: Callable[[Batch], R], chunk: Chunk) -> R:
+    return function(make_batch(recipe.layout, *chunk, recipe.missing))
+
+
+def _digest(recipe: Recipe, chunk: Chunk) -> Digest:
+    return _on_batch(recipe, partial(digest, recipe), chunk)
+
+
+def _size(pipeline: Pipeline, chunk: Chunk) -> int:
+    return len(make_batch(pipeline.layout, *chunk, pipeline.missing))
+
+
+def _on_rows(pipeline: Pipeline, function: Callable[[Rows], R], chunk: Chunk) -> list[R]:
+    """A list of one result, or of none for a chunk without rows."""
+    rows = pipeline(chunk)
+    return [] if rows is None else [function(rows)]
+
+
+def _merge_some(merge: Merge[R], parts: list[list[R]]) -> list[R]:
+    results = [result for part in parts for result in part]
+    return [merge(results)] if len(results) > 1 else results
