@@ -1,0 +1,262 @@
+"""One shared ridge on windows: its statistics, its penalties and its forecasts."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache, partial
+
+import numpy as np
+
+from tandemfit._limits import require_memory
+from tandemfit._maths.arrays import Bools, Floats, Ints
+from tandemfit._maths.panel import (
+    Panel,
+    interpolate,
+    look_ahead,
+    look_back,
+    moving_sum,
+    observed_mean,
+    slices,
+    validation_origins,
+)
+from tandemfit._maths.windows import (
+    WindowMoments,
+    direct_forecast,
+    recursive_forecast,
+    usable_windows,
+    window_moments,
+)
+from tandemfit.forecast._ridge import Part, Ridge, descend
+from tandemfit.forecast._shards import Shards
+from tandemfit.forecast._transform import Adjusted, Transform
+
+Scorer = Callable[[Floats], Floats]
+"""From (B, d, q) coefficients to each series' (B,) root of count × sum of squared errors."""
+
+# Penalties are tried on a ladder around a usual value; the top rung shares everything.
+_LADDER = np.r_[5.0 ** np.arange(-6, 4), np.inf]
+_USUAL = 6
+_TUNING_STEPS = 16
+_TUNING_ORIGINS = 4096
+# Two numbers need no more than a few thousand short series, or a few dozen long ones.
+_TUNING_SERIES = 2048
+_TUNING_CELLS = 2**24
+
+
+@dataclass(frozen=True)
+class Form:
+    """What a candidate regresses on what."""
+
+    strategy: str
+    lookback: int
+    log: bool = False
+    profile: bool = False
+    """Whether the fixed seasonal pattern is taken out of the windows."""
+    covariates: bool = False
+
+    @property
+    def direct(self) -> bool:
+        return self.strategy == "direct"
+
+    @property
+    def gain(self) -> Floats:
+        """(L + 1,) the prior's standard deviation for each feature.
+
+        Far ahead, old lags matter less than recent ones and are as noisy, so the direct strategy
+        gives lag k a prior variance of 1 / k. That acts as a soft look-back.
+        """
+        lags = np.arange(self.lookback, 0, -1.0)
+        return np.r_[lags**-0.5 if self.direct else np.ones(self.lookback), 1.0]
+
+
+@dataclass(frozen=True)
+class Candidate:
+    form: Form
+    alpha_task: float
+    alpha_shared: float
+    coef: Floats
+    """(T + 1, L + 1, q), the shared coefficients last; or those alone, if all is shared."""
+
+    def forecast(self, panel: Panel, adjusted: Adjusted, origins: Ints, horizon: int) -> Floats:
+        """(B, m, horizon) in the user's units."""
+        form, unit = self.form, _positive(adjusted.change)[:, None, None]
+        coef = self.coef if len(self.coef) == 1 else self.coef[panel.task]
+        windows = _windows(form, adjusted, origins)
+        if form.direct:
+            forecast = direct_forecast(windows, coef)
+        else:
+            coef = np.broadcast_to(coef, (len(panel), *coef.shape[1:]))
+            forecast = _iterate(windows / unit, coef, horizon) * unit
+        if form.profile:
+            forecast += slices(adjusted.profile, origins, horizon)
+        if adjusted.effect is not None:
+            forecast += slices(adjusted.effect, origins, horizon)
+        return np.exp(np.minimum(forecast, 250)) if form.log else forecast
+
+    def available(self, panel: Panel, adjusted: Adjusted, origins: Ints) -> Bools:
+        """(B, m) whether the series has a whole look-back, and a positive one if need be."""
+        available = (origins >= self.form.lookback) & adjusted.usable[:, None]
+        if self.form.log and (panel.values <= 0).any():
+            zeros = moving_sum((panel.values <= 0).astype(np.float64), self.form.lookback)
+            available &= np.take_along_axis(zeros, origins - 1, axis=1) == 0
+        return available
+
+
+def _positive(unit: Floats) -> Floats:
+    return np.where(unit > 0, unit, 1)
+
+
+def _windows(form: Form, adjusted: Adjusted, origins: Ints) -> Floats:
+    """Gaps are always bridged along the seasonal pattern, even where that then stays in."""
+    if not form.profile and not np.isnan(adjusted.values[:, : origins.max()]).any():
+        return look_back(adjusted.values, origins, form.lookback)
+    profile = adjusted.profile[:, : adjusted.values.shape[1]]
+    windows = look_back(adjusted.values - profile, origins, form.lookback)
+    return windows if form.profile else windows + look_back(profile, origins, form.lookback)
+
+
+def _iterate(windows: Floats, coef: Floats, horizon: int) -> Floats:
+    """Recursive forecasts, held within reach of the window in case the recursion is unstable."""
+    low, high = windows.min(axis=2, keepdims=True), windows.max(axis=2, keepdims=True)
+    reach = (high - low) * (1 + 3 * horizon / windows.shape[2])
+    forecast = recursive_forecast(windows, coef[..., 0], horizon)
+    return np.fmin(np.fmax(forecast, low - reach, out=forecast), high + reach, out=forecast)
+
+
+@dataclass(frozen=True)
+class Trainer:
+    """Fits candidates on the ``training`` points of panels."""
+
+    panels: Shards[Panel]
+    n_series: int
+    horizon: int
+    tolerance: float = 0.0
+    """The share by which validation error must fall before a penalty leaves its usual value."""
+    alpha_task: float | None = None
+    alpha_shared: float | None = None
+
+    def tuned(self, form: Form, transform: Transform) -> Candidate | None:
+        """The candidate at the penalties that validation prefers; None without enough windows."""
+        most = min(_TUNING_SERIES, max(_TUNING_CELLS // form.lookback**2, 8))
+        stride = -(-self.n_series // most)
+
+        def sample(panel: Panel) -> list[Panel]:
+            chosen = panel.task % stride == 0
+            return [panel.take(chosen)] if chosen.any() else []
+
+        panels = self.panels if stride == 1 else self.panels.expand(sample)
+        ridge = self._ridge(panels, form, transform, scored=True)
+        if ridge.count[0] * stride < max(form.lookback // 2, 3):
+            return None
+        penalties = self._penalties(ridge, form)
+        if stride > 1:
+            del ridge
+            return self.fitted(form, transform, *penalties)
+        return Candidate(form, *penalties, ridge.solve(*penalties, self.n_series))
+
+    def fitted(
+        self, form: Form, transform: Transform, alpha_task: float, alpha_shared: float
+    ) -> Candidate:
+        d, q = form.lookback + 1, self.horizon if form.direct else 1
+        require_memory(
+            8.0 * self.n_series * d * (2 * q + (d if self.panels.local else 0)),
+            f"a look-back of {form.lookback:,} for {self.n_series:,} series",
+            "Give a shorter lookback, or a shorter horizon.",
+        )
+        ridge = self._ridge(self.panels, form, transform, scored=False)
+        coef = ridge.solve(alpha_task, alpha_shared, self.n_series)
+        return Candidate(form, alpha_task, alpha_shared, coef)
+
+    def _ridge(
+        self, panels: Shards[Panel], form: Form, transform: Transform, scored: bool
+    ) -> Ridge:
+        origins = max(_TUNING_ORIGINS // self.n_series, 4)
+        factor = partial(_factor, form, transform, self.horizon, min(origins, 128) * scored)
+        return Ridge(panels.map(factor), form.gain)
+
+    def _penalties(self, ridge: Ridge, form: Form) -> tuple[float, float]:
+        """Descend the validation error over alpha_task, with the best alpha_shared for each."""
+        usual_task, usual_shared = (300.0, 100.0) if form.direct else (0.3 * form.lookback**2, 0.0)
+        tasks = usual_task * _LADDER if self.alpha_task is None else np.array([self.alpha_task])
+        # One-step errors hardly overlap, so there the likelihood may choose the shared penalty.
+        shareds: list[float | None] = [self.alpha_shared]
+        if form.direct and self.alpha_shared is None:
+            shareds = list(usual_shared * _LADDER[:-1])
+        if form.direct:
+            steps = _tuning_steps(self.horizon)
+            ridge = Ridge(ridge.parts.map(partial(_with_steps, steps)), form.gain)
+        latest = min(_USUAL, len(shareds) - 1)
+
+        @cache
+        def best(rung: int) -> tuple[float, float]:
+            nonlocal latest
+            alpha, pooled = float(tasks[rung]), ridge.pool(float(tasks[rung]))
+
+            @cache
+            def loss(shared_rung: int) -> float:
+                shared = pooled.shared(shareds[shared_rung]).coef
+                return ridge.parts.total(
+                    lambda p: float(p.held_out(p.coefficients(alpha, shared)).sum())
+                )
+
+            latest = descend(loss, latest, len(shareds), self.tolerance)
+            return loss(latest), pooled.shared(shareds[latest]).alpha
+
+        start = min(_USUAL, len(tasks) - 1)
+        rung = descend(lambda rung: best(rung)[0], start, len(tasks), self.tolerance)
+        return float(tasks[rung]), best(rung)[1]
+
+
+def _tuning_steps(horizon: int) -> Ints:
+    """Errors at neighbouring steps are nearly the same, so a few stand for all."""
+    count = min(horizon, _TUNING_STEPS)
+    return ((np.arange(count) + 0.5) * horizon / count).astype(np.intp)
+
+
+def _with_steps(steps: Ints, part: Part) -> Part:
+    blocks = tuple(
+        replace(block, response=block.response[..., steps], residual=block.residual[:, steps])
+        for block in part.factors.blocks
+    )
+    return replace(part, factors=replace(part.factors, blocks=blocks))
+
+
+def _factor(form: Form, transform: Transform, horizon: int, origins: int, panel: Panel) -> Part:
+    """Factor a panel's training windows; with ``origins``, prepare its validation too."""
+    adjusted = transform.apply(panel, horizon, panel.training)
+    profile = adjusted.profile[:, : panel.values.shape[1]]
+    values = adjusted.values - profile if form.profile else adjusted.values
+    training = np.where(np.arange(values.shape[1]) < panel.training[:, None], values, np.nan)
+    centre = observed_mean(training)[:, None]
+    spread = np.sqrt(observed_mean((training - centre) ** 2)) if form.direct else adjusted.change
+    unit = _positive(spread)[:, None]
+    counted = (adjusted.usable & (adjusted.change > 0))[:, None]
+    filled = interpolate(adjusted.values - profile) + (0 if form.profile else profile)
+    filled = (filled - centre) / unit
+    width = horizon if form.direct else 1
+
+    def moments(first: Ints, end: Ints, steps: Ints) -> WindowMoments:
+        usable = usable_windows(values, form.lookback, width, first, end) & counted
+        return window_moments(filled, usable, form.lookback, steps, spread=form.direct)
+
+    scorer: Scorer | None = None
+    if origins and form.direct:
+        scorer = partial(
+            _direct_score, moments(panel.training, panel.length, _tuning_steps(horizon))
+        )
+    elif origins:
+        at, counts = validation_origins(panel, horizon, origins)
+        truth = look_ahead(values, at, horizon) / unit[..., None]
+        truth[~(counts & counted & (at >= form.lookback))] = np.nan
+        scorer = partial(_recursive_score, _windows(form, adjusted, at) / unit[..., None], truth)
+    fitted = moments(np.zeros_like(panel.training), panel.training, np.arange(width))
+    return Part.of(panel.task, fitted, form.gain, scorer)
+
+
+# Series add their root mean squared errors, so that one wild series does not choose for all.
+def _direct_score(moments: WindowMoments, coef: Floats) -> Floats:
+    return np.sqrt(moments.count * moments.squared_error(coef).sum(axis=1))
+
+
+def _recursive_score(windows: Floats, truth: Floats, coef: Floats) -> Floats:
+    error = _iterate(windows, coef, truth.shape[2]) - truth
+    return np.sqrt((~np.isnan(error)).sum(axis=(1, 2)) * np.nansum(error**2, axis=(1, 2)))

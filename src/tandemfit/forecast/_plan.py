@@ -1,0 +1,91 @@
+"""Which candidates to try, from the series' lengths, the season and the horizon."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from tandemfit.forecast._candidate import Form
+
+_LONGEST = 720
+
+# Look-backs in seasons, with whether each takes logarithms and whether it removes the profile.
+# Unlike candidates average better than many alike, so no two share both.
+_RECURSIVE = (
+    (0.5, False, True),
+    (0.5, True, True),
+    (1, False, False),
+    (1, True, True),
+    (2, False, False),
+    (2, True, True),
+    (4, False, False),
+)
+# Look-backs as shares of the longest.
+_DIRECT = ((1 / 15, False, True), (1 / 5, False, False), (1 / 2.1, True, True), (1, False, False))
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What the training parts look like."""
+
+    length: int
+    """The points in the series that a typical point belongs to."""
+    unbroken: float
+    """The share of origins that are followed by a horizon without gaps."""
+    positive: float
+    """The share of series that are always above zero."""
+    covariates: bool
+
+
+def plan(
+    survey: Survey,
+    season: int,
+    horizon: int,
+    strategy: str,
+    lookbacks: Sequence[int] | None,
+    log: bool | None,
+) -> list[Form]:
+    """The forms to fit, shortest look-back first. ``None`` leaves a choice to validation."""
+    length = survey.length
+    # The direct strategy needs many windows of look-back plus horizon.
+    ample = survey.unbroken * length >= max(4 * horizon, 200)
+    forms: list[Form] = []
+    if strategy == "direct" or (strategy == "auto" and ample):
+        longest = max(
+            min(max(_LONGEST, 2 * season), 30 * max(season, horizon), (length - horizon) // 4), 2
+        )
+        forms += [
+            Form("direct", _whole_seasons(s * longest, season), *rest) for s, *rest in _DIRECT
+        ]
+    if strategy != "direct":
+        fits = 2 <= season <= max(12, min(length // 3, _LONGEST // 4))
+        unit = season if fits else min(max(length // 8, 2), 12)
+        ladder = [Form("recursive", int(s * unit) + 1, *rest) for s, *rest in _RECURSIVE]
+        if not fits and 1 < season < min(length - 2, _LONGEST):
+            ladder.append(Form("recursive", season + 1))
+        # Beside direct candidates on long series, these mainly serve the short series among them.
+        forms += ladder[:1] if forms and length >= 1000 else ladder
+    if lookbacks is not None:
+        kinds = dict.fromkeys(
+            (form.strategy, form.log, form.profile)
+            for form in forms[:4]
+            if form.strategy == forms[0].strategy
+        )
+        forms = [Form(kind[0], lookback, *kind[1:]) for lookback in lookbacks for kind in kinds]
+    else:
+        forms = [form for form in forms if form.lookback < length]
+
+    def settled(form: Form) -> Form:
+        logged = form.log and survey.positive >= 0.5 if log is None else log
+        profile = form.profile and season > 1
+        return replace(form, log=logged, profile=profile, covariates=survey.covariates)
+
+    forms = [settled(form) for form in forms]
+    if survey.covariates:
+        forms += [replace(form, covariates=False) for form in forms[len(forms) // 2 :][:1]]
+    return sorted(dict.fromkeys(forms), key=lambda form: form.lookback)
+
+
+def _whole_seasons(lookback: float, season: int) -> int:
+    """The mean of a window is a clean level only if the window covers whole seasons."""
+    return (
+        max(round(lookback), 2) if lookback < 0.75 * season else round(lookback / season) * season
+    )

@@ -1,0 +1,96 @@
+"""The shared ridge solver on series that lie in shards, and the search for its penalties."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, cast
+
+import numpy as np
+
+from tandemfit._maths.arrays import Floats, Ints
+from tandemfit._maths.factors import Block, Factors, factorize
+from tandemfit._maths.priors import Isotropic
+from tandemfit._maths.scaling import Scaling
+from tandemfit._maths.solver import Pooled, pool, task_coefficients
+from tandemfit._maths.statistics import Statistics
+from tandemfit._maths.windows import WindowMoments
+from tandemfit.forecast._shards import Shards
+
+
+@dataclass(frozen=True)
+class Part:
+    """The series of one panel, factored."""
+
+    task: Ints
+    factors: Factors
+    held_out: Any = None
+    """Whatever scores coefficients on these series' validation parts."""
+
+    @classmethod
+    def of(cls, task: Ints, moments: WindowMoments, gain: Floats, held_out: Any = None) -> "Part":
+        """Feature j is multiplied by ``gain[j]``, which divides its penalties by the square."""
+        zeros = np.zeros((len(task), moments.products.shape[2]))
+        statistics = Statistics.from_moments(
+            moments.count, zeros, moments.products, moments.squares
+        )
+        return cls(task, factorize(statistics, Scaling(zeros[0], gain, False)), held_out)
+
+    def coefficients(self, alpha_task: float, shared: Floats) -> Floats:
+        """(B, d, q) on the features as they were, given the solver's shared coefficients."""
+        coef = task_coefficients(_forgetful(self.factors), Isotropic(1 / alpha_task), shared)
+        return coef[:, 1:] * self.factors.scaling.gain[:, None]
+
+
+def _forgetful(factors: Factors) -> Factors:
+    """A view whose blocks drop their whitening afterwards; kept, it would double the memory."""
+    return replace(factors, blocks=tuple(replace(block) for block in factors.blocks))
+
+
+class Ridge:
+    """All the parts, as the solver reads them: through sums over their blocks."""
+
+    span = None
+
+    def __init__(self, parts: Shards[Part], gain: Floats) -> None:
+        self.parts, self.n_features = parts, len(gain)
+        self.scaling = Scaling(np.zeros(len(gain)), gain, False)
+
+        def size(part: Part) -> tuple[float, float]:
+            count = float(part.factors.count.sum())
+            return count, count * part.factors.mean_square if count else 0.0
+
+        count, energy = parts.total(size)
+        self.count, self.mean_square = np.array([count]), energy / count if energy else 1.0
+
+    def total(self, function: Callable[..., tuple[Any, ...]], *args: Any) -> tuple[Any, ...]:
+        def of_block(block: Block) -> tuple[Any, ...]:
+            return function(replace(block), *args)
+
+        return self.parts.total(lambda part: part.factors.total(of_block))
+
+    def pool(self, alpha_task: float) -> Pooled:
+        return pool(cast(Factors, self), Isotropic(1 / alpha_task))
+
+    def solve(self, alpha_task: float, alpha_shared: float | None, n_series: int) -> Floats:
+        """(T + 1, d, q) coefficients, the shared ones last; only those if all is shared."""
+        shared = self.pool(alpha_task).shared(alpha_shared).coef
+        population = shared[1:] * self.scaling.gain[:, None]
+        if alpha_task == np.inf:
+            return population[None]
+        coef = np.tile(population, (n_series + 1, 1, 1))
+        for task, own in self.parts.collect(lambda p: (p.task, p.coefficients(alpha_task, shared))):
+            coef[task] = own
+        return coef
+
+
+def descend(loss: Callable[[int], float], start: int, rungs: int, tolerance: float) -> int:
+    """Walk from ``start`` along ``range(rungs)`` while the loss falls by over a relative tolerance."""
+    best, lowest = start, loss(start)
+    for direction in (1, -1):
+        while 0 <= best + direction < rungs:
+            trial = loss(best + direction)
+            if not trial < lowest - tolerance * abs(lowest):
+                break
+            best, lowest = best + direction, trial
+        if best != start:
+            break
+    return best
