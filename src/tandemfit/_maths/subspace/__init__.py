@@ -4,6 +4,7 @@
     sine         step 1 for a fixed basis
     basis        step 1 over the basis, and the spectral start
     correction   step 2
+    paper        the two steps exactly as published
     departures   each task's noise, and how far it strays from the subspace
     survey       the rank, the outlier tasks and a first basis
     intercepts   what the paper leaves out: a level for each task

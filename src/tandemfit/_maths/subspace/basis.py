@@ -20,6 +20,8 @@ _CLIP_QUANTILE = 0.95
 class BasisFit:
     basis: Floats
     """(p, r) orthonormal."""
+    centres: Floats
+    """(U, p) the tasks' slopes."""
     value: float
     converged: bool
 
@@ -38,24 +40,32 @@ def orthonormal(columns: Floats, rank: int) -> Floats:
     return basis
 
 
-def fit_basis(problem: SineProblem, weights: Floats, start: Floats, tolerance: float) -> BasisFit:
+def fit_basis(
+    problem: SineProblem, weights: Floats, start: Floats, tolerance: float | None
+) -> BasisFit:
     """Minimise over the basis the sum, by ``weights`` (U,), of the tasks' inner minima.
 
     Alternating between the basis and the slopes stalls at the sine's kink. The inner minimum is
-    smooth there, so it goes to a quasi-Newton method. ``tolerance`` is relative to the value.
+    smooth there, so it goes to a quasi-Newton method. ``tolerance`` is relative to the value;
+    without one the basis stays at ``start``.
     """
     tasks, basis = problem.tasks, start
-    precision = 0.3 * np.sqrt(tolerance)
+    precision = 0.3 * np.sqrt(tolerance or 1)
     minimum = problem.minimize(basis, None, precision)
-    if not 0 < basis.shape[1] < basis.shape[0]:
-        return BasisFit(basis, float(weights @ minimum.values), converged=True)
+
+    def result(*, converged: bool) -> BasisFit:
+        value = float(weights @ minimum.values)
+        return BasisFit(basis, problem.slopes(minimum.point), value, converged)
+
+    if tolerance is None or not 0 < basis.shape[1] < basis.shape[0]:
+        return result(converged=True)
 
     size = weights * tasks.count
     pooled = tasks.gram(weights[:, None] * tasks.observed)
     pooled += weights @ problem.ridge * np.eye(len(pooled))
     left = _inverse_root(pooled / (size.sum() + TINY))
     # Noiseless data take the value to 0, where a relative tolerance could never be met.
-    least = 1e-12 * weights @ squared_norm(tasks.targets) + TINY
+    least = 1e-12 * float(weights @ squared_norm(tasks.targets)) + TINY
     for _ in range(MAX_CHARTS):
         theta = problem.slopes(minimum.point) @ basis
         right = _inverse_root(theta.T * size @ theta)
@@ -65,10 +75,10 @@ def fit_basis(problem: SineProblem, weights: Floats, start: Floats, tolerance: f
         # A task may by now have a better minimum near its own fit than the one it has followed.
         fresh = problem.minimize(basis, None, precision)
         gain = weights @ np.maximum(minimum.values - fresh.values, 0)
-        if finished and gain <= tolerance * (value + least):
-            return BasisFit(basis, float(weights @ fresh.values), converged=True)
         minimum = fresh
-    return BasisFit(basis, float(weights @ minimum.values), converged=False)
+        if finished and gain <= tolerance * (value + least):
+            return result(converged=True)
+    return result(converged=False)
 
 
 def _inverse_root(matrix: Floats) -> Floats:
@@ -99,7 +109,7 @@ class _Chart:
         self._problem, self._weights, self._precision = problem, weights, precision
         self._origin, self._left = origin, left - origin @ (origin.T @ left)
         self._best = origin, minimum
-        self._lowest = weights @ minimum.values
+        self._lowest = float(weights @ minimum.values)
         self._scale = self._lowest + least
         # L-BFGS-B's first step has length 1. This makes it the Newton step.
         self._newton = np.linalg.norm(self._left.T @ problem.gradient(minimum, weights) @ right)
@@ -122,7 +132,7 @@ class _Chart:
         normalizer = vectors / np.sqrt(eigen) @ vectors.T
         basis = spanning @ normalizer
         minimum = self._problem.minimize(basis, self._best[1], self._precision)
-        value = self._weights @ minimum.values
+        value = float(self._weights @ minimum.values)
         if value < self._lowest:
             self._best, self._lowest = (basis, minimum), value
         gradient = self._problem.gradient(minimum, self._weights)

@@ -24,6 +24,8 @@ def slack_at(tasks: Tasks, centres: Floats, threshold: Floats) -> Floats:
     g/(1 + t w). The reciprocal of its length is concave in t, so Newton's method climbs from 0
     to the root without overshooting (the trust-region equation of Moré and Sorensen).
     """
+    if np.isinf(threshold).all():
+        return np.zeros(len(tasks))
     squares = tasks.eigen * np.square(tasks.targets - tasks.fitted(centres))
     threshold = np.maximum(threshold, 1e-15 * np.sqrt(squares.sum(axis=1)) + TINY)
     slack = np.zeros(len(tasks))

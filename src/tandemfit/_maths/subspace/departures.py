@@ -39,7 +39,8 @@ class DeparturePrior:
 
     def own_noise(self, tasks: Tasks) -> Floats:
         """(U,) the noise variance, from what no slopes could explain."""
-        return (_PRIOR_ROWS * tasks.each(self.noise) + tasks.residual) / (_PRIOR_ROWS + tasks.spare)
+        total: Floats = _PRIOR_ROWS * tasks.each(self.noise) + tasks.residual
+        return total / (_PRIOR_ROWS + tasks.spare)
 
     @property
     def typical(self) -> int:
@@ -145,7 +146,9 @@ class Sums:
         return Departures(slack, noise, excess, self.freedom, unexplained)
 
     def _total(self, noise: Floats) -> Floats:
-        return _PRIOR_ROWS * self.tasks.each(noise) + self.tasks.residual[:, None] + self.squares
+        imagined = _PRIOR_ROWS * self.tasks.each(noise)
+        total: Floats = imagined + self.tasks.residual[:, None] + self.squares
+        return total
 
     def _log_likelihood(self, noise: Floats) -> Floats:
         """(U, G) Student's t, for the typical ``noise`` (q, G) or (q, 1)."""

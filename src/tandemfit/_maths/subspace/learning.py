@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tandemfit._maths.arrays import Floats
 from tandemfit._maths.factors import Factors
 from tandemfit._maths.posterior import squared_errors
-from tandemfit._maths.subspace.basis import fit_basis, spectral_basis
+from tandemfit._maths.subspace.basis import fit_basis
 from tandemfit._maths.subspace.departures import Evidence
 from tandemfit._maths.subspace.intercepts import Levels, between_axes, learn_levels
-from tandemfit._maths.subspace.rule import Penalties, SubspaceRule, raw_levels
+from tandemfit._maths.subspace.paper import PaperRule, Penalties, learn_as_published
+from tandemfit._maths.subspace.rule import SubspaceRule, raw_levels
 from tandemfit._maths.subspace.survey import Survey, passes, settle, survey
 from tandemfit._maths.subspace.tasks import TINY, Tasks
 
@@ -33,12 +33,12 @@ class Settings:
     subspace_penalty: float = np.inf
     task_penalty: float | None = None
     exact: bool = False
-    """As in `Penalties`."""
+    """The estimator as published, which needs numbers for the penalties that it uses."""
 
 
 def learn(
-    factors: Factors, settings: Settings, warm_start: SubspaceRule | None = None
-) -> SubspaceRule:
+    factors: Factors, settings: Settings, warm_start: SubspaceRule | PaperRule | None = None
+) -> SubspaceRule | PaperRule:
     """Learn from all tasks. A fold gives the rule of all rows as its ``warm_start``."""
     tolerance = _TOLERANCE if warm_start is None else _FOLD_TOLERANCE
     if settings.exact:
@@ -94,43 +94,25 @@ def choose_subspace_penalty(
 
 
 def _penalties(tasks: Tasks, settings: Settings) -> Penalties:
-    n_tasks = max(np.count_nonzero(tasks.count) // tasks.n_targets, 1)
+    n_tasks = max(int(np.count_nonzero(tasks.count)) // tasks.n_targets, 1)
     return Penalties(
         subspace=np.inf if settings.spectral else settings.subspace_penalty,
         task=settings.task_penalty,
         complexity=float(tasks.n_features + np.log(n_tasks)),
-        exact=settings.exact,
     )
 
 
 def _learn_exact(
-    tasks: Tasks, settings: Settings, warm_start: SubspaceRule | None, tolerance: float
-) -> SubspaceRule:
-    """The paper's estimator. The survey gives only the rank and the diagnostics."""
-    if warm_start is None or settings.rank is None:
-        family = survey(Evidence.on_default_grid(tasks), settings.rank).family
-    else:
-        family = warm_start.family
-    rank, flat = family.basis.shape[1], Levels.none(tasks.n_features, tasks.n_targets)
-    if warm_start is None or warm_start.basis.shape[1] != rank or settings.spectral:
-        start = spectral_basis(tasks.own_fits(), rank)
-    else:
-        start = warm_start.basis
-    rule = SubspaceRule(start, family, _penalties(tasks, settings), flat, np.ones(tasks.n_targets))
-    weights = np.full(len(tasks), tasks.n_targets / tasks.count.sum())
-    return _step_one(rule, tasks, weights, settings, tolerance)
-
-
-def _step_one(
-    rule: SubspaceRule, tasks: Tasks, weights: Floats, settings: Settings, tolerance: float
-) -> SubspaceRule:
-    problem = rule.problem(tasks)
+    tasks: Tasks, settings: Settings, warm_start: SubspaceRule | PaperRule | None, tolerance: float
+) -> PaperRule:
+    rank = settings.rank
+    if rank is None:
+        rank = survey(Evidence.on_default_grid(tasks), None).family.basis.shape[1]
+    penalties = _penalties(tasks, settings)
     if settings.spectral:
-        return replace(
-            rule, objective=float(weights @ problem.minimize(rule.basis, None, 1).values)
-        )
-    fit = fit_basis(problem, weights, rule.basis, tolerance)
-    return replace(rule, basis=fit.basis, objective=fit.value, converged=fit.converged)
+        return learn_as_published(tasks, rank, penalties, None, None)
+    start = warm_start.basis if warm_start and warm_start.basis.shape[1] == rank else None
+    return learn_as_published(tasks, rank, penalties, start, tolerance)
 
 
 class _Study:
@@ -146,13 +128,15 @@ class _Study:
         tasks, departures = self.evidence.tasks, found.departures
         flat = Levels.none(tasks.n_features, tasks.n_targets)
         penalties = _penalties(tasks, settings)
-        rule = SubspaceRule(found.family.basis, found.family, penalties, flat, self.unit)
+        rule = SubspaceRule(found.family, penalties, flat, self.unit)
         members = np.repeat(~found.outliers, tasks.n_targets)
         weights = members / departures.noise * tasks.n_targets / tasks.count.sum()
         weighted = tasks.damped(departures.slack) if settings.task_penalty is None else tasks
-        rule = _step_one(rule, weighted, weights, settings, tolerance)
+        effort = None if settings.spectral else tolerance
+        fit = fit_basis(rule.problem(weighted), weights, rule.basis, effort)
+        rule = replace(rule, objective=fit.value, converged=fit.converged)
         if not settings.spectral:
-            family = settle(self.evidence, rule.basis, found, ~found.outliers).family
+            family = settle(self.evidence, fit.basis, found, ~found.outliers).family
             rule = replace(rule, family=family)
         return replace(rule, levels=self._levels(rule)) if self.factors.scaling.intercept else rule
 

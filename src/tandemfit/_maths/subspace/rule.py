@@ -9,40 +9,26 @@ from tandemfit._maths.factors import Block, Factors, squared_norm
 from tandemfit._maths.subspace.correction import correct, slack_at
 from tandemfit._maths.subspace.departures import Departures, Evidence, far_tasks, wild_tasks
 from tandemfit._maths.subspace.intercepts import Levels
+from tandemfit._maths.subspace.paper import Penalties
 from tandemfit._maths.subspace.sine import SineProblem
 from tandemfit._maths.subspace.survey import Family
 from tandemfit._maths.subspace.tasks import TINY, Tasks, fit_inside
 
 
 @dataclass(frozen=True)
-class Penalties:
-    """The paper's λ = C1 √(r (p + log T)) and γ = C2 √(p + log T)."""
-
-    subspace: float
-    """C1."""
-    task: float | None
-    """C2, or ``None`` for one chosen by each task."""
-    complexity: float
-    """p + log T."""
-    exact: bool
-    """The paper's estimator: the penalties are in the data's units and step 1 has no ridge.
-    Otherwise C2 counts noise standard deviations, and C1 those times a typical coordinate of θ."""
-
-
-@dataclass(frozen=True)
 class Steps:
-    """Slopes (U, p) after each of the two steps."""
+    """The result of the two steps."""
 
-    centres: Floats
     slopes: Floats
+    """(U, p)"""
     noise: Floats
     """(U,)"""
 
 
 @dataclass(frozen=True)
 class SubspaceRule:
-    basis: Floats
-    """(p, r) the central basis. For the exact estimator it may differ from the robust family's."""
+    """C2 counts standard deviations of the noise, and C1 those times a typical coordinate of θ."""
+
     family: Family
     penalties: Penalties
     levels: Levels
@@ -50,6 +36,10 @@ class SubspaceRule:
     """(q,) the family and the levels describe the targets divided by this."""
     objective: float = np.nan
     converged: bool = True
+
+    @property
+    def basis(self) -> Floats:
+        return self.family.basis
 
     @property
     def population(self) -> Floats:
@@ -75,15 +65,14 @@ class SubspaceRule:
         strength = np.full(len(tasks), np.inf)
         if rank and np.isfinite(self.penalties.subspace):
             strength = self.penalties.subspace * np.sqrt(rank) * self._noise_reach(tasks)
-            if not self.penalties.exact:
-                strength *= tasks.each(np.sqrt(family.spread + squared_norm(family.mean) / rank))
+            strength *= tasks.each(np.sqrt(family.spread + squared_norm(family.mean) / rank))
         return SineProblem(tasks, strength, *self._ridge(tasks))
 
     def steps(self, tasks: Tasks, *, newcomers: bool, evidence: Evidence | None = None) -> Steps:
         noise = self.family.prior.own_noise(tasks)
         if self.penalties.task is not None:
             centres = self._centres(tasks, newcomers)[1]
-            slack = np.zeros(len(tasks))
+            slack: Floats = np.zeros(len(tasks))
             if np.isfinite(self.penalties.task):
                 slack = slack_at(tasks, centres, self.penalties.task * self._noise_reach(tasks))
         else:
@@ -95,7 +84,7 @@ class SubspaceRule:
             slack, noise = _slack_left(tasks, found.slack, inside, centres), found.noise
         slopes = correct(tasks, centres, slack)
         empty = tasks.count[:, None] == 0
-        return Steps(centres, np.where(empty, tasks.each(self.family.mean), slopes), noise)
+        return Steps(np.where(empty, tasks.each(self.family.mean), slopes), noise)
 
     def outliers(self, tasks: Tasks, *, newcomers: bool) -> Bools:
         """(T,) the tasks that do not belong to the family."""
@@ -105,24 +94,21 @@ class SubspaceRule:
     def assemble(self, factors: Factors, steps: Steps) -> Floats:
         """Add the intercepts to the slopes, and undo the units."""
         slopes = steps.slopes.reshape(factors.n_tasks, factors.n_targets, -1) + self.levels.slopes
-        intercepts = np.zeros(slopes.shape[:2])
+        intercepts: Floats = np.zeros(slopes.shape[:2])
         if factors.scaling.intercept:
             levels, sampling, _ = raw_levels(factors, self.unit, slopes, steps.noise)
             present = factors.count[:, None] > 0
             intercepts = np.where(
                 present, self.levels.shrink(levels, sampling), self.levels.intercept
             )
-        return np.concatenate([intercepts[:, None], slopes.mT], axis=1) * self.unit
+        coef: Floats = np.concatenate([intercepts[:, None], slopes.mT], axis=1)
+        return coef * self.unit
 
     def _ridge(self, tasks: Tasks) -> tuple[Floats, Floats]:
-        if self.penalties.exact:
-            return tasks.least_ridge, np.zeros_like(self.family.mean)
         return self.family.ridge(tasks), self.family.mean
 
     def _noise_reach(self, tasks: Tasks) -> Floats:
         """(U,) about the length of the loss's gradient at the true slopes: √(n (p + log T)) σ."""
-        if self.penalties.exact:
-            return np.sqrt(self.penalties.complexity * tasks.count)
         variance = self.family.prior.own_noise(tasks) * tasks.eigen.sum(axis=1) / tasks.n_features
         reach: Floats = np.sqrt(self.penalties.complexity * variance)
         return reach
@@ -132,8 +118,8 @@ class SubspaceRule:
         inside = fit_inside(tasks, self.basis, *self._ridge(tasks)).theta @ self.basis.T
         if newcomers or np.isinf(self.penalties.subspace) or not self.basis.shape[1]:
             return inside, inside
-        problem, precision = self.problem(tasks), 1e-8 if self.penalties.exact else 1e-5
-        return inside, problem.slopes(problem.minimize(self.basis, None, precision).point)
+        problem = self.problem(tasks)
+        return inside, problem.slopes(problem.minimize(self.basis, None, 1e-5).point)
 
     def _departures(self, tasks: Tasks, newcomers: bool, evidence: Evidence | None) -> Departures:
         family, prior = self.family, self.family.prior

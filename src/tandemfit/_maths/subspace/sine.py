@@ -48,7 +48,8 @@ class SineProblem:
             length, targets = (
                 np.pad(a, ((0, 0), (0, tasks.n_features))) for a in (length, targets)
             )
-        prior = self._coordinates(mean.T)[np.arange(len(tasks)), tasks.each(np.arange(len(mean)))]
+        index = np.arange(len(tasks))
+        prior = self._coordinates(mean.T)[index, index % len(mean)]
         self.curvature = np.square(length) + ridge[:, None]
         gap = targets - length * prior
         self.own = prior + length * gap / self.curvature
@@ -77,9 +78,9 @@ class SineProblem:
         weighted = axes * self.curvature[:, None]
         theta = np.linalg.solve(weighted @ axes.mT, weighted @ self.own[..., None])
         inside = (theta.mT @ axes)[:, 0]
-        values, slack = self._loss(inside), np.zeros(len(inside))
+        values = self._loss(inside)
         if np.isinf(self.strength).all():
-            return Minimum(values, inside, slack, axes)
+            return Minimum(values, inside, np.zeros_like(values), axes)
 
         strength = np.maximum(self.strength, 1e-14 * (values - self.floor) + TINY)
         if start is None:
@@ -148,8 +149,8 @@ def _descend(
     for step in range(steps):
         size = np.vecdot(point, point) + TINY
         # A sine cannot pass 1, whatever the slack of an early step implies.
-        ratio = strength / size
-        outward = ratio * np.minimum(slack * ratio, 1)
+        slack = np.minimum(slack, size / strength)
+        outward = slack * strength / size * strength / size
         damping = 1 / (1 + slack[:, None] * curvature)
         stiffness = curvature * damping
         right = damping * (moment + outward[:, None] * point)
@@ -171,7 +172,7 @@ def _descend(
 
         moved, point = new - point, new
         moving = np.vecdot(moved, moved) > tolerance**2 * size
-        active = np.count_nonzero(moving)
+        active = int(np.count_nonzero(moving))
         if not active:
             break
         if len(moving) > max(2 * active, _SMALL_BATCH):

@@ -96,7 +96,8 @@ def settle(evidence: Evidence, basis: Floats, before: Survey, members: Bools) ->
     """Learn the rest of the family for ``basis``, which ``members`` (T,) have shaped."""
     tasks, prior = evidence.tasks, before.family.prior
     shaping = np.repeat(members, tasks.n_targets)
-    mean, spread = before.family.mean @ basis @ basis.T, before.family.spread
+    mean: Floats = before.family.mean @ basis @ basis.T
+    spread = before.family.spread
     # A count that has just changed makes the earlier flags meaningless.
     fresh = basis.shape[1] != before.family.basis.shape[1]
     trusted = _or_all(np.repeat(members & (fresh | ~before.outliers), tasks.n_targets))
