@@ -7,7 +7,6 @@ from tandemfit._maths.posterior import (
     fitted_variance,
     in_sample,
     leave_one_out,
-    leave_out,
     squared_errors,
 )
 from tandemfit._maths.priors import Covariance, Isotropic
@@ -32,19 +31,19 @@ def fitted(shape, weighted=True, intercept=True, general=False):
 @pytest.mark.parametrize("shape", SHAPES)
 def test_leave_one_out_equals_refitting(shape, weighted, intercept):
     rows, factors, solution, slow = fitted(shape, weighted, intercept)
-    residuals, variances = leave_one_out(leave_out(factors, rows), solution)
+    (residuals,), (variances,) = leave_one_out(factors, [solution], rows)
     count = rows.count if weighted else np.ones(len(rows))
     for i in range(0, len(rows), 2):
         without = slow(count - (np.arange(len(rows)) == i))
         assert_allclose(residuals[i], without.residual(rows)[i], atol=1e-8)
-        assert_allclose(variances[i], 1 + without.variance(rows.x, rows.task)[i], rtol=1e-8)
+        assert_allclose(variances[i], without.variance(rows.x, rows.task)[i], rtol=1e-8)
 
 
 def test_leave_one_out_keeps_its_digits_in_interpolated_tasks():
     rows = random_rows([4, 3, 5], 20, q=1)
     factors = factors_of(rows)
     solution = solve(factors, Isotropic(1e9, 1e9), np.inf)
-    residuals, _ = leave_one_out(leave_out(factors, rows), solution)
+    (residuals,), _ = leave_one_out(factors, [solution], rows)
     # As the variances grow, the noise stops mattering: the kernel form has no small numbers.
     design, y = factors.scaling.design(rows.x), factors.scaling.targets(rows.y)
     precision = np.linalg.inv(design @ design.T * (rows.task[:, None] == rows.task))

@@ -17,7 +17,7 @@ def priors(n_tasks, d):
         "isotropic": (Isotropic(0.3, 2.0), [np.diag([2.0] + [0.3] * d)] * n_tasks),
         "per task": (Isotropic(each, 0.0), [np.diag([0.0] + [v] * d) for v in each]),
         "diagonal": (Covariance(diagonal), [np.diag(diagonal)] * n_tasks),
-        "singular": (Covariance(singular, each), [v * singular for v in each]),
+        "singular": (Covariance(singular), [singular] * n_tasks),
     }
 
 
@@ -33,6 +33,17 @@ def test_solution_and_likelihood_equal_the_joint_fit(shape, kind, intercept):
     slow = JointFit(rows, factors.scaling, matrices, 1.7)
     assert_allclose(solve(factors, prior, 1.7).coefficients(factors), slow.coef, atol=1e-8)
     assert_allclose(pool(factors, prior).deviance(1 / 1.7), slow.deviance, rtol=1e-7)
+
+
+@pytest.mark.parametrize("kind", ["isotropic", "singular"])
+def test_freedom_adds_to_a_tasks_prior(kind):
+    rows = random_rows(*SHAPES["tall"])
+    freedom = np.array([[0, 0], [3.0, 0], [0, 0], [0.5, 9.0]])
+    factors = factors_of(rows).reweighted(np.ones(4), freedom)
+    prior, matrices = priors(4, 4)[kind]
+    matrices = [m + np.diag([i] + [s] * 4) for m, (s, i) in zip(matrices, freedom, strict=True)]
+    slow = JointFit(rows, factors.scaling, matrices, 1.7)
+    assert_allclose(solve(factors, prior, 1.7).coefficients(factors), slow.coef, atol=1e-8)
 
 
 def test_the_likeliest_shared_penalty_beats_a_fine_grid():

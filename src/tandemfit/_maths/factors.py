@@ -42,6 +42,8 @@ class Block:
     """(B, q) the squared error of the task's own least-squares fit."""
     mean_x: Floats
     mean_y: Floats
+    freedom: Floats | None = None
+    """(B, 2) variances added to any prior's, for an outlier's slopes and its intercept."""
     memo: dict[str, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
     """Room for the block's latest whitening, which a value and its gradient both read."""
 
@@ -78,8 +80,7 @@ class Block:
         apart[squared_norm(apart) < 1e-22 * squared_norm(self.mean_x)] = 0
         return along, apart
 
-    def reweighted(self, factor: Floats) -> "Block":
-        """The block with every row of task t weighted ``factor[t]`` times more."""
+    def reweighted(self, factor: Floats, freedom: Floats | None = None) -> "Block":
         own = factor[self.tasks]
         root = np.sqrt(own)[:, None, None]
         return replace(
@@ -89,6 +90,7 @@ class Block:
             response=self.response * root,
             eigen=self.eigen * own[:, None],
             residual=self.residual * own[:, None],
+            freedom=None if freedom is None else freedom[self.tasks],
         )
 
     def __getstate__(self) -> dict[str, Any]:
@@ -128,6 +130,11 @@ class Factors:
             return map(function, self.blocks)
         return parallel_map(function, self.blocks)
 
+    def each(self, function: Callable[[Block], None]) -> None:
+        """Call ``function`` on every block, in this process."""
+        for _ in self._map(function):
+            pass
+
     def total(
         self,
         function: Callable[Concatenate[Block, Arguments], tuple[Any, ...]],
@@ -156,9 +163,14 @@ class Factors:
                 array[tasks] = term
         return tuple(arrays)
 
-    def reweighted(self, factor: Floats) -> "Factors":
-        """Weight every row of task t ``factor[t]`` times more; the counts stay."""
-        return replace(self, blocks=tuple(block.reweighted(factor) for block in self.blocks))
+    def reweighted(self, factor: Floats, freedom: Floats | None = None) -> "Factors":
+        """Weight every row of task t ``factor[t]`` times more; the counts stay.
+
+        ``freedom`` (T, 2) lets outlier tasks stray further than the prior allows the others.
+        """
+        freedom = freedom if freedom is not None and freedom.any() else None
+        blocks = tuple(block.reweighted(factor, freedom) for block in self.blocks)
+        return replace(self, blocks=blocks)
 
     @cached_property
     def mean_square(self) -> float:

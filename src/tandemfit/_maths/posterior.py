@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from tandemfit._maths.arrays import Bools, Floats, Ints
-from tandemfit._maths.batching import Groups, batches
+from tandemfit._maths.batching import BATCH_CELLS, Groups, batches
 from tandemfit._maths.factors import Block, Factors, squared_norm
 from tandemfit._maths.parallel import parallel_map
-from tandemfit._maths.priors import right_multiply, whiten
+from tandemfit._maths.priors import prior_times, right_multiply, whiten
 from tandemfit._maths.rows import Rows
 from tandemfit._maths.solver import Solution, white_residual
 from tandemfit._maths.statistics import gather
@@ -27,6 +27,8 @@ class InSample:
     slack: Floats
     """(T,) residual degrees of freedom n_t − df_t, with df_t = tr(G_t P_tt)."""
     count: Floats
+    dof: Floats
+    """(T,) degrees of freedom of the χ² that is nearest to each sum of squares."""
 
     def gcv(self) -> Floats:
         """(T, q) the random-matrix estimate of the test error: train_t / (1 − df_t / n_t)²."""
@@ -37,11 +39,11 @@ class InSample:
 
 
 def in_sample(factors: Factors, solution: Solution) -> InSample:
-    squares, slack = factors.collect(_in_sample, solution)
-    return InSample(squares, slack, factors.count)
+    squares, slack, dof = factors.collect(_in_sample, solution)
+    return InSample(squares, slack, factors.count, dof)
 
 
-def _in_sample(block: Block, solution: Solution) -> tuple[Floats, Floats]:
+def _in_sample(block: Block, solution: Solution) -> tuple[Floats, Floats, Floats]:
     # On the pseudo-rows, I − hat = L⁻ᵀ(I − YYᵀ)L⁻¹ with Y the whitened design times the shared
     # spread. Taking the complement directly keeps its digits when a task is nearly interpolated.
     white = whiten(block, solution.prior)
@@ -49,7 +51,10 @@ def _in_sample(block: Block, solution: Solution) -> tuple[Floats, Floats]:
     residual = white_residual(white, solution.shared.coef).mT @ inverse
     through = right_multiply(white.design, solution.shared.spread).mT @ inverse
     slack = squared_norm(inverse).sum(axis=1) - squared_norm(through).sum(axis=1)
-    return block.residual + squared_norm(residual), block.count - block.rank + slack
+    # Satterthwaite's match, with the squared pivots standing in for the eigenvalues of I − hat.
+    free, kept = np.maximum(block.count - block.rank, 0), np.diagonal(inverse, 0, 1, 2) ** 2
+    dof = (free + kept.sum(axis=1)) ** 2 / np.maximum(free + squared_norm(kept), 1e-300)
+    return block.residual + squared_norm(residual), block.count - block.rank + slack, dof
 
 
 def _row_batches(block: Block, groups: Groups) -> Iterator[tuple[Ints, Ints, Bools]]:
@@ -61,94 +66,91 @@ def _row_batches(block: Block, groups: Groups) -> Iterator[tuple[Ints, Ints, Boo
             yield local, *layer.padded(local)
 
 
-@dataclass(frozen=True)
-class LeftOut:
-    """Rows in the coordinates of their tasks' pseudo-rows, which no penalty changes."""
+def leave_one_out(
+    factors: Factors, solutions: Sequence[Solution], rows: Rows, weight: Floats | None = None
+) -> tuple[Floats, Floats]:
+    """Each row's residual (C, n, q) and xᵀPx (C, n) in a fit without it, for C solutions.
 
-    block: Block
-    local: Ints
-    """(B,) positions in the block."""
-    index: Ints
-    """(B, n) row numbers."""
-    real: Bools
-    coordinates: Floats
-    """(B, n, k + 1), with row = coordinates · design."""
-    removed: Floats
-    """(B, n) the weight that leaving a row out removes."""
-    slack: Floats
-    """(B, n) 1 − leverage in the task's own least-squares fit."""
-    residual: Floats
-    """(B, n, q) that fit's residuals."""
-
-
-def leave_out(factors: Factors, rows: Rows) -> list[LeftOut]:
-    """Prepare ``rows``, which are among those behind ``factors``, for ``leave_one_out``."""
-    groups, scaling = Groups.of(rows.task, factors.n_tasks), factors.scaling
-
-    def prepare(job: tuple[Block, Ints, Ints, Bools]) -> LeftOut:
-        block, local, index, real = job
-        x = scaling.features(gather(rows.x, index))
-        x -= block.mean_x[local, None]
-        y = scaling.targets(gather(rows.y, index)) - block.mean_y[local, None]
-        coordinates = np.empty((*index.shape, block.design.shape[1]))
-        dual = block.root[local] * block.inverse_eigen[local, :, None]
-        coordinates[..., :-1] = x @ np.ascontiguousarray(dual.mT)
-        coordinates[..., -1] = block.weight[local, None] ** -0.5
-        removed = np.ones(index.shape) if rows.count is None else np.minimum(rows.count[index], 1)
-        slack = 1 - removed * squared_norm(coordinates)
-        residual = y - coordinates[..., :-1] @ block.targets[local]
-        exact = np.abs(slack) < _INTERPOLATED
-        slack[exact], residual[exact] = 0, 0
-        return LeftOut(block, local, index, real, coordinates, removed, slack, residual)
-
-    jobs = [(block, *batch) for block in factors.blocks for batch in _row_batches(block, groups)]
-    return list(parallel_map(prepare, jobs))
-
-
-def leave_one_out(batches: Sequence[LeftOut], solution: Solution) -> tuple[Floats, Floats]:
-    """Exact leave-one-out residuals (n, q), and their variances (n,) in units of the noise.
-
-    The residual is e / (1 − h). Both are computed as the task's least-squares part, which is
-    exactly 0 in a short task, plus what the penalty adds; so neither cancels to rounding.
+    ``rows`` are among those behind ``factors``, with internal ``weight`` (n,). One repeat of a
+    row is left out. The residual is e / (1 − h), and both are computed as the part of the task's
+    own least-squares fit, which is exactly 0 in a short task, plus what the penalty adds. So
+    neither cancels to rounding when the penalty is small.
     """
-    n = sum(int(batch.real.sum()) for batch in batches)
-    residuals, variances = np.empty((n, solution.shared.coef.shape[1])), np.empty(n)
+    groups, scaling = Groups.of(rows.task, factors.n_tasks), factors.scaling
+    unit = np.ones(len(rows)) if rows.count is None else np.minimum(rows.count, 1)
+    unit = unit if weight is None else unit * weight
+    errors = np.empty((len(solutions), *rows.y.shape))
+    variances = np.empty((len(solutions), len(rows)))
 
-    def fill(batch: LeftOut) -> None:
-        white = whiten(batch.block, solution.prior)
-        inverse = white.inverse()[batch.local]
-        design = white.design[batch.local]
-        pull = white.response[batch.local] - right_multiply(design, solution.shared.coef)
-        through = right_multiply(design, solution.shared.spread)
-        kept = np.eye(inverse.shape[1]) - through @ np.ascontiguousarray(through.mT)
-        u = batch.coordinates
-        added = np.einsum("bnk,bnk->bn", u @ (inverse.mT @ kept @ inverse), u)
-        slack = np.maximum(batch.slack + batch.removed * added, np.finfo(float).tiny ** 0.25)
-        residual = (batch.residual + u @ (inverse.mT @ pull)) / slack[..., None]
-        index = batch.index[batch.real]
-        residuals[index] = residual[batch.real]
-        variances[index] = (1 + (1 / slack - 1) / batch.removed)[batch.real]
+    def fill(block: Block) -> None:
+        fits = []
+        for solution in solutions:
+            white, shared = whiten(block, solution.prior), solution.shared
+            through = right_multiply(white.design, shared.spread)
+            fits.append((_transposed(white.inverse()), white_residual(white, shared.coef), through))
+        dual = _transposed(block.root * block.inverse_eigen[..., None])
+        for local, index, real in _row_batches(block, groups):
+            x = scaling.features(gather(rows.x, index))
+            x -= block.mean_x[local, None]
+            y = scaling.targets(gather(rows.y, index)) - block.mean_y[local, None]
+            # Each row as a combination of its task's pseudo-rows.
+            mix = np.empty((*index.shape, block.design.shape[1]))
+            mix[..., :-1] = x @ dual[local]
+            mix[..., -1] = block.weight[local, None] ** -0.5
+            removed, reach = unit[index], squared_norm(mix)
+            own_slack, own_residual = 1 - removed * reach, y - mix[..., :-1] @ block.targets[local]
+            exact = np.abs(own_slack) < _INTERPOLATED
+            own_slack[exact], own_residual[exact] = 0, 0
+            for c, (inverse, pull, through) in enumerate(fits):
+                whitened = mix @ inverse[local]
+                added = squared_norm(whitened) - squared_norm(whitened @ through[local])
+                slack = np.maximum(own_slack + removed * added, 1e-60)
+                residual = (own_residual + whitened @ pull[local]) / slack[..., None]
+                errors[c, index[real]] = residual[real]
+                variances[c, index[real]] = (np.maximum(reach - added, 0) / slack)[real]
 
-    for _ in parallel_map(fill, batches):
-        pass
-    return residuals, variances
+    factors.each(fill)
+    return errors, variances
+
+
+def _transposed(stack: Floats) -> Floats:
+    """A copy, because small batched products are twice as fast on contiguous matrices."""
+    return np.ascontiguousarray(stack.mT)
 
 
 def fitted_variance(factors: Factors, solution: Solution, design: Floats, task: Ints) -> Floats:
     """vᵀP_tt v (n,) for scaled vectors ``design`` (n, 1 + d), in units of the noise."""
     groups, result = Groups.of(task, factors.n_tasks), np.empty(len(task))
 
-    def fill(job: tuple[Block, Ints, Ints, Bools]) -> None:
+    def fill(block: Block) -> None:
         # With W the whitened design, R = Ω − ΩWᵀWΩ and Mᵀ = I − WᵀWΩ; P = R + M S⁻¹ Mᵀ.
-        block, local, index, real = job
-        white, vectors = whiten(block, solution.prior).design[local], design[index]
-        loaded = solution.prior.times(vectors, block.tasks[local])
-        seen = loaded @ np.ascontiguousarray(white.mT)
-        own = np.maximum(np.einsum("bnm,bnm->bn", vectors, loaded) - squared_norm(seen), 0)
-        result[index[real]] = (own + solution.shared.variance_of(vectors - seen @ white))[real]
+        for local, index, real in _row_batches(block, groups):
+            white, vectors = whiten(block, solution.prior).design[local], design[index]
+            loaded = prior_times(block, solution.prior, vectors, local)
+            seen = loaded @ _transposed(white)
+            own = np.maximum(np.einsum("bnm,bnm->bn", vectors, loaded) - squared_norm(seen), 0)
+            result[index[real]] = (own + solution.shared.variance_of(vectors - seen @ white))[real]
 
-    jobs = [(block, *batch) for block in factors.blocks for batch in _row_batches(block, groups)]
-    for _ in parallel_map(fill, jobs):
+    factors.each(fill)
+    return result
+
+
+def residuals(rows: Rows, coef: Floats) -> Floats:
+    """(n, q) under coefficients (T, 1 + d, q) in the user's units."""
+    return rows.y - linear_prediction(rows.x, rows.task, coef)
+
+
+def linear_prediction(x: Floats, task: Ints, coef: Floats) -> Floats:
+    """(n, q) for rows (n, d) and coefficients (T, 1 + d, q), a cache's worth of rows at a time."""
+    result = np.empty((len(x), coef.shape[2]))
+    step = max(BATCH_CELLS // coef[0].size, 1)
+
+    def fill(start: int) -> None:
+        rows = slice(start, start + step)
+        own = coef.take(task[rows], axis=0)
+        result[rows] = own[:, 0] + np.einsum("nd,ndq->nq", x[rows], own[:, 1:])
+
+    for _ in parallel_map(fill, range(0, len(x), step)):
         pass
     return result
 

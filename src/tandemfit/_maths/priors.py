@@ -45,24 +45,20 @@ class Isotropic:
         )
         return slope, intercept
 
-    def times(self, vectors: Floats, tasks: Ints) -> Floats:
-        """Ω_t v for vectors (B, c, 1 + d)."""
-        slope, intercept = self.of_tasks(tasks)
-        result = vectors * slope[:, None, None]
-        result[..., 0] = vectors[..., 0] * intercept[:, None]
-        return result
+    def typical(self) -> "Isotropic":
+        """The prior of a new task: the median of the known tasks'."""
+        return Isotropic(float(np.median(self.slope)), float(np.median(self.intercept)))
 
-    def stretched(self, stretch: Floats | None) -> "Isotropic":
-        """The prior with task t's covariance ``stretch[t]`` times as large."""
-        if stretch is None:
-            return self
-        return Isotropic(self.slope * stretch, self.intercept * stretch)
+    def _times(self, vectors: Floats, tasks: Ints) -> Floats:
+        return _scale_parts(vectors, *self.of_tasks(tasks))
 
     def _whiten(self, block: Block) -> Whitened:
         # The directions are orthogonal, so I + ZΩZᵀ is diagonal but for the mean's row and
         # column. Its Cholesky factor scales each direction, and takes from the mean row the part
         # that the directions already explain.
         slope, intercept = self.of_tasks(block.tasks)
+        if block.freedom is not None:
+            slope, intercept = slope + block.freedom[:, 0], intercept + block.freedom[:, 1]
         along, apart = block.mean_split
         signal = slope[:, None] * block.eigen
         kept = 1 / (1 + signal)
@@ -91,8 +87,6 @@ class Covariance:
     """Any covariance (1 + d, 1 + d), or its diagonal (1 + d,); the intercept comes first."""
 
     matrix: Floats
-    stretch: Floats | None = None
-    """(T,) a multiple of the matrix for each task."""
 
     @cached_property
     def root(self) -> Floats:
@@ -106,25 +100,20 @@ class Covariance:
         root: Floats = spread[:, None] * vectors * np.sqrt(np.maximum(eigen, 0))
         return root
 
-    def times(self, vectors: Floats, tasks: Ints) -> Floats:
-        """Ω_t v for vectors (B, c, 1 + d)."""
-        result = _apply(vectors, self.matrix)
-        return result if self.stretch is None else result * self.stretch[tasks, None, None]
+    def _times(self, vectors: Floats, tasks: Ints) -> Floats:
+        return _apply(vectors, self.matrix)
 
-    def root_times(self, vectors: Floats, tasks: Ints) -> Floats:
-        """J_tᵀ v for vectors (B, c, 1 + d)."""
-        result = _apply(vectors, self.root)
-        if self.stretch is not None:
-            result *= np.sqrt(self.stretch[tasks, None, None])
-        return result
-
-    def stretched(self, stretch: Floats | None) -> "Covariance":
-        """The prior with task t's covariance ``stretch[t]`` times the matrix."""
-        return Covariance(self.matrix, stretch)
+    def root_times(self, vectors: Floats) -> Floats:
+        """Jᵀv for vectors (B, c, 1 + d)."""
+        return _apply(vectors, self.root)
 
     def _whiten(self, block: Block) -> Whitened:
-        loaded = self.root_times(block.design, block.tasks)
+        loaded = self.root_times(block.design)
         marginal = loaded @ np.ascontiguousarray(loaded.mT)
+        if block.freedom is not None:
+            freed = np.flatnonzero(block.freedom.any(axis=1))
+            design = block.design[freed]
+            marginal[freed] += _scale_parts(design, *block.freedom[freed].T) @ design.mT
         diagonal = np.einsum("bkk->bk", marginal)
         # The relative nudge keeps the matrix positive when ZΩZᵀ is so large that I is rounded off.
         diagonal += 1 + 1e-14 * diagonal
@@ -143,6 +132,31 @@ def whiten(block: Block, prior: Prior) -> Whitened:
     if latest is None or latest[0] is not prior:
         latest = block.memo["whitened"] = prior, prior._whiten(block)
     return latest[1]
+
+
+def prior_times(
+    block: Block, prior: Prior, vectors: Floats, local: Ints | slice = slice(None)
+) -> Floats:
+    """Ω_t v for vectors (B, c, 1 + d) of the block's tasks, or of those at ``local``."""
+    result = prior._times(vectors, block.tasks[local])
+    if block.freedom is not None:
+        result += _scale_parts(vectors, *block.freedom[local].T)
+    return result
+
+
+def prior_variance(prior: Prior, vectors: Floats) -> Floats:
+    """vᵀΩv (n,) for vectors (n, 1 + d) of a task that the prior does not know."""
+    if isinstance(prior, Isotropic):
+        prior = prior.typical()
+    loaded = prior._times(vectors[None], np.zeros(1, np.intp))[0]
+    variance: Floats = np.einsum("nm,nm->n", vectors, loaded)
+    return variance
+
+
+def _scale_parts(vectors: Floats, slope: Floats, intercept: Floats) -> Floats:
+    result = vectors * slope[:, None, None]
+    result[..., 0] = vectors[..., 0] * intercept[:, None]
+    return result
 
 
 def right_multiply(stack: Floats, matrix: Floats) -> Floats:

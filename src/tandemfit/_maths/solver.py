@@ -4,7 +4,7 @@ It minimises Σ_t ‖Y_t − X_t B_t‖² + a_0 ‖B_0‖² + Σ_t V_tᵀ Ω_t�
 shared intercept unpenalised. Coefficients are (1 + d, q), intercept first, in scaled units.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +13,7 @@ from scipy.optimize import brentq
 
 from tandemfit._maths.arrays import Floats
 from tandemfit._maths.factors import Block, Factors, squared_norm
-from tandemfit._maths.priors import Prior, Whitened, right_multiply, whiten
+from tandemfit._maths.priors import Prior, Whitened, prior_times, right_multiply, whiten
 
 SMALLEST_PENALTY = 1e-10
 """The floor of a penalty on slopes, in units of ``Factors.mean_square``."""
@@ -39,6 +39,10 @@ class Shared:
     @property
     def alpha(self) -> float:
         return 1 / self.variance if self.variance else np.inf
+
+    def frozen(self) -> "Shared":
+        """The same coefficients taken as known, as they are to tasks that came later."""
+        return replace(self, spread=self.spread[:, :0], variance=0.0)
 
     def variance_of(self, vectors: Floats) -> Floats:
         """vᵀS⁻¹v for vectors (B, c, 1 + d)."""
@@ -193,6 +197,9 @@ class Solution:
         """(T, 1 + d, q)"""
         return task_coefficients(factors, self.prior, self.shared.coef)
 
+    # A newcomer is fitted as the tasks behind the shared part were.
+    transfer = coefficients
+
 
 def solve(factors: Factors, prior: Prior, alpha_shared: float | None) -> Solution:
     """Solve under a prior; an ``alpha_shared`` of ``None`` is chosen by the likelihood."""
@@ -213,4 +220,4 @@ def white_residual(white: Whitened, shared: Floats) -> Floats:
 def _block_coefficients(block: Block, prior: Prior, shared: Floats) -> tuple[Floats]:
     white = whiten(block, prior)
     pull = white_residual(white, shared).mT @ white.design
-    return (shared + prior.times(pull, block.tasks).mT,)
+    return (shared + prior_times(block, prior, pull).mT,)

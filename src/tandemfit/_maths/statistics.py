@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.sparse import csc_array
 
-from tandemfit._maths.arrays import Floats, Ints
+from tandemfit._maths.arrays import Bools, Floats, Ints
 from tandemfit._maths.batching import BATCH_CELLS, Groups, batches
 from tandemfit._maths.parallel import parallel_map
 from tandemfit._maths.rows import Rows
@@ -67,6 +67,10 @@ class Statistics:
         number = np.full(self.n_tasks, -1)
         number[tasks] = np.arange(len(tasks))
         return self._renumbered(number, len(tasks))
+
+    def only(self, kept: Bools) -> "Statistics":
+        """The same tasks, with those that are not ``kept`` emptied."""
+        return self._renumbered(np.where(kept, np.arange(self.n_tasks), -1), self.n_tasks)
 
     def expand(
         self, tasks: Ints, n_tasks: int, features: Ints | None = None, n_features: int = 0

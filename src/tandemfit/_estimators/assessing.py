@@ -1,0 +1,134 @@
+"""Estimate a fitted model's error on new rows, and calibrate its intervals."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from tandemfit._estimators.training import Fit, Learned, Training
+from tandemfit._maths.arrays import Floats
+from tandemfit._maths.assessment import Assessment, unit_sums
+from tandemfit._maths.calibration import N_BINS, histogram
+from tandemfit._maths.factors import Factors
+from tandemfit._maths.noise import NoisePrior, own_noise
+from tandemfit._maths.passes import SAMPLE_ROWS, add_terms
+from tandemfit._maths.posterior import fitted_variance, leave_one_out, residuals, squared_errors
+from tandemfit._maths.rows import Rows
+from tandemfit._maths.solver import Solution
+
+_GCV_SAMPLE_ROWS = 50_000
+
+
+@dataclass(frozen=True)
+class Assessed:
+    method: str
+    errors: Assessment
+    calibration: Floats
+    """(q, bins) the sizes of standardised out-of-sample residuals; zeros if the rows are gone."""
+
+
+def gcv_will_do(training: Training) -> bool:
+    """Whether the rows are gone, or so many that no row has leverage to speak of."""
+    count, d = training.statistics.count, training.statistics.n_features
+    if training.rows is None:
+        return True
+    return training.rows.n_rows > SAMPLE_ROWS and 10 * np.minimum(count, d + 1).sum() < count.sum()
+
+
+def assess(training: Training, learned: Learned, noise: NoisePrior, *, resize: bool) -> Assessed:
+    """Use the folds if there are any. ``resize`` corrects for their smaller training sets."""
+    if len(training.splits) > 1:
+        return _by_folds(training, learned, noise, resize)
+    fits = learned.references[0], training.pooled[0], training.separate[0]
+    if gcv_will_do(training) or training.statistics.count.sum() < 2:
+        return _by_gcv(training, fits, noise)
+    assert training.rows is not None
+    own, dof = own_noise(fits[0].errors)
+    solutions = [fit.solution for fit in fits]
+    score = partial(_score_left_out, training.whole, solutions, noise.posterior(own, dof), dof)
+    calibration, *sums = training.rows.reduce(score, add_terms)
+    return Assessed("loo", Assessment.of_units(tuple(sums)), calibration)
+
+
+def _score_left_out(
+    factors: Factors,
+    solutions: list[Solution],
+    noise: tuple[Floats, Floats, Floats],
+    dof: Floats,
+    rows: Rows,
+) -> tuple[Floats, ...]:
+    errors, variances = leave_one_out(factors, solutions, rows)
+    squares = np.square(errors)
+    # A row must not vouch for itself through its task's noise either.
+    share = squares[0] / (1 + variances[0, :, None])
+    prior, own, strength = (term[rows.task] for term in noise)
+    rest = (prior + np.maximum(own - share, 0)) / (
+        strength + np.maximum(dof - 1, 0)[rows.task, None]
+    )
+    calibration = histogram(np.sqrt(share / np.maximum(rest, 1e-300)), rows.count)
+    ones = np.ones(len(rows))
+    by_row = squares.transpose(1, 0, 2)
+    return calibration, *unit_sums(rows.task, factors.n_tasks, by_row, ones, rows.count)
+
+
+def _by_gcv(training: Training, fits: tuple[Fit, ...], noise: NoisePrior) -> Assessed:
+    errors = np.stack([fit.errors.gcv() for fit in fits], axis=1)
+    model = fits[0].errors
+    calibration = np.zeros((errors.shape[2], N_BINS))
+    if training.rows is not None:
+        # A residual on a fitted row is smaller than the noise by its task's share of slack.
+        expected = noise.shrink(*own_noise(model)) * (model.slack / model.count)[:, None]
+        coef = training.whole.scaling.to_user(fits[0].coef)
+        sample = training.rows.thinned(_GCV_SAMPLE_ROWS)
+        (calibration,) = sample.reduce(partial(_score_fitted, coef, expected), add_terms)
+    scored = model.count * (model.slack > 0)
+    return Assessed("gcv", Assessment.normal(scored, errors), calibration)
+
+
+def _score_fitted(coef: Floats, expected: Floats, rows: Rows) -> tuple[Floats]:
+    spread = np.sqrt(np.maximum(expected[rows.task], 1e-300))
+    return (histogram(residuals(rows, coef) / spread, rows.count),)
+
+
+def _by_folds(training: Training, learned: Learned, noise: NoisePrior, resize: bool) -> Assessed:
+    n_tasks, weight = len(training.tasks), training.weights.weight
+    sample = training.rows.thinned(SAMPLE_ROWS) if training.rows else None
+    sums, judges = [], {}
+    for i, split in enumerate(training.splits[1:], 1):
+        assert split.held is not None
+        coefs = learned.coefs[i], training.pooled[i].coef, training.separate[i].coef
+        squares = np.stack([squared_errors(split.held, coef) for coef in coefs], axis=1)
+        sums.append(unit_sums(np.arange(n_tasks), n_tasks, squares, split.held.count))
+        reference = learned.references[i]
+        variance = noise.shrink(*own_noise(reference.errors, weight))
+        coef = split.train.scaling.to_user(coefs[0])
+        judges[split.fold] = split.train, reference.solution, coef, variance
+    errors = Assessment.of_units(add_terms(sums))
+    if resize:
+        fits = learned.references, training.pooled, training.separate
+        errors = errors.scaled(np.array([_gain_from_all_rows(list(own)) for own in fits]))
+    calibration = np.zeros((training.statistics.n_targets, N_BINS))
+    if sample is not None:
+        (calibration,) = sample.reduce(partial(_score_held_out, judges, weight), add_terms)
+    return Assessed("folds", errors, calibration)
+
+
+def _gain_from_all_rows(fits: list[Fit]) -> float:
+    """The ratio of the error with all rows to that with a fold's, by the random-matrix estimate."""
+    whole, *folds = (fit.errors.count @ fit.errors.gcv() / fit.errors.count.sum() for fit in fits)
+    smaller = np.mean(folds, axis=0)
+    known = (smaller > 0) & (whole > 0)
+    return float(np.clip(np.mean(whole[known] / smaller[known]), 0.5, 1)) if known.any() else 1.0
+
+
+def _score_held_out(
+    judges: dict[int, tuple[Factors, Solution, Floats, Floats]], weight: Floats, rows: Rows
+) -> tuple[Floats, ...]:
+    parts = []
+    for fold, (factors, solution, coef, noise) in judges.items():
+        held = rows.take(rows.fold == fold)
+        fitted = fitted_variance(factors, solution, factors.scaling.design(held.x), held.task)
+        variance = noise[held.task] * (1 + weight[held.task] * fitted)[:, None]
+        scores = residuals(held, coef) / np.sqrt(np.maximum(variance, 1e-300))
+        parts.append((histogram(scores, held.count),))
+    return add_terms(parts)

@@ -1,0 +1,355 @@
+"""The interface that all regression estimators share."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from copy import copy
+from dataclasses import dataclass, fields, replace
+from numbers import Integral
+from os import PathLike
+from typing import Any, Literal, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+from sklearn.metrics import r2_score
+from sklearn.utils import check_random_state
+
+from tandemfit._errors import TandemfitError
+from tandemfit._estimators.attributes import FittedAttributes
+from tandemfit._estimators.groups import members, rows_by_group
+from tandemfit._estimators.model import Model
+from tandemfit._estimators.part import Part
+from tandemfit._estimators.storage import Section, Shape, model_from_file, model_to_file
+from tandemfit._estimators.summary import Report, Summary, summarize_model
+from tandemfit._estimators.training import Learned, Rule, Training, prepare
+from tandemfit._frames.roles import Roles
+from tandemfit._frames.schema import Encoded, Schema
+from tandemfit._io.model_file import ModelFile, write_model
+from tandemfit._levels import band_names, checked_level, checked_levels
+from tandemfit._limits import require_memory
+from tandemfit._maths.arrays import Floats
+from tandemfit._maths.parallel import one_blas_thread
+from tandemfit._progress import progress
+from tandemfit._sources import Source, open_source
+from tandemfit._text import counted, format_value, jsonable, listing
+
+N_FOLDS = 5
+_SMALL_MATRICES = 256
+"""Below this many features, BLAS's own threads cost more than they give."""
+
+
+def require_choice(argument: str, value: object, choices: Sequence[object]) -> None:
+    if not isinstance(value, str | bool | np.bool_) or value not in choices:
+        raise TandemfitError(f"{argument} must be {listing(choices, last='or')}; got {value!r}.")
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class TaskRegressor(FittedAttributes, MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc]
+    """One linear model for each task, fitted together. A subclass supplies ``_learn``.
+
+    Parameters
+    ----------
+    task
+        The column of X that holds each row's task, or a list of them; an integer is a position.
+        ``None`` makes all rows one task.
+    fit_intercept, standardize
+        Whether tasks have intercepts, and whether penalties act on features of unit variance.
+        Coefficients are in the user's units either way.
+    share_within
+        Columns whose labels divide the tasks into groups. Tasks share only within their group.
+    log, log_output
+        Columns or patterns, the target among them, to model as logarithms; and whether a
+        prediction of a logged target is its ``"median"`` or its ``"mean"``.
+    time, cv
+        The folds behind the error estimates: blocks of a ``time`` column; or a number, a column
+        of fold labels, a label for each row or a scikit-learn splitter.
+    cluster
+        A column whose labels mark rows with correlated noise, for ``coef_table``'s errors.
+    categorical
+        Number columns to treat as categories. Text columns always are.
+    missing
+        ``"error"``, or ``"impute"`` each feature by its task's mean.
+    unseen
+        ``"warn"``, ``"error"`` or ``"ignore"`` when a row's task was not in the training data.
+    out_of_range
+        ``"warn"``, ``"clip"``, ``"error"`` or ``"ignore"`` when a value is outside its training
+        range.
+    random_state
+        Seeds the folds.
+    """
+
+    task: Any = None
+    fit_intercept: bool = True
+    standardize: bool = True
+    share_within: Any = None
+    log: Any = None
+    log_output: Literal["median", "mean"] = "median"
+    time: Any = None
+    cv: Any = None
+    cluster: Any = None
+    categorical: Any = None
+    missing: Literal["error", "impute"] = "error"
+    unseen: Literal["warn", "error", "ignore"] = "warn"
+    out_of_range: Literal["warn", "clip", "error", "ignore"] = "warn"
+    random_state: Any = 0
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit all tasks. ``y`` has one column or several, or names columns of ``X``.
+
+        A weight counts repeats of its row: 2 is the row twice, and 0 the row absent.
+        """
+        self._check_arguments()
+        source = open_source(
+            X, y, sample_weight, self._roles(), n_folds=self._n_folds(), seed=self._seed()
+        )
+        self._model = self._fit_source(source)
+        return self
+
+    def predict(self, X: Any) -> Floats:
+        """(n,) or (n, targets). A row of an unseen task gets the population model."""
+        return self._targets_last(self._predict(self._encode(X), [])[0])
+
+    def predict_interval(self, X: Any, level: float = 90) -> tuple[Floats, Floats]:
+        """Lower and upper bounds that hold ``level`` percent of new rows."""
+        _, (lower,), (upper,) = self._predict(self._encode(X), [checked_level(level)])
+        return self._targets_last(lower), self._targets_last(upper)
+
+    def predict_table(self, X: Any, level: float | Sequence[float] | None = None) -> pd.DataFrame:
+        """Predictions, any intervals, and whether a row is unseen, imputed or out of range.
+
+        With several targets, the columns are ``prediction-TARGET``, ``prediction-TARGET-lo-90``...
+        """
+        rows, levels = self._encode(X), checked_levels(level)
+        centre, lower, upper = self._predict(rows, levels)
+        targets, columns = self._fitted.schema.target_names, dict[str, Any]()
+        for j, target in enumerate(targets):
+            name = "prediction" if len(targets) == 1 else f"prediction-{target}"
+            columns[name] = centre[:, j]
+            for value, *bounds in zip(levels, lower[..., j], upper[..., j], strict=True):
+                columns.update(zip(band_names(name, value), bounds, strict=True))
+        columns["unseen_task"] = rows.task < 0
+        holes = rows.imputed
+        columns["imputed"] = np.zeros(len(centre), bool) if holes is None else holes.any(axis=1)
+        columns["out_of_range"] = rows.out_of_range
+        return pd.DataFrame(columns, index=X.index if isinstance(X, pd.DataFrame) else None)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R² of the predictions."""
+        predicted, actual = self.predict(X), self._fitted.schema.targets(X, y)
+        return float(r2_score(actual, predicted, sample_weight=sample_weight))
+
+    def adapt(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        existing: Literal["refuse", "update", "replace"] = "refuse",
+    ) -> Self:
+        """A new model with the tasks of ``X`` added. The shared part and other tasks are frozen.
+
+        For a task that the model has already, ``existing`` says whether to ``"refuse"``, to
+        ``"update"`` it with the new rows, or to ``"replace"`` its old rows with them.
+        """
+        require_choice("existing", existing, ["refuse", "update", "replace"])
+        model, old = self._fitted, self._fitted.schema
+        source = open_source(X, y, sample_weight, old.roles, n_folds=0, seed=0, schema=old)
+        schema, new = source.schema, source.statistics()
+        place = old.index_in(schema).tasks
+        _check_newcomers(old, schema, new.count[place] > 0 if existing == "refuse" else None)
+        parts = []
+        for part, before, tasks in zip(
+            model.parts, model.members, members(schema.groups), strict=True
+        ):
+            if new.count[tasks].any():
+                part = part.with_room(np.searchsorted(tasks, place[before]), len(tasks))
+                part = self._before_adapting(part, schema, tasks).adapted(
+                    new.take(tasks), keep_old_rows=existing == "update", robust=self._is_robust()
+                )
+            parts.append(part)
+        grown = copy(self)
+        grown._model = replace(model, schema=schema, parts=tuple(parts))
+        return grown
+
+    def summary(self) -> Summary:
+        """The expected error beside that of pooled and separate fits, overall and for each task."""
+        name, model = type(self).__name__, self._fitted
+        return summarize_model(name, model, self._choices(), *self._diagnostics())
+
+    def inspect(self) -> Report:
+        """Each column's role, and every argument and choice behind the fit."""
+        name, columns = type(self).__name__, self._fitted.schema.describe()
+        facts = {"model": name, "arguments": self._saved_arguments(), "choices": self._choices()}
+        lines = [name]
+        for heading in "arguments", "choices":
+            settings = facts[heading]
+            assert isinstance(settings, Mapping)
+            lines += ["", f"{heading.capitalize()}:"]
+            lines += [f"  {key}: {_setting(value)}" for key, value in settings.items()]
+        return Report(
+            {key: columns[key] for key in columns.columns},
+            "columns",
+            facts,
+            title="\n".join([*lines, "", ""]),
+            note=columns.note,
+            formats={"detail": str},
+        )
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write a file for ``tandemfit.load``. It holds the rows of tasks with very few."""
+        header, arrays = model_to_file(self._fitted, self._write_rule)
+        header["arguments"] = self._saved_arguments()
+        write_model(path, type(self).__name__, header, arrays)
+
+    @classmethod
+    def _from_file(cls, file: ModelFile) -> Self:
+        estimator = cls(**cls._loaded_arguments(file.value("arguments", dict)))
+        estimator._check_arguments()
+        estimator._model = model_from_file(file, cls._read_rule)
+        return estimator
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self.missing == "impute"
+        tags.input_tags.string = True
+        return tags
+
+    def _roles(self) -> Roles:
+        return Roles(**{field.name: getattr(self, field.name) for field in fields(Roles)})
+
+    def _seed(self) -> int:
+        seed = self.random_state
+        try:
+            generator = check_random_state(seed)
+        except ValueError:
+            raise TandemfitError(
+                f"random_state must be None, a RandomState or a whole number from 0; got {seed!r}."
+            ) from None
+        return int(seed if isinstance(seed, Integral) else generator.randint(2**31))
+
+    def _fit_source(self, source: Source) -> Model:
+        schema, d = source.schema, source.schema.n_features
+        if source.in_memory:
+            cells = min(source.n_rows, schema.n_tasks * (d + 1)) * (d + 1) * (source.n_folds + 1)
+            fix = "Use fewer features, or SharedRidge, which needs no folds."
+            require_memory(8 * (3 * cells + 4 * d * min(d, source.n_rows)), "this fit", fix)
+        parts = []
+        with (
+            one_blas_thread() if d < _SMALL_MATRICES else nullcontext(),
+            progress("Fitting", schema.n_groups if schema.n_groups > 1 else None) as advance,
+        ):
+            folds = source.fold_statistics() if source.n_folds else [source.statistics()]
+            for tasks, rows in zip(members(schema.groups), rows_by_group(source), strict=True):
+                training = prepare(
+                    tasks,
+                    folds if schema.n_groups == 1 else [fold.take(tasks) for fold in folds],
+                    source.n_folds,
+                    rows,
+                    intercept=bool(self.fit_intercept),
+                    standardize=bool(self.standardize),
+                    robust=self._is_robust(),
+                )
+                learned = self._learn(training, schema)
+                parts.append(Part.of(training, learned, resize=not schema.roles.asks_for_folds))
+                advance(1)
+        return Model(schema, tuple(parts), source.folds_about)
+
+    def _encode(self, X: Any) -> Encoded:
+        return self._fitted.schema.with_policies(self._roles()).encode(X)
+
+    def _predict(self, rows: Encoded, levels: list[float]) -> tuple[Floats, Floats, Floats]:
+        """Predictions (n, q), and lower and upper bounds (levels, n, q), in the user's units."""
+        model = self._fitted
+        centre, logged = model.centre(rows), model.schema.log_targets
+        point, half = centre, np.zeros((0, *centre.shape))
+        wants_mean = self.log_output == "mean" and logged.any()
+        if levels or wants_mean:
+            variance, half = model.spread(rows, levels)
+            point = centre + logged * variance / 2 if wants_mean else centre
+        return model.undo_log(point), model.undo_log(centre - half), model.undo_log(centre + half)
+
+    def _check_arguments(self) -> None:
+        require_choice("fit_intercept", self.fit_intercept, [True, False])
+        require_choice("standardize", self.standardize, [True, False])
+        require_choice("log_output", self.log_output, ["median", "mean"])
+
+    def _saved_arguments(self) -> dict[str, Any]:
+        """The arguments as JSON. A splitter or a generator describes a run that is over."""
+        arguments = self.get_params(deep=False)
+        for name in "cv", "random_state":
+            arguments[name] = (
+                arguments[name] if isinstance(arguments[name], str | Integral) else None
+            )
+        return {name: _spell_infinity(value) for name, value in arguments.items()}
+
+    @classmethod
+    def _loaded_arguments(cls, saved: dict[str, Any]) -> dict[str, Any]:
+        return {name: np.inf if value == _INFINITY else value for name, value in saved.items()}
+
+    # What follows is for subclasses to supply or refine.
+
+    def _learn(self, training: Training, schema: Schema) -> Learned:
+        raise NotImplementedError
+
+    def _n_folds(self) -> int:
+        return N_FOLDS
+
+    def _is_robust(self) -> bool:
+        return False
+
+    def _choices(self) -> dict[str, Any]:
+        """What was chosen from the data, by the attribute's name without its underscore."""
+        return {}
+
+    def _diagnostics(self) -> tuple[dict[str, Any], list[str]]:
+        """More columns (T,) and sentences for the summary. A column ``outlier`` is shown first."""
+        return {}, []
+
+    def _before_adapting(self, part: Part, schema: Schema, tasks: Any) -> Part:
+        return part
+
+    @classmethod
+    def _write_rule(cls, rule: Any) -> Section:
+        """Needed only where the rule is not the reference solution."""
+        raise NotImplementedError
+
+    @classmethod
+    def _read_rule(cls, file: ModelFile, shape: Shape) -> Rule:
+        raise file.damaged("it holds a part that this kind of model does not have")
+
+
+_INFINITY = {"number": "inf"}
+
+
+def _spell_infinity(value: Any) -> Any:
+    return _INFINITY if isinstance(value, float) and value == np.inf else jsonable(value)
+
+
+def _setting(value: Any, limit: int = 12) -> str:
+    if isinstance(value, Mapping):
+        if value == _INFINITY:
+            return "inf"
+        entries = list(value.items())
+        items = [f"{format_value(key)}: {_setting(item)}" for key, item in entries[:limit]]
+    elif isinstance(value, list | np.ndarray):
+        items = [_setting(item) for item in value[:limit]]
+    else:
+        return format_value(value)
+    more = [f"{len(value) - limit:,} more"] if len(value) > limit else []
+    return f"({', '.join([*items, *more])})"
+
+
+def _check_newcomers(old: Schema, grown: Schema, repeated: Any) -> None:
+    if repeated is not None and repeated.any():
+        labels = old.tasks.values[repeated].tolist()
+        raise TandemfitError(
+            f"The model already has {counted(len(labels), 'task')} of these rows "
+            f"({listing(labels)}). Set existing='update' to add the rows to them, or "
+            "existing='replace' to refit them from the new rows alone."
+        )
+    if grown.n_groups > old.n_groups:
+        unknown = grown.group_labels.values[grown.group_labels.index_in(old.group_labels) < 0]
+        raise TandemfitError(
+            f"The model has nothing to share with the group {listing(unknown.tolist())}, which it "
+            "has not seen. Fit a model that includes those rows."
+        )

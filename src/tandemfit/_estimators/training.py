@@ -1,0 +1,171 @@
+"""What a model learns from, and what it hands back."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Protocol, TypeVar
+
+import numpy as np
+
+from tandemfit._maths.arrays import Floats, Ints
+from tandemfit._maths.factors import Factors, factorize
+from tandemfit._maths.outlier_rows import Pilot, downweight_rows
+from tandemfit._maths.outlier_tasks import TaskWeights, weigh_tasks
+from tandemfit._maths.parallel import parallel_map
+from tandemfit._maths.passes import RowSource
+from tandemfit._maths.posterior import InSample, in_sample
+from tandemfit._maths.scaling import Scaling
+from tandemfit._maths.solver import Solution
+from tandemfit._maths.statistics import Statistics, merge
+from tandemfit._maths.tuning import POOLED, SEPARATE, Penalties, tune_by_likelihood
+
+Result = TypeVar("Result")
+
+ROUGH = 0.05
+"""A tolerance on the deviance, for fits that only serve to be scored or to start others."""
+
+
+class Rule(Protocol):
+    """What tasks share, frozen. Coefficients are (1 + d, q), intercept first, in scaled units."""
+
+    @property
+    def population(self) -> Floats:
+        """The coefficients of a task without rows."""
+
+    def transfer(self, factors: Factors) -> Floats:
+        """(T, 1 + d, q) for tasks that had no part in the rule."""
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A solution on some tasks, with their coefficients and their errors on their own rows."""
+
+    solution: Solution
+    coef: Floats
+    errors: InSample
+
+    @classmethod
+    def of(cls, factors: Factors, solution: Solution) -> "Fit":
+        return cls(solution, solution.coefficients(factors), in_sample(factors, solution))
+
+
+@dataclass(frozen=True)
+class Split:
+    """The rows to fit on and, in a fold, the rows to be scored on."""
+
+    train: Factors
+    plain: Factors
+    """The same without the tasks' weights."""
+    held: Factors | None = None
+    fold: int = -1
+
+
+@dataclass(frozen=True)
+class Training:
+    """The tasks that share with each other: all of them, or one ``share_within`` group."""
+
+    tasks: Ints
+    """Their codes in the schema."""
+    statistics: Statistics
+    splits: list[Split]
+    """All the rows, then each fold."""
+    rows: RowSource | None
+    weights: TaskWeights
+    wild: Floats
+    """(T,) the rows that were down-weighted."""
+    start: Solution | None = None
+    """A tuned shared ridge, if weighing the tasks left one."""
+
+    @property
+    def whole(self) -> Factors:
+        return self.splits[0].train
+
+    def refit(self, learn: Callable[[int, Split, Result | None], Result]) -> list[Result]:
+        """``learn(i, split, None)`` on all rows, then on each fold with that result as a start."""
+        first = learn(0, self.splits[0], None)
+        folds = range(1, len(self.splits))
+        return [first, *parallel_map(lambda i: learn(i, self.splits[i], first), folds)]
+
+    def ridges(self, penalties: Penalties, *, plain: bool = False) -> list[Fit]:
+        """A shared ridge, roughly tuned by the likelihood, on every split."""
+
+        def learn(_: int, split: Split, first: Fit | None) -> Fit:
+            factors = split.plain if plain else split.train
+            start = first.solution if first else self.start
+            solution = tune_by_likelihood(factors, penalties, start=start, tolerance=ROUGH)
+            return Fit.of(factors, solution)
+
+        return self.refit(learn)
+
+    @cached_property
+    def pooled(self) -> list[Fit]:
+        return self.ridges(POOLED, plain=True)
+
+    @cached_property
+    def separate(self) -> list[Fit]:
+        return self.ridges(SEPARATE)
+
+
+@dataclass(frozen=True)
+class Learned:
+    """A model's result. The lists follow ``Training.splits``."""
+
+    rule: Rule
+    coefs: Sequence[Floats]
+    """(T, 1 + d, q) each."""
+    references: Sequence[Fit]
+    """A Gaussian fit close to the model, whose posterior gives intervals and standard errors."""
+    notes: Sequence[str] = field(default_factory=tuple)
+    """Sentences for the summary."""
+
+    @classmethod
+    def gaussian(cls, fits: Sequence[Fit]) -> "Learned":
+        return cls(fits[0].solution, [fit.coef for fit in fits], fits)
+
+
+def prepare(
+    tasks: Ints,
+    cells: list[Statistics],
+    n_folds: int,
+    rows: RowSource | None,
+    *,
+    intercept: bool,
+    standardize: bool,
+    robust: bool,
+) -> Training:
+    """Factor all rows and every fold. ``cells`` are the folds' statistics, then any other rows'."""
+    scale = partial(Scaling.of, intercept=intercept, standardize=standardize)
+    weights, wild, start = TaskWeights.equal(len(tasks)), np.zeros(len(tasks)), None
+    if not robust:
+        statistics = merge(cells)
+        plain = factorize(statistics, scale(statistics))
+    else:
+        if rows is None:
+            pilot = _pilot(scale, merge(cells))
+        else:
+            cleaned = downweight_rows(rows, cells, n_folds, partial(_pilot, scale))
+            pilot, wild = cleaned.pilot, cleaned.wild
+        statistics, plain = pilot.statistics, pilot.factors
+        weights, start = pilot.weights, pilot.solution
+    training_cells = cleaned.cells if robust and rows is not None else cells
+
+    def split(fold: int) -> Split:
+        others = merge([cell for i, cell in enumerate(training_cells) if i != fold])
+        train = factorize(others, plain.scaling)
+        return Split(weights.apply(train), train, factorize(cells[fold], plain.scaling), fold)
+
+    sizes = [cell.count.sum() for cell in cells]
+    folds = [i for i in range(n_folds) if sizes[i] and np.count_nonzero(sizes) > 1]
+    splits = [Split(weights.apply(plain), plain), *parallel_map(split, folds)]
+    return Training(tasks, statistics, splits, rows, weights, wild, start)
+
+
+def _pilot(scale: Callable[[Statistics], Scaling], statistics: Statistics) -> Pilot:
+    scaling = scale(statistics)
+    if scaling.intercept:
+        # Any centre gives the same fit, but one dragged off by a corrupt task costs digits.
+        d = statistics.n_features
+        middle = np.median(statistics.mean[statistics.count > 0, d:], axis=0)
+        scaling = replace(scaling, centre=np.concatenate([scaling.centre[:d], middle]))
+    factors = factorize(statistics, scaling)
+    return Pilot(statistics, factors, *weigh_tasks(factors))

@@ -1,0 +1,45 @@
+"""Weights for a blend of candidates, from their errors on held-out folds."""
+
+import numpy as np
+from scipy.optimize import nnls
+
+from tandemfit._maths.arrays import Floats
+
+_PULL = 8.0
+"""The weights' prior precision, in units of one row's squared error: a spread of about 0.35."""
+_NEGLIGIBLE = 1e-3
+_WILD_CELL = 400.0
+"""A cell whose error exceeds its size by this many noise variances holds a row 20σ out."""
+
+
+def fold_losses(products: Floats, count: Floats, task_weight: Floats) -> Floats:
+    """(F, C, C) each fold's error cross-products, in units of a typical row's squared error.
+
+    ``products`` (F, T, q, C, C) are the candidates' on each fold's rows of each task, of which
+    there are ``count`` (F, T).
+    """
+    products = products * task_weight[:, None, None, None]
+    best = np.diagonal(products, 0, 3, 4).min(axis=-1)
+    held = count > 0
+    unit = np.median(best[held] / count[held][:, None], axis=0)
+    unit = np.where(unit > 0, unit, best.sum(axis=(0, 1)) / count.sum())
+    unit = np.where(unit > 0, unit, np.inf)
+    # An absurd row is missed by every candidate, and would decide between them by chance.
+    allowed = (4 * count[..., None] + _WILD_CELL) * unit
+    share = np.square(np.minimum(allowed / np.maximum(best, 1e-300), 1)) / unit
+    losses: Floats = np.einsum("ftq,ftqab->fab", share, products)
+    return losses
+
+
+def blend_weights(loss: Floats, prior: Floats) -> Floats:
+    """Non-negative weights (C,) that sum to 1 and minimise wᵀ loss w + pull ‖w − prior‖²."""
+    # On the simplex w − prior = (I − prior 1ᵀ) w, so the objective is one quadratic form. Its
+    # minimiser is that of ‖Rw‖² + (Σw − 1)² over w ≥ 0, rescaled.
+    gap = np.eye(len(prior)) - prior[:, None]
+    form = loss + _PULL * gap.T @ gap
+    size = np.sqrt(np.maximum(np.diagonal(form), 1e-300))
+    eigen, vectors = np.linalg.eigh(form / np.outer(size, size))
+    system = np.vstack([(vectors * np.sqrt(np.maximum(eigen, 0))).T, size.min() / size])
+    weights: Floats = nnls(system, np.append(np.zeros(len(prior)), 1.0))[0] / size
+    weights[weights < _NEGLIGIBLE * weights.sum()] = 0
+    return weights / weights.sum()

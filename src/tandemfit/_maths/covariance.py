@@ -1,0 +1,160 @@
+"""Learn the covariance of the tasks' deviations: the random-slopes mixed model.
+
+Plain maximum likelihood ends on a singular matrix whenever the tasks are few or short. Here each
+structure is shrunk towards the next simpler one, so the optimum is always inside.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tandemfit._maths.arrays import Floats
+from tandemfit._maths.batching import BATCH_CELLS
+from tandemfit._maths.factors import Block, Factors, squared_norm
+from tandemfit._maths.likelihood import (
+    GROW_AT_MOST,
+    SHRINK_AT_MOST,
+    Scores,
+    Step,
+    maximise_likelihood,
+    noise_scale,
+    scoring_step,
+)
+from tandemfit._maths.priors import Covariance, Isotropic, right_multiply, whiten
+from tandemfit._maths.solver import LARGEST_VARIANCE, SMALLEST_PENALTY, Solution, white_residual
+
+_LOG_SPREAD = 2.0
+"""The standard deviation, a priori, of the logarithms of the slopes' variances."""
+_TOLERANCE = 0.01
+"""For each coefficient: a change of 1 in the deviance is one standard error."""
+
+
+def _loaded(block: Block, solution: Solution) -> tuple[Floats, Floats, Floats]:
+    """With Ω = JJᵀ and W the whitened design: A = WJ, (I − W S⁻¹ Wᵀ) A, and the pulls Jᵀg."""
+    assert isinstance(solution.prior, Covariance)
+    white = whiten(block, solution.prior)
+    loaded = solution.prior.root_times(white.design)
+    through = right_multiply(white.design, solution.shared.spread)
+    net = loaded - through @ np.ascontiguousarray(through.mT) @ loaded
+    residual = white_residual(white, solution.shared.coef) * noise_scale(solution)
+    return loaded, net, (residual.mT @ loaded).reshape(-1, loaded.shape[2])
+
+
+def diagonal_scores(block: Block, solution: Solution) -> tuple[Any, ...]:
+    """The block's terms of ``Scores`` for each coefficient's variance."""
+    loaded, net, pull = _loaded(block, solution)
+    m = loaded.shape[2]
+    fisher = np.zeros((m, m))
+    for part in np.array_split(loaded, min(len(loaded) * m * m // BATCH_CELLS + 1, len(loaded))):
+        gram = np.ascontiguousarray(part.mT) @ part
+        fisher += np.einsum("bij,bij->ij", gram, gram)
+    flat = loaded.reshape(-1, m)
+    trace = np.einsum("kj,kj->j", flat, net.reshape(-1, m))
+    return trace, squared_norm(pull.T), squared_norm(flat.T), fisher
+
+
+@dataclass(frozen=True)
+class _DiagonalFamily:
+    """Points are log-variances. The slopes' are a priori normal about their own mean."""
+
+    bounds: tuple[Floats, Floats]
+    precision: Floats
+    """Half the hyperprior's Hessian."""
+
+    def prior(self, point: Floats) -> Covariance:
+        return Covariance(np.exp(point))
+
+    def penalty(self, point: Floats) -> float:
+        return float(point @ self.precision @ point)
+
+    def step(self, factors: Factors, point: Floats, solution: Solution) -> Step[Floats]:
+        return scoring_step(
+            Scores(*factors.total(diagonal_scores, solution)),
+            point,
+            self.bounds,
+            n_targets=np.count_nonzero(solution.shared.noise),
+            n_rows=factors.count.sum(),
+            hyperprior=(2 * self.precision @ point, 2 * self.precision),
+        )
+
+
+def learn_diagonal(factors: Factors, start: Solution) -> Solution:
+    """A variance for each coefficient, from an isotropic or a diagonal solution."""
+    m = factors.n_features + 1
+    unit = np.append(1.0, np.full(m - 1, factors.mean_square))
+    bounds = np.log(1e-4 / (unit * factors.count.sum())), np.log(LARGEST_VARIANCE / unit)
+    varies = np.append(False, factors.scaling.gain > 0)
+    precision = np.diag(varies) - np.outer(varies, varies) / max(varies.sum(), 1)
+    family = _DiagonalFamily(bounds, precision / _LOG_SPREAD**2)
+    if isinstance(start.prior, Isotropic):
+        first = np.append(np.min(start.prior.intercept), np.full(m - 1, np.min(start.prior.slope)))
+    else:
+        first = start.prior.matrix
+    point = np.clip(np.log(np.maximum(first, 1e-300)), *bounds)
+    return _learn(factors, family, point)
+
+
+def full_scores(block: Block, solution: Solution) -> tuple[Any, ...]:
+    """Σ Jᵀ(H − H S⁻¹ H)J, Σ Jᵀggᵀ J and Σ (JᵀHJ)² over the block."""
+    loaded, net, pull = _loaded(block, solution)
+    m = loaded.shape[2]
+    twice = loaded @ np.ascontiguousarray(loaded.mT) @ loaded
+    net = net.reshape(-1, m)
+    return loaded.reshape(-1, m).T @ net, pull.T @ pull, twice.reshape(-1, m).T @ net
+
+
+@dataclass(frozen=True)
+class _FullFamily:
+    """Points are priors. The hyperprior is worth ``pseudo_tasks`` draws from the diagonal fit."""
+
+    centre: Floats
+    pseudo_tasks: float
+
+    def prior(self, point: Covariance) -> Covariance:
+        return point
+
+    def _relative(self, point: Covariance) -> Floats:
+        """J⁻¹ times the centre's root."""
+        return np.linalg.inv(point.root / np.sqrt(self.centre)[:, None])
+
+    def penalty(self, point: Covariance) -> float:
+        relative = self._relative(point)
+        excess = np.square(relative).sum() - len(relative)
+        return float(self.pseudo_tasks * (excess - 2 * np.linalg.slogdet(relative)[1]))
+
+    def step(self, factors: Factors, point: Covariance, solution: Solution) -> Step[Covariance]:
+        trace, energy, square = factors.total(full_scores, solution)
+        q, relative = np.count_nonzero(solution.shared.noise), self._relative(point)
+        drawn = self.pseudo_tasks * relative @ relative.T
+        gradient = q * trace + self.pseudo_tasks * np.eye(len(trace)) - energy - drawn
+        # Σ_t H_t ⊗ H_t is taken as one Kronecker square, which is exact for a balanced design.
+        information, axes = np.linalg.eigh(q * (square + square.T) / 2 + drawn)
+        gradient = axes.T @ gradient @ axes
+        information = np.sqrt(np.maximum(information, self.pseudo_tasks / 2))
+        change, turn = np.linalg.eigh(-gradient / np.outer(information, information))
+        change = np.clip(change, SHRINK_AT_MOST - 1, GROW_AT_MOST)
+        gain = -np.einsum("ij,ij,j->", gradient @ turn, turn, change)
+        directions = point.root @ axes @ turn
+
+        def to(length: float) -> Covariance:
+            return Covariance((directions * (1 + length * change)) @ directions.T)
+
+        return Step(float(gain), to)
+
+
+def learn_full(factors: Factors, diagonal: Solution, start: Solution | None = None) -> Solution:
+    """A full covariance, shrunk towards the ``diagonal`` solution's."""
+    assert isinstance(diagonal.prior, Covariance)
+    centre = diagonal.prior.matrix
+    family = _FullFamily(centre, pseudo_tasks=max(np.count_nonzero(factors.scaling.gain), 1))
+    first = start.prior if start else Covariance(np.diag(centre))
+    return _learn(factors, family, first)
+
+
+def _learn(factors: Factors, family: Any, start: Any) -> Solution:
+    # Shrinking fewer than three shared slopes cannot lower their error (Stein), so leave them be.
+    few = np.count_nonzero(factors.scaling.gain) < 3
+    alpha_shared = SMALLEST_PENALTY * factors.mean_square if few else None
+    tolerance = _TOLERANCE * (factors.n_features + 1)
+    return maximise_likelihood(factors, family, start, alpha_shared, tolerance)

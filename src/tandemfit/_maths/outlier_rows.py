@@ -1,0 +1,154 @@
+"""Down-weight wild rows, found by their leave-one-out residuals.
+
+A row's weight is a function of the row and of earlier fits, so no per-row state is kept and any
+source can be passed over again.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from tandemfit._maths.arrays import Floats
+from tandemfit._maths.factors import Factors
+from tandemfit._maths.outlier_tasks import TaskWeights
+from tandemfit._maths.passes import SAMPLE_ROWS, RowSource, add_terms, split_folds, summarize_folds
+from tandemfit._maths.posterior import leave_one_out
+from tandemfit._maths.rows import Rows
+from tandemfit._maths.solver import Solution
+from tandemfit._maths.statistics import Statistics, merge, sum_by
+
+WILD = 4.0
+"""Rows within this many standard deviations keep their whole weight; beyond, it falls as z⁻⁴."""
+_ROUNDS = 4
+# The mean and variance of log χ² with one degree of freedom.
+_LOG_MEAN, _LOG_VARIANCE = -1.2704, 4.9348
+
+
+@dataclass(frozen=True)
+class Pilot:
+    """A fit that judges rows."""
+
+    statistics: Statistics
+    factors: Factors
+    """Before the task weights."""
+    weights: TaskWeights
+    solution: Solution
+
+    def leave_out(self, rows: Rows, row_weight: Floats) -> tuple[Floats, Floats]:
+        """Leave-one-out residuals (n, q), and their squares without the part due to leverage."""
+        own = self.weights.weight[rows.task]
+        factors = self.weights.apply(self.factors)
+        errors, variance = leave_one_out(factors, [self.solution], rows, row_weight * own)
+        return errors[0], np.square(errors[0]) / (1 + own * variance[0])[:, None]
+
+
+@dataclass(frozen=True)
+class RowJudge:
+    """A chain of pilots, each fitted under the weights that the one before it gave."""
+
+    pilots: tuple[Pilot, ...] = ()
+    scales: tuple[Floats, ...] = ()
+    """For each pilot, the tasks' robust noise variances (T, q)."""
+
+    def weigh(self, rows: Rows) -> tuple[list[Floats], list[Floats]]:
+        """The weights (n,) before and after every pilot, and each pilot's residuals."""
+        weights, errors = [np.ones(len(rows))], []
+        for pilot, scale in zip(self.pilots, self.scales, strict=True):
+            error, squares = pilot.leave_out(rows, weights[-1])
+            excess = (squares / scale[rows.task]).max(axis=1) / WILD**2
+            weights.append(np.clip(excess, 1, 1e12) ** -2)
+            errors.append(error)
+        return weights, errors
+
+
+@dataclass(frozen=True)
+class Cleaned:
+    """The statistics of each fold with the wild rows down-weighted."""
+
+    cells: list[Statistics]
+    pilot: Pilot
+    wild: Floats
+    """(T,) rows that lost more than half of their weight."""
+
+
+def downweight_rows(
+    source: RowSource, cells: list[Statistics], n_folds: int, fit: Callable[[Statistics], Pilot]
+) -> Cleaned:
+    """Alternate between ``fit`` and the rows' weights, starting from the plain ``cells``."""
+    n_tasks = cells[0].n_tasks
+    plain = result = Cleaned(cells, fit(merge(cells)), np.zeros(n_tasks))
+    sample, judge = source.thinned(SAMPLE_ROWS), RowJudge()
+    settled = False
+    for rounds_left in range(_ROUNDS, -1, -1):
+        survey = partial(_survey, judge, result.pilot)
+        count, logs, loss, loss_squares = sample.reduce(survey, add_terms)
+        # Rare large values may be the very thing to predict. Then dropping them shows as a loss.
+        if loss > 2 * np.sqrt(loss_squares):
+            return plain
+        if settled or not rounds_left:
+            break
+        scale = _robust_scale(count, logs, result.pilot.solution.shared.noise)
+        judge = RowJudge((*judge.pilots, result.pilot), (*judge.scales, scale))
+        stacked, wild, moved = source.reduce(partial(_reweigh, judge, n_folds), _merge)
+        if moved < 0.1:
+            break
+        cells = split_folds(stacked, n_tasks, n_folds)
+        before, result = result, Cleaned(cells, fit(merge(cells)), wild)
+        # Another round can only find rows that the ones just dropped were hiding.
+        settled = bool((_typical_noise(result.pilot) >= 0.8 * _typical_noise(before.pilot)).all())
+    return result
+
+
+def _typical_noise(pilot: Pilot) -> Floats:
+    return pilot.solution.shared.noise * np.average(
+        1 / pilot.weights.weight, weights=pilot.factors.count
+    )
+
+
+def _survey(judge: RowJudge, pilot: Pilot, rows: Rows) -> tuple[Floats | float, ...]:
+    """Per task, the rows and their log squared residuals; and the loss against the first pilot."""
+    weights, errors = judge.weigh(rows)
+    error, squares = pilot.leave_out(rows, weights[-1])
+    n_tasks, count = pilot.factors.n_tasks, np.ones(len(rows)) if rows.count is None else rows.count
+    floor = 1e-12 * pilot.solution.shared.noise + 1e-300
+    logs = sum_by(rows.task, np.log(squares + floor), n_tasks, count)
+    loss = np.zeros(len(rows))
+    if errors:
+        unit = judge.pilots[0].solution.shared.noise + 1e-300
+        loss = ((np.square(error) - np.square(errors[0])) / unit).sum(axis=1)
+        loss *= judge.pilots[0].weights.weight[rows.task]
+    return np.bincount(rows.task, count, n_tasks), logs, count @ loss, count @ np.square(loss)
+
+
+def _robust_scale(count: Floats, logs: Floats, noise: Floats) -> Floats:
+    """(T, q) noise variances from geometric means, which a few wild rows barely move.
+
+    A task's own mean is shrunk towards everyone's and raised by its standard error, so that a
+    task that looks quiet by luck does not lose ordinary rows.
+    """
+    overall = logs.sum(axis=0) / count.sum()
+    rows = np.maximum(count, 1e-300)[:, None]
+    gap = (logs - overall * count[:, None]) / rows
+    excess = count @ np.square(gap) - _LOG_VARIANCE * (np.count_nonzero(count) - 1)
+    between = np.maximum(excess / count.sum(), 0)
+    trust = rows * between / (rows * between + _LOG_VARIANCE)
+    doubt = np.sqrt(between * (1 - trust))
+    scale: Floats = np.exp(overall + trust * gap + doubt - _LOG_MEAN)
+    return np.where(noise > 0, scale, np.inf)
+
+
+def _reweigh(judge: RowJudge, n_folds: int, rows: Rows) -> tuple[Statistics, Floats, float]:
+    (*_, before, weight), _ = judge.weigh(rows)
+    n_tasks, count = judge.pilots[0].factors.n_tasks, 1 if rows.count is None else rows.count
+    wild = np.bincount(rows.task, (weight < 0.5) * count, n_tasks)
+    moved = float(np.abs(np.log(weight / before)).max(initial=0))
+    return summarize_folds(rows, n_tasks, n_folds, weight), wild, moved
+
+
+def _merge(
+    parts: list[tuple[Statistics, Floats, float]],
+) -> tuple[Statistics, Floats, float]:
+    statistics, wild, moved = zip(*parts, strict=True)
+    return merge(statistics), np.sum(wild, axis=0), max(moved)
