@@ -129,7 +129,7 @@ def test_the_inner_minimum_is_no_higher_than_a_general_optimiser_finds(shape):
     rows = random_rows(*SHAPES[shape], q=1)
     tasks, basis = tasks_of(rows), random_basis(rows.x.shape[1], 2)
     mean, ridge = np.full((1, tasks.n_features), 0.2), np.full(len(tasks), 0.3)
-    strength = np.resize([0.5, 30, 4], len(tasks)) * np.sqrt(tasks.count)
+    strength = np.resize([0.5, 300, 4], len(tasks)) * np.sqrt(tasks.count)
     problem = SineProblem(tasks, strength, ridge, mean)
     minimum = problem.minimize(basis, None, 1e-9)
     slopes, rng = problem.slopes(minimum.point), np.random.default_rng(0)

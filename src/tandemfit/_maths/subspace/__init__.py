@@ -9,6 +9,7 @@
     survey       the rank, the outlier tasks and a first basis
     intercepts   what the paper leaves out: a level for each task
     rule         what is kept: coefficients for any task from its statistics
+    gaussian     a normal model close to the fit, for intervals
     learning     from statistics to a rule
 
 Losses are sums over rows, n_t times the paper's, so a penalty λ/√n_t appears as λ√n_t.

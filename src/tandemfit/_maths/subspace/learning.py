@@ -65,6 +65,12 @@ def learn_if_low_rank(factors: Factors) -> SubspaceRule | None:
     return study.rule(found, Settings(spectral=True), _TOLERANCE)
 
 
+def learn_family(factors: Factors, rank: int) -> SubspaceRule:
+    """The survey alone, without step 1 or intercepts: enough to name the outliers."""
+    study = _Study(factors)
+    return study.unrefined(survey(study.evidence, rank), Settings(spectral=True))
+
+
 def choose_subspace_penalty(
     folds: Iterable[tuple[Factors, Factors]], settings: Settings
 ) -> tuple[float, list[SubspaceRule]]:
@@ -123,12 +129,15 @@ class _Study:
         self.factors, self.unit = factors, np.sqrt(tasks.typical_variance)
         self.evidence = Evidence.on_default_grid(tasks.in_units(self.unit))
 
+    def unrefined(self, found: Survey, settings: Settings) -> SubspaceRule:
+        tasks = self.evidence.tasks
+        flat = Levels.none(tasks.n_features, tasks.n_targets)
+        return SubspaceRule(found.family, _penalties(tasks, settings), flat, self.unit)
+
     def rule(self, found: Survey, settings: Settings, tolerance: float) -> SubspaceRule:
         """Step 1 without the outliers, each task weighted for its noise; then the intercepts."""
         tasks, departures = self.evidence.tasks, found.departures
-        flat = Levels.none(tasks.n_features, tasks.n_targets)
-        penalties = _penalties(tasks, settings)
-        rule = SubspaceRule(found.family, penalties, flat, self.unit)
+        rule = self.unrefined(found, settings)
         members = np.repeat(~found.outliers, tasks.n_targets)
         weights = members / departures.noise * tasks.n_targets / tasks.count.sum()
         weighted = tasks.damped(departures.slack) if settings.task_penalty is None else tasks

@@ -86,10 +86,19 @@ class SubspaceRule:
         empty = tasks.count[:, None] == 0
         return Steps(np.where(empty, tasks.each(self.family.mean), slopes), noise)
 
-    def outliers(self, tasks: Tasks, *, newcomers: bool) -> Bools:
+    def outliers(self, factors: Factors, newcomers: Bools) -> Bools:
         """(T,) the tasks that do not belong to the family."""
-        far = far_tasks(tasks, self._departures(tasks, newcomers, None))
-        return wild_tasks(tasks, self.family.prior) | (far & bool(self.basis.shape[1]))
+        tasks = self.tasks(factors)
+        found = self._departures(tasks, np.repeat(newcomers, tasks.n_targets), None)
+        far = far_tasks(tasks, found) & bool(self.basis.shape[1])
+        return wild_tasks(tasks, self.family.prior) | far
+
+    def implied_task_penalties(self, factors: Factors, slopes: Floats) -> Floats:
+        """(T, q) the C2 that balances the loss's gradient at step 2's ``slopes`` (T, q, p)."""
+        tasks = self.tasks(factors)
+        errors = tasks.targets - tasks.fitted((slopes / self.unit[:, None]).reshape(len(tasks), -1))
+        pull = np.sqrt(np.vecdot(tasks.eigen, np.square(errors)))
+        return tasks.per_task(pull / (self._noise_reach(tasks) + TINY))
 
     def assemble(self, factors: Factors, steps: Steps) -> Floats:
         """Add the intercepts to the slopes, and undo the units."""
@@ -121,7 +130,9 @@ class SubspaceRule:
         problem = self.problem(tasks)
         return inside, problem.slopes(problem.minimize(self.basis, None, 1e-5).point)
 
-    def _departures(self, tasks: Tasks, newcomers: bool, evidence: Evidence | None) -> Departures:
+    def _departures(
+        self, tasks: Tasks, newcomers: bool | Bools, evidence: Evidence | None
+    ) -> Departures:
         family, prior = self.family, self.family.prior
         fit = fit_inside(tasks, family.basis, family.ridge(tasks), family.mean)
         variance = family.basis_variance(fit.theta)
@@ -129,10 +140,12 @@ class SubspaceRule:
         # A task's leverage depends on its slack and the reverse, so start from the typical slack.
         information = (tasks.eigen / (1 + prior.slacks[prior.typical] * tasks.eigen)).sum(axis=1)
         leverage = variance * information / (prior.own_noise(tasks) * tasks.n_features)
-        found = evidence.sums(fit, -leverage if newcomers else leverage).posterior(prior)
-        if newcomers:
-            return replace(found, slack=found.slack + variance / found.noise)
-        return evidence.sums(fit, variance * found.information(tasks)).posterior(prior)
+        # A member's errors are short by its leverage, and a newcomer's long by the basis's error.
+        sign = np.where(newcomers, -1, 1)
+        found = evidence.sums(fit, sign * leverage).posterior(prior)
+        leverage = np.where(newcomers, leverage, variance * found.information(tasks))
+        found = evidence.sums(fit, sign * leverage).posterior(prior)
+        return replace(found, slack=found.slack + newcomers * variance / found.noise)
 
 
 def _slack_left(tasks: Tasks, slack: Floats, inside: Floats, centres: Floats) -> Floats:
