@@ -12,6 +12,7 @@ from tandemfit._text import quoted
 _HOMES = {
     "CovarianceRidge": "tandemfit._estimators.covariance",
     "Forecaster": "tandemfit.forecast",
+    "NeuralForecaster": "tandemfit.neural",
     "SharedRidge": "tandemfit._estimators.ridge",
     "SubspaceRegressor": "tandemfit._estimators.subspace",
     "TandemRegressor": "tandemfit._estimators.tandem",

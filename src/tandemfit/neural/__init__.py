@@ -13,6 +13,7 @@ except ModuleNotFoundError as error:
     ) from None
 
 from tandemfit.neural._blocks import RevIN
+from tandemfit.neural._forecaster import NeuralForecaster
 from tandemfit.neural._linear import DLinearM, DLinearU
 from tandemfit.neural._multi_task import MultiTaskLayer
 from tandemfit.neural._penalties import train_multi_task
@@ -26,6 +27,7 @@ __all__ = [
     "History",
     "ITransformer",
     "MultiTaskLayer",
+    "NeuralForecaster",
     "PatchTST",
     "RevIN",
     "SAMformer",

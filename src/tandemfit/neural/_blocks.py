@@ -22,6 +22,12 @@ class Network(nn.Module):
             elif not (value >= 1 and value == int(value)):
                 raise TandemfitError(f"{name} must be a whole number above 0, not {value!r}.")
 
+    def working_bytes(self) -> float:
+        """Roughly the least memory that training takes for each window of a batch."""
+        return (
+            16 * self.settings["channels"] * (self.settings["lookback"] + self.settings["horizon"])
+        )
+
 
 class RevIN(nn.Module):
     """Reversible instance normalisation (Kim et al. 2022) around a forecasting function.

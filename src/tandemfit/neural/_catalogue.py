@@ -1,26 +1,29 @@
 """The built-in networks by name, each with the settings it was published with."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from tandemfit.neural._blocks import Network
 from tandemfit.neural._linear import DLinearM, DLinearU
 from tandemfit.neural._transformers import ITransformer, PatchTST, SAMformer, Transformer
 
+Channels = Literal["shared", "separate", "mixed"]
+"""Whether a network has one map for all channels, a map for each, or reads them together."""
+
 
 class Recipe(NamedTuple):
     build: Callable[..., Network]
     lookback: int
-    mixes_channels: bool = False
+    channels: Channels
     learning_rate: float = 1e-3
     sharpness: float = 0.0
 
 
 RECIPES = {
-    "dlinear-u": Recipe(DLinearU, 512),
-    "dlinear-m": Recipe(DLinearM, 96),
-    "transformer": Recipe(Transformer, 512),
-    "patchtst": Recipe(PatchTST, 336),
-    "samformer": Recipe(SAMformer, 512, mixes_channels=True, sharpness=0.5),
-    "itransformer": Recipe(ITransformer, 96, mixes_channels=True, learning_rate=1e-4),
+    "dlinear-u": Recipe(DLinearU, 512, "separate"),
+    "dlinear-m": Recipe(DLinearM, 96, "shared"),
+    "transformer": Recipe(Transformer, 512, "shared"),
+    "patchtst": Recipe(PatchTST, 336, "shared"),
+    "samformer": Recipe(SAMformer, 512, "mixed", sharpness=0.5),
+    "itransformer": Recipe(ITransformer, 96, "mixed", learning_rate=1e-4),
 }

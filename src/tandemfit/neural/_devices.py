@@ -31,7 +31,7 @@ def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
     """Draw from `seed` on the CPU and on `device`, then put the caller's generators back."""
     if device is None or device.type == "cpu":
         with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
+            torch.default_generator.manual_seed(int(seed))
             yield
     else:
         every = range(torch.cuda.device_count() if device.type == "cuda" else 1)

@@ -1,8 +1,12 @@
 """The two linear networks."""
 
+import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
+from tandemfit._errors import TandemfitError
+from tandemfit.forecast._linear import direct_coefficients
 from tandemfit.neural._blocks import Network, RevIN
 
 
@@ -18,6 +22,23 @@ class DLinearU(Network):
         self.revin = RevIN(channels)
         self.weight = nn.Parameter(torch.zeros(channels, lookback, horizon))
         self.bias = nn.Parameter(torch.zeros(channels, horizon))
+
+    def fit_closed_form(self, values: ArrayLike, *, train_end: int, validation_end: int) -> None:
+        """Set the weights to the shared ridge on the windows of `values` (time, channels).
+
+        It is fitted on the rows before `train_end`, and how much the channels share is chosen on
+        those from there to `validation_end`. RevIN's inverse multiplies the bias by the window's
+        deviation, so the ridge's coefficient on that deviation is the bias.
+        """
+        channels, lookback, horizon = self.weight.shape
+        table = np.asarray(values, dtype=np.float64)
+        if table.shape[1:] != (channels,) or not 0 < train_end < validation_end <= len(table):
+            raise TandemfitError(
+                f"values must be (time, {channels}) with 0 < train_end < validation_end <= time."
+            )
+        coef = direct_coefficients(table.T, train_end, validation_end, lookback, horizon)
+        weights = torch.from_numpy(coef)
+        self.load_state_dict({"weight": weights[:, :-1], "bias": weights[:, -1]})
 
     def forward(self, x: Tensor) -> Tensor:
         result: Tensor = self.revin(x, self._forecast)

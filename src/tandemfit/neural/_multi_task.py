@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -47,7 +48,7 @@ class MultiTaskLayer(nn.Module):
             rank = None if size <= _LARGEST_DENSE else _DEFAULT_RANK
         if rank is not None and not (isinstance(rank, int) and rank >= 1):
             raise TandemfitError(f"rank must be 'auto', None or at least 1, not {rank!r}.")
-        per_channel = torch.as_tensor(base_penalty, dtype=torch.float64).flatten()
+        per_channel = np.ravel(base_penalty)
         if len(per_channel) not in (1, channels):
             raise TandemfitError(
                 f"base_penalty has {len(per_channel)} values. Give one, or one for each of the "

@@ -6,12 +6,14 @@ from dataclasses import replace
 from functools import cache
 from typing import Literal
 
+import torch
 from torch import nn
 
 from tandemfit._errors import TandemfitError
+from tandemfit._limits import require_memory
 from tandemfit.neural._devices import seeded
 from tandemfit.neural._multi_task import MultiTaskLayer
-from tandemfit.neural._training import History, Trainer
+from tandemfit.neural._training import BYTES_PER_WEIGHT, History, Trainer
 from tandemfit.neural._windows import Windows
 
 # A correction penalty λ shrinks what other channels add by 1 / (1 + λ): to 91%, 50% and 9%.
@@ -39,9 +41,9 @@ def train_multi_task(
     """
     trainer = trainer or Trainer()
     trial = replace(trainer, max_epochs=1, epoch_steps=_TRIAL_STEPS)
-    for penalty in (correction_penalty, base_penalty):
-        if isinstance(penalty, str) and penalty != "auto":
-            raise TandemfitError(f"A penalty is a number or 'auto', not {penalty!r}.")
+    check_layer_arguments(
+        train.channels, train.horizon, correction_penalty, base_penalty, rank, weight_decay
+    )
 
     def wrap(correction: float, own: float | Sequence[float]) -> MultiTaskLayer:
         with seeded(trainer.random_state):
@@ -68,3 +70,29 @@ def train_multi_task(
         base_penalty = min(_BASE_PENALTIES, key=lambda value: score(chosen, value or None))
     layer = wrap(correction_penalty, base_penalty)
     return layer, trainer.fit(layer, train, validation)
+
+
+def check_layer_arguments(
+    channels: int,
+    horizon: int,
+    correction_penalty: float | str,
+    base_penalty: float | Sequence[float] | str,
+    rank: int | Literal["auto"] | None,
+    weight_decay: float,
+) -> None:
+    """Refuse now what would otherwise fail only once the base network is trained."""
+    for penalty in (correction_penalty, base_penalty):
+        if isinstance(penalty, str) and penalty != "auto":
+            raise TandemfitError(f"A penalty is a number or 'auto', not {penalty!r}.")
+    with torch.device("meta"):
+        outline = MultiTaskLayer(
+            nn.Identity(),
+            channels=channels,
+            horizon=horizon,
+            rank=rank,
+            correction_penalty=0 if isinstance(correction_penalty, str) else correction_penalty,
+            base_penalty=0 if isinstance(base_penalty, str) else base_penalty,
+            weight_decay=weight_decay,
+        )
+    weights = sum(weight.numel() for weight in outline.parameters())
+    require_memory(BYTES_PER_WEIGHT * weights, "training the layer", "Give it a lower rank.")

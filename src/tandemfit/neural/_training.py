@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -19,6 +20,8 @@ from tandemfit.neural._windows import Windows, errors, mean_squared_error
 _FEWEST_STEPS = 32
 # Neighbouring steps have nearly the same weights, so the average needs only some of them.
 _AVERAGE_EVERY = 4
+# Weights, gradients, Adam's two moments, and the averaged, latest and best weights, in float32.
+BYTES_PER_WEIGHT = 7 * 4
 
 
 @dataclass(frozen=True)
@@ -63,9 +66,9 @@ class Trainer:
             least["epoch_steps"] = 1
         for name, bound in least.items():
             value = getattr(self, name)
-            if not isinstance(value, int) or value < bound:
+            if not isinstance(value, int | np.integer) or value < bound:
                 raise TandemfitError(f"{name} must be a whole number from {bound}, not {value!r}.")
-        if not 0 < self.learning_rate < math.inf:
+        if isinstance(self.learning_rate, str) or not 0 < self.learning_rate < math.inf:
             raise TandemfitError(f"learning_rate must be above 0, not {self.learning_rate!r}.")
         if not 0 <= self.sharpness < math.inf:
             raise TandemfitError(f"sharpness must be 0 or more, not {self.sharpness!r}.")
@@ -130,7 +133,7 @@ class Trainer:
 
     def _batches(self, train: Windows, device: torch.device) -> Iterator[tuple[Tensor, Tensor]]:
         while True:
-            for index in torch.randperm(len(train)).to(device).split(self.batch_size):
+            for index in torch.randperm(len(train)).to(device).split(int(self.batch_size)):
                 yield train[index]
 
     def _run_epoch(

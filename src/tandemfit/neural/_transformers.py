@@ -33,6 +33,9 @@ class Transformer(_Normalised):
         self.position = _positions((lookback + self.padding) // width, width)
         self.attention = Attention(width, width, heads=1)
         self.head = nn.Linear(lookback + self.padding, horizon)
+        # Random weights in directions that the data hardly visit would never be trained away.
+        nn.init.zeros_(self.head.weight)
+        nn.init.zeros_(self.head.bias)
 
     def _forecast(self, x: Tensor) -> Tensor:
         tokens = nn.functional.pad(x, (self.padding, 0)).reshape(-1, *self.position.shape)
@@ -79,6 +82,11 @@ class PatchTST(_Normalised):
         )
         self.head = nn.Linear(patches * width, horizon)
 
+    def working_bytes(self) -> float:
+        size, patches = self.settings, len(self.position)
+        per_patch = 3 * size["hidden"] + size["heads"] * patches + 10 * size["width"]
+        return 4 * size["channels"] * size["layers"] * patches * per_patch
+
     def _forecast(self, x: Tensor) -> Tensor:
         padded = nn.functional.pad(x, (0, self.padding), mode="replicate")
         patches = padded.flatten(0, 1).unfold(-1, self.patch, self.stride)
@@ -98,6 +106,9 @@ class SAMformer(_Normalised):
         self.revin = RevIN(channels, affine=True)
         self.attention = Attention(lookback, width, heads=1)
         self.head = nn.Linear(lookback, horizon)
+
+    def working_bytes(self) -> float:
+        return super().working_bytes() + 12 * self.settings["channels"] ** 2
 
     def _forecast(self, x: Tensor) -> Tensor:
         result: Tensor = self.head(x + self.attention(x))
@@ -129,6 +140,10 @@ class ITransformer(_Normalised):
         )
         self.norm = nn.LayerNorm(width)
         self.head = nn.Linear(width, horizon)
+
+    def working_bytes(self) -> float:
+        size = self.settings
+        return super().working_bytes() + 8 * size["layers"] * size["heads"] * size["channels"] ** 2
 
     def _forecast(self, x: Tensor) -> Tensor:
         result: Tensor = self.head(self.norm(self.encoder(self.dropout(self.embed(x)))))

@@ -8,16 +8,19 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from tandemfit._errors import TandemfitError
+from tandemfit._maths.panel import interpolate, last_observed, moving_sum
 
 
 class Windows:
     """Every stride-1 window of `values` (time, channels) with its targets in rows start:stop.
 
-    Inputs may reach back before `start`. `windows[index]` gives inputs (batch, channels, lookback)
-    and targets (batch, channels, horizon); only that batch is ever copied.
+    Inputs may reach back before `start`, which is one row or a row per channel. `windows[index]`
+    gives inputs (batch, channels, lookback) and targets (batch, channels, horizon); only that
+    batch is ever copied.
 
-    NaN marks a missing value. An input repeats the last value seen, so nothing comes from beyond
-    the origin. A target stays NaN and is not scored, nor is a channel that has not begun.
+    NaN marks a missing value. A missing target stays NaN and is not scored. A gap in the inputs
+    is interpolated if it closes before the origin, and otherwise repeats the last value. A channel
+    that has not begun reads as zeros and is not scored.
     """
 
     def __init__(
@@ -26,65 +29,73 @@ class Windows:
         *,
         lookback: int,
         horizon: int,
-        start: int = 0,
+        start: ArrayLike = 0,
         stop: int | None = None,
     ) -> None:
-        table = np.asarray(values, dtype=np.float32)
+        table, first = np.asarray(values, dtype=np.float64), np.asarray(start).reshape(-1, 1)
         if table.ndim != 2 or np.isinf(table).any():
             raise TandemfitError("values must be a (time, channels) array of finite values or NaN.")
         if lookback < 1 or horizon < 1:
             raise TandemfitError("lookback and horizon must be at least 1.")
-        table = table[:stop]
-        origin = max(start, lookback)
-        if len(table) < origin + horizon:
+        if len(first) not in (1, table.shape[1]):
+            raise TandemfitError(f"start must be one row, or one per channel ({table.shape[1]}).")
+        series, earliest = table[:stop].T, max(int(first.min()), lookback)
+        origins = np.arange(earliest, series.shape[1] - horizon + 1)
+        if not len(origins):
             raise TandemfitError(
-                f"A window of {lookback} past and {horizon} future values with targets from row "
-                f"{origin} needs {origin + horizon} rows, and there are {len(table)}. "
-                "Shorten the look-back or the horizon."
+                f"A window of {lookback:,} past and {horizon:,} future values with targets from "
+                f"row {earliest:,} needs {earliest + horizon:,} rows, and there are "
+                f"{series.shape[1]:,}. Shorten the look-back or the horizon."
             )
-        self.lookback, self.horizon = lookback, horizon
-        series = torch.from_numpy(table.T.copy())
-        seen = ~series.isnan()
-        self._targets = series[:, origin:]
-        self._inputs = fill_forward(series)[:, origin - lookback : -horizon]
-        self._begun = (seen.cumsum(1) > 0)[:, origin - 1 : -horizon]
-        scored = seen[:, origin:].unfold(1, horizon, 1).any(2) & self._begun
-        self._positions = scored.any(0).nonzero()[:, 0]
-        self._complete = bool(seen.all())
-        if not len(self):
-            raise TandemfitError(f"Rows {origin} to {len(table)} hold no value to forecast.")
-
-    @property
-    def channels(self) -> int:
-        return len(self._inputs)
+        seen = ~np.isnan(series)
+        begun = np.logical_or.accumulate(seen, axis=1)[:, origins - 1]
+        ahead = moving_sum(seen.astype(np.float64), horizon)[:, origins + horizon - 1]
+        scored = begun & (origins >= first) & (ahead > 0)
+        kept = scored.any(axis=0)
+        if not kept.any():
+            raise TandemfitError(f"No value from row {earliest:,} on can be forecast and scored.")
+        origins = origins[kept]
+        self.lookback, self.horizon, self.channels = lookback, horizon, len(series)
+        self._complete = bool(seen.all() and scored.all())
+        self._origins = torch.from_numpy(origins)
+        self._targets = _tensor(series)
+        self._inputs = self._targets if self._complete else _tensor(interpolate(series))
+        # (windows, channels, 1) each.
+        self._begun = torch.from_numpy(begun.T[kept, :, None])
+        self._scored = torch.from_numpy(scored.T[kept, :, None])
+        self._latest = torch.from_numpy(last_observed(series).T[origins - 1, :, None])
 
     def __len__(self) -> int:
-        return len(self._positions)
+        return len(self._origins)
 
     def __getitem__(self, index: Tensor | slice) -> tuple[Tensor, Tensor]:
-        at = self._positions[index]
-        inputs = self._inputs.unfold(1, self.lookback, 1).transpose(0, 1).index_select(0, at)
-        targets = self._targets.unfold(1, self.horizon, 1).transpose(0, 1).index_select(0, at)
-        if not self._complete:
-            targets.masked_fill_(~self._begun.T[at, :, None], torch.nan)
-        return inputs, targets
+        origins = self._origins[index]
+        inputs = _slices(self._inputs, origins - self.lookback, self.lookback)
+        targets = _slices(self._targets, origins, self.horizon)
+        if self._complete:
+            return inputs, targets
+        # Interpolation past the latest value seen would have read beyond the origin.
+        latest = self._latest[index]
+        rows = origins[:, None, None] + torch.arange(-self.lookback, 0, device=origins.device)
+        carried = self._inputs.T.gather(0, latest[..., 0])[..., None]
+        inputs = torch.where(rows > latest, carried, inputs).masked_fill_(~self._begun[index], 0)
+        return inputs, targets.masked_fill_(~self._scored[index], torch.nan)
 
     def to(self, device: torch.device) -> "Windows":
         """The same windows, with the series held on `device`."""
         moved = copy.copy(self)
-        for name in ("_inputs", "_targets", "_begun", "_positions"):
-            setattr(moved, name, getattr(self, name).to(device))
+        for name, value in vars(self).items():
+            if isinstance(value, Tensor):
+                setattr(moved, name, value.to(device))
         return moved
 
 
-def fill_forward(series: Tensor) -> Tensor:
-    """Replace NaN along the last axis by the last value seen; before the first, by that one."""
-    seen = ~series.isnan()
-    if seen.all():
-        return series
-    first = seen.byte().argmax(-1, keepdim=True)
-    latest = torch.where(seen, torch.arange(series.shape[-1]), first).cummax(-1).values
-    return series.gather(-1, latest).nan_to_num()
+def _tensor(series: ArrayLike) -> Tensor:
+    return torch.from_numpy(np.ascontiguousarray(series, dtype=np.float32))
+
+
+def _slices(series: Tensor, first: Tensor, length: int) -> Tensor:
+    return series.unfold(1, length, 1).transpose(0, 1).index_select(0, first)
 
 
 def errors(forecast: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:

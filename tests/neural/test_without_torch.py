@@ -1,0 +1,18 @@
+"""Without PyTorch, the extra is named in one line."""
+
+import importlib
+import sys
+
+import pytest
+
+
+@pytest.fixture
+def no_torch(monkeypatch):
+    for name in [name for name in sys.modules if name.startswith("tandemfit.neural")]:
+        monkeypatch.delitem(sys.modules, name)
+    monkeypatch.setitem(sys.modules, "torch", None)
+
+
+def test_the_import_names_the_extra(no_torch):
+    with pytest.raises(ImportError, match=r"^[^\n]*tandemfit\[neural\][^\n]*$"):
+        importlib.import_module("tandemfit.neural")
