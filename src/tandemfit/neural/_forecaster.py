@@ -251,7 +251,8 @@ class NeuralForecaster(BaseForecaster):
         name = self.model if isinstance(self.model, str) else type(self.model).__name__
         note = f"Look-back {engine.lookback:,}."
         if self.multi_task:
-            note += f" correction_penalty={self.correction_penalty_}, base_penalty={self.base_penalty_}."
+            note += f" correction_penalty={self.correction_penalty_},"
+            note += f" base_penalty={self.base_penalty_}."
         columns = {
             "stage": [name, "multi-task layer"][: len(engine.histories)],
             "epochs": [history.epochs for history in engine.histories],

@@ -133,8 +133,9 @@ class Trainer:
 
     def _batches(self, train: Windows, device: torch.device) -> Iterator[tuple[Tensor, Tensor]]:
         while True:
-            for index in torch.randperm(len(train)).to(device).split(int(self.batch_size)):
-                yield train[index]
+            order = torch.randperm(len(train)).to(device)
+            for start in range(0, len(train), self.batch_size):
+                yield train[order[start : start + self.batch_size]]
 
     def _run_epoch(
         self,
