@@ -15,11 +15,12 @@ from sklearn.metrics import r2_score
 from sklearn.utils import check_random_state
 
 from tandemfit._errors import TandemfitError
-from tandemfit._estimators.attributes import FittedAttributes
 from tandemfit._estimators.groups import members, rows_by_group
+from tandemfit._estimators.lazy import lazy_predictions, lazy_table, score_partitions
 from tandemfit._estimators.model import Model
 from tandemfit._estimators.part import Part
 from tandemfit._estimators.storage import Section, Shape, model_from_file, model_to_file
+from tandemfit._estimators.streaming import Streaming
 from tandemfit._estimators.summary import Report, Summary, summarize_model
 from tandemfit._estimators.training import Learned, Rule, Training, prepare
 from tandemfit._frames.roles import Roles
@@ -31,6 +32,7 @@ from tandemfit._maths.arrays import Floats
 from tandemfit._maths.parallel import one_blas_thread
 from tandemfit._progress import progress
 from tandemfit._sources import Source, open_source
+from tandemfit._sources.cluster import is_dask
 from tandemfit._text import counted, format_value, jsonable, listing
 
 N_FOLDS = 5
@@ -44,7 +46,7 @@ def require_choice(argument: str, value: object, choices: Sequence[object]) -> N
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class TaskRegressor(FittedAttributes, MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc]
+class TaskRegressor(Streaming, MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc]
     """One linear model for each task, fitted together. A subclass supplies ``_learn``.
 
     Parameters
@@ -102,15 +104,23 @@ class TaskRegressor(FittedAttributes, MultiOutputMixin, RegressorMixin, BaseEsti
         source = open_source(
             X, y, sample_weight, self._roles(), n_folds=self._n_folds(), seed=self._seed()
         )
-        self._model = self._fit_source(source)
+        self._adopt(self._fit_source(source))
         return self
 
-    def predict(self, X: Any) -> Floats:
-        """(n,) or (n, targets). A row of an unseen task gets the population model."""
+    def predict(self, X: Any) -> Any:
+        """(n,) or (n, targets). A row of an unseen task gets the population model.
+
+        For a Dask DataFrame the result is lazy, as are those of the two methods below.
+        """
+        if is_dask(X):
+            return lazy_predictions(self, X, [])[0]
         return self._targets_last(self._predict(self._encode(X), [])[0])
 
-    def predict_interval(self, X: Any, level: float = 90) -> tuple[Floats, Floats]:
+    def predict_interval(self, X: Any, level: float = 90) -> tuple[Any, Any]:
         """Lower and upper bounds that hold ``level`` percent of new rows."""
+        if is_dask(X):
+            _, lazy_lower, lazy_upper = lazy_predictions(self, X, [checked_level(level)])
+            return lazy_lower, lazy_upper
         _, (lower,), (upper,) = self._predict(self._encode(X), [checked_level(level)])
         return self._targets_last(lower), self._targets_last(upper)
 
@@ -119,6 +129,8 @@ class TaskRegressor(FittedAttributes, MultiOutputMixin, RegressorMixin, BaseEsti
 
         With several targets, the columns are ``prediction-TARGET``, ``prediction-TARGET-lo-90``...
         """
+        if is_dask(X):
+            return lazy_table(self, X, checked_levels(level))
         rows, levels = self._encode(X), checked_levels(level)
         centre, lower, upper = self._predict(rows, levels)
         targets, columns = self._fitted.schema.target_names, dict[str, Any]()
@@ -135,6 +147,8 @@ class TaskRegressor(FittedAttributes, MultiOutputMixin, RegressorMixin, BaseEsti
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² of the predictions."""
+        if is_dask(X):
+            return score_partitions(self, X, y, sample_weight)
         predicted, actual = self.predict(X), self._fitted.schema.targets(X, y)
         return float(r2_score(actual, predicted, sample_weight=sample_weight))
 
@@ -168,7 +182,7 @@ class TaskRegressor(FittedAttributes, MultiOutputMixin, RegressorMixin, BaseEsti
                 )
             parts.append(part)
         grown = copy(self)
-        grown._model = replace(model, schema=schema, parts=tuple(parts))
+        grown._adopt(replace(model, schema=schema, parts=tuple(parts)))
         return grown
 
     def summary(self) -> Summary:

@@ -3,8 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tandemfit._frames.batch import require_usable
 from tandemfit._frames.columns import Columns, runs
@@ -15,8 +17,8 @@ from tandemfit._maths.arrays import Floats, Ints
 from tandemfit._maths.parallel import parallel_map
 
 _DATE_PARTS = ("trend", "sin", "cos")
-_VALUES_PER_JOB = 2**21
-_CACHED_VALUES = 2**16
+_VALUES_PER_JOB = 2**22
+_CACHED_VALUES = 2**17
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,12 +105,8 @@ class Encoder:
             done += len(names)
             if columns.matrix is not None:
                 np.concatenate(list(columns.pieces(names)), axis=1, out=x[:, run])
-                continue
-            # Writing columns straight into rows would miss the cache on every value.
-            stacked = np.stack([columns.numbers(name) for name in names], dtype=np.float64)
-            step = max(_CACHED_VALUES // len(names), 64)
-            for start in range(0, len(x), step):
-                x[start : start + step, run] = stacked[:, start : start + step].T
+            else:
+                _interleave([columns.numbers(name) for name in names], x[:, run])
         for name in filter(self.layout.log_features.__contains__, numbers):
             values = x[:, self.spans[name].start].copy()
             require_usable(columns, name, values, logged=True)
@@ -122,3 +120,15 @@ class Encoder:
             # All zeros is a row like none that was seen; the labels' shares are the average row.
             x[unknown] = tally.weights / tally.weights.sum()
             x[factor.codes < 0] = np.nan
+
+
+def _interleave(columns: list[NDArray[Any]], x: Floats) -> None:
+    """Write columns side by side. Doing it directly would miss the cache on every value."""
+    step = min(max(_CACHED_VALUES // len(columns), 1024), len(x))
+    # The padding keeps rows that are a power of two apart from evicting each other.
+    block = np.empty((len(columns), step + 8))
+    for start in range(0, len(x), step):
+        rows = x[start : start + step]
+        for target, column in zip(block, columns, strict=True):
+            target[: len(rows)] = column[start : start + step]
+        rows[:] = block[:, : len(rows)].T

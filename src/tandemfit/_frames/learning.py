@@ -61,12 +61,7 @@ def grow_schema(schema: Schema, survey: Survey) -> Schema:
     layout = schema.layout
     _refuse_holes(layout, survey, schema.roles.missing)
     _report_holes(layout, survey)
-    within = [
-        schema.group_labels.factors[layout.within.index(name)]
-        for name in layout.membership[len(layout.task) :]
-    ]
-    parts = [*schema.tasks.factors, *(f._replace(codes=f.codes[schema.groups]) for f in within)]
-    members = Labels.union([Labels.of(parts, schema.n_tasks)[0], survey.members])
+    members = Labels.union([schema.members, survey.members])
     holes = {name: count for name, (count, _) in survey.holes.items()}
     grown = Schema(
         schema.roles,

@@ -13,6 +13,7 @@ from tandemfit._frames.encoding import Encoder
 from tandemfit._frames.labels import Labels
 from tandemfit._frames.layout import Layout
 from tandemfit._frames.roles import Roles
+from tandemfit._frames.vectors import Factor
 from tandemfit._maths.arrays import Bools, Floats, Ints
 from tandemfit._text import Table, counted, format_number, listing, quoted
 
@@ -93,6 +94,15 @@ class Schema:
     def log_targets(self) -> Bools:
         """(q,) which targets are modelled as logarithms."""
         return np.array(self.layout.log_targets, dtype=bool)
+
+    @property
+    def members(self) -> Labels:
+        """The tasks again, each with the labels of its group: what a survey finds."""
+        layout = self.layout
+        groups = dict(zip(layout.within, self.group_labels.factors, strict=True))
+        others = [groups[name] for name in layout.membership[len(layout.task) :]]
+        by_task = [Factor(codes[self.groups], levels) for codes, levels in others]
+        return Labels.of([*self.tasks.factors, *by_task], self.n_tasks)[0]
 
     @cached_property
     def bounds(self) -> Floats:

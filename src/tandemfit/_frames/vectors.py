@@ -151,7 +151,7 @@ class SeriesVector(Vector):
     """A column of any other library that narwhals knows, such as polars or Arrow."""
 
     def __init__(self, series: "nw.Series[Any]") -> None:
-        self._series = series
+        self._series, self._native = series, series.to_native()
         self._dtype = series.dtype
 
     @cached_property
@@ -168,12 +168,20 @@ class SeriesVector(Vector):
         return "number" if self._series.null_count() == len(self._series) else "other"
 
     def numbers(self, rows: slice) -> NDArray[Any]:
+        if self._sliced_natively:
+            start, stop, _ = rows.indices(len(self._native))
+            return np.asarray(self._native.slice(start, stop - start).to_numpy())
         series = self._slice(rows)
         if self._dtype == nw.Duration:
             return _days(series.to_numpy())
-        if not (self._dtype.is_float() or self._dtype.is_integer()):
-            series = series.cast(nw.Float64)
-        return series.to_numpy()
+        return series.cast(nw.Float64).to_numpy()
+
+    @cached_property
+    def _sliced_natively(self) -> bool:
+        """polars and Arrow slice alike, and far faster than through narwhals."""
+        plain = self._dtype.is_float() or (self._dtype.is_integer() and self._dtype != nw.Int128)
+        library = self._series.implementation
+        return plain and (library.is_polars() or library.is_pyarrow())
 
     def stamps(self, rows: slice) -> NDArray[np.datetime64]:
         series = self._slice(rows)

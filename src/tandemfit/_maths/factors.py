@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property, partial, singledispatch
 from typing import Any, Concatenate, ParamSpec
 
 import numpy as np
@@ -196,6 +196,7 @@ def _pseudo_rows(block: Block) -> tuple[int]:
     return (block.design.shape[0] * block.design.shape[1],)
 
 
+@singledispatch
 def factorize(statistics: Statistics, scaling: Scaling) -> Factors:
     """Factor every task: a tall one through its d × d Gram matrix, a short one through n × n."""
     d = statistics.n_features

@@ -109,6 +109,15 @@ class Statistics:
             return self
         return _combine([self], np.arange(self.n_tasks))
 
+    def merged_with(self, others: Sequence["Statistics"]) -> "Statistics":
+        """As ``merge``. It is a method so that statistics kept elsewhere can merge there."""
+        parts = [self, *others]
+        owner = np.concatenate([part.owner for part in parts])
+        is_tall = np.bincount(owner, minlength=self.n_tasks) > self.n_features
+        for part in parts:
+            is_tall[part.tall] = True
+        return _combine(parts, np.flatnonzero(is_tall))
+
     def scatter(self) -> Floats:
         """(T, d + q) each column's weighted sum of squares about its task's mean."""
         result = np.zeros_like(self.mean)
@@ -203,13 +212,7 @@ def gather(values: Floats, index: Ints) -> Floats:
 
 def merge(parts: Sequence[Statistics]) -> Statistics:
     """The statistics of all the parts' rows together. The parts number their tasks alike."""
-    if len(parts) == 1:
-        return parts[0]
-    owner = np.concatenate([part.owner for part in parts])
-    is_tall = np.bincount(owner, minlength=parts[0].n_tasks) > parts[0].n_features
-    for part in parts:
-        is_tall[part.tall] = True
-    return _combine(parts, np.flatnonzero(is_tall))
+    return parts[0] if len(parts) == 1 else parts[0].merged_with(parts[1:])
 
 
 def _combine(parts: Sequence[Statistics], tall: Ints) -> Statistics:

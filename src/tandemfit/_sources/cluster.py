@@ -78,15 +78,23 @@ def current_client() -> Any:
 
 
 def call(function: Callable[..., Any], *arguments: Any) -> Any:
-    """A delayed call. Pass plain values inside ``function``: Dask would search and rebuild them."""
-    return dask_module().delayed(_Opaque(function), name=None, pure=False, traverse=False)(
-        *arguments
-    )
+    """A delayed call. Bind large plain values in ``function``, where Dask will not search them."""
+    return dask_module().delayed(_Opaque(function), pure=False)(*arguments)
+
+
+def submit(client: Any, function: Callable[..., Any], *arguments: Any) -> Any:
+    """As ``call``, but started at once; arguments may be futures."""
+    return client.submit(_Opaque(function), *arguments, pure=False)
+
+
+def holding(value: Any) -> Callable[[], Any]:
+    """A picklable function that returns ``value``."""
+    return partial(_same, value)
 
 
 def constant(value: Any) -> Any:
     """A value as a task of its own, which is sent once however many tasks use it."""
-    return call(partial(_same, value))
+    return call(holding(value))
 
 
 def _same(value: Any) -> Any:
@@ -112,13 +120,19 @@ def tree(results: Sequence[Any], merge: Callable[[list[Any]], Any]) -> Any:
 
 def compute(result: Any, doing: str = "Working on the cluster") -> Any:
     """Compute a delayed value. Workers' errors are raised here as they are."""
-    with progress(doing):
-        try:
-            return result.compute()
-        except Exception as error:
-            if type(error).__name__ != "KilledWorker":
-                raise
-            raise TandemfitError(
-                "Several Dask workers died on the same piece of work, most likely for lack of "
-                "memory. Use smaller partitions, or workers with more memory."
-            ) from error
+    with progress(doing), naming_lost_workers():
+        return result.compute()
+
+
+@contextmanager
+def naming_lost_workers() -> Iterator[None]:
+    """Dask repeats a lost worker's work elsewhere, and gives up only when that dies too."""
+    try:
+        yield
+    except Exception as error:
+        if type(error).__name__ != "KilledWorker":
+            raise
+        raise TandemfitError(
+            "Several Dask workers died on the same piece of work, most likely for lack of memory. "
+            "Use smaller partitions, or workers with more memory."
+        ) from error

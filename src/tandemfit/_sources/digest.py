@@ -21,10 +21,11 @@ from tandemfit._frames.survey import Survey, merge_surveys, survey
 from tandemfit._limits import MAX_FEATURES
 from tandemfit._maths.arrays import Floats, Ints
 from tandemfit._maths.imputation import imputed, present_sums, select_features
+from tandemfit._maths.passes import split_folds, summarize_folds
 from tandemfit._maths.rows import Rows
 from tandemfit._maths.statistics import Statistics, merge
 from tandemfit._sources.folding import Folding, choose_folding, count_folds
-from tandemfit._sources.source import Merge, R, Source, split_folds, summarize_folds
+from tandemfit._sources.source import Merge, R, Source
 
 
 @dataclass(frozen=True)

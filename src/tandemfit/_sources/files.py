@@ -77,10 +77,10 @@ class Files(InFiles):
 
     def _submit(self, on_part: Callable[[Part], R]) -> Iterator[R]:
         ahead = 2 * sum(self.client.nthreads().values())
-        shared = self.client.compute(cluster.constant(on_part))
+        shared = cluster.submit(self.client, cluster.holding(on_part))
         running: deque[Any] = deque()
         for part in self.scan.parts:
-            running.append(self.client.submit(partial(_call_on, part), shared, pure=False))
+            running.append(cluster.submit(self.client, partial(_call_on, part), shared))
             if len(running) > ahead:
                 yield running.popleft().result()
         while running:

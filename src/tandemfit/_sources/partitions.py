@@ -1,5 +1,6 @@
 """A table whose chunks are Dask tasks: a Dask frame's partitions, or runs of a file."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,12 +10,16 @@ import numpy as np
 
 from tandemfit._errors import TandemfitError
 from tandemfit._frames.columns import Place, as_columns
+from tandemfit._maths.rows import Rows
+from tandemfit._maths.statistics import Statistics
 from tandemfit._sources import cluster
+from tandemfit._sources.shards import shard_folds
 from tandemfit._sources.source import Merge, R
-from tandemfit._sources.stream import Chunk, Chunks
+from tandemfit._sources.stream import Chunk, Chunks, StreamSource
 
 MAX_MERGED_BYTES = 1_000_000_000
 """Larger statistics stay on the workers."""
+_SHARD_BYTES = 250_000_000
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,15 @@ class Partitions(Chunks):
             cluster.call(partial(_apply, load), shared, *inputs) for load, inputs in self.loaders
         ]
 
+    def shard(self, source: StreamSource, size: float) -> list[Statistics]:
+        threads = sum(cluster.current_client().nthreads().values())
+        schema, n_shards = source.schema, max(threads, math.ceil(size / _SHARD_BYTES))
+
+        def map_rows(function: Callable[[Rows | None], Any]) -> list[Any]:
+            return self.map(partial(_compose, function, source.pipeline))
+
+        return shard_folds(map_rows, schema.n_tasks, schema.n_features, source.n_folds, n_shards)
+
     def reduce(self, function: Callable[[Chunk], R], merge: Merge[R], doing: str) -> R:
         result: R = cluster.compute(cluster.tree(self.map(function), merge), doing)
         return result
@@ -48,11 +62,7 @@ class Partitions(Chunks):
 
 def frame_partitions(frame: Any, y: Any, sample_weight: Any) -> Partitions:
     """The partitions of a Dask frame, each with its share of ``y`` and the weights."""
-    if not (hasattr(frame, "npartitions") and hasattr(frame, "columns")):
-        raise TandemfitError(
-            "X is a Dask collection, but not a Dask DataFrame. Convert it, for instance with "
-            "dask.dataframe.from_dask_array."
-        )
+    require_frame(frame)
     by_name = isinstance(y, str | int) or (
         isinstance(y, list | tuple) and all(isinstance(name, str) for name in y)
     )
@@ -76,6 +86,14 @@ def frame_partitions(frame: Any, y: Any, sample_weight: Any) -> Partitions:
     )
 
 
+def require_frame(frame: Any) -> None:
+    if not (hasattr(frame, "npartitions") and hasattr(frame, "columns")):
+        raise TandemfitError(
+            "X is a Dask collection, but not a Dask DataFrame. Convert it, for instance with "
+            "dask.dataframe.from_dask_array."
+        )
+
+
 def partition_place(number: int) -> Place:
     return Place(f"partition {number}", partial(_partition_row, number))
 
@@ -94,6 +112,10 @@ def _load_partition(
         )
     columns = as_columns(frame, place=partition_place(number))
     return Chunk(columns, **given, **dict(zip(arguments, values, strict=True)))
+
+
+def _compose(outer: Callable[[Any], R], inner: Callable[[Chunk], Any], chunk: Chunk) -> R:
+    return outer(inner(chunk))
 
 
 def _apply(load: Callable[..., Chunk], function: Callable[[Chunk], R], *inputs: Any) -> R:

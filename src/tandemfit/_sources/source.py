@@ -21,6 +21,7 @@ from tandemfit._frames.roles import Roles
 from tandemfit._frames.schema import Schema
 from tandemfit._frames.survey import Survey
 from tandemfit._maths.arrays import Floats
+from tandemfit._maths.passes import split_folds, summarize_folds
 from tandemfit._maths.rows import Rows
 from tandemfit._maths.statistics import Statistics, summarize
 from tandemfit._maths.statistics import merge as merge_statistics
@@ -121,19 +122,6 @@ class RowMaker:
         factors = [columns.factor(name) for name in self.folding.layout.cluster]
         cluster = self.clusters.locate(factors, len(batch)) if factors else None
         return Rows(x, batch.y, task, batch.count, self.folding.of(batch), cluster)
-
-
-def summarize_folds(rows: Rows, n_tasks: int, n_folds: int) -> Statistics:
-    """Statistics in which each fold of each task is a task: task t of fold f is f · T + t."""
-    if rows.fold is not None:
-        fold = np.where(rows.fold < 0, n_folds, rows.fold)
-        rows = replace(rows, task=fold * n_tasks + rows.task)
-    return summarize(rows, (n_folds + 1) * n_tasks)
-
-
-def split_folds(statistics: Statistics, n_tasks: int, n_folds: int) -> list[Statistics]:
-    n_parts = n_folds + bool(statistics.count[n_folds * n_tasks :].any())
-    return [statistics.take(fold * n_tasks + np.arange(n_tasks)) for fold in range(n_parts)]
 
 
 def training_layout(fitted: Schema, *, folds: bool) -> Layout:

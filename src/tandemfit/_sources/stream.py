@@ -7,20 +7,33 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from tandemfit._errors import TandemfitError
+import numpy as np
+
+from tandemfit._errors import TandemfitError, notify
 from tandemfit._frames.batch import Batch, make_batch
 from tandemfit._frames.columns import Columns
 from tandemfit._frames.layout import Layout, infer_layout
 from tandemfit._frames.learning import add_sums, feature_sums
 from tandemfit._frames.roles import Roles
 from tandemfit._frames.schema import Schema
+from tandemfit._maths.arrays import Ints
+from tandemfit._maths.passes import add_terms
 from tandemfit._maths.rows import Rows
-from tandemfit._sources.digest import Digest, DigestSource, Recipe, digest, merge_digests
+from tandemfit._maths.statistics import Statistics
+from tandemfit._sources.digest import (
+    Digest,
+    DigestSource,
+    Recipe,
+    digest,
+    merge_digests,
+    statistics_bytes,
+)
 from tandemfit._sources.folding import choose_folding, lists_rows
 from tandemfit._sources.source import Merge, R, RowMaker, Source, even_spread, training_layout
+from tandemfit._text import format_bytes
 
 # A sample of the rows comes from this many chunks, evenly spaced, or from more if they are small.
-_SAMPLED_CHUNKS = 8
+_SAMPLED_CHUNKS = 4
 
 
 class Chunk(NamedTuple):
@@ -53,6 +66,10 @@ class Chunks(ABC):
         """The function's results, if they may be kept in this process."""
         return None
 
+    def shard(self, source: "StreamSource", size: float) -> list[Statistics]:
+        """The folds' statistics, of about ``size`` bytes, which is over ``max_bytes``."""
+        raise NotImplementedError
+
 
 class InFiles(ABC):
     """A table on disk. The readers are behind this class so that fits in memory import none."""
@@ -79,10 +96,12 @@ class Pipeline:
     make_rows: RowMaker
     share: float = 1.0
 
-    def __call__(self, chunk: Chunk) -> Rows | None:
+    def batch(self, chunk: Chunk) -> Batch:
         batch = make_batch(self.layout, *chunk, self.missing)
-        if self.share < 1:
-            batch = batch.take(even_spread(len(batch)) < self.share)
+        return batch.take(even_spread(len(batch)) < self.share) if self.share < 1 else batch
+
+    def __call__(self, chunk: Chunk) -> Rows | None:
+        batch = self.batch(chunk)
         return self.make_rows(batch) if len(batch) else None
 
 
@@ -117,6 +136,18 @@ class StreamSource(DigestSource):
             self._learn_means(chunks.reduce(sums, add_sums, "Finding the tasks' means"), schema)
         self.pipeline = Pipeline(layout, roles.missing, self._row_maker())
         self._kept: list[Rows] | None = None
+        self._samples: dict[int, Source] = {}
+
+        n_parts, q = self.schema.n_tasks * max(self.n_folds, 1), len(layout.targets)
+        size = statistics_bytes(self.n_rows, n_parts, self.schema.n_features, q)
+        if schema is None and found.statistics is None and size > chunks.max_bytes:
+            notify(
+                f"The tasks' statistics take about {format_bytes(size)}, so they stay on the "
+                "workers. Single rows are then not judged: none is down-weighted, and intervals "
+                "assume normal noise."
+            )
+            # Judging a row needs its task's factors beside it, which would mean moving them.
+            self._by_fold, self.has_rows = chunks.shard(self, size), False
 
     def reduce(self, function: Callable[[Rows], R], merge: Merge[R]) -> R:
         if self._kept is not None:
@@ -129,19 +160,26 @@ class StreamSource(DigestSource):
     def thinned(self, max_rows: int) -> Source:
         if self.n_rows <= max_rows:
             return self
+        if max_rows not in self._samples:
+            thin = copy(self)
+            thin.chunks, held = self._spread_chunks(max_rows)
+            thin.n_rows, thin._whole, thin._by_fold = min(max_rows, held), None, None
+            thin.pipeline = replace(self.pipeline, share=self.pipeline.share * max_rows / held)
+            thin._kept, thin._samples = thin.chunks.sample(thin.pipeline), {}
+            self._samples[max_rows] = thin
+        return self._samples[max_rows]
+
+    def _spread_chunks(self, max_rows: int) -> tuple[Chunks, int]:
+        """A few evenly spaced chunks if they stand for the whole, else all; and their rows."""
         n_chunks = len(self.chunks)
-        n_taken = min(max(_SAMPLED_CHUNKS, -(-max_rows * n_chunks // self.n_rows)), n_chunks)
-        thin = copy(self)
-        thin.chunks = self.chunks.take([i * n_chunks // n_taken for i in range(n_taken)])
-        sizes = partial(_size, self.pipeline)
-        # Chunks may be uneven, and those that were picked even empty.
-        held = self.n_rows if n_taken == n_chunks else thin.chunks.reduce(sizes, sum, "Sampling")
-        if held < max_rows / 2:
-            thin.chunks, held = self.chunks, self.n_rows
-        thin.n_rows, thin._whole, thin._by_fold = min(max_rows, held), None, None
-        thin.pipeline = replace(self.pipeline, share=max_rows / held)
-        thin._kept = thin.chunks.sample(thin.pipeline)
-        return thin
+        n_taken = max(_SAMPLED_CHUNKS, -(-max_rows * n_chunks // self.n_rows))
+        if 2 * n_taken < n_chunks:
+            few = self.chunks.take([i * n_chunks // n_taken for i in range(n_taken)])
+            (sizes,) = few.reduce(partial(_task_sizes, self.pipeline), add_terms, "Sampling")
+            # Chunks may be empty, and a table sorted by task has few tasks in each.
+            if sizes.sum() >= max_rows / 2 and np.count_nonzero(sizes) >= 0.9 * len(sizes):
+                return few, int(sizes.sum())
+        return self.chunks, self.n_rows
 
 
 def _first_recipe(chunks: Chunks, make: Callable[[Chunk], list[Recipe]]) -> Recipe:
@@ -173,8 +211,10 @@ def _digest(recipe: Recipe, chunk: Chunk) -> Digest:
     return _on_batch(recipe, partial(digest, recipe), chunk)
 
 
-def _size(pipeline: Pipeline, chunk: Chunk) -> int:
-    return len(make_batch(pipeline.layout, *chunk, pipeline.missing))
+def _task_sizes(pipeline: Pipeline, chunk: Chunk) -> tuple[Ints]:
+    schema = pipeline.make_rows.schema
+    task = schema.task_codes(pipeline.batch(chunk).columns)
+    return (np.bincount(task, minlength=schema.n_tasks),)
 
 
 def _on_rows(pipeline: Pipeline, function: Callable[[Rows], R], chunk: Chunk) -> list[R]:

@@ -1,0 +1,80 @@
+"""Predictions for a Dask DataFrame: lazy, in its partitions and with its index."""
+
+from collections.abc import Callable
+from copy import copy
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from tandemfit._frames.columns import as_columns
+from tandemfit._maths.arrays import Floats
+from tandemfit._maths.rows import Rows
+from tandemfit._maths.statistics import Statistics, merge, summarize
+from tandemfit._sources import cluster
+from tandemfit._sources.partitions import frame_partitions, partition_place, require_frame
+from tandemfit._sources.stream import Chunk
+
+if TYPE_CHECKING:
+    from tandemfit._estimators.base import TaskRegressor
+
+
+def lazy_table(estimator: "TaskRegressor", frame: Any, levels: list[float]) -> Any:
+    """``predict_table`` as a Dask DataFrame."""
+    require_frame(frame)
+    predict = partial(portable(estimator, intervals=bool(levels)).predict_table, level=levels)
+    # A table without rows gives the columns and their types, and names a missing column at once.
+    meta = _predict_partition(frame._meta, predict)
+    return frame.map_partitions(
+        _predict_partition, cluster.constant(predict), meta=meta, align_dataframes=False
+    )
+
+
+def lazy_predictions(estimator: "TaskRegressor", frame: Any, levels: list[float]) -> list[Any]:
+    """The prediction, then each level's lower and upper bound: Dask series, or frames by target."""
+    table, schema = lazy_table(estimator, frame, levels), estimator._fitted.schema
+    step, targets = 1 + 2 * len(levels), schema.target_names
+    groups = [list(table.columns[i : step * len(targets) : step]) for i in range(step)]
+    if schema.layout.flat:
+        return [table[names[0]] for names in groups]
+    return [table[names].rename(columns=dict(zip(names, targets, strict=True))) for names in groups]
+
+
+def score_partitions(estimator: "TaskRegressor", frame: Any, y: Any, sample_weight: Any) -> float:
+    """R², averaged over the targets, from each partition's sums of squares."""
+    chunks = frame_partitions(frame, y, sample_weight)
+    score = partial(_score_partition, portable(estimator, intervals=False))
+    moments = chunks.reduce(score, merge, "Scoring")
+    scatter, errors = np.split(moments.scatter()[0], 2)
+    errors = errors + moments.weight[0] * np.square(np.split(moments.mean[0], 2)[1])
+    unexplained = np.divide(errors, scatter, out=(errors > 0) * 1.0, where=scatter > 0)
+    return float(1 - unexplained.mean())
+
+
+def portable(estimator: "TaskRegressor", *, intervals: bool) -> "TaskRegressor":
+    """A copy to send to workers. The statistics, which are most of a model, go only if needed."""
+    model, light = estimator._fitted, copy(estimator)
+    if not intervals and not (estimator.log_output == "mean" and model.schema.log_targets.any()):
+        absent: Any = None
+        model = replace(model, parts=tuple(replace(p, statistics=absent) for p in model.parts))
+    light._adopt(model)
+    return light
+
+
+def _predict_partition(
+    frame: pd.DataFrame,
+    predict: Callable[[Any], pd.DataFrame],
+    partition_info: dict[str, Any] | None = None,
+) -> pd.DataFrame:
+    place = partition_place(partition_info["number"]) if partition_info else None
+    return predict(as_columns(frame, place=place)).set_axis(frame.index)
+
+
+def _score_partition(estimator: "TaskRegressor", chunk: Chunk) -> Statistics:
+    actual = estimator._fitted.schema.targets(chunk.columns, chunk.y)
+    errors: Floats = actual - estimator.predict(chunk.columns).reshape(actual.shape)
+    count = None if chunk.sample_weight is None else np.asarray(chunk.sample_weight, dtype=float)
+    rows = Rows(actual, errors, np.zeros(len(actual), np.intp), count)
+    return summarize(rows if count is None else rows.take(count > 0), 1)

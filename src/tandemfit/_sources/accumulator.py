@@ -1,0 +1,107 @@
+"""Rows that arrive a chunk at a time and are not kept."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from tandemfit._errors import TandemfitError
+from tandemfit._frames.batch import make_batch
+from tandemfit._frames.columns import as_columns
+from tandemfit._frames.labels import Labels
+from tandemfit._frames.layout import Layout, infer_layout
+from tandemfit._frames.roles import Roles
+from tandemfit._frames.schema import Schema
+from tandemfit._frames.survey import Survey
+from tandemfit._frames.vectors import Factor
+from tandemfit._limits import MAX_FEATURES, require_at_most
+from tandemfit._maths.statistics import Statistics
+from tandemfit._sources.digest import Digest, DigestSource, Recipe, digest, merge_digests
+from tandemfit._sources.folding import count_folds, lists_rows
+from tandemfit._sources.source import Source
+
+
+@dataclass(frozen=True)
+class Accumulator:
+    """A merge costs as much as the larger side, so small chunks first gather among themselves."""
+
+    digests: tuple[Digest, ...]
+    """Each is at least twice the size of the next."""
+
+    @classmethod
+    def start(
+        cls, table: Any, y: Any, sample_weight: Any, roles: Roles, *, n_folds: int, seed: int
+    ) -> "Accumulator":
+        """The first chunk settles the columns' names and kinds."""
+        _require_streamable(roles)
+        columns = as_columns(table)
+        layout = infer_layout(columns, y, roles)
+        batch = make_batch(layout, columns, y, sample_weight, roles.missing)
+        return cls(())._with(digest(Recipe.of(layout, roles, batch, n_folds, seed), batch))
+
+    @classmethod
+    def resume(
+        cls, schema: Schema, statistics: Statistics, roles: Roles, *, n_folds: int, seed: int
+    ) -> "Accumulator":
+        """Go on from a fitted model. Its rows have no folds now, so they are never held out."""
+        _require_streamable(roles)
+        layout = schema.layout
+        ranges = schema.ranges.items()
+        stand_ins = {name: low for name, (low, _) in ranges if name not in layout.log_features}
+        recipe = Recipe(layout, schema.roles.missing, count_folds(roles, n_folds), seed, stand_ins)
+        earlier = Digest(recipe, _survey_of(schema, round(statistics.count.sum())))
+        first = earlier.folding.n_folds * schema.n_tasks
+        stacked = statistics.expand(first + np.arange(schema.n_tasks), first + schema.n_tasks)
+        return cls((replace(earlier, statistics=stacked),))
+
+    def add(self, table: Any, y: Any, sample_weight: Any) -> "Accumulator":
+        recipe = self.digests[0].recipe
+        batch = make_batch(recipe.layout, table, y, sample_weight, recipe.missing)
+        return self._with(digest(recipe, batch))
+
+    def source(self, roles: Roles) -> Source:
+        return DigestSource(_checked(merge_digests(self.digests)), roles)
+
+    def _with(self, latest: Digest) -> "Accumulator":
+        digests = list(self.digests)
+        while digests and digests[-1].size < 2 * latest.size:
+            latest = merge_digests([digests.pop(), latest])
+        return Accumulator((*digests, _checked(latest)))
+
+
+def _checked(digest: Digest) -> Digest:
+    fix = "Drop some columns; a category gives a feature for each of its labels."
+    require_at_most(digest.encoder.width, MAX_FEATURES, "features", fix)
+    return digest
+
+
+def _require_streamable(roles: Roles) -> None:
+    if roles.time is not None or lists_rows(roles.cv):
+        raise TandemfitError(
+            "partial_fit must give each row its fold on arrival, which time, a splitter or an "
+            "array cannot. Add a column that names each row's fold or period, and give it as cv."
+        )
+
+
+def _survey_of(schema: Schema, n_rows: int) -> Survey:
+    """What a schema remembers of its survey. The choices that it has made are not made again."""
+    layout: Layout = schema.layout
+    q = len(layout.targets)
+
+    def nothing(n_parts: int) -> Labels:
+        return Labels.of([Factor(np.empty(0, np.intp), np.empty(0))] * n_parts, 0)[0]
+
+    return Survey(
+        n_rows=max(n_rows, schema.n_tasks),
+        n_incomplete=0,
+        members=schema.members,
+        ranges=schema.ranges,
+        tallies=dict(schema.encoder.tallies),
+        holes={},
+        serials={},
+        target_range=np.tile([[-np.inf], [np.inf]], q),
+        target_powers=np.zeros((4, q)),
+        times=np.empty(0),
+        folds=nothing(bool(layout.fold)),
+        clusters=nothing(len(layout.cluster)),
+    )
