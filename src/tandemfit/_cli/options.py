@@ -26,28 +26,38 @@ def split_commas(values: Sequence[str]) -> tuple[str, ...]:
     return tuple(item.replace("\0", ",").strip() for item in items if item.strip())
 
 
-def columns_option(*names: str, **settings: Any) -> Decorator:
+def columns_option(*names: str, metavar: str = "COLS", **settings: Any) -> Decorator:
     """A flag that takes columns, as `--flag a,b` or `--flag a --flag b`, and gives a tuple."""
     return click.option(
         *names,
-        metavar="COLS",
+        metavar=metavar,
         multiple=True,
         callback=lambda _context, _option, values: split_commas(values),
         **settings,
     )
 
 
-def output_option(*names: str, metavar: str = "OUT", help: str | None = None) -> Decorator:
+def output_option(
+    *names: str, metavar: str = "OUT", help: str | None = None, required: bool = False
+) -> Decorator:
     """A file to write (`-o`, unless named), checked before work starts. None if not given."""
 
     def check(_context: click.Context, _option: click.Parameter, path: str | None) -> str | None:
+        if path == "-" and metavar != "OUT":
+            raise click.BadParameter("give a file's name; only tables can go to standard output.")
         if path is None or path == "-":
             return None
         require_writable(path)
         return path
 
     help = help or "Write a .csv, .parquet or .xlsx file.  [default: CSV on standard output]"
-    return click.option(*(names or ("-o", "--output")), metavar=metavar, callback=check, help=help)
+    return click.option(
+        *(names or ("-o", "--output")),
+        metavar=metavar,
+        callback=check,
+        help=help,
+        required=required,
+    )
 
 
 json_option: Decorator = click.option(

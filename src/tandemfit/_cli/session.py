@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import re
 import signal
 import sys
 import threading
@@ -19,6 +20,9 @@ from tandemfit._text import printable
 _USER_ERROR = 2
 # A shell reports death by a signal as 128 plus its number.
 _INTERRUPTED, _PIPE_CLOSED, _TERMINATED = 130, 141, 143
+_NOTICES = "tandemfit.notices"
+# The library's messages suggest arguments, which here are flags.
+_ARGUMENT = re.compile(r"\b(existing|unseen|out_of_range|gaps|duplicates)='(\w+)'")
 
 
 class Command(click.Command):
@@ -36,6 +40,11 @@ def tell(message: str) -> None:
     print(*map(printable, message.split("\n")), sep="\n", file=sys.stderr, flush=True)
 
 
+def notices_so_far() -> list[str]:
+    """What this command has told the user about its guesses."""
+    return list(click.get_current_context().meta.get(_NOTICES, ()))
+
+
 @contextmanager
 def session() -> Iterator[None]:
     """Run a command: warnings become notices, and a user's mistake one message and status 2."""
@@ -51,7 +60,7 @@ def session() -> Iterator[None]:
             yield
             sys.stdout.flush()
     except TandemfitError as error:
-        _stop(f"Error: {error}", _USER_ERROR)
+        _stop(f"Error: {_with_flags(error)}", _USER_ERROR)
     except MemoryError:
         _stop("Error: This machine ran out of memory. Use fewer rows or features.", _USER_ERROR)
     except KeyboardInterrupt:
@@ -68,18 +77,21 @@ def session() -> Iterator[None]:
 @contextmanager
 def _notices() -> Iterator[None]:
     """Print each distinct warning once, without Python's file and line."""
-    seen: set[str] = set()
+    seen: dict[str, None] = click.get_current_context().meta.setdefault(_NOTICES, {})
 
     def show(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
-        text = f"{'Note' if issubclass(category, TandemfitWarning) else 'Warning'}: {message}"
-        if text not in seen:
-            seen.add(text)
-            tell(text)
+        if (text := _with_flags(message)) not in seen:
+            seen[text] = None
+            tell(f"{'Note' if issubclass(category, TandemfitWarning) else 'Warning'}: {text}")
 
     with warnings.catch_warnings():
         warnings.simplefilter("always", TandemfitWarning)
         warnings.showwarning = show
         yield
+
+
+def _with_flags(message: object) -> str:
+    return _ARGUMENT.sub(lambda found: f"--{found[1].replace('_', '-')} {found[2]}", str(message))
 
 
 def _abandon_output() -> None:

@@ -207,6 +207,15 @@ def cast_columns(cells: pl.DataFrame, rules: dict[str, Rule]) -> pl.DataFrame:
     )
 
 
+def gently(cells: pl.Series) -> pl.Series:
+    """Plain numbers and ISO dates as such. Anything else, 007 and long ids too, stays text."""
+    plain = cells.cast(pl.Float64, strict=False)
+    if plain.null_count() == cells.null_count():
+        return cells if cells.str.contains(r"^(0\d|\+|-?\d{16,}$)|[a-zA-Z]{2}").any() else plain
+    stamps = dates.parse_iso(cells)
+    return cells if stamps is None else stamps
+
+
 def narrow(values: pl.Series) -> pl.Series:
     """The simplest type that loses nothing: integers, or dates without a time. 007 stays text."""
     simpler = _SIMPLER.get(values.dtype)

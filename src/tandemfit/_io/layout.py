@@ -18,6 +18,7 @@ SAMPLE_ROWS = 200
 # On a tie the earlier wins: a comma is the likeliest of these to stand inside a cell.
 _SEPARATORS = "\t;|,"
 _VALUE = re.compile(r"[-+−(.,$€£¥ ]*\d[-+−\d\s.,:/'%$€£¥()eETZ]*")
+_DATE = re.compile(r"\d+[-/]\d+|\d\d?\.\d\d?\.\d\d")
 _TOTAL = re.compile(r"(grand )?totals?:?|sum|summe|gesamt|totale|totaal|合计|合計|итого", re.I)
 
 
@@ -94,7 +95,8 @@ def count_footer(records: Sequence[Record], width: int) -> int:
         end = next(apart, end) if notes else end
     if end > 1:
         words = [(j, c) for j, c in enumerate(rows[end - 1]) if c and not _is_value(c)]
-        if len(words) == 1 and _TOTAL.fullmatch(words[0][1]):
+        is_dated = any(map(_DATE.match, rows[end - 1]))  # then "Total" is one series of many
+        if len(words) == 1 and _TOTAL.fullmatch(words[0][1]) and not is_dated:
             column, word = words[0]
             end -= not any(row[column : column + 1] == [word] for row in rows[: end - 1])
     return len(rows) - end

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 import polars as pl
 
 from tandemfit._errors import TandemfitError
-from tandemfit._io.casting import BadCell, Number, Rule, Stored, Text, cast_columns, narrow
+from tandemfit._io.casting import BadCell, Number, Rule, Stored, Text, cast_columns, gently, narrow
 from tandemfit._io.files import File, Paths, find_files, unpack
 from tandemfit._io.guesses import Guesses
 from tandemfit._io.inference import Inference
@@ -64,6 +64,17 @@ class Part:
                 for name, spelling in wanted.items()
             }
         )
+
+    def whole_rows(self, *, as_typed: bool) -> pl.DataFrame:
+        """Every column, chosen or not, for an output that repeats the input.
+
+        Unless the cells are wanted `as_typed`, text becomes numbers and dates where that is safe.
+        """
+        cells = self.cells(list(self.spellings))
+        if as_typed or isinstance(self.chunk, ParquetChunk):
+            return cells
+        cast = self.cast(cells)
+        return pl.DataFrame([narrow(cast[c.name] if c.name in cast else gently(c)) for c in cells])
 
     def cast(self, cells: pl.DataFrame) -> pl.DataFrame:
         try:

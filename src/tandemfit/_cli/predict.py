@@ -1,0 +1,155 @@
+"""`tandemfit predict`."""
+
+import re
+import warnings
+from collections import Counter
+from collections.abc import Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tandemfit._cli.options import (
+    json_option,
+    output_option,
+    reading_options,
+    scheduler_option,
+    split_commas,
+)
+from tandemfit._cli.output import write_result
+from tandemfit._cli.regression import (
+    data_argument,
+    load_regressor,
+    model_argument,
+    policy_options,
+    protect,
+    scan_for,
+)
+from tandemfit._cli.session import Command
+from tandemfit._errors import TandemfitWarning, notify
+from tandemfit._io.options import ReadOptions
+from tandemfit._text import counted, listing
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from tandemfit._sources.files import Files
+
+
+def _levels(_context: click.Context, _option: click.Parameter, values: list[str]) -> list[float]:
+    try:
+        return [float(value.removesuffix("%")) for value in split_commas(values)]
+    except ValueError:
+        raise click.BadParameter("give percentages, such as 90 or 80,95.") from None
+
+
+@click.command(
+    "predict",
+    cls=Command,
+    epilog="""
+    tandemfit predict model.npz flights_test.csv --level 90 -o predictions.xlsx
+    tandemfit predict model.npz houses.parquet --out-of-range clip --log-output mean
+    cat today.csv | tandemfit predict model.npz - > predictions.csv
+    """,
+)
+@model_argument
+@data_argument
+@output_option()
+@click.option(
+    "--level",
+    "levels",
+    metavar="PERCENT",
+    multiple=True,
+    callback=_levels,
+    help="Add intervals that hold this share of rows: 90, or 80,95.",
+)
+@click.option(
+    "--log-output",
+    type=click.Choice(["median", "mean"]),
+    help="What to predict of a logged target.  [default: as fitted]",
+)
+@policy_options
+@json_option
+@scheduler_option
+@reading_options
+def command(
+    model_path: str,
+    data: tuple[str, ...],
+    output: str | None,
+    levels: list[float],
+    as_json: bool,
+    scheduler: str | None,
+    reading: ReadOptions,
+    **policies: str | None,
+) -> None:
+    """Add predictions to a table's rows.
+
+    The rows keep their order and their cells. After them come prediction, any intervals, and the
+    flags unseen_task, imputed and out_of_range.
+    """
+    import polars as pl
+
+    from tandemfit._io.writing import output_format, write_table
+    from tandemfit._levels import checked_levels
+    from tandemfit._sources.cluster import connect
+    from tandemfit._sources.files import Files
+
+    protect([model_path], output)
+    as_typed = output_format(output) in ("csv", "tsv") and not as_json
+    levels = checked_levels(levels or None)
+    model = load_regressor(model_path, **policies)
+    scan = scan_for(model, data, reading, targets=False)
+    with connect(scheduler) as client:
+        frames = _with_predictions(Files(scan, client), model, levels, as_typed)
+        if as_json:
+            write_result(pl.concat(frames, how="vertical_relaxed"), output, as_json=True)
+        else:
+            write_table(frames, output)
+
+
+def _with_predictions(
+    files: "Files", model: Any, levels: list[float], as_typed: bool
+) -> Iterator["pl.DataFrame"]:
+    """Each part's rows beside their predictions. A kind of notice is given once, where it arose."""
+    parts, told, flagged = files.scan.parts, set[str](), Counter[str]()
+    results = files.map(partial(_predict, model, levels))
+    for (added, notices), part in zip(results, parts, strict=True):
+        for notice in notices:
+            if (kind := re.split(r"[\d(]", notice)[0]) not in told:
+                told.add(kind)
+                notify(
+                    notice if len(parts) == 1 else f"In the batch from {part.where(0)}: {notice}"
+                )
+        flagged.update(
+            {flags.name: int(flags.sum()) for flags in added if not flags.dtype.is_float()}
+        )
+        rows = part.whole_rows(as_typed=as_typed)
+        yield _make_room(rows, added.columns).hstack(added)
+    if len(parts) > 1 and flagged.total():
+        counts = [f"{counted(count, 'row')} {flag}" for flag, count in flagged.items() if count]
+        notify(f"Flagged in all: {', '.join(counts)}.")
+
+
+def _predict(
+    model: Any, levels: list[float], _frame: "pl.DataFrame", columns: Any
+) -> tuple["pl.DataFrame", list[str]]:
+    """The new columns, and the notices, which could not otherwise leave a worker."""
+    import polars as pl
+
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", TandemfitWarning)
+        table = model.predict_table(columns, levels)
+    added = pl.DataFrame({name: values.to_numpy() for name, values in table.items()})
+    return added, [str(warning.message) for warning in caught]
+
+
+def _make_room(rows: "pl.DataFrame", added: list[str]) -> "pl.DataFrame":
+    """Scripts must find the new columns under their usual names, so the input's give way."""
+    renamed = {}
+    for name in filter(added.__contains__, rows.columns):
+        renamed[name] = f"input_{name}"
+        while renamed[name] in rows.columns:
+            renamed[name] = f"input_{renamed[name]}"
+    if renamed:
+        notify(f"The input's columns {listing(renamed)} are kept as {listing(renamed.values())}.")
+    return rows.rename(renamed)

@@ -1,0 +1,70 @@
+"""What the regression commands share: opening a model, and reading rows as it expects them."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tandemfit._cli.options import Decorator, stacked
+from tandemfit._errors import TandemfitError
+from tandemfit._io.options import ReadOptions
+
+if TYPE_CHECKING:
+    from tandemfit._io.reading import Scan
+
+model_argument: Decorator = click.argument("model_path", metavar="MODEL")
+data_argument: Decorator = click.argument("data", metavar="DATA...", nargs=-1, required=True)
+policy_options = stacked(
+    click.option(
+        "--unseen",
+        type=click.Choice(["warn", "error", "ignore"]),
+        help="For a row of a task that the model has not seen: use the population model with a "
+        "notice, stop, or use it silently.",
+    ),
+    click.option(
+        "--out-of-range",
+        type=click.Choice(["warn", "clip", "error"]),
+        help="For a value beyond its training range: extrapolate with a notice, use the nearest "
+        "training value, or stop.",
+    ),
+)
+
+
+def given(**arguments: Any) -> dict[str, Any]:
+    """The flags that the user gave, so that the others keep the library's defaults."""
+    return {name: value for name, value in arguments.items() if value not in (None, ())}
+
+
+def load_regressor(path: str, **policies: str | None) -> Any:
+    from tandemfit._estimators.base import TaskRegressor
+    from tandemfit._load import load
+
+    model = load(path)
+    if not isinstance(model, TaskRegressor):
+        raise TandemfitError(
+            f"{path} holds a forecaster, but this command needs a regression model."
+        )
+    return model.set_params(**given(**policies))
+
+
+def scan_for(model: Any, data: Sequence[str], reading: ReadOptions, *, targets: bool) -> "Scan":
+    """Scan the columns that `model` needs, each as the kind that it was fitted on."""
+    from tandemfit._io.reading import open_table
+
+    layout = model._fitted.schema.layout
+    labels = [*layout.membership, *layout.of_kind("category")]
+    numbers = [*layout.of_kind("number"), *(layout.targets if targets else ())]
+    dates = layout.of_kind("date")
+    needed = [*labels, *numbers, *dates]
+    table = open_table(data, reading, expected=needed)
+    if not layout.named:  # fitted on an array, so columns go by position
+        names = dict(zip(layout.names, table.columns, strict=False))
+        return table.scan(labels=[names[name] for name in labels if name in names])
+    return table.scan(labels=labels, numbers=numbers, dates=dates, only=needed or table.columns[:1])
+
+
+def protect(inputs: Sequence[str | None], output: str | None) -> None:
+    """Refuse an output that would replace a file of another kind, which the command also names."""
+    if output is not None and Path(output).resolve() in [Path(p).resolve() for p in inputs if p]:
+        raise TandemfitError(f"Writing {output} would destroy a file that this command uses.")
