@@ -24,11 +24,30 @@ policy_options = stacked(
     ),
     click.option(
         "--out-of-range",
-        type=click.Choice(["warn", "clip", "error"]),
+        type=click.Choice(["warn", "clip", "error", "ignore"]),
         help="For a value beyond its training range: extrapolate with a notice, use the nearest "
-        "training value, or stop.",
+        "training value, stop, or extrapolate silently.",
     ),
 )
+
+
+def level_option(default: float, help: str) -> Decorator:
+    """`--level`, for a command that takes just one."""
+
+    def parse(_context: click.Context, _option: click.Parameter, value: str) -> float:
+        try:
+            return float(value.removesuffix("%"))
+        except ValueError:
+            raise click.BadParameter("give one percentage, such as 90.") from None
+
+    return click.option(
+        "--level",
+        metavar="PERCENT",
+        default=f"{default:g}",
+        show_default=True,
+        callback=parse,
+        help=help,
+    )
 
 
 def given(**arguments: Any) -> dict[str, Any]:
@@ -48,7 +67,14 @@ def load_regressor(path: str, **policies: str | None) -> Any:
     return model.set_params(**given(**policies))
 
 
-def scan_for(model: Any, data: Sequence[str], reading: ReadOptions, *, targets: bool) -> "Scan":
+def scan_for(
+    model: Any,
+    data: Sequence[str],
+    reading: ReadOptions,
+    *,
+    targets: bool,
+    also: Sequence[str] = (),
+) -> "Scan":
     """Scan the columns that `model` needs, each as the kind that it was fitted on."""
     from tandemfit._io.reading import open_table
 
@@ -56,7 +82,7 @@ def scan_for(model: Any, data: Sequence[str], reading: ReadOptions, *, targets: 
     labels = [*layout.membership, *layout.of_kind("category")]
     numbers = [*layout.of_kind("number"), *(layout.targets if targets else ())]
     dates = layout.of_kind("date")
-    needed = [*labels, *numbers, *dates]
+    needed = [*labels, *numbers, *dates, *also]
     table = open_table(data, reading, expected=needed)
     if not layout.named:  # fitted on an array, so columns go by position
         names = dict(zip(layout.names, table.columns, strict=False))

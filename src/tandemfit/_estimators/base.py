@@ -15,6 +15,10 @@ from sklearn.metrics import r2_score
 from sklearn.utils import check_random_state
 
 from tandemfit._errors import TandemfitError
+from tandemfit._estimators.clustering import Clustered
+from tandemfit._estimators.coefficients import coefficient_table, find_clusters
+from tandemfit._estimators.evaluation import Evaluation, Scorer
+from tandemfit._estimators.grouping import suggest_share_within
 from tandemfit._estimators.groups import members, rows_by_group
 from tandemfit._estimators.lazy import lazy_predictions, lazy_table, score_partitions
 from tandemfit._estimators.model import Model
@@ -182,13 +186,42 @@ class TaskRegressor(Streaming, MultiOutputMixin, RegressorMixin, BaseEstimator):
                 )
             parts.append(part)
         grown = copy(self)
-        grown._adopt(replace(model, schema=schema, parts=tuple(parts)))
+        clustered = model.clustered and model.clustered.adapted(place, new.count > 0)
+        grown._adopt(replace(model, schema=schema, parts=tuple(parts), clustered=clustered))
         return grown
 
     def summary(self) -> Summary:
         """The expected error beside that of pooled and separate fits, overall and for each task."""
         name, model = type(self).__name__, self._fitted
         return summarize_model(name, model, self._choices(), *self._diagnostics())
+
+    def coef_table(
+        self,
+        level: float = 95,
+        *,
+        cluster: Any = None,
+        X: Any = None,
+        y: Any = None,
+        sample_weight: Any = None,
+    ) -> pd.DataFrame:
+        """A row for each task and feature: the estimate, its standard error and its bounds.
+
+        ``cluster`` names a column whose labels mark rows with common shocks. The default is the
+        estimator's own ``cluster``, and ``False`` is none. For a column that was fitted as neither
+        ``cluster`` nor ``time``, give the training rows again, as to ``fit``.
+        """
+        model, level = self._fitted, checked_level(level)
+        clustered = find_clusters(model, cluster, X, y, sample_weight)
+        return pd.DataFrame(coefficient_table(model, level, clustered))
+
+    def evaluate(self, X: Any, y: Any = None, level: float = 90) -> Evaluation:
+        """The error, bias and coverage on these rows, overall and for each task.
+
+        Without ``y``, the targets are found in ``X`` by name.
+        """
+        model, level = self._fitted, checked_level(level)
+        schema = model.schema.with_policies(self._roles())
+        return Scorer(model, schema, level, self.log_output == "mean").evaluate(X, y)
 
     def inspect(self) -> Report:
         """Each column's role, and every argument and choice behind the fit."""
@@ -266,7 +299,12 @@ class TaskRegressor(Streaming, MultiOutputMixin, RegressorMixin, BaseEstimator):
                 learned = self._learn(training, schema)
                 parts.append(Part.of(training, learned, resize=not schema.roles.asks_for_folds))
                 advance(1)
-        return Model(schema, tuple(parts), source.folds_about)
+            clustered = (
+                Clustered.of(source, parts) if source.has_rows and source.n_clusters else None
+            )
+        model = Model(schema, tuple(parts), source.folds_about, clustered)
+        suggest_share_within(model)
+        return model
 
     def _encode(self, X: Any) -> Encoded:
         return self._fitted.schema.with_policies(self._roles()).encode(X)

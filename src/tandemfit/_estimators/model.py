@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from tandemfit._estimators.clustering import Clustered
 from tandemfit._estimators.groups import local_codes, members
 from tandemfit._estimators.part import Part
 from tandemfit._frames.schema import Encoded, Schema
@@ -23,6 +24,7 @@ class Model:
     parts: tuple[Part, ...]
     about: str
     """The kind of new row that the error estimates speak of."""
+    clustered: Clustered | None = None
 
     @cached_property
     def members(self) -> list[Ints]:

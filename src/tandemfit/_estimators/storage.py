@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tandemfit._estimators.clustering import Clustered
 from tandemfit._estimators.groups import members
 from tandemfit._estimators.model import Model
 from tandemfit._estimators.part import Part
@@ -38,6 +39,8 @@ def nest(sections: Mapping[str, Section], **header: Any) -> Section:
 
 def model_to_file(model: Model, write_rule: Callable[[Any], Section]) -> Section:
     parts = {f"part{i}": _write_part(part, write_rule) for i, part in enumerate(model.parts)}
+    if model.clustered is not None:
+        parts["clusters"] = model.clustered.to_file()
     return nest({"schema": schema_to_file(model.schema), **parts}, risk_about=model.about)
 
 
@@ -50,7 +53,10 @@ def model_from_file(file: ModelFile, read_rule: Callable[[ModelFile, Shape], Rul
     parts = [
         _read_part(file.section(f"part{i}"), (n, d, q), read_rule) for i, n in enumerate(sizes)
     ]
-    return Model(schema, tuple(parts), file.value("risk_about", str))
+    clustered = (
+        Clustered.from_file(file.section("clusters"), schema) if "clusters" in file.header else None
+    )
+    return Model(schema, tuple(parts), file.value("risk_about", str), clustered)
 
 
 def write_solution(solution: Solution) -> Section:
@@ -89,7 +95,11 @@ def _write_part(part: Part, write_rule: Callable[[Any], Section]) -> Section:
     if part.rule is not part.reference:
         sections["rule"] = write_rule(part.rule)
     header, arrays = nest(
-        sections, intercept=part.scaling.intercept, risk_method=part.method, notes=list(part.notes)
+        sections,
+        intercept=part.scaling.intercept,
+        risk_method=part.method,
+        noise_weighting=part.weights.power,
+        notes=list(part.notes),
     )
     return header, arrays | {
         "centre": part.scaling.centre,
@@ -121,7 +131,9 @@ def _read_part(
         statistics=_read_statistics(file.section("statistics"), shape),
         scaling=Scaling(centre, gain, file.value("intercept", bool)),
         weights=TaskWeights(
-            _variances(file, "task_weight", n), _variances(file, "task_freedom", n, 2)
+            _variances(file, "task_weight", n),
+            _variances(file, "task_freedom", n, 2),
+            file.value("noise_weighting", float),
         ),
         wild=_numbers(file, "wild_rows", n),
         rule=read_rule(file.section("rule"), shape) if "rule" in file.header else reference,

@@ -57,7 +57,7 @@ def _in_sample(block: Block, solution: Solution) -> tuple[Floats, Floats, Floats
     return block.residual + squared_norm(residual), block.count - block.rank + slack, dof
 
 
-def _row_batches(block: Block, groups: Groups) -> Iterator[tuple[Ints, Ints, Bools]]:
+def row_batches(block: Block, groups: Groups) -> Iterator[tuple[Ints, Ints, Bools]]:
     """The block's rows in padded batches: positions in the block, row numbers, which are real."""
     width = block.design.shape[2]
     own = Groups(groups.order, groups.starts[block.tasks], groups.sizes[block.tasks])
@@ -89,7 +89,7 @@ def leave_one_out(
             through = right_multiply(white.design, shared.spread)
             fits.append((_transposed(white.inverse()), white_residual(white, shared.coef), through))
         dual = _transposed(block.root * block.inverse_eigen[..., None])
-        for local, index, real in _row_batches(block, groups):
+        for local, index, real in row_batches(block, groups):
             x = scaling.features(gather(rows.x, index))
             x -= block.mean_x[local, None]
             y = scaling.targets(gather(rows.y, index)) - block.mean_y[local, None]
@@ -124,7 +124,7 @@ def fitted_variance(factors: Factors, solution: Solution, design: Floats, task: 
 
     def fill(block: Block) -> None:
         # With W the whitened design, R = Ω − ΩWᵀWΩ and Mᵀ = I − WᵀWΩ; P = R + M S⁻¹ Mᵀ.
-        for local, index, real in _row_batches(block, groups):
+        for local, index, real in row_batches(block, groups):
             white, vectors = whiten(block, solution.prior).design[local], design[index]
             loaded = prior_times(block, solution.prior, vectors, local)
             seen = loaded @ _transposed(white)

@@ -43,6 +43,9 @@ class MemorySource(Source):
         columns = as_columns(table)
         if schema is None:
             layout = infer_layout(columns, y, roles)
+            if layout.time and not layout.cluster:
+                # Passes are cheap here, so coef_table can offer errors clustered by time.
+                layout = replace(layout, cluster=(layout.time,))
         else:
             layout = training_layout(schema, folds=n_folds > 0)
         self._batch = make_batch(layout, columns, y, sample_weight, roles.missing)
