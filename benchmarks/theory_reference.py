@@ -84,3 +84,10 @@ def random_covariances(n_tasks, d, seed=0):
 def correlated(d, correlation=0.9):
     """(d, d) with the same correlation between any two features."""
     return (1 - correlation) * np.eye(d) + correlation
+
+
+def true_similarity(data):
+    """(T, T) the signal B_tᵀΣB_v of a simulated population, and its correlations."""
+    weighted = data.coef if data.covariance is None else data.coef @ data.covariance
+    signal = weighted.reshape(len(weighted), -1) @ data.coef.reshape(len(weighted), -1).T
+    return signal, signal / np.sqrt(np.outer(signal.diagonal(), signal.diagonal()))

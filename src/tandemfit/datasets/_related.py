@@ -91,7 +91,8 @@ def make_related_tasks(
 def _unit_vectors(rng: np.random.Generator, count: int, size: int, cosine: float) -> Floats:
     """(count, size) unit rows √c u + √(1 − c) v_t, with every v_t orthogonal to u."""
     if cosine < 0:
-        return _unit_vectors(rng, 2, size, -cosine) * np.array([[1.0], [-1.0]])
+        first, second = _unit_vectors(rng, 2, size, -cosine)
+        return np.stack([first, -second])
     draws = rng.standard_normal((1 + count, size))
     if count < size:
         draws = np.linalg.qr(draws.T).Q.T

@@ -1,0 +1,158 @@
+"""A fitted model as the theory sees it: a shared ridge for each set of tasks that share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tandemfit._errors import TandemfitError
+from tandemfit._estimators.base import TaskRegressor
+from tandemfit._estimators.part import Part
+from tandemfit._estimators.ridge import SharedRidge
+from tandemfit._maths.arrays import Bools, Floats
+from tandemfit._maths.factors import Factors
+from tandemfit._maths.posterior import in_sample
+from tandemfit._maths.priors import Isotropic
+from tandemfit._maths.risk_estimates import task_noise
+from tandemfit._maths.risk_similarity import PooledCovariance, covariate_shift
+from tandemfit._maths.solver import Solution, solve
+from tandemfit._maths.tuning import Penalties, tune_by_likelihood
+from tandemfit._text import counted, format_percent, listing
+
+Array = TypeVar("Array", bound=NDArray[Any])
+
+_DISAGREEMENT = 0.15
+_ROUGH_ERROR = 0.1
+_MANY_SHIFTED = 0.05
+"""A share of all rows."""
+
+
+@dataclass(frozen=True)
+class Ridge:
+    """A `SharedRidge`'s own fit; for other models, the likeliest one on the same weighted rows."""
+
+    part: Part
+    is_the_model: bool
+
+    @cached_property
+    def weight(self) -> Floats:
+        """(T,) the mean internal weight of a task's rows. Errors are divided by it."""
+        statistics = self.part.statistics
+        return self.part.weights.weight * statistics.weight / statistics.count
+
+    @cached_property
+    def plain(self) -> Factors:
+        """The tasks with rows that weigh 1 on average."""
+        return (
+            self.part.factors.reweighted(1 / self.weight) if self._weighted else self.part.factors
+        )
+
+    @property
+    def _weighted(self) -> bool:
+        return bool(np.any(self.weight != 1))
+
+    @cached_property
+    def likeliest(self) -> Solution:
+        return tune_by_likelihood(self.part.factors, Penalties())
+
+    @cached_property
+    def solution(self) -> Solution:
+        if not self.is_the_model:
+            return self.likeliest
+        # Solved anew, because after `adapt` the stored shared part has not seen every task.
+        return solve(self.part.factors, self.part.reference.prior, self.part.reference.shared.alpha)
+
+    @property
+    def prior(self) -> Isotropic:
+        assert isinstance(self.solution.prior, Isotropic)
+        return self.solution.prior
+
+    def risks(self, solution: Solution) -> Floats:
+        """(T, 2) the training risk, and the test risk: train / (1 − df/n)²."""
+        fit = in_sample(self.part.factors, solution)
+        test = np.where(fit.slack > 0, fit.gcv().sum(axis=1), np.nan)
+        return np.column_stack([fit.squares.sum(axis=1) / fit.count, test]) / self.weight[:, None]
+
+    @cached_property
+    def noise(self) -> Floats:
+        """(T,)"""
+        return task_noise(self.part.factors, self.likeliest) / self.weight
+
+    @cached_property
+    def covariance(self) -> PooledCovariance:
+        return PooledCovariance.of(self.plain, standardize=True)
+
+    @cached_property
+    def shift(self) -> tuple[Floats, Bools]:
+        return covariate_shift(self.plain, self.covariance)
+
+
+class Fitted:
+    """Per-task arrays are in the order of ``tasks_``."""
+
+    def __init__(self, estimator: TaskRegressor) -> None:
+        if not isinstance(estimator, TaskRegressor):
+            raise TandemfitError(
+                f"The theory needs a fitted tandemfit regressor, not a {type(estimator).__name__}. "
+                "From a pipeline, pass its last step. A forecaster's windows overlap, so the "
+                "theory does not hold for them."
+            )
+        self.model = estimator._fitted
+        self.labels = self.model.schema.tasks.values
+        self.ridges = [Ridge(part, isinstance(estimator, SharedRidge)) for part in self.model.parts]
+        self.count = self.by_task(lambda ridge: ridge.part.statistics.count)
+        self.held_out = self.by_task(lambda ridge: ridge.part.test.sum(axis=1))
+
+    def by_task(self, value: Callable[[Ridge], Array]) -> Array:
+        ridges = {id(ridge.part): ridge for ridge in self.ridges}
+        return self.model.by_task(lambda part: value(ridges[id(part)]))  # type: ignore[return-value]
+
+    def mean(self, values: Floats) -> float:
+        """The mean over rows of a (T,) figure, where it is known."""
+        known = np.isfinite(values)
+        return (
+            float(np.average(values[known], weights=self.count[known])) if known.any() else np.nan
+        )
+
+    @cached_property
+    def risks(self) -> Floats:
+        return self.by_task(lambda ridge: ridge.risks(ridge.solution))
+
+    @cached_property
+    def shifted(self) -> list[Any]:
+        """The tasks whose feature covariance is far from the rest, the farthest first."""
+        far = np.flatnonzero(self.by_task(lambda ridge: ridge.shift[1]))
+        distance = self.by_task(lambda ridge: ridge.shift[0])[far]
+        return list(self.labels[far[np.argsort(-distance, kind="stable")]].tolist())
+
+    def doubts(self) -> list[str]:
+        """Where the data speaks against the theory's assumptions."""
+        doubts, roles = [], self.model.schema.roles
+        if roles.time is not None or roles.cluster is not None:
+            doubts.append(
+                f"The rows are {'clustered' if roles.time is None else 'ordered in time'}, and the "
+                "theory takes them to be independent. It overstates what each further row adds."
+            )
+        estimated, held_out = self.mean(self.risks[:, 1]), self.mean(self.held_out)
+        if estimated < (1 - _DISAGREEMENT) * held_out:
+            doubts.append(
+                f"The theory's test error is {format_percent(1 - estimated / held_out, decimals=0)} "
+                "below that on held-out rows. It takes a task's rows to be alike and independent; "
+                "extreme rows and rare categories are not. Trust the held-out figure."
+            )
+        sums, variances = self.model.errors.contrast(np.eye(3)[0])
+        if np.sqrt(variances.sum()) > _ROUGH_ERROR * sums.sum():
+            spread = format_percent(np.sqrt(variances.sum()) / sums.sum(), decimals=0)
+            doubts.append(
+                f"Today's error is itself known only to ± {spread}, and so is all that follows from it."
+            )
+        if self.mean(1.0 * self.by_task(lambda ridge: ridge.shift[1])) > _MANY_SHIFTED:
+            doubts.append(
+                f"The features of {counted(len(self.shifted), 'task')} ({listing(self.shifted, 3)}) "
+                "vary unlike the others'. Plans and similarities assume one covariance, and "
+                "sharing gains less across such a shift."
+            )
+        return doubts
