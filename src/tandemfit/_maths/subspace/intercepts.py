@@ -77,5 +77,7 @@ def _regress(design: Floats, levels: Floats, sampling: Floats) -> tuple[Floats, 
         gap = levels - intercept - design @ slopes
         squares = np.square(gap) * len(levels) / max(len(levels) - used, 1)
         focus = np.square(share)
-        variance = np.maximum(focus @ (squares - sampling) / focus.sum(), 0)
+        before, variance = variance, np.maximum(focus @ (squares - sampling) / focus.sum(), 0)
+        if not len(slopes) and abs(variance - before) <= 0.01 * before:
+            break
     return np.asarray(intercept), slopes, variance

@@ -2,16 +2,18 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
+from tandemfit._maths.arrays import Floats
 from tandemfit._maths.factors import Factors
 from tandemfit._maths.posterior import squared_errors
 from tandemfit._maths.subspace.basis import fit_basis
 from tandemfit._maths.subspace.departures import Evidence
 from tandemfit._maths.subspace.intercepts import Levels, between_axes, learn_levels
 from tandemfit._maths.subspace.paper import PaperRule, Penalties, learn_as_published
-from tandemfit._maths.subspace.rule import SubspaceRule, raw_levels
+from tandemfit._maths.subspace.rule import Steps, SubspaceRule, raw_levels
 from tandemfit._maths.subspace.survey import Survey, passes, settle, survey
 from tandemfit._maths.subspace.tasks import TINY, Tasks
 
@@ -44,7 +46,7 @@ def learn(
     if settings.exact:
         return _learn_exact(Tasks.of(factors), settings, warm_start, tolerance)
     study = _Study(factors)
-    return study.rule(survey(study.evidence, settings.rank), settings, tolerance)
+    return study.fit(survey(study.evidence, settings.rank), settings, tolerance)[0]
 
 
 def learn_if_low_rank(factors: Factors) -> SubspaceRule | None:
@@ -62,7 +64,7 @@ def learn_if_low_rank(factors: Factors) -> SubspaceRule | None:
     apart = prior.noise * (1 + prior.slacks[prior.typical] * information)
     if np.all(family.spread * information < 2 * apart):
         return None
-    return study.rule(found, Settings(spectral=True), _TOLERANCE)
+    return study.fit(found, Settings(spectral=True), _TOLERANCE)[0]
 
 
 def learn_family(factors: Factors, rank: int) -> SubspaceRule:
@@ -85,8 +87,10 @@ def choose_subspace_penalty(
         study = _Study(train)
         found = survey(study.evidence, settings.rank)
         trials = (replace(settings, subspace_penalty=penalty) for penalty in SUBSPACE_PENALTIES)
-        rules.append([study.rule(found, trial, _FOLD_TOLERANCE) for trial in trials])
-        squares = np.stack([squared_errors(held_out, r.coefficients(train)) for r in rules[-1]])
+        fits = [study.fit(found, trial, _FOLD_TOLERANCE) for trial in trials]
+        rules.append([rule for rule, _ in fits])
+        coefs = (rule.assemble(train, steps) for rule, steps in fits)
+        squares = np.stack([squared_errors(held_out, coef) for coef in coefs])
         errors = errors + squares * ~found.outliers[:, None]
         rows = rows + held_out.count * ~found.outliers
         if rows.sum() >= _ENOUGH_ROWS:
@@ -134,7 +138,9 @@ class _Study:
         flat = Levels.none(tasks.n_features, tasks.n_targets)
         return SubspaceRule(found.family, _penalties(tasks, settings), flat, self.unit)
 
-    def rule(self, found: Survey, settings: Settings, tolerance: float) -> SubspaceRule:
+    def fit(
+        self, found: Survey, settings: Settings, tolerance: float
+    ) -> tuple[SubspaceRule, Steps]:
         """Step 1 without the outliers, each task weighted for its noise; then the intercepts."""
         tasks, departures = self.evidence.tasks, found.departures
         rule = self.unrefined(found, settings)
@@ -147,11 +153,13 @@ class _Study:
         if not settings.spectral:
             family = settle(self.evidence, fit.basis, found, ~found.outliers).family
             rule = replace(rule, family=family)
-        return replace(rule, levels=self._levels(rule)) if self.factors.scaling.intercept else rule
-
-    def _levels(self, rule: SubspaceRule) -> Levels:
-        tasks, present = self.evidence.tasks, self.factors.count > 0
         steps = rule.steps(tasks, newcomers=False, evidence=self.evidence)
+        if not self.factors.scaling.intercept:
+            return rule, steps
         raw = raw_levels(self.factors, self.unit, tasks.per_task(steps.slopes), steps.noise)
-        levels, sampling, means = (array[present] for array in raw)
-        return learn_levels(levels, sampling, means, between_axes(tasks))
+        levels, sampling, means = (array[self.factors.count > 0] for array in raw)
+        return replace(rule, levels=learn_levels(levels, sampling, means, self._between)), steps
+
+    @cached_property
+    def _between(self) -> Floats:
+        return between_axes(self.evidence.tasks)

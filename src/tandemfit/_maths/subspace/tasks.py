@@ -110,9 +110,13 @@ class Tasks:
         """Regroup (U, ...) as (T, q, ...)."""
         return values.reshape(self.n_tasks, self.n_targets, *values.shape[1:])
 
+    @cached_property
+    def _target(self) -> Ints:
+        return np.arange(len(self)) % self.n_targets
+
     def each(self, per_target: Floats) -> Floats:
         """Repeat (q, ...) for every task, as (U, ...)."""
-        return per_target[np.arange(len(self)) % self.n_targets]
+        return per_target.take(self._target, axis=0)
 
     def in_units(self, unit: Floats) -> "Tasks":
         """Divide target j by ``unit[j]``."""
@@ -132,7 +136,8 @@ class Tasks:
     def _damp(self, values: Floats, power: int = 1) -> Floats:
         if self.damping is None:
             return values
-        return values * np.expand_dims(self.damping**power, tuple(range(1, values.ndim - 1)))
+        factor = self.damping if power == 1 else self.damping**power
+        return values * (factor if values.ndim == 2 else factor[:, None])
 
     def project(self, basis: Floats) -> Floats:
         """R A, (U, K, r), for one matrix A (p, r)."""
@@ -151,7 +156,7 @@ class Tasks:
         return self._damp(result.reshape(self.eigen.shape))
 
     def back(self, values: Floats) -> Floats:
-        """Rᵀ v, (U, ..., p), for values (U, ..., K)."""
+        """Rᵀ v, (U, p) or (U, c, p), for values (U, K) or (U, c, K)."""
         grouped = self._damp(values).reshape(self.n_tasks, -1, values.shape[-1])
         result = np.empty((*grouped.shape[:2], self.n_features))
         for owner, root in zip(self.owners, self.roots, strict=True):
@@ -183,6 +188,13 @@ class Tasks:
 
 def _through_origin(block: Block) -> tuple[Floats, Floats, Floats, Floats]:
     """Without an intercept the mean is one more row, so the rows are made orthogonal again."""
+    if "through origin" not in block.memo:
+        block.memo["through origin"] = _orthogonal_rows(block)
+    rows: tuple[Floats, Floats, Floats, Floats] = block.memo["through origin"]
+    return rows
+
+
+def _orthogonal_rows(block: Block) -> tuple[Floats, Floats, Floats, Floats]:
     rows = block.design[..., 1:]
     keep = min(rows.shape[1:])
     eigen, vectors = np.linalg.eigh(rows @ rows.mT)
