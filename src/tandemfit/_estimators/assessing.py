@@ -1,5 +1,6 @@
 """Estimate a fitted model's error on new rows, and calibrate its intervals."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -106,19 +107,28 @@ def _by_folds(training: Training, learned: Learned, noise: NoisePrior, resize: b
     errors = Assessment.of_units(add_terms(sums))
     if resize:
         fits = learned.references, training.pooled, training.separate
-        errors = errors.scaled(np.array([_gain_from_all_rows(list(own)) for own in fits]))
+        errors = errors.scaled(np.column_stack([_gain_from_all_rows(own) for own in fits]))
     calibration = np.zeros((training.statistics.n_targets, N_BINS))
     if sample is not None:
         (calibration,) = sample.reduce(partial(_score_held_out, judges, weight), add_terms)
     return Assessed("folds", errors, calibration)
 
 
-def _gain_from_all_rows(fits: list[Fit]) -> float:
-    """The ratio of the error with all rows to that with a fold's, by the random-matrix estimate."""
-    whole, *folds = (fit.errors.count @ fit.errors.gcv() / fit.errors.count.sum() for fit in fits)
-    smaller = np.mean(folds, axis=0)
-    known = (smaller > 0) & (whole > 0)
-    return float(np.clip(np.mean(whole[known] / smaller[known]), 0.5, 1)) if known.any() else 1.0
+def _gain_from_all_rows(fits: Sequence[Fit]) -> Floats:
+    """(T,) the error with all rows over that with a fold's, by the random-matrix estimate.
+
+    One task's ratio is noisy, so all get the typical one. A task with no more rows than there are
+    folds loses one row to each, which is leave-one-out already, and gets 1.
+    """
+    whole, *folds = (fit.errors.gcv() for fit in fits)
+    count, smaller = fits[0].errors.count, np.mean(folds, axis=0)
+    large = count > len(folds)
+    known = large[:, None] & (whole > 0) & (np.min(folds, axis=0) > 0)
+    if not known.any():
+        return np.ones(len(count))
+    logs = np.clip(np.log(whole[known] / smaller[known]), -1, 1)
+    typical = np.average(logs, weights=count[np.nonzero(known)[0]])
+    return np.where(large, np.clip(np.exp(typical), 0.6, 1), 1)
 
 
 def _score_held_out(

@@ -232,7 +232,7 @@ class TaskRegressor(Streaming, MultiOutputMixin, RegressorMixin, BaseEstimator):
             settings = facts[heading]
             assert isinstance(settings, Mapping)
             lines += ["", f"{heading.capitalize()}:"]
-            lines += [f"  {key}: {_setting(value)}" for key, value in settings.items()]
+            lines += [f"  {key}: {setting_text(value)}" for key, value in settings.items()]
         return Report(
             {key: columns[key] for key in columns.columns},
             "columns",
@@ -377,14 +377,14 @@ def _spell_infinity(value: Any) -> Any:
     return _INFINITY if isinstance(value, float) and value == np.inf else jsonable(value)
 
 
-def _setting(value: Any, limit: int = 12) -> str:
+def setting_text(value: Any, limit: int = 12) -> str:
     if isinstance(value, Mapping):
         if value == _INFINITY:
             return "inf"
         entries = list(value.items())
-        items = [f"{format_value(key)}: {_setting(item)}" for key, item in entries[:limit]]
+        items = [f"{format_value(key)}: {setting_text(item)}" for key, item in entries[:limit]]
     elif isinstance(value, list | np.ndarray):
-        items = [_setting(item) for item in value[:limit]]
+        items = [setting_text(item) for item in value[:limit]]
     else:
         return format_value(value)
     more = [f"{len(value) - limit:,} more"] if len(value) > limit else []

@@ -153,7 +153,9 @@ class Part:
         return replace(
             self,
             statistics=self.statistics.expand(place, n_tasks),
-            weights=TaskWeights(spread(self.weights.weight, 1.0), spread(self.weights.freedom)),
+            weights=TaskWeights(
+                spread(self.weights.weight, 1.0), spread(self.weights.freedom), self.weights.power
+            ),
             rule=reference if self.rule is self.reference else self.rule,
             reference=reference,
             errors=Assessment(*map(spread, (errors.count, errors.squares, errors.covariance))),
@@ -171,9 +173,9 @@ class Part:
         statistics = merge([old, new])
         plain = factorize(statistics.only(touched), self.scaling)
         frozen = replace(self.reference, shared=self.reference.shared.frozen())
-        weights = TaskWeights.equal(len(touched))
+        weights = replace(TaskWeights.equal(len(touched)), power=self.weights.power)
         if robust:
-            weights = refine_weights(
+            weights, _ = refine_weights(
                 plain, weights, lambda _: frozen, len(touched), self.noise_prior
             )
         factors = weights.apply(plain)
@@ -189,7 +191,9 @@ class Part:
             self,
             statistics=statistics,
             weights=TaskWeights(
-                mix(self.weights.weight, weights.weight), mix(self.weights.freedom, weights.freedom)
+                mix(self.weights.weight, weights.weight),
+                mix(self.weights.freedom, weights.freedom),
+                weights.power,
             ),
             wild=self.wild if keep_old_rows else mix(self.wild, 0),
             coef=mix(self.coef, self.scaling.to_user(coef)),

@@ -143,6 +143,11 @@ def summarize_model(
     )
 
 
+def is_clear(gain: float, standard_error: float) -> bool:
+    """Whether a relative change in error is beyond chance, and large enough to print."""
+    return abs(gain) > _CLEAR * standard_error + 5e-4
+
+
 def _flag(value: bool) -> str:
     return "yes" if value else ""
 
@@ -176,9 +181,7 @@ def _headline(model: Model, facts: Mapping[str, Any], verdict: Sequence[str] | A
     for label, key in ("one pooled model", "pooled"), ("one model per task", "separate"):
         gain, se = facts[key]["gain"], facts[key]["gain_se"]
         change = f"{format_percent(abs(gain))} ± {format_percent(se)} {'lower' if gain > 0 else 'higher'}"
-        outcome = (
-            f"this model's is {change}" if abs(gain) > _CLEAR * se + 5e-4 else "no clear difference"
-        )
+        outcome = f"this model's is {change}" if is_clear(gain, se) else "no clear difference"
         lines.append(f"  with {label}: {estimate(facts[key])}; {outcome}")
     if schema.n_tasks > 1:
         gains, losses = (int(np.sum(verdict == word)) for word in ("gains", "loses"))

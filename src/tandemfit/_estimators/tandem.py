@@ -11,18 +11,23 @@ from tandemfit._estimators.base import TaskRegressor, require_choice
 from tandemfit._estimators.covariance import diagonal_fits, full_fits
 from tandemfit._estimators.part import Part
 from tandemfit._estimators.storage import Section, Shape, nest, read_solution, write_solution
-from tandemfit._estimators.training import Learned, Rule, Training
+from tandemfit._estimators.subspace_storage import read_subspace_rule, write_subspace_rule
+from tandemfit._estimators.training import Learned, Rule, Split, Training
 from tandemfit._frames.schema import Schema
 from tandemfit._io.model_file import ModelFile
 from tandemfit._maths.arrays import Floats
-from tandemfit._maths.blend import blend_weights, fold_losses
+from tandemfit._maths.blend import cautious_weights, fold_losses
 from tandemfit._maths.factors import Factors
 from tandemfit._maths.posterior import error_products
+from tandemfit._maths.subspace.learning import Settings, learn, learn_if_low_rank
 from tandemfit._maths.tuning import Penalties
 from tandemfit._text import counted, format_percent, listing
 
 _MOST_FEATURES = {"diagonal": 300, "full": 60}
 """Beyond these, a candidate's cost grows much faster than what it can add."""
+_FEWEST_FOR_SUBSPACE = 5
+_SUBSPACE_WORK = 1e8
+"""Tasks times features cubed."""
 _SHARING = ("ridge", "diagonal", "full")
 
 
@@ -44,7 +49,8 @@ class TandemRegressor(TaskRegressor):
     """One linear model for each task: a blend of pooled, separate and shared fits.
 
     The candidates are one pooled ridge, a ridge for each task, ``SharedRidge`` and both forms of
-    ``CovarianceRidge``. Their weights minimise the error on folds that refit all tuning.
+    ``CovarianceRidge``; and the spectral ``SubspaceRegressor`` where the tasks differ in few
+    directions. Their weights minimise the error on folds that refit all tuning.
 
     Parameters
     ----------
@@ -92,6 +98,8 @@ class TandemRegressor(TaskRegressor):
             if name not in fits
         ]
         candidates = {name: Learned.gaussian(own) for name, own in fits.items()}
+        if (subspace := _subspace_candidate(training)) is not None:
+            candidates["subspace"] = subspace
         weights, coefs = _blend_candidates(training, candidates)
 
         rules = {name: candidates[name].rule for name, weight in weights.items() if weight > 0}
@@ -129,7 +137,10 @@ class TandemRegressor(TaskRegressor):
 
     @classmethod
     def _write_rule(cls, rule: Blend) -> Section:
-        sections = {name: write_solution(own) for name, own in rule.rules.items()}
+        sections = {
+            name: (write_subspace_rule if name == "subspace" else write_solution)(own)
+            for name, own in rule.rules.items()
+        }
         header, arrays = nest(sections, weights=dict(rule.weights))
         return header, {**arrays, "population": rule.population}
 
@@ -137,7 +148,12 @@ class TandemRegressor(TaskRegressor):
     def _read_rule(cls, file: ModelFile, shape: Shape) -> Rule:
         weights = {name: float(weight) for name, weight in file.value("weights", dict).items()}
         used = [name for name, weight in weights.items() if weight > 0]
-        rules = {name: read_solution(file.section(name), shape) for name in used}
+        rules = {
+            name: (read_subspace_rule if name == "subspace" else read_solution)(
+                file.section(name), shape
+            )
+            for name in used
+        }
         return Blend(
             weights, rules, file.array("population", (shape[1] + 1, shape[2]), finite=True)
         )
@@ -148,12 +164,30 @@ def _blend(part: Part) -> Blend:
     return part.rule
 
 
+def _subspace_candidate(training: Training) -> Learned | None:
+    """The spectral subspace fit, where it is cheap and the tasks differ in few directions."""
+    whole = training.splits[0].plain
+    d, n_tasks = whole.n_features, whole.n_tasks
+    if d < 2 or n_tasks < _FEWEST_FOR_SUBSPACE or n_tasks * d**3 > _SUBSPACE_WORK:
+        return None
+    if (rule := learn_if_low_rank(whole)) is None:
+        return None
+
+    def coefficients(i: int, split: Split, _: Floats | None) -> Floats:
+        own = learn(split.plain, Settings(spectral=True), rule) if i else rule
+        return own.coefficients(split.plain)
+
+    return Learned(rule, training.refit(coefficients), ())
+
+
 def _blend_candidates(
     training: Training, candidates: Mapping[str, Learned]
 ) -> tuple[dict[str, float], list[Floats]]:
     """The weights, and the blend's coefficients on every split."""
     prior = np.array([name in _SHARING for name in candidates], float)
     prior /= prior.sum()
+    # Separate fits of small tasks are so noisy that a chance weight on them does real harm.
+    doubted = np.array([name == "separate" for name in candidates])
     stacks = [
         np.stack(coefs, axis=1)
         for coefs in zip(*(c.coefs for c in candidates.values()), strict=True)
@@ -166,13 +200,12 @@ def _blend_candidates(
         losses = fold_losses(products, count, training.weights.weight)
     # A fold is scored with weights from the other folds, so the reported error stays honest.
     totals = [losses.sum(axis=0), *(np.delete(losses, i, 0).sum(axis=0) for i in range(len(held)))]
-    weights = [blend_weights(total, prior) for total in totals]
+    weights = [cautious_weights(total, prior, doubted) for total in totals]
     coefs = [np.einsum("c,tcmq->tmq", *pair) for pair in zip(weights, stacks, strict=True)]
     return dict(zip(candidates, weights[0].tolist(), strict=True)), coefs
 
 
-# The shared arguments are written once, and shown with the default model's own.
-TandemRegressor.__doc__ = (
-    f"{TandemRegressor.__doc__}".rstrip()
-    + f"{TaskRegressor.__doc__}".partition("-\n")[2].join(["\n", ""])
-)
+# The shared arguments are written once, and shown after the default model's own.
+if TaskRegressor.__doc__ and TandemRegressor.__doc__:
+    _SHARED_ARGUMENTS = TaskRegressor.__doc__.partition("-\n")[2]
+    TandemRegressor.__doc__ = f"{TandemRegressor.__doc__.rstrip()}\n{_SHARED_ARGUMENTS}"

@@ -47,9 +47,9 @@ class Assessment:
         return cls(count, squares, covariance / np.where(alone, 1, 1 - overlap)[:, None, None])
 
     def scaled(self, factor: Floats) -> "Assessment":
-        """With the three fits' errors multiplied by ``factor`` (3,)."""
-        covariance = self.covariance * np.outer(factor, factor)
-        return Assessment(self.count, self.squares * factor[:, None], covariance)
+        """With the three fits' errors multiplied by ``factor`` (T, 3)."""
+        covariance = self.covariance * factor[:, :, None] * factor[:, None]
+        return Assessment(self.count, self.squares * factor[..., None], covariance)
 
     def contrast(self, weights: Floats) -> tuple[Floats, Floats]:
         """A combination (3,) of the fits' summed errors for each task (T,), and its variance."""

@@ -3,10 +3,12 @@
 import numpy as np
 from scipy.optimize import nnls
 
-from tandemfit._maths.arrays import Floats
+from tandemfit._maths.arrays import Bools, Floats
 
 _PULL = 8.0
 """The weights' prior precision, in units of one row's squared error: a spread of about 0.35."""
+_CLEAR = 6.0
+"""A saving, in the same units, that a useless candidate makes by chance one time in a hundred."""
 _NEGLIGIBLE = 1e-3
 _WILD_CELL = 400.0
 """A cell whose error exceeds its size by this many noise variances holds a row 20σ out."""
@@ -31,15 +33,25 @@ def fold_losses(products: Floats, count: Floats, task_weight: Floats) -> Floats:
     return losses
 
 
-def blend_weights(loss: Floats, prior: Floats) -> Floats:
+def blend_weights(loss: Floats, prior: Floats, *, pull: float = _PULL) -> Floats:
     """Non-negative weights (C,) that sum to 1 and minimise wᵀ loss w + pull ‖w − prior‖²."""
     # On the simplex w − prior = (I − prior 1ᵀ) w, so the objective is one quadratic form. Its
     # minimiser is that of ‖Rw‖² + (Σw − 1)² over w ≥ 0, rescaled.
     gap = np.eye(len(prior)) - prior[:, None]
-    form = loss + _PULL * gap.T @ gap
+    form = loss + pull * gap.T @ gap
     size = np.sqrt(np.maximum(np.diagonal(form), 1e-300))
     eigen, vectors = np.linalg.eigh(form / np.outer(size, size))
     system = np.vstack([(vectors * np.sqrt(np.maximum(eigen, 0))).T, size.min() / size])
     weights: Floats = nnls(system, np.append(np.zeros(len(prior)), 1.0))[0] / size
     weights[weights < _NEGLIGIBLE * weights.sum()] = 0
     return weights / weights.sum()
+
+
+def cautious_weights(loss: Floats, prior: Floats, doubted: Bools) -> Floats:
+    """As ``blend_weights``, but the ``doubted`` candidates join only if they clearly help."""
+    weights = blend_weights(loss, prior, pull=_PULL)
+    if not weights[doubted].any():
+        return weights
+    without = np.zeros_like(weights)
+    without[~doubted] = blend_weights(loss[np.ix_(~doubted, ~doubted)], prior[~doubted], pull=_PULL)
+    return weights if without @ loss @ without - weights @ loss @ weights > _CLEAR else without

@@ -14,6 +14,7 @@ from tandemfit._maths.batching import BATCH_CELLS
 from tandemfit._maths.factors import Block, Factors, squared_norm
 from tandemfit._maths.likelihood import (
     GROW_AT_MOST,
+    HIGHEST_START,
     SHRINK_AT_MOST,
     Scores,
     Step,
@@ -88,9 +89,17 @@ def learn_diagonal(factors: Factors, start: Solution) -> Solution:
     precision = np.diag(varies) - np.outer(varies, varies) / max(varies.sum(), 1)
     family = _DiagonalFamily(bounds, precision / _LOG_SPREAD**2)
     if isinstance(start.prior, Isotropic):
-        first = np.append(np.min(start.prior.intercept), np.full(m - 1, np.min(start.prior.slope)))
+        typical = start.prior.typical()
+        first = np.append(
+            typical.intercept,
+            np.full(m - 1, min(typical.slope, HIGHEST_START / factors.mean_square)),
+        )
     else:
         first = start.prior.matrix
+    # Variances that start as nothing would sit on a plateau, even if one of them should be large.
+    faint = 0.01 * factors.n_tasks / (unit * factors.count.sum())
+    if (first < faint)[varies].all():
+        first = np.where(varies, faint, first)
     point = np.clip(np.log(np.maximum(first, 1e-300)), *bounds)
     return _learn(factors, family, point)
 
@@ -147,7 +156,9 @@ def learn_full(factors: Factors, diagonal: Solution, start: Solution | None = No
     """A full covariance, shrunk towards the ``diagonal`` solution's."""
     assert isinstance(diagonal.prior, Covariance)
     centre = diagonal.prior.matrix
-    family = _FullFamily(centre, pseudo_tasks=max(np.count_nonzero(factors.scaling.gain), 1))
+    # About a pseudo-task for each slope, and less where there are few correlations to learn.
+    d = max(int(np.count_nonzero(factors.scaling.gain)), 1)
+    family = _FullFamily(centre, pseudo_tasks=d * d / (d + 3))
     first = start.prior if start else Covariance(np.diag(centre))
     return _learn(factors, family, first)
 

@@ -29,6 +29,8 @@ TOLERANCE = 1e-3
 error, so the result is far closer to the optimum than the optimum is to the truth."""
 SHRINK_AT_MOST = 0.03
 GROW_AT_MOST = 300.0
+HIGHEST_START = 3.0
+"""Far above this slope variance short tasks are interpolated, and the likelihood is flat."""
 _MAX_STEPS = 100
 
 
@@ -133,7 +135,9 @@ def scoring_step(
         gradient, fisher = gradient + hyperprior[0], fisher + hyperprior[1]
         size = size + np.diagonal(hyperprior[1])
     low = np.maximum(bounds[0] - logs, np.log(SHRINK_AT_MOST))
-    high = np.minimum(bounds[1] - logs, np.log(GROW_AT_MOST))
+    # A variance too small to matter yet may grow by any factor: the likelihood is linear there.
+    headroom = -np.log(np.clip(size, 1e-24, 1)) / 2
+    high = np.minimum(bounds[1] - logs, np.log(GROW_AT_MOST) + headroom)
     change = _bounded_newton(gradient, fisher, size, np.expm1(low), np.expm1(high))
     noise_change = np.clip(-(scores.trace @ change) / n_rows, SHRINK_AT_MOST - 1, 0)
 

@@ -58,7 +58,7 @@ class RowJudge:
         for pilot, scale in zip(self.pilots, self.scales, strict=True):
             error, squares = pilot.leave_out(rows, weights[-1])
             excess = (squares / scale[rows.task]).max(axis=1) / WILD**2
-            weights.append(np.clip(excess, 1, 1e12) ** -2)
+            weights.append(np.clip(excess, 1, 1e50) ** -2)
             errors.append(error)
         return weights, errors
 
@@ -78,7 +78,7 @@ def downweight_rows(
 ) -> Cleaned:
     """Alternate between ``fit`` and the rows' weights, starting from the plain ``cells``."""
     n_tasks = cells[0].n_tasks
-    plain = result = Cleaned(cells, fit(merge(cells)), np.zeros(n_tasks))
+    plain = before = result = Cleaned(cells, fit(merge(cells)), np.zeros(n_tasks))
     sample, judge = source.thinned(SAMPLE_ROWS), RowJudge()
     settled = False
     for rounds_left in range(_ROUNDS, -1, -1):
@@ -98,7 +98,19 @@ def downweight_rows(
         before, result = result, Cleaned(cells, fit(merge(cells)), wild)
         # Another round can only find rows that the ones just dropped were hiding.
         settled = bool((_typical_noise(result.pilot) >= 0.8 * _typical_noise(before.pilot)).all())
+    # If the target is still vanishing, the wild rows were all there was to it.
+    if (
+        _target_squares(result.pilot) < 1e-4 * _target_squares(before.pilot)
+    ).any() and not rounds_left:
+        return plain
     return result
+
+
+def _target_squares(pilot: Pilot) -> Floats:
+    statistics, d = pilot.statistics, pilot.statistics.n_features
+    offsets = statistics.mean[:, d:] - pilot.factors.scaling.centre[d:]
+    squares: Floats = statistics.scatter()[:, d:].sum(axis=0) + statistics.weight @ offsets**2
+    return squares
 
 
 def _typical_noise(pilot: Pilot) -> Floats:

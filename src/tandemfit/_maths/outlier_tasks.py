@@ -6,7 +6,7 @@ part nor is pulled towards it.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -15,16 +15,23 @@ from tandemfit._maths.arrays import Floats
 from tandemfit._maths.factors import Block, Factors, squared_norm
 from tandemfit._maths.likelihood import noise_scale
 from tandemfit._maths.noise import NoisePrior, normal_score, own_noise
-from tandemfit._maths.posterior import in_sample
-from tandemfit._maths.priors import whiten
+from tandemfit._maths.posterior import InSample, in_sample
+from tandemfit._maths.priors import prior_times, whiten
 from tandemfit._maths.solver import Solution, white_residual
 from tandemfit._maths.tuning import Penalties, tune_by_likelihood
 
 _ROUNDS = 4
+_POWERS = {0.0: 0.0, 0.5: 0.002, 1.0: 0.015}
+"""Each power of the precisions, and the share of the error that it must save. The weights come
+from the same residuals as that estimate, which therefore flatters them."""
 _FEWEST_TASKS = 4
 """Among fewer, there is no saying which task is the odd one."""
 _HEAVIEST = 100.0
 """A task without noise, such as a stuck sensor, must not outweigh all the others."""
+_FAR = 25.0
+"""An outlier needs this many times the variance that the prior gives."""
+_GROSS = 25.0
+"""Noise variance beyond this multiple of the usual is always weighted for."""
 _SUSPECT = 16.0
 """A target this many times the median task's in mean square starts as an outlier."""
 
@@ -35,6 +42,8 @@ class TaskWeights:
     """(T,)"""
     freedom: Floats
     """(T, 2) prior variances added to the slopes' and to the intercept's."""
+    power: float = 0.0
+    """How far ordinary differences in noise count in the weights, from 0 to 1."""
 
     @classmethod
     def equal(cls, n_tasks: int) -> "TaskWeights":
@@ -59,9 +68,44 @@ def weigh_tasks(factors: Factors) -> tuple[TaskWeights, Solution]:
 
     present = np.count_nonzero(factors.count)
     weights = _suspects(factors) if present >= _FEWEST_TASKS else TaskWeights.equal(factors.n_tasks)
-    if present > 1:
-        weights = refine_weights(factors, weights, tuned, present)
-    return weights, tuned(weights.apply(factors))
+    if present < 2:
+        return weights, tuned(factors)
+    weights, precision = refine_weights(factors, weights, tuned, present)
+
+    assert latest is not None
+    unit = noise_scale(latest) ** 2
+
+    # A noisy task often has large deviations too, and then deserves no more shrinkage than the
+    # rest. Whether it does here is a question of test error.
+    def trial(power: float) -> tuple[float, TaskWeights, Solution, InSample]:
+        candidate = TaskWeights(_tempered(precision, power), weights.freedom, power)
+        weighted = candidate.apply(factors)
+        solution = tuned(weighted)
+        fit = in_sample(weighted, solution)
+        errors = fit.gcv() @ unit / candidate.weight
+        return (
+            _loss(errors, factors.count, weights.weight) + _POWERS[power],
+            candidate,
+            solution,
+            fit,
+        )
+
+    powers = list(_POWERS) if np.log(precision).std() > 0.1 else [0.0]
+    _, weights, solution, fit = min(map(trial, powers), key=lambda result: result[0])
+    if weights.power == 1:
+        precision = _precision(own_noise(fit, weights.weight), None)
+        weights = replace(weights, weight=_tempered(precision, 1.0))
+        solution = tuned(weights.apply(factors))
+    return weights, solution
+
+
+def _loss(errors: Floats, count: Floats, weight: Floats) -> float:
+    """The mean of two logarithms: of the overall error, and of a typical task's."""
+    scored = errors > 0
+    if not scored.any():
+        return 0.0
+    overall = np.log(np.average(errors, weights=count * weight))
+    return float(overall + np.average(np.log(errors[scored]), weights=count[scored])) / 2
 
 
 def refine_weights(
@@ -70,34 +114,51 @@ def refine_weights(
     fit: Callable[[Factors], Solution],
     n_peers: int,
     noise_prior: NoisePrior | None = None,
-) -> TaskWeights:
-    """Alternate between ``fit`` and the weights. Without ``noise_prior``, it is learned too."""
+) -> tuple[TaskWeights, Floats]:
+    """Alternate between ``fit`` and the weights; also return the tasks' relative precisions.
+
+    Without ``noise_prior``, it is learned too.
+    """
     for _ in range(_ROUNDS):
         weighted = weights.apply(factors)
         solution, freedom = fit(weighted), weights.freedom
         if n_peers >= _FEWEST_TASKS:
             bound = factors.reweighted(weights.weight) if freedom.any() else weighted
-            (freedom,) = bound.collect(_freedom, solution, np.sqrt(2 * np.log(n_peers)) + 1.5)
+            (freedom,) = bound.collect(_freedom, solution, n_peers)
         # Freedom comes first: a task held to a prior that it does not follow looks noisy.
         changed = bool(np.any((freedom > 2 * weights.freedom) | (weights.freedom > 2 * freedom)))
         if changed:
             weighted = factors.reweighted(weights.weight, freedom)
             solution = fit(weighted)
-        own = own_noise(in_sample(weighted, solution), weights.weight)
-        prior = noise_prior or NoisePrior.of(*own)
-        live = prior.level > 0
-        if not live.any():
-            return TaskWeights(weights.weight, freedom)
-        relative = (prior.shrink(*own)[:, live] / prior.level[live]).mean(axis=1)
-        weight = 1 / np.maximum(relative, 1 / _HEAVIEST)
+        precision = _precision(
+            own_noise(in_sample(weighted, solution), weights.weight), noise_prior
+        )
+        weight = _tempered(precision, weights.power)
         moved = np.abs(np.log(weight / weights.weight)).max()
-        weights = TaskWeights(weight, freedom)
+        weights = TaskWeights(weight, freedom, weights.power)
         if moved < 0.7 and not changed:
             break
-    return weights
+    return weights, precision
 
 
-def _freedom(block: Block, solution: Solution, threshold: float) -> tuple[Floats]:
+def _precision(own: tuple[Floats, Floats], prior: NoisePrior | None) -> Floats:
+    prior = prior or NoisePrior.of(*own)
+    live = prior.level > 0
+    if not live.any():
+        return np.ones(len(own[1]))
+    relative = (prior.shrink(*own)[:, live] / prior.level[live]).mean(axis=1)
+    precision: Floats = 1 / np.maximum(relative, 1 / _HEAVIEST)
+    return precision
+
+
+def _tempered(precision: Floats, power: float) -> Floats:
+    """Weights: the precisions to a power, except that far below 1 / gross they count in full."""
+    ordinary = np.clip(precision, 1 / _GROSS, None) ** power
+    weight: Floats = np.maximum(precision, ordinary * np.minimum(_GROSS * precision, 1) ** 2)
+    return np.where(precision < 1, weight, ordinary)
+
+
+def _freedom(block: Block, solution: Solution, n_peers: int) -> tuple[Floats]:
     """Moment estimates of the variance that a task needs, where it needs it beyond doubt."""
     # Under the prior the whitened residuals are standard normal: k for the slopes, and the last
     # for the intercept.
@@ -110,8 +171,12 @@ def _freedom(block: Block, solution: Solution, threshold: float) -> tuple[Floats
         [squared_norm(white.design[:, :-1]).sum(axis=1), white.design[:, -1, 0] ** 2]
     )
     # Targets may be correlated, so several count as no more evidence than one.
-    odd = (normal_score(excess / dof, dof) > threshold) & (reach > 0)
-    return (np.divide(excess - dof, reach, out=np.zeros_like(reach), where=odd),)
+    certain = normal_score(excess / dof, dof) > np.sqrt(2 * np.log(n_peers)) + 1.5
+    needed = np.divide(excess - dof, reach, out=np.zeros_like(reach), where=certain & (reach > 0))
+    # An ordinary heavy tail does no harm. Among few tasks, the prior has grown to fit the odd one.
+    pulls = prior_times(block, solution.prior, white.design) * white.design
+    usual = np.column_stack([pulls[:, :-1].sum(axis=(1, 2)), pulls[:, -1, 0]])
+    return (needed * (excess - dof > min(_FAR, n_peers / 3) * usual),)
 
 
 def _suspects(factors: Factors) -> TaskWeights:

@@ -1,7 +1,7 @@
 """Choose the shared ridge's three penalties: by likelihood, leave-one-out or the risk estimate."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -11,6 +11,7 @@ from scipy.optimize import minimize
 from tandemfit._maths.arrays import Floats
 from tandemfit._maths.factors import Block, Factors, squared_norm
 from tandemfit._maths.likelihood import (
+    HIGHEST_START,
     TOLERANCE,
     Scores,
     Step,
@@ -138,6 +139,7 @@ def tune_by_likelihood(
     slope = 0.3 / (max(factors.n_features, 1) * factors.mean_square)
     prior = start.prior if start else Isotropic(slope, 0.3)
     assert isinstance(prior, Isotropic)
+    prior = replace(prior, slope=np.minimum(prior.slope, HIGHEST_START / factors.mean_square))
     return maximise_likelihood(factors, family, family.point(prior), penalties.shared, tolerance)
 
 

@@ -1,0 +1,222 @@
+"""The sections of a regression's report."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import LogLocator
+
+from tandemfit import plot, theory
+from tandemfit._errors import TandemfitError
+from tandemfit._estimators.base import TaskRegressor, setting_text
+from tandemfit._estimators.ridge import SharedRidge
+from tandemfit._estimators.subspace import SubspaceRegressor
+from tandemfit._estimators.summary import Summary
+from tandemfit._frames.schema import Schema
+from tandemfit._text import counted, format_number, format_percent, format_value
+from tandemfit.plot._residuals import Residuals
+from tandemfit.report._figures import Figure, draw
+from tandemfit.report._notices import collect_notices
+from tandemfit.report._page import Page, Section
+from tandemfit.report._regression_opening import comparison, error_unit, opening
+from tandemfit.report._tables import Column, columns_of, fixed, sortable
+from tandemfit.report._wording import aligned, changed_arguments, names, percent, settings_grid
+
+_TARGETS_DRAWN = 3
+_SIMILAR_TASKS = 20
+
+
+def regression_page(model: TaskRegressor, data: Any, y: Any, notes: Sequence[str]) -> Page:
+    schema, summary = model._fitted.schema, model.summary()
+    facts = summary.to_dict()
+    # What reading the rows again has to say was said by the fit, and is in the schema.
+    with collect_notices():
+        residuals = [] if data is None else [_residuals(Residuals.of(model, data, y), schema)]
+    tasks = [_tasks(schema, summary)] if schema.n_tasks > 1 else []
+    layout = schema.layout
+    return Page(
+        f"Predicting {names(layout.targets)}"
+        + f" by {names(layout.task)}" * bool(layout.task and layout.named),
+        [
+            facts["model"],
+            f"{format_number(facts['n_rows'])} rows",
+            counted(schema.n_tasks, "task")
+            + f" in {schema.n_groups:,} groups" * (schema.n_groups > 1),
+            counted(schema.n_features, "feature"),
+        ],
+        opening(schema, summary, facts),
+        comparison(schema, facts),
+        [*tasks, _sharing(model), *residuals, _input(schema, notes), _model(model, facts)],
+    )
+
+
+def _tasks(schema: Schema, summary: Summary) -> Section:
+    errors = {key: np.sqrt(summary[key]) for key in ("error", "pooled", "separate")}
+    show, layout = aligned(errors["error"]), schema.layout
+    outlier = summary["outlier"] if "outlier" in summary.columns else np.zeros(len(summary), bool)
+    heading = ", ".join(map(format_value, layout.task)) if layout.named else "Task"
+    columns = [Column(heading, summary["task"], kind="label")]
+    if schema.n_groups > 1 and not set(layout.within) <= set(layout.task):
+        columns.append(Column("Group", schema.group_labels.values[schema.groups], kind="text"))
+    columns += [
+        Column("Rows", summary["rows"], format_number),
+        Column("Error", errors["error"], show, "This model's, on new rows"),
+        Column("If pooled", errors["pooled"], show, "With one model for all tasks"),
+        Column("If separate", errors["separate"], show, "With a model for this task alone"),
+        Column("Gain", summary["gain"], partial(format_percent, signed=True, decimals=0)),
+    ]
+    if "angle" in summary.columns:
+        columns.append(
+            Column("Angle", summary["angle"], "{:.0f}°".format, "From the shared subspace")
+        )
+    if (summary["sharing"] != "").any():
+        columns.append(Column("Sharing", summary["sharing"], kind="tag"))
+    if outlier.any():
+        columns.append(Column("Outlier", np.where(outlier, "outlier", ""), kind="tag"))
+    # The largest tasks come first. If not all fit, those that the opening names must be there.
+    grid = sortable(
+        columns,
+        "tasks",
+        summary["rows"],
+        keep=outlier | (summary["sharing"] == "loses"),
+        note=f"{error_unit(schema)}. Gain is the share of a separate model's squared error that "
+        "sharing saves. A task is marked as gaining or losing only if that is well beyond chance.",
+    )
+    return Section("Tasks", "The error in each task", grids=[grid])
+
+
+def _sharing(model: TaskRegressor) -> Section:
+    schema, doubts = model._fitted.schema, list[str]()
+    learning = draw("What more data would bring", partial(_learning_curve, model, doubts))
+    targets = schema.target_names[:_TARGETS_DRAWN]
+    if schema.n_tasks == 1:
+        curve = draw("How much to shrink", partial(_risk_curve, model, "alpha_shared"))
+        return Section("Fit", "The penalty, and more data", figures=[curve, learning], notes=doubts)
+    figures = [
+        draw(
+            "How far coefficients shrink" + f": {names([name])}" * (len(targets) > 1),
+            partial(_shrinkage, model, name),
+            height=4.0,
+        )
+        for name in targets
+    ]
+    figures += [
+        draw("Which tasks are alike", partial(_similarity, model), height=4.0),
+        draw("How much to share", partial(_risk_curve, model, "alpha_task")),
+        learning,
+    ]
+    if isinstance(model, SubspaceRegressor):
+        figures.append(draw("Which tasks fit the shared subspace", partial(_angles, model)))
+    return Section("Sharing", "What the tasks share", figures=figures, notes=doubts)
+
+
+def _require_features(model: TaskRegressor) -> None:
+    if not any(part.scaling.gain.any() for part in model._fitted.parts):
+        raise TandemfitError("No feature varies, so there are no slopes to show.")
+    if not any(part.train.any() for part in model._fitted.parts):
+        raise TandemfitError("The model fits its rows exactly, which leaves no error to study.")
+
+
+def _risk_curve(model: TaskRegressor, over: Any, ax: Axes) -> str:
+    _require_features(model)
+    curve = theory.estimate_curve(model, over=over)
+    if not np.isfinite(curve.test).all():
+        raise TandemfitError("There are too few rows to estimate the error at every penalty.")
+    plot.risk_curve(curve, ax=ax)
+    ax.xaxis.set_major_locator(LogLocator(numticks=6))
+    ax.xaxis.set_major_formatter(lambda value, _: format_number(value))
+    ax.minorticks_off()
+    ends = (
+        "To the left each task has its own slopes; to the right all have the same."
+        if over == "alpha_task"
+        else "A larger penalty pulls the slopes towards zero."
+    )
+    stand_in = " The curves are those of a plain shared ridge on the same rows."
+    return (
+        f"The estimated error on new rows (test) and on the fitted ones (train). {ends}"
+        + stand_in * (not isinstance(model, SharedRidge))
+    )
+
+
+def _similarity(model: TaskRegressor, ax: Axes) -> str:
+    _require_features(model)
+    plot.similarity(model, max_tasks=_SIMILAR_TASKS, ax=ax)
+    if not np.isfinite(np.ma.filled(ax.images[0].get_array(), np.nan)).any():
+        raise TandemfitError("No feature varies within a task, so there are no slopes to compare.")
+    return (
+        "Blue pairs respond to the features in the same way, and red pairs in opposite ways. "
+        "The estimate does not depend on how much this model shares."
+    )
+
+
+def _shrinkage(model: TaskRegressor, target: str, ax: Axes) -> str:
+    plot.shrinkage(model, target=target, ax=ax)
+    return (
+        "A line joins what a task's own rows say, other coefficients held, to what the model uses. "
+        "Where lines converge, the differences were mostly noise. Effects are per standard "
+        "deviation within a task, for the features on which tasks differ most."
+    )
+
+
+def _learning_curve(model: TaskRegressor, doubts: list[str], ax: Axes) -> str:
+    plan = theory.plan(model)
+    if not plan.error() > 0:
+        raise TandemfitError("The model makes no error, so more data has nothing to improve.")
+    plot.learning_curve(plan, ax=ax)
+    doubts += plan.doubts
+    doubled = 1 - plan.error(2 * plan.rows_per_task) / plan.error()
+    return (
+        f"Twice the rows per task should lower the squared error by {percent(doubled)}, and no "
+        f"amount of data by more than {percent(1 - plan.floor / plan.error())}. The rest is what "
+        "a linear model of these features cannot explain."
+    )
+
+
+def _angles(model: SubspaceRegressor, ax: Axes) -> str:
+    plot.subspace_angles(model, ax=ax)
+    return "A task at 0° lies in the directions that all share, and one at 90° outside them."
+
+
+def _residuals(found: Residuals, schema: Schema) -> Section:
+    def scatter(target: int, ax: Axes) -> str:
+        found.against_predictions(target, ax)
+        return "A bend suggests a missing feature, and a funnel that a logarithm would suit."
+
+    def histogram(target: int, ax: Axes) -> str:
+        found.histogram(target, ax)
+        low, high = np.quantile(found.residual[:, target], [0.05, 0.95])
+        show = aligned(np.array([low, high]))
+        return f"Nine in ten residuals lie between {show(low)} and {show(high)}."
+
+    figures: list[Figure] = []
+    for target, name in enumerate(schema.target_names[:_TARGETS_DRAWN]):
+        suffix = f": {names([name])}" * (len(schema.target_names) > 1)
+        figures.append(draw(f"Against the prediction{suffix}", partial(scatter, target)))
+        figures.append(draw(f"Their spread{suffix}", partial(histogram, target)))
+    sample = f"an even sample of {len(found.residual):,} of " * (len(found.residual) < found.n_rows)
+    text = (
+        f"Actual less predicted values, for {sample}{counted(found.n_rows, 'row')}. On rows that "
+        "the model was fitted to, they run smaller than the error on new rows."
+    )
+    return Section("Residuals", "What is left unexplained", [text], figures)
+
+
+def _input(schema: Schema, notes: Sequence[str]) -> Section:
+    table = schema.describe()
+    grid = fixed(columns_of(table, {"column": "Column", "role": "Used as", "detail": "Details"}))
+    notes = list(dict.fromkeys([*table.note.splitlines(), *notes]))
+    return Section("Input", "What was done to the input", grids=[grid], notes=notes)
+
+
+def _model(model: TaskRegressor, facts: Mapping[str, Any]) -> Section:
+    arguments = model._saved_arguments()
+    settings = {name: setting_text(arguments[name]) for name in changed_arguments(model)}
+    settings |= {
+        f"{name} (chosen)": setting_text(value) for name, value in model._choices().items()
+    }
+    text = " ".join(facts["notes"]).strip()
+    return Section(
+        "Model", f"The {facts['model']}", [text] * bool(text), grids=[settings_grid(settings)]
+    )

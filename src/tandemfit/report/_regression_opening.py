@@ -1,0 +1,129 @@
+"""The first screen of a regression's report: its summary's findings in plain sentences."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from tandemfit._estimators.summary import Summary, is_clear
+from tandemfit._frames.schema import Schema
+from tandemfit._text import counted, format_number
+from tandemfit.report._page import Bar, Comparison, Sentence
+from tandemfit.report._wording import aligned, names, percent
+
+_METHODS = {
+    "loo": "each row was predicted from all the others",
+    "folds": "it was measured on rows that the fit and its tuning had not seen",
+    "gcv": "it is estimated from the fit, without holding rows out",
+}
+_BASELINES = {"pooled": "one pooled model", "separate": "a separate model per task"}
+_MOST_TARGETS = 4
+
+
+def opening(schema: Schema, summary: Summary, facts: Mapping[str, Any]) -> list[Sentence]:
+    """``facts`` is ``summary.to_dict()``."""
+    if facts["error"] is None:
+        return [Sentence("There are too few rows to estimate the error.")]
+    if schema.n_tasks == 1:
+        alone = Sentence("There is one task,", "so there is nothing to share.")
+        return [_expected_error(schema, facts), alone]
+    if facts["error"] == 0:
+        return [_expected_error(schema, facts)]
+    return [_expected_error(schema, facts), _sharing(facts), _tasks(summary), *_outliers(summary)]
+
+
+def comparison(schema: Schema, facts: Mapping[str, Any]) -> Comparison | None:
+    if schema.n_tasks == 1 or not facts["error"]:
+        return None
+    entries = {"This model": facts} | {
+        label.capitalize(): facts[key] for key, label in _BASELINES.items()
+    }
+    roots = {k: math.sqrt(e["error"]) for k, e in entries.items() if e["error"] is not None}
+    show = aligned(np.array([roots["This model"]]))
+    bars = [Bar(label, root, show(root)) for label, root in roots.items()]
+    return Comparison("Error on new rows", bars, f"{error_unit(schema)}.")
+
+
+def error_unit(schema: Schema) -> str:
+    if len(schema.target_names) > 1:
+        return "Root of the targets' summed mean squared errors"
+    logarithm = "the logarithm of " * bool(schema.log_targets[0])
+    return f"Root mean square, in {logarithm}{names(schema.target_names)}"
+
+
+def _expected_error(schema: Schema, facts: Mapping[str, Any]) -> Sentence:
+    def size(error: float | None, logged: bool) -> str:
+        root = math.sqrt(math.nan if error is None else error)
+        # Beyond a factor of two, "100% too low" would be nonsense.
+        if logged and root > math.log(2):
+            return f"a factor of {format_number(math.exp(min(root, 700)), 2)}"
+        return percent(math.expm1(root)) if logged else format_number(root, 3)
+
+    targets = zip(schema.target_names, facts["error_by_target"], schema.log_targets, strict=True)
+    sizes = [f"{size(error, logged)} in {names([name])}" for name, error, logged in targets]
+    listed = ", ".join(sizes[:-1][:_MOST_TARGETS])
+    if len(sizes) > _MOST_TARGETS + 1:
+        sizes[-1] = f"others in {len(sizes) - _MOST_TARGETS:,} more targets"
+    method = _METHODS.get(facts["method"], facts["method"])
+    return Sentence(
+        f"Expect an error of about {listed}{' and ' * bool(listed)}{sizes[-1]}.",
+        f"That is the root mean square for {facts['about']}; {method}.",
+    )
+
+
+def _sharing(facts: Mapping[str, Any]) -> Sentence:
+    clauses, signs = [], []
+    for key, label in _BASELINES.items():
+        gain, se = facts[key]["gain"], facts[key]["gain_se"]
+        clear = gain is not None and se is not None and is_clear(gain, se)
+        signs.append(int(np.sign(gain)) if clear else 0)
+        clauses.append(
+            f"{percent(abs(gain))} {'lower' if gain > 0 else 'higher'} than with {label}"
+            if clear
+            else f"not clearly different from that of {label}"
+        )
+    if min(signs) < 0:
+        claim = f"{list(_BASELINES.values())[signs.index(-1)].capitalize()} does better."
+    else:
+        claim = {
+            (1, 1): "Sharing pays.",
+            (0, 1): "Sharing pays, and pooling does about as well.",
+            (1, 0): "The tasks differ, and separate models do about as well.",
+            (0, 0): "Sharing makes no clear difference.",
+        }[signs[0], signs[1]]
+    return Sentence(claim, f"The squared error is {clauses[0]}, and {clauses[1]}.")
+
+
+def _tasks(summary: Summary) -> Sentence:
+    verdict, total = summary["sharing"], len(summary)
+    gains, losers = int(np.sum(verdict == "gains")), np.flatnonzero(verdict == "loses")
+    losers = losers[np.argsort(summary["gain"][losers], kind="stable")]
+    if not gains and not len(losers):
+        return Sentence("No single task clearly gains or loses", "against a model of its own.")
+    lost = (
+        f"{len(losers):,} clearly lose{'s' * (len(losers) == 1)}" if len(losers) else "none loses"
+    )
+    who = f"The clearest loss{' is' if len(losers) == 1 else 'es are'} in " * bool(len(losers))
+    who += f"{names(summary['task'][losers].tolist())}. " * bool(len(losers))
+    rest = total - gains - len(losers)
+    return Sentence(
+        f"Of {counted(total, 'task')}, {f'{gains:,}' if gains else 'none'} clearly "
+        f"gain{'s' * (gains < 2)} and {lost}",
+        f"against a model of their own. {who}"
+        + f"For {counted(rest, 'task')} it is too close to call." * bool(rest),
+    )
+
+
+def _outliers(summary: Summary) -> list[Sentence]:
+    if "outlier" not in summary.columns or not summary["outlier"].any():
+        return []
+    labels = summary["task"][summary["outlier"]].tolist()
+    one = len(labels) == 1
+    return [
+        Sentence(
+            f"{counted(len(labels), 'task is an outlier', 'tasks are outliers')}:",
+            f"{names(labels)}. {'It is' if one else 'They are'} unlike the rest, so "
+            f"{'it goes its' if one else 'they go their'} own way.",
+        )
+    ]
