@@ -95,7 +95,7 @@ def _without_repeats(points: Points, calendar: Calendar, roles: SeriesRoles) -> 
             f"Series {points.name(row)} has the time {calendar.show(points.stamps[row])} more than "
             f"once ({counted(count, 'repeat')} in all). "
             + ("If the rows are of several series, name them with id_col= (--id). " if many else "")
-            + "Give duplicates='first' or 'mean' (--duplicates first, --duplicates mean) to keep one."
+            + "To keep one value, give duplicates='first' or duplicates='mean'."
         )
     firsts = np.flatnonzero(~repeats)
     kept = points.take(firsts)
@@ -149,12 +149,12 @@ def _treat_gaps(placed: SeriesSet, policy: str) -> None:
         f"{placed.calendar.show(stamp)}."
     )
     if policy == "error":
-        raise TandemfitError(f"{found} Fill them, or give gaps='interpolate' or 'zero' (--gaps).")
+        raise TandemfitError(f"{found} Fill them, or give gaps='interpolate' or gaps='zero'.")
     if policy == "zero":
         placed.values[missing] = 0
         notify(f"{found} These gaps count as zeros.")
     else:
         notify(
             f"{found} These gaps are interpolated as inputs and never scored. If they mean that "
-            "nothing happened, give gaps='zero' (--gaps zero)."
+            "nothing happened, give gaps='zero'."
         )

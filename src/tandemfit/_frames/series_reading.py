@@ -8,7 +8,7 @@ import pandas as pd
 
 from tandemfit._errors import TandemfitError, notify
 from tandemfit._frames.calendar import Calendar, find_calendar
-from tandemfit._frames.columns import Columns, as_columns, parse_numbers
+from tandemfit._frames.columns import Columns, Place, as_columns, parse_numbers
 from tandemfit._frames.labels import Labels
 from tandemfit._frames.series_times import TimeType, read_times
 from tandemfit._frames.series_writing import FrameStyle
@@ -60,9 +60,11 @@ class Points:
         return find_calendar(before, self.stamps, dated=time.dated, zone=time.zone, freq=freq)
 
 
-def read_points(table: Any, roles: SeriesRoles, *, as_they_stand: bool = False) -> Points:
-    """The points in a frame. ``as_they_stand`` keeps every row of a series, in the frame's order."""
-    table, columns = open_frame(table, roles, "The data")
+def read_points(
+    table: Any, roles: SeriesRoles, *, as_they_stand: bool = False, place: Place | None = None
+) -> Points:
+    """The points in a frame. ``as_they_stand`` keeps every row, in the frame's order."""
+    table, columns = open_frame(table, roles, "The data", place)
     time = time_column(columns, roles)
     stamps, present, time_type = read_times(
         table, columns, time, plain_integers=str(roles.freq).isdigit()
@@ -102,7 +104,9 @@ def read_points(table: Any, roles: SeriesRoles, *, as_they_stand: bool = False) 
     return points
 
 
-def open_frame(table: Any, roles: SeriesRoles, what: str) -> tuple[Any, Columns]:
+def open_frame(
+    table: Any, roles: SeriesRoles, what: str, place: Place | None = None
+) -> tuple[Any, Columns]:
     """The frame with any time or id in its index made a column, and a view of its columns."""
     if isinstance(table, pd.Series):
         table = table.to_frame(DEFAULT_TARGET if table.name is None else table.name)
@@ -117,7 +121,7 @@ def open_frame(table: Any, roles: SeriesRoles, what: str) -> tuple[Any, Columns]
         raise TandemfitError(
             f"{what} must be a pandas, polars or Arrow frame, not a {type(table).__name__}."
         )
-    columns = as_columns(table, argument=what)
+    columns = as_columns(table, argument=what, place=place)
     if not len(columns):
         raise TandemfitError(f"{what} has no rows.")
     return table, columns

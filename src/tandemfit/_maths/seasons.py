@@ -42,17 +42,20 @@ def find_season(sums: Floats) -> int:
     lags = int(np.count_nonzero(pairs >= max(0.2 * pairs[0], 1)))
     variogram = sums[0] / np.maximum(pairs, 1)
     shares = np.zeros(LONGEST_SEASON + 1)
-    for season in range(2, min(LONGEST_SEASON, (lags - 1) * 2 // 5) + 1):
+    for season in range(2, min(LONGEST_SEASON, (lags - 2) * 2 // 5) + 1):
         multiples = np.arange(season, lags - season // 2 - 1, season)[:4]
         offsets = np.arange(-(season // 2), season // 2 + 1)
         weights = np.where(2 * np.abs(offsets) == season, 0.5, 1.0)
         around = variogram[multiples[:, None] + offsets] @ weights / season
-        dip = (around - variogram[multiples]).mean() / max(around.mean(), 1e-12)
-        # A random walk's dip is noise that shrinks with the cycles seen, white noise's with the
-        # pairs seen.
-        doubt = 1.5 * season / pairs[0] ** 0.5 / max(lags / season, 1) ** 0.5 / season**0.5
-        shares[season] = dip if dip > 0.03 + 2.5 / np.sqrt(pairs[season]) + doubt else 0
-    return int(np.argmax(shares >= 0.8 * shares.max())) if shares.max() > 0 else 1
+        dips = 1 - variogram[multiples] / np.maximum(around, 1e-12)
+        # By chance, white noise dips with the root of the pairs seen and a random walk with that
+        # of the cycles. The constant allows for series that share their chance events.
+        chance = 0.06 + (1.5 + 0.3 * season**0.5) / np.sqrt(pairs[season])
+        shares[season] = dips.mean() if dips[:2].min() > chance and around.min() > 1e-12 else 0
+    best = int(shares.argmax())
+    # Multiples of the season dip as deeply as the season does.
+    parts = (round(best / count) for count in range(best // 2, 0, -1))
+    return next((part for part in parts if shares[part] >= 0.8 * shares[best]), 1)
 
 
 def seasonal_profile(values: Floats, start: Ints, season: int) -> Floats:

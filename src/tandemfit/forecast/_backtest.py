@@ -9,6 +9,7 @@ import numpy as np
 
 from tandemfit._errors import TandemfitError, notify
 from tandemfit._frames.series import SeriesSet
+from tandemfit._levels import band_names
 from tandemfit._maths.arrays import Floats, Ints
 from tandemfit._maths.panel import Panel, observed_mean, training_lengths
 from tandemfit._progress import progress
@@ -53,7 +54,7 @@ class Backtest:
         if taken := {*style.ids, style.time, style.target} & {"cutoff", *MODELS}:
             raise TandemfitError(f"The result has its own column {listing(taken)}. Rename yours.")
 
-        def rows(part: Rolled) -> Any:
+        def rows(part: Rolled, _: None) -> Any:
             truth = part.truth(horizon)
             scored = ~np.isnan(truth)
             series, window, step = np.nonzero(scored)
@@ -101,7 +102,7 @@ class Backtest:
                 terms = [~np.isnan(truth), np.abs(truth), np.abs(error), error, error**2]
                 terms += [scaled, ~np.isnan(scaled)]
                 for level in levels:
-                    low, high = (part.columns[f"{model}-{s}-{level:.10g}"] for s in ("lo", "hi"))
+                    low, high = (part.columns[name] for name in band_names(model, level))
                     terms.append((low <= truth) & (truth <= high))
                 by_step.append([np.nansum(term, axis=(0, 1)) for term in terms])
                 by_series.append([np.nansum(term, axis=(1, 2)) for term in terms])
@@ -124,7 +125,7 @@ class Backtest:
             "rmse": np.sqrt(ratio(squared, count)),
             "bias": ratio(signed, count),
             **{
-                f"coverage-{level:.10g}": ratio(inside, count)
+                f"coverage-{level:g}": ratio(inside, count)
                 for level, inside in zip(self.levels, covered, strict=True)
             },
         }

@@ -3,7 +3,7 @@
 A subclass trains an `Engine` on panels of arrays, and restores one from a file.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from numbers import Integral, Real
 from os import PathLike
@@ -18,8 +18,9 @@ from tandemfit._frames.series import SeriesSet
 from tandemfit._frames.series_future import read_future
 from tandemfit._frames.series_reading import SeriesRoles
 from tandemfit._io.model_file import ModelFile
+from tandemfit._levels import checked_levels
 from tandemfit._limits import MAX_HORIZON, require_at_most
-from tandemfit._maths.arrays import Ints
+from tandemfit._maths.arrays import Floats, Ints
 from tandemfit._maths.panel import Panel, training_lengths
 from tandemfit._maths.seasons import find_season, variogram_sums
 from tandemfit._text import counted, listing
@@ -27,7 +28,7 @@ from tandemfit.forecast import _storage
 from tandemfit.forecast._backtest import Backtest, roll
 from tandemfit.forecast._data import Data, open_data
 from tandemfit.forecast._engine import Engine
-from tandemfit.forecast._predictor import Predictor, calibrate, checked_levels
+from tandemfit.forecast._predictor import Predictor, calibrate
 from tandemfit.forecast._shards import Shards
 
 
@@ -185,7 +186,23 @@ class BaseForecaster(BaseEstimator):  # type: ignore[misc]
             ``"own"`` continues each series from its own end, and ``"common"`` from the latest
             end of all. A time forecasts what follows it, and reads nothing later.
         """
-        predictor, levels, roles = self._fitted, checked_levels(level), self._roles
+        predict = self._forecasting(future, checked_levels(level))
+        data = self._recent(df, origin)
+        horizon, style = self._fitted.horizon, data.style
+
+        def rows(part: SeriesSet, plan: Any) -> Any:
+            series = np.repeat(np.arange(len(part)), horizon)
+            stamps = part.stamps(series, (part.lengths[:, None] + np.arange(horizon)).ravel())
+            values = {name: array.ravel() for name, array in predict(part, plan).items()}
+            return style.frame(part.labels, series, {style.time: stamps}, values)
+
+        return data.parts.frame(rows, future)
+
+    def _forecasting(
+        self, future: Any, levels: Sequence[float]
+    ) -> Callable[[SeriesSet, Any], dict[str, Floats]]:
+        """A function from series and their future to (T, horizon) columns. Workers can run it."""
+        predictor, roles = self._fitted, self._roles
         if roles.known and future is None:
             raise TandemfitError(
                 f"The model uses {listing(roles.known)}, so it needs their coming values. Give "
@@ -193,28 +210,23 @@ class BaseForecaster(BaseEstimator):  # type: ignore[misc]
             )
         if future is not None and not roles.known:
             raise TandemfitError("future= (--future) needs known= (--known) to name its columns.")
-        data = self._recent(df, origin)
-        horizon, style = predictor.horizon, data.style
 
-        def forecast(part: SeriesSet, plan: Any) -> Any:
-            extended = part
+        def predict(part: SeriesSet, plan: Any) -> dict[str, Floats]:
+            extended, horizon = part, predictor.horizon
             if roles.known:
                 extended = part.resized(part.lengths + horizon)
                 steps = (extended.offsets + part.lengths)[:, None] + np.arange(horizon)
                 extended.known[steps] = read_future(plan, roles, part, horizon)
-            columns = predictor.columns(extended, part.lengths, levels)
-            series = np.repeat(np.arange(len(part)), horizon)
-            stamps = part.stamps(series, (part.lengths[:, None] + np.arange(horizon)).ravel())
-            values = {name: array.ravel() for name, array in columns.items()}
-            return style.frame(part.labels, series, {style.time: stamps}, values)
+            return predictor.columns(extended, part.lengths, levels)
 
-        return data.frame(forecast, future)
+        return predict
 
     def _recent(self, df: Any, origin: Any = "own") -> Data:
         """The history to forecast from."""
+        labels = self._fitted.labels
         if df is not None:
             data = open_data(df, self._roles, self._calendar)
-            unseen = data.census.labels.index_in(self._fitted.labels) < 0
+            unseen = data.census.labels.index_in(labels) < 0
             if unseen.any():
                 names = listing(data.census.labels.values[unseen].tolist())
                 notify(f"The fit has not seen {names}; it uses what the fitted series share.")
@@ -262,7 +274,7 @@ class BaseForecaster(BaseEstimator):  # type: ignore[misc]
         require_count("n_windows", n_windows)
         if step_size is not None:
             require_count("step_size", step_size)
-        data = (df if isinstance(df, Data) else self._open(df)).until(origin)
+        data = self._open(df).until(origin)
 
         def fit(history: Data) -> tuple[Predictor, int]:
             fitted = clone(self)._fit(history)

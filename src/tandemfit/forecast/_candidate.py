@@ -35,6 +35,7 @@ Scorer = Callable[[Floats], Floats]
 # Penalties are tried on a ladder around a usual value; the top rung shares everything.
 _LADDER = np.r_[5.0 ** np.arange(-6, 4), np.inf]
 _USUAL = 6
+_HALF_LIVES = 4  # in the look-back of a level
 _TUNING_STEPS = 16
 _TUNING_ORIGINS = 4096
 # Two numbers need no more than a few thousand short series, or a few dozen long ones.
@@ -47,6 +48,7 @@ class Form:
     """What a candidate regresses on what."""
 
     strategy: str
+    """``direct``, ``recursive``, or ``level``: an exponentially weighted mean, which fits nothing."""
     lookback: int
     log: bool = False
     profile: bool = False
@@ -83,6 +85,8 @@ class Candidate:
         windows = _windows(form, adjusted, origins)
         if form.direct:
             forecast = direct_forecast(windows, coef)
+        elif form.strategy == "level":
+            forecast = np.repeat(_level(windows, origins, coef[0, :-1, 0]), horizon, axis=2)
         else:
             coef = np.broadcast_to(coef, (len(panel), *coef.shape[1:]))
             forecast = _iterate(windows / unit, coef, horizon) * unit
@@ -94,7 +98,8 @@ class Candidate:
 
     def available(self, panel: Panel, adjusted: Adjusted, origins: Ints) -> Bools:
         """(B, m) whether the series has a whole look-back, and a positive one if need be."""
-        available = (origins >= self.form.lookback) & adjusted.usable[:, None]
+        least = 1 if self.form.strategy == "level" else self.form.lookback
+        available = (origins >= least) & adjusted.usable[:, None]
         if self.form.log and (panel.values <= 0).any():
             zeros = moving_sum((panel.values <= 0).astype(np.float64), self.form.lookback)
             available &= np.take_along_axis(zeros, origins - 1, axis=1) == 0
@@ -112,6 +117,13 @@ def _windows(form: Form, adjusted: Adjusted, origins: Ints) -> Floats:
     profile = adjusted.profile[:, : adjusted.values.shape[1]]
     windows = look_back(adjusted.values - profile, origins, form.lookback)
     return windows if form.profile else windows + look_back(profile, origins, form.lookback)
+
+
+def _level(windows: Floats, origins: Ints, weights: Floats) -> Floats:
+    """(B, m, 1) weighted means of as much of each window as lies inside its series."""
+    last = windows[..., -1:]
+    weights = weights * (np.arange(len(weights), 0, -1) <= origins[..., None])
+    return last + (np.vecdot(windows - last, weights) / weights.sum(axis=2))[..., None]
 
 
 def _iterate(windows: Floats, coef: Floats, horizon: int) -> Floats:
@@ -136,6 +148,9 @@ class Trainer:
 
     def tuned(self, form: Form, transform: Transform) -> Candidate | None:
         """The candidate at the penalties that validation prefers; None without enough windows."""
+        if form.strategy == "level":
+            weights = 0.5 ** (_HALF_LIVES * np.arange(form.lookback)[::-1] / form.lookback)
+            return Candidate(form, np.nan, np.nan, np.r_[weights / weights.sum(), 0][None, :, None])
         most = min(_TUNING_SERIES, max(_TUNING_CELLS // form.lookback**2, 8))
         stride = -(-self.n_series // most)
 
@@ -153,6 +168,10 @@ class Trainer:
             return self.fitted(form, transform, *penalties)
         return Candidate(form, *penalties, ridge.solve(*penalties, self.n_series))
 
+    @property
+    def _origins(self) -> int:
+        return int(np.clip(_TUNING_ORIGINS // self.n_series, 4, 128))
+
     def fitted(
         self, form: Form, transform: Transform, alpha_task: float, alpha_shared: float
     ) -> Candidate:
@@ -169,8 +188,7 @@ class Trainer:
     def _ridge(
         self, panels: Shards[Panel], form: Form, transform: Transform, scored: bool
     ) -> Ridge:
-        origins = max(_TUNING_ORIGINS // self.n_series, 4)
-        factor = partial(_factor, form, transform, self.horizon, min(origins, 128) * scored)
+        factor = partial(_factor, form, transform, self.horizon, self._origins * scored)
         return Ridge(panels.map(factor), form.gain)
 
     def _penalties(self, ridge: Ridge, form: Form) -> tuple[float, float]:

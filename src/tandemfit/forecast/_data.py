@@ -16,6 +16,7 @@ from tandemfit._frames.series_reading import SeriesRoles
 from tandemfit._frames.series_times import read_moment
 from tandemfit._frames.series_writing import FrameStyle
 from tandemfit._maths.arrays import Bools, Ints
+from tandemfit._sources.cluster import is_dask
 from tandemfit.forecast._shards import Shards
 
 
@@ -62,10 +63,6 @@ class Data:
             raise TandemfitError(f"The origin {origin} is before the start of every series.")
         return self._resized(lambda part: part.lengths_until(tick))
 
-    def frame(self, function: Callable[[SeriesSet, Any], Any], future: Any) -> Any:
-        """The frame that ``function`` makes of each part and the future of its series."""
-        return self.parts.frame(lambda part: function(part, future))
-
     def without_last(self, count: int) -> "Data":
         return self._resized(lambda part: part.lengths - count)
 
@@ -79,7 +76,9 @@ class Data:
 
 def open_data(table: Any, roles: SeriesRoles, calendar: Calendar | None = None) -> Data:
     """Read a frame of any library, on the given calendar or else on its own."""
-    if type(table).__module__.partition(".")[0] in ("dask", "dask_expr"):
+    if isinstance(table, Data):
+        return table
+    if is_dask(table):
         from tandemfit.forecast._dask import open_dask
 
         return open_dask(table, roles, calendar)

@@ -135,7 +135,7 @@ class Blend:
                 part.array("usable", (n_series,), kinds="b"),
                 part.array("change", (n_series,), finite=True),
                 part.array("profile", (n_series, season), finite=True),
-                part.array("effects", (n_series + 1, 2 * n_known * form.covariates), finite=True),
+                part.array("effects", (n_series + 1, n_known * form.covariates), finite=True),
             )
         weights = file.array("weights", (len(candidates) + 2,), finite=True)
         errors = file.array("errors", (len(candidates) + 3,))
@@ -189,8 +189,8 @@ def refit_blend(trainer: Trainer, blend: Blend) -> Blend:
     transforms, candidates = _transforms(trainer, forms, blend.season), []
     with progress("Refitting", sum(form.lookback for form in forms)) as advance:
         for old in blend.candidates:
-            transform = transforms[_key(old.form)]
-            candidates.append(trainer.fitted(old.form, transform, old.alpha_task, old.alpha_shared))
+            settings = old.form, transforms[_key(old.form)], old.alpha_task, old.alpha_shared
+            candidates.append(old if old.form.strategy == "level" else trainer.fitted(*settings))
             advance(old.form.lookback)
     return replace(blend, transforms=transforms, candidates=candidates)
 
@@ -232,13 +232,13 @@ def _weights(loss: Floats, horizons: float, season: int) -> Floats:
     loss = loss / max(np.diagonal(loss).min(), 1e-12 * np.diagonal(loss).max())
     pull = _LEAST_PULL + 1 / max(horizons, 1)
 
-    def combine(part: Floats) -> Floats:
+    def combine(part: Floats, pull: float) -> Floats:
         excess = np.diagonal(part) - np.diagonal(part).min()
         prior = 0.5 ** (excess / (_HALVING + pull))
-        return blend_weights(part * 8 / pull, prior / prior.sum())
+        return blend_weights(part, prior / prior.sum(), pull=pull)
 
-    blended, naive = combine(loss), np.zeros(used)
-    naive[len(weights) - 2 :] = combine(loss[len(weights) - 2 :, len(weights) - 2 :])
+    blended, naive = combine(loss, pull), np.zeros(used)
+    naive[len(weights) - 2 :] = combine(loss[len(weights) - 2 :, len(weights) - 2 :], pull / 10)
     gain = 1 - blended @ loss @ blended / max(naive @ loss @ naive, 1e-300)
     retreat = np.clip(1 - gain / _CLEAR_GAIN, 0, 1) * horizons / (horizons + 2)
     weights[:used] = (1 - retreat) * blended + retreat * naive

@@ -72,6 +72,12 @@ def plan(
         forms = [Form(kind[0], lookback, *kind[1:]) for lookback in lookbacks for kind in kinds]
     else:
         forms = [form for form in forms if form.lookback < length]
+    if strategy == "auto" and lookbacks is None:
+        memory = min(max(8 * horizon, 48), _LONGEST)
+        forms.append(Form("level", memory, profile=True))
+        # Once prices and promotions are accounted for, a level is often all that is left.
+        if survey.covariates:
+            forms += [Form("level", memory // share, True, True) for share in (1, 3)]
 
     def settled(form: Form) -> Form:
         logged = form.log and survey.positive >= 0.5 if log is None else log
@@ -80,7 +86,7 @@ def plan(
 
     forms = [settled(form) for form in forms]
     if survey.covariates:
-        forms += [replace(form, covariates=False) for form in forms[len(forms) // 2 :][:1]]
+        forms += [replace(form, covariates=False) for form in forms[len(forms) // 3 :][:1]]
     return sorted(dict.fromkeys(forms), key=lambda form: form.lookback)
 
 

@@ -1,14 +1,13 @@
 """An engine with its intervals: all that turns series into forecasts, here or on a worker."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from numbers import Real
 
 import numpy as np
 
-from tandemfit._errors import TandemfitError
 from tandemfit._frames.labels import Labels
 from tandemfit._frames.series import SeriesSet
+from tandemfit._levels import band_names
 from tandemfit._maths import bands
 from tandemfit._maths.arrays import Bools, Floats, Ints
 from tandemfit._maths.panel import Panel, look_ahead, validation_origins
@@ -51,7 +50,7 @@ class Predictor:
             result[0, panel.row] = forecast[:, 0]
             result[1::2, panel.row] = np.maximum(forecast - width, floor)[:, :, 0]
             result[2::2, panel.row] = (forecast + width)[:, :, 0]
-        names = [f"{name}-{side}-{level:.10g}" for level in levels for side in ("lo", "hi")]
+        names = [bound for level in levels for bound in band_names(name, level)]
         return dict(zip([name, *names], result, strict=True))
 
 
@@ -83,16 +82,3 @@ def calibrate(
     growth[np.concatenate(tasks)] = np.concatenate(owns)
     share = bands.cumulative_share(np.sum(histograms, axis=0), sum(held_out), horizon)
     return bands.Bands(growth, share, memory)
-
-
-def checked_levels(level: object) -> list[float]:
-    """The interval levels that a user gave, each once."""
-    several = isinstance(level, Iterable) and not isinstance(level, str)
-    levels = []
-    for value in () if level is None else level if several else [level]:  # type: ignore[attr-defined]
-        if not isinstance(value, Real) or not 1 < float(value) < 100:
-            raise TandemfitError(
-                f"A level is a percentage above 1 and below 100, such as 80 or 95, not {value!r}."
-            )
-        levels.append(float(value))
-    return list(dict.fromkeys(levels))

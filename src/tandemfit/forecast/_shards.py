@@ -5,6 +5,7 @@ from functools import reduce
 from typing import Any, Generic, TypeVar
 
 from tandemfit._maths.parallel import parallel_map
+from tandemfit._sources.cluster import is_dask
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -33,10 +34,10 @@ class Shards(Generic[T]):
         """The sum of ``function`` over the items; tuples and lists add entry by entry."""
         return reduce(add, parallel_map(function, self._items))
 
-    def frame(self, function: Callable[[T], Any]) -> Any:
-        """The frame that ``function`` makes of the one item; with Dask, a lazy frame of all."""
-        (frame,) = self.collect(function)
-        return frame
+    def frame(self, function: Callable[[T, Any], Any], table: Any = None) -> Any:
+        """The frame that ``function`` makes of the one item and a table; with Dask, a lazy one."""
+        (item,) = self._items
+        return function(item, table.compute() if is_dask(table) else table)
 
 
 def add(left: Any, right: Any) -> Any:

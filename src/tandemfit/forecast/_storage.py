@@ -7,14 +7,13 @@ from typing import Any
 
 import narwhals as nw
 import numpy as np
-from numpy.typing import NDArray
 
 from tandemfit._frames.calendar import CLOCKS, Calendar
 from tandemfit._frames.labels import Labels
+from tandemfit._frames.schema_file import read_labels, write_labels
 from tandemfit._frames.series import SeriesSet
 from tandemfit._frames.series_times import TimeType
 from tandemfit._frames.series_writing import LIBRARIES, FrameStyle
-from tandemfit._frames.vectors import Factor
 from tandemfit._io.model_file import ModelFile, write_model
 from tandemfit._maths.arrays import Bools
 from tandemfit._maths.bands import EDGES, Bands
@@ -56,15 +55,7 @@ def write(
         "bands/cumulative": predictor.bands.cumulative,
         "signed": predictor.signed[:-1],
     }
-    ids = []
-    for i, (name, dtype) in enumerate(zip(style.ids, style.id_types, strict=True)):
-        codes, levels = predictor.labels.factors[i]
-        arrays[f"ids/{i}/codes"] = codes
-        ids.append({"name": name, "type": _id_type_name(dtype)})
-        if levels.dtype.kind == "O":
-            ids[-1]["levels"] = jsonable(levels)
-        else:
-            arrays[f"ids/{i}/levels"] = levels
+    labels = write_labels(predictor.labels, "series", arrays)
     # Series on a cluster stay there.
     if saved.history is not None and saved.history.parts.local:
         (tail,) = saved.history.parts.collect(lambda part: part)
@@ -86,12 +77,14 @@ def write(
         },
         "frame": {
             "library": style.library,
+            "ids": list(style.ids),
+            "id_types": [_id_type_name(dtype) for dtype in style.id_types],
             "time": style.time,
             "time_kind": style.time_type.kind,
             "time_unit": style.time_type.unit,
             "target": style.target,
         },
-        "ids": {str(i): entry for i, entry in enumerate(ids)},
+        "series": labels,
         "bands": {"memory": predictor.bands.memory},
         "engine": engine,
     }
@@ -100,9 +93,8 @@ def write(
 
 def _id_type_name(dtype: object) -> str | None:
     name = str(dtype).lower()
-    return (
-        "category" if name.startswith(("categor", "enum")) else name if name in _ID_TYPES else None
-    )
+    name = "category" if name.startswith(("categor", "enum")) else name
+    return name if name in _ID_TYPES else None
 
 
 def read_series(file: ModelFile, n_known: int) -> tuple[Labels, Saved]:
@@ -120,16 +112,15 @@ def read_series(file: ModelFile, n_known: int) -> tuple[Labels, Saved]:
         raise file.damaged("its calendar or its kind of frame is not a known one")
     calendar.stamps(np.zeros(1, dtype=np.int64))
 
-    n_series = len(file.array("signed", (None,), kinds="b"))
-    ids = [file.section("ids").section(str(i)) for i in range(len(file.value("ids", dict)))]
-    factors = [Factor(id.array("codes", (n_series,), kinds="i"), _levels(id)) for id in ids]
-    labels, order = Labels.of(factors, n_series)
-    if not np.array_equal(order, np.arange(n_series)):
-        raise file.damaged("its series are not distinct and in order")
-    types = [_ID_TYPES.get(id.optional("type", str) or "", (None, None)) for id in ids]
+    ids = tuple(map(str, frame.value("ids", list)))
+    labels = read_labels(file, file.value("series", list), "series", len(ids))
+    n_series = len(labels)
+    types = [_ID_TYPES.get(name, (None, None)) for name in frame.value("id_types", list)]
+    if len(types) != len(ids):
+        raise file.damaged("its id columns do not agree with each other")
     style = FrameStyle(
         library,
-        tuple(id.value("name", str) for id in ids),
+        ids,
         tuple(pair[library != "pandas"] for pair in types),
         frame.value("time", str),
         TimeType(frame.value("time_kind", str), frame.value("time_unit", str), calendar.zone),
@@ -146,13 +137,6 @@ def read_series(file: ModelFile, n_known: int) -> tuple[Labels, Saved]:
         tail = SeriesSet(labels, calendar, first, lengths, values, known)
         history = Data(Shards([tail]), calendar, style)
     return labels, Saved(calendar, style, season, history)
-
-
-def _levels(section: ModelFile) -> NDArray[Any]:
-    listed = section.optional("levels", list)
-    if listed is None:
-        return section.array("levels", (None,), kinds="biufM")
-    return np.fromiter(listed, dtype=object, count=len(listed))
 
 
 def read_bands(file: ModelFile, n_series: int, horizon: int) -> tuple[Bands, Bools]:

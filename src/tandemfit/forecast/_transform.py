@@ -14,8 +14,11 @@ from tandemfit.forecast._shards import Shards
 
 # Covariates and target are centred on their mean over this many points, so that drifting levels,
 # which any two series share by chance, do not pass for an effect.
-_CENTRING = 13
+_CENTRING = 26
 _EFFECT_PENALTIES = np.r_[4.0 ** np.arange(-6, 8), np.inf]
+# The likelihood takes neighbouring errors for independent, and so trusts a series' own effect too
+# much. Its penalty is raised by this factor.
+_DISTRUST = 4.0
 
 
 @dataclass(frozen=True)
@@ -44,9 +47,9 @@ class Transform:
     profile: Floats
     """(T, season)"""
     effects: Floats
-    """(T + 1, 2k) of the covariates now and a step before, in the units of the (logged) series.
+    """(T + 1, k) of the covariates, in the units of the (logged) series.
 
-    The last row is the shared effect, in units of a series' own variation. 2k is 0 if unused.
+    The last row is the shared effect, in units of a series' own variation. k is 0 if unused.
     """
 
     def apply(self, panel: Panel, horizon: int, visible: Ints) -> Adjusted:
@@ -85,7 +88,7 @@ def learn_transform(
 def _measure(
     history: Panel, log: bool, season: int, effects: Floats
 ) -> tuple[Bools, Floats, Floats, Floats]:
-    """`Transform`'s arrays for a panel, from (B, 2k) effects in units of each series' variation."""
+    """`Transform`'s arrays for a panel, from (B, k) effects in units of each series' variation."""
     values = _logged(history.values, log)
     if effects.size:
         effects = effects * _root_mean_square(_centred(values, history.start, season))[:, None]
@@ -102,13 +105,8 @@ def _logged(values: Floats, log: bool) -> Floats:
     return np.log(np.where(values > 0, values, np.nan)) if log else values
 
 
-def _with_lags(known: Floats) -> Floats:
-    """(B, n, 2k). A promotion borrows from the week after it, so the step before counts too."""
-    return np.concatenate([known, np.concatenate([known[:, :1], known[:, :-1]], axis=1)], axis=2)
-
-
 def _effect(known: Floats, effects: Floats) -> Floats:
-    return (_with_lags(known) @ effects[..., None])[..., 0]
+    return (known @ effects[..., None])[..., 0]
 
 
 def _root_mean_square(values: Floats) -> Floats:
@@ -124,7 +122,7 @@ def _centred(values: Floats, start: Ints, season: int) -> Floats:
 
 
 def _learn_effects(history: Shards[Panel], n_series: int, season: int, log: bool) -> Floats:
-    """(T + 1, 2k) effects in units of each series' variation, shared by the likelihood."""
+    """(T + 1, k) effects in units of each series' variation, shared by the likelihood."""
 
     def moments(panel: Panel) -> tuple[Ints, WindowMoments]:
         values = _logged(panel.values, log)
@@ -134,7 +132,7 @@ def _learn_effects(history: Shards[Panel], n_series: int, season: int, log: bool
         seen &= (spread > 0)[:, None]
         columns = [
             _centred(np.where(seen, column, np.nan), panel.start, season)
-            for column in np.moveaxis(_with_lags(panel.known), 2, 0)
+            for column in np.moveaxis(panel.known, 2, 0)
         ]
         rows = np.nan_to_num(np.stack([*columns, y / np.where(spread > 0, spread, 1)[:, None]], 2))
         products = rows.mT @ rows
@@ -157,5 +155,5 @@ def _learn_effects(history: Shards[Panel], n_series: int, season: int, log: bool
         return float(pooled.deviance(pooled.likeliest_variance()))
 
     rung = descend(deviance, 9, len(_EFFECT_PENALTIES), 1e-9)
-    effects = ridge.solve(_EFFECT_PENALTIES[rung], None, n_series)[..., 0]
+    effects = ridge.solve(_DISTRUST * _EFFECT_PENALTIES[rung], None, n_series)[..., 0]
     return np.broadcast_to(effects, (n_series + 1, len(gain)))

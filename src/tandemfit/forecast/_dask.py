@@ -1,0 +1,150 @@
+"""A Dask frame of many series. Each series is moved whole to one partition and stays there."""
+
+import re
+import threading
+import warnings
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from tandemfit._errors import TandemfitError, TandemfitWarning, notify
+from tandemfit._frames.calendar import Calendar
+from tandemfit._frames.series_grid import place_on_grid
+from tandemfit._frames.series_reading import Points, SeriesRoles, read_points, require_same_time
+from tandemfit._sources import cluster
+from tandemfit._sources.partitions import partition_place, require_frame
+from tandemfit._text import find_name
+from tandemfit.forecast._data import Data
+from tandemfit.forecast._shards import Shards, add
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+_ORDER = "tandemfit row order"
+_NOTICES = threading.Lock()
+
+
+class DaskShards(Shards[T]):
+    """Each delayed value is the list of one partition's items, which may be empty."""
+
+    local = False
+
+    def _each(self, function: Callable[[list[T]], Any]) -> list[Any]:
+        # As a task of its own, the function and all that it holds is sent once.
+        shared = cluster.constant(function)
+        return [cluster.call(_apply, shared, items) for items in self._items]
+
+    def expand(self, function: Callable[[T], Sequence[U]]) -> Shards[U]:
+        expanded = self._each(lambda items: [new for item in items for new in function(item)])
+        return DaskShards(cluster.dask_module().persist(*expanded))
+
+    def collect(self, function: Callable[[T], U]) -> list[U]:
+        results = self._each(lambda items: [function(item) for item in items])
+        with cluster.naming_lost_workers():
+            return [result for part in cluster.dask_module().compute(*results) for result in part]
+
+    def total(self, function: Callable[[T], U]) -> U:
+        sums = self._each(lambda items: _sum([function(item) for item in items]))
+        total: U = cluster.compute(cluster.tree(sums, _sum))
+        return total
+
+    def frame(self, function: Callable[[T, Any], Any], table: Any = None) -> Any:
+        if cluster.is_dask(table):
+            (table,) = table.repartition(npartitions=1).to_delayed()
+        else:
+            table = cluster.constant(table)
+        sizes = cluster.dask_module().compute(*self._each(len))
+        shared = cluster.constant(lambda items, table: function(items[0], table))
+        frames = [
+            cluster.call(_apply, shared, items, table)
+            for items, size in zip(self._items, sizes, strict=True)
+            if size
+        ]
+        meta = cluster.compute(cluster.call(lambda frame: frame.iloc[:0], frames[0]))
+        return cluster.dask_module("dask.dataframe").from_delayed(frames, meta, verify_meta=False)
+
+
+def _apply(function: Callable[..., U], *arguments: Any) -> U:
+    return function(*arguments)
+
+
+def _sum(terms: list[Any]) -> Any:
+    return reduce(add, terms, None)
+
+
+def open_dask(table: Any, roles: SeriesRoles, calendar: Calendar | None) -> Data:
+    require_frame(table)
+    if table.index.name is not None and table.index.name not in table.columns:
+        table = table.reset_index()
+    where = "the Dask frame, which must be long: an id, a time and a value in each row"
+    ids = [find_name(name, list(map(str, table.columns)), where) for name in roles.ids]
+    shuffled = table.map_partitions(_numbered, meta=_numbered(table._meta)).shuffle(on=ids)
+    frames: Shards[pd.DataFrame] = DaskShards(
+        [cluster.call(_listed, p) for p in shuffled.to_delayed()]
+    )
+    try:
+        points = _with_notices(frames, partial(_read, roles))
+    except TandemfitError:
+        # The shuffle has lost the place of a bad row; reading the partitions as given finds it.
+        for number, part in enumerate(table.to_delayed()):
+            cluster.compute(cluster.call(partial(_check, roles, number), part))
+        raise
+    found = points.collect(lambda part: (len(part.values), part.style))
+    if not found:
+        raise TandemfitError("The Dask frame has no value to forecast.")
+    most, style = max(found, key=lambda pair: pair[0])
+    if calendar is None:
+        # The largest partition speaks for all, and a time off its grid is named where it lies.
+        calendars = points.collect(
+            lambda p: p.calendar(roles.freq) if len(p.values) == most else None
+        )
+        calendar = next(filter(None, calendars))
+    for _, own in found:
+        require_same_time(own.time_type, calendar, "the Dask frame")
+    grid = calendar
+    return Data(_with_notices(points, lambda part: [place_on_grid(part, grid, roles)]), grid, style)
+
+
+def _numbered(frame: pd.DataFrame, partition_info: dict[str, int] | None = None) -> pd.DataFrame:
+    """The shuffle may reorder rows, and which of two repeats is the first must not change."""
+    first = (partition_info or {"number": 0})["number"] << 40
+    return frame.assign(**{_ORDER: first + np.arange(len(frame))})
+
+
+def _listed(frame: pd.DataFrame) -> list[pd.DataFrame]:
+    return [frame.sort_values(_ORDER).drop(columns=_ORDER)] if len(frame) else []
+
+
+def _has_values(frame: pd.DataFrame, roles: SeriesRoles) -> bool:
+    return len(frame) > 0 and (roles.target not in frame or bool(frame[roles.target].notna().any()))
+
+
+def _read(roles: SeriesRoles, frame: pd.DataFrame) -> list[Points]:
+    return [read_points(frame, roles)] if _has_values(frame, roles) else []
+
+
+def _check(roles: SeriesRoles, number: int, frame: pd.DataFrame) -> None:
+    if _has_values(frame, roles):
+        _noting(lambda part: read_points(part, roles, place=partition_place(number)), frame)
+
+
+def _noting(function: Callable[[T], U], item: T) -> tuple[U, list[str]]:
+    """A result and its notices, which could not otherwise leave a worker."""
+    with _NOTICES, warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", TandemfitWarning)
+        return function(item), [str(warning.message) for warning in caught]
+
+
+def _with_notices(shards: Shards[T], function: Callable[[T], list[U]]) -> Shards[U]:
+    """Expand the shards, and give the first notice of each kind."""
+    results = shards.map(partial(_noting, function))
+    kinds: dict[str, str] = {}
+    for notices in results.collect(lambda result: result[1]):
+        for notice in notices:
+            kinds.setdefault(re.sub(r"[\d,.-]+", "", notice)[:12], notice)
+    for notice in kinds.values():
+        notify(f"In one partition, and perhaps in others: {notice}")
+    return results.expand(lambda result: result[0])
