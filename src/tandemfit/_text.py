@@ -93,8 +93,8 @@ def listing(values: Iterable[object], limit: int = 5, *, last: str = "and") -> s
 
 
 def name_key(name: object) -> str:
-    """What is left of a column's name without case, padding and Unicode spelling."""
-    return " ".join(unicodedata.normalize("NFKC", str(name)).casefold().split())
+    """What is left of a column's name without case, spacing, underscores and Unicode spelling."""
+    return " ".join(unicodedata.normalize("NFKC", str(name)).casefold().replace("_", " ").split())
 
 
 def near_names(name: object, names: Iterable[object], limit: int = 3) -> list[str]:

@@ -98,6 +98,7 @@ NOTICED = {
     "group names": ("Where,,Sales,\n" + TEXT, "row 2.*--header-row"),
     "separator line": ("sep=;\n" + TEXT.replace(",", ";"), "row 2.*--header-row"),
     "units": (HEADER + ",,EUR,pieces\n" + BODY, "Row 2 .* units"),
+    "dashes": (HEADER + "---,---,-,-\n" + BODY, "Row 2 .* units"),
     "totals": (TEXT + "Total,,6.375,100\n", "'Total'.*--footer-rows"),
     "footnote": (TEXT + ",,,\nSource: tills,,,\n", "'Source: tills'.*--footer-rows"),
     "cover sheet": (workbook(cover=[["Report"]], data=[["Sales"], [], *ROWS]), "'data'.*--sheet"),

@@ -108,8 +108,11 @@ def command(
         else find_name(cv, table.columns, table.name)
     )
     fold_column = [folds] if isinstance(folds, str) else []
+    # A cluster column that is also the time column must keep its order, so it is no mere label.
+    clusters = [name for name in columns["cluster"] if name not in columns["time"]]
+    labels = [*columns["task"], *columns["share_within"], *columns["categorical"], *clusters]
     scan = table.scan(
-        labels=[*columns["task"], *columns["share_within"], *columns["categorical"], *fold_column],
+        labels=[*labels, *fold_column],
         numbers=columns["target"],
         dates=columns["time"],
         only=_used(table.columns, columns, fold_column),

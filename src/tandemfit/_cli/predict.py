@@ -111,6 +111,10 @@ def _with_predictions(
     files: "Files", model: Any, levels: list[float], as_typed: bool
 ) -> Iterator["pl.DataFrame"]:
     """Each part's rows beside their predictions. A kind of notice is given once, where it arose."""
+    from tandemfit._estimators.lazy import portable
+
+    if files.client is not None:
+        model = portable(model, intervals=bool(levels))
     parts, told, flagged = files.scan.parts, set[str](), Counter[str]()
     results = files.map(partial(_predict, model, levels))
     for (added, notices), part in zip(results, parts, strict=True):

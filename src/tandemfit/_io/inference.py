@@ -64,6 +64,11 @@ class Inference:
             compact = is_time and cells.str.contains(r"^(19|20)\d{6}$").all()
             if compact and dates.parse_stamps(cells, "ymd")["local"].count() == len(cells):
                 return Stamp("ymd", None, missing)
+            if number.could_be_codes and cells.str.contains(r"^0\d+$").any():
+                notify(
+                    f"Column {quoted(column.name)} has leading zeros, but was read as numbers. If "
+                    "they are codes, fit with --categorical."
+                )
             plain = column.cast(pl.Float64, strict=False).count() == column.count()
             return replace(number, plain=plain)
         if _share(cells.str.to_lowercase().is_in(list(TRUTHS))) > 0.9:

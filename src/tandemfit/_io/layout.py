@@ -180,6 +180,8 @@ def _could_be_names(values: Iterable[str]) -> bool:
 def _is_units(cells: Record, numeric: Sequence[int]) -> bool:
     """Whether the row below the header has units where every other row has numbers."""
     under = [cells[j] for j in numeric if j < len(cells)]
+    if len(under) > 1 and set("".join(cells)) == {"-"}:  # no units, or a rule under the header
+        return True
     words = [cell for cell in under if _is_word(cell)]
     if any(map(_is_value, under)) or any(re.search(r"\d\d|^\d", word) for word in words):
         return False
