@@ -9,13 +9,14 @@ import numpy as np
 from tandemfit._estimators.training import Fit, Learned, Training
 from tandemfit._maths.arrays import Floats
 from tandemfit._maths.assessment import Assessment, unit_sums
-from tandemfit._maths.calibration import N_BINS, histogram
+from tandemfit._maths.calibration import N_BINS
 from tandemfit._maths.factors import Factors
 from tandemfit._maths.noise import NoisePrior, own_noise
 from tandemfit._maths.passes import SAMPLE_ROWS, add_terms
 from tandemfit._maths.posterior import fitted_variance, leave_one_out, residuals, squared_errors
 from tandemfit._maths.rows import Rows
 from tandemfit._maths.solver import Solution
+from tandemfit._maths.widths import N_BANDS, banded_histogram
 
 _GCV_SAMPLE_ROWS = 50_000
 
@@ -25,7 +26,7 @@ class Assessed:
     method: str
     errors: Assessment
     calibration: Floats
-    """(q, bins) the sizes of standardised out-of-sample residuals; zeros if the rows are gone."""
+    """(q, bands, bins) the sizes of standardised out-of-sample residuals; 0 if the rows are gone."""
 
 
 def gcv_will_do(training: Training) -> bool:
@@ -46,7 +47,9 @@ def assess(training: Training, learned: Learned, noise: NoisePrior, *, resize: b
     assert training.rows is not None
     own, dof = own_noise(fits[0].errors)
     solutions = [fit.solution for fit in fits]
-    score = partial(_score_left_out, training.whole, solutions, noise.posterior(own, dof), dof)
+    score = partial(
+        _score_left_out, training.whole, solutions, noise.posterior(own, dof), dof, training.bands
+    )
     calibration, *sums = training.rows.reduce(score, add_terms)
     return Assessed("loo", Assessment.of_units(tuple(sums)), calibration)
 
@@ -56,6 +59,7 @@ def _score_left_out(
     solutions: list[Solution],
     noise: tuple[Floats, Floats, Floats],
     dof: Floats,
+    bands: Floats,
     rows: Rows,
 ) -> tuple[Floats, ...]:
     errors, variances = leave_one_out(factors, solutions, rows)
@@ -66,7 +70,8 @@ def _score_left_out(
     rest = (prior + np.maximum(own - share, 0)) / (
         strength + np.maximum(dof - 1, 0)[rows.task, None]
     )
-    calibration = histogram(np.sqrt(share / np.maximum(rest, 1e-300)), rows.count)
+    scores = np.sqrt(share / np.maximum(rest, 1e-300))
+    calibration = banded_histogram(scores, rows.count, rows.y - errors[0], bands)
     ones = np.ones(len(rows))
     by_row = squares.transpose(1, 0, 2)
     return calibration, *unit_sums(rows.task, factors.n_tasks, by_row, ones, rows.count)
@@ -75,20 +80,23 @@ def _score_left_out(
 def _by_gcv(training: Training, fits: tuple[Fit, ...], noise: NoisePrior) -> Assessed:
     errors = np.stack([fit.errors.gcv() for fit in fits], axis=1)
     model = fits[0].errors
-    calibration = np.zeros((errors.shape[2], N_BINS))
+    calibration = np.zeros((errors.shape[2], N_BANDS, N_BINS))
     if training.rows is not None:
         # A residual on a fitted row is smaller than the noise by its task's share of slack.
         expected = noise.shrink(*own_noise(model)) * (model.slack / model.count)[:, None]
         coef = training.whole.scaling.to_user(fits[0].coef)
         sample = training.rows.thinned(_GCV_SAMPLE_ROWS)
-        (calibration,) = sample.reduce(partial(_score_fitted, coef, expected), add_terms)
+        (calibration,) = sample.reduce(
+            partial(_score_fitted, coef, expected, training.bands), add_terms
+        )
     scored = model.count * (model.slack > 0)
     return Assessed("gcv", Assessment.normal(scored, errors), calibration)
 
 
-def _score_fitted(coef: Floats, expected: Floats, rows: Rows) -> tuple[Floats]:
+def _score_fitted(coef: Floats, expected: Floats, bands: Floats, rows: Rows) -> tuple[Floats]:
     spread = np.sqrt(np.maximum(expected[rows.task], 1e-300))
-    return (histogram(residuals(rows, coef) / spread, rows.count),)
+    errors = residuals(rows, coef)
+    return (banded_histogram(errors / spread, rows.count, rows.y - errors, bands),)
 
 
 def _by_folds(training: Training, learned: Learned, noise: NoisePrior, resize: bool) -> Assessed:
@@ -108,9 +116,11 @@ def _by_folds(training: Training, learned: Learned, noise: NoisePrior, resize: b
     if resize:
         fits = learned.references, training.pooled, training.separate
         errors = errors.scaled(np.column_stack([_gain_from_all_rows(own) for own in fits]))
-    calibration = np.zeros((training.statistics.n_targets, N_BINS))
+    calibration = np.zeros((training.statistics.n_targets, N_BANDS, N_BINS))
     if sample is not None:
-        (calibration,) = sample.reduce(partial(_score_held_out, judges, weight), add_terms)
+        (calibration,) = sample.reduce(
+            partial(_score_held_out, judges, weight, training.bands), add_terms
+        )
     return Assessed("folds", errors, calibration)
 
 
@@ -132,13 +142,17 @@ def _gain_from_all_rows(fits: Sequence[Fit]) -> Floats:
 
 
 def _score_held_out(
-    judges: dict[int, tuple[Factors, Solution, Floats, Floats]], weight: Floats, rows: Rows
+    judges: dict[int, tuple[Factors, Solution, Floats, Floats]],
+    weight: Floats,
+    bands: Floats,
+    rows: Rows,
 ) -> tuple[Floats, ...]:
     parts = []
     for fold, (factors, solution, coef, noise) in judges.items():
         held = rows.take(rows.fold == fold)
         fitted = fitted_variance(factors, solution, factors.scaling.design(held.x), held.task)
         variance = noise[held.task] * (1 + weight[held.task] * fitted)[:, None]
-        scores = residuals(held, coef) / np.sqrt(np.maximum(variance, 1e-300))
-        parts.append((histogram(scores, held.count),))
+        errors = residuals(held, coef)
+        scores = errors / np.sqrt(np.maximum(variance, 1e-300))
+        parts.append((banded_histogram(scores, held.count, held.y - errors, bands),))
     return add_terms(parts)

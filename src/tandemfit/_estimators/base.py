@@ -212,7 +212,7 @@ class TaskRegressor(Streaming, MultiOutputMixin, RegressorMixin, BaseEstimator):
         """
         model, level = self._fitted, checked_level(level)
         clustered = find_clusters(model, cluster, X, y, sample_weight)
-        return pd.DataFrame(coefficient_table(model, level, clustered))
+        return pd.DataFrame(coefficient_table(model, level, clustered, tuned=self._tunes_sharing()))
 
     def evaluate(self, X: Any, y: Any = None, level: float = 90) -> Evaluation:
         """The error, bias and coverage on these rows, overall and for each task.
@@ -316,7 +316,7 @@ class TaskRegressor(Streaming, MultiOutputMixin, RegressorMixin, BaseEstimator):
         point, half = centre, np.zeros((0, *centre.shape))
         wants_mean = self.log_output == "mean" and logged.any()
         if levels or wants_mean:
-            variance, half = model.spread(rows, levels)
+            variance, half = model.spread(rows, centre, levels)
             point = centre + logged * variance / 2 if wants_mean else centre
         return model.undo_log(point), model.undo_log(centre - half), model.undo_log(centre + half)
 
@@ -348,6 +348,9 @@ class TaskRegressor(Streaming, MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     def _is_robust(self) -> bool:
         return False
+
+    def _tunes_sharing(self) -> bool:
+        return True
 
     def _choices(self) -> dict[str, Any]:
         """What was chosen from the data, by the attribute's name without its underscore."""

@@ -14,7 +14,7 @@ from tandemfit._frames.labels import Labels
 from tandemfit._frames.roles import column_keys
 from tandemfit._frames.schema import Schema
 from tandemfit._maths.arrays import Bools, Floats
-from tandemfit._maths.standard_errors import posterior, unidentified
+from tandemfit._maths.standard_errors import posterior, tuning_variance, unidentified
 from tandemfit._sources import open_source
 from tandemfit._text import counted, find_name, format_number, listing, match_name
 
@@ -24,23 +24,28 @@ _MISLEADING = 1.5
 """Cluster-robust errors this many times the model's own are worth a notice."""
 
 
-def coefficient_table(model: Model, level: float, clustered: Clustered | None) -> dict[str, Any]:
-    """The columns. Without ``clustered``, the errors are those of the model's own posterior."""
+def coefficient_table(
+    model: Model, level: float, clustered: Clustered | None, *, tuned: bool = True
+) -> dict[str, Any]:
+    """The columns. Without ``clustered``, the errors are those of the model's own posterior.
+
+    ``tuned`` says that the amount of sharing was estimated, and so is uncertain too.
+    """
     schema = model.schema
     coef = model.coef[: schema.n_tasks]
-    own, gap, spread = np.empty((3, *coef.shape))
+    own, added, spread = np.empty((3, *coef.shape))
     marked = np.empty(coef.shape[:2], bool)
     for part, tasks in zip(model.parts, model.members, strict=True):
-        own[tasks], gap[tasks], spread[tasks] = _variances(part)
+        own[tasks], added[tasks], spread[tasks] = _variances(part, tuned)
         marked[tasks] = unidentified(part.factors)
     variance, dof = own, np.array([_residual_dof(part) for part in model.parts])
     if clustered is not None:
         variance, dof = _with_clusters(model, clustered, own), clustered.n_clusters - 1
     elif model.clustered is not None and schema.roles.cluster is None:
-        _suggest_clusters(schema, model.clustered, own + gap, gap)
+        _suggest_clusters(schema, model.clustered, own + added, added)
     # A feature that never varied was left out of the fit, so nothing is known about it.
     varied = np.stack([np.append(True, part.scaling.gain > 0) for part in model.parts])
-    error = np.where(varied[schema.groups, :, None], np.sqrt(variance + gap), np.nan)
+    error = np.where(varied[schema.groups, :, None], np.sqrt(variance + added), np.nan)
     half = error * stdtrit(np.maximum(dof, 1), (1 + level / 100) / 2)[schema.groups, None, None]
 
     first = 0 if model.parts[0].scaling.intercept else 1
@@ -80,18 +85,21 @@ def label_columns(schema: Schema, tasks: Labels, taken: list[str]) -> dict[str, 
     return {"task": tasks.values, **free}
 
 
-def _variances(part: Part) -> tuple[Floats, Floats, Floats]:
-    """The reference's variance and squared gap to the model (T, 1 + d, q); the tasks' spread."""
+def _variances(part: Part, tuned: bool) -> tuple[Floats, Floats, Floats]:
+    """The reference's variance and what the model adds to it (T, 1 + d, q); the tasks' spread."""
     reference, factors = part.reference, part.factors
     known, noise = posterior(factors, reference), reference.shared.noise
     own_noise = part.noise * part.weights.weight[:, None]
     variance = known.own_noise[..., None] * own_noise[:, None] + known.borrowed[..., None] * noise
     coef = part.scaling.to_user(reference.coefficients(factors))
+    added = np.square(part.coef - coef)
+    if tuned and len(coef) > 1:
+        added += tuning_variance(factors, reference.prior)[..., None] * noise
     # Shrunk estimates differ less than the true values do, by their own uncertainty.
     squares = np.square(part.coef - part.population) + known.deviation[..., None] * noise
     usual = ~part.weights.freedom.any(axis=1)
     spread = np.sqrt(squares[usual if usual.any() else ~usual].mean(axis=0))
-    return variance, np.square(part.coef - coef), spread if len(coef) > 1 else spread * np.nan
+    return variance, added, spread if len(coef) > 1 else spread * np.nan
 
 
 def _residual_dof(part: Part) -> float:
@@ -116,9 +124,9 @@ def _with_clusters(model: Model, clustered: Clustered, own: Floats) -> Floats:
     return variance
 
 
-def _suggest_clusters(schema: Schema, clustered: Clustered, own: Floats, gap: Floats) -> None:
+def _suggest_clusters(schema: Schema, clustered: Clustered, own: Floats, added: Floats) -> None:
     known = (own > 0) & ~np.isnan(clustered.variance)
-    ratio = np.sqrt((clustered.variance + gap)[known] / own[known])
+    ratio = np.sqrt((clustered.variance + added)[known] / own[known])
     if len(ratio) and (typical := float(np.median(ratio))) > _MISLEADING:
         name = listing(schema.layout.cluster)
         notify(

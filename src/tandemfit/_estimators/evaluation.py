@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tandemfit._errors import TandemfitError, TandemfitWarning
+from tandemfit._errors import TandemfitError, TandemfitWarning, notify
 from tandemfit._estimators.coefficients import label_columns
 from tandemfit._estimators.model import Model
 from tandemfit._estimators.summary import Report
@@ -84,7 +84,22 @@ class Scorer:
             scores = self._score(X.read() if isinstance(X, Files) else as_columns(X), y)
         if not scores.sums[..., 0].sum(axis=0).all():
             raise TandemfitError("No row has a value of the target, so there is nothing to score.")
+        if self._are_training_rows(scores):
+            notify(
+                "These are the rows that the model was fitted on, so it looks better than it is. "
+                "Evaluate it on rows that it has not seen."
+            )
         return _report(self.schema, self.level, scores)
+
+    def _are_training_rows(self, scores: _Scores) -> bool:
+        model = self.model
+        tasks = Labels.union([self.schema.tasks, scores.tasks])
+        sums = scores.on(tasks)[self.schema.tasks.index_in(tasks), 0]
+        if not np.array_equal(sums[:, 0], model.by_task(lambda part: part.statistics.count)):
+            return False
+        # Down-weighted rows lower a task's training error, so not every task need agree.
+        train = model.by_task(lambda part: part.train)[:, 0]
+        return bool(np.isclose(sums[:, 1] / sums[:, 0], train, rtol=1e-7, atol=0).mean() > 0.1)
 
     def _on_chunk(self, chunk: Chunk) -> _Scores:
         return self._on_part(chunk.y, None, chunk.columns)
@@ -100,7 +115,8 @@ class Scorer:
         for name, values, is_logged in zip(schema.target_names, actual.T, logged, strict=True):
             require_usable(columns, name, values, is_logged)
         rows, known = schema.encode(columns), ~np.isnan(actual)
-        centre, (variance, (half,)) = model.centre(rows), model.spread(rows, [self.level])
+        centre = model.centre(rows)
+        variance, (half,) = model.spread(rows, centre, [self.level])
         error = centre - np.log(actual, out=actual.copy(), where=logged)
         missed = model.undo_log(centre + self.predicts_mean * logged * variance / 2) - actual
         # The summary's estimate speaks of complete rows of known tasks; for others, the intervals'.
@@ -126,14 +142,8 @@ class Scorer:
 
     def _bins(self, centre: Floats) -> Any:
         """A grid that is the same for every batch, and fine where the training targets lie."""
-        d = self.schema.n_features
-        mean = self.model.by_task(lambda part: part.statistics.mean[:, d:])
-        within = self.model.by_task(
-            lambda part: part.statistics.scatter()[:, d:] / part.statistics.weight[:, None]
-        )
-        middle = np.median(mean, axis=0)
-        spread = np.sqrt(np.median(within + np.square(mean - middle), axis=0))
-        angle = np.arctan2(centre - middle, 2 * spread)
+        bands = np.hstack([part.widths.centres for part in self.model.parts])
+        angle = np.arctan2(centre - bands.mean(axis=1), np.ptp(bands, axis=1))
         return np.clip((angle / np.pi + 0.5) * _BINS, 0, _BINS - 1).astype(np.intp)
 
 

@@ -63,7 +63,7 @@ class Model:
         fallback = np.where(rows.group < 0, -1, self.schema.n_tasks + rows.group)
         return linear_prediction(rows.x, np.where(rows.task < 0, fallback, rows.task), self.coef)
 
-    def spread(self, rows: Encoded, levels: list[float]) -> tuple[Floats, Floats]:
+    def spread(self, rows: Encoded, centre: Floats, levels: list[float]) -> tuple[Floats, Floats]:
         """The variance (n, q) of each row's error, and half-widths (levels, n, q)."""
         q = self.coef.shape[2]
         variance, scale = np.zeros((len(rows.x), q)), np.zeros((len(levels), len(rows.x), q))
@@ -72,6 +72,8 @@ class Model:
         for part, index in self._rows_by_part(rows, strangers):
             task = local[rows.task[index]]
             own = part.variance(rows.x[index], task)
+            # The factors were measured on known tasks, where the error is mostly noise.
+            own[task >= 0] *= np.square(part.widths.at(centre[index[task >= 0]]))
             if rows.imputed is not None and (holes := rows.imputed[index].any(axis=1)).any():
                 own[holes] += part.imputation_variance(rows.imputed[index[holes]], task[holes])
             # A row of an unseen group could belong to any of them.

@@ -20,6 +20,7 @@ from tandemfit._maths.priors import Isotropic, prior_variance
 from tandemfit._maths.scaling import Scaling
 from tandemfit._maths.solver import Solution
 from tandemfit._maths.statistics import Statistics, merge
+from tandemfit._maths.widths import Widths
 
 Array = TypeVar("Array", bound=NDArray[Any])
 
@@ -51,6 +52,7 @@ class Part:
     method: str
     errors: Assessment
     calibration: Floats
+    widths: Widths
     notes: tuple[str, ...]
 
     @classmethod
@@ -60,7 +62,7 @@ class Part:
         noise_prior = NoisePrior.of(*own)
         noise = noise_prior.shrink(*own)
         assessed = assess(training, learned, noise_prior, resize=resize)
-        errors = assessed.errors
+        errors, widths = assessed.errors, Widths.of(training.bands, assessed.calibration)
         test = np.divide(
             errors.squares[:, MODEL],
             errors.count[:, None],
@@ -82,7 +84,8 @@ class Part:
             test=test,
             method=assessed.method,
             errors=errors,
-            calibration=assessed.calibration,
+            calibration=widths.levelled(assessed.calibration),
+            widths=widths,
             notes=tuple(learned.notes),
         )
 

@@ -106,6 +106,9 @@ class SharedRidge(TaskRegressor):
     def _n_folds(self) -> int:
         return N_FOLDS if self._roles().asks_for_folds else 0
 
+    def _tunes_sharing(self) -> bool:
+        return isinstance(self.alpha_task, str)
+
     def _learn(self, training: Training, schema: Schema) -> Learned:
         task = self._task_penalties(schema, training.tasks)
         if isinstance(task, np.ndarray) and np.isnan(task).any():

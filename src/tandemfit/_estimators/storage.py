@@ -22,6 +22,7 @@ from tandemfit._maths.priors import Covariance, Isotropic, Prior
 from tandemfit._maths.scaling import Scaling
 from tandemfit._maths.solver import Shared, Solution
 from tandemfit._maths.statistics import Statistics
+from tandemfit._maths.widths import N_BANDS, Widths
 
 Section = tuple[dict[str, Any], dict[str, NDArray[Any]]]
 """A header, and named arrays."""
@@ -118,6 +119,8 @@ def _write_part(part: Part, write_rule: Callable[[Any], Section]) -> Section:
         "scored_squares": part.errors.squares,
         "scored_covariance": part.errors.covariance,
         "residual_sizes": part.calibration,
+        "width_predictions": part.widths.centres,
+        "width_factors": part.widths.factors,
     }
 
 
@@ -153,6 +156,10 @@ def _read_part(
             file.array("scored_covariance", (n, 3, 3)),
         ),
         calibration=_numbers(file, "residual_sizes", q, N_BINS),
+        widths=Widths(
+            _numbers(file, "width_predictions", q, N_BANDS),
+            _variances(file, "width_factors", q, N_BANDS),
+        ),
         notes=tuple(map(str, file.value("notes", list))),
     )
 

@@ -18,6 +18,7 @@ from tandemfit._maths.scaling import Scaling
 from tandemfit._maths.solver import Solution
 from tandemfit._maths.statistics import Statistics, merge
 from tandemfit._maths.tuning import POOLED, SEPARATE, Penalties, tune_by_likelihood
+from tandemfit._maths.widths import band_centres
 
 Result = TypeVar("Result")
 
@@ -96,6 +97,11 @@ class Training:
             return Fit.of(factors, solution)
 
         return self.refit(learn)
+
+    @cached_property
+    def bands(self) -> Floats:
+        """(q, bands) the predictions at which intervals are calibrated."""
+        return band_centres(self.statistics)
 
     @cached_property
     def pooled(self) -> list[Fit]:

@@ -70,7 +70,8 @@ class Jackknife:
     def terms(self, rows: Rows) -> "_Terms":
         prior, scaling = self.solution.prior, self.factors.scaling
         error, tame = self.errors(rows)
-        weight = tame * self.weights.weight[rows.task] * (1 if rows.count is None else rows.count)
+        count = np.ones(len(rows)) if rows.count is None else rows.count
+        weight = tame * self.weights.weight[rows.task]
         design, groups = scaling.design(rows.x), Groups.of(rows.task, self.factors.n_tasks)
         passed, own = np.empty((2, *design.shape))
         for block in self.factors.blocks:
@@ -79,8 +80,9 @@ class Jackknife:
                 z = x - prior_times(block, prior, x, local) @ white.mT @ white
                 passed[index[real]] = z[real]
                 own[index[real]] = prior_times(block, prior, z, local)[real]
-        slack = np.maximum(1 - weight * np.einsum("nm,nm->n", design, own), _LEAST_SLACK)
-        return _Terms(error, tame, weight, weight / slack, passed, own)
+        leverage = weight * np.minimum(count, 1) * np.einsum("nm,nm->n", design, own)
+        boosted = weight * count / np.maximum(1 - leverage, _LEAST_SLACK)
+        return _Terms(error, tame, weight * count, boosted, passed, own)
 
 
 @dataclass(frozen=True)
@@ -111,6 +113,20 @@ class _Moves:
 def cluster_variance(rows: RowSource, fit: Jackknife) -> tuple[Floats, int]:
     """The coefficients' squared errors (T, 1 + d, q), and the number of clusters behind them."""
     solution, factors = fit.solution, fit.factors
+    noise, present, calm = jackknife_variance(rows, fit)
+    # The likelihood takes a common shock for noise in each task's own rows, so it finds the tasks
+    # more alike than they are. Without the shocks, it sees how much they differ.
+    truths = solution, _retuned(fit.weights.apply(factorize(calm, factors.scaling)))
+    shrinkage = [
+        shrinkage_variance(factors, solution, truth.prior)[..., None] * truth.shared.noise
+        for truth in truths
+    ]
+    return noise + np.maximum(*shrinkage), present
+
+
+def jackknife_variance(rows: RowSource, fit: Jackknife) -> tuple[Floats, int, Statistics]:
+    """The noise's part (T, 1 + d, q), the number of clusters, and the rows less their shocks."""
+    solution, factors = fit.solution, fit.factors
     size, total, scores, lost = rows.reduce(partial(_cluster_sums, fit), add_terms)
     eigen, axes = np.linalg.eigh(np.eye(lost.shape[1]) - lost)
     change = axes @ (axes.mT @ scores / np.maximum(eigen, _LEAST_SLACK)[..., None])
@@ -123,16 +139,7 @@ def cluster_variance(rows: RowSource, fit: Jackknife) -> tuple[Floats, int]:
     noise = np.stack([inherited_variance(factors, solution.prior, root) for root in roots], axis=-1)
     noise += _own_squares(fit, moves, change)
     present = int(np.count_nonzero(size))
-    noise = np.maximum(noise, 0) * (1 - 1 / max(present, 1))
-
-    # The likelihood takes a common shock for noise in each task's own rows, so it finds the tasks
-    # more alike than they are. Without the shocks, it sees how much they differ.
-    truths = solution, _retuned(fit.weights.apply(factorize(moves.calm, factors.scaling)))
-    shrinkage = [
-        shrinkage_variance(factors, solution, truth.prior)[..., None] * truth.shared.noise
-        for truth in truths
-    ]
-    return noise + np.maximum(*shrinkage), present
+    return np.maximum(noise, 0) * (1 - 1 / max(present, 1)), present, moves.calm
 
 
 def _retuned(factors: Factors) -> Solution:

@@ -18,7 +18,7 @@ import numpy as np
 from tandemfit._maths.arrays import Bools, Floats, Ints
 from tandemfit._maths.batching import BATCH_CELLS
 from tandemfit._maths.factors import Block, Factors, squared_norm
-from tandemfit._maths.priors import Prior, prior_times, right_multiply, whiten
+from tandemfit._maths.priors import Isotropic, Prior, prior_times, right_multiply, whiten
 from tandemfit._maths.scaling import Scaling
 from tandemfit._maths.solver import Shared, Solution
 
@@ -106,6 +106,34 @@ def _posterior(block: Block, solution: Solution, scaling: Scaling) -> tuple[Floa
         else:
             borrowed[local] = withheld + squared_norm(to_user(scaling, shared.spread.T).T - moved)
     return own, borrowed, deviation
+
+
+def tuning_variance(factors: Factors, prior: Prior) -> Floats:
+    """What is added because the prior's variances ω were estimated (Prasad and Rao, 1990).
+
+    A change in ω_j moves b_t by M e_j times a score of variance H_jj, where H = WᵀW, and ω_j is
+    known to a variance of 2 / Σ_t H_jj². The term counts twice, because the posterior at an
+    estimated ω is itself too narrow by as much. It fades as 1 / T.
+    """
+    (information,) = factors.total(_information, prior)
+    if isinstance(prior, Isotropic):
+        information[1:] = information[1:].sum()
+    return factors.collect(_tuning, prior, factors.scaling, information)[0]
+
+
+def _information(block: Block, prior: Prior) -> tuple[Floats]:
+    return (np.square(squared_norm(whiten(block, prior).design.mT)).sum(axis=0),)
+
+
+def _tuning(block: Block, prior: Prior, scaling: Scaling, information: Floats) -> tuple[Floats]:
+    units = _units(scaling)
+    result = np.empty((len(block.tasks), len(units)))
+    for chunk in _chunks(block, prior, scaling):
+        reach = squared_norm(chunk.white.mT)
+        # At worst a task is on its own, which adds 1 / H_jj.
+        extra = reach / np.maximum(np.maximum(information / 4, reach**2), 1e-300)
+        result[chunk.local] = np.einsum("bij,bj->bi", np.square(chunk.keeping(units)), extra)
+    return (result,)
 
 
 def inherited_variance(factors: Factors, prior: Prior, root: Floats) -> Floats:

@@ -1,0 +1,34 @@
+"""Intervals follow noise that depends on the prediction, and are left alone when it does not."""
+
+import numpy as np
+import pytest
+
+import tandemfit
+from benchmarks.analyst import panel
+from tandemfit import SharedRidge, TandemRegressor
+from tandemfit._maths.calibration import histogram
+from tandemfit._maths.widths import Widths, banded_histogram
+
+CENTRES = np.linspace(-1.5, 1.5, 5)[None]
+
+
+def test_alike_bands_change_nothing():
+    prediction, scores = np.random.default_rng(0).normal(size=(2, 5000, 1))
+    counts = banded_histogram(scores, None, prediction, CENTRES)
+    widths = Widths.of(CENTRES, counts)
+    np.testing.assert_array_equal(widths.factors, 1)
+    np.testing.assert_allclose(widths.levelled(counts), histogram(scores, None), atol=1e-8)
+
+
+@pytest.mark.parametrize("kind", [SharedRidge, TandemRegressor])
+def test_every_fifth_is_covered_when_the_noise_grows_with_the_prediction(kind, tmp_path):
+    frame, coef = panel(0, n_tasks=10, n_weeks=1500, spread=0.1)
+    signal = (coef[frame["task"], 1:] * frame.filter(like="x")).sum(axis=1)
+    noise = np.exp(0.35 * signal / signal.std()) * np.random.default_rng(1).normal(size=len(frame))
+    frame["y"], later = 3 * signal + noise, frame.pop("week") >= 500
+    kind(task="task").fit(frame[~later], "y").save(tmp_path / "model.npz")
+    model = tandemfit.load(tmp_path / "model.npz").set_params(out_of_range="ignore")
+    for level in 50, 90:
+        facts = model.evaluate(frame[later], level=level).to_dict()
+        fifths = facts["by_target"][0]["coverage_by_fifth"]
+        np.testing.assert_allclose(fifths, level / 100, atol=0.045)
