@@ -1,0 +1,146 @@
+"""From files and flags to a fitted model, for every command that fits one."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import tandemfit
+from tandemfit._cli.options import (
+    Decorator,
+    columns_option,
+    reading_options,
+    scheduler_option,
+    stacked,
+)
+from tandemfit._cli.regression import data_argument, given, policy_options
+from tandemfit._errors import TandemfitError
+from tandemfit._io.options import ReadOptions
+from tandemfit._text import find_name, listing, match_name, name_key
+
+if TYPE_CHECKING:
+    from tandemfit._io.reading import OpenTable
+    from tandemfit._sources.files import Files
+
+_MODELS: dict[str, tuple[str, dict[str, str]]] = {
+    "auto": ("TandemRegressor", {}),
+    "ridge": ("SharedRidge", {}),
+    "diagonal": ("CovarianceRidge", {"structure": "diagonal"}),
+    "full": ("CovarianceRidge", {"structure": "full"}),
+    "subspace": ("SubspaceRegressor", {}),
+}
+# Flags that name columns. Those of the first kind are arguments of every estimator.
+_ROLES = ("task", "share_within", "time", "cluster", "categorical")
+_COLUMN_FLAGS = (*_ROLES, "target", "features", "drop")
+
+
+def fitting_options(target_required: bool = True) -> Decorator:
+    """DATA and the flags whose values `fitted` takes."""
+    return stacked(
+        data_argument,
+        columns_option("--task", help="What tells a row's task.  [default: all rows are one task]"),
+        columns_option("--target", required=target_required, help="What to predict."),
+        columns_option(
+            "--features", help="What to predict it from.  [default: every other column]"
+        ),
+        columns_option("--drop", help="Columns to leave out."),
+        click.option(
+            "--model",
+            "kind",
+            type=click.Choice(list(_MODELS)),
+            default="auto",
+            help="How tasks share. The default, auto, blends the others by their errors on held-out rows.",
+        ),
+        columns_option("--categorical", help="Columns of codes, to treat as categories."),
+        columns_option("--log", help="Features or targets to model as logarithms."),
+        click.option(
+            "--log-output",
+            type=click.Choice(["median", "mean"]),
+            help="What to predict of a logged target.  [default: median]",
+        ),
+        columns_option(
+            "--share-within", help="Let tasks share only with those that have the same label."
+        ),
+        columns_option(
+            "--time", metavar="COL", help="Estimate errors on held-out blocks of this column."
+        ),
+        click.option(
+            "--cv", metavar="N|COL", help="The number of folds, or a column of fold labels."
+        ),
+        columns_option(
+            "--cluster", help="Rows with one label share shocks; coef's errors allow for it."
+        ),
+        policy_options,
+        scheduler_option,
+        reading_options,
+    )
+
+
+@contextmanager
+def fitted(
+    data: Sequence[str],
+    *,
+    kind: str,
+    cv: str | None,
+    scheduler: str | None,
+    reading: ReadOptions,
+    **flags: Any,
+) -> Iterator[tuple[Any, "Files"]]:
+    """The fitted model and its data. Within the block, any cluster is still connected."""
+    from tandemfit._io.reading import open_table
+    from tandemfit._sources.cluster import connect
+    from tandemfit._sources.files import Files
+
+    if not flags["target"]:
+        raise TandemfitError("Say which column to predict, with --target.")
+    asked = {flag: flags.pop(flag) for flag in _COLUMN_FLAGS}
+    table = open_table(data, reading, expected=[name for names in asked.values() for name in names])
+    columns = {flag: _resolve(names, table) for flag, names in asked.items()}
+    folds: int | str | None = None
+    if cv is not None:
+        folds = int(cv) if cv.isdecimal() else find_name(cv, table.columns, table.name)
+    fold_column = [folds] if isinstance(folds, str) else []
+    # A cluster column that is also the time column must keep its order, so it is no mere label.
+    clusters = [name for name in columns["cluster"] if name not in columns["time"]]
+    labels = [*columns["task"], *columns["share_within"], *columns["categorical"], *clusters]
+    scan = table.scan(
+        labels=[*labels, *fold_column],
+        numbers=columns["target"],
+        dates=columns["time"],
+        only=_used(table.columns, columns, fold_column),
+    )
+
+    name, own = _MODELS[kind]
+    roles = {role: _one_or_several(columns[role]) for role in _ROLES}
+    model = getattr(tandemfit, name)(missing="impute", **own, **given(cv=folds, **roles, **flags))
+    with connect(scheduler) as client:
+        files = Files(scan, client)
+        yield model.fit(files, _one_or_several(columns["target"])), files
+
+
+def _resolve(names: Sequence[str], table: "OpenTable") -> list[str]:
+    """The columns meant. A column's own name comes before reading it as a pattern or a list."""
+    columns, found = table.columns, []
+    if len(names) > 1:
+        for comma in (",", ", "):
+            if whole := match_name(comma.join(names), columns):
+                return [whole]
+    for name in names:
+        matches = [column for column in columns if fnmatchcase(name_key(column), name_key(name))]
+        is_pattern = matches and "*" in name and match_name(name, columns) is None
+        found += matches if is_pattern else [find_name(name, columns, table.name)]
+    return list(dict.fromkeys(found))
+
+
+def _used(names: Sequence[str], columns: dict[str, list[str]], folds: list[str]) -> set[str]:
+    """The columns to read: those with a role, and the features that are not dropped."""
+    needed = {*folds, *(name for flag in (*_ROLES, "target") for name in columns[flag])}
+    if clash := [name for name in columns["drop"] if name in needed]:
+        raise TandemfitError(f"--drop leaves out {listing(clash)}, which another flag needs.")
+    return needed | (set(columns["features"] or names) - set(columns["drop"]))
+
+
+def _one_or_several(names: list[str]) -> str | list[str] | None:
+    return names if len(names) > 1 else next(iter(names), None)
