@@ -3,7 +3,7 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -38,6 +38,8 @@ PAPER = {
     ("samformer", False): (381, 409, 423, 427, 295, 340, 350, 391, 197, 235, 276, 334),
     ("itransformer", False): (386, 441, 487, 503, 297, 380, 428, 427, 174, 221, 278, 358),
 }
+
+_PATIENCE = 3
 
 Run = dict[str, Any]
 Cells = dict[tuple[str, int, str, bool], list[Run]]
@@ -78,14 +80,16 @@ def _errors(cells: Cells) -> str:
 
 def _times(cells: Cells) -> str:
     def text(row: int, column: tuple[str, bool], runs: list[Run]) -> str:
-        capped = any(len(run.get("validation", ())) - 1 == run.get("max_epochs") for run in runs)
+        capped = any(map(_cut_short, runs))
         seeds = f" ({len(runs)})" if column[0] != "linear" else ""
         return f"{_mean(runs, 'cpu_seconds'):.0f}{'†' * capped}{seeds}"
 
     return _grid(cells, text, skip_empty=True)
 
 
-def _grid(cells: Cells, text: Any, skip_empty: bool = False) -> str:
+def _grid(
+    cells: Cells, text: Callable[[int, tuple[str, bool], list[Run]], str], skip_empty: bool = False
+) -> str:
     columns = [("linear", False), *PAPER]
     lines = []
     for row, (data, horizon) in enumerate(ROWS):
@@ -116,6 +120,13 @@ def _layer(cells: Cells) -> str:
             ]
         )
     return _markdown(["Base", "", "MSE without", "Change", "Seeds that kept it", "p"], lines)
+
+
+def _cut_short(run: Run) -> bool:
+    """Whether the cap on epochs ended the run before its patience did."""
+    scores = run.get("validation", ())
+    epochs = len(scores) - 1
+    return epochs == run.get("max_epochs") and epochs - int(np.argmin(scores)) < _PATIENCE
 
 
 def _mean(runs: Sequence[Run], key: str) -> float:
