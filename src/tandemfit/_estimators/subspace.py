@@ -288,6 +288,8 @@ def _held_slopes(part: Part) -> Floats:
 
 def _ordered_basis(part: Part) -> Floats:
     basis = _steps(part).basis
+    if not basis.size:
+        return basis
     theta = (_slopes(part)[~_outliers(part)] / _robust(part).unit[:, None]) @ basis
     ordered = basis @ np.linalg.eigh(np.einsum("tqi,tqj->ij", theta, theta))[1][:, ::-1]
     largest = np.take_along_axis(ordered, np.abs(ordered).argmax(axis=0)[None], axis=0)

@@ -67,8 +67,8 @@ class Departures:
 
     def information(self, tasks: Tasks) -> Floats:
         """(U,) what the regression tells about one coordinate of the subspace."""
-        information: Floats = np.vecdot(self.precision(tasks), tasks.eigen) / tasks.n_features
-        return information
+        information: Floats = np.vecdot(self.precision(tasks), tasks.eigen)
+        return information / max(tasks.n_features, 1)
 
 
 class Evidence:

@@ -41,7 +41,7 @@ def nearest_gaussian(
     largest = LARGEST_VARIANCE / factors.mean_square
     matrix *= largest / max(np.trace(matrix[1:, 1:]), largest)
     size = np.mean(squared_norm(population[1:].T / rule.unit[:, None]) / family.prior.noise)
-    variance = np.clip((size + np.trace(matrix[1:, 1:])) / p, 1 / largest, largest)
+    variance = np.clip((size + np.trace(matrix[1:, 1:])) / max(p, 1), 1 / largest, largest)
     solution = solve(factors, Covariance(matrix), float(1 / variance))
     shared = replace(solution.shared, noise=family.prior.noise * np.square(rule.unit))
     return recentred(replace(solution, shared=shared), population)

@@ -56,7 +56,7 @@ def learn_if_low_rank(factors: Factors) -> SubspaceRule | None:
     """
     study = _Study(factors)
     tasks = study.evidence.tasks
-    information = np.median(tasks.eigen.sum(axis=1)) / tasks.n_features
+    information = np.median(tasks.information)
     for found in passes(study.evidence, None):
         family, prior = found.family, found.family.prior
         if not 0 < 2 * family.basis.shape[1] <= tasks.n_features:

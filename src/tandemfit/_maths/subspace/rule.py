@@ -96,13 +96,18 @@ class SubspaceRule:
     def implied_task_penalties(self, factors: Factors, slopes: Floats) -> Floats:
         """(T, q) the C2 that balances the loss's gradient at step 2's ``slopes`` (T, q, p)."""
         tasks = self.tasks(factors)
-        errors = tasks.targets - tasks.fitted((slopes / self.unit[:, None]).reshape(len(tasks), -1))
+        errors = tasks.targets - tasks.fitted(
+            (slopes / self.unit[:, None]).reshape(len(tasks), tasks.n_features)
+        )
         pull = np.sqrt(np.vecdot(tasks.eigen, np.square(errors)))
         return tasks.per_task(pull / (self._noise_reach(tasks) + TINY))
 
     def assemble(self, factors: Factors, steps: Steps) -> Floats:
         """Add the intercepts to the slopes, and undo the units."""
-        slopes = steps.slopes.reshape(factors.n_tasks, factors.n_targets, -1) + self.levels.slopes
+        slopes = (
+            steps.slopes.reshape(factors.n_tasks, factors.n_targets, factors.n_features)
+            + self.levels.slopes
+        )
         intercepts: Floats = np.zeros(slopes.shape[:2])
         if factors.scaling.intercept:
             levels, sampling, _ = raw_levels(factors, self.unit, slopes, steps.noise)
@@ -118,7 +123,7 @@ class SubspaceRule:
 
     def _noise_reach(self, tasks: Tasks) -> Floats:
         """(U,) about the length of the loss's gradient at the true slopes: √(n (p + log T)) σ."""
-        variance = self.family.prior.own_noise(tasks) * tasks.eigen.sum(axis=1) / tasks.n_features
+        variance = self.family.prior.own_noise(tasks) * tasks.information
         reach: Floats = np.sqrt(self.penalties.complexity * variance)
         return reach
 
@@ -139,7 +144,7 @@ class SubspaceRule:
         evidence = evidence or Evidence(tasks, prior.slacks)
         # A task's leverage depends on its slack and the reverse, so start from the typical slack.
         information = (tasks.eigen / (1 + prior.slacks[prior.typical] * tasks.eigen)).sum(axis=1)
-        leverage = variance * information / (prior.own_noise(tasks) * tasks.n_features)
+        leverage = variance * information / (prior.own_noise(tasks) * max(tasks.n_features, 1))
         # A member's errors are short by its leverage, and a newcomer's long by the basis's error.
         sign = np.where(newcomers, -1, 1)
         found = evidence.sums(fit, sign * leverage).posterior(prior)

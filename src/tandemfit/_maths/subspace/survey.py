@@ -80,7 +80,8 @@ def passes(evidence: Evidence, rank: int | None) -> Iterator[Survey]:
     found = _without_basis(evidence)
     for done in range(1, _MAX_PASSES + 1):
         columns, colour, floor = _standardized_fits(tasks, found)
-        usable = ~wild_tasks(tasks, found.family.prior) & (tasks.per_task(floor)[:, 0] > 0)
+        # Two outliers that happen to point the same way would vouch for each other's direction.
+        usable = ~found.outliers & (tasks.per_task(floor)[:, 0] > 0)
         directions, count, members = _robust_spectrum(tasks.per_task(columns), floor, usable)
         count = count if rank is None else rank
         basis = orthonormal(colour @ directions[:, :count], count)

@@ -94,6 +94,12 @@ class Tasks:
         return mean
 
     @cached_property
+    def information(self) -> Floats:
+        """(U,) the same, averaged over all directions: n_t for features of unit variance."""
+        mean: Floats = self.eigen.sum(axis=1) / max(self.n_features, 1)
+        return mean
+
+    @cached_property
     def least_ridge(self) -> Floats:
         """(U,) a ridge that only makes singular fits unique."""
         ridge: Floats = 1e-12 * np.where(self.mean_eigen > 0, self.mean_eigen, 1)
