@@ -198,6 +198,22 @@ def test_ids_and_free_text_are_left_out_and_real_numbers_are_not():
         read(table[["comment", "sales"]].dropna(), categorical="comment")
 
 
+def test_a_second_name_for_the_task_is_left_out():
+    store = np.arange(20) % 5
+    table = pd.DataFrame({"store": store, "sales": 1.0, "name": np.array(list("edcba"))[store]})
+    with pytest.warns(TandemfitWarning, match="'name': another name for the task"):
+        assert read(table, task="store")[0].n_features == 0
+    assert (
+        read(table.assign(name=list("abcde") * 3 + list("bcdea")), task="store")[0].n_features == 5
+    )
+
+
+def test_labels_that_look_alike_get_a_notice():
+    with pytest.warns(TandemfitWarning, match="'LGA', 'LGA.' and 'lga' differ only"):
+        schema, _ = read(shops(store=["LGA", "lga", "LGA.", "JFK", "JFK", "JFK"]), task="store")
+    assert schema.n_tasks == 4
+
+
 DAYS = [datetime.date(2020 + i, 1 + 6 * (i % 2), 1) for i in range(6)]
 
 

@@ -17,6 +17,7 @@ def sales():
         {
             "id": rng.permutation(n),
             "store": store,
+            "owner": [f"owner {code}" for code in store],
             "price": np.where((rng.random(n) < 0.1) | (store == 7), np.nan, price),
             "colour": np.where(rng.random(n) < 0.05, None, colour),
             "clock": np.where(rng.random(n) < 0.01, np.nan, 1e9 + 1e5 * clock),

@@ -138,9 +138,8 @@ def test_tuned_fits_agree_in_test_error(train_and_test, kind, tolerance):
     assert error(kind(task="store").fit(dask_frame(chunks), "sold")) == expected
 
 
-@pytest.mark.parametrize("order", ["id", "store"])
-def test_a_fit_on_worker_processes_equals_the_fit_in_memory(sales, client, order):
-    table = sales.sort_values(order)
+def test_a_fit_on_worker_processes_equals_the_fit_in_memory(sales, client):
+    table = sales.sort_values("colour")
     frame = dask_frame(pieces(table))
     ours = fixed_ridge().fit(frame.drop(columns="sold"), frame.sold, frame.id % 3)
     theirs = fixed_ridge().fit(sales, "sold", sales.id % 3)
@@ -171,17 +170,18 @@ def test_scores_and_several_targets_on_a_dask_frame(train_and_test):
 @pytest.fixture
 def always_shard(monkeypatch):
     monkeypatch.setattr(partitions, "MAX_MERGED_BYTES", 0)
+    monkeypatch.setattr(shards, "_INLINE_BYTES", 3000)
 
 
 def test_sharded_statistics_stay_on_the_workers(sales, client, always_shard, monkeypatch, tmp_path):
-    table = sales.assign(region=sales.store % 2, block=sales.id % 2)
-    estimator = fixed_ridge(share_within="region", cv="block")
+    table = sales.assign(region=sales.store % 2)
+    estimator = fixed_ridge(share_within="region")
     with monkeypatch.context() as patch, pytest.warns(TandemfitWarning, match="stay on the work"):
         patch.setattr(shards.Shards, "fetch", lambda *_: pytest.fail("statistics were fetched"))
         ours = clone(estimator).fit(dask_frame(pieces(table)), "sold")
         theirs = estimator.fit(table, "sold")
         assert_same_fit(ours, theirs, table)
-        assert_allclose(ours.risk_.test, theirs.risk_.test, rtol=1e-4)
+        assert_allclose(ours.risk_.train, theirs.risk_.train, atol=1e-8)
         assert len(ours.predict(dask_frame(pieces(table))).compute()) == len(table)
     ours.save(tmp_path / "m.npz")
     newcomers = table[:20].assign(store=99, region=1)

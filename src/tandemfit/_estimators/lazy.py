@@ -1,19 +1,17 @@
 """Predictions for a Dask DataFrame: lazy, in its partitions and with its index."""
 
-from collections.abc import Callable
 from copy import copy
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
+from uuid import uuid4
 
 import numpy as np
-import pandas as pd
 
 from tandemfit._frames.columns import as_columns
 from tandemfit._maths.arrays import Floats
 from tandemfit._maths.rows import Rows
 from tandemfit._maths.statistics import Statistics, merge, summarize
-from tandemfit._sources import cluster
 from tandemfit._sources.partitions import frame_partitions, partition_place, require_frame
 from tandemfit._sources.stream import Chunk
 
@@ -24,12 +22,9 @@ if TYPE_CHECKING:
 def lazy_table(estimator: "TaskRegressor", frame: Any, levels: list[float]) -> Any:
     """``predict_table`` as a Dask DataFrame."""
     require_frame(frame)
-    predict = partial(portable(estimator, intervals=bool(levels)).predict_table, level=levels)
+    predict = _PartitionPredictor(portable(estimator, intervals=bool(levels)), levels)
     # A table without rows gives the columns and their types, and names a missing column at once.
-    meta = _predict_partition(frame._meta, predict)
-    return frame.map_partitions(
-        _predict_partition, cluster.constant(predict), meta=meta, align_dataframes=False
-    )
+    return frame.map_partitions(predict, meta=predict(frame._meta))
 
 
 def lazy_predictions(estimator: "TaskRegressor", frame: Any, levels: list[float]) -> list[Any]:
@@ -63,13 +58,18 @@ def portable(estimator: "TaskRegressor", *, intervals: bool) -> "TaskRegressor":
     return light
 
 
-def _predict_partition(
-    frame: pd.DataFrame,
-    predict: Callable[[Any], pd.DataFrame],
-    partition_info: dict[str, Any] | None = None,
-) -> pd.DataFrame:
-    place = partition_place(partition_info["number"]) if partition_info else None
-    return predict(as_columns(frame, place=place)).set_axis(frame.index)
+class _PartitionPredictor:
+    def __init__(self, estimator: "TaskRegressor", levels: list[float]) -> None:
+        self._estimator, self._levels, self._token = estimator, levels, uuid4().hex
+
+    def __call__(self, frame: Any, partition_info: dict[str, Any] | None = None) -> Any:
+        place = partition_place(partition_info["number"]) if partition_info else None
+        table = self._estimator.predict_table(as_columns(frame, place=place), self._levels)
+        return table.set_axis(frame.index)
+
+    def __dask_tokenize__(self) -> str:
+        """Otherwise Dask would pickle and hash the whole model each time it names the task."""
+        return self._token
 
 
 def _score_partition(estimator: "TaskRegressor", chunk: Chunk) -> Statistics:

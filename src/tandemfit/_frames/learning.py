@@ -1,5 +1,6 @@
 """From a survey to a schema: the choices about columns, each with its notice."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -16,10 +17,12 @@ from tandemfit._frames.survey import Survey
 from tandemfit._limits import MAX_CATEGORIES, MAX_FEATURES, require_at_most
 from tandemfit._maths.arrays import Floats, Ints
 from tandemfit._maths.statistics import sum_by
-from tandemfit._text import counted, listing, quoted
+from tandemfit._text import counted, listing, name_key, quoted
 
 # With fewer rows than this, all-different values say little about a column.
 _ROWS_TO_JUDGE = 30
+_TASKS_TO_JUDGE = 5
+_LABELS_COMPARED = 20_000
 _PLAIN_SKEWNESS = 1.5
 _VALUES_PER_BLOCK = 2**20
 
@@ -32,6 +35,7 @@ def learn_schema(layout: Layout, roles: Roles, survey: Survey) -> Schema:
         names = [name for name, why in layout.left_out.items() if why == reason]
         notify(f"Left out {listing(names, 10)}: {reason}.")
     _report_holes(layout, survey)
+    _report_look_alikes(layout, survey)
     _suggest_log(layout, survey)
     return Schema(
         roles,
@@ -144,6 +148,8 @@ def _useless(layout: Layout, survey: Survey, name: str) -> str | None:
     tally = survey.tallies[name]
     if tally is None:
         return f"ids or free text, with over {MAX_CATEGORIES:,} different values"
+    if name in survey.aliases and len(survey.members) >= _TASKS_TO_JUDGE:
+        return "another name for the task"
     if enough and len(tally.labels) > 0.8 * survey.n_rows:
         return "ids or free text, different in nearly every row (categorical keeps a column)"
     return None
@@ -193,6 +199,25 @@ def _report_holes(layout: Layout, survey: Survey) -> None:
         notify(f"Filled {values} in {listing(holes)} with their task's mean.")
     if survey.n_incomplete:
         notify(f"Left out {counted(survey.n_incomplete, 'row')} without a task or a target.")
+
+
+def _report_look_alikes(layout: Layout, survey: Survey) -> None:
+    columns = dict(zip(layout.membership, survey.members.levels, strict=True))
+    for name in layout.of_kind("category"):
+        if tally := survey.tallies[name]:
+            columns[name] = tally.labels.levels[0]
+    for name, levels in columns.items():
+        if levels.dtype.kind != "O" or len(levels) > _LABELS_COMPARED:
+            continue
+        spellings = defaultdict(list)
+        for label in levels.tolist():
+            spellings[name_key(label).rstrip(".")].append(label)
+        if alike := [labels for labels in spellings.values() if len(labels) > 1]:
+            others = f", as do {counted(len(alike) - 1, 'more set')}" if len(alike) > 1 else ""
+            notify(
+                f"In column {quoted(name)}, the labels {listing(alike[0])} differ only in case, "
+                f"spacing or a full stop{others}. They are kept apart; correct any that are one."
+            )
 
 
 def _suggest_log(layout: Layout, survey: Survey) -> None:

@@ -21,6 +21,7 @@ from tandemfit._maths.folds import count_distinct, sample_distinct
 from tandemfit._maths.parallel import parallel_map
 from tandemfit._text import quoted
 
+_FOLDED_ROWS = 32
 _CACHED_VALUES = 2**17
 _ROWS_PER_JOB = 2**17
 # An id is told by its name as well as its values: areas, prices and day numbers are nearly unique
@@ -68,6 +69,8 @@ class Survey:
     """For numbers and dates, in the user's units; NaN for a column without values."""
     tallies: dict[str, Tally | None]
     """For categories; ``None`` past the limit on their number."""
+    aliases: dict[str, Labels]
+    """For categories that have one label for each task and no other: the pairs that occur."""
     holes: dict[str, Holes]
     """For the features that have missing values."""
     serials: dict[str, Floats | None]
@@ -123,15 +126,22 @@ def survey(layout: Layout, batch: Batch) -> Survey:
     def labels_of(names: Sequence[str]) -> Labels:
         return Labels.of([columns.factor(name) for name in names], n_rows)[0]
 
+    members = labels_of(layout.membership)
+    aliases = {
+        name: labels_of([*layout.membership, name])
+        for name, tally in tallies.items()
+        if layout.task and tally and len(tally.labels) == len(members)
+    }
     for name in layout.cluster:
         _require_complete(columns, name, columns.factor(name).codes < 0, "cluster")
     y = np.ascontiguousarray(batch.y.T)
     return Survey(
         n_rows=n_rows,
         n_incomplete=batch.n_incomplete,
-        members=labels_of(layout.membership),
+        members=members,
         ranges=ranges,
         tallies=tallies,
+        aliases=_one_to_one(aliases, members, tallies),
         holes=holes,
         serials={
             name: _serials(columns.numbers(name))
@@ -169,13 +179,20 @@ def merge_surveys(parts: Sequence[Survey]) -> Survey:
         samples = [sample for part in parts if (sample := part.serials[name]) is not None]
         whole = len(samples) == len(parts)
         serials[name] = sample_distinct(np.concatenate(samples)) if whole else None
+    members = Labels.union([part.members for part in parts])
+    aliases = {
+        name: Labels.union([part.aliases[name] for part in parts])
+        for name in first.aliases
+        if all(name in part.aliases for part in parts)
+    }
     targets = np.array([part.target_range for part in parts])
     return Survey(
         n_rows=sum(part.n_rows for part in parts),
         n_incomplete=sum(part.n_incomplete for part in parts),
-        members=Labels.union([part.members for part in parts]),
+        members=members,
         ranges=dict(zip(first.ranges, zip(low, high, strict=True), strict=True)),
         tallies=tallies,
+        aliases=_one_to_one(aliases, members, tallies),
         holes=holes,
         serials=serials,
         target_range=np.stack([targets[:, 0].min(axis=0), targets[:, 1].max(axis=0)]),
@@ -184,6 +201,16 @@ def merge_surveys(parts: Sequence[Survey]) -> Survey:
         folds=Labels.union([part.folds for part in parts]),
         clusters=Labels.union([part.clusters for part in parts]),
     )
+
+
+def _one_to_one(
+    pairs: dict[str, Labels], members: Labels, tallies: dict[str, Tally | None]
+) -> dict[str, Labels]:
+    return {
+        name: own
+        for name, own in pairs.items()
+        if (tally := tallies[name]) and len(own) == len(members) == len(tally.labels)
+    }
 
 
 def fold_labels(factor: Factor) -> tuple[Labels, Ints]:
@@ -214,11 +241,12 @@ def extremes(columns: Columns, names: Sequence[str]) -> Floats:
 def _extremes_of_job(columns: Columns, names: Sequence[str]) -> Floats:
     if columns.matrix is None:
         return np.array([(v.min(), v.max()) for v in map(columns.numbers, names)], np.float64).T
+    pieces = list(columns.pieces(names))
     # Blocks stay in the cache between the two reductions, so that memory is read once.
-    step = max(_CACHED_VALUES // len(names), 64)
+    step = max(_CACHED_VALUES // len(names) // _FOLDED_ROWS, 2) * _FOLDED_ROWS
     found = np.array(
         [
-            np.hstack([_bounds(p) for p in columns.take(slice(start, start + step)).pieces(names)])
+            np.hstack([_bounds(piece[start : start + step]) for piece in pieces])
             for start in range(0, len(columns), step)
         ],
         dtype=np.float64,
@@ -228,9 +256,13 @@ def _extremes_of_job(columns: Columns, names: Sequence[str]) -> Floats:
 
 def _bounds(piece: NDArray[Any]) -> NDArray[Any]:
     # NumPy's inner loop runs along memory, and is slow when that is only a few values long.
-    if piece.shape[1] < 32:
-        piece = np.asfortranarray(piece)
-    return np.stack([piece.min(axis=0), piece.max(axis=0)])
+    # Folding the rows into a few long ones lengthens it.
+    n, width = piece.shape
+    if n % _FOLDED_ROWS or piece.strides[0] < piece.strides[1]:
+        return np.stack([piece.min(axis=0), piece.max(axis=0)])
+    folded = piece.reshape(_FOLDED_ROWS, -1)
+    low, high = folded.min(axis=0).reshape(-1, width), folded.max(axis=0).reshape(-1, width)
+    return np.stack([np.asfortranarray(low).min(axis=0), np.asfortranarray(high).max(axis=0)])
 
 
 def _power_sums(y: Floats, count: Floats | None) -> Floats:

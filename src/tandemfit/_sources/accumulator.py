@@ -9,7 +9,7 @@ from tandemfit._errors import TandemfitError
 from tandemfit._frames.batch import make_batch
 from tandemfit._frames.columns import as_columns
 from tandemfit._frames.labels import Labels
-from tandemfit._frames.layout import Layout, infer_layout
+from tandemfit._frames.layout import infer_layout
 from tandemfit._frames.roles import Roles
 from tandemfit._frames.schema import Schema
 from tandemfit._frames.survey import Survey
@@ -85,7 +85,7 @@ def _require_streamable(roles: Roles) -> None:
 
 def _survey_of(schema: Schema, n_rows: int) -> Survey:
     """What a schema remembers of its survey. The choices that it has made are not made again."""
-    layout: Layout = schema.layout
+    layout = schema.layout
     q = len(layout.targets)
 
     def nothing(n_parts: int) -> Labels:
@@ -97,6 +97,7 @@ def _survey_of(schema: Schema, n_rows: int) -> Survey:
         members=schema.members,
         ranges=schema.ranges,
         tallies=dict(schema.encoder.tallies),
+        aliases={},
         holes={},
         serials={},
         target_range=np.tile([[-np.inf], [np.inf]], q),

@@ -5,10 +5,11 @@ distributes them all. The client holds a few vectors for each task, and never a 
 unless something asks for the arrays themselves: then they are fetched, if they fit.
 """
 
+import pickle
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from operator import attrgetter, getitem
+from operator import attrgetter, call, getitem
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +24,8 @@ from tandemfit._maths.rows import Rows
 from tandemfit._maths.scaling import Scaling
 from tandemfit._maths.statistics import Statistics, merge, summarize
 from tandemfit._sources import cluster
+
+_INLINE_BYTES = 100_000
 
 
 @dataclass(frozen=True)
@@ -41,9 +44,12 @@ class Shards:
                 "This model's statistics were on a Dask cluster that is now closed. It can still "
                 "predict; for anything else, save it while the cluster is up and load the file."
             )
-        shared = cluster.submit(self.client, cluster.holding(function))
-        jobs = zip(self.futures, *each, strict=True)
-        futures = [cluster.submit(self.client, _apply, shared, *job) for job in jobs]
+        jobs = list(zip(self.futures, *each, strict=True))
+        # A large function is sent once, as a task; for a small one that would double the latency.
+        if len(pickle.dumps(function)) > _INLINE_BYTES:
+            shared = cluster.submit(self.client, cluster.holding(function))
+            function, jobs = call, [(shared, *job) for job in jobs]
+        futures = [cluster.submit(self.client, function, *job) for job in jobs]
         return replace(self, futures=futures)
 
     def gather(self, function: Callable[[Any], Any]) -> list[Any]:
@@ -61,10 +67,6 @@ class Shards:
         fix = "Predictions and the summary do not need them; or use a machine with more memory."
         require_memory(2 * sum(self.gather(size)), "fetching every task's statistics", fix)
         return list(self.client.gather(self.futures))
-
-
-def _apply(function: Callable[..., Any], *arguments: Any) -> Any:
-    return function(*arguments)
 
 
 class ShardedStatistics(Statistics):
