@@ -4,6 +4,7 @@ from numpy.testing import assert_allclose
 
 from benchmarks.theory_reference import random_covariances
 from tandemfit import TandemfitError
+from tandemfit._maths.risk import fixed_point
 from tandemfit._maths.risk_design import as_design
 from tandemfit._maths.risk_optimum import risk_and_gradient
 from tandemfit._maths.risk_spectra import spectra_of
@@ -76,9 +77,9 @@ def test_gradient_equals_finite_differences(covariance):
         return expected_risk(*truth, np.exp(point[0]), np.exp(point[1:]), covariance).test.mean()
 
     design = as_design(*truth, covariance)
-    _, shared, task = risk_and_gradient(
-        spectra_of(design), design, np.exp(logs[0]), np.exp(logs[1:])
-    )
+    spectra, alphas = spectra_of(design), np.exp(logs)
+    state = fixed_point(spectra, design.count, alphas[0], alphas[1:, None])
+    _, shared, task = risk_and_gradient(spectra, design, state, alphas[0], alphas[1:])
     slopes = [(risk(logs + step) - risk(logs - step)) / 2e-4 for step in 1e-4 * np.eye(9)]
     assert_allclose([shared, *task], slopes, rtol=1e-4, atol=1e-7)
 

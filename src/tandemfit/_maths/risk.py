@@ -105,11 +105,12 @@ def fixed_point(
 
     ``count`` is (T,) and ``alpha_task`` (T, 1); a common covariance also takes penalties for each
     direction, (d,) and (T, d). The map is increasing and concave in δ, so the iteration descends
-    to the solution from any ``start`` above it: the prior's value, or the solution for smaller
-    penalties or fewer rows.
+    to the solution from anywhere above it, such as the prior's value. A ``start`` from nearby
+    penalties is quicker; if it lies too far below, the prior's value takes over.
     """
     alpha_shared = np.maximum(alpha_shared, spectra.smallest_penalty)
-    variance = 1 / np.maximum(alpha_task, spectra.smallest_penalty)
+    alpha_task = np.maximum(alpha_task, spectra.smallest_penalty)
+    variance = 1 / alpha_task
     w = spectra.eigen
     inflation = np.sum(w * (variance + 1 / alpha_shared), axis=1) if start is None else start
     previous = np.inf
@@ -124,6 +125,8 @@ def fixed_point(
         if size <= _TOLERANCE or previous <= size <= _ROUNDING:
             return state
         inflation, previous = np.maximum(inflation + step, 0), size
+    if start is not None:
+        return fixed_point(spectra, count, alpha_shared, alpha_task)
     raise TandemfitError(
         "The risk's fixed point did not converge. This happens when the penalties are close to zero"
         " and the covariances nearly singular or badly scaled. Raise the penalties, or standardise"
@@ -179,7 +182,7 @@ def _solve_complement(gram: Floats, right: Floats) -> Floats:
 def risk_path(
     spectra: Spectra, design: Design, alpha_shared: Floats, alpha_task: Floats
 ) -> list[RiskTerms]:
-    """The risks at (P,) and (P, T) penalties that never decrease; each point starts the next."""
+    """The risks at (P,) and (P, T) penalties; each point starts the next."""
     start, path = None, []
     for shared, task in zip(alpha_shared, alpha_task, strict=True):
         state = fixed_point(spectra, design.count, shared, task[:, None], start)

@@ -4,8 +4,9 @@ import numpy as np
 
 from tandemfit._maths.arrays import Floats
 from tandemfit._maths.factors import Block, Factors, squared_norm
-from tandemfit._maths.priors import right_multiply, whiten
+from tandemfit._maths.priors import whiten
 from tandemfit._maths.solver import Solution
+from tandemfit._maths.whitened import right_multiply
 
 _ENOUGH_SPARE_ROWS = 10
 """With fewer residual degrees of freedom, a task's own noise variance is off by half or more."""

@@ -5,7 +5,7 @@ from scipy import optimize
 
 from tandemfit._errors import notify
 from tandemfit._maths.arrays import Floats
-from tandemfit._maths.risk import fixed_point, noiseless_fit, risk_terms
+from tandemfit._maths.risk import Equivalent, fixed_point, noiseless_fit, risk_terms
 from tandemfit._maths.risk_design import Design
 from tandemfit._maths.risk_spectra import Spectra
 
@@ -16,7 +16,7 @@ _ITERATIONS = 500
 
 
 def risk_and_gradient(
-    spectra: Spectra, design: Design, alpha_shared: float, alpha_task: Floats
+    spectra: Spectra, design: Design, state: Equivalent, alpha_shared: float, alpha_task: Floats
 ) -> tuple[float, float, Floats]:
     """The mean test risk, and its derivatives in log alpha_shared and (T,) log alpha_task.
 
@@ -27,7 +27,6 @@ def risk_and_gradient(
 
     where ν is chosen so that the derivative in m vanishes.
     """
-    state = fixed_point(spectra, design.count, alpha_shared, alpha_task[:, None])
     test = risk_terms(spectra, design, state).test
     feedback, root = state.feedback, state.shared_root
     w, mu, r, c = spectra.eigen, state.follow, state.own_variance, state.shared_variance
@@ -82,15 +81,19 @@ def minimize_risk(
     n_tasks = len(design.count)
     typical = float(np.mean(design.count[:, None] * spectra.eigen)) or 1.0
     bounds = (np.log(typical / _RANGE), np.log(typical * _RANGE))
-    floor = spectra.smallest_penalty
+    latest: Floats | None = None
 
     def penalties(point: Floats) -> tuple[float, Floats]:
         shared = float(np.exp(point[0])) if alpha_shared is None else alpha_shared
         return shared, np.full(n_tasks, np.exp(point[1:])) if alpha_task is None else alpha_task
 
     def objective(point: Floats) -> tuple[float, Floats]:
+        nonlocal latest
         shared, task = penalties(point)
-        risk, in_shared, in_task = risk_and_gradient(spectra, design, shared, task.clip(floor))
+        task = task.clip(spectra.smallest_penalty)
+        state = fixed_point(spectra, design.count, shared, task[:, None], latest)
+        latest = state.inflation
+        risk, in_shared, in_task = risk_and_gradient(spectra, design, state, shared, task)
         in_task = in_task if len(point) > 2 else in_task.sum(keepdims=True)
         gradient = np.r_[in_shared * (alpha_shared is None), in_task * (alpha_task is None)]
         # The logarithm makes the tolerances independent of the target's units.

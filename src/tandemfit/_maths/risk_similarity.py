@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from tandemfit._errors import TandemfitError
 from tandemfit._limits import require_memory
 from tandemfit._maths.arrays import Bools, Floats
 from tandemfit._maths.batching import BATCH_CELLS
 from tandemfit._maths.factors import Block, Factors, squared_norm
-from tandemfit._maths.priors import right_multiply
+from tandemfit._maths.whitened import right_multiply
 
 _LARGE_SHIFT = 0.5
 
@@ -61,7 +62,8 @@ def _column_squares(block: Block, intercept: bool) -> tuple[Floats]:
 
 
 def _pooled_gram(block: Block, intercept: bool, gain: Floats, basis: Floats | None) -> tuple[Any]:
-    x = (_slope_rows(block, intercept)[0] * gain).reshape(-1, len(gain))
+    x = _slope_rows(block, intercept)[0] * gain
+    x = x.reshape(x.shape[0] * x.shape[1], len(gain))
     x = x if basis is None else x @ basis
     return (x.T @ x,)
 
@@ -99,6 +101,8 @@ def cross_signal(factors: Factors, noise: Floats, pooled: PooledCovariance) -> C
     direction holds under the model's prior, which is the share of the features' variance.
     """
     n_tasks, r, d = factors.n_tasks, len(pooled.sample), max(len(pooled.shrunk), 1)
+    if not r:
+        raise TandemfitError("No feature varies within a task, so there are no slopes to compare.")
     k = max(block.design.shape[1] for block in factors.blocks)
     require_memory(
         8 * n_tasks * (8 * n_tasks + 3 * k * (k + r)),

@@ -13,11 +13,12 @@ import numpy as np
 from tandemfit._limits import require_memory
 from tandemfit._maths.arrays import Floats
 from tandemfit._maths.factors import Block, Factors, factorize, squared_norm
-from tandemfit._maths.priors import Isotropic, right_multiply
+from tandemfit._maths.priors import Isotropic
 from tandemfit._maths.risk_design import Design
 from tandemfit._maths.scaling import Scaling
 from tandemfit._maths.solver import SMALLEST_PENALTY, solve
 from tandemfit._maths.statistics import Statistics
+from tandemfit._maths.whitened import right_multiply
 
 
 @dataclass(frozen=True)
