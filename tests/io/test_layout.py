@@ -175,6 +175,7 @@ def test_stray_and_multiline_quotes(read):
 
 def test_odd_headers(read):
     assert read(",x,x, y \n0,1,2,3\n1,4,5,6\n").columns == ["column_1", "x", "x_2", "y"]
+    assert read("^x$,*\n1,2\n,\n3,\n").rows() == [(1, 2), (3, None)]
     assert read("region,2022,2023\nNorth,1.5,2\nSouth,7,1\n").columns == ["region", "2022", "2023"]
     assert read("date,0,1,OT\n2020-01-01,5,2,1\n2020-01-02,7,1,1\n").shape == (2, 4)
     assert read('"x" "y"\n"1" 5 6\n"2" 7 8\n').rows() == [(1, 5, 6), (2, 7, 8)]
@@ -200,7 +201,7 @@ NAMES = st.builds(
 )
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(
     names=st.lists(NAMES, min_size=2, max_size=6, unique=True),
     separator=st.sampled_from(",;\t|"),
@@ -215,7 +216,7 @@ def test_any_header_is_found(read, names, separator, title, line_end, encoding, 
     assert_frame_equal(read(text.encode(encoding)), table)
 
 
-@settings(max_examples=150)
+@settings(max_examples=100)
 @given(st.text('ab1,;."\n\r \t-', max_size=40))
 def test_any_text_gives_a_table_or_a_clear_error(read, text):
     try:

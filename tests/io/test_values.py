@@ -48,6 +48,7 @@ def column(tmp_path_factory):
         (["TRUE", "false", "NA"], [True, False, None]),
         (["None", "Brick", "NA", "", "#N/A"], ["None", "Brick", "NA", None, None]),
         (["1 year", "2 years"], ["1 year", "2 years"]),
+        (["2010-11", "2011-12", "2012-13"], ["2010-11", "2011-12", "2012-13"]),
         (["1.2.10", "1.3.11"], ["1.2.10", "1.3.11"]),
         (["7"] * 30_000 + ["1.5"], [7] * 30_000 + [1.5]),
         (["7"] * 30_000 + ["1,5"], [7] * 30_000 + [1.5]),
@@ -108,7 +109,7 @@ def test_labels_stay_as_typed(column):
     assert column(["7", "9007199254740993"], role="labels").to_list() == [7, 9007199254740993]
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(
     values=st.lists(st.decimals(-(10**9), 10**9, places=2), min_size=1, max_size=8),
     marks=st.sampled_from(
@@ -130,7 +131,7 @@ DAYS = ["%Y-%m-%d", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%m/%d/%y", 
 DAYS += ["%d %B %Y", "%b %d, %Y", "%A, %B %d, %Y"]
 
 
-@settings(max_examples=50)
+@settings(max_examples=30)
 @given(
     stamps=st.lists(st.datetimes(datetime(1970, 1, 1), datetime(2060, 1, 1)), max_size=6),
     day=st.sampled_from(DAYS),

@@ -16,8 +16,9 @@ from tandemfit._cli.options import (
     stacked,
 )
 from tandemfit._cli.regression import data_argument, given, policy_options
-from tandemfit._errors import TandemfitError
+from tandemfit._errors import TandemfitError, notify
 from tandemfit._io.options import ReadOptions
+from tandemfit._limits import MAX_FEATURES, require_at_most
 from tandemfit._text import find_name, listing, match_name, name_key
 
 if TYPE_CHECKING:
@@ -139,7 +140,15 @@ def _used(names: Sequence[str], columns: dict[str, list[str]], folds: list[str])
     needed = {*folds, *(name for flag in (*_ROLES, "target") for name in columns[flag])}
     if clash := [name for name in columns["drop"] if name in needed]:
         raise TandemfitError(f"--drop leaves out {listing(clash)}, which another flag needs.")
-    return needed | (set(columns["features"] or names) - set(columns["drop"]))
+    for flag in "time", "cluster":
+        if both := [name for name in columns[flag] if name in columns["features"]]:
+            notify(
+                f"{listing(both)} is not a feature, because --{flag} names it. To use it as both, "
+                "give the table a copy of the column."
+            )
+    features = set(columns["features"] or names) - set(columns["drop"]) - needed
+    require_at_most(len(features), MAX_FEATURES, "features", "Use --features or --drop.")
+    return needed | features
 
 
 def _one_or_several(names: list[str]) -> str | list[str] | None:

@@ -94,6 +94,9 @@ class Number:
         plain = cells.cast(pl.Float64, strict=False)
         if self._is_settled(cells, plain):
             return plain
+        if self.decimal == "," and not self.unit:
+            # Most such cells need only their comma changed. Those with a point are doubted below.
+            plain = cells.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
         doubtful = plain.is_null()
         if self.unit:
             doubtful |= plain.is_finite()

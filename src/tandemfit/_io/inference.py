@@ -15,6 +15,7 @@ from tandemfit._text import format_percent, listing, quoted
 # Cells spread over the sample, from which a column's kind is judged. Every cell is still checked
 # when it is cast.
 _JUDGED_CELLS = 2_000
+_SEASON = r"^\d{4}[-/]\d\d$"  # 2012-13 shows that 2010-11 was no November
 _ORDER_WORDS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 
 Later = Callable[[str], Iterator[pl.Series]]
@@ -34,10 +35,27 @@ class Inference:
     def rules(
         self, sample: pl.DataFrame, must_be_numbers: Collection[str], times: Collection[str]
     ) -> dict[str, Rule]:
-        rules = {
-            cells.name: self._rule(cells, cells.name in must_be_numbers, cells.name in times)
-            for cells in sample
-        }
+        # Clean number columns are found all at once, since a table may have thousands.
+        values = sample.cast(pl.Float64, strict=False)
+        finite = values.head(_JUDGED_CELLS).select(pl.all().is_finite().any()).row(0)
+        padded = sample.head(_JUDGED_CELLS).select(pl.all().str.contains(r"^0\d+$").any()).row(0)
+        rules: dict[str, Rule] = {}
+        for cells, cast, has_numbers, has_zeros in zip(sample, values, finite, padded, strict=True):
+            name = cells.name
+            number = replace(
+                self._number,
+                could_be_codes=name not in must_be_numbers and name not in times,
+                plain=cast.null_count() == cells.null_count(),
+            )
+            if number.plain and has_numbers and name not in times:
+                rules[name] = number
+            else:
+                rules[name] = self._rule(cells, number, name in must_be_numbers, name in times)
+            if has_zeros and number.could_be_codes and isinstance(rules[name], Number):
+                notify(
+                    f"Column {quoted(name)} has leading zeros, but was read as numbers. If they "
+                    "are codes, fit with --categorical."
+                )
         found = {name: rule for name, rule in rules.items() if isinstance(rule, Number)}
         if self._options.decimal is None:
             rules |= self._share_decimal(sample, found)
@@ -50,9 +68,8 @@ class Inference:
             notify(f"Read {columns} {how}.")
         return rules
 
-    def _rule(self, column: pl.Series, must_be_number: bool, is_time: bool) -> Rule:
+    def _rule(self, column: pl.Series, number: Number, must_be_number: bool, is_time: bool) -> Rule:
         missing = self._options.missing_values
-        number = replace(self._number, could_be_codes=not (must_be_number or is_time))
         cells = self._present(column.drop_nulls().gather_every(len(column) // _JUDGED_CELLS + 1))
         if cells.is_empty():
             found = (cells for cells in self._whole(column) if len(cells))
@@ -64,18 +81,14 @@ class Inference:
             compact = is_time and cells.str.contains(r"^(19|20)\d{6}$").all()
             if compact and dates.parse_stamps(cells, "ymd")["local"].count() == len(cells):
                 return Stamp("ymd", None, missing)
-            if number.could_be_codes and cells.str.contains(r"^0\d+$").any():
-                notify(
-                    f"Column {quoted(column.name)} has leading zeros, but was read as numbers. If "
-                    "they are codes, fit with --categorical."
-                )
-            plain = column.cast(pl.Float64, strict=False).count() == column.count()
-            return replace(number, plain=plain)
+            return number
         if _share(cells.str.to_lowercase().is_in(list(TRUTHS))) > 0.9:
             return Truth(missing)
         if not must_be_number and not cells.str.contains(r"\d").any():
             return Text(missing)
 
+        if not must_be_number and dates.parse_iso(cells) is not None:
+            return Stamp("ymd", None, missing)
         spelled = numbers.spell(cells)
         share = _share(spelled.is_number)
         if not must_be_number and share <= 0.5 and (stamp := self._stamp(column, cells, is_time)):
@@ -94,11 +107,11 @@ class Inference:
 
     def _stamp(self, column: pl.Series, cells: pl.Series, is_time: bool) -> Stamp | None:
         stated, missing = self._options.date_order, self._options.missing_values
-        if dates.parse_iso(cells) is not None:
-            return Stamp("ymd", None, missing)
         order = stated or dates.likely_orders(cells)[0]
         stamps = dates.parse_stamps(cells, order)
         if _share(stamps["local"].is_not_null()) <= (0 if is_time else 0.5):
+            return None
+        if not is_time and cells.filter(stamps["local"].is_null()).str.contains(_SEASON).any():
             return None
         if not stated and dates.depends_on_order(cells).any():
             order = self._date_order(column)

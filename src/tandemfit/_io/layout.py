@@ -14,6 +14,7 @@ from tandemfit._text import name_key
 Record = Sequence[str]
 
 SAMPLE_ROWS = 200
+_SAMPLE_CELLS = 10_000
 
 # On a tie the earlier wins: a comma is the likeliest of these to stand inside a cell.
 _SEPARATORS = "\t;|,"
@@ -28,6 +29,12 @@ class Header:
     first_data_row: int
     names: list[str]  # empty for a column that has neither a name nor values
     renamed: list[str]  # the names given to repeats
+
+
+def tidy_name(cell: str) -> str:
+    """A column's name without padding, a guard against formulas, or the ^ of a polars pattern."""
+    name = " ".join(cell.lstrip("\ufeff").split())
+    return re.sub(r"^'(?=[-=+@])|^\^+(?=.*\$$)", "", name)
 
 
 def guess_separator(lines: Sequence[str]) -> str:
@@ -63,6 +70,7 @@ def find_header(
         raise TandemfitError(f"{name} is empty.")
     width = Counter(map(len, reversed(filled.values()))).most_common(1)[0][0]
     body = [cells for cells in list(filled.values())[len(filled) // 2 :] if len(cells) == width]
+    body = body[: max(_SAMPLE_CELLS // width, 3)]
     numeric = [j for j, cells in enumerate(zip(*body, strict=True)) if _mostly_values(cells)]
 
     if stated_row == 0:
@@ -88,7 +96,7 @@ def count_footer(records: Sequence[Record], width: int) -> int:
         end -= 1
     if width > 1:
         notes = end
-        while notes and not any(rows[notes - 1][1:]):
+        while notes and _could_be_note(rows[notes - 1]):
             notes -= 1
         # A row with only its first cell filled could be data, unless something sets it apart.
         apart = (i for i in range(notes, end) if len(rows[i]) < 2 or not rows[i][0])
@@ -100,6 +108,10 @@ def count_footer(records: Sequence[Record], width: int) -> int:
             column, word = words[0]
             end -= not any(row[column : column + 1] == [word] for row in rows[: end - 1])
     return len(rows) - end
+
+
+def _could_be_note(cells: Record) -> bool:
+    return not any(cells[1:]) and not any(map(_is_value, cells[:1]))
 
 
 def _is_value(cell: str) -> bool:
@@ -197,8 +209,7 @@ def _lacks_corner(header: Record, below: Sequence[Record]) -> bool:
 
 def _name_columns(cells: Record, below: Sequence[Record]) -> tuple[list[str], list[str]]:
     names, renamed, taken = [], [], set[str]()
-    written = [" ".join(cell.lstrip("\ufeff").split()) for cell in cells]
-    written = [re.sub(r"^'(?=[-=+@])", "", name) for name in written]  # a guard against formulas
+    written = list(map(tidy_name, cells))
     reserved = set(written)
     for position, name in enumerate(written):
         if not name and any(any(row[position : position + 1]) for row in below):

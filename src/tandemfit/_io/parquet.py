@@ -9,6 +9,7 @@ import polars as pl
 from tandemfit import _limits
 from tandemfit._errors import TandemfitError
 from tandemfit._io.files import File
+from tandemfit._io.layout import tidy_name
 
 CHUNK_CELLS = 9_000_000
 
@@ -44,7 +45,7 @@ def parquet_chunks(file: File) -> list[ParquetChunk]:
         count = rows.select(pl.len()).collect().item()
     _limits.require_at_most(len(schema), _limits.MAX_COLUMNS, f"columns in {file.name}")
     stored = {
-        name if name.strip() in schema else name.strip(): (name, dtype)
+        name if tidy_name(name) in schema else tidy_name(name): (name, dtype)
         for name, dtype in schema.items()
         if not (name == _PANDAS_INDEX and dtype.is_integer())
     }

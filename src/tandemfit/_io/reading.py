@@ -158,7 +158,9 @@ class OpenTable:
         they hold cannot stop the work.
         """
         names = self.columns
-        kept = set(names) if only is None else {find_name(n, names, self.name) for n in only}
+        kept = set(names)
+        if only is not None:
+            kept = {name if name in kept else find_name(name, names, self.name) for name in only}
         kept -= {find_name(name, names, self.name) for name in skip}
         labels, numbers, dates = (
             {found for name in group if (found := match_name(name, names))}

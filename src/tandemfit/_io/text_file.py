@@ -44,7 +44,9 @@ class TextChunk:
         Those expected to hold `plain` numbers come as floats if they all do, which saves a step.
         """
         cells, blank = self._parse(plain)
-        cells = cells.select(pl.col(str(self.names.index(name))).alias(name) for name in columns)
+        positions = {name: position for position, name in enumerate(self.names)}
+        cells = cells[:, [positions[name] for name in columns]]
+        cells.columns = list(columns)
         return cells if blank is None else cells.filter(~blank)
 
     def where(self, index: int) -> str:
