@@ -70,6 +70,23 @@ scheduler_option: Decorator = click.option(
 )
 
 
+def _levels(_context: click.Context, _option: click.Parameter, values: list[str]) -> list[float]:
+    try:
+        return [float(value.removesuffix("%")) for value in split_commas(values)]
+    except ValueError:
+        raise click.BadParameter("give percentages, such as 90 or 80,95.") from None
+
+
+levels_option: Decorator = click.option(
+    "--level",
+    "levels",
+    metavar="PERCENT",
+    multiple=True,
+    callback=_levels,
+    help="Add intervals that hold this share of rows: 90, or 80,95.",
+)
+
+
 def _mark(_context: click.Context, option: click.Parameter, value: str | None) -> str | None:
     if value is None:
         return None

@@ -11,10 +11,10 @@ import click
 
 from tandemfit._cli.options import (
     json_option,
+    levels_option,
     output_option,
     reading_options,
     scheduler_option,
-    split_commas,
 )
 from tandemfit._cli.output import write_result
 from tandemfit._cli.regression import (
@@ -36,13 +36,6 @@ if TYPE_CHECKING:
     from tandemfit._sources.files import Files
 
 
-def _levels(_context: click.Context, _option: click.Parameter, values: list[str]) -> list[float]:
-    try:
-        return [float(value.removesuffix("%")) for value in split_commas(values)]
-    except ValueError:
-        raise click.BadParameter("give percentages, such as 90 or 80,95.") from None
-
-
 @click.command(
     "predict",
     cls=Command,
@@ -55,14 +48,7 @@ def _levels(_context: click.Context, _option: click.Parameter, values: list[str]
 @model_argument
 @data_argument
 @output_option()
-@click.option(
-    "--level",
-    "levels",
-    metavar="PERCENT",
-    multiple=True,
-    callback=_levels,
-    help="Add intervals that hold this share of rows: 90, or 80,95.",
-)
+@levels_option
 @click.option(
     "--log-output",
     type=click.Choice(["median", "mean"]),
