@@ -66,9 +66,10 @@ def shrinkage(
     row, task = np.nonzero(known[:, rows].T)
     own, shrunk = (values[:, rows][task, row] for values in (found.own, found.fitted))
     ends = np.stack([np.c_[own, row - _HALF_ROW], np.c_[shrunk, row + _HALF_ROW]], axis=1)
+    size = 10 if len(known) > 25 else 20
     ax.add_collection(LineCollection(list(ends), colors=_OWN, linewidths=0.5, alpha=0.45))
-    ax.scatter(*ends[:, 0].T, s=9, color=_OWN, linewidths=0, label="own rows alone", zorder=2)
-    ax.scatter(*ends[:, 1].T, s=11, color="C0", linewidths=0, label="with sharing", zorder=3)
+    ax.scatter(*ends[:, 0].T, s=size, color=_OWN, linewidths=0, label="own rows alone", zorder=2)
+    ax.scatter(*ends[:, 1].T, s=size, color="C0", linewidths=0, label="with sharing", zorder=3)
     # The own estimates of the smallest tasks are wild, and would squeeze the rest into a point.
     reach = 1.15 * max(np.quantile(np.abs(own), 0.93), np.quantile(np.abs(shrunk), 0.99))
     if reach > 0:
@@ -77,7 +78,9 @@ def shrinkage(
     ax.set_yticks(range(len(rows)), [plain_label(names[j]) for j in rows])
     ax.set_ylim(len(rows) - 0.5, -0.5)
     ax.set_xlabel(f"departure from the shared effect on {target_label(model, column)}")
-    ax.legend(frameon=False, ncols=2, loc="lower center", bbox_to_anchor=(0.5, 0.99), markerscale=2)
+    ax.legend(
+        frameon=False, ncols=2, loc="lower center", bbox_to_anchor=(0.5, 0.99), handletextpad=0
+    )
     return ax
 
 

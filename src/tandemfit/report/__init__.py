@@ -52,9 +52,7 @@ def write_report(
             page = regression_page(model, data, y, _sentences(notes))
         elif isinstance(model, BaseForecaster):
             if y is not None:
-                raise TandemfitError(
-                    "y= is for regressors. A forecaster finds its target in data=."
-                )
+                raise TandemfitError("y= is for regressors. A forecaster reads data= alone.")
             page = forecast_page(model, data, future, _sentences(notes))
         else:
             raise TandemfitError(

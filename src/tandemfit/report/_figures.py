@@ -50,7 +50,6 @@ class Figure:
 
 def draw(title: str, plot: Callable[[Axes], str], *, height: float = 3.3) -> Figure:
     """``plot`` draws and returns the caption. If it does not apply, its reason takes its place."""
-    buffer = io.BytesIO()
     with style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not")
         canvas = figure.Figure(figsize=(_WIDTH, height))
@@ -58,9 +57,13 @@ def draw(title: str, plot: Callable[[Axes], str], *, height: float = 3.3) -> Fig
             caption = plot(canvas.add_subplot())
         except TandemfitError as error:
             return Figure(title, str(error))
-        # One pass of layout. The constrained engine takes three, for twice the time.
-        TightLayoutEngine(pad=0.3).execute(canvas)
-        blank = dict.fromkeys(["Date", "Creator", "Format", "Type"])
-        canvas.savefig(buffer, format="svg", dpi=180, metadata=blank)
-    image = f"data:image/svg+xml;base64,{b64encode(buffer.getvalue()).decode()}"
+        image = f"data:image/svg+xml;base64,{b64encode(_as_svg(canvas)).decode()}"
     return Figure(title, caption, image, height / _WIDTH)
+
+
+def _as_svg(canvas: figure.Figure) -> bytes:
+    # One pass of layout, where the constrained engine would measure every label three times.
+    TightLayoutEngine(pad=0.3).execute(canvas)
+    buffer, blank = io.BytesIO(), dict.fromkeys(["Date", "Creator", "Format", "Type"])
+    canvas.savefig(buffer, format="svg", dpi=180, metadata=blank)
+    return buffer.getvalue()

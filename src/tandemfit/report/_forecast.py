@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from tandemfit._errors import TandemfitError
 from tandemfit._frames.series import SeriesSet
 from tandemfit._frames.series_reading import DEFAULT_TARGET
-from tandemfit._text import Table, counted, format_percent, format_value
+from tandemfit._text import Table, counted, format_percent
 from tandemfit.forecast._backtest import Backtest
 from tandemfit.forecast._base import BaseForecaster
 from tandemfit.forecast._data import Data, open_data
@@ -29,7 +29,7 @@ from tandemfit.report._forecast_series import LEVELS, series_section
 from tandemfit.report._notices import collect_notices
 from tandemfit.report._page import Page, Section, Sentence
 from tandemfit.report._tables import Column, columns_of, fixed, sortable
-from tandemfit.report._wording import aligned, changed_arguments, names, percent, settings_grid
+from tandemfit.report._wording import aligned, names, percent, settings_grid
 
 _MOST_WINDOWS = 3
 
@@ -126,7 +126,9 @@ def _backtest(backtest: Backtest) -> Section:
         "MASE scales each series by its past seasonal changes, so all count alike. A positive bias "
         "means that forecasts ran high."
     )
-    return Section("Backtest", "How past forecasts fared", (), figures, [fixed(columns, note)])
+    return Section(
+        "Backtest", "How past forecasts fared", (), figures, grids=[fixed(columns, note)]
+    )
 
 
 def _coverage_columns(backtest: Backtest, table: Table) -> list[Column]:
@@ -198,13 +200,13 @@ def _kinds_of_sharing(table: Table, n_series: int) -> str:
 
 
 def _input(model: BaseForecaster, history: Data | None, notes: Sequence[str]) -> Section:
-    settings = {
-        name: names(value) if isinstance(value, list | tuple) else format_value(value)
-        for name, value in changed_arguments(model).items()
-    }
-    text = [] if history is None else [_extent(history)]
-    grids, notes = [settings_grid(settings)], list(dict.fromkeys(notes))
-    return Section("Input", "What was done to the input", text, (), grids, notes)
+    return Section(
+        "Input",
+        "What was done to the input",
+        [] if history is None else [_extent(history)],
+        notes=list(dict.fromkeys(notes)),
+        grids=[settings_grid(model)],
+    )
 
 
 def _extent(history: Data) -> str:

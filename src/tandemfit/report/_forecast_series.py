@@ -1,74 +1,68 @@
 """The largest series of a forecast's report, drawn with their bands."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from numpy.typing import NDArray
 
 from tandemfit._frames.series import SeriesSet
-from tandemfit._frames.series_future import read_future
 from tandemfit._maths.arrays import Floats, Ints
 from tandemfit._text import format_value
 from tandemfit.forecast._backtest import Backtest, Rolled
 from tandemfit.forecast._base import BaseForecaster
 from tandemfit.forecast._data import Data
+from tandemfit.plot._forecast import Trace, draw_trace, traces
 from tandemfit.report._figures import draw
 from tandemfit.report._page import Section
 from tandemfit.report._wording import names
 
 LEVELS = (80.0, 95.0)
 _MOST_SERIES = 8
-_OFFSETS = ["", "%Y", "%Y", "%b %Y", "%d %b %Y", "%d %b %Y %H:%M"]
-"""What stands beside ticks that are years, months, days, hours, minutes and seconds."""
-
-
-@dataclass(frozen=True)
-class _Shown:
-    """One series, and what was forecast from its point ``origin`` on."""
-
-    series: SeriesSet
-    origin: int
-    columns: Mapping[str, Floats]
-    """(H,) each: ``forecast`` and its bounds."""
 
 
 def series_section(
     model: BaseForecaster, history: Data | None, future: Any, backtest: Backtest | None
 ) -> Section:
     """The coming forecast if one can be made, and else the backtest's last."""
-    title, known = "The forecast", model._roles.known
+    title, known, text = "The forecast", model._roles.known, []
     if history is None:
         return Section("Forecast", title, ["The model was saved without its history."])
-    chosen, levels = _largest(history), list(LEVELS)
-    lacking = f"A forecast needs the coming values of {names(known)}, which were not given."
-    text = [lacking] * bool(known and future is None)
-    if model.__sklearn_is_fitted__() and not text:
-        shown = _coming(model, history, future, chosen)
+    fitted, chosen, levels = model.__sklearn_is_fitted__(), _largest(history), list(LEVELS)
+    if fitted and known and future is None:
+        text.append(f"A forecast needs the coming values of {names(known)}, which were not given.")
+    if fitted and not text:
+        shown = traces(model, history, chosen, future, levels)
     elif backtest is not None:
         title, levels = "The backtest's last forecast", list(backtest.levels)
-        shown = _backtested(backtest, chosen)
+        shown = _last_window(backtest, chosen)
     else:
         return Section("Forecast", title, text)
-    labels = history.census.labels.values
-    bands = f", with its {names(f'{level:g}%' for level in levels)} band{'s' * (len(levels) > 1)}"
-    text.append(
-        f"Actual values are grey and the forecast is blue{bands * bool(levels)}."
-        + f" These are the {len(shown)} largest of {len(labels):,} series."
-        * (len(shown) < len(labels))
-    )
+
+    key = "Actual values are grey and the forecast is blue."
+    if levels:
+        key += f" The shading should hold {names(f'{level:g}%' for level in levels)} of outcomes."
+    if len(shown) < len(history.census.labels):
+        key += f" These are the {len(shown)} largest of {len(history.census.labels):,} series."
     figures = [
-        draw(format_value(label), partial(_draw, shown[code], levels), height=2.2)
-        for code, label in zip(chosen, labels[chosen].tolist(), strict=True)
-        if code in shown
+        draw(format_value(trace.label), partial(_draw, trace, levels), height=2.2)
+        for trace in shown
     ]
-    return Section("Forecast", title, text, figures)
+    return Section("Forecast", title, [*text, key], figures)
+
+
+def _draw(trace: Trace, levels: Sequence[float], ax: Axes) -> str:
+    # The page has the title and the key, once for all.
+    draw_trace(trace, levels, ax).set_title("", loc="left")
+    ax.legend().remove()
+    return ""
 
 
 def _largest(history: Data) -> Ints:
+    """The codes of the series with the largest mean size."""
     labels = history.census.labels
 
     def measure(part: SeriesSet) -> tuple[Ints, Floats]:
@@ -80,64 +74,28 @@ def _largest(history: Data) -> Ints:
     return largest
 
 
-def _coming(model: BaseForecaster, history: Data, future: Any, chosen: Ints) -> dict[int, _Shown]:
-    predictor, roles, labels = model._fitted, model._roles, history.census.labels
-    horizon, shown = predictor.horizon, {}
-
-    def needed(part: SeriesSet) -> SeriesSet:
-        return part.take(np.isin(part.labels.index_in(labels), chosen) | predictor.together)
-
-    for part in filter(len, history.parts.collect(needed)):
-        extended = part.resized(part.lengths + horizon)
-        if roles.known:
-            steps = (extended.offsets + part.lengths)[:, None] + np.arange(horizon)
-            extended.known[steps] = read_future(future, roles, part, horizon)
-        columns = predictor.columns(extended if roles.known else part, part.lengths, LEVELS)
-        shown |= _pick(part, part.labels.index_in(labels), chosen, part.lengths, columns)
-    return shown
-
-
-def _backtested(backtest: Backtest, chosen: Ints) -> dict[int, _Shown]:
-    labels = backtest.data.census.labels
-
-    def last(part: Rolled) -> dict[int, _Shown]:
-        columns = {name: values[:, -1] for name, values in part.columns.items()}
-        codes = part.series.labels.index_in(labels)
-        return _pick(part.series, codes, chosen, part.origins[:, -1], columns)
-
-    return {code: one for shown in backtest.parts.collect(last) for code, one in shown.items()}
-
-
-def _pick(
-    part: SeriesSet, codes: Ints, chosen: Ints, origins: Ints, columns: Mapping[str, Floats]
-) -> dict[int, _Shown]:
-    return {
-        int(codes[row]): _Shown(
-            part.take(codes == codes[row]),
-            int(origins[row]),
-            {name: values[row] for name, values in columns.items()},
-        )
-        for row in np.flatnonzero(np.isin(codes, chosen) & (origins > 0))
-    }
-
-
-def _draw(shown: _Shown, levels: Sequence[float], ax: Axes) -> str:
-    series, columns, horizon = shown.series, shown.columns, len(shown.columns["forecast"])
-    past = np.arange(max(shown.origin - max(4 * horizon, 42), 0), len(series.values))
-    before, after = (
-        series.stamps(np.zeros_like(positions), positions)
-        for positions in (past, shown.origin + np.arange(horizon))
+def _last_window(backtest: Backtest, chosen: Ints) -> list[Trace]:
+    """Traces whose actual values run on through the forecast."""
+    labels, horizon = backtest.data.census.labels, backtest.horizon
+    length, wall = (
+        max(4 * horizon, 3 * backtest.season),
+        replace(backtest.data.calendar, clock="wall"),
     )
-    if series.calendar.clock != "integer":
-        before, after = before.astype("M8[us]"), after.astype("M8[us]")
-        locator = AutoDateLocator(series.calendar.zone, minticks=3, maxticks=7)
-        ax.xaxis.set_major_locator(locator)
-        ax.xaxis.set_major_formatter(
-            ConciseDateFormatter(locator, series.calendar.zone, offset_formats=_OFFSETS)
-        )
-    ax.plot(before, series.values[past], color="0.25", linewidth=1)
-    ax.plot(after, columns["forecast"], marker="o" * (horizon == 1))
-    for level in levels:
-        low, high = (columns[f"forecast-{side}-{level:.10g}"] for side in ("lo", "hi"))
-        ax.fill_between(after, low, high, color="C0", alpha=0.17, linewidth=4 * (horizon == 1))
-    return ""
+
+    def trace(part: Rolled, row: int) -> Trace:
+        series, origin = part.series, part.origins[row, -1]
+        positions = np.arange(max(origin - length, 0), origin + horizon)
+        times: NDArray[Any] = series.stamps(np.array([row]), positions)
+        if series.calendar.clock != "integer":
+            times = wall.ticks(times).astype("M8[us]")
+        values = series.values[series.offsets[row] + positions]
+        columns = {name: column[row, -1] for name, column in part.columns.items()}
+        return Trace(series.labels.values[row], times, values, times[-horizon:], columns)
+
+    def in_part(part: Rolled) -> dict[int, Trace]:
+        codes = part.series.labels.index_in(labels)
+        rows = np.flatnonzero(np.isin(codes, chosen) & (part.origins[:, -1] > 0))
+        return {int(codes[row]): trace(part, int(row)) for row in rows}
+
+    found = {code: one for part in backtest.parts.collect(in_part) for code, one in part.items()}
+    return [found[code] for code in chosen if code in found]

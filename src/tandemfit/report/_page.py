@@ -52,8 +52,8 @@ class Section:
     title: str
     text: Sequence[str] = ()
     figures: Sequence[Figure] = ()
-    grids: Sequence[Grid] = ()
     notes: Sequence[str] = ()
+    grids: Sequence[Grid] = ()
 
 
 @dataclass(frozen=True)

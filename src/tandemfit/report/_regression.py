@@ -10,7 +10,7 @@ from matplotlib.ticker import LogLocator
 
 from tandemfit import plot, theory
 from tandemfit._errors import TandemfitError
-from tandemfit._estimators.base import TaskRegressor, setting_text
+from tandemfit._estimators.base import TaskRegressor
 from tandemfit._estimators.ridge import SharedRidge
 from tandemfit._estimators.subspace import SubspaceRegressor
 from tandemfit._estimators.summary import Summary
@@ -21,11 +21,13 @@ from tandemfit.report._figures import Figure, draw
 from tandemfit.report._notices import collect_notices
 from tandemfit.report._page import Page, Section
 from tandemfit.report._regression_opening import comparison, error_unit, opening
-from tandemfit.report._tables import Column, columns_of, fixed, sortable
-from tandemfit.report._wording import aligned, changed_arguments, names, percent, settings_grid
+from tandemfit.report._tables import Column, sortable
+from tandemfit.report._wording import aligned, names, percent, settings_grid
+from tandemfit.theory._records import Penalty
 
 _TARGETS_DRAWN = 3
 _SIMILAR_TASKS = 20
+_MOST_GROUPS = 20
 
 
 def regression_page(model: TaskRegressor, data: Any, y: Any, notes: Sequence[str]) -> Page:
@@ -63,7 +65,7 @@ def _tasks(schema: Schema, summary: Summary) -> Section:
     columns += [
         Column("Rows", summary["rows"], format_number),
         Column("Error", errors["error"], show, "This model's, on new rows"),
-        Column("If pooled", errors["pooled"], show, "With one model for all tasks"),
+        Column("If pooled", errors["pooled"], show, "With one model for the tasks that share"),
         Column("If separate", errors["separate"], show, "With a model for this task alone"),
         Column("Gain", summary["gain"], partial(format_percent, signed=True, decimals=0)),
     ]
@@ -119,8 +121,12 @@ def _require_features(model: TaskRegressor) -> None:
         raise TandemfitError("The model fits its rows exactly, which leaves no error to study.")
 
 
-def _risk_curve(model: TaskRegressor, over: Any, ax: Axes) -> str:
+def _risk_curve(model: TaskRegressor, over: Penalty, ax: Axes) -> str:
     _require_features(model)
+    if (n_groups := model._fitted.schema.n_groups) > _MOST_GROUPS:
+        raise TandemfitError(
+            f"Each of the {n_groups:,} groups has a penalty of its own, so one curve says little."
+        )
     curve = theory.estimate_curve(model, over=over)
     if not np.isfinite(curve.test).all():
         raise TandemfitError("There are too few rows to estimate the error at every penalty.")
@@ -165,7 +171,7 @@ def _learning_curve(model: TaskRegressor, doubts: list[str], ax: Axes) -> str:
     if not plan.error() > 0:
         raise TandemfitError("The model makes no error, so more data has nothing to improve.")
     plot.learning_curve(plan, ax=ax)
-    doubts += plan.doubts
+    doubts += [f"Caution: {doubt}" for doubt in plan.doubts]
     doubled = 1 - plan.error(2 * plan.rows_per_task) / plan.error()
     return (
         f"Twice the rows per task should lower the squared error by {percent(doubled)}, and no "
@@ -204,19 +210,24 @@ def _residuals(found: Residuals, schema: Schema) -> Section:
 
 
 def _input(schema: Schema, notes: Sequence[str]) -> Section:
-    table = schema.describe()
-    grid = fixed(columns_of(table, {"column": "Column", "role": "Used as", "detail": "Details"}))
-    notes = list(dict.fromkeys([*table.note.splitlines(), *notes]))
-    return Section("Input", "What was done to the input", grids=[grid], notes=notes)
+    table, layout = schema.describe(), schema.layout
+    treated = {*schema.n_missing, *layout.log_features, *layout.of_kind("date")}
+    # Plain features come last: with many, the first page then shows what happened to the others.
+    notable = np.array([name in treated or name not in layout.features for name in table["column"]])
+    columns = [
+        Column("Column", table["column"], kind="text"),
+        Column("Used as", table["role"], kind="text"),
+        Column("Details", table["detail"], str, kind="text"),
+    ]
+    return Section(
+        "Input",
+        "What was done to the input",
+        notes=list(dict.fromkeys([*table.note.splitlines(), *notes])),
+        grids=[sortable(columns, "columns", 1.0 * notable, keep=notable)],
+    )
 
 
 def _model(model: TaskRegressor, facts: Mapping[str, Any]) -> Section:
-    arguments = model._saved_arguments()
-    settings = {name: setting_text(arguments[name]) for name in changed_arguments(model)}
-    settings |= {
-        f"{name} (chosen)": setting_text(value) for name, value in model._choices().items()
-    }
     text = " ".join(facts["notes"]).strip()
-    return Section(
-        "Model", f"The {facts['model']}", [text] * bool(text), grids=[settings_grid(settings)]
-    )
+    grid = settings_grid(model, model._choices())
+    return Section("Model", f"The {facts['model']}", [text] if text else [], grids=[grid])

@@ -64,7 +64,7 @@ def _expected_error(schema: Schema, facts: Mapping[str, Any]) -> Sentence:
     sizes = [f"{size(error, logged)} in {names([name])}" for name, error, logged in targets]
     listed = ", ".join(sizes[:-1][:_MOST_TARGETS])
     if len(sizes) > _MOST_TARGETS + 1:
-        sizes[-1] = f"others in {len(sizes) - _MOST_TARGETS:,} more targets"
+        sizes[-1] = f"{len(sizes) - _MOST_TARGETS:,} more (see summary())"
     method = _METHODS.get(facts["method"], facts["method"])
     return Sentence(
         f"Expect an error of about {listed}{' and ' * bool(listed)}{sizes[-1]}.",
@@ -83,6 +83,9 @@ def _sharing(facts: Mapping[str, Any]) -> Sentence:
             if clear
             else f"not clearly different from that of {label}"
         )
+    if not any(signs):
+        baselines = " or ".join(_BASELINES.values())
+        return Sentence("Sharing makes no clear difference,", f"against {baselines}.")
     if min(signs) < 0:
         claim = f"{list(_BASELINES.values())[signs.index(-1)].capitalize()} does better."
     else:
@@ -90,7 +93,6 @@ def _sharing(facts: Mapping[str, Any]) -> Sentence:
             (1, 1): "Sharing pays.",
             (0, 1): "Sharing pays, and pooling does about as well.",
             (1, 0): "The tasks differ, and separate models do about as well.",
-            (0, 0): "Sharing makes no clear difference.",
         }[signs[0], signs[1]]
     return Sentence(claim, f"The squared error is {clauses[0]}, and {clauses[1]}.")
 
@@ -98,20 +100,22 @@ def _sharing(facts: Mapping[str, Any]) -> Sentence:
 def _tasks(summary: Summary) -> Sentence:
     verdict, total = summary["sharing"], len(summary)
     gains, losers = int(np.sum(verdict == "gains")), np.flatnonzero(verdict == "loses")
-    losers = losers[np.argsort(summary["gain"][losers], kind="stable")]
     if not gains and not len(losers):
         return Sentence("No single task clearly gains or loses", "against a model of its own.")
-    lost = (
-        f"{len(losers):,} clearly lose{'s' * (len(losers) == 1)}" if len(losers) else "none loses"
-    )
-    who = f"The clearest loss{' is' if len(losers) == 1 else 'es are'} in " * bool(len(losers))
-    who += f"{names(summary['task'][losers].tolist())}. " * bool(len(losers))
-    rest = total - gains - len(losers)
+
+    def how_many(count: int, verb: str) -> str:
+        return f"{count:,} clearly {verb}{'s' * (count == 1)}" if count else f"none clearly {verb}s"
+
+    details = ["against a model of their own."]
+    if len(losers):
+        worst_first = losers[np.argsort(summary["gain"][losers], kind="stable")]
+        which = "The one that loses is" if len(losers) == 1 else "Those that lose are"
+        details.append(f"{which} {names(summary['task'][worst_first].tolist())}.")
+    if rest := total - gains - len(losers):
+        details.append(f"For {counted(rest, 'task')} it is too close to call.")
     return Sentence(
-        f"Of {counted(total, 'task')}, {f'{gains:,}' if gains else 'none'} clearly "
-        f"gain{'s' * (gains < 2)} and {lost}",
-        f"against a model of their own. {who}"
-        + f"For {counted(rest, 'task')} it is too close to call." * bool(rest),
+        f"Of {total:,} tasks, {how_many(gains, 'gain')} and {how_many(len(losers), 'lose')}",
+        " ".join(details),
     )
 
 

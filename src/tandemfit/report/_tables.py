@@ -1,6 +1,6 @@
 """Tables for the page. A long one is carried as JSON, and only a few rows are ever laid out."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,7 +42,9 @@ class Grid:
         return list(zip(*(cells[: self.page_rows] for cells in self.cells), strict=True))
 
 
-def sortable(columns: Sequence[Column], noun: str, size: Floats, *, keep: Bools, note: str) -> Grid:
+def sortable(
+    columns: Sequence[Column], noun: str, size: Floats, *, keep: Bools, note: str = ""
+) -> Grid:
     """The largest rows first. If there are too many, those to ``keep`` and then the largest."""
     order = np.argsort(-size, kind="stable")
     if len(order) > MOST_ROWS:
@@ -68,13 +70,12 @@ def fixed(columns: Sequence[Column], note: str = "") -> Grid:
     return Grid(columns, cells, [], len(cells[0]), "", note)
 
 
-def columns_of(table: Table, headings: Mapping[str, str] | None = None) -> list[Column]:
+def columns_of(table: Table) -> list[Column]:
     """A printable table's columns, formatted as it would print them."""
-    columns = []
-    for name, (cells, numeric) in table._shown(None)[0].items():
-        heading = (headings or {}).get(name, name)
-        columns.append(Column(heading, cells, str, kind="number" if numeric else "text"))
-    return columns
+    return [
+        Column(name, cells, str, kind="number" if numeric else "text")
+        for name, (cells, numeric) in table._shown(None)[0].items()
+    ]
 
 
 def _cells(values: Any, column: Column) -> list[str]:

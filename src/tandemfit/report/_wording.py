@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tandemfit._estimators.base import setting_text
 from tandemfit._maths.arrays import Floats
 from tandemfit._text import format_number, format_percent, format_value
 from tandemfit.report._tables import Column, Grid, fixed
@@ -42,20 +43,26 @@ def aligned(values: Floats, digits: int = 3) -> Callable[[float], str]:
     return show
 
 
-def settings_grid(settings: Mapping[str, str]) -> Grid:
-    return fixed(
-        [
-            Column("Setting", list(settings), kind="text"),
-            Column("Value", list(settings.values()), str, kind="text"),
-        ]
-    )
-
-
-def changed_arguments(model: Any) -> dict[str, Any]:
-    """The arguments that differ from their defaults."""
+def settings_grid(model: Any, chosen: Mapping[str, Any] | None = None) -> Grid:
+    """The arguments that differ from their defaults, then what the data decided."""
     defaults = inspect.signature(type(model)).parameters
-    return {
+    given = {
         name: value
         for name, value in model.get_params(deep=False).items()
         if repr(value) != repr(defaults[name].default)
     }
+    settings = given | {name: value for name, value in (chosen or {}).items() if name not in given}
+    columns = [
+        Column("Setting", list(settings), kind="text"),
+        Column("Value", list(map(_setting, settings.values())), str, kind="text"),
+        Column(
+            "From", ["the user" if name in given else "the data" for name in settings], kind="text"
+        ),
+    ]
+    return fixed(columns if chosen else columns[:2])
+
+
+def _setting(value: Any) -> str:
+    if isinstance(value, Mapping | list | np.ndarray):
+        return setting_text(value)[1:-1] or "none"
+    return setting_text(value)
