@@ -42,7 +42,7 @@ def subspace_angles(model: SubspaceRegressor, *, ax: Axes | None = None) -> Axes
         ax.xaxis.set_major_locator(MaxNLocator(integer=True))
         named = [plain_label(label) for label in labels[outlier][::-1][:_MOST_NAMED]]
         if named:
-            more = ", …" * (np.count_nonzero(outlier) > len(named))
+            more = ", …" if np.count_nonzero(outlier) > len(named) else ""
             ax.set_title(f"Outliers: {', '.join(named)}{more}", loc="left", fontsize="medium")
     ax.set(xlabel="tasks, nearest first", ylabel="degrees from the shared subspace", ylim=(-3, 93))
     return ax
