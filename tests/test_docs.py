@@ -1,13 +1,15 @@
 """The README's and the manual's examples run, page by page, beside a copy of examples/.
 
 A page's `python` blocks share one namespace. In its `console` blocks, the lines that start with
-`$ tandemfit` run. Blocks marked `sh` or `text` do not.
+`$ tandemfit` run, as do those that cut up a file with gzip or awk. Blocks marked `sh` or `text`
+do not.
 """
 
 import os
 import re
 import shlex
 import shutil
+import subprocess
 import sys
 from importlib.util import find_spec
 from pathlib import Path
@@ -40,6 +42,11 @@ def skip_unless_runnable(code):
 
 def run_line(line, cli):
     """Run a command, with what follows a pipe dropped and a redirection honoured."""
+    if not line.startswith("tandemfit"):
+        if not all(map(shutil.which, ["sh", "gzip", "awk"])):
+            pytest.skip("the rest of the page needs sh, gzip and awk")
+        subprocess.run(["sh", "-c", line], check=True)
+        return
     words = shlex.split(os.path.expandvars(line), comments=True)
     end = next((index for index, word in enumerate(words) if word in ("|", ">")), len(words))
     result = cli(*words[1:end])
@@ -63,7 +70,9 @@ def test_examples_run(page, cli, examples_dir, tmp_path, monkeypatch):
             padding = "\n" * text.count("\n", 0, block.start(2))  # so tracebacks name the line
             exec(compile(padding + code, str(page), "exec"), namespace)
         else:
-            for line in re.findall(r"^\$ (tandemfit .*)", code.replace("\\\n", " "), re.MULTILINE):
+            for line in re.findall(
+                r"^\$ ((?:tandemfit|gzip|awk) .*)", code.replace("\\\n", " "), re.MULTILINE
+            ):
                 skip_unless_runnable(line)
                 run_line(line, cli)
     if pyplot := sys.modules.get("matplotlib.pyplot"):

@@ -123,6 +123,37 @@ def test_arrays_cluster_by_position_and_weights_count_repeats(shocked):
     pd.testing.assert_frame_equal(weighted, repeated, rtol=1e-6)
 
 
+def test_partitions_give_the_same_clustered_errors(shocked):
+    dd = pytest.importorskip("dask.dataframe")
+    frame = shocked[0].assign(half=shocked[0]["task"] // 6)
+    model = SharedRidge(task="task", share_within="half", cluster="week")
+    expected = model.fit(frame, "y").coef_table()
+    found = model.fit(dd.from_pandas(frame, npartitions=3), "y").coef_table()
+    pd.testing.assert_frame_equal(found, expected, rtol=1e-5)
+
+
+def test_after_partial_fit_clustering_needs_the_rows(shocked):
+    frame, model = shocked
+    streamed = SharedRidge(task="task", cluster="week").partial_fit(frame, "y")
+    with pytest.raises(TandemfitError, match="cluster=False gives"):
+        streamed.coef_table()
+    pd.testing.assert_frame_equal(streamed.coef_table(X=frame), model.coef_table(), rtol=1e-5)
+
+
+def test_many_clusters_are_merged_with_their_neighbours(monkeypatch):
+    frame, _ = panel(0, n_tasks=6, n_weeks=80, **SHOCKS)
+    model = SharedRidge(task="task", cluster="week")
+    expected = model.fit(frame.assign(week=frame["week"] // 2), "y").coef_table()
+    monkeypatch.setattr("tandemfit._maths.clusters._MOST_CLUSTERS", 40)
+    pd.testing.assert_frame_equal(model.fit(frame, "y").coef_table(), expected)
+
+
+@pytest.mark.parametrize("target", ["0 * x0 + 3", "2 * x0"])
+def test_a_target_without_noise_has_errors_of_nothing(shocked, target):
+    model = TandemRegressor(task="task", time="week").fit(shocked[0].eval(f"y = {target}"), "y")
+    assert (model.coef_table(cluster="week")["std_error"] < 1e-4).all()
+
+
 def test_few_clusters_are_doubted_and_one_is_refused(shocked):
     frame, model = shocked[0], SharedRidge(task="task", cluster="week")
     with pytest.warns(TandemfitWarning, match="only 3 clusters"):

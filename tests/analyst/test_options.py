@@ -235,4 +235,5 @@ def test_the_commands_share_within_and_fold_by_time(cli, folder):
     assert not result.stderr
     table = read(cli("coef", "model.npz", "--features", "x", "--cluster", "week"))
     np.testing.assert_allclose(table["estimate"], table["brand"].map(SLOPES), atol=0.7)
+    assert "'week' is not a feature" in cli(*fit, "--time", "week", "--features", "week,z").stderr
     assert "value of 'week'" in cli(*fit, "--cv", "week", "--share-within", "brand").stdout

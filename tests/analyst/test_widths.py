@@ -31,4 +31,20 @@ def test_every_fifth_is_covered_when_the_noise_grows_with_the_prediction(kind, t
     for level in 50, 90:
         facts = model.evaluate(frame[later], level=level).to_dict()
         fifths = facts["by_target"][0]["coverage_by_fifth"]
-        np.testing.assert_allclose(fifths, level / 100, atol=0.045)
+        # One width for all would miss by 0.15 or more in the outer fifths.
+        np.testing.assert_allclose(fifths, level / 100, atol=0.06)
+
+
+def test_a_new_task_is_not_charged_for_slopes_that_its_intercept_offsets():
+    rng = np.random.default_rng(0)
+    task = np.repeat(np.arange(120), 40)
+    place, slope, level = rng.normal(size=(3, 120)) * [[10], [1], [1]]
+    local = rng.normal(size=len(task))
+    X = np.column_stack([task, place[task] + local])
+    y = level[task] + slope[task] * local + 0.5 * rng.normal(size=len(task))
+    model = SharedRidge(task=0, unseen="ignore", out_of_range="ignore").fit(
+        X[task < 60], y[task < 60]
+    )
+    facts = model.evaluate(X[task >= 60], y[task >= 60]).to_dict()
+    assert 0.7 < facts["expected_error"] / facts["error"] < 2.5
+    assert model._fitted.parts[0]._prior_share < 0.2

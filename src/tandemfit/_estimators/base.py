@@ -15,7 +15,7 @@ from sklearn.metrics import r2_score
 from sklearn.utils import check_random_state
 
 from tandemfit._errors import TandemfitError
-from tandemfit._estimators.clustering import Clustered
+from tandemfit._estimators.clustering import Clustered, wants_clusters
 from tandemfit._estimators.coefficients import coefficient_table, find_clusters
 from tandemfit._estimators.evaluation import Evaluation, Scorer
 from tandemfit._estimators.grouping import suggest_share_within
@@ -232,7 +232,12 @@ class TaskRegressor(Streaming, MultiOutputMixin, RegressorMixin, BaseEstimator):
             settings = facts[heading]
             assert isinstance(settings, Mapping)
             lines += ["", f"{heading.capitalize()}:"]
-            lines += [f"  {key}: {setting_text(value)}" for key, value in settings.items()]
+            for key, value in settings.items():
+                if heading == "choices" and self.groups_ is not None and isinstance(value, Mapping):
+                    lines += [f"  {key}, by group:"]
+                    lines += [f"    {format_value(g)}: {setting_text(v)}" for g, v in value.items()]
+                else:
+                    lines += [f"  {key}: {setting_text(value)}"]
         return Report(
             {key: columns[key] for key in columns.columns},
             "columns",
@@ -299,9 +304,7 @@ class TaskRegressor(Streaming, MultiOutputMixin, RegressorMixin, BaseEstimator):
                 learned = self._learn(training, schema)
                 parts.append(Part.of(training, learned, resize=not schema.roles.asks_for_folds))
                 advance(1)
-            clustered = (
-                Clustered.of(source, parts) if source.has_rows and source.n_clusters else None
-            )
+            clustered = Clustered.of(source, parts) if wants_clusters(source) else None
         model = Model(schema, tuple(parts), source.folds_about, clustered)
         suggest_share_within(model)
         return model

@@ -12,10 +12,23 @@ from tandemfit._estimators.groups import members, rows_by_group
 from tandemfit._estimators.part import Part
 from tandemfit._frames.schema import Schema
 from tandemfit._io.model_file import ModelFile
+from tandemfit._limits import require_memory
 from tandemfit._maths.arrays import Bools, Floats, Ints
 from tandemfit._maths.clusters import Jackknife, cluster_variance
 from tandemfit._sources import Source
 from tandemfit._text import listing
+
+_CHEAP_FEATURES, _CHEAP_CELLS = 100, 10_000_000
+
+
+def wants_clusters(source: Source) -> bool:
+    """Whether a fit should find them: on request, or by its time column if that costs little."""
+    schema = source.schema
+    cheap = (
+        schema.n_features <= _CHEAP_FEATURES and source.n_rows * schema.n_features <= _CHEAP_CELLS
+    )
+    asked = schema.roles.cluster is not None
+    return source.has_rows and bool(source.n_clusters) and (asked or cheap)
 
 
 @dataclass(frozen=True)
@@ -38,7 +51,10 @@ class Clustered:
             parts, members(schema.groups), rows_by_group(source), strict=True
         ):
             assert rows is not None
-            variance[tasks], count = cluster_variance(rows, _jackknife(part, source.n_clusters))
+            fit, width = _jackknife(part, source.n_clusters), part.reference.shared.spread.shape[1]
+            fix = "Use fewer features, or leave out cluster."
+            require_memory(8 * 4 * fit.n_clusters * width**2, "clustering the errors", fix)
+            variance[tasks], count = cluster_variance(rows, fit)
             counts.append(count)
         return cls(variance, np.array(counts, float))
 

@@ -15,6 +15,7 @@ from tandemfit._frames.roles import column_keys
 from tandemfit._frames.schema import Schema
 from tandemfit._maths.arrays import Bools, Floats
 from tandemfit._maths.standard_errors import posterior, tuning_variance, unidentified
+from tandemfit._maths.statistics import Statistics
 from tandemfit._sources import open_source
 from tandemfit._text import counted, find_name, format_number, listing, match_name
 
@@ -167,10 +168,11 @@ def find_clusters(
         return model.clustered
     if X is None:
         held = f", only by {listing(layout.cluster)}" if model.clustered else ""
+        argument = repr(names[0] if len(names) == 1 else list(names))
         raise TandemfitError(
             f"The model has no errors clustered by {listing(names)}{held}, because they need the "
-            "training rows. Give those as X (DATA in commands), or fit with cluster="
-            f"{listing(names[:1]) if len(names) == 1 else list(names)} (--cluster)."
+            f"training rows. Give those as X (DATA in commands), or call fit with cluster={argument}"
+            " (--cluster). cluster=False gives the model's own errors."
         )
     return _from_rows(model, names, X, y, sample_weight)
 
@@ -187,7 +189,7 @@ def _from_rows(model: Model, names: tuple[str, ...], X: Any, y: Any, weight: Any
     return Clustered.of(source, model.parts)
 
 
-def _require_training_rows(model: Model, schema: Schema, statistics: Any) -> None:
+def _require_training_rows(model: Model, schema: Schema, statistics: Statistics) -> None:
     count = model.by_task(lambda part: part.statistics.count)
     if schema.n_tasks == len(count) and np.allclose(statistics.count, count):
         # Down-weighted rows move a task's means, so only the others can be compared.

@@ -16,13 +16,15 @@ from tandemfit._maths.factors import Block, Factors, factorize
 from tandemfit._maths.noise import NoisePrior, own_noise
 from tandemfit._maths.outlier_tasks import TaskWeights, refine_weights
 from tandemfit._maths.posterior import InSample, fitted_variance, in_sample, squared_errors
-from tandemfit._maths.priors import Isotropic, prior_variance
+from tandemfit._maths.priors import Isotropic, Prior, prior_variance
 from tandemfit._maths.scaling import Scaling
 from tandemfit._maths.solver import Solution
 from tandemfit._maths.statistics import Statistics, merge
 from tandemfit._maths.widths import Widths
 
 Array = TypeVar("Array", bound=NDArray[Any])
+
+_TASKS_TO_JUDGE = 10
 
 
 @dataclass(frozen=True)
@@ -105,6 +107,28 @@ class Part:
         typical: Floats = count @ self.noise / count.sum()
         return typical
 
+    @cached_property
+    def _prior_share(self) -> Floats:
+        """(q,) how much of the prior's spread the known tasks show on their own rows; at most 1.
+
+        Slopes that vary on a feature which also tells tasks apart, such as latitude, are offset by
+        the intercepts. A prior cannot know that, and would make a new task far too uncertain.
+        """
+        # Tasks that `adapt` added have no scored rows, and must not change what is shared.
+        known = (self.errors.count > 0) & ~self.weights.freedom.any(axis=1)
+        if not known.any():
+            return np.ones(self.noise.shape[1])
+        mass = (self.statistics.weight * self.weights.weight)[known]
+        scaled = self.scaling.from_user(self.population)
+        squares, reach = self.factors.collect(_against_population, scaled, self.reference.prior)
+        excess = squares[known] / mass[:, None] - self.noise[known]
+        # Three standard errors up, so that a prior that fits is left alone.
+        seen = excess.mean(axis=0) + 3 * excess.std(axis=0) / np.sqrt(len(excess))
+        expected = np.mean(reach[known] / mass) * self.reference.shared.noise
+        usable = (expected > 0) & (len(excess) >= _TASKS_TO_JUDGE)
+        share: Floats = np.divide(seen, expected, out=np.ones_like(seen), where=usable)
+        return np.clip(share, 0.01, 1)
+
     def variance(self, x: Floats, task: Ints) -> Floats:
         """(n, q) the variance of a new row's error. A task of -1 is unseen."""
         design, seen = self.scaling.design(x), task >= 0
@@ -115,9 +139,9 @@ class Part:
             result[seen] = self.noise[known] * (1 + self.weights.weight[known] * fitted)[:, None]
         if not seen.all():
             vectors, shared = design[~seen], self.reference.shared
-            spread = prior_variance(self.reference.prior, vectors)
-            spread += shared.variance_of(vectors[None])[0]
-            result[~seen] = self.typical_noise + spread[:, None] * shared.noise
+            spread = prior_variance(self.reference.prior, vectors)[:, None] * self._prior_share
+            spread += shared.variance_of(vectors[None])[0, :, None]
+            result[~seen] = self.typical_noise + spread * shared.noise
         return result
 
     def imputation_variance(self, imputed: Bools, task: Ints) -> Floats:
@@ -215,6 +239,15 @@ def _expected_error(noise: Floats, fit: InSample) -> Floats:
         fit.count, fit.slack, out=np.full(len(noise), np.nan), where=fit.slack > 0
     )
     return noise * inflation[:, None]
+
+
+def _against_population(block: Block, population: Floats, prior: Prior) -> tuple[Floats, Floats]:
+    """Each task's squared error under the ``population``, and what the prior expects it to add."""
+    errors = block.response - block.design @ population
+    reach = prior_variance(prior, block.design.reshape(-1, len(population)))
+    return block.residual + np.square(errors).sum(axis=1), reach.reshape(len(errors), -1).sum(
+        axis=1
+    )
 
 
 def _within_scatter(block: Block, columns: Ints, weight: Floats) -> tuple[Floats]:

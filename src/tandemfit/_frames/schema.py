@@ -176,7 +176,7 @@ class Schema:
             ("share within", layout.within),
             ("time", [layout.time]),
             ("fold", [layout.fold]),
-            ("cluster", layout.cluster),
+            ("cluster", () if self.roles.cluster is None else layout.cluster),
             ("target", layout.targets if layout.targets_in_x else ()),
             ("left out", layout.left_out),
         ):

@@ -132,7 +132,7 @@ def survey(layout: Layout, batch: Batch) -> Survey:
         for name, tally in tallies.items()
         if layout.task and tally and len(tally.labels) == len(members)
     }
-    for name in layout.cluster:
+    for name in (name for name in layout.cluster if name != layout.time):
         _require_complete(columns, name, columns.factor(name).codes < 0, "cluster")
     y = np.ascontiguousarray(batch.y.T)
     return Survey(
@@ -232,8 +232,7 @@ def extremes(columns: Columns, names: Sequence[str]) -> Floats:
     """(2, k) smallest and largest value of number columns; NaN if one is missing."""
     if not len(columns) or not names:
         return np.full((2, len(names)), np.nan)
-    starts = range(0, len(columns), _ROWS_PER_JOB)
-    jobs = [columns.take(slice(start, start + _ROWS_PER_JOB)) for start in starts]
+    jobs = [columns.take(rows) for rows in columns.blocks(_ROWS_PER_JOB)]
     found = np.array([*parallel_map(partial(_extremes_of_job, names=names), jobs)])
     return np.stack([found[:, 0].min(axis=0), found[:, 1].max(axis=0)])
 

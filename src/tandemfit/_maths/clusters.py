@@ -30,11 +30,13 @@ from tandemfit._maths.standard_errors import inherited_variance, shrinkage_varia
 from tandemfit._maths.statistics import Statistics, merge, sum_by, summarize
 from tandemfit._maths.tuning import Penalties, tune_by_likelihood
 
-_MOST_CLUSTERS, _FEWEST_MERGED, _CLUSTER_CELLS = 1000, 30, 1 << 23
-"""Neighbours are merged to stay within these. Independent clusters stay so when merged."""
+_MOST_CLUSTERS, _FEWEST_MERGED = 1000, 30
+"""Neighbours are merged to bound the memory. Independent clusters stay so when merged."""
+_MATRIX_CELLS, _MOVE_CELLS = 1 << 23, 1 << 26
 _LEAST_SLACK = 0.01
 """A row or a cluster that alone decides a coefficient leaves nothing to compare it with."""
 _MOST_DIAGONAL = 300
+"""With more features, one variance for all slopes has to do."""
 _STEP_CELLS = 1 << 21
 
 
@@ -54,8 +56,8 @@ class Jackknife:
 
     @property
     def n_clusters(self) -> int:
-        affordable = max(_CLUSTER_CELLS // self.coef.shape[1] ** 2, _FEWEST_MERGED)
-        return min(self.n_labels, _MOST_CLUSTERS, affordable)
+        affordable = min(_MATRIX_CELLS // self.coef.shape[1] ** 2, _MOVE_CELLS // self.coef.size)
+        return int(min(self.n_labels, _MOST_CLUSTERS, max(affordable, _FEWEST_MERGED)))
 
     def clusters(self, rows: Rows) -> Ints:
         assert rows.cluster is not None
