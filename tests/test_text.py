@@ -1,4 +1,5 @@
 import json
+import threading
 from datetime import date
 
 import numpy as np
@@ -67,6 +68,8 @@ def test_progress_shows_only_when_asked(monkeypatch, capsys):
         advance()
     with show_progress(), progress("Reading [bold]", 2) as advance:
         advance()
+        for timer in [t for t in threading.enumerate() if isinstance(t, threading.Timer)]:
+            timer.join()
     shown = capsys.readouterr()
     assert "Reading [bold]" in shown.err
     assert "Silent" not in shown.err

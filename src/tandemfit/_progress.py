@@ -1,10 +1,12 @@
 """Progress of long work. Library code reports it; it shows only inside `show_progress`."""
 
-import time
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Protocol
+
+from tandemfit._text import printable
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -12,7 +14,7 @@ if TYPE_CHECKING:
 # Work that ends sooner than this draws nothing, so quick commands do not flicker.
 _DELAY_SECONDS = 0.5
 
-_display: ContextVar["tuple[Progress, float] | None"] = ContextVar("display", default=None)
+_display: ContextVar["Progress | None"] = ContextVar("display", default=None)
 
 
 class Advance(Protocol):
@@ -22,25 +24,31 @@ class Advance(Protocol):
 @contextmanager
 def progress(description: str, total: float | None = None) -> Iterator[Advance]:
     """Report work of `total` steps (None if unknown) by calling the function this yields."""
-    active = _display.get()
-    if active is None:
+    bars = _display.get()
+    if bars is None:
         yield lambda steps=1: None
         return
-    bars, visible_from = active
-    bar = bars.add_task(description, total=total)
-
-    def advance(steps: float = 1) -> None:
-        bars.advance(bar, steps)
-        if time.monotonic() >= visible_from:
-            bars.start()
-
+    bar = bars.add_task(printable(description), total=total)
+    reveal = threading.Timer(_DELAY_SECONDS, bars.start)
+    reveal.start()
     try:
-        advance(0)
-        yield advance
+        yield lambda steps=1: bars.advance(bar, steps)
     finally:
+        reveal.cancel()
+        reveal.join()
+        if len(bars.tasks) == 1 and bars.live.is_started:
+            bars.stop()  # while a bar remains; stopping an empty display leaves a blank line
         bars.remove_task(bar)
-        if not bars.tasks:
-            bars.stop()
+
+
+@contextmanager
+def hide_progress() -> Iterator[None]:
+    """Draw nothing for the work begun in this block."""
+    token = _display.set(None)
+    try:
+        yield
+    finally:
+        _display.reset(token)
 
 
 @contextmanager
@@ -57,9 +65,10 @@ def show_progress() -> Iterator[None]:
         transient=True,
         redirect_stdout=False,
     )
-    token = _display.set((bars, time.monotonic() + _DELAY_SECONDS))
+    token = _display.set(bars)
     try:
         yield
     finally:
         _display.reset(token)
-        bars.stop()
+        if bars.live.is_started:
+            bars.stop()

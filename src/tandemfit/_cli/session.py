@@ -4,6 +4,7 @@ import inspect
 import os
 import re
 import signal
+import stat
 import sys
 import threading
 import warnings
@@ -55,7 +56,7 @@ def session() -> Iterator[None]:
                 # Unwinding, instead of dying on the spot, removes unfinished outputs.
                 previous = signal.signal(signal.SIGTERM, lambda *_: sys.exit(_TERMINATED))
                 stack.callback(signal.signal, signal.SIGTERM, previous)
-            if sys.stderr.isatty():
+            if sys.stderr.isatty() and not _is_piped():
                 stack.enter_context(show_progress())
             yield
             sys.stdout.flush()
@@ -88,6 +89,14 @@ def _notices() -> Iterator[None]:
         warnings.simplefilter("always", TandemfitWarning)
         warnings.showwarning = show
         yield
+
+
+def _is_piped() -> bool:
+    """Whether another program reads the output. It may share the terminal, as a pager does."""
+    try:
+        return stat.S_ISFIFO(os.fstat(sys.stdout.fileno()).st_mode)
+    except (OSError, ValueError):
+        return False
 
 
 def _with_flags(message: object) -> str:

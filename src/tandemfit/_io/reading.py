@@ -243,35 +243,17 @@ def open_table(
     return OpenTable(name, size, parts, options)
 
 
-def scan_table(
-    paths: Paths,
-    options: ReadOptions = _GUESS_ALL,
-    *,
-    labels: Sequence[str] = (),
-    numbers: Sequence[str] = (),
-    dates: Sequence[str] = (),
-    only: Sequence[str] | None = None,
-    skip: Sequence[str] = (),
-) -> Scan:
-    """A table as parts to be read one by one. See `OpenTable.scan` for the keywords."""
-    table = open_table(paths, options, expected=[*labels, *numbers, *dates, *(only or ()), *skip])
-    return table.scan(labels=labels, numbers=numbers, dates=dates, only=only, skip=skip)
+def scan_table(paths: Paths, options: ReadOptions = _GUESS_ALL, **columns: Sequence[str]) -> Scan:
+    """A table as parts to be read one by one. The keywords are those of `OpenTable.scan`."""
+    expected = [name for names in columns.values() for name in names]
+    return open_table(paths, options, expected=expected).scan(**columns)
 
 
 def read_table(
-    paths: Paths,
-    options: ReadOptions = _GUESS_ALL,
-    *,
-    labels: Sequence[str] = (),
-    numbers: Sequence[str] = (),
-    dates: Sequence[str] = (),
-    only: Sequence[str] | None = None,
-    skip: Sequence[str] = (),
+    paths: Paths, options: ReadOptions = _GUESS_ALL, **columns: Sequence[str]
 ) -> pl.DataFrame:
-    """A whole table, in memory. See `OpenTable.scan` for the keywords."""
-    return scan_table(
-        paths, options, labels=labels, numbers=numbers, dates=dates, only=only, skip=skip
-    ).read()
+    """A whole table, in memory."""
+    return scan_table(paths, options, **columns).read()
 
 
 def _chunks(

@@ -3,6 +3,7 @@
 import gzip
 import sys
 from collections.abc import Iterable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import IO, Any, Literal
 
@@ -11,6 +12,7 @@ import polars as pl
 from tandemfit._errors import TandemfitError
 from tandemfit._io.atomic import StrPath, atomic_write
 from tandemfit._io.files import Scratch
+from tandemfit._progress import hide_progress
 
 Format = Literal["csv", "tsv", "parquet", "xlsx"]
 
@@ -44,7 +46,9 @@ def write_table(rows: pl.DataFrame | Iterable[pl.DataFrame], path: StrPath | Non
     form = output_format(path)
     if path is None:
         sys.stdout.flush()
-        _write_text(frames, sys.stdout.buffer, ",", terminal=sys.stdout.isatty())
+        terminal = sys.stdout.isatty()
+        with hide_progress() if terminal else nullcontext():  # a bar would overwrite rows
+            _write_text(frames, sys.stdout.buffer, ",", terminal=terminal)
         sys.stdout.buffer.flush()
         return
     with atomic_write(path) as file:
