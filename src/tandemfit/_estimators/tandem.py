@@ -186,8 +186,8 @@ def _blend_candidates(
     """The weights, and the blend's coefficients on every split."""
     prior = np.array([name in _SHARING for name in candidates], float)
     prior /= prior.sum()
-    # Separate fits of small tasks are so noisy that a chance weight on them does real harm.
-    doubted = np.array([name == "separate" for name in candidates])
+    # On small tasks these fits are so noisy that a chance weight on them does real harm.
+    doubted = np.array([name in ("separate", "subspace") for name in candidates])
     stacks = [
         np.stack(coefs, axis=1)
         for coefs in zip(*(c.coefs for c in candidates.values()), strict=True)

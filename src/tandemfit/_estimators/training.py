@@ -24,6 +24,8 @@ Result = TypeVar("Result")
 
 ROUGH = 0.05
 """A tolerance on the deviance, for fits that only serve to be scored or to start others."""
+_ENOUGH = 4.0
+"""After a step this small, what is left to gain is below one standard error."""
 
 
 class Rule(Protocol):
@@ -43,11 +45,15 @@ class Fit:
 
     solution: Solution
     coef: Floats
-    errors: InSample
+    factors: Factors
+
+    @cached_property
+    def errors(self) -> InSample:
+        return in_sample(self.factors, self.solution)
 
     @classmethod
     def of(cls, factors: Factors, solution: Solution) -> "Fit":
-        return cls(solution, solution.coefficients(factors), in_sample(factors, solution))
+        return cls(solution, solution.coefficients(factors), factors)
 
 
 @dataclass(frozen=True)
@@ -93,7 +99,9 @@ class Training:
         def learn(_: int, split: Split, first: Fit | None) -> Fit:
             factors = split.plain if plain else split.train
             start = first.solution if first else self.start
-            solution = tune_by_likelihood(factors, penalties, start=start, tolerance=ROUGH)
+            solution = tune_by_likelihood(
+                factors, penalties, start=start, tolerance=ROUGH, enough=_ENOUGH
+            )
             return Fit.of(factors, solution)
 
         return self.refit(learn)

@@ -28,9 +28,11 @@ def fold_losses(products: Floats, count: Floats, task_weight: Floats) -> Floats:
     unit = np.where(unit > 0, unit, np.inf)
     # An absurd row is missed by every candidate, and would decide between them by chance.
     allowed = (4 * count[..., None] + _WILD_CELL) * unit
-    share = np.square(np.minimum(allowed / np.maximum(best, 1e-300), 1)) / unit
+    share = np.square(np.divide(allowed, best, out=np.ones_like(best), where=best > allowed)) / unit
     losses: Floats = np.einsum("ftq,ftqab->fab", share, products)
-    return losses
+    # The median of small cells lies well below the mean.
+    mean = np.diagonal(losses.sum(axis=0)).min() / (count.sum() * products.shape[2])
+    return losses / mean if mean > 0 else losses
 
 
 def blend_weights(loss: Floats, prior: Floats, *, pull: float = _PULL) -> Floats:
@@ -49,9 +51,16 @@ def blend_weights(loss: Floats, prior: Floats, *, pull: float = _PULL) -> Floats
 
 def cautious_weights(loss: Floats, prior: Floats, doubted: Bools) -> Floats:
     """As ``blend_weights``, but the ``doubted`` candidates join only if they clearly help."""
-    weights = blend_weights(loss, prior, pull=_PULL)
-    if not weights[doubted].any():
+
+    def among(tried: Bools) -> Floats:
+        weights = np.zeros_like(prior)
+        weights[tried] = blend_weights(loss[np.ix_(tried, tried)], prior[tried])
         return weights
-    without = np.zeros_like(weights)
-    without[~doubted] = blend_weights(loss[np.ix_(~doubted, ~doubted)], prior[~doubted], pull=_PULL)
-    return weights if without @ loss @ without - weights @ loss @ weights > _CLEAR else without
+
+    admitted, best = ~doubted, among(~doubted)
+    for candidate in np.flatnonzero(doubted):
+        tried = admitted | (np.arange(len(prior)) == candidate)
+        trial = among(tried)
+        if best @ loss @ best - trial @ loss @ trial > _CLEAR:
+            admitted, best = tried, trial
+    return best

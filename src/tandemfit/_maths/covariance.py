@@ -22,11 +22,13 @@ from tandemfit._maths.likelihood import (
     noise_scale,
     scoring_step,
 )
-from tandemfit._maths.priors import Covariance, Isotropic, right_multiply, whiten
+from tandemfit._maths.priors import Covariance, Isotropic, whiten
 from tandemfit._maths.solver import LARGEST_VARIANCE, SMALLEST_PENALTY, Solution, white_residual
 
 _LOG_SPREAD = 2.0
 """The standard deviation, a priori, of the logarithms of the slopes' variances."""
+_ENOUGH = 0.25
+"""For each coefficient, about what a fold's own optimum gains over that of all rows."""
 _TOLERANCE = 0.01
 """For each coefficient: a change of 1 in the deviance is one standard error."""
 
@@ -36,7 +38,7 @@ def _loaded(block: Block, solution: Solution) -> tuple[Floats, Floats, Floats]:
     assert isinstance(solution.prior, Covariance)
     white = whiten(block, solution.prior)
     loaded = solution.prior.root_times(white.design)
-    through = right_multiply(white.design, solution.shared.spread)
+    through = white.times(solution.shared.spread)
     net = loaded - through @ np.ascontiguousarray(through.mT) @ loaded
     residual = white_residual(white, solution.shared.coef) * noise_scale(solution)
     return loaded, net, (residual.mT @ loaded).reshape(-1, loaded.shape[2])
@@ -101,7 +103,8 @@ def learn_diagonal(factors: Factors, start: Solution) -> Solution:
     if (first < faint)[varies].all():
         first = np.where(varies, faint, first)
     point = np.clip(np.log(np.maximum(first, 1e-300)), *bounds)
-    return _learn(factors, family, point)
+    warm = isinstance(start.prior, Covariance)
+    return _learn(factors, family, point, enough=warm * _ENOUGH * m)
 
 
 def full_scores(block: Block, solution: Solution) -> tuple[Any, ...]:
@@ -163,9 +166,9 @@ def learn_full(factors: Factors, diagonal: Solution, start: Solution | None = No
     return _learn(factors, family, first)
 
 
-def _learn(factors: Factors, family: Any, start: Any) -> Solution:
+def _learn(factors: Factors, family: Any, start: Any, enough: float = 0.0) -> Solution:
     # Shrinking fewer than three shared slopes cannot lower their error (Stein), so leave them be.
     few = np.count_nonzero(factors.scaling.gain) < 3
     alpha_shared = SMALLEST_PENALTY * factors.mean_square if few else None
     tolerance = _TOLERANCE * (factors.n_features + 1)
-    return maximise_likelihood(factors, family, start, alpha_shared, tolerance)
+    return maximise_likelihood(factors, family, start, alpha_shared, tolerance, enough)

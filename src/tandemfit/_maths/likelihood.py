@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
 import numpy as np
+from scipy.linalg.lapack import dpotrf
 
 from tandemfit._errors import notify
 from tandemfit._maths.arrays import Floats
@@ -59,8 +60,13 @@ def maximise_likelihood(
     start: Point,
     alpha_shared: float | None,
     tolerance: float = TOLERANCE,
+    enough: float = 0.0,
 ) -> Solution:
-    """The likeliest prior in ``family``. An ``alpha_shared`` of ``None`` is chosen with it."""
+    """The likeliest prior in ``family``. An ``alpha_shared`` of ``None`` is chosen with it.
+
+    A step that lowers the deviance by less than ``enough`` is the last. Each step leaves a small
+    share of what it gains, so that suits a fold, which starts near its optimum.
+    """
 
     def evaluate(point: Point) -> tuple[float, Solution]:
         prior = family.prior(point)
@@ -86,7 +92,7 @@ def maximise_likelihood(
         else:
             return solution
         point, value, solution = trial, trial_value, trial_solution
-        if fall < tolerance / 2:
+        if fall < max(tolerance / 2, enough):
             return solution
     notify(
         f"Tuning stopped after {_MAX_STEPS} steps with the likelihood still rising. The fit is "
@@ -128,6 +134,7 @@ def scoring_step(
     # The shared part absorbs a share of each variance's information; so does the profiled noise.
     left = np.sqrt(np.clip(scores.trace / np.maximum(scores.full_trace, 1e-300), 0, 1))
     fisher = scores.fisher * np.outer(left, left)
+    n_rows = max(n_rows - (scores.full_trace - scores.trace).sum(), scores.trace.sum(), 1e-9)
     size = n_targets * np.diagonal(fisher)
     fisher = n_targets * (fisher - np.outer(scores.trace, scores.trace) / n_rows)
     gradient = n_targets * scores.trace - scores.energy
@@ -155,11 +162,17 @@ def _bounded_newton(
 ) -> Floats:
     """Roughly minimise gᵀs + sᵀHs/2 in a box, pinning the entries that leave it one by one."""
     unit = np.sqrt(np.where(size > 1e-24, size, np.inf))
-    eigen, vectors = np.linalg.eigh(hessian / np.outer(unit, unit))
-    hessian = (vectors * np.maximum(eigen, 1e-4)) @ vectors.T
+    hessian = hessian / np.outer(unit, unit) + 1e-4 * np.eye(len(unit))
+    if dpotrf(hessian)[1]:
+        eigen, vectors = np.linalg.eigh(hessian)
+        hessian = (vectors * np.maximum(eigen, 1e-4)) @ vectors.T
     free = np.isfinite(unit) & (low < high)
     unit = np.where(free, unit, 1)
     gradient, low, high = gradient / unit, low * unit, high * unit
+    step: Floats = np.zeros_like(unit)
+    step[free] = -np.linalg.solve(hessian[free][:, free], gradient[free])
+    if ((low <= step) & (step <= high)).all():
+        return step / unit
     # An entry whose own Newton step leaves the box is all but sure to end on that side.
     step = np.clip(-gradient / np.diagonal(hessian), low, high) * free
     for _ in range(20):

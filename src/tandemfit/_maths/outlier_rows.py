@@ -7,6 +7,7 @@ source can be passed over again.
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -78,7 +79,7 @@ def downweight_rows(
 ) -> Cleaned:
     """Alternate between ``fit`` and the rows' weights, starting from the plain ``cells``."""
     n_tasks = cells[0].n_tasks
-    plain = before = result = Cleaned(cells, fit(merge(cells)), np.zeros(n_tasks))
+    plain = result = Cleaned(cells, fit(merge(cells)), np.zeros(n_tasks))
     sample, judge = source.thinned(SAMPLE_ROWS), RowJudge()
     settled = False
     for rounds_left in range(_ROUNDS, -1, -1):
@@ -91,26 +92,17 @@ def downweight_rows(
             break
         scale = _robust_scale(count, logs, result.pilot.solution.shared.noise)
         judge = RowJudge((*judge.pilots, result.pilot), (*judge.scales, scale))
-        stacked, wild, moved = source.reduce(partial(_reweigh, judge, n_folds), _merge)
+        stacked, wild, moved, tame = source.reduce(partial(_reweigh, judge, n_folds), _merge)
+        # If the other rows all hold one value, the wild ones are all there is to the target.
+        if ((tame[0] >= tame[1]) & np.isfinite(scale[0])).any():
+            return plain
         if moved < 0.1:
             break
         cells = split_folds(stacked, n_tasks, n_folds)
         before, result = result, Cleaned(cells, fit(merge(cells)), wild)
         # Another round can only find rows that the ones just dropped were hiding.
         settled = bool((_typical_noise(result.pilot) >= 0.8 * _typical_noise(before.pilot)).all())
-    # If the target is still vanishing, the wild rows were all there was to it.
-    if (
-        _target_squares(result.pilot) < 1e-4 * _target_squares(before.pilot)
-    ).any() and not rounds_left:
-        return plain
     return result
-
-
-def _target_squares(pilot: Pilot) -> Floats:
-    statistics, d = pilot.statistics, pilot.statistics.n_features
-    offsets = statistics.mean[:, d:] - pilot.factors.scaling.centre[d:]
-    squares: Floats = statistics.scatter()[:, d:].sum(axis=0) + statistics.weight @ offsets**2
-    return squares
 
 
 def _typical_noise(pilot: Pilot) -> Floats:
@@ -151,16 +143,28 @@ def _robust_scale(count: Floats, logs: Floats, noise: Floats) -> Floats:
     return np.where(noise > 0, scale, np.inf)
 
 
-def _reweigh(judge: RowJudge, n_folds: int, rows: Rows) -> tuple[Statistics, Floats, float]:
+class _Reweighed(NamedTuple):
+    statistics: Statistics
+    wild: Floats
+    moved: float
+    """The largest change in the logarithm of a weight."""
+    tame: Floats
+    """(2, q) the smallest and largest target among the rows that are not wild."""
+
+
+def _reweigh(judge: RowJudge, n_folds: int, rows: Rows) -> _Reweighed:
     (*_, before, weight), _ = judge.weigh(rows)
     n_tasks, count = judge.pilots[0].factors.n_tasks, 1 if rows.count is None else rows.count
-    wild = np.bincount(rows.task, (weight < 0.5) * count, n_tasks)
-    moved = float(np.abs(np.log(weight / before)).max(initial=0))
-    return summarize_folds(rows, n_tasks, n_folds, weight), wild, moved
+    tame = rows.y[weight >= 0.5]
+    return _Reweighed(
+        summarize_folds(rows, n_tasks, n_folds, weight),
+        np.bincount(rows.task, (weight < 0.5) * count, n_tasks),
+        float(np.abs(np.log(weight / before)).max(initial=0)),
+        np.stack([tame.min(axis=0, initial=np.inf), tame.max(axis=0, initial=-np.inf)]),
+    )
 
 
-def _merge(
-    parts: list[tuple[Statistics, Floats, float]],
-) -> tuple[Statistics, Floats, float]:
-    statistics, wild, moved = zip(*parts, strict=True)
-    return merge(statistics), np.sum(wild, axis=0), max(moved)
+def _merge(parts: list[_Reweighed]) -> _Reweighed:
+    statistics, wild, moved, tame = zip(*parts, strict=True)
+    limits = np.stack([np.min(tame, axis=0)[0], np.max(tame, axis=0)[1]])
+    return _Reweighed(merge(statistics), np.sum(wild, axis=0), max(moved), limits)

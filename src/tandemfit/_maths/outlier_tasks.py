@@ -30,6 +30,7 @@ _HEAVIEST = 100.0
 """A task without noise, such as a stuck sensor, must not outweigh all the others."""
 _FAR = 25.0
 """An outlier needs this many times the variance that the prior gives."""
+_NOISELESS = 1e-7
 _GROSS = 25.0
 """Noise variance beyond this multiple of the usual is always weighted for."""
 _SUSPECT = 16.0
@@ -63,13 +64,16 @@ def weigh_tasks(factors: Factors) -> tuple[TaskWeights, Solution]:
 
     def tuned(weighted: Factors) -> Solution:
         nonlocal latest
-        latest = tune_by_likelihood(weighted, Penalties(), start=latest, tolerance=0.1)
+        latest = tune_by_likelihood(weighted, Penalties(), start=latest, tolerance=0.1, enough=2.0)
         return latest
 
     present = np.count_nonzero(factors.count)
     weights = _suspects(factors) if present >= _FEWEST_TASKS else TaskWeights.equal(factors.n_tasks)
-    if present < 2:
-        return weights, tuned(factors)
+    first = tuned(weights.apply(factors))
+    # Without noise the residuals are only what the penalty costs, and say nothing of a task.
+    spread = np.median(factors.collect(_target_moments)[0][factors.count > 0], axis=0)
+    if present < 2 or (first.shared.noise <= _NOISELESS * spread).all():
+        return weights, first
     weights, precision = refine_weights(factors, weights, tuned, present)
 
     assert latest is not None
@@ -78,7 +82,9 @@ def weigh_tasks(factors: Factors) -> tuple[TaskWeights, Solution]:
     # A noisy task often has large deviations too, and then deserves no more shrinkage than the
     # rest. Whether it does here is a question of test error.
     def trial(power: float) -> tuple[float, TaskWeights, Solution, InSample]:
-        candidate = TaskWeights(_tempered(precision, power), weights.freedom, power)
+        candidate = TaskWeights(
+            _tempered(precision, power, weights.freedom), weights.freedom, power
+        )
         weighted = candidate.apply(factors)
         solution = tuned(weighted)
         fit = in_sample(weighted, solution)
@@ -94,7 +100,7 @@ def weigh_tasks(factors: Factors) -> tuple[TaskWeights, Solution]:
     _, weights, solution, fit = min(map(trial, powers), key=lambda result: result[0])
     if weights.power == 1:
         precision = _precision(own_noise(fit, weights.weight), None)
-        weights = replace(weights, weight=_tempered(precision, 1.0))
+        weights = replace(weights, weight=_tempered(precision, 1.0, weights.freedom))
         solution = tuned(weights.apply(factors))
     return weights, solution
 
@@ -119,11 +125,13 @@ def refine_weights(
 
     Without ``noise_prior``, it is learned too.
     """
+    precision = weights.weight
     for _ in range(_ROUNDS):
         weighted = weights.apply(factors)
         solution, freedom = fit(weighted), weights.freedom
         if n_peers >= _FEWEST_TASKS:
-            bound = factors.reweighted(weights.weight) if freedom.any() else weighted
+            # A task that is merely noisy must not pass for an odd one.
+            bound = factors.reweighted(np.minimum(weights.weight, precision))
             (freedom,) = bound.collect(_freedom, solution, n_peers)
         # Freedom comes first: a task held to a prior that it does not follow looks noisy.
         changed = bool(np.any((freedom > 2 * weights.freedom) | (weights.freedom > 2 * freedom)))
@@ -133,7 +141,7 @@ def refine_weights(
         precision = _precision(
             own_noise(in_sample(weighted, solution), weights.weight), noise_prior
         )
-        weight = _tempered(precision, weights.power)
+        weight = _tempered(precision, weights.power, freedom)
         moved = np.abs(np.log(weight / weights.weight)).max()
         weights = TaskWeights(weight, freedom, weights.power)
         if moved < 0.7 and not changed:
@@ -151,11 +159,11 @@ def _precision(own: tuple[Floats, Floats], prior: NoisePrior | None) -> Floats:
     return precision
 
 
-def _tempered(precision: Floats, power: float) -> Floats:
-    """Weights: the precisions to a power, except that far below 1 / gross they count in full."""
+def _tempered(precision: Floats, power: float, freedom: Floats) -> Floats:
+    """The precisions to a power. Those of odd tasks, and those far below 1 / gross, count whole."""
     ordinary = np.clip(precision, 1 / _GROSS, None) ** power
-    weight: Floats = np.maximum(precision, ordinary * np.minimum(_GROSS * precision, 1) ** 2)
-    return np.where(precision < 1, weight, ordinary)
+    lowered = ordinary * np.minimum(_GROSS * precision, 1) ** 2 * ~freedom.any(axis=1)
+    return np.where(precision < 1, np.maximum(precision, lowered), ordinary)
 
 
 def _freedom(block: Block, solution: Solution, n_peers: int) -> tuple[Floats]:

@@ -9,7 +9,7 @@ from tandemfit._maths.arrays import Bools, Floats, Ints
 from tandemfit._maths.batching import BATCH_CELLS, Groups, batches
 from tandemfit._maths.factors import Block, Factors, squared_norm
 from tandemfit._maths.parallel import parallel_map
-from tandemfit._maths.priors import prior_times, right_multiply, whiten
+from tandemfit._maths.priors import prior_times, whiten
 from tandemfit._maths.rows import Rows
 from tandemfit._maths.solver import Solution, white_residual
 from tandemfit._maths.statistics import gather
@@ -47,14 +47,13 @@ def _in_sample(block: Block, solution: Solution) -> tuple[Floats, Floats, Floats
     # On the pseudo-rows, I − hat = L⁻ᵀ(I − YYᵀ)L⁻¹ with Y the whitened design times the shared
     # spread. Taking the complement directly keeps its digits when a task is nearly interpolated.
     white = whiten(block, solution.prior)
-    inverse = white.inverse() * block.live[:, None]
-    residual = white_residual(white, solution.shared.coef).mT @ inverse
-    through = right_multiply(white.design, solution.shared.spread).mT @ inverse
-    slack = squared_norm(inverse).sum(axis=1) - squared_norm(through).sum(axis=1)
+    residual = white.backward(white_residual(white, solution.shared.coef))
+    through = white.backward(white.times(solution.shared.spread))
+    slack = np.einsum("bk,bk->b", white.inverse_squares() - squared_norm(through), block.live)
     # Satterthwaite's match, with the squared pivots standing in for the eigenvalues of I − hat.
-    free, kept = np.maximum(block.count - block.rank, 0), np.diagonal(inverse, 0, 1, 2) ** 2
+    free, kept = np.maximum(block.count - block.rank, 0), white.pivots**2 * block.live
     dof = (free + kept.sum(axis=1)) ** 2 / np.maximum(free + squared_norm(kept), 1e-300)
-    return block.residual + squared_norm(residual), block.count - block.rank + slack, dof
+    return block.residual + squared_norm(residual.mT), block.count - block.rank + slack, dof
 
 
 def row_batches(block: Block, groups: Groups) -> Iterator[tuple[Ints, Ints, Bools]]:
@@ -86,7 +85,7 @@ def leave_one_out(
         fits = []
         for solution in solutions:
             white, shared = whiten(block, solution.prior), solution.shared
-            through = right_multiply(white.design, shared.spread)
+            through = white.times(shared.spread)
             fits.append((_transposed(white.inverse()), white_residual(white, shared.coef), through))
         dual = _transposed(block.root * block.inverse_eigen[..., None])
         for local, index, real in row_batches(block, groups):

@@ -6,7 +6,6 @@ of its penalty matrix. Given the shared part, its pseudo-rows Z have errors of c
 problem in the shared coefficients. An infinite penalty is a variance of 0, and needs no care.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,20 +13,7 @@ import numpy as np
 
 from tandemfit._maths.arrays import Floats, Ints
 from tandemfit._maths.factors import Block, squared_norm
-
-
-@dataclass(frozen=True)
-class Whitened:
-    """A block's pseudo-rows times L⁻¹."""
-
-    design: Floats
-    """(B, k + 1, 1 + d)"""
-    response: Floats
-    """(B, k + 1, q)"""
-    logdet: float
-    """Σ logdet LLᵀ over the block."""
-    inverse: Callable[[], Floats]
-    """Builds L⁻¹, (B, k + 1, k + 1)."""
+from tandemfit._maths.whitened import Arrow, Triangle, Whitened, right_multiply
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,17 +55,10 @@ class Isotropic:
         length = np.sqrt(block.weight / variance)[:, None]
         explained = left * signal * length
 
-        design = block.design * scale[..., None]
-        design[:, -1, 1:] = length * (apart + (left[:, None] @ block.root)[:, 0])
-        response = block.response * scale[..., None]
-        response[:, -1] -= np.einsum("bk,bkq->bq", explained, block.targets)
-
-        def inverse() -> Floats:
-            matrix = scale[..., None] * np.eye(scale.shape[1])
-            matrix[:, -1, :-1] = -explained
-            return matrix
-
-        return Whitened(design, response, -2 * float(np.log(scale).sum()), inverse)
+        mean_row = np.empty((len(scale), block.design.shape[2]))
+        mean_row[:, 0] = block.design[:, -1, 0] * scale[:, -1]
+        mean_row[:, 1:] = length * (apart + np.einsum("bk,bkd->bd", left, block.root))
+        return Arrow(block, scale, explained, mean_row)
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,10 +96,7 @@ class Covariance:
         diagonal = np.einsum("bkk->bk", marginal)
         # The relative nudge keeps the matrix positive when ZΩZᵀ is so large that I is rounded off.
         diagonal += 1 + 1e-14 * diagonal
-        lower = np.linalg.cholesky(marginal)
-        inverse = _invert_lower(lower)
-        logdet = 2 * float(np.log(np.diagonal(lower, 0, 1, 2)).sum())
-        return Whitened(inverse @ block.design, inverse @ block.response, logdet, lambda: inverse)
+        return Triangle(block, _invert_lower(np.linalg.cholesky(marginal)))
 
 
 Prior = Isotropic | Covariance
@@ -157,12 +133,6 @@ def _scale_parts(vectors: Floats, slope: Floats, intercept: Floats) -> Floats:
     result = vectors * slope[:, None, None]
     result[..., 0] = vectors[..., 0] * intercept[:, None]
     return result
-
-
-def right_multiply(stack: Floats, matrix: Floats) -> Floats:
-    """``stack @ matrix`` as one large product, which is quicker than a batch of small ones."""
-    rows = stack.reshape(stack.shape[0] * stack.shape[1], stack.shape[2])
-    return (rows @ matrix).reshape(*stack.shape[:2], matrix.shape[1])
 
 
 def _apply(vectors: Floats, matrix: Floats) -> Floats:

@@ -9,11 +9,12 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.optimize import brentq
+from scipy.linalg import block_diag
 
 from tandemfit._maths.arrays import Floats
 from tandemfit._maths.factors import Block, Factors, squared_norm
-from tandemfit._maths.priors import Prior, Whitened, prior_times, right_multiply, whiten
+from tandemfit._maths.priors import Prior, prior_times, whiten
+from tandemfit._maths.whitened import Arrow, Whitened, right_multiply
 
 SMALLEST_PENALTY = 1e-10
 """The floor of a penalty on slopes, in units of ``Factors.mean_square``."""
@@ -97,25 +98,25 @@ class Pooled:
         deviance: Floats = self.dof * np.log(squares).sum(axis=-1) + squares.shape[-1] * logdet
         return deviance
 
-    def _deviance_slope(self, log_variance: float) -> float:
-        prior = np.exp(log_variance)
-        kept = 1 / (1 + prior * self.eigen)
-        squares = self._squares(prior * kept)
-        gained = np.square(kept) @ self._varying[0] / squares
-        return float(len(squares) * (self.eigen @ kept) - self.dof * gained.sum())
-
     def likeliest_variance(self) -> float:
         """The shared slopes' prior variance that maximises the likelihood."""
         logs = _TRIAL_LOGS - np.log(self.unit)
+        if not len(self.eigen):
+            return 0.0
         values = self.deviance(np.exp(logs))
         best = int(values.argmin())
         # Where the data cannot tell, rounding must not choose.
         if values[best] > values[0] - 1e-7 * max(self.dof, 1) ** 0.5:
             return 0.0
-        low, high = logs[best - 1], logs[min(best + 1, len(logs) - 1)]
-        if not self._deviance_slope(low) < 0 < self._deviance_slope(high):
+        if best == len(logs) - 1:
             return float(np.exp(logs[best]))
-        return float(np.exp(brentq(self._deviance_slope, low, high, xtol=1e-11)))
+        logs = np.linspace(logs[best - 1], logs[best + 1], 33)
+        values = self.deviance(np.exp(logs))
+        best = int(np.clip(values.argmin(), 1, len(logs) - 2))
+        below, middle, above = values[best - 1 : best + 2]
+        bend = below + above - 2 * middle
+        vertex = np.clip((below - above) / (2 * bend), -1, 1) if bend > 0 else 0
+        return float(np.exp(logs[best] + vertex * (logs[1] - logs[0])))
 
     def prior_variance(self, alpha_shared: float | None) -> float:
         """1 / alpha_shared, floored; ``None`` asks for the likeliest."""
@@ -143,7 +144,8 @@ class Pooled:
 def pool(factors: Factors, prior: Prior, *, share_slopes: bool = True) -> Pooled:
     """Eliminate the tasks. Without ``share_slopes``, a_0 is infinite and no d × d sum is formed."""
     basis = factors.span if share_slopes else np.zeros((factors.n_features, 0))
-    gram, cross, energy, total, logdet = factors.total(_pooled_sums, prior, basis)
+    columns = None if basis is None else block_diag(1.0, basis)
+    gram, cross, energy, total, logdet = factors.total(_pooled_sums, prior, columns)
     r, anchor_variance = len(gram) - 1, 0.0
     edge = np.concatenate([gram[0, 1:], cross[0]])
     if factors.scaling.intercept:
@@ -172,13 +174,15 @@ def pool(factors: Factors, prior: Prior, *, share_slopes: bool = True) -> Pooled
 
 def _pooled_sums(block: Block, prior: Prior, basis: Floats | None) -> tuple[Any, ...]:
     white = whiten(block, prior)
-    design = white.design.reshape(-1, white.design.shape[2])
-    if basis is not None:
-        design = np.hstack([design[:, :1], design[:, 1:] @ basis])
+    if basis is None:
+        design = white.scaled() if isinstance(white, Arrow) else white.design
+    else:
+        design = white.times(basis)
+    design = design.reshape(-1, design.shape[2])
     response, raw = (a.reshape(len(design), -1) for a in (white.response, block.response))
     residual = block.residual.sum(axis=0)
     energy, total = residual + squared_norm(response.T), residual + squared_norm(raw.T)
-    return design.T @ design, design.T @ response, energy, total, white.logdet
+    return design.T @ design, design.T @ response, energy, total, -2 * np.log(white.pivots).sum()
 
 
 @dataclass(frozen=True)
@@ -214,10 +218,10 @@ def task_coefficients(factors: Factors, prior: Prior, shared: Floats) -> Floats:
 
 def white_residual(white: Whitened, shared: Floats) -> Floats:
     """(B, k + 1, q) what the shared coefficients leave of the whitened pseudo-rows."""
-    return white.response - right_multiply(white.design, shared)
+    return white.response - white.times(shared)
 
 
 def _block_coefficients(block: Block, prior: Prior, shared: Floats) -> tuple[Floats]:
     white = whiten(block, prior)
-    pull = white_residual(white, shared).mT @ white.design
+    pull = white.pull(white_residual(white, shared))
     return (shared + prior_times(block, prior, pull).mT,)

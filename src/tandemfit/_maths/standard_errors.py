@@ -18,9 +18,10 @@ import numpy as np
 from tandemfit._maths.arrays import Bools, Floats, Ints
 from tandemfit._maths.batching import BATCH_CELLS
 from tandemfit._maths.factors import Block, Factors, squared_norm
-from tandemfit._maths.priors import Isotropic, Prior, prior_times, right_multiply, whiten
+from tandemfit._maths.priors import Isotropic, Prior, prior_times, whiten
 from tandemfit._maths.scaling import Scaling
 from tandemfit._maths.solver import Shared, Solution
+from tandemfit._maths.whitened import right_multiply
 
 _COLLINEAR = 1e-9
 """An eigenvalue of the features' correlations below this is only the rounding of the input."""

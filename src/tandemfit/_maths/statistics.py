@@ -13,6 +13,8 @@ from tandemfit._maths.rows import Rows
 
 _LAYER_CELLS = 8 * BATCH_CELLS
 """A task with more numbers than this is summarized in pieces, to bound the memory."""
+_CACHED_CELLS = 1 << 15
+_STRIP = 56
 
 
 @dataclass(frozen=True)
@@ -167,42 +169,50 @@ def summarize(rows: Rows, n_tasks: int, weight: Floats | None = None) -> Statist
 def _moments(x: Floats, y: Floats, weight: Floats | None, groups: Groups) -> Statistics:
     """Tall statistics of every non-empty group."""
     d, q = x.shape[1], y.shape[1]
-    tall = np.flatnonzero(groups.sizes)
+    m, tall = d + q, np.flatnonzero(groups.sizes)
     total, mean = groups.sizes.astype(float), np.zeros((len(groups.sizes), d + q))
     products, squares = np.empty((len(tall), d, d + q)), np.empty((len(tall), q))
 
     def fill(slots: Ints) -> None:
         tasks = tall[slots]
         index, real = groups.padded(tasks)
-        xs, ys = gather(x, index), gather(y, index)
-        # Measuring from the task's first row keeps the digits of features far from zero, makes a
-        # constant column exactly zero, and zeroes the padding.
-        first = np.hstack([xs[:, 0], ys[:, 0]])
-        xs -= first[:, None, :d]
-        ys -= first[:, None, d:]
-        weights = (np.ones(index.shape) if weight is None else weight[index] * real)[:, None]
-        if weight is not None:
-            total[tasks] = weights.sum(axis=(1, 2))
-        offset = np.concatenate([weights @ xs, weights @ ys], axis=2) / total[tasks, None, None]
-        mean[tasks] = first + offset[:, 0]
-        if weight is not None:
-            # A first row of tiny weight may lie anywhere, so centre properly.
-            roots = np.sqrt(weights).mT
-            for side, shift in (xs, offset[..., :d]), (ys, offset[..., d:]):
-                side -= shift
-                side *= roots
-        block = np.concatenate([xs.mT @ xs, xs.mT @ ys], axis=2)
-        own = np.einsum("bnq,bnq->bq", ys, ys)
-        if weight is None:
-            moment = offset * total[tasks, None, None]
-            block -= moment[..., :d].mT * offset
-            own -= (moment * offset)[:, 0, d:]
-        products[slots], squares[slots] = block, own
+        roots = real if weight is None else np.sqrt(weight[index]) * real
+        # Measuring from one of the task's own rows keeps the digits of features far from zero,
+        # and makes a constant column exactly zero. The heaviest row cannot lie far out.
+        pivot = np.take_along_axis(index, roots.argmax(axis=1)[:, None], axis=1)
+        x_pivot, y_pivot = gather(x, pivot), gather(y, pivot)
+        sums = np.zeros((len(tasks), m + 1, m + 1))
+        step = max(_CACHED_CELLS // (len(tasks) * m), 2 * m)
+        buffer = np.empty((len(tasks), min(step, index.shape[1]), m + 1))
+        for start in range(0, index.shape[1], step):
+            rows = index[:, start : start + step]
+            values = buffer[:, : rows.shape[1]]
+            np.subtract(gather(x, rows), x_pivot, out=values[..., :d])
+            np.subtract(gather(y, rows), y_pivot, out=values[..., d:m])
+            # Unweighted padding repeats the pivot, and so is zero already.
+            if weight is not None:
+                values[..., :m] *= roots[:, start : start + step, None]
+            values[..., m] = roots[:, start : start + step]
+            _add_upper_products(values, sums)
+        for edge in range(_STRIP, m, _STRIP):
+            sums[:, edge:, edge - _STRIP : edge] = sums[:, edge - _STRIP : edge, edge:].mT
+        total[tasks], moment = sums[:, m, m], sums[:, :m, m]
+        offset = moment / sums[:, m, m, None]
+        mean[tasks] = np.concatenate([x_pivot, y_pivot], axis=2)[:, 0] + offset
+        products[slots] = sums[:, :d, :m] - moment[:, :d, None] * offset[:, None]
+        squares[slots] = (np.diagonal(sums, 0, 1, 2)[:, :m] - moment * offset)[:, d:]
 
     for _ in parallel_map(fill, batches(groups.sizes[tall], d + q)):
         pass
     moments = Statistics.from_moments(total, mean, products, squares)
     return replace(moments, tall=tall)
+
+
+def _add_upper_products(values: Floats, sums: Floats) -> None:
+    """Add valuesᵀ values on and above the diagonal, in strips: BLAS is slow on small triangles."""
+    for edge in range(0, values.shape[2], _STRIP):
+        strip = slice(edge, edge + _STRIP)
+        sums[:, strip, edge:] += values[..., strip].mT @ values[..., edge:]
 
 
 def gather(values: Floats, index: Ints) -> Floats:

@@ -21,7 +21,7 @@ from tandemfit._maths.likelihood import (
 )
 from tandemfit._maths.passes import RowSource, add_terms
 from tandemfit._maths.posterior import in_sample, leave_one_out
-from tandemfit._maths.priors import Isotropic, right_multiply, whiten
+from tandemfit._maths.priors import Isotropic, whiten
 from tandemfit._maths.rows import Rows
 from tandemfit._maths.solver import (
     LARGEST_VARIANCE,
@@ -30,6 +30,7 @@ from tandemfit._maths.solver import (
     solve,
     white_residual,
 )
+from tandemfit._maths.whitened import Arrow
 
 _SMALLEST_VARIANCE = 1e-12
 _SMALLEST_INTERCEPT_PENALTY = 1e-12
@@ -109,12 +110,14 @@ def isotropic_scores(block: Block, solution: Solution) -> tuple[Any, ...]:
     white = whiten(block, solution.prior)
     slope, intercept = solution.prior.of_tasks(block.tasks)
     residual = white_residual(white, solution.shared.coef) * noise_scale(solution)
-    through = right_multiply(white.design, solution.shared.spread)
+    through = white.times(solution.shared.spread)
     # W Ω_slope Wᵀ is an arrow matrix, like the covariance: a diagonal, and the mean's border.
-    slopes = white.design[..., 1:]
-    diagonal = squared_norm(slopes) * slope[:, None]
-    border = np.einsum("bkd,bd->bk", slopes[:, :-1], slopes[:, -1]) * slope[:, None]
-    corner = white.design[:, -1, 0] ** 2 * intercept
+    assert isinstance(white, Arrow)
+    mean = white.mean_row[:, 1:]
+    lengths = np.column_stack([block.eigen * white.pivots[:, :-1] ** 2, squared_norm(mean)])
+    diagonal = lengths * slope[:, None]
+    border = np.einsum("bkd,bd->bk", block.root, mean) * white.pivots[:, :-1] * slope[:, None]
+    corner = white.mean_row[:, 0] ** 2 * intercept
 
     def forms(vectors: Floats) -> Floats:
         own, last = squared_norm(vectors), np.einsum("bkc,bc->bk", vectors[:, :-1], vectors[:, -1])
@@ -133,6 +136,7 @@ def tune_by_likelihood(
     *,
     start: Solution | None = None,
     tolerance: float = TOLERANCE,
+    enough: float = 0.0,
 ) -> Solution:
     """Solve with the free penalties set where the marginal likelihood is highest."""
     family = _IsotropicFamily.of(factors, penalties)
@@ -140,7 +144,9 @@ def tune_by_likelihood(
     prior = start.prior if start else Isotropic(slope, 0.3)
     assert isinstance(prior, Isotropic)
     prior = replace(prior, slope=np.minimum(prior.slope, HIGHEST_START / factors.mean_square))
-    return maximise_likelihood(factors, family, family.point(prior), penalties.shared, tolerance)
+    return maximise_likelihood(
+        factors, family, family.point(prior), penalties.shared, tolerance, enough
+    )
 
 
 def tune_by_error(

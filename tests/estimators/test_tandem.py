@@ -1,0 +1,84 @@
+import numpy as np
+import pytest
+from simulations import truth
+from sklearn.linear_model import RidgeCV
+
+from tandemfit import SharedRidge, TandemRegressor
+
+
+def fit(X, y, **arguments):
+    return TandemRegressor(task=0, **arguments).fit(X, y)
+
+
+@pytest.mark.parametrize(("shared", "spread"), [(1, 0), (0, 1)], ids=["identical", "unrelated"])
+def test_never_much_worse_than_pooled_or_separate_ridge(shared, spread):
+    world = truth(15, 8, shared=shared, spread=spread)
+    (X, y), (X_new, y_new) = world.draw(30), world.draw(300)
+    ridge = RidgeCV(np.logspace(-2, 3, 11))
+    pooled = ridge.fit(X[:, 1:], y).predict(X_new[:, 1:])
+    separate = np.concatenate(
+        [
+            ridge.fit(X[X[:, 0] == t, 1:], y[X[:, 0] == t]).predict(X_new[X_new[:, 0] == t, 1:])
+            for t in range(15)
+        ]
+    )
+    model = fit(X, y, out_of_range="ignore")
+    ours, *theirs = (np.mean((p - y_new) ** 2) for p in (model.predict(X_new), pooled, separate))
+    assert ours < 1.03 * min(theirs)
+    assert sum(model.blend_weights_.values()) == pytest.approx(1)
+    assert len(model.outlier_tasks_) == 0
+
+
+def test_the_blend_follows_the_structure():
+    world = truth(150, 6, spread=0.05)
+    world.coef += world.rng.normal(size=(150, 1)) * 0.6
+    weights = fit(*world.draw(8)).blend_weights_
+    assert weights["full"] + weights.get("subspace", 0) > 0.8
+
+
+@pytest.mark.parametrize(("share", "size"), [(0.002, 1e6), (0.01, 30), (0.05, 100)])
+def test_wild_rows_barely_matter(share, size):
+    world = truth(30)
+    X, y = world.draw(30)
+    wild = world.rng.random(len(y)) < share
+    dirty = y + wild * size * world.rng.choice([-1, 1], len(y))
+    clean = world.excess(fit(X, y))
+    assert world.excess(fit(X, dirty)) < 1.25 * clean
+    assert world.excess(fit(X, dirty, robust=False)) > 2 * clean
+
+
+@pytest.mark.parametrize("n_tasks", [10, 60])
+@pytest.mark.parametrize(
+    "corrupt",
+    [lambda y: y * 1e6, lambda y: y + 1e3, lambda y: -8 * y],
+    ids=["units", "offset", "sign"],
+)
+def test_one_corrupt_task_leaves_the_others_alone(n_tasks, corrupt):
+    world = truth(n_tasks, 6, spread=0.15)
+    X, y = world.draw(20)
+    dirty, others = np.where(X[:, 0] == 0, corrupt(y), y), slice(1, None)
+    model = fit(X, dirty)
+    assert world.excess(model, others) < 1.2 * world.excess(fit(X, y), others)
+    assert list(model.outlier_tasks_) == [0]
+    assert "Outlier tasks" in str(model.summary())
+
+
+def test_tasks_are_weighted_by_their_noise():
+    world = truth(40, noise=np.tile([0.3, 3.0], 20), spread=0.3)
+    X, y = world.draw(25)
+    robust, plain = fit(X, y), SharedRidge(task=0).fit(X, y)
+    assert world.excess(robust) < 0.8 * world.excess(plain)
+    assert world.excess(robust, slice(0, None, 2)) < 0.3 * world.excess(plain, slice(0, None, 2))
+
+
+def test_rare_large_values_that_are_real_are_kept():
+    X, _ = truth(20).draw(150)
+    rng = np.random.default_rng(0)
+    y = 0.01 * rng.normal(size=len(X)) + (rng.random(len(X)) < 0.03 + 0.03 * np.tanh(X[:, 1]))
+    assert fit(X, y).predict(X).mean() == pytest.approx(y.mean(), rel=0.1)
+
+
+def test_costly_candidates_are_left_out_and_named():
+    model = fit(*truth(4, 70).draw(10))
+    assert "full" not in model.blend_weights_
+    assert "full covariance was left out" in str(model.summary())
