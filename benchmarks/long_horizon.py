@@ -7,6 +7,7 @@ as prepared by Wu et al. 2021; Exchange, Lai et al. 2018.
 """
 
 import argparse
+import sys
 import time
 import warnings
 from functools import partial
@@ -58,6 +59,7 @@ def main():
                         "peak GB": peak / 1e9,
                     }
                 )
+                print(*rows[-1].values(), file=sys.stderr)
         if cells := [row for row in rows if row["data"] != "Exchange"]:
             ways = {"mse": np.mean, "mae": np.mean, "seconds": sum, "cpu seconds": sum}
             total = {key: way([row[key] for row in cells]) for key, way in ways.items()}

@@ -140,7 +140,7 @@ class Request:
         if self.model == "linear":
             if self.multi_task:
                 raise TandemfitError(
-                    "--multi-task adds a layer to a neural --model. The linear one shares by itself."
+                    "--multi-task adds a layer to a neural --model. The linear one needs none."
                 )
             from tandemfit.forecast import Forecaster
 
@@ -180,10 +180,7 @@ class Request:
         )
         frame = scan.read() if client is None else scan.parts[0].read()
         names = guess_columns(frame, table.name, time, ids, value, known)
-        if client is None:
-            frame = frame.rename(names)
-        else:
-            frame = _dask_frame(scan, client, names)
+        frame = frame.rename(names) if client is None else _dask_frame(scan, client, names)
         if self.future is None:
             return frame, None
         ids += [name for name, usual in names.items() if usual == "unique_id"]

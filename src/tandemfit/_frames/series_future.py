@@ -50,7 +50,7 @@ def read_future(table: Any, roles: SeriesRoles, history: SeriesSet, horizon: int
             raise TandemfitError(
                 f"The future has {fault} of {listing(roles.known, last='or')} for series "
                 f"{quoted(history.labels.values.tolist()[at // horizon])} at "
-                f"{calendar.show(wanted.flat[at])} ({counted(int(wrong.sum()), 'such row')} in all). "
+                f"{calendar.show(wanted.flat[at])} ({counted(int(wrong.sum()), 'such row')}). "
                 f"It needs one row for each of the {counted(horizon, 'step')} after every series' "
                 "end; none may be missing."
             )

@@ -61,8 +61,8 @@ def place_on_grid(points: Points, calendar: Calendar, roles: SeriesRoles) -> Ser
         raise TandemfitError(
             f"The time {calendar.show(points.stamps[row])} of series {points.name(row)} is not on "
             f"the grid of frequency {calendar.name!r} that starts at "
-            f"{calendar.show(points.stamps[begins[series[row]]])}. Correct it, or resample the data "
-            "to regular times."
+            f"{calendar.show(points.stamps[begins[series[row]]])}. Correct it, or resample the "
+            "data to regular times."
         )
     lengths = np.maximum.reduceat(position, begins) + 1
     size = float(lengths.sum(dtype=np.float64))

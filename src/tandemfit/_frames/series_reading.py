@@ -197,8 +197,9 @@ def read_numbers(columns: Columns, names: list[str]) -> Floats:
         if (huge := np.abs(numbers[:, position]) > 1e100).any():
             row = int(huge.argmax())
             raise TandemfitError(
-                f"The column {quoted(name)} holds {numbers[row, position]} in {columns.where(row)}. "
-                "Values must be finite and below 1e100: correct it, or leave it empty."
+                f"The column {quoted(name)} holds {numbers[row, position]} in "
+                f"{columns.where(row)}. Values must be finite and below 1e100: correct it, or "
+                "leave it empty."
             )
     return numbers
 

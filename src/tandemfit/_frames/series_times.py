@@ -110,8 +110,8 @@ def _from_numbers(columns: Columns, name: str, plain: bool) -> tuple[Ints, Bools
     if dates is None:
         return stamps, present, TimeType("integer")
     notify(
-        f"The numbers in {quoted(name)}, such as {stamps[present][0]}, were read as dates. To count "
-        "them as plain numbers, give the step with freq= (--freq)."
+        f"The numbers in {quoted(name)}, such as {stamps[present][0]}, were read as dates. To "
+        "count them as plain numbers, give the step with freq= (--freq)."
     )
     stamps[present] = dates
     return stamps, present, TimeType("date")

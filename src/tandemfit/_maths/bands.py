@@ -50,7 +50,7 @@ class Bands:
 
 
 def volatility(values: Floats, origins: Ints, memory: int) -> Floats:
-    """(B, m) mean absolute change before each origin, the last quarter of ``memory`` weighing most."""
+    """(B, m) mean absolute change before each origin, weighing the latest most."""
     carried = np.take_along_axis(values, last_observed(values), axis=1)
     change = np.abs(values - np.c_[np.full(len(values), np.nan), carried[:, :-1]])
     seen = (~np.isnan(change)).astype(np.float64)

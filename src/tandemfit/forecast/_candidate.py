@@ -35,6 +35,9 @@ Scorer = Callable[[Floats], Floats]
 # Penalties are tried on a ladder around a usual value; the top rung shares everything.
 _LADDER = np.r_[5.0 ** np.arange(-6, 4), np.inf]
 _USUAL = 6
+# Holding out the end of short series costs each its own evidence, so validation there favours more
+# sharing than the refit wants. Only a clear gain moves the penalty.
+_RECURSIVE_TOLERANCE = 0.01
 _HALF_LIVES = 4  # in the look-back of a level
 _TUNING_STEPS = 16
 _TUNING_ORIGINS = 4096
@@ -48,7 +51,7 @@ class Form:
     """What a candidate regresses on what."""
 
     strategy: str
-    """``direct``, ``recursive``, or ``level``: an exponentially weighted mean, which fits nothing."""
+    """``direct``, ``recursive``, or ``level``, an exponentially weighted mean."""
     lookback: int
     log: bool = False
     profile: bool = False
@@ -220,7 +223,8 @@ class Trainer:
             return loss(latest), pooled.shared(shareds[latest]).alpha
 
         start = min(_USUAL, len(tasks) - 1)
-        rung = descend(lambda rung: best(rung)[0], start, len(tasks), self.tolerance)
+        tolerance = self.tolerance if form.direct else max(self.tolerance, _RECURSIVE_TOLERANCE)
+        rung = descend(lambda rung: best(rung)[0], start, len(tasks), tolerance)
         return float(tasks[rung]), best(rung)[1]
 
 

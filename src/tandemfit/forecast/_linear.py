@@ -210,8 +210,8 @@ def _error_products(blend: Blend, panel: Panel, most: int) -> Floats:
         errors = errors.reshape(len(errors), len(panel), -1).swapaxes(0, 1)
         products += errors @ errors.mT
         scored += seen.sum(axis=(1, 2))
-    # The unit is the one that the candidates were fitted in. Dividing by the typical error too makes
-    # each series count by its root mean squared error, and not by the square.
+    # The unit is the one that the candidates were fitted in. Dividing by the typical error too
+    # makes each series count by its root mean squared error, and not by the square.
     values = panel.head(panel.training).values
     unit = observed_mean(np.abs(values[:, blend.season :] - values[:, : -blend.season]))
     if any(candidate.form.direct for candidate in blend.candidates):

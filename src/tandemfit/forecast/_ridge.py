@@ -83,7 +83,7 @@ class Ridge:
 
 
 def descend(loss: Callable[[int], float], start: int, rungs: int, tolerance: float) -> int:
-    """Walk from ``start`` along ``range(rungs)`` while the loss falls by over a relative tolerance."""
+    """Walk from ``start`` along ``range(rungs)`` while the loss falls by over that share."""
     best, lowest = start, loss(start)
     for direction in (1, -1):
         while 0 <= best + direction < rungs:

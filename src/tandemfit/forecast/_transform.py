@@ -59,8 +59,9 @@ class Transform:
         if unseen.any():
             history = panel.take(unseen).head(visible[unseen])
             shared = np.tile(self.effects[-1], (len(history), 1))
-            for known, measured in zip(state, _measure(history, self.log, season, shared)):
-                known[unseen] = measured
+            measured = _measure(history, self.log, season, shared)
+            for stored, new in zip(state, measured, strict=True):
+                stored[unseen] = new
         usable, change, profile, effects = state
         values, effect = _logged(panel.values, self.log), None
         if effects.size:
@@ -93,12 +94,24 @@ def _measure(
     if effects.size:
         effects = effects * _root_mean_square(_centred(values, history.start, season))[:, None]
         values = values - _effect(history.known, effects)
-    change = observed_mean(np.abs(values[:, season:] - values[:, :-season]))
-    # A series that repeats exactly, or is too short to tell, falls back on its step-to-step change.
+    # Seasons drift, so the later half of a series counts more.
+    later = np.where(np.arange(values.shape[1]) >= history.length[:, None] // 2, values, np.nan)
+    profile = seasonal_profile(values, history.start, season)
+    recent = seasonal_profile(later, history.start, season)
+    profile = np.where(history.length[:, None] >= 8 * season, (profile + recent) / 2, profile)
+
+    # The unit has two jobs. Drift is shared in it, which asks for the change over a season, and
+    # it weighs the series' one-step errors, which asks for their noise. It lies between the two.
     stepwise = observed_mean(np.abs(np.diff(values)))
-    change = np.where(change > 1e-6 * stepwise, change, stepwise)
+    seasonal = observed_mean(np.abs(values[:, season:] - values[:, :-season]))
+    noise = _root_mean_square(
+        np.diff(values - repeat_profile(profile, history.start, values.shape[1]))
+    )
+    change = seasonal**0.7 * (1.3 * noise) ** 0.3
+    # A series that repeats exactly, or is too short to tell, has only its step-to-step change.
+    change = np.where(change > 1e-3 * stepwise, change, stepwise)
     usable = ~(history.values <= 0).any(axis=1) if log else np.ones(len(history), dtype=bool)
-    return usable, change, seasonal_profile(values, history.start, season), effects
+    return usable, change, profile, effects
 
 
 def _logged(values: Floats, log: bool) -> Floats:

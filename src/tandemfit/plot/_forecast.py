@@ -48,7 +48,7 @@ def forecast(
     code = 0 if series is None else int(labels.codes([series])[0])
     if code < 0:
         raise TandemfitError(
-            f"There is no series {quoted(series)}. The series are {listing(labels.values.tolist())}."
+            f"There is no series {quoted(series)}. There are {listing(labels.values.tolist())}."
         )
     (trace,) = traces(model, data, np.array([code]), future, levels)
     return draw_trace(trace, levels, axes_or_new(ax))

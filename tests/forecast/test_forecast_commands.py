@@ -1,0 +1,98 @@
+import io
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from tandemfit.forecast import Forecaster
+
+
+@pytest.fixture(scope="module")
+def frame(long, seasonal):
+    return long(seasonal(2, 50))
+
+
+@pytest.fixture(scope="module")
+def expected(frame):
+    return Forecaster(3).fit(frame).predict(level=[80, 95])
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda f, path: f.to_csv(path, index=False),
+        lambda f, path: f.set_axis(["shop", "day", "sold"], axis=1).to_csv(path, index=False),
+        lambda f, path: (
+            f.pivot(index="ds", columns="unique_id", values="y")
+            .rename_axis("Datum")
+            .to_csv(path, sep=";", decimal=",", date_format="%d.%m.%Y", encoding="utf-16")
+        ),
+    ],
+)
+def test_files_forecast_with_only_a_horizon(cli, tmp_path, frame, expected, write):
+    write(frame, tmp_path / "data.csv")
+    printed = cli("forecast", tmp_path / "data.csv", "--horizon", 3, "--level", "80,95").stdout
+    pd.testing.assert_frame_equal(pd.read_csv(io.StringIO(printed), parse_dates=["ds"]), expected)
+
+
+def test_named_columns_and_known_prices(cli, tmp_path, sales):
+    names = {"unique_id": "store", "ds": "week", "y": "units"}
+    history, plan = (frame.rename(columns=names) for frame in sales)
+    history.to_csv(tmp_path / "sales.csv", index=False)
+    plan.drop(columns="units").to_csv(tmp_path / "plan.csv", index=False)
+    flags = [tmp_path / "sales.csv", "--horizon", 4, "--id", "store", "--time", "week"]
+    assert "--value with what to forecast" in cli("forecast", *flags, status=2).stderr
+    flags += ["--value", "units", "--known", "price"]
+    assert "--known and --future go together" in cli("forecast", *flags, status=2).stderr
+    done = cli(
+        "forecast", *flags, "--future", tmp_path / "plan.csv", "-o", tmp_path / "out.parquet"
+    )
+    result = pd.read_parquet(tmp_path / "out.parquet")
+    assert list(result.columns) == ["store", "week", "forecast"]
+    np.testing.assert_allclose(result["forecast"], plan["units"], atol=2.5)
+    assert "covariates" in done.stdout
+
+
+def test_backtest_reports_by_step_and_by_series(cli, tmp_path, frame):
+    frame.to_csv(tmp_path / "data.csv", index=False)
+    flags = ["backtest", tmp_path / "data.csv", "--horizon", 3, "--windows", 2]
+    scores = json.loads(cli(*flags, "--json", "-o", tmp_path / "rows.csv").stdout)
+    rows = pd.read_csv(tmp_path / "rows.csv")
+    assert scores["wape"] == pytest.approx(
+        (rows["forecast"] - rows["y"]).abs().sum() / rows["y"].sum()
+    )
+    assert [row["step"] for row in scores["by_step"]] == [1, 2, 3]
+    assert {"series", "wape", "mase", "bias", "coverage-80"} < set(scores["by_series"][0])
+    assert "seasonal_naive" in cli(*flags, "--no-refit").stdout
+
+
+def test_backtest_by_the_protocol(cli, tmp_path, frame):
+    frame.to_csv(tmp_path / "data.csv", index=False)
+    flags = ["backtest", tmp_path / "data.csv", "--horizon", 3, "--split"]
+    scores = json.loads(cli(*flags, "30,40,50", "--json").stdout)
+    assert scores["windows"] == 8
+    assert 0 < scores["mse"] < scores["naive_mse"] / 10
+    assert "Leave out --windows" in cli(*flags, "30,40,50", "--windows", 2, status=2).stderr
+    assert "three row counts" in cli(*flags, "30,40", status=2).stderr
+    assert "increasing" in cli(*flags, "40,30,50", status=2).stderr
+
+
+def test_outputs_never_replace_the_data(cli, tmp_path, frame):
+    frame.to_csv(path := tmp_path / "data.csv", index=False)
+    assert "would destroy" in cli("forecast", path, "--horizon", 3, "-o", path, status=2).stderr
+    assert (
+        "neural --model" in cli("forecast", path, "--horizon", 3, "--multi-task", status=2).stderr
+    )
+
+
+@pytest.mark.parametrize(
+    ("file", "flags"),
+    [
+        ("weather.csv.gz", ["--duplicates first", "--missing-value -9999"]),
+        ("orange_juice.csv.gz", ["--id store,brand", "--value"]),
+    ],
+)
+def test_public_files_say_which_flags_they_need(cli, data_dir, file, flags):
+    message = cli("forecast", data_dir / file, "--horizon", 8, status=2).stderr
+    assert all(flag in message for flag in flags)

@@ -1,0 +1,77 @@
+"""A Dask frame gives what the same rows give in memory."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from tandemfit import TandemfitError, load
+from tandemfit._errors import TandemfitWarning
+from tandemfit._frames.series import SeriesSet
+from tandemfit._frames.series_reading import Points
+from tandemfit._maths.panel import Panel
+from tandemfit._sources.cluster import local_cluster
+from tandemfit.forecast import Forecaster
+
+dask = pytest.importorskip("dask")
+dd = pytest.importorskip("dask.dataframe")
+
+
+def scattered(frame, partitions):
+    return dd.from_pandas(frame.sample(frac=1, random_state=0).reset_index(drop=True), partitions)
+
+
+def assert_same(lazy, expected):
+    result = lazy.compute().sort_values("unique_id", kind="stable").reset_index(drop=True)
+    pd.testing.assert_frame_equal(result, expected, check_dtype=False, rtol=1e-7)
+
+
+@pytest.fixture
+def in_process():
+    with dask.config.set(scheduler="synchronous"):
+        yield
+
+
+def test_tuned_fits_agree_with_covariates_gaps_and_empty_partitions(in_process, sales):
+    history, plan = (frame[frame["unique_id"] < "s3"] for frame in sales)
+    history = history.drop([7, 100])
+    with pytest.warns(TandemfitWarning, match="missing value"):
+        expected = Forecaster(4, known="price").fit(history).predict(future=plan, level=80)
+    with pytest.warns(TandemfitWarning, match="In one partition.*missing value"):
+        model = Forecaster(4, known="price").fit(scattered(history, 4))
+    assert_same(model.predict(future=plan, level=80), expected)
+    assert_same(model.predict(future=scattered(plan, 2), level=80), expected)
+
+
+def test_backtests_agree(in_process, long, seasonal):
+    frame, model = long(seasonal(4, 50)), Forecaster(3, lookback=7, log=False)
+    expected = model.cross_validation(frame, 2, level=80, refit=False)
+    assert_same(model.cross_validation(scattered(frame, 2), 2, level=80, refit=False), expected)
+
+
+def test_errors_name_the_partition(in_process, long, seasonal):
+    frame = long(seasonal(4, 50))
+    frame.loc[160, "y"] = np.inf
+    with pytest.raises(TandemfitError, match="row 10 of partition 3"):
+        Forecaster(3).fit(dd.from_pandas(frame, 4))
+    with pytest.raises(TandemfitError, match="must be long"):
+        Forecaster(3).fit(dd.from_pandas(frame.drop(columns="unique_id"), 4))
+
+
+def test_on_worker_processes_no_rows_reach_the_client(long, seasonal, monkeypatch, tmp_path):
+    distributed = pytest.importorskip("distributed")
+    frame, arguments = long(seasonal(4, 50)), {"horizon": 3, "lookback": 7, "log": False}
+    expected = Forecaster(**arguments).fit(frame).predict(level=80)
+
+    def refuse(self, state):
+        raise AssertionError(f"A {type(self).__name__} came to the client.")
+
+    with local_cluster(2) as cluster, distributed.Client(cluster):
+        for holder in (Points, SeriesSet, Panel):
+            monkeypatch.setattr(holder, "__setstate__", refuse, raising=False)
+        model = Forecaster(**arguments).fit(scattered(frame, 2))
+        assert_same(model.predict(level=80), expected)
+        model.save(tmp_path / "model.npz")
+    loaded = load(tmp_path / "model.npz")
+    pd.testing.assert_frame_equal(loaded.predict(frame, level=80), expected, rtol=1e-7)
+    with pytest.raises(TandemfitError, match="without its history"):
+        loaded.predict()
