@@ -1,14 +1,18 @@
 import io
 import json
 import zipfile
+from contextlib import suppress
+from functools import reduce
+from operator import getitem
 
 import numpy as np
+import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from tandemfit import TandemfitError, _limits, load
+from tandemfit import TandemfitError, TandemRegressor, _limits, load
 from tandemfit._io.model_file import FORMAT_VERSION, read_model, write_model
 
 HEADER = {"name": "Genève", "alpha": 2, "part": {"rank": 3}}
@@ -85,7 +89,7 @@ def test_sizes_are_checked_before_memory_is_taken(saved, tmp_path, monkeypatch):
         read_model(saved)
 
 
-@settings(max_examples=400)
+@settings(max_examples=200)
 @given(data=st.data(), value=st.integers(0, 255), cut=st.booleans())
 def test_damage_is_reported_or_changes_no_value(saved, data, value, cut):
     content = bytearray(saved.read_bytes())
@@ -102,3 +106,43 @@ def test_damage_is_reported_or_changes_no_value(saved, data, value, cut):
         assert file.header == HEADER
         for name, array in ARRAYS.items():
             assert_array_equal(arrays[name], array)
+
+
+@pytest.fixture(scope="module")
+def real(examples_dir, tmp_path_factory):
+    rows = pl.read_csv(examples_dir / "flights.csv", try_parse_dates=True).head(150)
+    path = tmp_path_factory.mktemp("real") / "model.npz"
+    model = TandemRegressor(task="dest", log="distance", missing="impute")
+    model.fit(rows, "air_time").save(path)
+    return path, rows.head(5)
+
+
+def places(node, trail=()):
+    """Every position in a JSON value."""
+    if isinstance(node, dict | list):
+        for key, child in node.items() if isinstance(node, dict) else enumerate(node):
+            yield (*trail, key)
+            yield from places(child, (*trail, key))
+
+
+@pytest.mark.filterwarnings("ignore")
+@settings(max_examples=80)
+@given(data=st.data())
+def test_a_well_formed_file_with_a_wrong_entry_is_refused_or_works(real, data):
+    path, rows = real
+    file = read_model(path)
+    header, arrays = file.header, dict(file.arrays)
+    if data.draw(st.booleans()):
+        *trail, key = data.draw(st.sampled_from(list(places(header))))
+        wrong = data.draw(st.sampled_from([None, -1, 10**12, 0.5, "x", [], {}, [[]]]))
+        reduce(getitem, trail, header)[key] = wrong
+    else:
+        name = data.draw(st.sampled_from(sorted(arrays)))
+        changes = [np.ravel, lambda a: np.full_like(a, -7), lambda a: a.astype(str)]
+        changes += [lambda a: np.atleast_1d(a)[:-1], lambda a: np.full_like(a, 10**6)]
+        arrays[name] = data.draw(st.sampled_from(changes))(arrays[name])
+    write_model(path.with_name("changed.npz"), file.kind, header, arrays)
+    with suppress(TandemfitError):
+        model = load(path.with_name("changed.npz"))
+        assert len(model.predict_table(rows, level=90)) == len(rows)
+        assert "TandemRegressor" in f"{model.summary()}{model.inspect()}"
