@@ -107,6 +107,15 @@ def test_one_task_in_any_spelling(fitted, later):
     assert schema.encode(pl.DataFrame({"t": [later]})).task == rows.task[0]
 
 
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+def test_dates_as_task_labels(frame):
+    days = [datetime.date(2024, 3, 1), datetime.date(2023, 3, 1)]
+    schema, _ = read(frame({"t": days, "sales": [1, 2]}), task="t")
+    assert schema.tasks.values.tolist() == sorted(days)
+    for later in ["2024-03-01"], pd.to_datetime(["2024-03-01"]):
+        assert schema.encode(pd.DataFrame({"t": later})).task == 1
+
+
 def test_padded_labels_stay_apart():
     labels = ["007", "07", "7", "Genève", "NA", "None"]
     schema, _ = read(shops(store=labels), task="store", unseen="ignore")
@@ -223,6 +232,7 @@ DAYS = [datetime.date(2020 + i, 1 + 6 * (i % 2), 1) for i in range(6)]
         pd.DataFrame({"day": DAYS}),
         pd.DataFrame({"day": pd.to_datetime(DAYS).tz_localize("UTC").tz_convert("Asia/Kolkata")}),
         pd.DataFrame({"day": [day.isoformat() for day in DAYS]}),
+        pd.DataFrame({"day": [day.isoformat()[:7] for day in DAYS]}),
         pl.DataFrame({"day": DAYS}),
     ],
 )
@@ -343,6 +353,8 @@ def test_every_damaged_entry_of_a_schema_file_is_refused(tmp_path):
         (shops(store=[0.5] * 6), {"task": "store"}, "ColumnTransformer"),
         (shops(price=[1, 2, np.nan, 4, 5, 6]), {}, r"'price' has a missing value \(NaN\) in row 2"),
         (shops(price=[1, 2, 3, -np.inf, 5, 6]), {"missing": "impute"}, "-inf in row 3"),
+        (shops(price=[1, 2, 3, 4, 1e200, 6]), {}, "in row 4.*The limit is"),
+        (np.ma.masked_equal(np.eye(6), 1), {"y": np.ones(6)}, "missing value"),
         (shops(price=[1, 0, 3, 4, 5, 6]), {"log": "price"}, "holds 0 in row 1"),
         (shops(sales=[1, 2, 3, 4, -5, 6]), {"log": "sales"}, "holds -5 in row 4"),
         (shops(price=["1.5", "2", "12..5", "4", "5", "6"]), {}, "'price' holds '12..5' in row 2"),

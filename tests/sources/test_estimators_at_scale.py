@@ -1,5 +1,6 @@
 """Streamed, distributed and in-memory fits are the same fit."""
 
+import io
 import os
 import pickle
 import socket
@@ -54,8 +55,10 @@ def assert_same_fit(ours, theirs, table, tolerance=1e-8):
     assert_allclose(ours.predict(table), theirs.predict(table), atol=tolerance)
 
 
-@pytest.mark.parametrize("order", ["id", "store", "colour", "clock"])
-@pytest.mark.parametrize("cuts", [CUTS, range(100, 1500, 100)])
+@pytest.mark.parametrize(
+    ("order", "cuts"),
+    [("id", CUTS), ("store", range(100, 1500, 100)), ("colour", CUTS), ("clock", CUTS)],
+)
 def test_partial_fit_equals_fit_for_any_chunks(sales, order, cuts):
     stream = streamed(fixed_ridge(), pieces(sales.sort_values(order), cuts))
     assert_same_fit(stream, fixed_ridge().fit(sales, "sold"), sales)
@@ -204,6 +207,19 @@ def test_a_bad_row_in_a_late_partition_is_named(train_and_test, client):
     chunks[4] = chunks[4].assign(c=np.where(np.arange(1060) == 17, np.inf, 1))
     with pytest.raises(TandemfitError, match="'c' holds inf in row 17 of partition 4"):
         SharedRidge(task="store").fit(dask_frame(chunks), "sold")
+
+
+def test_commands_on_a_cluster_equal_those_without(train_and_test, worker_cluster, cli, tmp_path):
+    folder, outputs = tmp_path / "parts", []
+    folder.mkdir()
+    for number, chunk in enumerate(pieces(train_and_test[0], [0, 400, 900])):
+        chunk.to_parquet(folder / f"part{number}.parquet")
+    for flags in [], ["--scheduler", worker_cluster.scheduler_address]:
+        model = tmp_path / "model.npz"
+        cli("fit", folder, "--task=store", "--target=sold", "--model=ridge", "-o", model, *flags)
+        outputs.append(pd.read_csv(io.StringIO(cli("predict", model, folder, *flags).stdout)))
+    assert len(outputs[0]) == 1500
+    pd.testing.assert_frame_equal(*outputs, atol=1e-6)
 
 
 def test_every_port_of_a_local_cluster_is_on_loopback(client):

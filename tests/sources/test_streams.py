@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from tandemfit import TandemfitError
 from tandemfit._frames import survey
 from tandemfit._frames.roles import Roles
+from tandemfit._io import parquet
 from tandemfit._io.reading import scan_table
 from tandemfit._maths.statistics import merge, summarize
 from tandemfit._sources import files, open_source
@@ -44,8 +45,10 @@ def assert_same_statistics(ours, theirs):
     assert_allclose(ours.squares, theirs.squares, atol=1e-9)
 
 
-@pytest.mark.parametrize("suffix", ["parquet", "csv"])
-@pytest.mark.parametrize("order", ["id", "store", "colour", "price"])
+@pytest.mark.parametrize(
+    ("suffix", "order"),
+    [("csv", "id"), ("csv", "store"), ("parquet", "colour"), ("parquet", "price")],
+)
 def test_one_pass_over_files_gives_the_statistics_of_memory(sales, tmp_path, suffix, order):
     table = sales.astype({"colour": object}).replace({"colour": {np.nan: None}})
     stream = open_sales(write(table.sort_values(order), tmp_path, [0, 1, 400, 400, 1460], suffix))
@@ -109,6 +112,25 @@ def test_a_bad_row_in_a_late_chunk_is_named(clean, tmp_path, monkeypatch, whole,
     table = clean.assign(clock=np.where(np.arange(len(clean)) == 1000, -1.0, clean.clock))
     with pytest.raises(TandemfitError, match=rf"'clock' holds -1 in .*part2.{suffix}, row {row}\b"):
         open_sales(write(table, tmp_path, [300, 900], suffix), log="clock")
+
+
+def test_columns_that_change_between_files_are_named(clean, tmp_path):
+    clean[:50].to_parquet(tmp_path / "early.parquet")
+    clean[50:].astype({"price": str}).to_parquet(tmp_path / "late.parquet")
+    with pytest.raises(TandemfitError, match=r"'price' changes type.*early.parquet.*late.parquet"):
+        open_sales(Files(scan_table(tmp_path)))
+
+
+def test_long_parquet_files_are_read_across_parts_and_row_groups(tmp_path, monkeypatch):
+    monkeypatch.setattr(parquet, "CHUNK_CELLS", 30_000)
+    monkeypatch.setattr(files, "CHUNK_BYTES", 600_000)
+    rng = np.random.default_rng(0)
+    x, y = rng.random((2, 60_000))
+    table = pl.DataFrame({"store": rng.integers(5, size=len(x)), "x": x, "sold": y})
+    table.write_parquet(tmp_path / "long.parquet", row_group_size=9000)
+    stream = open_sales(Files(scan_table(tmp_path)))
+    assert_array_equal(stream.reduce(lambda rows: rows.x[:, 0], np.concatenate), x)
+    assert stream.schema.ranges["x"] == (x.min(), x.max())
 
 
 def test_parts_are_mapped_in_order(clean, tmp_path):

@@ -12,6 +12,9 @@ from tandemfit._frames.vectors import Factor
 from tandemfit._maths.arrays import Bools, Floats
 from tandemfit._text import counted, format_number, listing, quoted
 
+LARGEST_VALUE = 1e100
+"""Sums of squares must stay well inside the range of a float."""
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -105,15 +108,16 @@ def missing_value(
 
 
 def require_usable(columns: Columns, name: str, values: Floats, logged: bool) -> None:
-    """Refuse infinities, and values that have no logarithm. Missing values pass."""
-    wrong = np.isinf(values) | (values <= 0) if logged else np.isinf(values)
+    """Refuse values that are too large, or that have no logarithm. Missing values pass."""
+    wrong = (np.abs(values) >= LARGEST_VALUE) | (logged & (values <= 0))
     if wrong.any():
         row = int(wrong.argmax())
-        problem = (
-            "Replace infinity with a number, or mark it as missing."
-            if np.isinf(values[row])
-            else "Only positive values have a logarithm: correct it, or take the column out of log."
-        )
+        if np.isinf(values[row]):
+            problem = "Replace infinity with a number, or mark it as missing."
+        elif abs(values[row]) >= LARGEST_VALUE:
+            problem = f"The limit is {LARGEST_VALUE:g}: rescale the column, or correct the value."
+        else:
+            problem = "Only positive values have a logarithm: correct it, or do not log the column."
         raise TandemfitError(
             f"Column {quoted(name)} holds {format_number(float(values[row]))} in "
             f"{columns.where(row)}. {problem}"

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import narwhals as nw
@@ -25,8 +26,9 @@ from tandemfit._frames.vectors import (
 from tandemfit._maths.arrays import Bools, Floats, Ints
 from tandemfit._text import find_name, quoted
 
-ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?")
+ISO_DATE = re.compile(r"\d{4}-(0[1-9]|1[0-2])(-\d\d([T ]\d\d:\d\d.*)?)?")
 _DAYS_IN_YEAR = 365.2425
+_SHORTEST_BLOCK = 8192
 
 
 def _position(row: int) -> str:
@@ -121,6 +123,19 @@ class Columns:
         days = (stamps - np.datetime64(0, "us")) / np.timedelta64(1, "D")
         return np.asarray(days / _DAYS_IN_YEAR)
 
+    def blocks(self, size: int) -> list[slice]:
+        """Runs of at most ``size`` rows, cut where that spares copying the columns."""
+        cuts = [0, len(self)]
+        if isinstance(self.rows, range) and len(self) > _SHORTEST_BLOCK and self.vectors:
+            for seam in next(reversed(self.vectors.values())).seams:
+                if cuts[-2] + _SHORTEST_BLOCK <= seam - self.rows.start < len(self):
+                    cuts.insert(-1, seam - self.rows.start)
+        return [
+            slice(start, min(start + size, stop))
+            for first, stop in pairwise(cuts)
+            for start in range(first, stop, size)
+        ]
+
     def pieces(self, names: Sequence[str]) -> Iterator[NDArray[Any]]:
         """Number columns as (n, k) arrays that lie side by side: as few as need no copy."""
         if self.matrix is None:
@@ -184,6 +199,8 @@ def as_columns(table: Any, *, argument: str = "X", place: Place | None = None) -
         return table
     place = place or Place()
     vectors: list[Vector]
+    if isinstance(table, np.ndarray) and table.dtype.names:
+        table = pd.DataFrame(table)
     if isinstance(table, pd.DataFrame):
         named = any(isinstance(name, str) for name in table.columns)
         names = [str(name) for name in table.columns] if named else _positional(table.shape[1])
@@ -211,6 +228,8 @@ def as_columns(table: Any, *, argument: str = "X", place: Place | None = None) -
 
 def checked_array(values: Any, argument: str, *, table: bool = True) -> NDArray[Any]:
     """scikit-learn's checks of an array's type and shape, with this package's errors."""
+    if isinstance(values, np.ma.MaskedArray) and values.dtype.kind in "biuf":
+        values = values.astype(np.float64).filled(np.nan)
     shaped = type(values) is np.ndarray and values.size and values.ndim in (2, 2 if table else 1)
     if shaped and values.dtype.kind in "biuf":
         return np.asarray(values)

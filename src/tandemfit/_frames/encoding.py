@@ -85,8 +85,7 @@ class Encoder:
         if (view := self.view(columns)) is not None:
             return view
         x = np.empty((len(columns), self.width))
-        step = max(_VALUES_PER_JOB // max(self.width, 1), 4096)
-        jobs = [slice(start, start + step) for start in range(0, len(x), step)]
+        jobs = columns.blocks(max(_VALUES_PER_JOB // max(self.width, 1), 4096))
         list(parallel_map(lambda rows: self._write_numbers(columns.take(rows), x[rows]), jobs))
         for name, kind in self.layout.features.items():
             if kind == "category":

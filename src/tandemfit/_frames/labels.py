@@ -74,6 +74,8 @@ class Labels:
     @cached_property
     def factors(self) -> list[Factor]:
         """The labels themselves, part by part."""
+        if len(self.levels) == 1:
+            return [Factor(self.keys, self.levels[0])]
         factors, rest = [], self.keys
         for levels in reversed(self.levels):
             rest, codes = np.divmod(rest, max(len(levels), 1))
@@ -136,6 +138,8 @@ def _sorted(factor: Factor) -> Factor:
             order = np.array(sorted(used.tolist(), key=values.__getitem__), dtype=np.intp)
         except TypeError:
             order = used[np.argsort([f"{isinstance(values[i], str)}{values[i]}" for i in used])]
+    elif len(used) == len(levels) and (levels[1:] > levels[:-1]).all():
+        return factor
     else:
         order = used[np.argsort(levels[used], kind="stable")]
     if np.array_equal(order, np.arange(len(levels))):

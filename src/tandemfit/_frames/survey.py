@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tandemfit._errors import TandemfitError
-from tandemfit._frames.batch import Batch, require_usable
+from tandemfit._frames.batch import LARGEST_VALUE, Batch, require_usable
 from tandemfit._frames.columns import Columns
 from tandemfit._frames.labels import Labels
 from tandemfit._frames.layout import Layout, feature_kind
@@ -105,7 +105,7 @@ def survey(layout: Layout, batch: Batch) -> Survey:
         low, high = ranges.get(name, (np.nan, np.nan))
         logged = name in layout.log_features
         # Anything amiss shows in the extremes, so clean columns are read only once.
-        if not (0 if logged else -np.inf) < low <= high < np.inf:
+        if not (0 if logged else -LARGEST_VALUE) < low <= high < LARGEST_VALUE:
             values = columns.numbers(name) if name in ranges else columns.years(name)
             values = values.astype(np.float64, copy=False)
             require_usable(columns, name, values, logged)

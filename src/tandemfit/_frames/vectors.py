@@ -3,6 +3,7 @@
 import datetime
 from abc import ABC, abstractmethod
 from functools import cached_property
+from itertools import accumulate
 from numbers import Number
 from typing import Any, Literal, NamedTuple
 
@@ -56,6 +57,10 @@ def factorize(values: NDArray[Any]) -> Factor:
                 return Factor(whole if present.all() else (present.cumsum() - 1)[whole], levels)
     if values.dtype.kind in "SUT":
         values = values.astype(str if values.dtype.kind == "S" else object).astype(object)
+    if values.dtype.kind == "M":
+        # pandas would turn days into seconds.
+        codes, levels = pd.factorize(values.astype(_MICROSECONDS))
+        return Factor(codes, levels.astype(values.dtype))
     return Factor(*pd.factorize(values))
 
 
@@ -77,6 +82,11 @@ class Vector(ABC):
 
     @abstractmethod
     def _factorize(self) -> Factor: ...
+
+    @property
+    def seams(self) -> list[int]:
+        """Where the column's blocks of memory end. Reading across a seam makes a copy."""
+        return []
 
     @cached_property
     def factor(self) -> Factor:
@@ -131,11 +141,13 @@ class ArrayVector(Vector):
 
     def _factorize(self) -> Factor:
         if self.kind == "date":
-            return factorize(self.stamps(slice(None)))
+            stamps = self.stamps(slice(None))
+            days = pd.api.types.infer_dtype(self._values) == "date" and _at_midnight(stamps)
+            return factorize(stamps.astype("datetime64[D]") if days else stamps)
         if self._plain:
             codes, levels = factorize(self._values)
         else:
-            codes, levels = pd.factorize(self._values)
+            codes, levels = pd.factorize(self._values, sort=self.kind == "text")
             levels = np.asarray(levels)
             if self.kind == "category" and levels.dtype.kind == "O":
                 # Intervals, as made by ``pandas.cut``, are known by their text.
@@ -176,6 +188,12 @@ class SeriesVector(Vector):
             return _days(series.to_numpy())
         return series.cast(nw.Float64).to_numpy()
 
+    @property
+    def seams(self) -> list[int]:
+        if self._series.implementation.is_polars():
+            return list(accumulate(self._native.chunk_lengths()))
+        return list(accumulate(map(len, getattr(self._native, "chunks", ()))))
+
     @cached_property
     def _sliced_natively(self) -> bool:
         """polars and Arrow slice alike, and far faster than through narwhals."""
@@ -196,7 +214,8 @@ class SeriesVector(Vector):
     def _factorize(self) -> Factor:
         series = self._series
         if self.kind == "date":
-            return factorize(self.stamps(slice(None)))
+            stamps = self.stamps(slice(None))
+            return factorize(stamps.astype("datetime64[D]") if self._dtype == nw.Date else stamps)
         if not series.null_count():
             return self._factorize_present(series)
         present = ~series.is_null().to_numpy()
@@ -208,11 +227,15 @@ class SeriesVector(Vector):
     def _factorize_present(self, series: "nw.Series[Any]") -> Factor:
         if self.kind == "number" or not len(series):
             return factorize(series.to_numpy())
-        # The library does the hashing, so that only distinct labels become Python strings.
+        # The library hashes and sorts, so that only distinct labels become Python strings.
         series = series.cast(nw.String)
-        levels = series.unique().to_list()
+        levels = series.unique().sort().to_list()
         codes = series.replace_strict(levels, range(len(levels)), return_dtype=nw.Int64)
         return Factor(codes.to_numpy(), np.array(levels, dtype=object))
+
+
+def _at_midnight(stamps: NDArray[np.datetime64]) -> bool:
+    return np.array_equal(stamps, stamps.astype("datetime64[D]"), equal_nan=True)
 
 
 def _days(durations: NDArray[Any]) -> NDArray[Any]:

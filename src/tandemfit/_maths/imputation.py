@@ -35,7 +35,7 @@ def present_sums(statistics: Statistics, features: Ints, flags: Ints, stand_in: 
     missing = np.where(flags >= 0, statistics.mean[:, flags], 0)
     present = np.where(missing < 1 - 1e-13, 1 - missing, 0)
     sums = np.where(present > 0, statistics.mean[:, features] - stand_in * missing, 0)
-    return np.stack([sums, present]) * statistics.weight[:, None]
+    return np.stack([sums * statistics.weight[:, None], present * statistics.weight[:, None]])
 
 
 def imputed(statistics: Statistics, features: Ints, flags: Ints, shift: Floats) -> Statistics:

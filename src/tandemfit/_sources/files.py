@@ -2,8 +2,10 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -15,7 +17,7 @@ from tandemfit._io.casting import narrow
 from tandemfit._io.parquet import ParquetChunk
 from tandemfit._io.reading import Part, Scan
 from tandemfit._maths.rows import Rows
-from tandemfit._progress import progress
+from tandemfit._progress import Advance, progress
 from tandemfit._sources import cluster
 from tandemfit._sources.partitions import Partitions
 from tandemfit._sources.source import Merge, R, merge_in_turn
@@ -68,23 +70,16 @@ class Files(InFiles):
         ``columns`` is the frame again, in a form whose errors name the file and the row.
         """
         on_part = partial(_on_part, function, self.scan.name)
-        parts = self.scan.parts
-        results = map(on_part, parts) if self.client is None else self._submit(on_part)
+        parts, client = self.scan.parts, self.client
         with progress(f"Reading {self.scan.name}", len(parts)) as advance:
-            for result in results:
-                yield result
+            if client is not None:
+                shared = cluster.submit(client, cluster.holding(on_part))
+                futures = (cluster.submit(client, partial(_call_on, p), shared) for p in parts)
+                yield from _in_order(futures, 2 * sum(client.nthreads().values()), advance)
+                return
+            for part in parts:
+                yield on_part(part)
                 advance()
-
-    def _submit(self, on_part: Callable[[Part], R]) -> Iterator[R]:
-        ahead = 2 * sum(self.client.nthreads().values())
-        shared = cluster.submit(self.client, cluster.holding(on_part))
-        running: deque[Any] = deque()
-        for part in self.scan.parts:
-            running.append(cluster.submit(self.client, partial(_call_on, part), shared))
-            if len(running) > ahead:
-                yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
 
 
 @dataclass(frozen=True)
@@ -105,17 +100,30 @@ class FileChunks(Chunks):
         return replace(self, parts=[self.parts[position] for position in positions])
 
     def reduce(self, function: Callable[[Chunk], R], merge: Merge[R], doing: str) -> R:
-        def results() -> Iterator[R]:
-            with progress(doing, len(self.parts)) as advance:
-                for run in _runs(self.parts, CHUNK_BYTES):
-                    yield function(self.load(run))
-                    advance(len(run))
-
-        return merge_in_turn(results(), merge)
+        runs = _runs(self.parts, CHUNK_BYTES)
+        if len(runs) == 1:
+            return function(self.load(runs[0]))
+        # Each step is parallel only in part. A second chunk fills the gaps; more would cost memory.
+        threads = min(2, pl.thread_pool_size())
+        with ThreadPoolExecutor(threads) as pool, progress(doing, len(runs)) as advance:
+            futures = (pool.submit(lambda run: function(self.load(run)), run) for run in runs)
+            results: Iterator[R] = _in_order(futures, threads, advance)
+            return merge_in_turn(results, merge)
 
     def sample(self, function: Callable[[Chunk], Rows | None]) -> list[Rows]:
         found = (function(self.load([part])) for part in self.parts)
         return [rows for rows in found if rows is not None]
+
+
+def _in_order(futures: Iterator[Any], ahead: int, advance: Advance) -> Iterator[Any]:
+    """The results of futures that start as they are drawn, with ``ahead`` running at a time."""
+    running = deque(islice(futures, max(ahead, 1)))
+    while running:
+        result = running.popleft().result()
+        running.extend(islice(futures, 1))
+        advance()
+        yield result
+        del result
 
 
 def _bytes(part: Part) -> int:
@@ -137,12 +145,25 @@ def _runs(parts: Sequence[Part], size: float) -> list[list[Part]]:
 
 
 def _load(name: str, y: Any, labels: Sequence[str], parts: Sequence[Part]) -> Chunk:
+    parts = _joined(parts)
     frames = [part.read() for part in parts]
     frame = pl.concat(frames, rechunk=False)
     if not isinstance(parts[0].chunk, ParquetChunk):
         frame = frame.with_columns(narrow(frame[label]) for label in labels)
     place = Place(name, partial(_where, parts, [len(frame) for frame in frames]))
     return Chunk(as_columns(frame, place=place), y)
+
+
+def _joined(parts: Sequence[Part]) -> list[Part]:
+    """Read neighbours in a Parquet file as one, or a row group between them is decoded twice."""
+    joined = [parts[0]]
+    for part in parts[1:]:
+        last, chunk = joined[-1].chunk, part.chunk
+        if isinstance(last, ParquetChunk) and (last.file, last.stop) == (chunk.file, chunk.start):
+            joined[-1] = replace(part, chunk=replace(last, stop=chunk.stop))
+        else:
+            joined.append(part)
+    return joined
 
 
 def _where(parts: Sequence[Part], lengths: Sequence[int], row: int) -> str:

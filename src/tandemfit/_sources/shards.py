@@ -34,7 +34,7 @@ class Shards:
 
     client: Any
     futures: list[Any]
-    owners: list[Ints]
+    owners: Sequence[Ints]
     """Each shard's tasks."""
 
     def map(self, function: Callable[..., Any], *each: Sequence[Any]) -> "Shards":
@@ -161,7 +161,7 @@ class ShardedFactors(Factors):
         return ShardedFactors(shards, self.scaling, self.count)
 
     @cached_property
-    def blocks(self) -> tuple[Block, ...]:  # type: ignore[override]
+    def blocks(self) -> tuple[Block, ...]:
         return tuple(block for part in self.shards.fetch(_factor_bytes) for block in part.blocks)
 
     def __reduce__(self) -> Any:

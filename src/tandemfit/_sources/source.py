@@ -135,7 +135,8 @@ def even_spread(n_rows: int) -> Floats:
     Steps of the golden ratio are as even as a stride, and cannot lock onto a period in the table.
     """
     spread = np.arange(n_rows) * ((5**0.5 - 1) / 2)
-    return spread - np.floor(spread)
+    spread -= np.floor(spread)
+    return spread
 
 
 def merge_in_turn(results: Iterable[R], merge: Merge[R]) -> R:

@@ -153,9 +153,8 @@ class StreamSource(DigestSource):
         if self._kept is not None:
             return merge([function(rows) for rows in self._kept])
         on_chunk = partial(_on_rows, self.pipeline, function)
-        return self.chunks.reduce(on_chunk, partial(_merge_some, merge), "Reading the rows again")[
-            0
-        ]
+        found: list[R] = self.chunks.reduce(on_chunk, partial(_merge_some, merge), "Reading again")
+        return found[0]
 
     def thinned(self, max_rows: int) -> Source:
         if self.n_rows <= max_rows:
