@@ -82,3 +82,10 @@ def test_costly_candidates_are_left_out_and_named():
     model = fit(*truth(4, 70).draw(10))
     assert "full" not in model.blend_weights_
     assert "full covariance was left out" in str(model.summary())
+
+
+def test_tasks_that_never_move_do_not_drown_out_the_rest():
+    world = truth(30)
+    world.coef[10:], world.intercept[10:], world.noise = 0, 0, 1.0 * (np.arange(30) < 10)
+    X, y = world.draw(40)
+    assert world.excess(fit(X, y), slice(10)) < 0.25

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from tandemfit._estimators.training import Fit, Learned, Training
-from tandemfit._maths.arrays import Floats
+from tandemfit._maths.arrays import Floats, Ints
 from tandemfit._maths.assessment import Assessment, unit_sums
 from tandemfit._maths.calibration import N_BINS
 from tandemfit._maths.factors import Factors
@@ -26,7 +26,28 @@ class Assessed:
     method: str
     errors: Assessment
     calibration: Floats
-    """(q, bands, bins) the sizes of standardised out-of-sample residuals; 0 if the rows are gone."""
+    """(q, bands, bins) the sizes of standardised out-of-sample residuals; 0 without rows."""
+
+
+@dataclass(frozen=True)
+class _TaskNoise:
+    """The terms of each task's noise variance, so that a row's own part can be taken out."""
+
+    prior: Floats
+    own: Floats
+    rows: Floats
+
+    @classmethod
+    def of(cls, training: Training, learned: Learned, noise: NoisePrior) -> "_TaskNoise":
+        variance, dof = own_noise(learned.references[0].errors, training.weights.weight)
+        prior, own, strength = noise.posterior(variance, dof)
+        return cls(prior, own, strength + np.maximum(dof - 1, 0)[:, None])
+
+    def scores(self, squares: Floats, task: Ints) -> Floats:
+        """Residuals in standard deviations, from their ``squares`` (n, q) without leverage."""
+        # A row must not vouch for itself through its task's noise.
+        rest = (self.prior[task] + np.maximum(self.own[task] - squares, 0)) / self.rows[task]
+        return np.sqrt(squares / np.maximum(rest, 1e-300))
 
 
 def gcv_will_do(training: Training) -> bool:
@@ -45,10 +66,13 @@ def assess(training: Training, learned: Learned, noise: NoisePrior, *, resize: b
     if gcv_will_do(training) or training.statistics.count.sum() < 2:
         return _by_gcv(training, fits, noise)
     assert training.rows is not None
-    own, dof = own_noise(fits[0].errors)
     solutions = [fit.solution for fit in fits]
     score = partial(
-        _score_left_out, training.whole, solutions, noise.posterior(own, dof), dof, training.bands
+        _score_left_out,
+        training.whole,
+        solutions,
+        _TaskNoise.of(training, learned, noise),
+        training.bands,
     )
     calibration, *sums = training.rows.reduce(score, add_terms)
     return Assessed("loo", Assessment.of_units(tuple(sums)), calibration)
@@ -57,20 +81,13 @@ def assess(training: Training, learned: Learned, noise: NoisePrior, *, resize: b
 def _score_left_out(
     factors: Factors,
     solutions: list[Solution],
-    noise: tuple[Floats, Floats, Floats],
-    dof: Floats,
+    noise: _TaskNoise,
     bands: Floats,
     rows: Rows,
 ) -> tuple[Floats, ...]:
     errors, variances = leave_one_out(factors, solutions, rows)
     squares = np.square(errors)
-    # A row must not vouch for itself through its task's noise either.
-    share = squares[0] / (1 + variances[0, :, None])
-    prior, own, strength = (term[rows.task] for term in noise)
-    rest = (prior + np.maximum(own - share, 0)) / (
-        strength + np.maximum(dof - 1, 0)[rows.task, None]
-    )
-    scores = np.sqrt(share / np.maximum(rest, 1e-300))
+    scores = noise.scores(squares[0] / (1 + variances[0, :, None]), rows.task)
     calibration = banded_histogram(scores, rows.count, rows.y - errors[0], bands)
     ones = np.ones(len(rows))
     by_row = squares.transpose(1, 0, 2)
@@ -115,16 +132,22 @@ def _by_folds(training: Training, learned: Learned, noise: NoisePrior, resize: b
         squares = np.stack([squared_errors(split.held, coef) for coef in coefs], axis=1)
         sums.append(unit_sums(np.arange(n_tasks), n_tasks, squares, split.held.count))
         reference = learned.references[i]
-        variance = noise.shrink(*own_noise(reference.errors, weight))
         coef = split.train.scaling.to_user(coefs[0])
-        judges[split.fold] = split.train, reference.solution, coef, variance
+        judges[split.fold] = split.train, reference.solution, coef
     errors = Assessment.of_units(add_terms(sums))
     if resize:
         errors = errors.scaled(np.column_stack(gains))
     calibration = np.zeros((training.statistics.n_targets, N_BANDS, N_BINS))
     if sample is not None:
         (calibration,) = sample.reduce(
-            partial(_score_held_out, judges, weight, training.bands), add_terms
+            partial(
+                _score_held_out,
+                judges,
+                _TaskNoise.of(training, learned, noise),
+                weight,
+                training.bands,
+            ),
+            add_terms,
         )
     return Assessed("folds", errors, calibration)
 
@@ -147,17 +170,17 @@ def _gain_from_all_rows(fits: Sequence[Fit]) -> Floats:
 
 
 def _score_held_out(
-    judges: dict[int, tuple[Factors, Solution, Floats, Floats]],
+    judges: dict[int, tuple[Factors, Solution, Floats]],
+    noise: _TaskNoise,
     weight: Floats,
     bands: Floats,
     rows: Rows,
 ) -> tuple[Floats, ...]:
     parts = []
-    for fold, (factors, solution, coef, noise) in judges.items():
+    for fold, (factors, solution, coef) in judges.items():
         held = rows.take(rows.fold == fold)
         fitted = fitted_variance(factors, solution, factors.scaling.design(held.x), held.task)
-        variance = noise[held.task] * (1 + weight[held.task] * fitted)[:, None]
         errors = residuals(held, coef)
-        scores = errors / np.sqrt(np.maximum(variance, 1e-300))
+        scores = noise.scores(errors**2 / (1 + weight[held.task] * fitted)[:, None], held.task)
         parts.append((banded_histogram(scores, held.count, held.y - errors, bands),))
     return add_terms(parts)

@@ -28,7 +28,8 @@ _MOST_FEATURES = {"diagonal": 300, "full": 60}
 _FEWEST_FOR_SUBSPACE = 5
 _SUBSPACE_WORK = 1e8
 """Tasks times features cubed."""
-_SHARING = ("ridge", "diagonal", "full")
+_SHARING = {"ridge": 0.6, "diagonal": 0.2, "full": 0.2}
+"""Where the folds cannot tell, the blend leans to these weights: the simplest sharer first."""
 
 
 @dataclass(frozen=True)
@@ -184,7 +185,7 @@ def _blend_candidates(
     training: Training, candidates: Mapping[str, Learned]
 ) -> tuple[dict[str, float], list[Floats]]:
     """The weights, and the blend's coefficients on every split."""
-    prior = np.array([name in _SHARING for name in candidates], float)
+    prior = np.array([_SHARING.get(name, 0.0) for name in candidates])
     prior /= prior.sum()
     # On small tasks these fits are so noisy that a chance weight on them does real harm.
     doubted = np.array([name in ("separate", "subspace") for name in candidates])

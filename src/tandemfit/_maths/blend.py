@@ -15,7 +15,7 @@ _WILD_CELL = 400.0
 
 
 def fold_losses(products: Floats, count: Floats, task_weight: Floats) -> Floats:
-    """(F, C, C) each fold's error cross-products, in units of a typical row's squared error.
+    """(F, C, C) each fold's error cross-products, in units of the evidence in one row.
 
     ``products`` (F, T, q, C, C) are the candidates' on each fold's rows of each task, of which
     there are ``count`` (F, T).
@@ -29,10 +29,29 @@ def fold_losses(products: Floats, count: Floats, task_weight: Floats) -> Floats:
     # An absurd row is missed by every candidate, and would decide between them by chance.
     allowed = (4 * count[..., None] + _WILD_CELL) * unit
     share = np.square(np.divide(allowed, best, out=np.ones_like(best), where=best > allowed)) / unit
-    losses: Floats = np.einsum("ftq,ftqab->fab", share, products)
+    cells = np.einsum("ftq,ftqab->ftab", share, products)
+    losses: Floats = cells.sum(axis=1)
     # The median of small cells lies well below the mean.
     mean = np.diagonal(losses.sum(axis=0)).min() / (count.sum() * products.shape[2])
-    return losses / mean if mean > 0 else losses
+    return losses / (mean * _overdispersion(cells / mean, count)) if mean > 0 else losses
+
+
+def _overdispersion(cells: Floats, count: Floats) -> float:
+    """How much noisier the evidence between candidates is than independent, alike rows would give.
+
+    A few extreme rows can hold most of it, and so can a shock that all tasks share in one fold.
+    """
+    total = cells.sum(axis=(0, 1))
+    weights = blend_weights(total, np.full(len(total), 1 / len(total)))
+    towards = np.eye(len(total)) - weights
+    slopes = cells @ weights @ towards.T
+    slopes -= count[..., None] * slopes.sum(axis=(0, 1)) / count.sum()
+    expected = np.einsum("ab,bc,ac->a", towards, total, towards)
+    distinct = expected > 1e-6
+    if not distinct.any():
+        return 1.0
+    seen = np.maximum(np.square(slopes).sum(axis=(0, 1)), np.square(slopes.sum(axis=1)).sum(axis=0))
+    return max(float(np.median(seen[distinct] / expected[distinct])), 1.0)
 
 
 def blend_weights(loss: Floats, prior: Floats, *, pull: float = _PULL) -> Floats:

@@ -27,7 +27,7 @@ from the same residuals as that estimate, which therefore flatters them."""
 _FEWEST_TASKS = 4
 """Among fewer, there is no saying which task is the odd one."""
 _HEAVIEST = 100.0
-"""A task without noise, such as a stuck sensor, must not outweigh all the others."""
+"""A task with next to no noise must not outweigh all the others."""
 _FAR = 25.0
 """An outlier needs this many times the variance that the prior gives."""
 _NOISELESS = 1e-7
@@ -99,7 +99,7 @@ def weigh_tasks(factors: Factors) -> tuple[TaskWeights, Solution]:
     powers = list(_POWERS) if np.log(precision).std() > 0.1 else [0.0]
     _, weights, solution, fit = min(map(trial, powers), key=lambda result: result[0])
     if weights.power == 1:
-        precision = _precision(own_noise(fit, weights.weight), None)
+        precision = _precision(factors, fit, weights.weight, None)
         weights = replace(weights, weight=_tempered(precision, 1.0, weights.freedom))
         solution = tuned(weights.apply(factors))
     return weights, solution
@@ -138,9 +138,7 @@ def refine_weights(
         if changed:
             weighted = factors.reweighted(weights.weight, freedom)
             solution = fit(weighted)
-        precision = _precision(
-            own_noise(in_sample(weighted, solution), weights.weight), noise_prior
-        )
+        precision = _precision(factors, in_sample(weighted, solution), weights.weight, noise_prior)
         weight = _tempered(precision, weights.power, freedom)
         moved = np.abs(np.log(weight / weights.weight)).max()
         weights = TaskWeights(weight, freedom, weights.power)
@@ -149,7 +147,11 @@ def refine_weights(
     return weights, precision
 
 
-def _precision(own: tuple[Floats, Floats], prior: NoisePrior | None) -> Floats:
+def _precision(factors: Factors, fit: InSample, weight: Floats, prior: NoisePrior | None) -> Floats:
+    # A task whose target never moves, as in a shop with no sales, is not the precise one. Were it
+    # counted so, many such tasks would drown out the rest.
+    variance, dof = own_noise(fit, weight)
+    own = variance, dof * factors.collect(_target_moments)[0].any(axis=1)
     prior = prior or NoisePrior.of(*own)
     live = prior.level > 0
     if not live.any():
@@ -192,7 +194,8 @@ def _suspects(factors: Factors) -> TaskWeights:
     within, mean = factors.collect(_target_moments)
     present = factors.count > 0
     between = np.square(mean - np.median(mean[present], axis=0)) * present[:, None]
-    typical = np.median((within + between)[present], axis=0)
+    varying = within.any(axis=1)
+    typical = np.median((within + between)[varying if varying.any() else present], axis=0)
     typical = np.where(typical > 0, typical, np.inf)
     scatter, offset = ((part / typical).mean(axis=1) for part in (within, between))
     weights = TaskWeights.equal(factors.n_tasks)
