@@ -51,6 +51,12 @@ def test_the_limits_are_scikit_learns_ridges(shape, intercept):
         assert_allclose(separate.intercept_[t], ridge.intercept_, atol=1e-9)
 
 
+def test_one_task_is_one_ridge():
+    X, y, _ = table("tall")
+    model = SharedRidge(alpha_shared=30, standardize=False).fit(X, y)
+    assert_allclose(model.coef_[0], Ridge(30).fit(X, y).coef_)
+
+
 def test_zero_penalties_give_least_squares():
     X, y, task = table("tall")
     model = SharedRidge(task=0, alpha_shared=0, alpha_task=0, alpha_intercept=0).fit(X, y)

@@ -3,7 +3,8 @@ import pytest
 from simulations import truth
 from sklearn.linear_model import RidgeCV
 
-from tandemfit import SharedRidge, TandemRegressor
+from tandemfit import SharedRidge, TandemRegressor, load
+from tandemfit.datasets import make_subspace_tasks
 
 
 def fit(X, y, **arguments):
@@ -89,3 +90,13 @@ def test_tasks_that_never_move_do_not_drown_out_the_rest():
     world.coef[10:], world.intercept[10:], world.noise = 0, 0, 1.0 * (np.arange(30) < 10)
     X, y = world.draw(40)
     assert world.excess(fit(X, y), slice(10)) < 0.25
+
+
+def test_the_subspace_joins_where_the_rank_is_low_and_is_saved_with_the_blend(tmp_path):
+    data = make_subspace_tasks(n_tasks=21, n_samples=60, n_features=30, rank=2)
+    known = data.X[:, 0] < 20
+    model = fit(data.X[known], data.y[known])
+    assert model.blend_weights_["subspace"] > 0.5
+    model.save(tmp_path / "model.npz")
+    grown = [m.adapt(data.X[~known], data.y[~known]) for m in (model, load(tmp_path / "model.npz"))]
+    np.testing.assert_allclose(grown[0].coef_, grown[1].coef_)

@@ -63,7 +63,7 @@ class _IsotropicFamily:
         slope = intercept = None
         if penalties.task is not None:
             slope = 1 / np.maximum(penalties.task, SMALLEST_PENALTY * factors.mean_square)
-        elif alone and penalties.shared is None:
+        elif alone and penalties.shared != np.inf:
             slope = 0.0
         if penalties.intercept is not None:
             intercept = 1 / max(penalties.intercept, _SMALLEST_INTERCEPT_PENALTY)

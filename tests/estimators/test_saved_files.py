@@ -1,0 +1,26 @@
+"""Files saved by earlier releases open whole. Never save these fixtures again."""
+
+import json
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+from tandemfit import load
+
+FOLDER = Path(__file__).parents[1] / "fixtures" / "models"
+PINNED = json.loads((FOLDER / "regression-1.json").read_text())
+
+
+@pytest.mark.filterwarnings("ignore::tandemfit.TandemfitWarning")
+@pytest.mark.parametrize("name", PINNED["models"])
+def test_a_saved_model_predicts_adapts_and_summarizes_as_it_did(name):
+    model, pinned = load(FOLDER / name), PINNED["models"][name]
+    rows, newcomer = pd.DataFrame(PINNED["rows"]), pd.DataFrame(PINNED["newcomer"])
+    assert type(model).__name__ == pinned["kind"]
+    assert_allclose(model.predict(rows), pinned["prediction"], rtol=1e-12)
+    assert_allclose(model.predict_interval(rows, 80), pinned["interval"], rtol=1e-8)
+    assert_allclose(model.adapt(newcomer).predict(rows), pinned["adapted"], rtol=1e-7)
+    assert model.summary().to_dict()["error"] == pytest.approx(pinned["error"])
+    assert_allclose(model.coef_table()["estimate"][:3], pinned["estimates"], rtol=1e-12)
