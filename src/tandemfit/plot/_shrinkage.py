@@ -68,8 +68,12 @@ def shrinkage(
     ends = np.stack([np.c_[own, row - _HALF_ROW], np.c_[shrunk, row + _HALF_ROW]], axis=1)
     size = 10 if len(known) > 25 else 20
     ax.add_collection(LineCollection(list(ends), colors=_OWN, linewidths=0.5, alpha=0.45))
-    ax.scatter(*ends[:, 0].T, s=size, color=_OWN, linewidths=0, label="own rows alone", zorder=2)
-    ax.scatter(*ends[:, 1].T, s=size, color="C0", linewidths=0, label="with sharing", zorder=3)
+    ax.scatter(
+        own, row - _HALF_ROW, s=size, color=_OWN, linewidths=0, label="own rows alone", zorder=2
+    )
+    ax.scatter(
+        shrunk, row + _HALF_ROW, s=size, color="C0", linewidths=0, label="with sharing", zorder=3
+    )
     # The own estimates of the smallest tasks are wild, and would squeeze the rest into a point.
     reach = 1.15 * max(np.quantile(np.abs(own), 0.93), np.quantile(np.abs(shrunk), 0.99))
     if reach > 0:
@@ -97,7 +101,8 @@ def departures(model: Model, tasks: Ints, target: int) -> Departures:
 
 def _sample(model: Model, size: int) -> Ints:
     by_size = np.argsort(model.by_task(lambda part: part.statistics.count), kind="stable")
-    return by_size[np.unique(np.linspace(0, len(by_size) - 1, size).round().astype(int))]
+    places: Ints = np.linspace(0, len(by_size) - 1, size).round().astype(np.intp)
+    return by_size[np.unique(places)]
 
 
 def _in_part(part: Part, tasks: Ints, target: int) -> tuple[Floats, Floats, Floats, Floats]:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from matplotlib import cycler, figure, style
+from matplotlib import figure, style
 from matplotlib.axes import Axes
 from matplotlib.layout_engine import TightLayoutEngine
 
@@ -17,7 +17,7 @@ _WIDTH = 4.6
 """Inches. A column is about this wide on a desktop, and text stays legible at a phone's width."""
 _INK, _MUTED, _RULE = "#1c2430", "#566171", "#c9ced6"
 _STYLE: dict[str, Any] = {
-    "axes.prop_cycle": cycler(color=["#1f63b5", "#d9730d", "#2a8a72", "#8a5fb8"]),
+    "axes.prop_cycle": "cycler(color=['1f63b5', 'd9730d', '2a8a72', '8a5fb8'])",
     "axes.edgecolor": _RULE,
     "axes.labelcolor": _MUTED,
     "axes.spines.right": False,

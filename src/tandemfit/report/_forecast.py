@@ -14,7 +14,7 @@ from tandemfit._frames.series_reading import DEFAULT_TARGET
 from tandemfit._text import Table, counted, format_percent
 from tandemfit.forecast._backtest import Backtest
 from tandemfit.forecast._base import BaseForecaster
-from tandemfit.forecast._data import Data, open_data
+from tandemfit.forecast._data import Data
 from tandemfit.forecast._forecaster import Forecaster
 from tandemfit.plot._backtest import error_by_step
 from tandemfit.report._figures import draw
@@ -36,22 +36,24 @@ _MOST_WINDOWS = 3
 
 def forecast_page(model: BaseForecaster, data: Any, future: Any, notes: Sequence[str]) -> Page:
     backtest = data if isinstance(data, Backtest) else None
-    with collect_notices() as notices:
+    findings = [Sentence("There is no backtest,", "since the report was not given the data.")]
+    with collect_notices() as on_reading:
         history = backtest.data if backtest else _history(model, data)
-        findings = [Sentence("There is no backtest,", "since the report was not given the data.")]
+    with collect_notices() as on_backtest:
         if backtest is None and data is not None and history is not None:
             try:
                 backtest = _run_backtest(model, history)
             except TandemfitError as error:
                 findings = [Sentence("There is no backtest.", str(error))]
+    with collect_notices() as on_forecast:
         sections = [series_section(model, history, future, backtest)]
     if backtest is not None:
         findings = opening(backtest)
-        sections += [_backtest(backtest), *_by_series(backtest)]
+        sections += [_backtest(backtest, on_backtest), *_by_series(backtest)]
     if model.__sklearn_is_fitted__():
         sections.append(_chosen(model))
     whole = history if data is not None else None
-    sections.append(_input(model, whole, [*notes, *notices]))
+    sections.append(_input(model, whole, [*notes, *on_reading, *on_forecast]))
 
     n_series = len(model.series_ if history is None else history.census.labels)
     season = backtest.season if backtest else model.season_length_
@@ -77,9 +79,7 @@ def forecast_page(model: BaseForecaster, data: Any, future: Any, notes: Sequence
 
 def _history(model: BaseForecaster, data: Any) -> Data | None:
     _ = model._fitted  # refuses a model that is not fitted
-    if data is None:
-        return model._history
-    return data if isinstance(data, Data) else open_data(data, model._roles, model._calendar)
+    return model._history if data is None else model._recent(data)
 
 
 def _run_backtest(model: BaseForecaster, history: Data) -> Backtest:
@@ -89,7 +89,7 @@ def _run_backtest(model: BaseForecaster, history: Data) -> Backtest:
     return model._backtest(history, windows, level=LEVELS, refit=False)
 
 
-def _backtest(backtest: Backtest) -> Section:
+def _backtest(backtest: Backtest, notices: Sequence[str]) -> Section:
     def by_step(ax: Axes) -> str:
         error_by_step(backtest, ax)
         seasonal = " and the seasonal naive one the last season" * (backtest.season > 1)
@@ -127,7 +127,7 @@ def _backtest(backtest: Backtest) -> Section:
         "means that forecasts ran high."
     )
     return Section(
-        "Backtest", "How past forecasts fared", (), figures, grids=[fixed(columns, note)]
+        "Backtest", "How past forecasts fared", (), figures, notices, [fixed(columns, note)]
     )
 
 

@@ -149,11 +149,12 @@ def _risk_curve(model: TaskRegressor, over: Penalty, ax: Axes) -> str:
 def _similarity(model: TaskRegressor, ax: Axes) -> str:
     _require_features(model)
     plot.similarity(model, max_tasks=_SIMILAR_TASKS, ax=ax)
-    if not np.isfinite(np.ma.filled(ax.images[0].get_array(), np.nan)).any():
+    if np.ma.getmaskarray(np.ma.asarray(ax.images[0].get_array())).all():
         raise TandemfitError("No feature varies within a task, so there are no slopes to compare.")
     return (
         "Blue pairs respond to the features in the same way, and red pairs in opposite ways. "
-        "The estimate does not depend on how much this model shares."
+        "The estimate does not depend on how much this model shares, and is rough for small tasks: "
+        "mind the ± beside the scale. Grey is unknown."
     )
 
 

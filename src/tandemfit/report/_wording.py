@@ -56,7 +56,9 @@ def settings_grid(model: Any, chosen: Mapping[str, Any] | None = None) -> Grid:
         Column("Setting", list(settings), kind="text"),
         Column("Value", list(map(_setting, settings.values())), str, kind="text"),
         Column(
-            "From", ["the user" if name in given else "the data" for name in settings], kind="text"
+            "From",
+            ["an argument" if name in given else "the data" for name in settings],
+            kind="text",
         ),
     ]
     return fixed(columns if chosen else columns[:2])
