@@ -19,7 +19,7 @@ from benchmarks.theory_reference import (
 )
 from tandemfit import SharedRidge
 from tandemfit.datasets import make_related_tasks
-from tandemfit.theory import estimate_risk, expected_risk, optimal_penalties, task_similarity
+from tandemfit.theory import estimate_curve, expected_risk, optimal_penalties, task_similarity
 
 D = 100
 PLAIN = {"task": 0, "fit_intercept": False, "standardize": False}
@@ -62,7 +62,7 @@ def known():
 
 def dimension():
     rows = []
-    for d, count in (5, 4000), (20, 1500), (80, 400):
+    for d, count in (5, 3000), (20, 1200), (80, 300):
         data = make_related_tasks(n_features=d, n_samples=d, n_targets=8)
         train, test = 100 * gaps(data, 0.3 * d, count).mean(axis=1)
         rows.append({"d": d, "train %": train, "test %": test})
@@ -73,10 +73,13 @@ def estimated():
     rows = []
     for name, design in DESIGNS.items():
         data, pairs = make_related_tasks(n_features=D, **design), []
-        for draw in draws(data, 400 if data.n_samples.sum() <= D else 120):
+        for draw in draws(data, 300 if data.n_samples.sum() <= D else 80):
             model = SharedRidge(**PLAIN, alpha_shared=0.3 * D, alpha_task=D).fit(draw.X, draw.y)
             pairs.append(
-                [estimate_risk(model).test.mean(), true_test_risk(data, model.coef_).mean()]
+                [
+                    estimate_curve(model, values=[D]).task_test.mean(),
+                    true_test_risk(data, model.coef_).mean(),
+                ]
             )
         estimate, truth = np.array(pairs).T
         spread = 100 * np.std(estimate - truth) / truth.mean()
@@ -96,7 +99,7 @@ def tuning():
         models = SharedRidge(**PLAIN), SharedRidge(**PLAIN, **fixed)
         risks = [
             [true_test_risk(data, model.fit(draw.X, draw.y).coef_).mean() for model in models]
-            for draw in draws(data, 40)
+            for draw in draws(data, 30)
         ]
         tuned, lowest = np.mean(risks, axis=0)
         excess = 100 * (tuned / lowest - 1)

@@ -53,7 +53,7 @@ def figure_1(similarity=0.9):
         best = theory.optimal_penalties(data.coef, data.n_samples, NOISE, alpha_task=task)
         optimum = theory.to_paper(best.alpha_shared, task, 2, D)[0]
         ax.plot(optimum, best.risk.test.mean(), "ko", label="best λ")
-        ax.set(xscale="log", xlabel="λ", title=f"n/d = {ratio}", ylim=(-0.15, 1.2))
+        ax.set(xscale="log", xlabel="λ", title=f"n/d = {ratio}", ylim=(-0.4, 1.2))
         rows.append({"n/d": ratio, "best lambda": optimum, "risk": best.risk.test.mean()})
     axes[0].set_ylabel("mean squared error")
     axes[-1].legend(frameon=False)
@@ -144,21 +144,25 @@ def figure_3(folder, n_train=95, splits=30):
 
 
 def covariate_shift(n_samples=100):
-    """The second task's variances move from the first's order to the reverse; their sum stays."""
+    """The second task's covariance is the first's, turned: alone, each task stays as hard."""
     figure, ax = panels(1)
     spectrum = np.geomspace(1, 100, D)
     spectrum /= spectrum.mean()
+    swap = np.diag(np.repeat([1, -1], D // 2))[::-1]
     rows = []
     for similarity in 0.99, 0.9, 0.7:
         coef = two_tasks(similarity, n_samples, n_targets=20).coef
         shifts, gains = [], []
-        for mix in np.linspace(0, 1, 6):
-            variances = np.array([spectrum, (1 - mix) * spectrum + mix * spectrum[::-1]])
+        for angle in np.linspace(0, np.pi / 2, 6):
+            # Each weak direction turns towards a strong one.
+            turn = np.cos(angle) * np.eye(D) + np.sin(angle) * swap
+            covariance = np.array([np.diag(spectrum), turn * spectrum @ turn.T])
             truth = {"coef": coef, "n_samples": n_samples, "noise_var": NOISE}
-            truth["covariance"] = variances[:, :, None] * np.eye(D)
+            truth["covariance"] = covariance
             shared = theory.optimal_penalties(**truth).risk.test.mean()
             separate = theory.optimal_penalties(**truth, alpha_shared=np.inf).risk.test.mean()
-            shifts.append(np.sqrt(np.mean((np.diff(variances, axis=0) / variances.mean(0)) ** 2)))
+            gap = np.linalg.solve(covariance.mean(axis=0), covariance[0] - covariance[1])
+            shifts.append(np.sqrt(abs(np.trace(gap @ gap)) / D))
             gains.append(100 * (1 - shared / separate))
         ax.plot(shifts, gains, "o-", markersize=4, label=f"α = {similarity}")
         rows.append({"similarity": similarity, "gain %": gains[0], "after the shift": gains[-1]})

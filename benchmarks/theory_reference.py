@@ -1,7 +1,7 @@
 """The paper's formulas as printed, on dense matrices: slow references for tests and benchmarks."""
 
 import numpy as np
-from scipy.linalg import block_diag, lapack
+from scipy.linalg import lapack
 
 
 def prior_matrix(alpha_shared, alpha_task):
@@ -18,19 +18,23 @@ def dense_risk(coef, n_samples, noise_var, alpha_shared, alpha_task, covariance,
     n_tasks, d, _ = covariance.shape
     precision = np.kron(np.linalg.inv(prior_matrix(alpha_shared, alpha_task)), np.eye(d))
     delta, iterations = np.zeros(n_tasks), 0
+    tasks = np.arange(n_tasks)
     while True:
-        gram = block_diag(*((n_samples / (1 + delta))[:, None, None] * covariance))
-        # Cholesky is the quickest dense inverse. It fills the lower triangle only.
-        lower = lapack.dpotri(lapack.dpotrf(precision + gram, lower=True)[0], lower=True)[0]
-        resolvent = lower + np.tril(lower, -1).T
-        blocks = resolvent.reshape(n_tasks, d, n_tasks, d)
-        previous, delta = delta, np.einsum("tij,tjti->t", covariance, blocks)
+        gram = (n_samples / (1 + delta))[:, None, None] * covariance
+        matrix = precision.copy()
+        matrix.reshape(n_tasks, d, n_tasks, d)[tasks, :, tasks] += gram
+        # Cholesky in place is the quickest dense inverse. It fills one triangle only.
+        factor = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True)[0]
+        upper = lapack.dpotri(factor, lower=True, overwrite_c=True)[0].T
+        blocks = upper.reshape(n_tasks, d, n_tasks, d)[tasks, :, tasks]
+        previous, delta = delta, np.sum(covariance * (blocks + np.triu(blocks, 1).mT), axis=(1, 2))
         iterations += 1
         if np.max(np.abs(delta - previous) / (1 + delta)) < tolerance:
             break
 
-    truth = coef.reshape(n_tasks, -1, d).mT.reshape(n_tasks * d, -1)
-    missed = (truth - resolvent @ (gram @ truth)).reshape(n_tasks, d, -1)
+    resolvent = upper + np.triu(upper, 1).T
+    truth = coef.reshape(n_tasks, -1, d).mT
+    missed = truth - (resolvent @ (gram @ truth).reshape(n_tasks * d, -1)).reshape(truth.shape)
     bias = np.sum(missed * (covariance @ missed), axis=(1, 2))
     weighted = (covariance @ resolvent.reshape(n_tasks, d, -1)).reshape(n_tasks * d, -1)
     gamma = (weighted * weighted.T).reshape(n_tasks, d, n_tasks, d).sum(axis=(1, 3))

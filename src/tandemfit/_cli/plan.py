@@ -106,7 +106,8 @@ def _verdict(result: "Plan", goal: float, n_tasks: int, rows: float) -> str:
     if math.isinf(rows):
         return f"{error} is ruled out by the noise floor. It takes better features, not more rows."
     return (
-        f"{error} takes about {counted(int(rows), 'row')} per task with {counted(n_tasks, 'task')}: "
+        f"{error} takes about {counted(int(rows), 'row')} per task "
+        f"with {counted(n_tasks, 'task')}: "
         f"{format_number(rows * n_tasks / (result.rows_per_task * result.n_tasks), 2)} times "
         "today's data."
     )

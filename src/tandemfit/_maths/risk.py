@@ -14,10 +14,10 @@ tasks meet only in the d × d matrix S.
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import linalg
 
 from tandemfit._errors import TandemfitError
 from tandemfit._maths.arrays import Floats
+from tandemfit._maths.parallel import one_blas_thread
 from tandemfit._maths.risk_design import Design
 from tandemfit._maths.risk_spectra import Spectra
 
@@ -174,15 +174,21 @@ def noiseless_fit(spectra: Spectra, design: Design, state: Equivalent) -> tuple[
 
 def _solve_complement(gram: Floats, right: Floats) -> Floats:
     """(I − gram)⁻¹ right. Cholesky fails exactly where the fixed point is unstable."""
-    factor = linalg.cho_factor(np.eye(len(gram)) - gram, check_finite=False)
-    solved: Floats = linalg.cho_solve(factor, right, check_finite=False)
+    # NumPy alone: SciPy has a BLAS of its own, and the two thread pools spin against each other.
+    matrix = np.eye(len(gram)) - gram
+    np.linalg.cholesky(matrix)
+    solved: Floats = np.linalg.solve(matrix, right)
     return solved
 
 
+@one_blas_thread()
 def risk_path(
     spectra: Spectra, design: Design, alpha_shared: Floats, alpha_task: Floats
 ) -> list[RiskTerms]:
-    """The risks at (P,) and (P, T) penalties; each point starts the next."""
+    """The risks at (P,) and (P, T) penalties; each point starts the next.
+
+    The steps are many and small, so BLAS's own threads cost more than they give.
+    """
     start, path = None, []
     for shared, task in zip(alpha_shared, alpha_task, strict=True):
         state = fixed_point(spectra, design.count, shared, task[:, None], start)

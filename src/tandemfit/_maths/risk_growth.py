@@ -47,7 +47,7 @@ class Population:
         kind = np.unique(bins, axis=0, return_inverse=True)[1].ravel()
         count, slope, level = (np.bincount(kind, trait) / np.bincount(kind) for trait in traits.T)
 
-        # The level's column of ones is scaled like a feature, so that one floor suits all penalties.
+        # The level's column of ones is scaled like a feature, so one floor suits all penalties.
         unit = float(slopes.mean()) if len(slopes) else 1.0
         with np.errstate(divide="ignore"):
             alpha_task = np.column_stack([unit / level, np.outer(1 / slope, np.ones(len(slopes)))])

@@ -5,6 +5,7 @@ from scipy import optimize
 
 from tandemfit._errors import notify
 from tandemfit._maths.arrays import Floats
+from tandemfit._maths.parallel import one_blas_thread
 from tandemfit._maths.risk import Equivalent, fixed_point, noiseless_fit, risk_terms
 from tandemfit._maths.risk_design import Design
 from tandemfit._maths.risk_spectra import Spectra
@@ -70,6 +71,7 @@ def risk_and_gradient(
     return float(test.mean()), log_shared, -in_k / alpha_task
 
 
+@one_blas_thread()
 def minimize_risk(
     spectra: Spectra,
     design: Design,

@@ -97,7 +97,7 @@ def _directions(block: Block) -> tuple[Floats, Floats]:
 
 @dataclass(frozen=True)
 class CommonSpectra:
-    """One covariance for all tasks, with the methods of `TaskSpectra`. A step costs T d min(T, d)."""
+    """One covariance for all; the methods are `TaskSpectra`'s. A step costs T d min(T, d)."""
 
     values: Floats
     """(d,) eigenvalues."""

@@ -138,21 +138,22 @@ class Fitted:
             )
         estimated, held_out = self.mean(self.risks[:, 1]), self.mean(self.held_out)
         if estimated < (1 - _DISAGREEMENT) * held_out:
+            gap = format_percent(1 - estimated / held_out, decimals=0)
             doubts.append(
-                f"The theory's test error is {format_percent(1 - estimated / held_out, decimals=0)} "
-                "below that on held-out rows. It takes a task's rows to be alike and independent; "
-                "extreme rows and rare categories are not. Trust the held-out figure."
+                f"The theory's test error is {gap} below that on held-out rows. It takes a task's "
+                "rows to be alike and independent; extreme rows and rare categories are not. "
+                "Trust the held-out figure."
             )
         sums, variances = self.model.errors.contrast(np.eye(3)[0])
         if np.sqrt(variances.sum()) > _ROUGH_ERROR * sums.sum():
             spread = format_percent(np.sqrt(variances.sum()) / sums.sum(), decimals=0)
             doubts.append(
-                f"Today's error is itself known only to ± {spread}, and so is all that follows from it."
+                f"Today's error is itself known only to ± {spread}, as is any plan from it."
             )
         if self.mean(1.0 * self.by_task(lambda ridge: ridge.shift[1])) > _MANY_SHIFTED:
             doubts.append(
-                f"The features of {counted(len(self.shifted), 'task')} ({listing(self.shifted, 3)}) "
-                "vary unlike the others'. Plans and similarities assume one covariance, and "
-                "sharing gains less across such a shift."
+                f"The features of {counted(len(self.shifted), 'task')} "
+                f"({listing(self.shifted, 3)}) vary unlike the others'. Plans and similarities "
+                "assume one covariance, and sharing gains less across such a shift."
             )
         return doubts

@@ -18,7 +18,7 @@ from tandemfit.theory._records import Printable
 def to_paper(
     alpha_shared: ArrayLike, alpha_task: ArrayLike, n_tasks: int, n_features: int
 ) -> tuple[Any, Any]:
-    """The paper's (λ, γ) = (Td / alpha_shared, Td / alpha_task), as numbers or arrays like these."""
+    """The paper's (λ, γ) = (Td / alpha_shared, Td / alpha_task), as numbers or arrays."""
     size = as_whole(n_tasks, "n_tasks") * as_whole(n_features, "n_features")
     return _over(size, alpha_shared, "alpha_shared"), _over(size, alpha_task, "alpha_task")
 

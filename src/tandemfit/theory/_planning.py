@@ -62,7 +62,7 @@ class Plan(Printable):
         return self._fitted.mean(self._noise * self._inflation(rows, tasks))
 
     def rows_for(self, error: float, n_tasks: float | None = None) -> float:
-        """The fewest whole rows per task that reach ``error``; ``inf`` if the floor rules it out."""
+        """The fewest whole rows per task that reach ``error``; ``inf`` below the floor."""
         goal = as_number(error, "error", low=0)
         if self.error(1, n_tasks) <= goal:
             return 1
@@ -99,7 +99,8 @@ class Plan(Printable):
                 "change": errors / today - 1 if today else np.zeros_like(errors),
             },
             title=f"Mean squared error in {targets}: {format_number(today)} today, with "
-            f"{counted(self.n_tasks, 'task')} of {format_number(self.rows_per_task)} rows on average.\n"
+            f"{counted(self.n_tasks, 'task')} of {format_number(self.rows_per_task)} rows on "
+            "average.\n"
             f"Noise floor, which no amount of data removes: {format_number(self.floor)} "
             f"(rmse {format_number(math.sqrt(self.floor))}).\n\n",
             note="".join(f"\nDoubt: {doubt}" for doubt in self.doubts),
@@ -138,14 +139,12 @@ def _tuning_doubts(fitted: Fitted) -> list[str]:
             "Leave them at 'auto' for planning."
         )
     if not any(map(_shows_signal, fitted.ridges)):
-        doubts.append(
-            "The pilot shows no effect of any feature. One too weak to show yet would lower the floor."
-        )
+        doubts.append("The pilot shows no effect of any feature. A weak one would lower the floor.")
     return doubts
 
 
 def _shows_signal(ridge: Ridge) -> bool:
-    """Whether a slope's likeliest prior variance counts beside the sampling variance of all rows."""
+    """Whether a slope's likeliest prior variance counts beside its sampling variance."""
     prior = ridge.likeliest.prior
     assert isinstance(prior, Isotropic)
     variance = ridge.likeliest.shared.variance + prior.slope
