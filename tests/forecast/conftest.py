@@ -5,7 +5,7 @@ import pytest
 
 def _long(values, freq="D", start="2023-01-02"):
     times = pd.date_range(start, periods=values.shape[1], freq=freq)
-    ids = [f"s{i}" for i in range(len(values))]
+    ids = [f"s{i:0{len(str(len(values) - 1))}}" for i in range(len(values))]
     return pd.DataFrame(
         {
             "unique_id": np.repeat(ids, len(times)),

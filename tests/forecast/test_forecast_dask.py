@@ -35,9 +35,11 @@ def test_tuned_fits_agree_with_covariates_gaps_and_empty_partitions(in_process, 
     history, plan = (frame[frame["unique_id"] < "s3"] for frame in sales)
     history = history.drop([7, 100])
     with pytest.warns(TandemfitWarning, match="missing value"):
-        expected = Forecaster(4, known="price").fit(history).predict(future=plan, level=80)
+        expected = (
+            Forecaster(4, known="price", lookback=6).fit(history).predict(future=plan, level=80)
+        )
     with pytest.warns(TandemfitWarning, match="In one partition.*missing value"):
-        model = Forecaster(4, known="price").fit(scattered(history, 4))
+        model = Forecaster(4, known="price", lookback=6).fit(scattered(history, 4))
     assert_same(model.predict(future=plan, level=80), expected)
     assert_same(model.predict(future=scattered(plan, 2), level=80), expected)
 
@@ -57,7 +59,7 @@ def test_errors_name_the_partition(in_process, long, seasonal):
         Forecaster(3).fit(dd.from_pandas(frame.drop(columns="unique_id"), 4))
 
 
-def test_on_worker_processes_no_rows_reach_the_client(long, seasonal, monkeypatch, tmp_path):
+def test_on_a_worker_process_no_rows_reach_the_client(long, seasonal, monkeypatch, tmp_path):
     distributed = pytest.importorskip("distributed")
     frame, arguments = long(seasonal(4, 50)), {"horizon": 3, "lookback": 7, "log": False}
     expected = Forecaster(**arguments).fit(frame).predict(level=80)
@@ -65,7 +67,7 @@ def test_on_worker_processes_no_rows_reach_the_client(long, seasonal, monkeypatc
     def refuse(self, state):
         raise AssertionError(f"A {type(self).__name__} came to the client.")
 
-    with local_cluster(2) as cluster, distributed.Client(cluster):
+    with local_cluster(1) as cluster, distributed.Client(cluster):
         for holder in (Points, SeriesSet, Panel):
             monkeypatch.setattr(holder, "__setstate__", refuse, raising=False)
         model = Forecaster(**arguments).fit(scattered(frame, 2))

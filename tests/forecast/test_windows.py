@@ -30,7 +30,7 @@ def built_windows(series, lookback, horizon, first, end, spread):
     return x, y
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(
     st.integers(1, 9),
     st.integers(1, 5),

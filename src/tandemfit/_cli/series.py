@@ -9,10 +9,10 @@ import click
 from tandemfit._cli.options import (
     columns_option,
     json_option,
+    levels_option,
     output_option,
     reading_options,
     scheduler_option,
-    split_commas,
     stacked,
 )
 from tandemfit._cli.regression import data_argument
@@ -27,13 +27,6 @@ _MODELS = (
     *("linear", "dlinear-u", "dlinear-m"),
     *("transformer", "patchtst", "samformer", "itransformer"),
 )
-
-
-def _levels(_context: click.Context, _option: click.Parameter, values: list[str]) -> list[float]:
-    try:
-        return [float(value.removesuffix("%")) for value in split_commas(values)]
-    except ValueError:
-        raise click.BadParameter("give percentages, such as 90 or 80,95.") from None
 
 
 series_options = stacked(
@@ -80,14 +73,7 @@ series_options = stacked(
         show_default=True,
         help="Where series end: each at its 'own' end, at the 'common' latest one, or at a time.",
     ),
-    click.option(
-        "--level",
-        "levels",
-        metavar="PERCENT",
-        multiple=True,
-        callback=_levels,
-        help="Intervals that hold this share of values: 90, or 80,95.",
-    ),
+    levels_option,
     click.option(
         "--model",
         type=click.Choice(_MODELS),

@@ -275,10 +275,10 @@ def _from_offset(
         return [Calendar(clock, offset.n * DAY, zone) for clock in ("wall", "elapsed")]
     if isinstance(offset, offsets.Tick) and offset.nanos >= 1000:
         return [Calendar(clock, offset.nanos // 1000, zone) for clock in ("elapsed", "wall")]
-    if isinstance(offset, pd.DateOffset):
-        if offset.name == "B":
+    if isinstance(offset, offsets.BaseOffset):
+        if offset.rule_code == "B":
             return [Calendar("business", offset.n, zone, (), time)]
-        if match := re.fullmatch(r"([BS]?)([MQY])([SE])(-\w+)?", offset.name):
+        if match := re.fullmatch(r"([BS]?)([MQY])([SE])(-\w+)?", offset.rule_code):
             days = (1,) if match[3] == "S" else (_MONTH_END,)
             days = tuple(sorted({*days, 15})) if match[1] == "S" else days
             clock = "business-month" if match[1] == "B" else "month"

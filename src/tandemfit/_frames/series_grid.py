@@ -111,7 +111,9 @@ def _from_first_values(points: Points) -> Points:
     """Drop the rows before each series' first value, and the series that have none."""
     observed = np.where(np.isnan(points.values), -1, points.series)
     begun = np.maximum.accumulate(observed) == points.series
-    points = points if begun.all() else points.take(begun)
+    if not begun.all():
+        notify(f"Left out {counted(int((~begun).sum()), 'empty row')} before a first value.")
+        points = points.take(begun)
     has_values = np.bincount(points.series, minlength=len(points.labels)) > 0
     if has_values.all():
         return points

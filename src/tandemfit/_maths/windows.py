@@ -24,11 +24,18 @@ class WindowMoments:
     squares: Floats
     """(B, q) squared targets."""
 
+    def summed(self) -> "WindowMoments":
+        """The moments of all the series as one."""
+        sums = (
+            part.sum(axis=0, keepdims=True) for part in (self.count, self.products, self.squares)
+        )
+        return WindowMoments(*sums)
+
     def squared_error(self, coef: Floats) -> Floats:
         """(B, q) sums of squared errors of (B, d, q) coefficients: a quadratic form in them."""
         d = self.products.shape[1]
         fitted = self.products[:, :, :d] @ coef - 2 * self.products[:, :, d:]
-        error: Floats = self.squares + np.einsum("bdq,bdq->bq", coef, fitted)
+        error: Floats = self.squares + (coef * fitted).sum(axis=1)
         return np.maximum(error, 0)
 
 
@@ -115,11 +122,14 @@ def _run_edges(x: Floats, mask: Floats, length: int) -> tuple[Floats, Floats]:
 
 def direct_forecast(windows: Floats, coef: Floats) -> Floats:
     """(B, m, H) forecasts from (B, m, L) windows and (B, L + 1, H) coefficients."""
-    mean = windows.mean(axis=2, keepdims=True)
-    centred = windows - mean
-    spread = np.sqrt(np.einsum("bml,bml->bm", centred, centred) / windows.shape[2])
-    forecast: Floats = centred @ coef[:, :-1]
-    forecast += mean + spread[..., None] * coef[:, None, -1]
+    batch, origins, lookback = windows.shape
+    # The mean and the spread ride along as two more features, so the result is written once.
+    features = np.empty((batch, origins, lookback + 2))
+    centred, mean = features[..., :lookback], windows.mean(axis=2, keepdims=True)
+    np.subtract(windows, mean, out=centred)
+    features[..., -2] = np.sqrt(np.vecdot(centred, centred) / lookback)
+    features[..., -1:] = mean
+    forecast: Floats = features @ np.concatenate([coef, np.ones_like(coef[:, :1])], axis=1)
     return forecast
 
 

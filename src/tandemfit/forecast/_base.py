@@ -291,7 +291,8 @@ class BaseForecaster(BaseEstimator):  # type: ignore[misc]
 
     @classmethod
     def _from_file(cls, file: ModelFile) -> Self:
-        model = cls(**file.value("arguments", dict))
+        infinite = dict.fromkeys(file.optional("infinite", list) or (), np.inf)
+        model = cls(**file.value("arguments", dict) | infinite)
         model._check_arguments()
         labels, saved = _storage.read_series(file, len(model._roles.known))
         model._calendar, model._style, model._history = saved.calendar, saved.style, saved.history

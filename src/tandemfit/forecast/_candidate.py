@@ -43,7 +43,8 @@ _TUNING_STEPS = 16
 _TUNING_ORIGINS = 4096
 # Two numbers need no more than a few thousand short series, or a few dozen long ones.
 _TUNING_SERIES = 2048
-_TUNING_CELLS = 2**24
+_TUNING_CELLS = 2**22
+_TUNING_LONG_SERIES = 24
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,6 @@ class Candidate:
         elif form.strategy == "level":
             forecast = np.repeat(_level(windows, origins, coef[0, :-1, 0]), horizon, axis=2)
         else:
-            coef = np.broadcast_to(coef, (len(panel), *coef.shape[1:]))
             forecast = _iterate(windows / unit, coef, horizon) * unit
         if form.profile:
             forecast += slices(adjusted.profile, origins, horizon)
@@ -124,6 +124,8 @@ def _windows(form: Form, adjusted: Adjusted, origins: Ints) -> Floats:
 
 def _level(windows: Floats, origins: Ints, weights: Floats) -> Floats:
     """(B, m, 1) weighted means of as much of each window as lies inside its series."""
+    if origins.min() >= len(weights):
+        return windows @ weights[:, None]
     last = windows[..., -1:]
     weights = weights * (np.arange(len(weights), 0, -1) <= origins[..., None])
     return last + (np.vecdot(windows - last, weights) / weights.sum(axis=2))[..., None]
@@ -133,7 +135,9 @@ def _iterate(windows: Floats, coef: Floats, horizon: int) -> Floats:
     """Recursive forecasts, held within reach of the window in case the recursion is unstable."""
     low, high = windows.min(axis=2, keepdims=True), windows.max(axis=2, keepdims=True)
     reach = (high - low) * (1 + 3 * horizon / windows.shape[2])
-    forecast = recursive_forecast(windows, coef[..., 0], horizon)
+    forecast = recursive_forecast(
+        windows, np.broadcast_to(coef[..., 0], (len(windows), coef.shape[1])), horizon
+    )
     return np.fmin(np.fmax(forecast, low - reach, out=forecast), high + reach, out=forecast)
 
 
@@ -154,7 +158,7 @@ class Trainer:
         if form.strategy == "level":
             weights = 0.5 ** (_HALF_LIVES * np.arange(form.lookback)[::-1] / form.lookback)
             return Candidate(form, np.nan, np.nan, np.r_[weights / weights.sum(), 0][None, :, None])
-        most = min(_TUNING_SERIES, max(_TUNING_CELLS // form.lookback**2, 8))
+        most = min(_TUNING_SERIES, max(_TUNING_CELLS // form.lookback**2, _TUNING_LONG_SERIES))
         stride = -(-self.n_series // most)
 
         def sample(panel: Panel) -> list[Panel]:
@@ -162,7 +166,7 @@ class Trainer:
             return [panel.take(chosen)] if chosen.any() else []
 
         panels = self.panels if stride == 1 else self.panels.expand(sample)
-        ridge = self._ridge(panels, form, transform, scored=True)
+        ridge = self._ridge(panels, form, transform, self._origins, self.alpha_task)
         if ridge.count[0] * stride < max(form.lookback // 2, 3):
             return None
         penalties = self._penalties(ridge, form)
@@ -184,14 +188,19 @@ class Trainer:
             f"a look-back of {form.lookback:,} for {self.n_series:,} series",
             "Give a shorter lookback, or a shorter horizon.",
         )
-        ridge = self._ridge(self.panels, form, transform, scored=False)
+        ridge = self._ridge(self.panels, form, transform, 0, alpha_task)
         coef = ridge.solve(alpha_task, alpha_shared, self.n_series)
         return Candidate(form, alpha_task, alpha_shared, coef)
 
     def _ridge(
-        self, panels: Shards[Panel], form: Form, transform: Transform, scored: bool
+        self,
+        panels: Shards[Panel],
+        form: Form,
+        transform: Transform,
+        origins: int,
+        alpha_task: float | None,
     ) -> Ridge:
-        factor = partial(_factor, form, transform, self.horizon, self._origins * scored)
+        factor = partial(_factor, form, transform, self.horizon, origins, alpha_task == np.inf)
         return Ridge(panels.map(factor), form.gain)
 
     def _penalties(self, ridge: Ridge, form: Form) -> tuple[float, float]:
@@ -220,7 +229,7 @@ class Trainer:
                 )
 
             latest = descend(loss, latest, len(shareds), self.tolerance)
-            return loss(latest), pooled.shared(shareds[latest]).alpha
+            return loss(latest), float(pooled.shared(shareds[latest]).alpha)
 
         start = min(_USUAL, len(tasks) - 1)
         tolerance = self.tolerance if form.direct else max(self.tolerance, _RECURSIVE_TOLERANCE)
@@ -242,7 +251,9 @@ def _with_steps(steps: Ints, part: Part) -> Part:
     return replace(part, factors=replace(part.factors, blocks=blocks))
 
 
-def _factor(form: Form, transform: Transform, horizon: int, origins: int, panel: Panel) -> Part:
+def _factor(
+    form: Form, transform: Transform, horizon: int, origins: int, pooled: bool, panel: Panel
+) -> Part:
     """Factor a panel's training windows; with ``origins``, prepare its validation too."""
     adjusted = transform.apply(panel, horizon, panel.training)
     profile = adjusted.profile[:, : panel.values.shape[1]]
@@ -271,6 +282,9 @@ def _factor(form: Form, transform: Transform, horizon: int, origins: int, panel:
         truth[~(counts & counted & (at >= form.lookback))] = np.nan
         scorer = partial(_recursive_score, _windows(form, adjusted, at) / unit[..., None], truth)
     fitted = moments(np.zeros_like(panel.training), panel.training, np.arange(width))
+    if pooled:
+        # Where all is shared the series are one task, and one factorisation serves them.
+        return Part.of(panel.task[:1], fitted.summed(), form.gain, scorer)
     return Part.of(panel.task, fitted, form.gain, scorer)
 
 

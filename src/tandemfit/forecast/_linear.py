@@ -15,6 +15,7 @@ from tandemfit._maths.panel import Panel, look_ahead, observed_mean, validation_
 from tandemfit._progress import progress
 from tandemfit.forecast._candidate import Candidate, Form, Trainer
 from tandemfit.forecast._engine import Naive
+from tandemfit.forecast._plan import long_preference
 from tandemfit.forecast._shards import Shards
 from tandemfit.forecast._transform import Transform, learn_transform
 
@@ -25,6 +26,8 @@ _BLEND_ORIGINS = 256
 _BLEND_CELLS = 2**20
 # Validation covers one stretch of time, so however long it is the weights are pulled to a prior.
 _LEAST_PULL = 0.1
+# A few long series show fewer regimes than many short ones that end at different times.
+_LONG_PULL = 0.2
 # The prior halves a forecast's weight for every so much more squared error than the best has.
 _HALVING = 0.2
 # Unless it beats the naive forecasts by this share of squared error, the blend moves towards them.
@@ -177,7 +180,7 @@ def train_blend(trainer: Trainer, forms: Sequence[Form], season: int) -> Blend:
     blend = Blend(trainer.horizon, season, transforms, candidates, blank, blank)
     most = int(np.clip(64 * _BLEND_ORIGINS // trainer.n_series, 4, _BLEND_ORIGINS))
     loss = trainer.panels.total(lambda panel: _error_products(blend, panel, most))
-    weights = _weights(loss, horizons, season)
+    weights = _weights(loss, [candidate.form for candidate in candidates], horizons, season)
     errors = np.r_[np.diagonal(loss), weights @ loss @ weights] / (loss[-2, -2] or np.nan)
     return replace(blend, weights=weights, errors=np.sqrt(np.maximum(errors, 0)))
 
@@ -222,7 +225,7 @@ def _error_products(blend: Blend, panel: Panel, most: int) -> Floats:
     return loss
 
 
-def _weights(loss: Floats, horizons: float, season: int) -> Floats:
+def _weights(loss: Floats, forms: Sequence[Form], horizons: float, season: int) -> Floats:
     """Weights from the error products of the candidates and the two naive forecasts."""
     weights, used = np.zeros(len(loss)), len(loss) - (season == 1)
     loss = loss[:used, :used]
@@ -230,15 +233,19 @@ def _weights(loss: Floats, horizons: float, season: int) -> Floats:
         weights[-2] = 1
         return weights
     loss = loss / max(np.diagonal(loss).min(), 1e-12 * np.diagonal(loss).max())
-    pull = _LEAST_PULL + 1 / max(horizons, 1)
+    preference, pull = np.ones(used), _LEAST_PULL + 1 / max(horizons, 1)
+    if (favoured := long_preference(forms)) is not None:
+        preference = np.r_[favoured, [min(favoured)] * (used - len(forms))]
+        pull += _LONG_PULL
 
-    def combine(part: Floats, pull: float) -> Floats:
+    def combine(part: Floats, preference: Floats, pull: float) -> Floats:
         excess = np.diagonal(part) - np.diagonal(part).min()
-        prior = 0.5 ** (excess / (_HALVING + pull))
+        prior = preference * 0.5 ** (excess / (_HALVING + pull))
         return blend_weights(part, prior / prior.sum(), pull=pull)
 
-    blended, naive = combine(loss, pull), np.zeros(used)
-    naive[len(weights) - 2 :] = combine(loss[len(weights) - 2 :, len(weights) - 2 :], pull / 10)
+    blended, naive = combine(loss, preference, pull), np.zeros(used)
+    pair = slice(len(forms), used)
+    naive[pair] = combine(loss[pair, pair], np.ones(used - len(forms)), pull / 10)
     gain = 1 - blended @ loss @ blended / max(naive @ loss @ naive, 1e-300)
     retreat = np.clip(1 - gain / _CLEAR_GAIN, 0, 1) * horizons / (horizons + 2)
     weights[:used] = (1 - retreat) * blended + retreat * naive

@@ -90,6 +90,20 @@ def plan(
     return sorted(dict.fromkeys(forms), key=lambda form: form.lookback)
 
 
+def long_preference(forms: Sequence[Form]) -> list[float] | None:
+    """Prior weights for the forms of long series, or None if the series are not long.
+
+    A short look-back wins while the level wanders, and loses more when it reverts. One stretch of
+    validation shows only one of the two, so the long look-backs start ahead.
+    """
+    longest = max((form.lookback for form in forms if form.direct), default=0)
+    if longest < _LONGEST / 3:
+        return None
+    return [
+        float(max(min(2.2 * form.lookback / longest, 1) ** 2 * form.direct, 0.02)) for form in forms
+    ]
+
+
 def _whole_seasons(lookback: float, season: int) -> int:
     """The mean of a window is a clean level only if the window covers whole seasons."""
     return (

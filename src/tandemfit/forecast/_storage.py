@@ -67,6 +67,8 @@ def write(
         }
     header = {
         "arguments": jsonable(arguments),
+        # JSON has no infinity.
+        "infinite": [k for k, v in arguments.items() if isinstance(v, float) and v == np.inf],
         "season": saved.season,
         "calendar": {
             "clock": calendar.clock,
