@@ -132,22 +132,23 @@ SHOCKED = {
 
 def coverage(repeats):
     rows = []
-    for name, settings in (INDEPENDENT | SHOCKED).items():
-        shares = {}
-        for seed in range(repeats):
-            frame, coef = panel(seed, **settings)
-            for label, kind in MODELS.items():
-                if name in INDEPENDENT:
-                    model = kind(task="task").fit(frame.drop(columns="week"), "y")
-                else:
-                    model = kind(task="task", cluster="week").fit(frame, "y")
-                shares.setdefault(label, []).append(covered(model.coef_table(), coef))
-                if name in SHOCKED and kind is TandemRegressor:
-                    plain = covered(model.coef_table(cluster=False), coef)
-                    shares.setdefault("without cluster", []).append(plain)
-        means = {label: round(100 * np.mean(values), 1) for label, values in shares.items()}
-        error = 100 * np.std(shares["TandemRegressor"]) / np.sqrt(repeats)
-        rows.append({"design": name, "±": round(error, 1), **means})
+    for designs in INDEPENDENT, SHOCKED:
+        for position, (name, settings) in enumerate(designs.items()):
+            # The slower models are tried on the first design of each kind.
+            for label in list(MODELS)[: 2 if position else None]:
+                shares = []
+                for seed in range(repeats * (3 if label == "SharedRidge" else 1)):
+                    frame, coef = panel(seed, **settings)
+                    cluster = "week" if designs is SHOCKED else None
+                    frame = frame if cluster else frame.drop(columns="week")
+                    model = MODELS[label](task="task", cluster=cluster).fit(frame, "y")
+                    shares.append(
+                        [covered(model.coef_table(cluster=c), coef) for c in (None, False)]
+                    )
+                (share, plain), spread = 100 * np.mean(shares, axis=0), np.std(shares, axis=0)[0]
+                row = {"design": name, "model": label, "coverage": round(share, 1)}
+                row["±"] = round(100 * spread / np.sqrt(len(shares)), 1)
+                rows.append(row | ({"without cluster": round(plain, 1)} if cluster else {}))
     print_table(rows, "Coverage of 95% intervals (targets: 92 to 98; with shocks, at least 90)")
 
 
@@ -155,7 +156,7 @@ def main():
     parts = {part.__name__: part for part in (elasticities, valuations, coverage)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; all by default")
-    parser.add_argument("--repeats", type=int, default=20, help="simulated tables for each design")
+    parser.add_argument("--repeats", type=int, default=12, help="simulated tables for each design")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", TandemfitWarning)
     for name in arguments.parts or parts:

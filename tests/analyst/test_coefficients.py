@@ -50,8 +50,8 @@ def test_every_model_gives_its_own_coefficients_and_keeps_them_in_its_file(kind,
 
 def test_the_default_models_intervals_cover_as_they_say():
     shares = {95: [], 50: []}
-    for seed in range(5):
-        frame, coef = panel(seed, n_tasks=80, n_weeks=12)
+    for seed in range(3):
+        frame, coef = panel(seed, n_tasks=130, n_weeks=12)
         model = TandemRegressor(task="task").fit(frame.drop(columns="week"), "y")
         for level, found in shares.items():
             found.append(covered(model.coef_table(level), coef))
@@ -68,6 +68,15 @@ def test_clustered_intervals_cover_shocks_and_shrinkage():
         plain.append(covered(model.coef_table(cluster=False), coef))
     assert 0.9 < np.mean(clustered) < 0.995
     assert np.mean(plain) < 0.87
+
+
+def test_estimating_the_sharing_from_few_tasks_widens_the_bounds():
+    frame = panel(0, n_tasks=5, spread=0.15)[0].drop(columns="week")
+    tuned = SharedRidge(task="task").fit(frame, "y")
+    names = "alpha_shared", "alpha_task", "alpha_intercept"
+    given = SharedRidge(task="task", **{name: getattr(tuned, f"{name}_") for name in names})
+    ratio = tuned.coef_table()["std_error"] / given.fit(frame, "y").coef_table()["std_error"]
+    assert 1.02 < ratio.min() <= ratio.max() < 2
 
 
 def test_clustering_costs_little_when_the_rows_are_independent():
@@ -111,6 +120,13 @@ def test_three_ways_to_cluster_agree(shocked):
     for other in frame[1:], frame.assign(y=frame["y"] + 1):
         with pytest.raises(TandemfitError, match="the very rows that the model was fitted on"):
             plain.coef_table(cluster="week", X=other)
+
+
+def test_a_feature_can_be_clustered_by_afterwards(shocked):
+    model = SharedRidge(task="task").fit(shocked[0], "y")
+    table = model.coef_table(cluster="week", X=shocked[0])
+    assert "week" in set(table["feature"])
+    assert (table["std_error"] / model.coef_table()["std_error"]).median() > 1.5
 
 
 def test_arrays_cluster_by_position_and_weights_count_repeats(shocked):

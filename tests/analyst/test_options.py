@@ -175,7 +175,7 @@ def test_integer_codes_become_categories(valued):
 
 def test_out_of_range_warns_clips_or_refuses():
     new, model = houses(1, 3).assign(area=[100, 1e-3, 100]), valuer()
-    with pytest.warns(TandemfitWarning, match="'area' is 0.001 in row 1.*training range"):
+    with pytest.warns(TandemfitWarning, match=r"'area' is 0\.001 in row 1.*training range"):
         table = model.predict_table(new)
     assert table["out_of_range"].tolist() == [False, True, False]
     assert table["prediction"][1] < 10
@@ -183,7 +183,7 @@ def test_out_of_range_warns_clips_or_refuses():
     at_the_edge = model.predict(new.assign(area=[100, houses()["area"].min(), 100]))
     np.testing.assert_allclose(clipped["prediction"], at_the_edge)
     assert clipped["out_of_range"].tolist() == [False, True, False]
-    with pytest.raises(TandemfitError, match="'area' is 0.001 in row 1"):
+    with pytest.raises(TandemfitError, match=r"'area' is 0\.001 in row 1"):
         model.set_params(out_of_range="error").predict(new)
 
 

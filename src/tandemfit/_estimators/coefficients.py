@@ -112,7 +112,7 @@ def _with_clusters(model: Model, clustered: Clustered, own: Floats) -> Floats:
     variance, fewest = np.maximum(clustered.variance, own), int(clustered.n_clusters.min())
     if fewest < _FEW_CLUSTERS:
         notify(f"With only {counted(fewest, 'cluster')}, cluster-robust errors are a rough guide.")
-    if (late := np.isnan(variance).any(axis=(1, 2))).any():
+    if (late := np.isnan(variance[:, 0, 0])).any():
         ratio = np.divide(variance, own, out=np.ones_like(own), where=own > 0)
         for tasks in model.members:
             if len(peers := tasks[~late[tasks]]):
@@ -140,9 +140,9 @@ def _suggest_clusters(schema: Schema, clustered: Clustered, own: Floats, added: 
 def _report_unidentified(names: Any, marked: Bools) -> None:
     if marked.any():
         notify(
-            f"The data cannot tell the separate effects of {listing(names[marked.any(axis=0)], 8)}"
-            ": they are constant, or combinations of each other, as the labels of a category are. "
-            "They are marked unidentified. Predictions are not affected."
+            f"Marked as unidentified: {listing(names[marked.any(axis=0)], 8)}. The data cannot "
+            "tell the effect of a feature that is constant, or a combination of others, as the "
+            "labels of a category are. Predictions are not affected."
         )
 
 
@@ -171,8 +171,8 @@ def find_clusters(
         argument = repr(names[0] if len(names) == 1 else list(names))
         raise TandemfitError(
             f"The model has no errors clustered by {listing(names)}{held}, because they need the "
-            f"training rows. Give those as X (DATA in commands), or call fit with cluster={argument}"
-            " (--cluster). cluster=False gives the model's own errors."
+            "training rows. Give those as X (DATA in commands), or call fit with "
+            f"cluster={argument} (--cluster). cluster=False gives the model's own errors."
         )
     return _from_rows(model, names, X, y, sample_weight)
 

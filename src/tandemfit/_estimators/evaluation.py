@@ -156,7 +156,8 @@ def _merge(parts: list[_Scores]) -> _Scores:
 def _fifths(by_size: Floats) -> Floats:
     """(5,) the coverage in each fifth of the predictions. A bin on a border is split."""
     rows, covered = np.vstack([np.zeros(2), np.cumsum(by_size, axis=0)]).T
-    return np.diff(np.interp(np.linspace(0, rows[-1], 6), rows, covered)) / (rows[-1] / 5)
+    borders = np.linspace(0, rows[-1], 6)
+    return np.diff(np.interp(borders, rows, covered)) / np.diff(borders)
 
 
 def _report(schema: Schema, level: float, scores: _Scores) -> Evaluation:

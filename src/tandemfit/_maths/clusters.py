@@ -19,7 +19,7 @@ from tandemfit._maths.arrays import Floats, Ints
 from tandemfit._maths.batching import Groups, batches
 from tandemfit._maths.covariance import learn_diagonal
 from tandemfit._maths.factors import Factors, factorize
-from tandemfit._maths.outlier_rows import WILD
+from tandemfit._maths.outlier_rows import tame
 from tandemfit._maths.outlier_tasks import TaskWeights
 from tandemfit._maths.passes import RowSource, add_terms
 from tandemfit._maths.posterior import residuals, row_batches
@@ -63,17 +63,13 @@ class Jackknife:
         assert rows.cluster is not None
         return rows.cluster.astype(np.int64) * self.n_clusters // self.n_labels
 
-    def errors(self, rows: Rows) -> tuple[Floats, Floats]:
-        """Residuals (n, q), and the weights (n,) that a robust fit gives such residuals."""
-        error = residuals(rows, self.coef)
-        excess = (np.square(error) / self.wild_noise[rows.task]).max(axis=1) / WILD**2
-        return error, np.clip(excess, 1, 1e12) ** -2
-
     def terms(self, rows: Rows) -> "_Terms":
         prior, scaling = self.solution.prior, self.factors.scaling
-        error, tame = self.errors(rows)
+        error = residuals(rows, self.coef)
+        # The fit's own row weights are not kept, but its residuals give nearly the same.
+        robust = tame(np.square(error) / self.wild_noise[rows.task])
         count = np.ones(len(rows)) if rows.count is None else rows.count
-        weight = tame * self.weights.weight[rows.task]
+        weight = robust * self.weights.weight[rows.task]
         design, groups = scaling.design(rows.x), Groups.of(rows.task, self.factors.n_tasks)
         passed, own = np.empty((2, *design.shape))
         for block in self.factors.blocks:
@@ -84,14 +80,15 @@ class Jackknife:
                 own[index[real]] = prior_times(block, prior, z, local)[real]
         leverage = weight * np.minimum(count, 1) * np.einsum("nm,nm->n", design, own)
         boosted = weight * count / np.maximum(1 - leverage, _LEAST_SLACK)
-        return _Terms(error, tame, weight * count, boosted, passed, own)
+        return _Terms(error, robust, weight * count, boosted, passed, own)
 
 
 @dataclass(frozen=True)
 class _Terms:
     error: Floats
-    tame: Floats
+    robust: Floats
     weight: Floats
+    """w (n,): ``robust`` times the task's weight and the row's repeats."""
     boosted: Floats
     """u (n,)"""
     passed: Floats
@@ -137,7 +134,7 @@ def jackknife_variance(rows: RowSource, fit: Jackknife) -> tuple[Floats, int, St
     moves = rows.reduce(partial(_own_moves, fit, change, shock), _merge_moves)
 
     # Σ_c (own + MΔ_0)², where own is zero for the clusters in which the task has no row.
-    roots = [np.linalg.qr(one, mode="r").T for one in change.transpose(1, 0, 2)]
+    roots = [np.linalg.qr(one).R.T for one in change.transpose(1, 0, 2)]
     noise = np.stack([inherited_variance(factors, solution.prior, root) for root in roots], axis=-1)
     noise += _own_squares(fit, moves, change)
     present = int(np.count_nonzero(size))
@@ -180,7 +177,7 @@ def _own_moves(fit: Jackknife, change: Floats, shock: Floats, batch: Rows) -> _M
         keys, cell = np.unique(rows.task * fit.n_clusters + cluster, return_inverse=True)
         own = sum_by(cell, left_out[..., None] * terms.own[:, None], len(keys), terms.boosted)
         calm = replace(rows, y=rows.y - shock[cluster])
-        parts.append(_Moves(keys, own, summarize(calm, fit.factors.n_tasks, terms.tame)))
+        parts.append(_Moves(keys, own, summarize(calm, fit.factors.n_tasks, terms.robust)))
     return _merge_moves(parts)
 
 

@@ -27,6 +27,12 @@ _ROUNDS = 4
 _LOG_MEAN, _LOG_VARIANCE = -1.2704, 4.9348
 
 
+def tame(squares: Floats) -> Floats:
+    """(n,) the weights of rows with squared residuals (n, q), in units of the noise variance."""
+    weight: Floats = np.clip(squares.max(axis=1) / WILD**2, 1, 1e50) ** -2
+    return weight
+
+
 @dataclass(frozen=True)
 class Pilot:
     """A fit that judges rows."""
@@ -58,8 +64,7 @@ class RowJudge:
         weights, errors = [np.ones(len(rows))], []
         for pilot, scale in zip(self.pilots, self.scales, strict=True):
             error, squares = pilot.leave_out(rows, weights[-1])
-            excess = (squares / scale[rows.task]).max(axis=1) / WILD**2
-            weights.append(np.clip(excess, 1, 1e50) ** -2)
+            weights.append(tame(squares / scale[rows.task]))
             errors.append(error)
         return weights, errors
 
