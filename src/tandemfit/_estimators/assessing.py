@@ -18,7 +18,7 @@ from tandemfit._maths.rows import Rows
 from tandemfit._maths.solver import Solution
 from tandemfit._maths.widths import N_BANDS, banded_histogram
 
-_GCV_SAMPLE_ROWS = 50_000
+_GCV_SAMPLE_ROWS = 25_000
 
 
 @dataclass(frozen=True)

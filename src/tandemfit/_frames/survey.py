@@ -240,6 +240,13 @@ def extremes(columns: Columns, names: Sequence[str]) -> Floats:
 def _extremes_of_job(columns: Columns, names: Sequence[str]) -> Floats:
     if columns.matrix is None:
         return np.array([(v.min(), v.max()) for v in map(columns.numbers, names)], np.float64).T
+    if (
+        columns.matrix.dtype.kind == "f"
+        and len(columns.names) > len(names) > len(columns.names) / 2
+    ):
+        # Whole rows lie end to end in memory, so they are quicker to read than most of their values.
+        position = {name: i for i, name in enumerate(columns.names)}
+        return _extremes_of_job(columns, columns.names)[:, [position[name] for name in names]]
     pieces = list(columns.pieces(names))
     # Blocks stay in the cache between the two reductions, so that memory is read once.
     step = max(_CACHED_VALUES // len(names) // _FOLDED_ROWS, 2) * _FOLDED_ROWS

@@ -57,7 +57,7 @@ class Isotropic:
 
         mean_row = np.empty((len(scale), block.design.shape[2]))
         mean_row[:, 0] = block.design[:, -1, 0] * scale[:, -1]
-        mean_row[:, 1:] = length * (apart + np.einsum("bk,bkd->bd", left, block.root))
+        mean_row[:, 1:] = length * (apart + (left[:, None] @ block.root)[:, 0])
         return Arrow(block, scale, explained, mean_row)
 
 

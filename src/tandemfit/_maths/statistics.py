@@ -13,8 +13,6 @@ from tandemfit._maths.rows import Rows
 
 _LAYER_CELLS = 8 * BATCH_CELLS
 """A task with more numbers than this is summarized in pieces, to bound the memory."""
-_CACHED_CELLS = 1 << 15
-_STRIP = 56
 
 
 @dataclass(frozen=True)
@@ -169,7 +167,7 @@ def summarize(rows: Rows, n_tasks: int, weight: Floats | None = None) -> Statist
 def _moments(x: Floats, y: Floats, weight: Floats | None, groups: Groups) -> Statistics:
     """Tall statistics of every non-empty group."""
     d, q = x.shape[1], y.shape[1]
-    m, tall = d + q, np.flatnonzero(groups.sizes)
+    tall = np.flatnonzero(groups.sizes)
     total, mean = groups.sizes.astype(float), np.zeros((len(groups.sizes), d + q))
     products, squares = np.empty((len(tall), d, d + q)), np.empty((len(tall), q))
 
@@ -181,38 +179,27 @@ def _moments(x: Floats, y: Floats, weight: Floats | None, groups: Groups) -> Sta
         # and makes a constant column exactly zero. The heaviest row cannot lie far out.
         pivot = np.take_along_axis(index, roots.argmax(axis=1)[:, None], axis=1)
         x_pivot, y_pivot = gather(x, pivot), gather(y, pivot)
-        sums = np.zeros((len(tasks), m + 1, m + 1))
-        step = max(_CACHED_CELLS // (len(tasks) * m), 2 * m)
-        buffer = np.empty((len(tasks), min(step, index.shape[1]), m + 1))
-        for start in range(0, index.shape[1], step):
-            rows = index[:, start : start + step]
-            values = buffer[:, : rows.shape[1]]
-            np.subtract(gather(x, rows), x_pivot, out=values[..., :d])
-            np.subtract(gather(y, rows), y_pivot, out=values[..., d:m])
-            # Unweighted padding repeats the pivot, and so is zero already.
-            if weight is not None:
-                values[..., :m] *= roots[:, start : start + step, None]
-            values[..., m] = roots[:, start : start + step]
-            _add_upper_products(values, sums)
-        for edge in range(_STRIP, m, _STRIP):
-            sums[:, edge:, edge - _STRIP : edge] = sums[:, edge - _STRIP : edge, edge:].mT
-        total[tasks], moment = sums[:, m, m], sums[:, :m, m]
-        offset = moment / sums[:, m, m, None]
+        xs, rest = gather(x, index), np.empty((len(tasks), q + 1, index.shape[1]))
+        xs -= x_pivot
+        rest[:, :q], rest[:, q] = (gather(y, index) - y_pivot).mT, 1
+        rest *= roots[:, None]
+        # Unweighted padding repeats the pivot, and so is zero already.
+        if weight is not None:
+            xs *= roots[..., None]
+        # The targets' products and the sums come from one more pass over the features.
+        side, corner = rest @ xs, rest @ rest.mT
+        total[tasks], moment = corner[:, q, q], np.hstack([side[:, q], corner[:, q, :q]])
+        offset = moment / corner[:, q, q, None]
         mean[tasks] = np.concatenate([x_pivot, y_pivot], axis=2)[:, 0] + offset
-        products[slots] = sums[:, :d, :m] - moment[:, :d, None] * offset[:, None]
-        squares[slots] = (np.diagonal(sums, 0, 1, 2)[:, :m] - moment * offset)[:, d:]
+        block = np.concatenate([xs.mT @ xs, side[:, :q].mT], axis=2)
+        block -= moment[:, :d, None] * offset[:, None]
+        products[slots] = block
+        squares[slots] = np.diagonal(corner, 0, 1, 2)[:, :q] - (moment * offset)[:, d:]
 
     for _ in parallel_map(fill, batches(groups.sizes[tall], d + q)):
         pass
     moments = Statistics.from_moments(total, mean, products, squares)
     return replace(moments, tall=tall)
-
-
-def _add_upper_products(values: Floats, sums: Floats) -> None:
-    """Add valuesᵀ values on and above the diagonal, in strips: BLAS is slow on small triangles."""
-    for edge in range(0, values.shape[2], _STRIP):
-        strip = slice(edge, edge + _STRIP)
-        sums[:, strip, edge:] += values[..., strip].mT @ values[..., edge:]
 
 
 def gather(values: Floats, index: Ints) -> Floats:
