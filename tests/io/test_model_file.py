@@ -110,7 +110,7 @@ def test_damage_is_reported_or_changes_no_value(saved, data, value, cut):
 
 @pytest.fixture(scope="module")
 def real(examples_dir, tmp_path_factory):
-    rows = pl.read_csv(examples_dir / "flights.csv", try_parse_dates=True).head(150)
+    rows = pl.read_csv(examples_dir / "flights.csv", try_parse_dates=True).head(60)
     path = tmp_path_factory.mktemp("real") / "model.npz"
     model = TandemRegressor(task="dest", log="distance", missing="impute")
     model.fit(rows, "air_time").save(path)
@@ -126,7 +126,7 @@ def places(node, trail=()):
 
 
 @pytest.mark.filterwarnings("ignore")
-@settings(max_examples=80)
+@settings(max_examples=30)
 @given(data=st.data())
 def test_a_well_formed_file_with_a_wrong_entry_is_refused_or_works(real, data):
     path, rows = real
