@@ -178,7 +178,7 @@ def _score_held_out(
 ) -> tuple[Floats, ...]:
     parts = []
     for fold, (factors, solution, coef) in judges.items():
-        held = rows.take(rows.fold == fold)
+        held = rows.take(rows.in_fold(fold))
         fitted = fitted_variance(factors, solution, factors.scaling.design(held.x), held.task)
         errors = residuals(held, coef)
         scores = noise.scores(errors**2 / (1 + weight[held.task] * fitted)[:, None], held.task)

@@ -1,9 +1,9 @@
 """The interface that all regression estimators share."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 from copy import copy
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from numbers import Integral
 from os import PathLike
 from typing import Any, Literal, Self
@@ -15,11 +15,13 @@ from sklearn.metrics import r2_score
 from sklearn.utils import check_random_state
 
 from tandemfit._errors import TandemfitError
+from tandemfit._estimators.adapting import adapt_model
 from tandemfit._estimators.clustering import Clustered, wants_clusters
 from tandemfit._estimators.coefficients import coefficient_table, find_clusters
 from tandemfit._estimators.evaluation import Evaluation, Scorer
 from tandemfit._estimators.grouping import suggest_share_within
 from tandemfit._estimators.groups import members, rows_by_group
+from tandemfit._estimators.inspection import INFINITY, inspect_model, spell_infinity
 from tandemfit._estimators.lazy import lazy_predictions, lazy_table, score_partitions
 from tandemfit._estimators.model import Model
 from tandemfit._estimators.part import Part
@@ -32,12 +34,12 @@ from tandemfit._frames.schema import Encoded, Schema
 from tandemfit._io.model_file import ModelFile, write_model
 from tandemfit._levels import band_names, checked_level, checked_levels
 from tandemfit._limits import require_memory
-from tandemfit._maths.arrays import Floats
+from tandemfit._maths.arrays import Floats, Ints
 from tandemfit._maths.parallel import one_blas_thread
 from tandemfit._progress import progress
 from tandemfit._sources import Source, open_source
 from tandemfit._sources.cluster import is_dask
-from tandemfit._text import counted, format_value, jsonable, listing
+from tandemfit._text import listing
 
 N_FOLDS = 5
 _SMALL_MATRICES = 256
@@ -172,22 +174,10 @@ class TaskRegressor(Streaming, MultiOutputMixin, RegressorMixin, BaseEstimator):
         require_choice("existing", existing, ["refuse", "update", "replace"])
         model, old = self._fitted, self._fitted.schema
         source = open_source(X, y, sample_weight, old.roles, n_folds=0, seed=0, schema=old)
-        schema, new = source.schema, source.statistics()
-        place = old.index_in(schema).tasks
-        _check_newcomers(old, schema, new.count[place] > 0 if existing == "refuse" else None)
-        parts = []
-        for part, before, tasks in zip(
-            model.parts, model.members, members(schema.groups), strict=True
-        ):
-            if new.count[tasks].any():
-                part = part.with_room(np.searchsorted(tasks, place[before]), len(tasks))
-                part = self._before_adapting(part, schema, tasks).adapted(
-                    new.take(tasks), keep_old_rows=existing == "update", robust=self._is_robust()
-                )
-            parts.append(part)
         grown = copy(self)
-        clustered = model.clustered and model.clustered.adapted(place, new.count > 0)
-        grown._adopt(replace(model, schema=schema, parts=tuple(parts), clustered=clustered))
+        grown._adopt(
+            adapt_model(model, source, existing, self._before_adapting, robust=self._is_robust())
+        )
         return grown
 
     def summary(self) -> Summary:
@@ -225,27 +215,8 @@ class TaskRegressor(Streaming, MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     def inspect(self) -> Report:
         """Each column's role, and every argument and choice behind the fit."""
-        name, columns = type(self).__name__, self._fitted.schema.describe()
-        facts = {"model": name, "arguments": self._saved_arguments(), "choices": self._choices()}
-        lines = [name]
-        for heading in "arguments", "choices":
-            settings = facts[heading]
-            assert isinstance(settings, Mapping)
-            lines += ["", f"{heading.capitalize()}:"]
-            for key, value in settings.items():
-                if heading == "choices" and self.groups_ is not None and isinstance(value, Mapping):
-                    lines += [f"  {key}, by group:"]
-                    lines += [f"    {format_value(g)}: {setting_text(v)}" for g, v in value.items()]
-                else:
-                    lines += [f"  {key}: {setting_text(value)}"]
-        return Report(
-            {key: columns[key] for key in columns.columns},
-            "columns",
-            facts,
-            title="\n".join([*lines, "", ""]),
-            note=columns.note,
-            formats={"detail": str},
-        )
+        name, schema = type(self).__name__, self._fitted.schema
+        return inspect_model(name, schema, self._saved_arguments(), self._choices())
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write a file for ``tandemfit.load``. It holds the rows of tasks with very few."""
@@ -316,7 +287,7 @@ class TaskRegressor(Streaming, MultiOutputMixin, RegressorMixin, BaseEstimator):
         """Predictions (n, q), and lower and upper bounds (levels, n, q), in the user's units."""
         model = self._fitted
         centre, logged = model.centre(rows), model.schema.log_targets
-        point, half = centre, np.zeros((0, *centre.shape))
+        point, half = centre, centre[None][:0]
         wants_mean = self.log_output == "mean" and logged.any()
         if levels or wants_mean:
             variance, half = model.spread(rows, centre, levels)
@@ -335,11 +306,11 @@ class TaskRegressor(Streaming, MultiOutputMixin, RegressorMixin, BaseEstimator):
             arguments[name] = (
                 arguments[name] if isinstance(arguments[name], str | Integral) else None
             )
-        return {name: _spell_infinity(value) for name, value in arguments.items()}
+        return {name: spell_infinity(value) for name, value in arguments.items()}
 
     @classmethod
     def _loaded_arguments(cls, saved: dict[str, Any]) -> dict[str, Any]:
-        return {name: np.inf if value == _INFINITY else value for name, value in saved.items()}
+        return {name: np.inf if value == INFINITY else value for name, value in saved.items()}
 
     # What follows is for subclasses to supply or refine.
 
@@ -363,7 +334,7 @@ class TaskRegressor(Streaming, MultiOutputMixin, RegressorMixin, BaseEstimator):
         """More columns (T,) and sentences for the summary. A column ``outlier`` is shown first."""
         return {}, []
 
-    def _before_adapting(self, part: Part, schema: Schema, tasks: Any) -> Part:
+    def _before_adapting(self, part: Part, schema: Schema, tasks: Ints) -> Part:
         return part
 
     @classmethod
@@ -374,40 +345,3 @@ class TaskRegressor(Streaming, MultiOutputMixin, RegressorMixin, BaseEstimator):
     @classmethod
     def _read_rule(cls, file: ModelFile, shape: Shape) -> Rule:
         raise file.damaged("it holds a part that this kind of model does not have")
-
-
-_INFINITY = {"number": "inf"}
-
-
-def _spell_infinity(value: Any) -> Any:
-    return _INFINITY if isinstance(value, float) and value == np.inf else jsonable(value)
-
-
-def setting_text(value: Any, limit: int = 12) -> str:
-    if isinstance(value, Mapping):
-        if value == _INFINITY:
-            return "inf"
-        entries = list(value.items())
-        items = [f"{format_value(key)}: {setting_text(item)}" for key, item in entries[:limit]]
-    elif isinstance(value, list | np.ndarray):
-        items = [setting_text(item) for item in value[:limit]]
-    else:
-        return format_value(value)
-    more = [f"{len(value) - limit:,} more"] if len(value) > limit else []
-    return f"({', '.join([*items, *more])})"
-
-
-def _check_newcomers(old: Schema, grown: Schema, repeated: Any) -> None:
-    if repeated is not None and repeated.any():
-        labels = old.tasks.values[repeated].tolist()
-        raise TandemfitError(
-            f"The model already has {counted(len(labels), 'task')} of these rows "
-            f"({listing(labels)}). Set existing='update' to add the rows to them, or "
-            "existing='replace' to refit them from the new rows alone."
-        )
-    if grown.n_groups > old.n_groups:
-        unknown = grown.group_labels.values[grown.group_labels.index_in(old.group_labels) < 0]
-        raise TandemfitError(
-            f"The model has nothing to share with the group {listing(unknown.tolist())}, which it "
-            "has not seen. Fit a model that includes those rows."
-        )

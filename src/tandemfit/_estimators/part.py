@@ -238,7 +238,8 @@ def _expected_error(noise: Floats, fit: InSample) -> Floats:
     inflation = np.divide(
         fit.count, fit.slack, out=np.full(len(noise), np.nan), where=fit.slack > 0
     )
-    return noise * inflation[:, None]
+    error: Floats = noise * inflation[:, None]
+    return error
 
 
 def _against_population(block: Block, population: Floats, prior: Prior) -> tuple[Floats, Floats]:

@@ -65,7 +65,7 @@ class SharedRidge(TaskRegressor):
     def alpha_task_(self) -> Any:
         """A number; for a mapping, an array with a value for each of ``tasks_``."""
         if isinstance(self.alpha_task, Mapping):
-            return _reciprocal(self._fitted.by_task(lambda part: _prior(part).slope))
+            return _reciprocal(self._fitted.by_task(lambda part: np.asarray(_prior(part).slope)))
         return self._chosen("alpha_task", lambda part: _prior(part).slope)
 
     @property
@@ -78,7 +78,7 @@ class SharedRidge(TaskRegressor):
             # 1 / (1 / a) need not be a to the last digit.
             return (
                 float(given)
-                if isinstance(given, Real) and np.isclose(found, given, 1e-12, 0)
+                if isinstance(given, Real) and np.isclose(found, float(given), 1e-12, 0)
                 else found
             )
 
@@ -100,7 +100,8 @@ class SharedRidge(TaskRegressor):
             if wrong:
                 mapping = ", or a mapping from labels to such numbers" * (name == "alpha_task")
                 raise TandemfitError(
-                    f"{name} must be 'auto' or a number from 0 to infinity{mapping}; got {wrong[0]!r}."
+                    f"{name} must be 'auto' or a number from 0 to infinity{mapping}; "
+                    f"got {wrong[0]!r}."
                 )
 
     def _n_folds(self) -> int:
@@ -122,7 +123,9 @@ class SharedRidge(TaskRegressor):
 
         def learn(_: int, split: Split, first: Fit | None) -> Fit:
             factors = split.train
-            solution = tune_by_likelihood(factors, penalties, start=first and first.solution)
+            solution = tune_by_likelihood(
+                factors, penalties, start=first.solution if first else None
+            )
             if self.criterion != "likelihood":
                 error = partial(gcv_error, factors)
                 if self.criterion == "loo" and training.rows and not gcv_will_do(training):

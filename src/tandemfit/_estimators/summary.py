@@ -170,7 +170,8 @@ def _headline(model: Model, facts: Mapping[str, Any], verdict: Sequence[str] | A
     ):
         size = format_number(np.sqrt(error))
         if logged:
-            size += f" in its logarithm, or about {format_percent(np.expm1(np.sqrt(error)), decimals=0)}"
+            share = format_percent(np.expm1(np.sqrt(error)), decimals=0)
+            size += f" in its logarithm, or about {share}"
         lines.append(f"Expected error in {listing([target])} (root mean square): {size}.")
     lines.append(f"That is for {model.about}, by {_METHODS.get(model.method, model.method)}.")
 
@@ -180,7 +181,8 @@ def _headline(model: Model, facts: Mapping[str, Any], verdict: Sequence[str] | A
     lines += ["", f"Mean squared error ± its standard error: {estimate(facts)}"]
     for label, key in ("one pooled model", "pooled"), ("one model per task", "separate"):
         gain, se = facts[key]["gain"], facts[key]["gain_se"]
-        change = f"{format_percent(abs(gain))} ± {format_percent(se)} {'lower' if gain > 0 else 'higher'}"
+        direction = "lower" if gain > 0 else "higher"
+        change = f"{format_percent(abs(gain))} ± {format_percent(se)} {direction}"
         outcome = f"this model's is {change}" if is_clear(gain, se) else "no clear difference"
         lines.append(f"  with {label}: {estimate(facts[key])}; {outcome}")
     if schema.n_tasks > 1:

@@ -74,7 +74,7 @@ class TandemRegressor(TaskRegressor):
 
     def _outliers(self) -> NDArray[np.bool_]:
         def odd(part: Part) -> Floats:
-            return part.weights.freedom.sum(axis=1) + (part.weights.weight < 1e-3)
+            return np.asarray(part.weights.freedom.sum(axis=1) + (part.weights.weight < 1e-3))
 
         return self._fitted.by_task(odd) > 0
 
@@ -194,7 +194,7 @@ def _blend_candidates(
         for coefs in zip(*(c.coefs for c in candidates.values()), strict=True)
     ]
     held = [split.held for split in training.splits if split.held is not None]
-    losses = np.zeros((0, len(prior), len(prior)))
+    losses: Floats = np.zeros((0, len(prior), len(prior)))
     if held:
         products = np.stack([error_products(*pair) for pair in zip(held, stacks[1:], strict=True)])
         count = np.stack([factors.count for factors in held])

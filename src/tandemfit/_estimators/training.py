@@ -149,7 +149,8 @@ def prepare(
 ) -> Training:
     """Factor all rows and every fold. ``cells`` are the folds' statistics, then any other rows'."""
     scale = partial(Scaling.of, intercept=intercept, standardize=standardize)
-    weights, wild, start = TaskWeights.equal(len(tasks)), np.zeros(len(tasks)), None
+    weights, start = TaskWeights.equal(len(tasks)), None
+    wild: Floats = np.zeros(len(tasks))
     if not robust:
         statistics = merge(cells)
         plain = factorize(statistics, scale(statistics))

@@ -244,7 +244,7 @@ def _extremes_of_job(columns: Columns, names: Sequence[str]) -> Floats:
         columns.matrix.dtype.kind == "f"
         and len(columns.names) > len(names) > len(columns.names) / 2
     ):
-        # Whole rows lie end to end in memory, so they are quicker to read than most of their values.
+        # Whole rows lie end to end in memory, so they are quicker to read than a part of each.
         position = {name: i for i, name in enumerate(columns.names)}
         return _extremes_of_job(columns, columns.names)[:, [position[name] for name in names]]
     pieces = list(columns.pieces(names))

@@ -65,7 +65,8 @@ def blend_weights(loss: Floats, prior: Floats, *, pull: float = _PULL) -> Floats
     system = np.vstack([(vectors * np.sqrt(np.maximum(eigen, 0))).T, size.min() / size])
     weights: Floats = nnls(system, np.append(np.zeros(len(prior)), 1.0))[0] / size
     weights[weights < _NEGLIGIBLE * weights.sum()] = 0
-    return weights / weights.sum()
+    weights /= weights.sum()
+    return weights
 
 
 def cautious_weights(loss: Floats, prior: Floats, doubted: Bools) -> Floats:

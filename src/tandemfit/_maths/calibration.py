@@ -28,7 +28,8 @@ def histogram(
     bins = (lower + N_BINS * (band + n_bands * np.arange(scores.shape[1]))).ravel()
     size = N_BINS * n_bands * scores.shape[1]
     counts = np.bincount(bins, (weight - upper_share).ravel(), size)
-    return (counts + np.bincount(bins + 1, upper_share.ravel(), size)).reshape(-1, N_BINS)
+    counts += np.bincount(bins + 1, upper_share.ravel(), size)
+    return counts.astype(float).reshape(-1, N_BINS)
 
 
 def multiplier(counts: Floats, coverage: float, dof: float) -> Floats:

@@ -76,7 +76,7 @@ class _DiagonalFamily:
             Scores(*factors.total(diagonal_scores, solution)),
             point,
             self.bounds,
-            n_targets=np.count_nonzero(solution.shared.noise),
+            n_targets=int(np.count_nonzero(solution.shared.noise)),
             n_rows=factors.count.sum(),
             hyperprior=(2 * self.precision @ point, 2 * self.precision),
         )

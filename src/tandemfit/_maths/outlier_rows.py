@@ -61,7 +61,8 @@ class RowJudge:
 
     def weigh(self, rows: Rows) -> tuple[list[Floats], list[Floats]]:
         """The weights (n,) before and after every pilot, and each pilot's residuals."""
-        weights, errors = [np.ones(len(rows))], []
+        weights: list[Floats] = [np.ones(len(rows))]
+        errors = []
         for pilot, scale in zip(self.pilots, self.scales, strict=True):
             error, squares = pilot.leave_out(rows, weights[-1])
             weights.append(tame(squares / scale[rows.task]))
@@ -128,7 +129,7 @@ def _survey(judge: RowJudge, pilot: Pilot, rows: Rows) -> tuple[Floats | float, 
         unit = judge.pilots[0].solution.shared.noise + 1e-300
         loss = ((np.square(error) - np.square(errors[0])) / unit).sum(axis=1)
         loss *= judge.pilots[0].weights.weight[rows.task]
-    return np.bincount(rows.task, count, n_tasks), logs, count @ loss, count @ np.square(loss)
+    return sum_by(rows.task, count, n_tasks), logs, count @ loss, count @ np.square(loss)
 
 
 def _robust_scale(count: Floats, logs: Floats, noise: Floats) -> Floats:
@@ -159,11 +160,11 @@ class _Reweighed(NamedTuple):
 
 def _reweigh(judge: RowJudge, n_folds: int, rows: Rows) -> _Reweighed:
     (*_, before, weight), _ = judge.weigh(rows)
-    n_tasks, count = judge.pilots[0].factors.n_tasks, 1 if rows.count is None else rows.count
+    n_tasks = judge.pilots[0].factors.n_tasks
     tame = rows.y[weight >= 0.5]
     return _Reweighed(
         summarize_folds(rows, n_tasks, n_folds, weight),
-        np.bincount(rows.task, (weight < 0.5) * count, n_tasks),
+        sum_by(rows.task, (weight < 0.5).astype(float), n_tasks, rows.count),
         float(np.abs(np.log(weight / before)).max(initial=0)),
         np.stack([tame.min(axis=0, initial=np.inf), tame.max(axis=0, initial=-np.inf)]),
     )

@@ -67,7 +67,7 @@ def weigh_tasks(factors: Factors) -> tuple[TaskWeights, Solution]:
         latest = tune_by_likelihood(weighted, Penalties(), start=latest, tolerance=0.1, enough=2.0)
         return latest
 
-    present = np.count_nonzero(factors.count)
+    present = int(np.count_nonzero(factors.count))
     weights = _suspects(factors) if present >= _FEWEST_TASKS else TaskWeights.equal(factors.n_tasks)
     first = tuned(weights.apply(factors))
     # Without noise the residuals are only what the penalty costs, and say nothing of a task.
@@ -173,7 +173,7 @@ def _freedom(block: Block, solution: Solution, n_peers: int) -> tuple[Floats]:
     # Under the prior the whitened residuals are standard normal: k for the slopes, and the last
     # for the intercept.
     white, scale = whiten(block, solution.prior), noise_scale(solution)
-    q = max(np.count_nonzero(scale), 1)
+    q = max(int(np.count_nonzero(scale)), 1)
     size = squared_norm(white_residual(white, solution.shared.coef) * scale) / q
     excess = np.column_stack([size[:, :-1].sum(axis=1), size[:, -1]])
     dof = np.maximum(np.column_stack([block.rank - 1, np.ones(len(size))]), 1)

@@ -1,6 +1,8 @@
 """A batch of encoded rows: what every source hands to the maths."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
+
+import numpy as np
 
 from tandemfit._maths.arrays import Bools, Floats, Ints
 
@@ -25,6 +27,10 @@ class Rows:
     def __len__(self) -> int:
         return len(self.task)
 
+    def in_fold(self, fold: int) -> Bools:
+        assert self.fold is not None
+        return np.equal(self.fold, fold)
+
     def take(self, index: Ints | Bools | slice) -> "Rows":
         values = {field.name: getattr(self, field.name) for field in fields(self)}
-        return Rows(**{name: v if v is None else v[index] for name, v in values.items()})
+        return replace(self, **{name: v[index] for name, v in values.items() if v is not None})

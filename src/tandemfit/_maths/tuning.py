@@ -99,7 +99,7 @@ class _IsotropicFamily:
             Scores(*factors.total(isotropic_scores, solution)),
             point,
             (low, high),
-            n_targets=np.count_nonzero(solution.shared.noise),
+            n_targets=int(np.count_nonzero(solution.shared.noise)),
             n_rows=factors.count.sum(),
         )
 
@@ -200,6 +200,6 @@ def loo_error(factors: Factors, source: RowSource, held_fold: int, solution: Sol
 
 
 def _loo_squares(factors: Factors, solution: Solution, held_fold: int, rows: Rows) -> tuple[Floats]:
-    rows = rows if held_fold < 0 else rows.take(rows.fold != held_fold)
+    rows = rows if held_fold < 0 else rows.take(~rows.in_fold(held_fold))
     squares = np.square(leave_one_out(factors, [solution], rows)[0][0])
     return (squares.sum(axis=0) if rows.count is None else rows.count @ squares,)
