@@ -156,7 +156,8 @@ class Request:
             return find_name(name, table.columns, table.name)
 
         time, value = find(self.time, "ds"), find(self.value, "y")
-        ids = [found for name in self.ids or [None] if (found := find(name, "unique_id"))]
+        named: Sequence[str | None] = self.ids or (None,)
+        ids = [found for name in named if (found := find(name, "unique_id"))]
         known = [find_name(name, table.columns, table.name) for name in self.known]
         scan = table.scan(
             labels=ids,

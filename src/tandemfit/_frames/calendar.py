@@ -279,7 +279,7 @@ def _from_offset(
         if offset.rule_code == "B":
             return [Calendar("business", offset.n, zone, (), time)]
         if match := re.fullmatch(r"([BS]?)([MQY])([SE])(-\w+)?", offset.rule_code):
-            days = (1,) if match[3] == "S" else (_MONTH_END,)
+            days: tuple[int, ...] = (1,) if match[3] == "S" else (_MONTH_END,)
             days = tuple(sorted({*days, 15})) if match[1] == "S" else days
             clock = "business-month" if match[1] == "B" else "month"
             return [Calendar(clock, offset.n * _MONTHS[match[2]], zone, days, time)]

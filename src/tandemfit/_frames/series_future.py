@@ -16,7 +16,7 @@ from tandemfit._frames.series_reading import (
     time_column,
 )
 from tandemfit._frames.series_times import read_times
-from tandemfit._maths.arrays import Floats
+from tandemfit._maths.arrays import Floats, Ints
 from tandemfit._text import counted, find_name, listing, match_name, quoted
 
 
@@ -32,7 +32,8 @@ def read_future(table: Any, roles: SeriesRoles, history: SeriesSet, horizon: int
     known = read_numbers(columns, [find_name(name, columns.names, where) for name in roles.known])
     if roles.missing_value is not None:
         known[known == roles.missing_value] = np.nan
-    series, own = np.zeros(len(columns), dtype=np.intp), np.zeros(len(history), dtype=np.intp)
+    series: Ints = np.zeros(len(columns), dtype=np.intp)
+    own = np.zeros(len(history), dtype=np.intp)
     if any(match_name(name, columns.names) for name in roles.ids):
         factors = [columns.factor(name) for name in id_columns(columns, roles, where)]
         series, own = history.labels.locate(factors, len(columns)), np.arange(len(history))
@@ -50,7 +51,7 @@ def read_future(table: Any, roles: SeriesRoles, history: SeriesSet, horizon: int
             raise TandemfitError(
                 f"The future has {fault} of {listing(roles.known, last='or')} for series "
                 f"{quoted(history.labels.values.tolist()[at // horizon])} at "
-                f"{calendar.show(wanted.flat[at])} ({counted(int(wrong.sum()), 'such row')}). "
+                f"{calendar.show(int(wanted.flat[at]))} ({counted(int(wrong.sum()), 'such row')}). "
                 f"It needs one row for each of the {counted(horizon, 'step')} after every series' "
                 "end; none may be missing."
             )

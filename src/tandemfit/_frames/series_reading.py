@@ -83,8 +83,8 @@ def read_points(
         labels, series = Labels.of([columns.factor(name) for name in ids], len(columns))
         present = present & (series >= 0)
     else:
-        codes = np.arange(len(targets))
-        labels, codes = Labels.of([Factor(codes, np.array(targets, dtype=object))], len(targets))
+        names = Factor(np.arange(len(targets)), np.array(targets, dtype=object))
+        labels, codes = Labels.of([names], len(targets))
         series, known = np.repeat(codes, len(columns)), np.tile(known, (len(targets), 1))
         stamps = np.tile(stamps, len(targets))
     if not present.all():
@@ -158,11 +158,11 @@ def _target_columns(
             )
         targets = [find_name(roles.target, columns.names)]
     else:
-        others = [name for name in columns.names if name not in taken]
-        targets = [name for name in others if _holds_numbers(columns, name)]
+        free = [name for name in columns.names if name not in taken]
+        targets = [name for name in free if _holds_numbers(columns, name)]
         if not targets:
             raise TandemfitError("The data has no column of numbers to forecast.")
-        if left_out := [name for name in others if name not in targets]:
+        if left_out := [name for name in free if name not in targets]:
             notify(f"Every column of numbers is a series; left out {listing(left_out)}.")
     if twice := [name for name in dict.fromkeys(taken) if [*taken, *targets].count(name) > 1]:
         raise TandemfitError(

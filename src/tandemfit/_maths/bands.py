@@ -46,7 +46,7 @@ class Bands:
         growth = self.growth[task[:, None, None], np.minimum(steps, horizon - 1)]
         growth = growth * np.sqrt(np.maximum((steps + 1) / horizon, 1))
         size = volatility(values, origins, self.memory)[..., None] * growth
-        return np.multiply.outer(np.interp(levels / 100, self.cumulative, EDGES), size)
+        return np.asarray(np.multiply.outer(np.interp(levels / 100, self.cumulative, EDGES), size))
 
 
 def volatility(values: Floats, origins: Ints, memory: int) -> Floats:

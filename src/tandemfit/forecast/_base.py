@@ -133,6 +133,8 @@ class BaseForecaster(BaseEstimator):  # type: ignore[misc]
             return part.panels(task, split[task], together=together)
 
         panels = data.parts.expand(cut)
+        # A fit that fails must not leave the old model beside the new series.
+        self.__dict__.pop("_predictor", None)
         self._calendar, self._style = data.calendar, data.style
         self.series_, self.freq_ = labels.values, data.calendar.name
         self.season_length_ = self._season(panels, longest)
@@ -291,7 +293,7 @@ class BaseForecaster(BaseEstimator):  # type: ignore[misc]
 
     @classmethod
     def _from_file(cls, file: ModelFile) -> Self:
-        infinite = dict.fromkeys(file.optional("infinite", list) or (), np.inf)
+        infinite: dict[str, Any] = dict.fromkeys(file.optional("infinite", list) or (), np.inf)
         model = cls(**file.value("arguments", dict) | infinite)
         model._check_arguments()
         labels, saved = _storage.read_series(file, len(model._roles.known))

@@ -71,7 +71,7 @@ class Form:
         gives lag k a prior variance of 1 / k. That acts as a soft look-back.
         """
         lags = np.arange(self.lookback, 0, -1.0)
-        return np.r_[lags**-0.5 if self.direct else np.ones(self.lookback), 1.0]
+        return np.append(lags**-0.5 if self.direct else np.ones(self.lookback), 1.0)
 
 
 @dataclass(frozen=True)
@@ -128,7 +128,8 @@ def _level(windows: Floats, origins: Ints, weights: Floats) -> Floats:
         return windows @ weights[:, None]
     last = windows[..., -1:]
     weights = weights * (np.arange(len(weights), 0, -1) <= origins[..., None])
-    return last + (np.vecdot(windows - last, weights) / weights.sum(axis=2))[..., None]
+    level: Floats = last + (np.vecdot(windows - last, weights) / weights.sum(axis=2))[..., None]
+    return level
 
 
 def _iterate(windows: Floats, coef: Floats, horizon: int) -> Floats:
@@ -138,7 +139,8 @@ def _iterate(windows: Floats, coef: Floats, horizon: int) -> Floats:
     forecast = recursive_forecast(
         windows, np.broadcast_to(coef[..., 0], (len(windows), coef.shape[1])), horizon
     )
-    return np.fmin(np.fmax(forecast, low - reach, out=forecast), high + reach, out=forecast)
+    np.fmin(np.fmax(forecast, low - reach, out=forecast), high + reach, out=forecast)
+    return forecast
 
 
 @dataclass(frozen=True)
@@ -158,6 +160,13 @@ class Trainer:
         if form.strategy == "level":
             weights = 0.5 ** (_HALF_LIVES * np.arange(form.lookback)[::-1] / form.lookback)
             return Candidate(form, np.nan, np.nan, np.r_[weights / weights.sum(), 0][None, :, None])
+        d, q = form.lookback + 1, self.horizon if form.direct else 1
+        held = self.n_series if self.panels.local and self.alpha_task != np.inf else 0
+        require_memory(
+            8.0 * d * (2 * q * self.n_series + (held + 6) * d),
+            f"a look-back of {form.lookback:,} for {self.n_series:,} series",
+            "Give a shorter lookback, or a shorter horizon.",
+        )
         most = min(_TUNING_SERIES, max(_TUNING_CELLS // form.lookback**2, _TUNING_LONG_SERIES))
         stride = -(-self.n_series // most)
 
@@ -182,12 +191,6 @@ class Trainer:
     def fitted(
         self, form: Form, transform: Transform, alpha_task: float, alpha_shared: float
     ) -> Candidate:
-        d, q = form.lookback + 1, self.horizon if form.direct else 1
-        require_memory(
-            8.0 * self.n_series * d * (2 * q + (d if self.panels.local else 0)),
-            f"a look-back of {form.lookback:,} for {self.n_series:,} series",
-            "Give a shorter lookback, or a shorter horizon.",
-        )
         ridge = self._ridge(self.panels, form, transform, 0, alpha_task)
         coef = ridge.solve(alpha_task, alpha_shared, self.n_series)
         return Candidate(form, alpha_task, alpha_shared, coef)
@@ -290,9 +293,10 @@ def _factor(
 
 # Series add their root mean squared errors, so that one wild series does not choose for all.
 def _direct_score(moments: WindowMoments, coef: Floats) -> Floats:
-    return np.sqrt(moments.count * moments.squared_error(coef).sum(axis=1))
+    return np.asarray(np.sqrt(moments.count * moments.squared_error(coef).sum(axis=1)))
 
 
 def _recursive_score(windows: Floats, truth: Floats, coef: Floats) -> Floats:
     error = _iterate(windows, coef, truth.shape[2]) - truth
-    return np.sqrt((~np.isnan(error)).sum(axis=(1, 2)) * np.nansum(error**2, axis=(1, 2)))
+    count = (~np.isnan(error)).sum(axis=(1, 2))
+    return np.asarray(np.sqrt(count * np.nansum(error**2, axis=(1, 2))))

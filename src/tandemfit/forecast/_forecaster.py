@@ -207,7 +207,7 @@ def _survey(panels: Shards[Panel], horizon: int, covariates: bool) -> Survey:
     def look(panel: Panel) -> tuple[Ints, Ints, Floats]:
         values = panel.head(panel.training).values
         windows = usable_windows(values, 1, horizon, np.zeros_like(panel.training), panel.training)
-        return panel.training, windows.sum(axis=1), ~(values <= 0).any(axis=1) * 1.0
+        return panel.training, windows.sum(axis=1), np.where((values <= 0).any(axis=1), 0.0, 1.0)
 
     lengths, windows, positive = map(np.concatenate, zip(*panels.collect(look), strict=True))
     length = int(np.quantile(lengths, 0.5, weights=lengths, method="inverted_cdf"))

@@ -49,9 +49,8 @@ def plan(
     ample = survey.unbroken * length >= max(4 * horizon, 200)
     forms: list[Form] = []
     if strategy == "direct" or (strategy == "auto" and ample):
-        longest = max(
-            min(max(_LONGEST, 2 * season), 30 * max(season, horizon), (length - horizon) // 4), 2
-        )
+        reach = min(max(_LONGEST, 2 * season), 2 * _LONGEST, 30 * max(season, horizon))
+        longest = max(min(reach, (length - horizon) // 4), 2)
         forms += [
             Form("direct", _whole_seasons(s * longest, season), *rest) for s, *rest in _DIRECT
         ]

@@ -55,14 +55,13 @@ class Transform:
     def apply(self, panel: Panel, horizon: int, visible: Ints) -> Adjusted:
         """Series that were not fitted are measured on their first ``visible`` (B,) points."""
         task, unseen, season = panel.task, panel.task < 0, self.profile.shape[1]
-        state = [part[task] for part in (self.usable, self.change, self.profile, self.effects)]
+        usable, change = self.usable[task], self.change[task]
+        profile, effects = self.profile[task], self.effects[task]
         if unseen.any():
             history = panel.take(unseen).head(visible[unseen])
             shared = np.tile(self.effects[-1], (len(history), 1))
             measured = _measure(history, self.log, season, shared)
-            for stored, new in zip(state, measured, strict=True):
-                stored[unseen] = new
-        usable, change, profile, effects = state
+            usable[unseen], change[unseen], profile[unseen], effects[unseen] = measured
         values, effect = _logged(panel.values, self.log), None
         if effects.size:
             effect = np.pad(_effect(panel.known, effects), ((0, 0), (0, horizon)), mode="edge")
@@ -75,7 +74,7 @@ def learn_transform(
     history: Shards[Panel], n_series: int, season: int, *, log: bool, covariates: bool
 ) -> Transform:
     """Learn from panels that hold nothing but the points to learn from."""
-    effects = np.zeros((n_series + 1, 0))
+    effects: Floats = np.zeros((n_series + 1, 0))
     if covariates:
         effects = _learn_effects(history, n_series, season, log)
     found = history.collect(lambda p: (p.task, *_measure(p, log, season, effects[p.task])))
@@ -110,7 +109,7 @@ def _measure(
     change = seasonal**0.7 * (1.3 * noise) ** 0.3
     # A series that repeats exactly, or is too short to tell, has only its step-to-step change.
     change = np.where(change > 1e-3 * stepwise, change, stepwise)
-    usable = ~(history.values <= 0).any(axis=1) if log else np.ones(len(history), dtype=bool)
+    usable = np.asarray(~(log & (history.values <= 0)).any(axis=1))
     return usable, change, profile, effects
 
 

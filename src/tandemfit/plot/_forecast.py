@@ -87,7 +87,7 @@ def traces(
 
 def draw_trace(trace: Trace, levels: Sequence[float], ax: Axes) -> Axes:
     # Lines leave out a point that stands alone, as one between two gaps or a horizon of 1 does.
-    marker = {"marker": ".", "markersize": 3}
+    marker: dict[str, Any] = {"marker": ".", "markersize": 3}
     ax.plot(trace.past, trace.values, color="0.25", linewidth=1, label="history", **marker)
     ax.plot(trace.coming, trace.columns["forecast"], color="C0", label="forecast", **marker)
     for rank, level in enumerate(sorted(levels)):
