@@ -72,7 +72,9 @@ def fit_on_workers(paths: list[Path], n_workers: int) -> float:
 
     with local_cluster(n_workers) as cluster, Client(cluster) as client:
         client.run(_import_readers)
-        return fit(paths, "SharedRidge", client)
+        seconds = fit(paths, "SharedRidge", client)
+        print(f"{n_workers} of 2 workers: {seconds:.1f} s", file=sys.stderr)
+        return seconds
 
 
 def _import_readers() -> None:

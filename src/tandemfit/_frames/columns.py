@@ -229,7 +229,7 @@ def as_columns(table: Any, *, argument: str = "X", place: Place | None = None) -
 def checked_array(values: Any, argument: str, *, table: bool = True) -> NDArray[Any]:
     """scikit-learn's checks of an array's type and shape, with this package's errors."""
     if isinstance(values, np.ma.MaskedArray) and values.dtype.kind in "biuf":
-        values = values.astype(np.float64).filled(np.nan)
+        values = np.ma.filled(values.astype(np.float64), np.nan)
     shaped = type(values) is np.ndarray and values.size and values.ndim in (2, 2 if table else 1)
     if shaped and values.dtype.kind in "biuf":
         return np.asarray(values)
