@@ -186,3 +186,14 @@ def test_saved_and_pickled_models_are_whole(make, data, tmp_path):
 def test_wrong_arguments_are_named(estimator, message, data):
     with pytest.raises(TandemfitError, match=message):
         estimator.fit(*data)
+
+
+def test_repeats_that_hide_the_noise_are_pointed_out():
+    X, y = truth(10, 8).draw(4)
+    with pytest.warns(TandemfitWarning, match="repeats agree exactly"):
+        SharedRidge(task=0).fit(X, y, np.full(len(y), 2))
+
+
+def test_wildly_uneven_scales_without_standardizing_are_pointed_out(data):
+    with pytest.warns(TandemfitWarning, match="standardize=True"):
+        SharedRidge(task=0, standardize=False).fit(data[0] * [1, 1e8, 1, 1, 1], data[1])

@@ -36,12 +36,25 @@ class _TaskNoise:
     prior: Floats
     own: Floats
     rows: Floats
+    overall: Floats
 
     @classmethod
     def of(cls, training: Training, learned: Learned, noise: NoisePrior) -> "_TaskNoise":
         variance, dof = own_noise(learned.references[0].errors, training.weights.weight)
         prior, own, strength = noise.posterior(variance, dof)
-        return cls(prior, own, strength + np.maximum(dof - 1, 0)[:, None])
+        return cls(
+            prior,
+            own,
+            strength + np.maximum(dof - 1, 0)[:, None],
+            learned.references[0].solution.shared.noise,
+        )
+
+    def relative(self, solution: Solution) -> Floats:
+        """(q,) a fold's overall noise variance over that of all rows."""
+        own = solution.shared.noise
+        return np.divide(
+            own, self.overall, out=np.ones_like(own), where=(own > 0) & (self.overall > 0)
+        )
 
     def scores(self, squares: Floats, task: Ints) -> Floats:
         """Residuals in standard deviations, from their ``squares`` (n, q) without leverage."""
@@ -181,6 +194,8 @@ def _score_held_out(
         held = rows.take(rows.in_fold(fold))
         fitted = fitted_variance(factors, solution, factors.scaling.design(held.x), held.task)
         errors = residuals(held, coef)
-        scores = noise.scores(errors**2 / (1 + weight[held.task] * fitted)[:, None], held.task)
+        # A fold may split the same total variance differently between noise and coefficients.
+        expected = (1 + weight[held.task] * fitted)[:, None] * noise.relative(solution)
+        scores = noise.scores(errors**2 / expected, held.task)
         parts.append((banded_histogram(scores, held.count, held.y - errors, bands),))
     return add_terms(parts)

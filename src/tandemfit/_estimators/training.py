@@ -3,12 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
+from tandemfit._errors import notify
 from tandemfit._maths.arrays import Floats, Ints
-from tandemfit._maths.factors import Factors, factorize
+from tandemfit._maths.factors import Block, Factors, factorize
 from tandemfit._maths.outlier_rows import Pilot, downweight_rows
 from tandemfit._maths.outlier_tasks import TaskWeights, weigh_tasks
 from tandemfit._maths.parallel import parallel_map
@@ -162,6 +163,7 @@ def prepare(
             pilot, wild = cleaned.pilot, cleaned.wild
         statistics, plain = pilot.statistics, pilot.factors
         weights, start = pilot.weights, pilot.solution
+    _warn_of_repeats(plain)
     training_cells = cleaned.cells if robust and rows is not None else cells
 
     def split(fold: int) -> Split:
@@ -173,6 +175,24 @@ def prepare(
     folds = [i for i in range(n_folds) if sizes[i] and np.count_nonzero(sizes) > 1]
     splits = [Split(weights.apply(plain), plain), *parallel_map(split, folds)]
     return Training(tasks, statistics, splits, rows, weights, wild, start)
+
+
+def _warn_of_repeats(factors: Factors) -> None:
+    repeats, residual, total, highest = factors.total(_exactness)
+    if repeats > 0.5 and not highest and (residual < 1e-12 * total).any():
+        notify(
+            "Rows are repeated, or weighted above 1, in tasks that have fewer distinct rows than "
+            "features. The repeats agree exactly, so the noise is taken to be zero and the "
+            "estimated errors are too low. Drop the repeats, or scale the weights to at most 1."
+        )
+
+
+def _exactness(block: Block) -> tuple[Any, ...]:
+    """Rows beyond the rank; squares left by least squares, and in all; tasks of full rank."""
+    residual = block.residual.sum(axis=0)
+    total = residual + np.square(block.targets).sum(axis=(0, 1))
+    full = np.count_nonzero(block.rank == block.design.shape[2])
+    return np.maximum(block.count - block.rank, 0).sum(), residual, total, full
 
 
 def _pilot(scale: Callable[[Statistics], Scaling], statistics: Statistics) -> Pilot:

@@ -98,9 +98,9 @@ def downweight_rows(
             break
         scale = _robust_scale(count, logs, result.pilot.solution.shared.noise)
         judge = RowJudge((*judge.pilots, result.pilot), (*judge.scales, scale))
-        stacked, wild, moved, tame = source.reduce(partial(_reweigh, judge, n_folds), _merge)
+        stacked, wild, moved, limits = source.reduce(partial(_reweigh, judge, n_folds), _merge)
         # If the other rows all hold one value, the wild ones are all there is to the target.
-        if ((tame[0] >= tame[1]) & np.isfinite(scale[0])).any():
+        if ((limits[0] >= limits[1]) & np.isfinite(scale[0])).any():
             return plain
         if moved < 0.1:
             break
@@ -154,23 +154,23 @@ class _Reweighed(NamedTuple):
     wild: Floats
     moved: float
     """The largest change in the logarithm of a weight."""
-    tame: Floats
+    limits: Floats
     """(2, q) the smallest and largest target among the rows that are not wild."""
 
 
 def _reweigh(judge: RowJudge, n_folds: int, rows: Rows) -> _Reweighed:
     (*_, before, weight), _ = judge.weigh(rows)
     n_tasks = judge.pilots[0].factors.n_tasks
-    tame = rows.y[weight >= 0.5]
+    kept = rows.y[weight >= 0.5]
     return _Reweighed(
         summarize_folds(rows, n_tasks, n_folds, weight),
         sum_by(rows.task, (weight < 0.5).astype(float), n_tasks, rows.count),
         float(np.abs(np.log(weight / before)).max(initial=0)),
-        np.stack([tame.min(axis=0, initial=np.inf), tame.max(axis=0, initial=-np.inf)]),
+        np.stack([kept.min(axis=0, initial=np.inf), kept.max(axis=0, initial=-np.inf)]),
     )
 
 
 def _merge(parts: list[_Reweighed]) -> _Reweighed:
-    statistics, wild, moved, tame = zip(*parts, strict=True)
-    limits = np.stack([np.min(tame, axis=0)[0], np.max(tame, axis=0)[1]])
+    statistics, wild, moved, ends = zip(*parts, strict=True)
+    limits = np.stack([np.min(ends, axis=0)[0], np.max(ends, axis=0)[1]])
     return _Reweighed(merge(statistics), np.sum(wild, axis=0), max(moved), limits)

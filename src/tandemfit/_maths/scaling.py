@@ -4,9 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tandemfit._errors import notify
 from tandemfit._maths.arrays import Floats
 from tandemfit._maths.statistics import Statistics
 
+_UNEVEN = 100_000
 _ROUNDING = 4 * np.finfo(float).eps
 
 
@@ -30,6 +32,13 @@ class Scaling:
         spread = np.sqrt(within + share @ np.square(statistics.mean - mean))[:d]
         size = np.abs(mean[:d])
         spread = np.where(spread > _ROUNDING * size, spread, 0 if intercept else size)
+        if not standardize and spread.max(initial=0) > _UNEVEN * spread.min(
+            initial=np.inf, where=spread > 0
+        ):
+            notify(
+                f"The features' scales differ by more than {_UNEVEN:,} times, so the smallest may "
+                "be lost to rounding. Use standardize=True, or rescale them."
+            )
         gain = np.divide(1 if standardize else spread, spread, out=np.zeros(d), where=spread > 0)
         return cls(mean if intercept else np.zeros_like(mean), gain, intercept)
 
