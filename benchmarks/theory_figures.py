@@ -13,7 +13,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from benchmarks.harness import find_data_dir, print_table
-from benchmarks.theory_reference import simulated_risk
+from benchmarks.theory_reference import true_test_risk
 from tandemfit import SharedRidge, theory
 from tandemfit._io.atomic import atomic_write
 from tandemfit.datasets import make_related_tasks
@@ -53,7 +53,7 @@ def figure_1(similarity=0.9):
         best = theory.optimal_penalties(data.coef, data.n_samples, NOISE, alpha_task=task)
         optimum = theory.to_paper(best.alpha_shared, task, 2, D)[0]
         ax.plot(optimum, best.risk.test.mean(), "ko", label="best λ")
-        ax.set(xscale="log", xlabel="λ", title=f"n/d = {ratio}", ylim=(-0.4, 1.2))
+        ax.set(xscale="log", xlabel="λ", title=f"n/d = {ratio}", ylim=(-0.15, 1.2))
         rows.append({"n/d": ratio, "best lambda": optimum, "risk": best.risk.test.mean()})
     axes[0].set_ylabel("mean squared error")
     axes[-1].legend(frameon=False)
@@ -61,16 +61,21 @@ def figure_1(similarity=0.9):
     return figure
 
 
-def figure_2(n_samples=100, repeats=100):
+def figure_2(n_samples=100, repeats=60):
     figure, axes = panels(2)
     shared, task = theory.from_paper(LAMBDAS, GAMMA, 2, D)
     dots, rows = slice(None, None, 5), []
     for colour, similarity in ("C0", 0.1), ("C1", 0.5), ("C2", 0.9):
         data = two_tasks(similarity, n_samples)
         curve = theory.expected_curve(data.coef, n_samples, NOISE, alpha_task=task, values=shared)
-        draws = [data.sample(n_samples, random_state=seed) for seed in range(1, repeats + 1)]
-        risks = [[simulated_risk(draw, alpha, task) for alpha in shared[dots]] for draw in draws]
-        simulated = np.mean(risks, axis=(0, 3)).T
+        simulated = np.zeros((2, len(shared[dots])))
+        for seed in range(1, repeats + 1):
+            draw = data.sample(n_samples, random_state=seed)
+            for i, alpha in enumerate(shared[dots]):
+                model = SharedRidge(**PLAIN, alpha_shared=alpha, alpha_task=task)
+                model.fit(draw.X, draw.y)
+                risks = model.risk_.train, true_test_risk(data, model.coef_)
+                simulated[:, i] += np.mean(risks, axis=1) / repeats
         row = {"similarity": similarity}
         for ax, name, points in zip(axes, ("train", "test"), simulated, strict=True):
             line = getattr(curve, name)
@@ -144,25 +149,21 @@ def figure_3(folder, n_train=95, splits=30):
 
 
 def covariate_shift(n_samples=100):
-    """The second task's covariance is the first's, turned: alone, each task stays as hard."""
+    """The second task's variances move from the first's order to the reverse; their sum stays."""
     figure, ax = panels(1)
     spectrum = np.geomspace(1, 100, D)
     spectrum /= spectrum.mean()
-    swap = np.diag(np.repeat([1, -1], D // 2))[::-1]
     rows = []
     for similarity in 0.99, 0.9, 0.7:
         coef = two_tasks(similarity, n_samples, n_targets=20).coef
         shifts, gains = [], []
-        for angle in np.linspace(0, np.pi / 2, 6):
-            # Each weak direction turns towards a strong one.
-            turn = np.cos(angle) * np.eye(D) + np.sin(angle) * swap
-            covariance = np.array([np.diag(spectrum), turn * spectrum @ turn.T])
+        for mix in np.linspace(0, 1, 7):
+            variances = np.array([spectrum, (1 - mix) * spectrum + mix * spectrum[::-1]])
             truth = {"coef": coef, "n_samples": n_samples, "noise_var": NOISE}
-            truth["covariance"] = covariance
+            truth["covariance"] = variances[:, :, None] * np.eye(D)
             shared = theory.optimal_penalties(**truth).risk.test.mean()
             separate = theory.optimal_penalties(**truth, alpha_shared=np.inf).risk.test.mean()
-            gap = np.linalg.solve(covariance.mean(axis=0), covariance[0] - covariance[1])
-            shifts.append(np.sqrt(abs(np.trace(gap @ gap)) / D))
+            shifts.append(np.sqrt(np.mean((np.diff(variances, axis=0) / variances.mean(0)) ** 2)))
             gains.append(100 * (1 - shared / separate))
         ax.plot(shifts, gains, "o-", markersize=4, label=f"α = {similarity}")
         rows.append({"similarity": similarity, "gain %": gains[0], "after the shift": gains[-1]})

@@ -23,7 +23,7 @@ _ERROR = click.FloatRange(min=0, max=1e150)
 
 def _counts_option(name: str, help: str) -> Decorator:
     def parse(context: click.Context, option: click.Parameter, values: Sequence[str]) -> Any:
-        whole = click.IntRange(1, 10**12)
+        whole: Any = click.IntRange(1, 10**12)  # converts text too, though typed for numbers
         return [whole.convert(value, option, context) for value in split_commas(values)] or None
 
     return click.option(name, metavar="N,...", multiple=True, callback=parse, help=help)

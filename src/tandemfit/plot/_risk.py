@@ -1,5 +1,7 @@
 """Plots of the risk theory. Each takes a fitted model, or the matching result of `theory`."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
@@ -109,13 +111,13 @@ def covariate_shift(source: TaskRegressor | theory.RiskEstimate, *, ax: Axes | N
     gain, many = 100 * risk.gain, len(risk.tasks) > 500
     shifted = set(risk.shifted)
     far = np.array([task in shifted for task in risk.tasks])
-    style = {"s": 5 if many else 20, "alpha": 0.4 if many else 0.9, "linewidths": 0}
+    style: dict[str, Any] = {"s": 5 if many else 20, "alpha": 0.4 if many else 0.9, "linewidths": 0}
     ax.scatter(risk.shift[~far], gain[~far], rasterized=many, **style)
     if far.any():
         ax.scatter(risk.shift[far], gain[far], rasterized=many, label="far from the rest", **style)
         ax.legend(frameon=False)
     for t in np.flatnonzero(far)[np.argsort(-risk.shift[far])][:_MOST_NAMED]:
-        place = {"xytext": (-3, 3), "textcoords": "offset points", "ha": "right"}
+        place: dict[str, Any] = {"xytext": (-3, 3), "textcoords": "offset points", "ha": "right"}
         ax.annotate(plain_label(risk.tasks[t]), (risk.shift[t], gain[t]), size="small", **place)
     ax.axhline(0, color=_GUIDE, linestyle=":")
     ax.set(xlabel="shift in feature covariance", ylabel="error saved by sharing (%)")

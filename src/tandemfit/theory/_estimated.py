@@ -103,7 +103,7 @@ def estimate_curve(
         r.prior.typical().slope if over == "alpha_task" else r.solution.shared.variance
         for r in fitted.ridges
     ]
-    variance = float(np.median(own))
+    variance = float(np.median(np.array(own)))
     chosen = 1 / variance if variance else np.inf
     unit = float(np.median([ridge.part.factors.mean_square for ridge in fitted.ridges]))
     low = unit * fitted.count.mean() / 1000

@@ -74,7 +74,9 @@ class Ridge:
         """(T, 2) the training risk, and the test risk: train / (1 − df/n)²."""
         fit = in_sample(self.part.factors, solution)
         test = np.where(fit.slack > 0, fit.gcv().sum(axis=1), np.nan)
-        return np.column_stack([fit.squares.sum(axis=1) / fit.count, test]) / self.weight[:, None]
+        train = fit.squares.sum(axis=1) / fit.count
+        risks: Floats = np.column_stack([train, test]) / self.weight[:, None]
+        return risks
 
     @cached_property
     def noise(self) -> Floats:
