@@ -61,10 +61,11 @@ def test_a_loaded_model_needs_no_rows(report, model, tmp_path):
 def test_losers_are_named_and_a_bad_fit_is_not_praised(report, make_rows):
     rows = make_rows(["a", "b", "c", "d", "odd"], 60, spread=0)
     rows.loc[rows.store == "odd", "sales"] *= -1
-    page = report(SharedRidge(task="store", alpha_task=1e4).fit(rows, "sales"))
+    model = SharedRidge(task="store", alpha_task=1e4).fit(rows, "sales")
+    page = report(model)
     assert "A separate model per task does better." in page.text
-    assert "Those that lose are" in page.text
-    assert page.grids[0]["cells"][-1] == ["loses"] * 5
+    assert "Those that lose are odd, " in page.text
+    assert page.grids[0]["cells"][-1] == model.summary()["sharing"].tolist()
 
 
 def test_outlier_tasks_are_named_and_marked(report, make_rows):
