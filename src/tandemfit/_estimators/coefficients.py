@@ -95,7 +95,10 @@ def _variances(part: Part, tuned: bool) -> tuple[Floats, Floats, Floats]:
     coef = part.scaling.to_user(reference.coefficients(factors))
     added = np.square(part.coef - coef)
     if tuned and len(coef) > 1:
-        added += tuning_variance(factors, reference.prior)[..., None] * noise
+        # Tasks that `adapt` added have no scored rows, and had no part in the tuning.
+        scored = part.errors.count > 0
+        tuned_on = scored if scored.any() else ~scored
+        added += tuning_variance(factors, reference.prior, tuned_on)[..., None] * noise
     # Shrunk estimates differ less than the true values do, by their own uncertainty.
     squares = np.square(part.coef - part.population) + known.deviation[..., None] * noise
     usual = ~part.weights.freedom.any(axis=1)

@@ -109,21 +109,21 @@ def _posterior(block: Block, solution: Solution, scaling: Scaling) -> tuple[Floa
     return own, borrowed, deviation
 
 
-def tuning_variance(factors: Factors, prior: Prior) -> Floats:
+def tuning_variance(factors: Factors, prior: Prior, tuned_on: Bools) -> Floats:
     """What is added because the prior's variances ω were estimated (Prasad and Rao, 1990).
 
     A change in ω_j moves b_t by M e_j times a score of variance H_jj, where H = WᵀW, and ω_j is
     known to a variance of 2 / Σ_t H_jj². The term counts twice, because the posterior at an
-    estimated ω is itself too narrow by as much. It fades as 1 / T.
+    estimated ω is itself too narrow by as much. It fades as 1 / T, counting the tasks ``tuned_on``.
     """
-    (information,) = factors.total(_information, prior)
+    (information,) = factors.total(_information, prior, tuned_on)
     if isinstance(prior, Isotropic):
         information[1:] = information[1:].sum()
     return factors.collect(_tuning, prior, factors.scaling, information)[0]
 
 
-def _information(block: Block, prior: Prior) -> tuple[Floats]:
-    return (np.square(squared_norm(whiten(block, prior).design.mT)).sum(axis=0),)
+def _information(block: Block, prior: Prior, tuned_on: Bools) -> tuple[Floats]:
+    return (tuned_on[block.tasks] @ np.square(squared_norm(whiten(block, prior).design.mT)),)
 
 
 def _tuning(block: Block, prior: Prior, scaling: Scaling, information: Floats) -> tuple[Floats]:
