@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from tandemfit import TandemfitError
+from tandemfit import TandemfitError, _limits
 from tandemfit._frames import survey
 from tandemfit._frames.roles import Roles
 from tandemfit._io import parquet
@@ -131,6 +131,13 @@ def test_long_parquet_files_are_read_across_parts_and_row_groups(tmp_path, monke
     stream = open_sales(Files(scan_table(tmp_path)))
     assert_array_equal(stream.reduce(lambda rows: rows.x[:, 0], np.concatenate), x)
     assert stream.schema.ranges["x"] == (x.min(), x.max())
+
+
+def test_statistics_that_outgrow_the_machine_are_refused(clean, tmp_path, monkeypatch):
+    data = write(clean, tmp_path, [300, 900])
+    monkeypatch.setattr(_limits, "total_memory", lambda: 10_000)
+    with pytest.raises(TandemfitError, match=r"statistics needs about.*Dask cluster"):
+        open_sales(data)
 
 
 def test_parts_are_mapped_in_order(clean, tmp_path):

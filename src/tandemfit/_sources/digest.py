@@ -18,7 +18,7 @@ from tandemfit._frames.layout import Layout
 from tandemfit._frames.learning import usable_layout
 from tandemfit._frames.roles import Roles
 from tandemfit._frames.survey import Survey, merge_surveys, survey
-from tandemfit._limits import MAX_FEATURES
+from tandemfit._limits import MAX_FEATURES, require_memory
 from tandemfit._maths.arrays import Floats, Ints
 from tandemfit._maths.imputation import imputed, present_sums, select_features
 from tandemfit._maths.passes import split_folds, summarize_folds
@@ -138,6 +138,11 @@ def merge_digests(parts: Sequence[Digest]) -> Digest:
     parts = [part for part in parts if part.survey.n_rows]
     if not parts or not whole.affordable or any(part.statistics is None for part in parts):
         return whole
+    held = sum(
+        p.statistics.products.nbytes + p.statistics.values.nbytes for p in parts if p.statistics
+    )
+    fix = "Use fewer features, or a Dask cluster, whose workers can share them."
+    require_memory(2 * held, "merging the tasks' statistics", fix)
     return replace(whole, statistics=merge([_renumbered(part, whole) for part in parts]))
 
 
