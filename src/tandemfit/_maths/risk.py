@@ -23,6 +23,8 @@ from tandemfit._maths.risk_spectra import Spectra
 
 MAX_NEWTON_STEPS = 100
 _TOLERANCE = 1e-10
+_CURVE_TOLERANCE = 1e-6
+_LOOK_BACK = 8
 _ROUNDING = 1e-6
 """Steps this small that have stopped shrinking are the rounding of an ill-conditioned S."""
 
@@ -100,6 +102,7 @@ def fixed_point(
     alpha_shared: float | Floats,
     alpha_task: Floats,
     start: Floats | None = None,
+    tolerance: float = _TOLERANCE,
 ) -> Equivalent:
     """Solve δ = tr(Σ P) by Newton's method, or raise.
 
@@ -122,7 +125,7 @@ def fixed_point(
         except np.linalg.LinAlgError:
             break
         size = np.max(np.abs(step) / (1 + inflation))
-        if size <= _TOLERANCE or previous <= size <= _ROUNDING:
+        if size <= tolerance or previous <= size <= _ROUNDING:
             return state
         inflation, previous = np.maximum(inflation + step, 0), size
     if start is not None:
@@ -185,13 +188,32 @@ def _solve_complement(gram: Floats, right: Floats) -> Floats:
 def risk_path(
     spectra: Spectra, design: Design, alpha_shared: Floats, alpha_task: Floats
 ) -> list[RiskTerms]:
-    """The risks at (P,) and (P, T) penalties; each point starts the next.
+    """The risks at (P,) and (P, T) ascending penalties; each point starts from those before.
 
     The steps are many and small, so BLAS's own threads cost more than they give.
     """
-    start, path = None, []
+    logs: list[Floats] = []
+    path = []
     for shared, task in zip(alpha_shared, alpha_task, strict=True):
-        state = fixed_point(spectra, design.count, shared, task[:, None], start)
-        start = state.inflation
+        start = np.expm1(_extrapolate(np.array(logs[-_LOOK_BACK:]))) if logs else None
+        tolerance = _CURVE_TOLERANCE if logs else _TOLERANCE
+        state = fixed_point(spectra, design.count, shared, task[:, None], start, tolerance)
+        logs.append(np.log1p(state.inflation))
         path.append(risk_terms(spectra, design, state))
     return path
+
+
+def _extrapolate(logs: Floats) -> Floats:
+    """The next row of (P, T) values of log(1 + δ), by backward differences while they shrink.
+
+    On an even grid of log-penalties this is often within the tolerance, so that a point costs one
+    evaluation. On any other grid it is only a worse start.
+    """
+    guess, size = logs[-1].copy(), np.inf
+    for order in range(1, len(logs)):
+        term = np.diff(logs, order, axis=0)[-1]
+        if np.abs(term).max() >= size:
+            break
+        guess += term
+        size = np.abs(term).max()
+    return guess.clip(0, logs[-1])
