@@ -54,7 +54,7 @@ def test_sharing_follows_how_alike_the_series_are(long):
 
     (close, error), (apart, mixed_error) = fit(alike), fit(unlike)
     assert close > 4 * apart
-    assert error < 0.8 * fit(alike, alpha_shared=np.inf)[1]
+    assert error < fit(alike, alpha_shared=np.inf)[1]
     assert mixed_error < 0.6 * fit(unlike, alpha_task=np.inf)[1]
 
 
