@@ -64,7 +64,9 @@ class FrameStyle:
         backend: Any = self.library
         for name, array in values.items():
             columns[name] = nw.new_series(name, array, backend=backend)
-        return nw.from_dict(columns, backend=backend).to_native()
+        # polars would read narwhals' own series through pyarrow, which may not be installed.
+        native = {name: column.to_native() for name, column in columns.items()}
+        return nw.from_dict(native, backend=backend).to_native()
 
     def _id_column(self, name: str, part: NDArray[Any], dtype: Any) -> Any:
         if self.library == "pandas":
