@@ -96,6 +96,12 @@ def test_tuning_by_leave_one_out_minimises_it():
             assert other.risk_.test.mean() > tuned.risk_.test.mean()
 
 
+def test_free_intercepts_do_not_pass_for_a_lack_of_noise():
+    X, y = truth(300, 12, shared=0.0, spread=0.25).draw(8)
+    model = SharedRidge(task=0, alpha_shared=np.inf, alpha_intercept=0).fit(X, y)
+    assert 0.6 < model.alpha_task_ / 16 < 1.6
+
+
 def test_identical_tasks_are_pooled():
     model = SharedRidge(task=0).fit(*truth(40, spread=0.0).draw(20))
     assert model.coef_.std(axis=0).max() < 0.02

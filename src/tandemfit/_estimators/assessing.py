@@ -102,9 +102,8 @@ def _score_left_out(
     squares = np.square(errors)
     scores = noise.scores(squares[0] / (1 + variances[0, :, None]), rows.task)
     calibration = banded_histogram(scores, rows.count, rows.y - errors[0], bands)
-    ones = np.ones(len(rows))
-    by_row = squares.transpose(1, 0, 2)
-    return calibration, *unit_sums(rows.task, factors.n_tasks, by_row, ones, rows.count)
+    by_row = np.ascontiguousarray(squares.transpose(1, 0, 2))
+    return calibration, *unit_sums(rows.task, factors.n_tasks, by_row, None, rows.count)
 
 
 def _by_gcv(training: Training, fits: tuple[Fit, ...], noise: NoisePrior) -> Assessed:

@@ -1,6 +1,7 @@
 """Out-of-sample errors of a model and its two baselines, with their sampling covariance."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -58,12 +59,16 @@ class Assessment:
 
 
 def unit_sums(
-    task: Ints, n_tasks: int, squares: Floats, size: Floats, repeats: Floats | None = None
+    task: Ints, n_tasks: int, squares: Floats, size: Floats | None, repeats: Floats | None = None
 ) -> tuple[Floats, ...]:
     """Sums that add across batches, over independent units: rows, or the cells of folds.
 
-    A unit has ``size`` (n,) rows with summed squared errors ``squares`` (n, 3, q).
+    A unit has ``size`` (n,) rows, or one, with summed squared errors ``squares`` (n, 3, q).
     """
     total = squares.sum(axis=-1)
-    terms = size, squares, size**2, total * size[:, None], total[:, :, None] * total[:, None]
-    return tuple(sum_by(task, term, n_tasks, repeats) for term in terms)
+    by_task = partial(sum_by, task, n_groups=n_tasks, weight=repeats)
+    products = np.stack([by_task(total * column[:, None]) for column in total.T], axis=1)
+    count, sums = by_task(np.ones(len(task)) if size is None else size), by_task(squares)
+    if size is None:
+        return count, sums, count, sums.sum(axis=-1), products
+    return count, sums, by_task(size**2), by_task(total * size[:, None]), products

@@ -150,7 +150,8 @@ class _FullFamily:
         directions = point.root @ axes @ turn
 
         def to(length: float) -> Covariance:
-            return Covariance((directions * (1 + length * change)) @ directions.T)
+            ratios = np.maximum(1 + length * change, SHRINK_AT_MOST)
+            return Covariance((directions * ratios) @ directions.T)
 
         return Step(float(gain), to)
 

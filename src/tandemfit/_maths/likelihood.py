@@ -33,6 +33,7 @@ GROW_AT_MOST = 300.0
 HIGHEST_START = 3.0
 """Far above this slope variance short tasks are interpolated, and the likelihood is flat."""
 _MAX_STEPS = 100
+_PATIENCE = 12
 
 
 @dataclass(frozen=True)
@@ -79,8 +80,9 @@ def maximise_likelihood(
     value, solution = evaluate(point)
     if not solution.shared.noise.any():
         return solution
-    for _ in range(_MAX_STEPS):
-        step, length = family.step(factors, point, solution), 1.0
+    stride = 1.0
+    for taken in range(_MAX_STEPS):
+        step, length = family.step(factors, point, solution), stride
         while step.gain * length > tolerance:
             trial = step.to(length)
             trial_value, trial_solution = evaluate(trial)
@@ -92,6 +94,9 @@ def maximise_likelihood(
         else:
             return solution
         point, value, solution = trial, trial_value, trial_solution
+        # Along a flat ridge the expected curvature is too high, and every step falls short.
+        short = taken >= _PATIENCE and fall > 0.75 * step.gain * length
+        stride = 2 * length if short else 1.0
         if fall < max(tolerance / 2, enough):
             return solution
     notify(
@@ -150,7 +155,7 @@ def scoring_step(
 
     def to(length: float) -> Floats:
         # The variances are ratios to the noise, which falls as they rise.
-        ratio = 1 + length * change / (1 + length * noise_change)
+        ratio = 1 + length * change / max(1 + length * noise_change, SHRINK_AT_MOST)
         moved: Floats = logs + np.clip(np.log(np.maximum(ratio, SHRINK_AT_MOST)), low, high)
         return moved
 

@@ -61,7 +61,8 @@ def row_batches(block: Block, groups: Groups) -> Iterator[tuple[Ints, Ints, Bool
     width = block.design.shape[2]
     own = Groups(groups.order, groups.starts[block.tasks], groups.sizes[block.tasks])
     for layer in own.layers(max((1 << 20) // width, 1)):
-        for local in batches(layer.sizes, width):
+        # A pass holds several arrays of this size at once, and all should stay in the cache.
+        for local in batches(layer.sizes, width, BATCH_CELLS // 4):
             yield local, *layer.padded(local)
 
 
@@ -89,7 +90,7 @@ def leave_one_out(
             fits.append((_transposed(white.inverse()), white_residual(white, shared.coef), through))
         dual = _transposed(block.root * block.inverse_eigen[..., None])
         for local, index, real in row_batches(block, groups):
-            x = scaling.features(gather(rows.x, index))
+            x, places = scaling.features(gather(rows.x, index)), index[real]
             x -= block.mean_x[local, None]
             y = scaling.targets(gather(rows.y, index)) - block.mean_y[local, None]
             # Each row as a combination of its task's pseudo-rows.
@@ -105,8 +106,8 @@ def leave_one_out(
                 added = squared_norm(whitened) - squared_norm(whitened @ through[local])
                 slack = np.maximum(own_slack + removed * added, 1e-60)
                 residual = (own_residual + whitened @ pull[local]) / slack[..., None]
-                errors[c, index[real]] = residual[real]
-                variances[c, index[real]] = (np.maximum(reach - added, 0) / slack)[real]
+                errors[c, places] = residual[real]
+                variances[c, places] = (np.maximum(reach - added, 0) / slack)[real]
 
     factors.each(fill)
     return errors, variances

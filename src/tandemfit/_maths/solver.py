@@ -13,11 +13,12 @@ from scipy.linalg import block_diag
 
 from tandemfit._maths.arrays import Floats
 from tandemfit._maths.factors import Block, Factors, squared_norm
-from tandemfit._maths.priors import Prior, prior_times, whiten
+from tandemfit._maths.priors import Isotropic, Prior, prior_times, whiten
 from tandemfit._maths.whitened import Arrow, Whitened, right_multiply
 
 SMALLEST_PENALTY = 1e-10
 """The floor of a penalty on slopes, in units of ``Factors.mean_square``."""
+SMALLEST_INTERCEPT_PENALTY = 1e-12
 LARGEST_VARIANCE = 1e8
 """The most that tuning gives a prior variance, in the inverse of those units."""
 _NOISE_FLOOR = 1e-14
@@ -167,9 +168,20 @@ def pool(factors: Factors, prior: Prior, *, share_slopes: bool = True) -> Pooled
         energy=energy,
         floor=_NOISE_FLOOR * total,
         logdet=logdet,
-        dof=max(float(factors.count.sum()) - factors.scaling.intercept, 0),
+        dof=max(float(factors.count.sum()) - free_intercepts(factors, prior), 0),
         unit=factors.mean_square,
     )
+
+
+def free_intercepts(factors: Factors, prior: Prior) -> int:
+    """The unpenalised intercepts, each of which costs the restricted likelihood one row.
+
+    Were the tasks' own not counted, their exact fit would pass for a sign of no noise.
+    """
+    flat = (
+        isinstance(prior, Isotropic) and np.min(prior.intercept) >= 1 / SMALLEST_INTERCEPT_PENALTY
+    )
+    return factors.scaling.intercept * (int(np.count_nonzero(factors.count)) if flat else 1)
 
 
 def _pooled_sums(block: Block, prior: Prior, basis: Floats | None) -> tuple[Any, ...]:

@@ -25,15 +25,16 @@ from tandemfit._maths.priors import Isotropic, whiten
 from tandemfit._maths.rows import Rows
 from tandemfit._maths.solver import (
     LARGEST_VARIANCE,
+    SMALLEST_INTERCEPT_PENALTY,
     SMALLEST_PENALTY,
     Solution,
+    free_intercepts,
     solve,
     white_residual,
 )
 from tandemfit._maths.whitened import Arrow
 
 _SMALLEST_VARIANCE = 1e-12
-_SMALLEST_INTERCEPT_PENALTY = 1e-12
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ class _IsotropicFamily:
         elif alone and penalties.shared != np.inf:
             slope = 0.0
         if penalties.intercept is not None:
-            intercept = 1 / max(penalties.intercept, _SMALLEST_INTERCEPT_PENALTY)
+            intercept = 1 / max(penalties.intercept, SMALLEST_INTERCEPT_PENALTY)
         elif alone or not factors.scaling.intercept:
             intercept = 0.0
         unit = np.array([factors.mean_square, 1.0])
@@ -95,12 +96,16 @@ class _IsotropicFamily:
         if not any(self.free):
             return Step(0.0, lambda _: point)
         low, high = (np.where(self.free, bound, point) for bound in self.bounds)
+        trace, energy, full_trace, fisher = factors.total(isotropic_scores, solution)
+        n_rows, flat = factors.count.sum(), free_intercepts(factors, solution.prior)
+        if flat > 1:
+            n_rows, trace[1], full_trace[1] = n_rows - flat, 0, 0
         return scoring_step(
-            Scores(*factors.total(isotropic_scores, solution)),
+            Scores(trace, energy, full_trace, fisher),
             point,
             (low, high),
             n_targets=int(np.count_nonzero(solution.shared.noise)),
-            n_rows=factors.count.sum(),
+            n_rows=n_rows,
         )
 
 
