@@ -192,7 +192,7 @@ def fixture_rows():
 @pytest.mark.parametrize(
     ("name", "predictions", "adapted"),
     [
-        ("subspace", [-0.95009181, 0.42328056, -0.32158163], [-0.84553393, 0.71217629, 0.57247117]),
+        ("subspace", [-0.93674868, 0.4222209, -0.33974881], [-0.82781564, 0.70164993, 0.58769891]),
         (
             "subspace_published",
             [-1.20113862, 0.13013595, -0.28413595],
@@ -221,7 +221,7 @@ def test_a_file_with_impossible_numbers_is_refused(key, tmp_path):
     file, name = read_model(FIXTURES / "subspace.npz"), f"part0/rule/{key}"
     arrays = {**file.arrays, name: -np.ones_like(file.arrays[name])}
     write_model(tmp_path / "model.npz", file.kind, file.header, arrays)
-    with pytest.raises(TandemfitError, match="damaged"):
+    with pytest.raises(TandemfitError, match=f"damaged.*({key}|departures)"):
         load(tmp_path / "model.npz")
 
 

@@ -30,7 +30,7 @@ def fit(data, settings=AUTOMATIC):
     return coef, rule.basis.shape[1], np.flatnonzero(flags).tolist()
 
 
-def mean_errors(settings, draws=4, **design):
+def mean_errors(settings, draws=6, **design):
     """Ours and single-task's (rows), on the related tasks and on the outliers (columns)."""
     errors = []
     for seed in range(draws):

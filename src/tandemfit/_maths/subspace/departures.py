@@ -154,7 +154,8 @@ class Sums:
         """(U, G) Student's t, for the typical ``noise`` (q, G) or (q, 1)."""
         rows = (_PRIOR_ROWS + self.tasks.spare + self.freedom)[:, None]
         scale = _PRIOR_ROWS * self.tasks.each(np.log(noise))
-        return (scale - self.volume - rows * np.log(self._total(noise))) / 2
+        twice: Floats = scale - self.volume - rows * np.log(self._total(noise))
+        return twice / 2
 
     def _typical_noise(self, members: Bools) -> Floats:
         """(q, G) a location of the tasks' noise variances that wild tasks cannot move."""
