@@ -52,7 +52,7 @@ def fitting_options(target_required: bool = True) -> Decorator:
             "kind",
             type=click.Choice(list(_MODELS)),
             default="auto",
-            help="How tasks share. The default, auto, blends the others by their errors on held-out rows.",
+            help="How tasks share. The default, auto, blends the others by their held-out errors.",
         ),
         columns_option("--categorical", help="Columns of codes, to treat as categories."),
         columns_option("--log", help="Features or targets to model as logarithms."),

@@ -11,7 +11,7 @@ diag(k μ), and P_tv = [t = v] R_t + M_t S⁻¹ M_vᵀ. So every trace is a sum 
 tasks meet only in the d × d matrix S.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from tandemfit._maths.risk_spectra import Spectra
 
 MAX_NEWTON_STEPS = 100
 _TOLERANCE = 1e-10
-_CURVE_TOLERANCE = 1e-6
+_CURVE_TOLERANCE = 1e-5
 _LOOK_BACK = 8
 _ROUNDING = 1e-6
 """Steps this small that have stopped shrinking are the rounding of an ill-conditioned S."""
@@ -126,7 +126,8 @@ def fixed_point(
             break
         size = np.max(np.abs(step) / (1 + inflation))
         if size <= tolerance or previous <= size <= _ROUNDING:
-            return state
+            # The last step is free, and its digits keep a curve's extrapolation from drifting.
+            return replace(state, inflation=np.maximum(inflation + step, 0))
         inflation, previous = np.maximum(inflation + step, 0), size
     if start is not None:
         return fixed_point(spectra, count, alpha_shared, alpha_task)
@@ -216,4 +217,5 @@ def _extrapolate(logs: Floats) -> Floats:
             break
         guess += term
         size = np.abs(term).max()
-    return guess.clip(0, logs[-1])
+    bounded: Floats = guess.clip(0, logs[-1])
+    return bounded

@@ -123,7 +123,8 @@ def tuning_variance(factors: Factors, prior: Prior, tuned_on: Bools) -> Floats:
 
 
 def _information(block: Block, prior: Prior, tuned_on: Bools) -> tuple[Floats]:
-    return (tuned_on[block.tasks] @ np.square(squared_norm(whiten(block, prior).design.mT)),)
+    squares = np.square(squared_norm(whiten(block, prior).design.mT))
+    return (squares[tuned_on[block.tasks]].sum(axis=0),)
 
 
 def _tuning(block: Block, prior: Prior, scaling: Scaling, information: Floats) -> tuple[Floats]:
