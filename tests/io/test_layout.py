@@ -223,3 +223,9 @@ def test_any_text_gives_a_table_or_a_clear_error(read, text):
         assert not read(text).is_empty()
     except TandemfitError as error:
         assert "table [1].csv" in str(error)
+
+
+def test_series_named_by_numbers_beside_a_date_column_make_a_header(tmp_path):
+    path = tmp_path / "wide.csv"
+    path.write_text("day,101,205,07\n2024-01-31,1,2,3\n2024-02-01,4,5,6\n2024-02-02,7,8,9\n")
+    assert list(open_table([str(path)], ReadOptions()).columns) == ["day", "101", "205", "07"]

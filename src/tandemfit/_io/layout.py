@@ -170,6 +170,10 @@ def _guess_row(
     while first + 1 in rows and is_wordy(first + 1) and distinct(first + 1) > distinct(first):
         first += 1  # what stood above was a title, or names for groups of columns
 
+    # A word over a column of dates marks a header, even if series are named by their numbers.
+    for j, cell in enumerate(rows[first]):
+        if j in numeric and _is_word(cell) and all(_DATE.match(cells[j]) for cells in body):
+            return first
     cells = under_numbers(first)
     if len(rows) > 1 and _mostly_values(cells) and not _could_be_names(filter(_is_value, cells)):
         raise TandemfitError(
