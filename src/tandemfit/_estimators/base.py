@@ -22,13 +22,13 @@ from tandemfit._estimators.evaluation import Evaluation, Scorer
 from tandemfit._estimators.grouping import suggest_share_within
 from tandemfit._estimators.groups import members, rows_by_group
 from tandemfit._estimators.inspection import INFINITY, inspect_model, spell_infinity
-from tandemfit._estimators.lazy import lazy_predictions, lazy_table, score_partitions
+from tandemfit._estimators.lazy import lazy_predictions, lazy_table, score_partitions, scored_rows
 from tandemfit._estimators.model import Model
 from tandemfit._estimators.part import Part
 from tandemfit._estimators.storage import Section, Shape, model_from_file, model_to_file
 from tandemfit._estimators.streaming import Streaming
 from tandemfit._estimators.summary import Report, Summary, summarize_model
-from tandemfit._estimators.training import Learned, Rule, Training, prepare
+from tandemfit._estimators.training import Learned, Rule, Training, prepare, warn_of_light_weights
 from tandemfit._frames.roles import Roles
 from tandemfit._frames.schema import Encoded, Schema
 from tandemfit._io.model_file import ModelFile, write_model
@@ -152,11 +152,13 @@ class TaskRegressor(Streaming, MultiOutputMixin, RegressorMixin, BaseEstimator):
         return pd.DataFrame(columns, index=X.index if isinstance(X, pd.DataFrame) else None)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R² of the predictions."""
+        """R² of the predictions. As in ``evaluate``, rows without their target are left out."""
         if is_dask(X):
             return score_partitions(self, X, y, sample_weight)
-        predicted, actual = self.predict(X), self._fitted.schema.targets(X, y)
-        return float(r2_score(actual, predicted, sample_weight=sample_weight))
+        actual, predicted, count = scored_rows(self, X, y, sample_weight)
+        if not len(actual):
+            raise TandemfitError("No row has both a target and a positive weight to score.")
+        return float(r2_score(actual, predicted, sample_weight=count))
 
     def adapt(
         self,
@@ -262,6 +264,7 @@ class TaskRegressor(Streaming, MultiOutputMixin, RegressorMixin, BaseEstimator):
             progress("Fitting", schema.n_groups if schema.n_groups > 1 else None) as advance,
         ):
             folds = source.fold_statistics() if source.n_folds else [source.statistics()]
+            warn_of_light_weights(folds, source.n_rows)
             for tasks, rows in zip(members(schema.groups), rows_by_group(source), strict=True):
                 training = prepare(
                     tasks,

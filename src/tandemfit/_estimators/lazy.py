@@ -8,6 +8,7 @@ from uuid import uuid4
 
 import numpy as np
 
+from tandemfit._frames.batch import checked_weights
 from tandemfit._frames.columns import as_columns
 from tandemfit._maths.arrays import Floats
 from tandemfit._maths.rows import Rows
@@ -73,8 +74,17 @@ class _PartitionPredictor:
 
 
 def _score_partition(estimator: "TaskRegressor", chunk: Chunk) -> Statistics:
-    actual = estimator._fitted.schema.targets(chunk.columns, chunk.y)
-    errors: Floats = actual - estimator.predict(chunk.columns).reshape(actual.shape)
-    count = None if chunk.sample_weight is None else np.asarray(chunk.sample_weight, dtype=float)
-    rows = Rows(actual, errors, np.zeros(len(actual), np.intp), count)
-    return summarize(rows if count is None else rows.take(count > 0), 1)
+    actual, predicted, count = scored_rows(estimator, chunk.columns, chunk.y, chunk.sample_weight)
+    return summarize(Rows(actual, actual - predicted, np.zeros(len(actual), np.intp), count), 1)
+
+
+def scored_rows(
+    estimator: "TaskRegressor", table: Any, y: Any, sample_weight: Any
+) -> tuple[Floats, Floats, Floats | None]:
+    """Targets and predictions (n, q) and any weights (n,), of the rows that a score counts."""
+    predicted, actual = estimator.predict(table), estimator._fitted.schema.targets(table, y)
+    predicted, counts = predicted.reshape(actual.shape), ~np.isnan(actual).any(axis=1)
+    if (weights := checked_weights(sample_weight, as_columns(table))) is None:
+        return actual[counts], predicted[counts], None
+    counts &= weights > 0
+    return actual[counts], predicted[counts], weights[counts]

@@ -108,6 +108,12 @@ class Part:
         return typical
 
     @cached_property
+    def _original(self) -> Bools:
+        """(T,) all but the tasks that ``adapt`` fitted, which must not move the others' intervals."""
+        scored: Bools = self.errors.count > 0
+        return scored if scored.any() else ~scored
+
+    @cached_property
     def _prior_share(self) -> Floats:
         """(q,) how much of the prior's spread the known tasks show on their own rows; at most 1.
 
@@ -147,14 +153,16 @@ class Part:
     def imputation_variance(self, imputed: Bools, task: Ints) -> Floats:
         """(n, q) what is added by not knowing the ``imputed`` (n, d) features."""
         columns = np.flatnonzero(imputed.any(axis=0))
-        statistics, total = self.statistics, self.statistics.weight.sum()
+        known = self._original
+        weight = self.statistics.weight * known
+        total, divisor = weight.sum(), np.where(known, self.weights.weight, np.inf)
         gain = self.scaling.gain[columns]
         unit = np.divide(1, gain, out=np.zeros_like(gain), where=gain > 0)
-        scatter = self.factors.total(_within_scatter, columns, self.weights.weight)[0]
-        within = scatter * np.outer(unit, unit) / max(total - statistics.n_tasks, 1)
-        means = statistics.mean[:, columns]
-        gaps = means - statistics.weight @ means / total
-        between = gaps.T * statistics.weight @ gaps / total
+        scatter = self.factors.total(_within_scatter, columns, divisor)[0]
+        within = scatter * np.outer(unit, unit) / max(total - known.sum(), 1)
+        means = self.statistics.mean[:, columns]
+        gaps = means - weight @ means / total
+        between = gaps.T * weight @ gaps / total
         slopes = np.concatenate([self.coef, self.population[None]])[:, 1 + columns]
         lost = slopes[task] * imputed[:, columns, None]
         variance: Floats = np.einsum("njq,njq->nq", within @ lost, lost)
@@ -163,7 +171,9 @@ class Part:
 
     def multiplier(self, level: float) -> Floats:
         """(q,) half an interval's width, in standard deviations."""
-        return multiplier(self.calibration, level / 100, self.statistics.count.sum() - 2)
+        return multiplier(
+            self.calibration, level / 100, self.statistics.count[self._original].sum() - 2
+        )
 
     def with_room(self, place: Ints, n_tasks: int) -> "Part":
         """The part with task t moved to ``place[t]``, among new tasks that have no rows yet."""

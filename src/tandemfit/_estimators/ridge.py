@@ -64,7 +64,7 @@ class SharedRidge(TaskRegressor):
     @property
     def alpha_task_(self) -> Any:
         """A number; for a mapping, an array with a value for each of ``tasks_``."""
-        if isinstance(self.alpha_task, Mapping):
+        if np.ndim(_prior(self._fitted.parts[0]).slope):
             return _reciprocal(self._fitted.by_task(lambda part: np.asarray(_prior(part).slope)))
         return self._chosen("alpha_task", lambda part: _prior(part).slope)
 

@@ -177,6 +177,17 @@ def prepare(
     return Training(tasks, statistics, splits, rows, weights, wild, start)
 
 
+def warn_of_light_weights(cells: list[Statistics], n_rows: int) -> None:
+    """Weights that were scaled to sum to 1, overall or in each task, leave nothing to learn from."""
+    total = float(sum(cell.count.sum() for cell in cells))
+    if total < min(1.001 * cells[0].n_tasks, n_rows / 2):
+        notify(
+            f"A weight counts repeats of its row, so these {n_rows:,} rows count as only "
+            f"{total:.3g}, and the fit is shrunk as if there were no more. Scale the weights to "
+            "average 1."
+        )
+
+
 def _warn_of_repeats(factors: Factors) -> None:
     repeats, residual, total, highest = factors.total(_exactness)
     if repeats > 0.5 and not highest and (residual < 1e-12 * total).any():

@@ -40,7 +40,7 @@ def make_batch(layout: Layout, table: Any, y: Any, sample_weight: Any, missing: 
     columns = as_columns(table)
     values = target_values(layout, columns, y)
     columns = layout.align(columns, [layout.time, layout.fold, *layout.cluster])
-    batch = Batch(columns, values, _weights(sample_weight, columns))
+    batch = Batch(columns, values, checked_weights(sample_weight, columns))
     if batch.count is not None and not batch.count.all():
         batch = batch.take(batch.count > 0)
 
@@ -102,7 +102,7 @@ def missing_value(
     name: str, where: str, action: str = "fill it with its task's mean"
 ) -> TandemfitError:
     return TandemfitError(
-        f"Column {quoted(name)} has a missing value (NaN) in {where}. Set missing='impute' to "
+        f"Column {quoted(name)} has a missing value (NaN) in {where}. Fit with missing='impute' to "
         f"{action}."
     )
 
@@ -124,10 +124,10 @@ def require_usable(columns: Columns, name: str, values: Floats, logged: bool) ->
         )
 
 
-def _weights(sample_weight: Any, columns: Columns) -> Floats | None:
+def checked_weights(sample_weight: Any, columns: Columns) -> Floats | None:
     if sample_weight is None:
         return None
-    if isinstance(sample_weight, int | float):
+    if isinstance(sample_weight, int | float | np.number):
         sample_weight = np.full(len(columns), sample_weight)
     if not len(columns):
         return None
