@@ -25,6 +25,7 @@ from tandemfit._text import counted, format_percent, listing
 
 _MOST_FEATURES = {"diagonal": 300, "full": 60}
 """Beyond these, a candidate's cost grows much faster than what it can add."""
+_PLAINLY_WORSE = 1.25
 _FEWEST_FOR_SUBSPACE = 5
 _SUBSPACE_WORK = 1e8
 """Tasks times features cubed."""
@@ -199,6 +200,10 @@ def _blend_candidates(
         products = np.stack([error_products(*pair) for pair in zip(held, stacks[1:], strict=True)])
         count = np.stack([factors.count for factors in held])
         losses = fold_losses(products, count, training.weights.weight)
+    # So does one on a pooled fit that is plainly wrong: it barely moves the error, but it drags
+    # every coefficient towards a value that no task has.
+    alone = np.diagonal(losses.sum(axis=0))
+    doubted |= (prior == 0) & (alone > _PLAINLY_WORSE * alone.min())
     # A fold is scored with weights from the other folds, so the reported error stays honest.
     totals = [losses.sum(axis=0), *(np.delete(losses, i, 0).sum(axis=0) for i in range(len(held)))]
     weights = [cautious_weights(total, prior, doubted) for total in totals]
