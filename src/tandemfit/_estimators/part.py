@@ -109,7 +109,7 @@ class Part:
 
     @cached_property
     def _original(self) -> Bools:
-        """(T,) all but the tasks that ``adapt`` fitted, which must not move the others' intervals."""
+        """(T,) all but the tasks that ``adapt`` fitted: those must not move any interval."""
         scored: Bools = self.errors.count > 0
         return scored if scored.any() else ~scored
 

@@ -178,7 +178,7 @@ def prepare(
 
 
 def warn_of_light_weights(cells: list[Statistics], n_rows: int) -> None:
-    """Weights that were scaled to sum to 1, overall or in each task, leave nothing to learn from."""
+    """Weights that sum to 1, overall or in each task, leave nothing to learn from."""
     total = float(sum(cell.count.sum() for cell in cells))
     if total < min(1.001 * cells[0].n_tasks, n_rows / 2):
         notify(
