@@ -136,6 +136,7 @@ class BaseForecaster(BaseEstimator):  # type: ignore[misc]
         # A fit that fails must not leave the old model beside the new series.
         self.__dict__.pop("_predictor", None)
         self._calendar, self._style = data.calendar, data.style
+        self._fitted_with = self.get_params()
         self.series_, self.freq_ = labels.values, data.calendar.name
         self.season_length_ = self._season(panels, longest)
         engine = self._train(panels)
@@ -289,13 +290,14 @@ class BaseForecaster(BaseEstimator):  # type: ignore[misc]
         """Write a file that `tandemfit.load` opens. It holds the last points of every series."""
         predictor = self._fitted
         saved = _storage.Saved(self._calendar, self._style, self.season_length_, self._history)
-        _storage.write(path, type(self).__name__, self.get_params(), predictor, saved)
+        _storage.write(path, type(self).__name__, self._fitted_with, predictor, saved)
 
     @classmethod
     def _from_file(cls, file: ModelFile) -> Self:
         infinite: dict[str, Any] = dict.fromkeys(file.optional("infinite", list) or (), np.inf)
         model = cls(**file.value("arguments", dict) | infinite)
         model._check_arguments()
+        model._fitted_with = model.get_params()
         labels, saved = _storage.read_series(file, len(model._roles.known))
         model._calendar, model._style, model._history = saved.calendar, saved.style, saved.history
         model.series_, model.freq_ = labels.values, saved.calendar.name
