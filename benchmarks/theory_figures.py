@@ -53,10 +53,10 @@ def figure_1(similarity=0.9):
         best = theory.optimal_penalties(data.coef, data.n_samples, NOISE, alpha_task=task)
         optimum = theory.to_paper(best.alpha_shared, task, 2, D)[0]
         ax.plot(optimum, best.risk.test.mean(), "ko", label="best λ")
-        ax.set(xscale="log", xlabel="λ", title=f"n/d = {ratio}", ylim=(-0.15, 1.2))
+        ax.set(xscale="log", xlabel="λ", title=f"n/d = {ratio}", ylim=(-0.85, 1.3))
         rows.append({"n/d": ratio, "best lambda": optimum, "risk": best.risk.test.mean()})
     axes[0].set_ylabel("mean squared error")
-    axes[-1].legend(frameon=False)
+    axes[-1].legend(frameon=False, loc="upper right", fontsize="small")
     print_table(rows, "Figure 1")
     return figure
 

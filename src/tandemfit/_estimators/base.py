@@ -14,6 +14,7 @@ from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils import check_random_state
 
+from tandemfit._arguments import require_choice
 from tandemfit._errors import TandemfitError
 from tandemfit._estimators.adapting import adapt_model
 from tandemfit._estimators.clustering import Clustered, wants_clusters
@@ -39,16 +40,10 @@ from tandemfit._maths.parallel import one_blas_thread
 from tandemfit._progress import progress
 from tandemfit._sources import Source, open_source
 from tandemfit._sources.cluster import is_dask
-from tandemfit._text import listing
 
 N_FOLDS = 5
 _SMALL_MATRICES = 256
 """Below this many features, BLAS's own threads cost more than they give."""
-
-
-def require_choice(argument: str, value: object, choices: Sequence[object]) -> None:
-    if not isinstance(value, str | bool | np.bool_) or value not in choices:
-        raise TandemfitError(f"{argument} must be {listing(choices, last='or')}; got {value!r}.")
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -5,7 +5,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from tandemfit._estimators.base import TaskRegressor, require_choice
+from tandemfit._arguments import require_choice
+from tandemfit._estimators.base import TaskRegressor
 from tandemfit._estimators.part import Part
 from tandemfit._estimators.training import Fit, Learned, Split, Training
 from tandemfit._frames.schema import Schema

@@ -8,9 +8,10 @@ from typing import Any, Literal
 
 import numpy as np
 
+from tandemfit._arguments import require_choice
 from tandemfit._errors import TandemfitError, notify
 from tandemfit._estimators.assessing import gcv_will_do
-from tandemfit._estimators.base import N_FOLDS, TaskRegressor, require_choice
+from tandemfit._estimators.base import N_FOLDS, TaskRegressor
 from tandemfit._estimators.part import Part
 from tandemfit._estimators.training import Fit, Learned, Split, Training
 from tandemfit._frames.schema import Schema

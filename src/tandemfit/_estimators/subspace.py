@@ -7,8 +7,9 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from tandemfit._arguments import require_choice
 from tandemfit._errors import TandemfitError, notify
-from tandemfit._estimators.base import TaskRegressor, require_choice
+from tandemfit._estimators.base import TaskRegressor
 from tandemfit._estimators.part import Part
 from tandemfit._estimators.storage import Section, Shape
 from tandemfit._estimators.subspace_storage import (

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tandemfit._estimators.base import TaskRegressor, require_choice
+from tandemfit._arguments import require_choice
+from tandemfit._estimators.base import TaskRegressor
 from tandemfit._estimators.covariance import diagonal_fits, full_fits
 from tandemfit._estimators.part import Part
 from tandemfit._estimators.storage import Section, Shape, nest, read_solution, write_solution

@@ -5,7 +5,7 @@ A subclass trains an `Engine` on panels of arrays, and restores one from a file.
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from numbers import Integral, Real
+from numbers import Real
 from os import PathLike
 from typing import Any, Self
 
@@ -13,6 +13,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import NotFittedError
 
+from tandemfit._arguments import require_choice, require_count
 from tandemfit._errors import TandemfitError, notify
 from tandemfit._frames.series import SeriesSet
 from tandemfit._frames.series_future import read_future
@@ -312,13 +313,3 @@ def _names(columns: str | Sequence[str] | None) -> tuple[str, ...]:
     if columns is None:
         return ()
     return (str(columns),) if np.isscalar(columns) else tuple(map(str, columns))
-
-
-def require_count(name: str, value: object) -> None:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
-        raise TandemfitError(f"{name} must be a whole number of at least 1, not {value!r}.")
-
-
-def require_choice(name: str, value: object, choices: Sequence[str]) -> None:
-    if not isinstance(value, str) or value not in choices:
-        raise TandemfitError(f"{name} must be {listing(choices, 9, last='or')}, not {value!r}.")

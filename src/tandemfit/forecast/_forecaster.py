@@ -6,6 +6,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from tandemfit._arguments import require_choice, require_count
 from tandemfit._errors import TandemfitError, notify
 from tandemfit._io.model_file import ModelFile
 from tandemfit._limits import MAX_FEATURES, require_at_most
@@ -13,7 +14,7 @@ from tandemfit._maths.arrays import Floats, Ints
 from tandemfit._maths.panel import Panel
 from tandemfit._maths.windows import usable_windows
 from tandemfit._text import Table, counted, format_number, format_percent
-from tandemfit.forecast._base import BaseForecaster, require_choice, require_count
+from tandemfit.forecast._base import BaseForecaster
 from tandemfit.forecast._candidate import Trainer
 from tandemfit.forecast._engine import Engine
 from tandemfit.forecast._linear import Blend, refit_blend, train_blend

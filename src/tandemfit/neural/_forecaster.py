@@ -10,12 +10,13 @@ import numpy as np
 import torch
 from torch import nn
 
+from tandemfit._arguments import require_choice, require_count
 from tandemfit._errors import TandemfitError, notify
 from tandemfit._io.model_file import ModelFile
 from tandemfit._limits import require_memory
 from tandemfit._maths.panel import Panel
 from tandemfit._text import Table, listing
-from tandemfit.forecast._base import BaseForecaster, require_choice, require_count
+from tandemfit.forecast._base import BaseForecaster
 from tandemfit.forecast._shards import Shards
 from tandemfit.neural._catalogue import RECIPES, Channels
 from tandemfit.neural._channels import Standardised, choose_lookback
