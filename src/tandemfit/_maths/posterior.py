@@ -61,8 +61,7 @@ def row_batches(block: Block, groups: Groups) -> Iterator[tuple[Ints, Ints, Bool
     width = block.design.shape[2]
     own = Groups(groups.order, groups.starts[block.tasks], groups.sizes[block.tasks])
     for layer in own.layers(max((1 << 20) // width, 1)):
-        # A pass holds several arrays of this size at once, and all should stay in the cache.
-        for local in batches(layer.sizes, width, BATCH_CELLS // 4):
+        for local in batches(layer.sizes, width):
             yield local, *layer.padded(local)
 
 

@@ -35,6 +35,8 @@ from tandemfit._maths.solver import (
 from tandemfit._maths.whitened import Arrow
 
 _SMALLEST_VARIANCE = 1e-12
+_COSTLY = 4e9
+"""Where a step takes this many operations, a fraction of a standard error is not worth one."""
 
 
 @dataclass(frozen=True)
@@ -148,6 +150,9 @@ def tune_by_likelihood(
     slope = 0.3 / (max(factors.n_features, 1) * factors.mean_square)
     prior = start.prior if start else Isotropic(slope, 0.3)
     assert isinstance(prior, Isotropic)
+    d = factors.n_features
+    if np.minimum(factors.count, d + 1).sum() * d * d > _COSTLY:
+        enough = max(enough, 0.5)
     prior = replace(prior, slope=np.minimum(prior.slope, HIGHEST_START / factors.mean_square))
     return maximise_likelihood(
         factors, family, family.point(prior), penalties.shared, tolerance, enough
