@@ -40,7 +40,9 @@ def worker_cluster():
 @pytest.fixture
 def client(worker_cluster):
     """The default client of two worker processes on loopback, for the length of one test."""
+    import dask
     from distributed import Client
 
-    with Client(worker_cluster) as client:
+    # A test that closes the client early would otherwise leave it as Dask's default scheduler.
+    with dask.config.set(scheduler=None), Client(worker_cluster) as client:
         yield client

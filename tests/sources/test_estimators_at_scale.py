@@ -237,6 +237,7 @@ def test_an_unreachable_scheduler_is_named(monkeypatch):
         address = f"tcp://127.0.0.1:{reserved.getsockname()[1]}"
         with pytest.raises(TandemfitError, match=address), cluster.connect(address):
             pass
+    assert pytest.importorskip("dask").config.get("scheduler", None) is None
 
 
 def test_losing_a_worker_in_mid_fit_changes_nothing(sales, client, tmp_path):

@@ -36,6 +36,9 @@ def connect(address: str | None) -> Iterator[Any]:
         return
     distributed = dask_module("distributed")
     with ExitStack() as stack:
+        # A client that fails to connect still leaves itself as Dask's default scheduler.
+        config = dask_module("dask").config
+        stack.enter_context(config.set(scheduler=config.get("scheduler", None)))
         target = stack.enter_context(local_cluster()) if address == "local" else address
         try:
             client = distributed.Client(target, timeout=_CONNECT_SECONDS)
