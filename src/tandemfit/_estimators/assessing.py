@@ -131,12 +131,6 @@ def _score_fitted(coef: Floats, expected: Floats, bands: Floats, rows: Rows) -> 
 def _by_folds(training: Training, learned: Learned, noise: NoisePrior, resize: bool) -> Assessed:
     n_tasks, weight = len(training.tasks), training.weights.weight
     sample = training.rows.thinned(SAMPLE_ROWS) if training.rows else None
-    # A pooled fit has all the tasks' rows, so a fifth more changes little.
-    gains = (
-        _gain_from_all_rows(learned.references),
-        np.ones(n_tasks),
-        _gain_from_all_rows(training.separate),
-    )
     sums, judges = [], {}
     for i, split in enumerate(training.splits[1:], 1):
         assert split.held is not None
@@ -148,6 +142,12 @@ def _by_folds(training: Training, learned: Learned, noise: NoisePrior, resize: b
         judges[split.fold] = split.train, reference.solution, coef
     errors = Assessment.of_units(add_terms(sums))
     if resize:
+        # A pooled fit has all the tasks' rows, so a fifth more changes little.
+        gains = (
+            _gain_from_all_rows(learned.references),
+            np.ones(n_tasks),
+            _gain_from_all_rows(training.separate),
+        )
         errors = errors.scaled(np.column_stack(gains))
     calibration = np.zeros((training.statistics.n_targets, N_BANDS, N_BINS))
     if sample is not None:
