@@ -13,7 +13,6 @@ import itertools
 import json
 import time
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -60,7 +59,7 @@ def run_linear(data: str, horizon: int) -> Iterator[dict[str, Any]]:
 
 
 def run_network(
-    data: str, horizon: int, model: str, seed: int, options: argparse.Namespace
+    data: str, horizon: int, model: str, seed: int, device: str
 ) -> Iterator[dict[str, Any]]:
     """Train and score one network, and then, if the table has that column, with the layer."""
     recipe, ends = RECIPES[model.removesuffix("-zero")], DATA[data][1]
@@ -73,22 +72,20 @@ def run_network(
     trainer = Trainer(
         learning_rate=1e-4 if data == "Weather" else recipe.learning_rate,
         batch_size=256 if data == "Weather" else 32,
-        max_epochs=options.max_epochs,
         sharpness=recipe.sharpness,
-        device=options.device,
+        device=device,
         random_state=seed,
     )
 
-    def record(network: torch.nn.Module, history: History, cap: int) -> dict[str, Any]:
+    def record(network: torch.nn.Module, history: History) -> dict[str, Any]:
         mse, mae = trainer.evaluate(network, test)
         return {
             "multi_task": False,
             "mse": round(mse, 6),
             "mae": round(mae, 6),
             "cpu_seconds": round(time.process_time() - start, 1),
-            "device": find_device(options.device).type,
+            "device": find_device(device).type,
             "threads": torch.get_num_threads(),
-            "max_epochs": cap,
             "validation": [round(score, 6) for score in history.validation],
         }
 
@@ -98,11 +95,10 @@ def run_network(
         base = recipe.build(train.channels, recipe.lookback, horizon, **sizes)
     if model == "dlinear-u":
         base.fit_closed_form(values, train_end=ends[0], validation_end=ends[1])
-    yield record(base, trainer.fit(base, train, validation), options.max_epochs)
+    yield record(base, trainer.fit(base, train, validation))
     if model in WRAPPED:
-        tuner = replace(trainer, max_epochs=options.layer_epochs)
-        layer, history = train_multi_task(base, train, validation, trainer=tuner)
-        yield record(layer, history, options.layer_epochs) | {
+        layer, history = train_multi_task(base, train, validation, trainer=trainer)
+        yield record(layer, history) | {
             "multi_task": True,
             "correction_penalty": layer.correction_penalty,
             "base_penalty": layer.base_penalty,
@@ -117,8 +113,6 @@ def main() -> None:
     parser.add_argument("--horizon", nargs="+", type=int, choices=HORIZONS, default=HORIZONS)
     parser.add_argument("--model", nargs="+", choices=MODELS, default=MODELS)
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--max-epochs", type=int, default=100, help="for the base network")
-    parser.add_argument("--layer-epochs", type=int, default=100, help="once the layer is added")
     parser.add_argument("--device", default="auto")
     parser.add_argument("--results", type=Path, default=RESULTS)
     parser.add_argument("--table", action="store_true", help="run nothing; update the page")
@@ -137,7 +131,7 @@ def main() -> None:
         if model == "linear":
             records = run_linear(data, horizon)
         else:
-            records = run_network(data, horizon, model, seed, options)
+            records = run_network(data, horizon, model, seed, options.device)
         lines = "".join(json.dumps(cell | record) + "\n" for record in records)
         with options.results.open("a") as file:
             file.write(lines)

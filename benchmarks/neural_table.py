@@ -39,8 +39,6 @@ PAPER = {
     ("itransformer", False): (386, 441, 487, 503, 297, 380, 428, 427, 174, 221, 278, 358),
 }
 
-_PATIENCE = 3
-
 Run = dict[str, Any]
 Cells = dict[tuple[str, int, str, bool], list[Run]]
 
@@ -80,9 +78,8 @@ def _errors(cells: Cells) -> str:
 
 def _times(cells: Cells) -> str:
     def text(row: int, column: tuple[str, bool], runs: list[Run]) -> str:
-        capped = any(map(_cut_short, runs))
         seeds = f" ({len(runs)})" if column[0] != "linear" else ""
-        return f"{_mean(runs, 'cpu_seconds'):.0f}{'†' * capped}{seeds}"
+        return f"{_mean(runs, 'cpu_seconds'):.0f}{seeds}"
 
     return _grid(cells, text, skip_empty=True)
 
@@ -120,13 +117,6 @@ def _layer(cells: Cells) -> str:
             ]
         )
     return _markdown(["Base", "", "MSE without", "Change", "Seeds that kept it", "p"], lines)
-
-
-def _cut_short(run: Run) -> bool:
-    """Whether the cap on epochs ended the run before its patience did."""
-    scores = run.get("validation", ())
-    epochs = len(scores) - 1
-    return epochs == run.get("max_epochs") and epochs - int(np.argmin(scores)) < _PATIENCE
 
 
 def _mean(runs: Sequence[Run], key: str) -> float:

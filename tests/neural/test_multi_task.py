@@ -127,6 +127,32 @@ def test_a_factored_layer_on_a_frozen_base_also_gains(leading, trained):
     assert TRAINER.evaluate(layer, leading[2])[0] < 0.9 * TRAINER.evaluate(trained, leading[2])[0]
 
 
+def test_a_frozen_base_keeps_its_batch_statistics(leading):
+    base = PatchTST(2, 16, 4).requires_grad_(False)
+    quick = Trainer(learning_rate=0.02, max_epochs=1)
+    layer, history = train_multi_task(base, *leading[:2], trainer=quick, correction_penalty=0)
+    assert (history.epochs, history.best_epoch) == (1, 1)
+    torch.testing.assert_close(layer.base.state_dict(), base.state_dict(), atol=0, rtol=0)
+
+
+def test_the_layer_keeps_its_gain_when_the_base_gets_worse_by_training_on(leading, trained):
+    class Brittle(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.inner = copy.deepcopy(trained).requires_grad_(False)
+            self.shift = torch.nn.Parameter(torch.zeros(()))
+
+        def forward(self, x):
+            return self.inner(x) + 1e6 * self.shift
+
+    layer, history = train_multi_task(Brittle(), *leading[:2], trainer=TRAINER, base_penalty=0)
+    assert history.validation[-1] > history.validation[0]
+    assert layer.base.shift == 0
+    assert TRAINER.evaluate(layer, leading[2])[0] < 0.8 * TRAINER.evaluate(trained, leading[2])[0]
+    trainable = [name for name, p in layer.named_parameters() if p.requires_grad]
+    assert trainable == ["write", "base.shift"]
+
+
 def test_a_lead_that_reverses_on_validation_gets_the_strongest_penalty(leading, trained):
     leader = lfilter([0.45], [1, -0.9], np.random.default_rng(1).normal(size=304))
     reversed_lead = Windows(np.c_[leader[4:], -leader[:-4]], lookback=16, horizon=4)

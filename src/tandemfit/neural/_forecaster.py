@@ -43,7 +43,7 @@ class NeuralForecaster(BaseForecaster):
         module of your own from (batch, series, lookback) to (batch, series, horizon), on
         standardised values; a copy of it is trained, and `lookback` must be given.
     multi_task
-        Add `MultiTaskLayer` to the trained network, and train both on.
+        Add `MultiTaskLayer` to the trained network, as `train_multi_task` does.
     lookback, learning_rate
         By default the model's published ones; the look-back is shorter on short series.
     sizes
@@ -200,7 +200,7 @@ class NeuralForecaster(BaseForecaster):
                 notify(
                     "The multi-task layer did not lower the validation error, so it stays at zero."
                 )
-        if 0 < histories[-1].best_epoch == self.max_epochs:
+        if 0 < histories[-1].best_epoch == histories[-1].epochs:
             notify(f"Validation error was still falling at max_epochs={self.max_epochs}. Raise it.")
         scaling = series.centre, series.scale
         return self._keep(

@@ -15,6 +15,10 @@ _LARGEST_DENSE = 1024
 _DEFAULT_RANK = 64
 
 
+def is_trainable(network: nn.Module) -> bool:
+    return any(weight.requires_grad for weight in network.parameters())
+
+
 class MultiTaskLayer(nn.Module):
     """A univariate forecaster, plus a linear correction from all channels' forecasts.
 
@@ -63,6 +67,13 @@ class MultiTaskLayer(nn.Module):
         # W₀ = write @ read. Only `write` starts at zero, or neither would get a gradient.
         self.write = nn.Parameter(torch.zeros(size, rank or size))
         self.read = nn.Parameter(torch.randn(rank, size) / size**0.5) if rank else None
+
+    def train(self, mode: bool = True) -> "MultiTaskLayer":
+        """A frozen base stays in evaluation mode, or batch normalisation would go on learning."""
+        super().train(mode)
+        if not is_trainable(self.base):
+            self.base.eval()
+        return self
 
     def forward(self, x: Tensor) -> Tensor:
         return self._parts(x)[0]

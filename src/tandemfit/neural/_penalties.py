@@ -1,9 +1,10 @@
 """Add the multi-task layer to a trained network, choosing its penalties on validation."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
-from functools import cache
+from functools import partial
 from typing import Literal
 
 import torch
@@ -12,7 +13,7 @@ from torch import nn
 from tandemfit._errors import TandemfitError
 from tandemfit._limits import require_memory
 from tandemfit.neural._devices import seeded
-from tandemfit.neural._multi_task import MultiTaskLayer
+from tandemfit.neural._multi_task import MultiTaskLayer, is_trainable
 from tandemfit.neural._training import BYTES_PER_WEIGHT, History, Trainer
 from tandemfit.neural._windows import Windows
 
@@ -33,43 +34,56 @@ def train_multi_task(
     rank: int | Literal["auto"] | None = "auto",
     weight_decay: float = 0.0,
 ) -> tuple[MultiTaskLayer, History]:
-    """Wrap a copy of the trained `base` in the layer, and train the two together.
+    """Wrap a copy of the trained `base` in the layer, train W₀ alone, and then the two together.
 
-    Each "auto" penalty is chosen in turn by the validation error after a short trial from
-    `base`. Training starts from W₀ = 0 and keeps the best weights, so where the layer does not
-    help on validation the result forecasts exactly as `base` does.
+    Each stage chooses its penalty, if "auto", by the validation error after a short trial, and
+    keeps its best weights. So where the layer does not help on validation, the result forecasts
+    exactly as `base` does. The history runs through both stages; a frozen base has no second.
     """
     trainer = trainer or Trainer()
-    trial = replace(trainer, max_epochs=1, epoch_steps=_TRIAL_STEPS)
     check_layer_arguments(
         train.channels, train.horizon, correction_penalty, base_penalty, rank, weight_decay
     )
+    with seeded(trainer.random_state):
+        layer = MultiTaskLayer(
+            copy.deepcopy(base),
+            channels=train.channels,
+            horizon=train.horizon,
+            rank=rank,
+            correction_penalty=0.0 if isinstance(correction_penalty, str) else correction_penalty,
+            base_penalty=0.0 if isinstance(base_penalty, str) else base_penalty,
+            weight_decay=weight_decay,
+        )
+    short = replace(trainer, max_epochs=1, epoch_steps=_TRIAL_STEPS)
 
-    def wrap(correction: float, own: float | Sequence[float]) -> MultiTaskLayer:
-        with seeded(trainer.random_state):
-            return MultiTaskLayer(
-                copy.deepcopy(base),
-                channels=train.channels,
-                horizon=train.horizon,
-                rank=rank,
-                correction_penalty=correction,
-                base_penalty=own,
-                weight_decay=weight_decay,
-            )
+    def trial(penalty: str, value: float) -> float:
+        candidate = copy.deepcopy(layer)
+        setattr(candidate, penalty, value)
+        return short.fit(candidate, train, validation).validation[-1]
 
-    @cache
-    def score(correction: float, own: float | None) -> float:
-        layer = wrap(correction, start if own is None else own)
-        return trial.fit(layer, train, validation).validation[-1]
-
-    start = _BASE_PENALTIES[0] if isinstance(base_penalty, str) else base_penalty
-    if isinstance(correction_penalty, str):
-        correction_penalty = min(_CORRECTION_PENALTIES, key=lambda value: score(value, None))
+    # A base that stopped early overfits as soon as it trains on, which would hide the layer's gain.
+    with _frozen(layer.base):
+        if isinstance(correction_penalty, str):
+            score = partial(trial, "correction_penalty")
+            layer.correction_penalty = min(_CORRECTION_PENALTIES, key=score)
+        alone = trainer.fit(layer, train, validation)
+    if not is_trainable(layer.base):
+        return layer, alone
     if isinstance(base_penalty, str):
-        chosen = correction_penalty
-        base_penalty = min(_BASE_PENALTIES, key=lambda value: score(chosen, value or None))
-    layer = wrap(correction_penalty, base_penalty)
-    return layer, trainer.fit(layer, train, validation)
+        layer.base_penalty = min(_BASE_PENALTIES, key=partial(trial, "base_penalty"))
+    together = trainer.fit(layer, train, validation)
+    return layer, History(alone.validation + together.validation[1:])
+
+
+@contextmanager
+def _frozen(network: nn.Module) -> Iterator[None]:
+    weights = [weight for weight in network.parameters() if weight.requires_grad]
+    network.requires_grad_(False)
+    try:
+        yield
+    finally:
+        for weight in weights:
+            weight.requires_grad_(True)
 
 
 def check_layer_arguments(
