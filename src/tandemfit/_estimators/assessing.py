@@ -192,6 +192,7 @@ def _score_held_out(
     for fold, (factors, solution, coef) in judges.items():
         held = rows.take(rows.in_fold(fold))
         fitted = fitted_variance(factors, solution, factors.scaling.design(held.x), held.task)
+        factors.forget()
         errors = residuals(held, coef)
         # A fold may split the same total variance differently between noise and coefficients.
         expected = (1 + weight[held.task] * fitted)[:, None] * noise.relative(solution)

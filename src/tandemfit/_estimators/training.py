@@ -50,7 +50,9 @@ class Fit:
 
     @cached_property
     def errors(self) -> InSample:
-        return in_sample(self.factors, self.solution)
+        errors = in_sample(self.factors, self.solution)
+        self.factors.forget()
+        return errors
 
     @classmethod
     def of(cls, factors: Factors, solution: Solution) -> "Fit":
@@ -90,9 +92,14 @@ class Training:
 
     def refit(self, learn: Callable[[int, Split, Result | None], Result]) -> list[Result]:
         """``learn(i, split, None)`` on all rows, then on each fold with that result as a start."""
-        first = learn(0, self.splits[0], None)
-        folds = range(1, len(self.splits))
-        return [first, *parallel_map(lambda i: learn(i, self.splits[i], first), folds)]
+
+        def on_split(i: int, start: Result | None) -> Result:
+            result = learn(i, self.splits[i], start)
+            self.splits[i].train.forget()
+            return result
+
+        first = on_split(0, None)
+        return [first, *parallel_map(lambda i: on_split(i, first), range(1, len(self.splits)))]
 
     def ridges(self, penalties: Penalties, *, plain: bool = False) -> list[Fit]:
         """A shared ridge, roughly tuned by the likelihood, on every split."""
@@ -152,6 +159,7 @@ def prepare(
     scale = partial(Scaling.of, intercept=intercept, standardize=standardize)
     weights, start = TaskWeights.equal(len(tasks)), None
     wild: Floats = np.zeros(len(tasks))
+    training_cells = cells
     if not robust:
         statistics = merge(cells)
         plain = factorize(statistics, scale(statistics))
@@ -159,22 +167,27 @@ def prepare(
         if rows is None:
             pilot = _pilot(scale, merge(cells))
         else:
-            cleaned = downweight_rows(rows, cells, n_folds, partial(_pilot, scale))
-            pilot, wild = cleaned.pilot, cleaned.wild
+            training_cells, pilot, wild = downweight_rows(
+                rows, cells, n_folds, partial(_pilot, scale)
+            )
         statistics, plain = pilot.statistics, pilot.factors
         weights, start = pilot.weights, pilot.solution
     _warn_of_repeats(plain)
-    training_cells = cleaned.cells if robust and rows is not None else cells
-
-    def split(fold: int) -> Split:
-        others = merge([cell for i, cell in enumerate(training_cells) if i != fold])
-        train = factorize(others, plain.scaling)
-        return Split(weights.apply(train), train, factorize(cells[fold], plain.scaling), fold)
 
     sizes = [cell.count.sum() for cell in cells]
     folds = [i for i in range(n_folds) if sizes[i] and np.count_nonzero(sizes) > 1]
-    splits = [Split(weights.apply(plain), plain), *parallel_map(split, folds)]
+    trains = list(parallel_map(partial(_factor_others, training_cells, plain.scaling), folds))
+    # The down-weighted statistics are as large as the factors still to come.
+    del training_cells
+    helds = parallel_map(lambda fold: factorize(cells[fold], plain.scaling), folds)
+    splits = [Split(weights.apply(plain), plain)]
+    for fold, train, held in zip(folds, trains, list(helds), strict=True):
+        splits.append(Split(weights.apply(train), train, held, fold))
     return Training(tasks, statistics, splits, rows, weights, wild, start)
+
+
+def _factor_others(cells: list[Statistics], scaling: Scaling, fold: int) -> Factors:
+    return factorize(merge([cell for i, cell in enumerate(cells) if i != fold]), scaling)
 
 
 def warn_of_light_weights(cells: list[Statistics], n_rows: int) -> None:

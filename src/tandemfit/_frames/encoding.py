@@ -14,7 +14,7 @@ from tandemfit._frames.labels import as_text
 from tandemfit._frames.layout import Layout
 from tandemfit._frames.survey import Tally
 from tandemfit._maths.arrays import Floats, Ints
-from tandemfit._maths.parallel import parallel_map
+from tandemfit._maths.parallel import parallel_each
 
 _DATE_PARTS = ("trend", "sin", "cos")
 _VALUES_PER_JOB = 2**22
@@ -86,7 +86,7 @@ class Encoder:
             return view
         x = np.empty((len(columns), self.width))
         jobs = columns.blocks(max(_VALUES_PER_JOB // max(self.width, 1), 4096))
-        list(parallel_map(lambda rows: self._write_numbers(columns.take(rows), x[rows]), jobs))
+        parallel_each(lambda rows: self._write_numbers(columns.take(rows), x[rows]), jobs)
         for name, kind in self.layout.features.items():
             if kind == "category":
                 self._write_category(columns, name, x[:, self.spans[name]])

@@ -54,11 +54,11 @@ class Groups:
         return cls(stable_order(codes), np.cumsum(sizes) - sizes, sizes)
 
     def padded(self, groups: Ints) -> tuple[Ints, Bools]:
-        """Row numbers (B, n) of non-empty groups, padded with their first, and which are real."""
+        """Row numbers (B, n) of the groups, padded with their first, and which are real."""
         sizes = self.sizes[groups, None]
         position = np.arange(sizes.max())
         real = position < sizes
-        return self.order[self.starts[groups, None] + position * real], real
+        return self.order.take(self.starts[groups, None] + position * real, mode="clip"), real
 
     def layers(self, depth: int) -> list["Groups"]:
         """The first ``depth`` rows of every group, then the next ``depth``, and so on."""

@@ -1,7 +1,7 @@
 """Each task's statistics as a few orthogonal pseudo-rows, found once for all penalties."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial, singledispatch
 from typing import Any, Concatenate, ParamSpec
 
@@ -18,6 +18,7 @@ Arguments = ParamSpec("Arguments")
 _NULL = 1e-13
 """Eigenvalues below this share of a task's largest are rounding."""
 _BLOCK_CELLS = BATCH_CELLS // 2
+_REMEMBERED_CELLS = 8 * BATCH_CELLS
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,10 @@ class Block:
         apart[squared_norm(apart) < 1e-22 * squared_norm(self.mean_x)] = 0
         return along, apart
 
+    def take(self, local: Ints) -> "Block":
+        arrays = {own.name: getattr(self, own.name) for own in fields(self) if own.init}
+        return replace(self, **{name: a[local] for name, a in arrays.items() if a is not None})
+
     def reweighted(self, factor: Floats, freedom: Floats | None = None) -> "Block":
         own = factor[self.tasks]
         root = np.sqrt(own)[:, None, None]
@@ -130,10 +135,22 @@ class Factors:
             return map(function, self.blocks)
         return parallel_map(function, self.blocks)
 
-    def each(self, function: Callable[[Block], None]) -> None:
-        """Call ``function`` on every block, in this process."""
-        for _ in self._map(function):
+    def each(self, function: Callable[[Block], None], wanted: Bools) -> None:
+        """Call ``function`` on blocks that hold the ``wanted`` (T,) tasks, in this process."""
+
+        def visit(block: Block) -> None:
+            local = np.flatnonzero(wanted[block.tasks])
+            if len(local):
+                function(block if 4 * len(local) > len(block.tasks) else block.take(local))
+
+        for _ in self._map(visit):
             pass
+
+    def forget(self) -> None:
+        """Drop the blocks' whitenings if they are large: each takes up to twice its block."""
+        d = self.n_features
+        if np.minimum(self.count, d + 1).sum() * d > _REMEMBERED_CELLS:
+            self.total(_forget)
 
     def total(
         self,
@@ -190,6 +207,11 @@ class Factors:
 
 def _energy(block: Block) -> tuple[Any, ...]:
     return block.eigen.sum() + block.weight @ squared_norm(block.mean_x), block.weight.sum()
+
+
+def _forget(block: Block) -> tuple[()]:
+    block.memo.clear()
+    return ()
 
 
 def _pseudo_rows(block: Block) -> tuple[int]:

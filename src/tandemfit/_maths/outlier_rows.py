@@ -6,7 +6,7 @@ source can be passed over again.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from tandemfit._maths.arrays import Floats
 from tandemfit._maths.factors import Factors
 from tandemfit._maths.outlier_tasks import TaskWeights
 from tandemfit._maths.passes import SAMPLE_ROWS, RowSource, add_terms, split_folds, summarize_folds
-from tandemfit._maths.posterior import leave_one_out
+from tandemfit._maths.posterior import leave_one_out, leverage_bound, residuals
 from tandemfit._maths.rows import Rows
 from tandemfit._maths.solver import Solution
 from tandemfit._maths.statistics import Statistics, merge, sum_by
@@ -23,6 +23,8 @@ from tandemfit._maths.statistics import Statistics, merge, sum_by
 WILD = 4.0
 """Rows within this many standard deviations keep their whole weight; beyond, it falls as z⁻⁴."""
 _ROUNDS = 4
+_LEAST_SLACK = 0.1
+"""Nearer to interpolation a plain residual is mostly rounding, and clears no row."""
 # The mean and variance of log χ² with one degree of freedom.
 _LOG_MEAN, _LOG_VARIANCE = -1.2704, 4.9348
 
@@ -50,6 +52,28 @@ class Pilot:
         errors, variance = leave_one_out(factors, [self.solution], rows, row_weight * own)
         return errors[0], np.square(errors[0]) / (1 + own * variance[0])[:, None]
 
+    def weigh(self, rows: Rows, row_weight: Floats, scale: Floats) -> Floats:
+        """(n,) new weights, given the tasks' noise variances ``scale`` (T, q).
+
+        The square from ``leave_out`` is at most e² / (1 − h). In a tall task that clears nearly
+        every row in d operations, where leaving it out takes d².
+        """
+        slack = 1 - row_weight * leverage_bound(self.factors, rows)
+        limit = WILD**2 * scale[rows.task] * np.maximum(slack, 1e-300)[:, None]
+        clear = (slack > _LEAST_SLACK) & (residuals(rows, self._coef) ** 2 < limit).all(axis=1)
+        weight, doubtful = (
+            np.ones(len(rows)),
+            np.flatnonzero(~clear) if clear.any() else slice(None),
+        )
+        rest = rows.take(doubtful)
+        weight[doubtful] = tame(self.leave_out(rest, row_weight[doubtful])[1] / scale[rest.task])
+        return weight
+
+    @cached_property
+    def _coef(self) -> Floats:
+        coef = self.solution.coefficients(self.weights.apply(self.factors))
+        return self.factors.scaling.to_user(coef)
+
 
 @dataclass(frozen=True)
 class RowJudge:
@@ -59,19 +83,15 @@ class RowJudge:
     scales: tuple[Floats, ...] = ()
     """For each pilot, the tasks' robust noise variances (T, q)."""
 
-    def weigh(self, rows: Rows) -> tuple[list[Floats], list[Floats]]:
-        """The weights (n,) before and after every pilot, and each pilot's residuals."""
+    def weigh(self, rows: Rows) -> list[Floats]:
+        """The weights (n,) before and after every pilot."""
         weights: list[Floats] = [np.ones(len(rows))]
-        errors = []
         for pilot, scale in zip(self.pilots, self.scales, strict=True):
-            error, squares = pilot.leave_out(rows, weights[-1])
-            weights.append(tame(squares / scale[rows.task]))
-            errors.append(error)
-        return weights, errors
+            weights.append(pilot.weigh(rows, weights[-1], scale))
+        return weights
 
 
-@dataclass(frozen=True)
-class Cleaned:
+class Cleaned(NamedTuple):
     """The statistics of each fold with the wild rows down-weighted."""
 
     cells: list[Statistics]
@@ -119,7 +139,11 @@ def _typical_noise(pilot: Pilot) -> Floats:
 
 def _survey(judge: RowJudge, pilot: Pilot, rows: Rows) -> tuple[Floats | float, ...]:
     """Per task, the rows and their log squared residuals; and the loss against the first pilot."""
-    weights, errors = judge.weigh(rows)
+    weights, errors = [np.ones(len(rows))], []
+    for earlier, scale in zip(judge.pilots, judge.scales, strict=True):
+        error, squares = earlier.leave_out(rows, weights[-1])
+        weights.append(tame(squares / scale[rows.task]))
+        errors.append(error)
     error, squares = pilot.leave_out(rows, weights[-1])
     n_tasks, count = pilot.factors.n_tasks, np.ones(len(rows)) if rows.count is None else rows.count
     floor = 1e-12 * pilot.solution.shared.noise + 1e-300
@@ -159,7 +183,7 @@ class _Reweighed(NamedTuple):
 
 
 def _reweigh(judge: RowJudge, n_folds: int, rows: Rows) -> _Reweighed:
-    (*_, before, weight), _ = judge.weigh(rows)
+    *_, before, weight = judge.weigh(rows)
     n_tasks = judge.pilots[0].factors.n_tasks
     kept = rows.y[weight >= 0.5]
     return _Reweighed(

@@ -66,3 +66,9 @@ def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> I
         return
     with one_blas_thread() as threads:
         yield from (_pool(threads, getpid()).map if threads > 1 else map)(function, items)
+
+
+def parallel_each(function: Callable[[Item], object], items: Sequence[Item]) -> None:
+    """As ``parallel_map``, for jobs that write their results in place."""
+    for _ in parallel_map(function, items):
+        pass

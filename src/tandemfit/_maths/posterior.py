@@ -8,7 +8,7 @@ import numpy as np
 from tandemfit._maths.arrays import Bools, Floats, Ints
 from tandemfit._maths.batching import BATCH_CELLS, Groups, batches
 from tandemfit._maths.factors import Block, Factors, squared_norm
-from tandemfit._maths.parallel import parallel_map
+from tandemfit._maths.parallel import parallel_each
 from tandemfit._maths.priors import prior_times, whiten
 from tandemfit._maths.rows import Rows
 from tandemfit._maths.solver import Solution, white_residual
@@ -108,8 +108,31 @@ def leave_one_out(
                 errors[c, places] = residual[real]
                 variances[c, places] = (np.maximum(reach - added, 0) / slack)[real]
 
-    factors.each(fill)
+    factors.each(fill, groups.sizes > 0)
     return errors, variances
+
+
+def leverage_bound(factors: Factors, rows: Rows) -> Floats:
+    """(n,) at least xᵀPx under any prior, for ``rows`` among those behind ``factors``.
+
+    A prior only lowers the leverage of the task's own least squares, 1 / weight + vᵀG⁺v with v
+    the centred row; and vᵀG⁺v ≤ ‖v‖² / the smallest positive eigenvalue of G.
+    """
+    weight, mean, softest = factors.collect(_softest_direction)
+    result, step = np.empty(len(rows)), max(BATCH_CELLS // (2 * factors.n_features + 1), 1)
+
+    def fill(start: int) -> None:
+        span = slice(start, start + step)
+        task, centred = rows.task[span], factors.scaling.features(rows.x[span])
+        centred -= mean.take(task, axis=0)
+        result[span] = 1 / weight[task] + squared_norm(centred) * softest[task]
+
+    parallel_each(fill, range(0, len(rows), step))
+    return result
+
+
+def _softest_direction(block: Block) -> tuple[Floats, Floats, Floats]:
+    return block.weight, block.mean_x, block.inverse_eigen.max(axis=1, initial=0)
 
 
 def _transposed(stack: Floats) -> Floats:
@@ -130,7 +153,7 @@ def fitted_variance(factors: Factors, solution: Solution, design: Floats, task: 
             own = np.maximum(np.einsum("bnm,bnm->bn", vectors, loaded) - squared_norm(seen), 0)
             result[index[real]] = (own + solution.shared.variance_of(vectors - seen @ white))[real]
 
-    factors.each(fill)
+    factors.each(fill, groups.sizes > 0)
     return result
 
 
@@ -149,8 +172,7 @@ def linear_prediction(x: Floats, task: Ints, coef: Floats) -> Floats:
         own = coef.take(task[rows], axis=0)
         result[rows] = own[:, 0] + np.einsum("nd,ndq->nq", x[rows], own[:, 1:])
 
-    for _ in parallel_map(fill, range(0, len(x), step)):
-        pass
+    parallel_each(fill, range(0, len(x), step))
     return result
 
 

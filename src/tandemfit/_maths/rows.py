@@ -1,5 +1,6 @@
 """A batch of encoded rows: what every source hands to the maths."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 
 import numpy as np
@@ -23,6 +24,11 @@ class Rows:
     """(n,) the fold that holds the row out, or -1 for a row that is never held out."""
     cluster: Ints | None = None
     """(n,) codes of the groups of rows whose noise may be correlated."""
+
+    @classmethod
+    def join(cls, parts: Sequence["Rows"]) -> "Rows":
+        columns = ([getattr(part, field.name) for part in parts] for field in fields(cls))
+        return cls(*(own[0] if own[0] is None else np.concatenate(own) for own in columns))
 
     def __len__(self) -> int:
         return len(self.task)

@@ -2,17 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
 
 import numpy as np
 from scipy.sparse import csc_array
 
 from tandemfit._maths.arrays import Bools, Floats, Ints
 from tandemfit._maths.batching import BATCH_CELLS, Groups, batches
-from tandemfit._maths.parallel import parallel_map
+from tandemfit._maths.parallel import parallel_each
 from tandemfit._maths.rows import Rows
 
 _LAYER_CELLS = 8 * BATCH_CELLS
 """A task with more numbers than this is summarized in pieces, to bound the memory."""
+_WIDE = 80
+"""From this many features, BLAS's symmetric product is quicker than its general one."""
 
 
 @dataclass(frozen=True)
@@ -98,8 +101,8 @@ class Statistics:
             new[number[kept]] = old[kept]
         tall = np.flatnonzero(kept[self.tall])
         tall = tall[np.argsort(number[self.tall[tall]])]
-        rows = kept[self.owner]
-        moments = number[self.tall[tall]], self.products[tall], self.squares[tall]
+        slots, rows = _as_slice(tall), _as_slice(np.flatnonzero(kept[self.owner]))
+        moments = number[self.tall[slots]], self.products[slots], self.squares[slots]
         short = number[self.owner[rows]], self.values[rows], self.row_weight[rows]
         return Statistics(count, weight, mean, *moments, *short)
 
@@ -129,6 +132,12 @@ class Statistics:
         return result
 
 
+def _as_slice(index: Ints) -> Ints | slice:
+    """The same selection, as one that gives a view if the positions are consecutive."""
+    consecutive = len(index) and (np.diff(index) == 1).all()
+    return slice(index[0], index[-1] + 1) if consecutive else index
+
+
 def sum_by(codes: Ints, values: Floats, n_groups: int, weight: Floats | None = None) -> Floats:
     """Weighted sums (n_groups, ...) of the rows of ``values`` that share a code."""
     n, shape = len(codes), values.shape[1:]
@@ -149,19 +158,8 @@ def summarize(rows: Rows, n_tasks: int, weight: Floats | None = None) -> Statist
     tall_groups = replace(groups, sizes=groups.sizes * is_tall)
     layers = tall_groups.layers(max(_LAYER_CELLS // max(d, 1), 4 * d))
     result = merge([_moments(rows.x, rows.y, weight, layer) for layer in layers])
-
-    short = np.flatnonzero(~is_tall[rows.task]) if not is_tall.all() else groups.order[:0]
-    owner, values = rows.task[short], np.hstack([rows.x[short], rows.y[short]])
-    row_weight = np.ones(len(short)) if weight is None else weight[short]
-    total, mean = result.weight, result.mean
-    if len(short):
-        tasks = np.flatnonzero((groups.sizes > 0) & ~is_tall)
-        total[tasks] = np.bincount(owner, row_weight, n_tasks)[tasks]
-        first = groups.order[groups.starts[tasks]]
-        mean[tasks] = np.hstack([rows.x[first], rows.y[first]])
-        offsets = sum_by(owner, values - mean[owner], n_tasks, row_weight)
-        mean[tasks] += offsets[tasks] / total[tasks, None]
-    return replace(result, count=count, owner=owner, values=values, row_weight=row_weight)
+    short_groups = replace(groups, sizes=groups.sizes * ~is_tall)
+    return _with_rows(replace(result, count=count), rows, weight, short_groups)
 
 
 def _moments(x: Floats, y: Floats, weight: Floats | None, groups: Groups) -> Statistics:
@@ -179,27 +177,60 @@ def _moments(x: Floats, y: Floats, weight: Floats | None, groups: Groups) -> Sta
         # and makes a constant column exactly zero. The heaviest row cannot lie far out.
         pivot = np.take_along_axis(index, roots.argmax(axis=1)[:, None], axis=1)
         x_pivot, y_pivot = gather(x, pivot), gather(y, pivot)
-        xs, rest = gather(x, index), np.empty((len(tasks), q + 1, index.shape[1]))
-        xs -= x_pivot
-        rest[:, :q], rest[:, q] = (gather(y, index) - y_pivot).mT, 1
-        rest *= roots[:, None]
+        # With a column of ones beside the rows, one product gives their sums too.
+        table = np.empty((*index.shape, d + q + 1))
+        np.subtract(gather(x, index), x_pivot, out=table[..., :d])
+        np.subtract(gather(y, index), y_pivot, out=table[..., d:-1])
+        table[..., -1] = real
         # Unweighted padding repeats the pivot, and so is zero already.
         if weight is not None:
-            xs *= roots[..., None]
-        # The targets' products and the sums come from one more pass over the features.
-        side, corner = rest @ xs, rest @ rest.mT
-        total[tasks], moment = corner[:, q, q], np.hstack([side[:, q], corner[:, q, :q]])
-        offset = moment / corner[:, q, q, None]
+            table *= roots[..., None]
+        block, rest = _feature_products(table, d), np.ascontiguousarray(table[..., d:].mT)
+        sums = np.vecdot(rest, rest[:, -1:])
+        total[tasks], moment = sums[:, q], np.hstack([block[..., -1], sums[:, :q]])
+        offset = moment / sums[:, q:]
         mean[tasks] = np.concatenate([x_pivot, y_pivot], axis=2)[:, 0] + offset
-        block = np.concatenate([xs.mT @ xs, side[:, :q].mT], axis=2)
-        block -= moment[:, :d, None] * offset[:, None]
-        products[slots] = block
-        squares[slots] = np.diagonal(corner, 0, 1, 2)[:, :q] - (moment * offset)[:, d:]
+        shift = np.einsum("bi,bj->bij", moment[:, :d], offset)
+        products[slots] = np.subtract(block[..., :-1], shift, out=shift)
+        squares[slots] = np.vecdot(rest[:, :q], rest[:, :q]) - (moment * offset)[:, d:]
 
-    for _ in parallel_map(fill, batches(groups.sizes[tall], d + q)):
-        pass
+    parallel_each(fill, batches(groups.sizes[tall], d + q))
     moments = Statistics.from_moments(total, mean, products, squares)
     return replace(moments, tall=tall)
+
+
+def _with_rows(tall: Statistics, rows: Rows, weight: Floats | None, groups: Groups) -> Statistics:
+    """Add the groups' rows as they are. The arrays of ``tall`` are filled in, and reused."""
+    n, width = int(groups.sizes.sum()), tall.mean.shape[1]
+    if not n:
+        return tall
+    owner, values, row_weight = np.empty(n, np.intp), np.empty((n, width)), np.empty(n)
+
+    def fill(job: tuple[Ints, int]) -> None:
+        tasks, start = job
+        index, real = groups.padded(tasks)
+        own = real.astype(float) if weight is None else weight[index] * real
+        table = np.concatenate([gather(rows.x, index), gather(rows.y, index)], axis=2)
+        kept = np.flatnonzero(real)
+        place = slice(start, start + len(kept))
+        owner[place], row_weight[place] = np.repeat(tasks, groups.sizes[tasks]), own.take(kept)
+        table.reshape(-1, width).take(kept, axis=0, out=values[place], mode="clip")
+        first = table[:, 0].copy()
+        table -= first[:, None]
+        tall.weight[tasks] = total = own.sum(axis=1)
+        tall.mean[tasks] = first + (own[:, None] @ table)[:, 0] / total[:, None]
+
+    jobs = batches(groups.sizes, width)
+    starts = accumulate((int(groups.sizes[tasks].sum()) for tasks in jobs), initial=0)
+    parallel_each(fill, list(zip(jobs, starts, strict=False)))
+    return replace(tall, owner=owner, values=values, row_weight=row_weight)
+
+
+def _feature_products(table: Floats, d: int) -> Floats:
+    """(B, d, m) the first d columns of each table (n, m) times all of them."""
+    if d >= _WIDE and 4 * table.shape[2] < 5 * d:
+        return (table.mT @ table)[:, :d]
+    return table[..., :d].mT @ table
 
 
 def gather(values: Floats, index: Ints) -> Floats:
@@ -222,28 +253,38 @@ def _combine(parts: Sequence[Statistics], tall: Ints) -> Statistics:
     offset = np.einsum("tp,tpm->tm", weights, means - anchor[:, None])
     mean = anchor + offset / np.where(weight > 0, weight, 1)[:, None]
 
-    slot = np.full(n_tasks, -1)
-    slot[tall] = np.arange(len(tall))
-    owner = np.concatenate([part.owner for part in parts])
-    values = np.concatenate([part.values for part in parts])
-    row_weight = np.concatenate([part.row_weight for part in parts])
-    stays = slot[owner] < 0
-    pieces = [part for part in parts if len(part.tall)]
-    if not stays.all():
-        moved, groups = values[~stays], Groups.of(owner[~stays], n_tasks)
-        pieces.append(_moments(moved[:, :d], moved[:, d:], row_weight[~stays], groups))
+    is_tall = np.zeros(n_tasks, bool)
+    is_tall[tall] = True
+    holders = [part for part in parts if len(part.owner)] or parts[:1]
+    owner, values, row_weight = (
+        np.concatenate(arrays) if len(arrays) > 1 else arrays[0]
+        for arrays in zip(*((p.owner, p.values, p.row_weight) for p in holders), strict=True)
+    )
+    groups = Groups.of(owner, n_tasks)
+    place = np.full((n_tasks, len(parts)), -1)
+    for i, part in enumerate(parts):
+        place[part.tall, i] = np.arange(len(part.tall))
+    products, squares = np.empty((len(tall), d, d + q)), np.empty((len(tall), q))
 
-    # The scatter of a union is its pieces' own, plus that of their means about the common mean.
-    between = np.zeros((len(tall), max(len(pieces), 1), d + q))
-    for i, piece in enumerate(pieces):
-        gap = piece.mean[piece.tall] - mean[piece.tall]
-        between[slot[piece.tall], i] = np.sqrt(piece.weight[piece.tall, None]) * gap
-    products = np.ascontiguousarray(between[..., :d].mT) @ between
-    squares = np.square(between[..., d:]).sum(axis=1)
-    for piece in pieces:
-        where = slice(None) if len(piece.tall) == len(tall) else slot[piece.tall]
-        products[where] += piece.products
-        squares[where] += piece.squares
-    count = np.sum([part.count for part in parts], axis=0)
+    def fill(slots: Ints) -> None:
+        # The scatter of a union is its tall pieces' own, plus that of their means and of the kept
+        # rows about the common mean.
+        tasks = tall[slots]
+        index, real = groups.padded(tasks)
+        present = place[tasks] >= 0
+        table = np.concatenate([means[tasks], gather(values, index)], axis=1)
+        table -= mean[tasks, None]
+        table *= np.sqrt(np.hstack([weights[tasks] * present, row_weight[index] * real]))[..., None]
+        block = _feature_products(table, d)
+        own = np.einsum("bnq,bnq->bq", table[..., d:], table[..., d:])
+        for i in np.flatnonzero(present.any(axis=0)):
+            here = _as_slice(np.flatnonzero(present[:, i]))
+            there = _as_slice(place[tasks[here], i])
+            block[here] += parts[i].products[there]
+            own[here] += parts[i].squares[there]
+        products[slots], squares[slots] = block, own
+
+    parallel_each(fill, batches(groups.sizes[tall] + len(parts) + d, d + q))
+    count, stays = np.sum([part.count for part in parts], axis=0), ~is_tall[owner]
     short = owner[stays], values[stays], row_weight[stays]
     return Statistics(count, weight, mean, tall, products, squares, *short)

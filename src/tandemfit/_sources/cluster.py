@@ -14,6 +14,7 @@ from tandemfit._progress import progress
 _LOOPBACK = "127.0.0.1"
 _CONNECT_SECONDS = 5
 _FAN_IN = 4
+_PRE_SPAWN = "distributed.nanny.pre-spawn-environ"
 
 
 def is_dask(value: object) -> bool:
@@ -59,17 +60,32 @@ def connect(address: str | None) -> Iterator[Any]:
 def local_cluster(n_workers: int | None = None) -> Any:
     """Single-threaded worker processes, one per core. Every port is on loopback."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return dask_module("distributed").LocalCluster(
-        n_workers=n_workers or cores,
-        threads_per_worker=1,
-        host=_LOOPBACK,
-        dashboard_address=f"{_LOOPBACK}:0",
-        worker_dashboard_address=f"{_LOOPBACK}:0",
-        scheduler_kwargs={"dashboard": False},
-        env={"POLARS_MAX_THREADS": "1"},
-        # A worker would log each of the user's mistakes with a traceback; the client reports them.
-        silence_logs=logging.CRITICAL,
-    )
+    distributed, config = dask_module("distributed"), dask_module().config
+    # polars reads its limit on import, which may come before a worker applies its own ``env``.
+    environment = {**config.get(_PRE_SPAWN), "POLARS_MAX_THREADS": "1"}
+    with _environment_restored(), config.set({_PRE_SPAWN: environment}):
+        return distributed.LocalCluster(
+            n_workers=n_workers or cores,
+            threads_per_worker=1,
+            host=_LOOPBACK,
+            dashboard_address=f"{_LOOPBACK}:0",
+            worker_dashboard_address=f"{_LOOPBACK}:0",
+            scheduler_kwargs={"dashboard": False},
+            # A worker would log the user's mistakes with tracebacks; the client reports them.
+            silence_logs=logging.CRITICAL,
+        )
+
+
+@contextmanager
+def _environment_restored() -> Iterator[None]:
+    """Dask hands its workers their limits through this process's variables, and leaves them set."""
+    before = dict(os.environ)
+    try:
+        yield
+    finally:
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before)
 
 
 def current_client() -> Any:

@@ -17,11 +17,12 @@ from tandemfit._io.casting import narrow
 from tandemfit._io.parquet import ParquetChunk
 from tandemfit._io.reading import Part, Scan
 from tandemfit._maths.rows import Rows
+from tandemfit._maths.statistics import Statistics
 from tandemfit._progress import Advance, progress
 from tandemfit._sources import cluster
 from tandemfit._sources.partitions import Partitions
 from tandemfit._sources.source import Merge, R, merge_in_turn
-from tandemfit._sources.stream import Chunk, Chunks, InFiles
+from tandemfit._sources.stream import Chunk, Chunks, InFiles, StreamSource
 from tandemfit._text import match_name
 
 WHOLE_BYTES = 200_000_000
@@ -56,9 +57,7 @@ class Files(InFiles):
         load = partial(_load, self.scan.name, y, [name for name in labels if name])
         if self.client is None:
             return FileChunks(self.scan.parts, load)
-        threads = sum(self.client.nthreads().values())
-        size = min(CHUNK_BYTES, sum(map(_bytes, self.scan.parts)) / max(threads, 1))
-        return Partitions([(partial(load, run), ()) for run in _runs(self.scan.parts, size)])
+        return RemoteFiles(self.scan.parts, load, sum(self.client.nthreads().values()))
 
     def delayed(self) -> list[Any]:
         """A delayed polars frame for each part."""
@@ -103,27 +102,50 @@ class FileChunks(Chunks):
         runs = _runs(self.parts, CHUNK_BYTES)
         if len(runs) == 1:
             return function(self.load(runs[0]))
-        # Each step is parallel only in part. A second chunk fills the gaps; more would cost memory.
-        threads = min(2, pl.thread_pool_size())
-        with ThreadPoolExecutor(threads) as pool, progress(doing, len(runs)) as advance:
-            futures = (pool.submit(lambda run: function(self.load(run)), run) for run in runs)
-            results: Iterator[R] = _in_order(futures, threads, advance)
-            return merge_in_turn(results, merge)
+        # Reading the next chunk fills the gaps in the work on this one; more would cost memory.
+        with ThreadPoolExecutor(1) as pool, progress(doing, len(runs)) as advance:
+            chunks = _in_order((pool.submit(self.load, run) for run in runs), 1, advance)
+            return merge_in_turn(map(function, chunks), merge)
 
-    def sample(self, function: Callable[[Chunk], Rows | None]) -> list[Rows]:
+    def sample(self, function: Callable[[Chunk], Rows | None]) -> Rows | None:
         found = (function(self.load([part])) for part in self.parts)
-        return [rows for rows in found if rows is not None]
+        return Rows.join([rows for rows in found if rows is not None])
+
+
+@dataclass(frozen=True)
+class RemoteFiles(FileChunks):
+    """Files read by a cluster's workers, in runs that keep all their threads busy."""
+
+    threads: int
+
+    @property
+    def _partitions(self) -> Partitions:
+        size = min(CHUNK_BYTES, sum(map(_bytes, self.parts)) / max(self.threads, 1))
+        return Partitions([(partial(self.load, run), ()) for run in _runs(self.parts, size)])
+
+    @property
+    def max_bytes(self) -> float:
+        return self._partitions.max_bytes
+
+    def reduce(self, function: Callable[[Chunk], R], merge: Merge[R], doing: str) -> R:
+        return self._partitions.reduce(function, merge, doing)
+
+    def sample(self, function: Callable[[Chunk], Rows | None]) -> None:
+        return None
+
+    def shard(self, source: StreamSource, size: float) -> list[Statistics]:
+        return self._partitions.shard(source, size)
 
 
 def _in_order(futures: Iterator[Any], ahead: int, advance: Advance) -> Iterator[Any]:
     """The results of futures that start as they are drawn, with ``ahead`` running at a time."""
     running = deque(islice(futures, max(ahead, 1)))
     while running:
-        result = running.popleft().result()
+        # Held in a list and popped, so that the caller's reference is the only one.
+        done = [running.popleft().result()]
         running.extend(islice(futures, 1))
         advance()
-        yield result
-        del result
+        yield done.pop()
 
 
 def _bytes(part: Part) -> int:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -141,4 +141,9 @@ def even_spread(n_rows: int) -> Floats:
 
 def merge_in_turn(results: Iterable[R], merge: Merge[R]) -> R:
     """Merge results as they come, so that only two are ever held."""
-    return reduce(lambda merged, result: merge([merged, result]), results)
+    # functools.reduce would keep the last pair alive while the next result is made.
+    held: list[R] = []
+    for result in results:
+        held = [merge([*held, result]) if held else result]
+        del result
+    return held[0]

@@ -62,8 +62,8 @@ class Chunks(ABC):
     def reduce(self, function: Callable[[Chunk], R], merge: Merge[R], doing: str) -> R:
         """Map and merge, in order. ``doing`` labels the progress."""
 
-    def sample(self, function: Callable[[Chunk], Rows | None]) -> list[Rows] | None:
-        """The function's results, if they may be kept in this process."""
+    def sample(self, function: Callable[[Chunk], Rows | None]) -> Rows | None:
+        """The function's results joined, if they may be kept in this process."""
         return None
 
     def shard(self, source: "StreamSource", size: float) -> list[Statistics]:
@@ -135,7 +135,7 @@ class StreamSource(DigestSource):
             sums = partial(_on_batch, recipe, partial(feature_sums, self.schema))
             self._learn_means(chunks.reduce(sums, add_sums, "Finding the tasks' means"), schema)
         self.pipeline = Pipeline(layout, roles.missing, self._row_maker())
-        self._kept: list[Rows] | None = None
+        self._kept: Rows | None = None
         self._samples: dict[int, Source] = {}
 
         n_parts, q = self.schema.n_tasks * max(self.n_folds, 1), len(layout.targets)
@@ -151,7 +151,7 @@ class StreamSource(DigestSource):
 
     def reduce(self, function: Callable[[Rows], R], merge: Merge[R]) -> R:
         if self._kept is not None:
-            return merge([function(rows) for rows in self._kept])
+            return function(self._kept)
         on_chunk = partial(_on_rows, self.pipeline, function)
         found: list[R] = self.chunks.reduce(on_chunk, partial(_merge_some, merge), "Reading again")
         return found[0]
