@@ -129,6 +129,9 @@ class Factors:
     def n_targets(self) -> int:
         return len(self.scaling.centre) - self.n_features
 
+    def __sizeof__(self) -> int:
+        return sum(block.design.nbytes for block in vars(self).get("blocks", ()))
+
     def _map(self, function: Callable[[Block], Any]) -> Iterator[Any]:
         # Handing a job to a thread costs more than a small block's arithmetic.
         if sum(block.design.size for block in self.blocks) < _BLOCK_CELLS:

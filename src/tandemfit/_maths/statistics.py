@@ -65,6 +65,10 @@ class Statistics:
     def n_targets(self) -> int:
         return int(self.squares.shape[1])
 
+    def __sizeof__(self) -> int:
+        """Dask reads this to decide where to merge, and when a worker is full."""
+        return sum(a.nbytes for a in vars(self).values() if isinstance(a, np.ndarray))
+
     def take(self, tasks: Ints) -> "Statistics":
         """The given distinct tasks, renumbered from 0 in that order."""
         number = np.full(self.n_tasks, -1)

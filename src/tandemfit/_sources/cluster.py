@@ -63,6 +63,8 @@ def local_cluster(n_workers: int | None = None) -> Any:
     distributed, config = dask_module("distributed"), dask_module().config
     # polars reads its limit on import, which may come before a worker applies its own ``env``.
     environment = {**config.get(_PRE_SPAWN), "POLARS_MAX_THREADS": "1"}
+    # With Dask's trimming, every temporary array is mapped and zeroed afresh: a third of a fit.
+    environment.pop("MALLOC_TRIM_THRESHOLD_", None)
     with _environment_restored(), config.set({_PRE_SPAWN: environment}):
         return distributed.LocalCluster(
             n_workers=n_workers or cores,

@@ -8,6 +8,7 @@ the result is that of a table in memory, however the rows were cut up.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from sys import getsizeof
 
 import numpy as np
 
@@ -97,6 +98,9 @@ class Digest:
     def affordable(self) -> bool:
         return self.size <= self.recipe.max_bytes and self.encoder.width <= MAX_FEATURES
 
+    def __sizeof__(self) -> int:
+        return getsizeof(self.statistics)
+
     def flag(self, name: str) -> int:
         return self.encoder.width + self.holed.index(name) if name in self.holed else -1
 
@@ -138,11 +142,8 @@ def merge_digests(parts: Sequence[Digest]) -> Digest:
     parts = [part for part in parts if part.survey.n_rows]
     if not parts or not whole.affordable or any(part.statistics is None for part in parts):
         return whole
-    held = sum(
-        p.statistics.products.nbytes + p.statistics.values.nbytes for p in parts if p.statistics
-    )
     fix = "Use fewer features, or a Dask cluster, whose workers can share them."
-    require_memory(2 * held, "merging the tasks' statistics", fix)
+    require_memory(2 * sum(map(getsizeof, parts)), "merging the tasks' statistics", fix)
     return replace(whole, statistics=merge([_renumbered(part, whole) for part in parts]))
 
 

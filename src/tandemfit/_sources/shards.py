@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from operator import attrgetter, call, getitem
+from sys import getsizeof
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,9 +64,9 @@ class Shards:
             np.concatenate(terms)[order] for terms in zip(*self.gather(function), strict=True)
         )
 
-    def fetch(self, size: Callable[[Any], int]) -> list[Any]:
+    def fetch(self) -> list[Any]:
         fix = "Predictions and the summary do not need them; or use a machine with more memory."
-        require_memory(2 * sum(self.gather(size)), "fetching every task's statistics", fix)
+        require_memory(2 * sum(self.gather(getsizeof)), "fetching every task's statistics", fix)
         return list(self.client.gather(self.futures))
 
 
@@ -106,7 +107,7 @@ class ShardedStatistics(Statistics):
 
     @cached_property
     def fetched(self) -> Statistics:
-        parts = zip(self.shards.fetch(_statistics_bytes), self.shards.owners, strict=True)
+        parts = zip(self.shards.fetch(), self.shards.owners, strict=True)
         return _merge_pieces([_Piece(own, part) for part, own in parts]).statistics
 
     def only(self, kept: Bools) -> Statistics:
@@ -135,10 +136,6 @@ def _merge(*parts: Statistics) -> Statistics:
     return merge(parts)
 
 
-def _statistics_bytes(statistics: Statistics) -> int:
-    return statistics.products.nbytes + statistics.values.nbytes
-
-
 class ShardedFactors(Factors):
     """Each shard is a ``Factors`` whose blocks number their tasks as the whole does."""
 
@@ -162,7 +159,7 @@ class ShardedFactors(Factors):
 
     @cached_property
     def blocks(self) -> tuple[Block, ...]:
-        return tuple(block for part in self.shards.fetch(_factor_bytes) for block in part.blocks)
+        return tuple(block for part in self.shards.fetch() for block in part.blocks)
 
     def __reduce__(self) -> Any:
         return Factors, (self.blocks, self.scaling, self.count)
@@ -196,10 +193,6 @@ def _joined(parts: list[tuple[Any, ...]]) -> tuple[Any, ...]:
 
 def _reweighted(args: Any, kwargs: Any, factors: Factors) -> Factors:
     return factors.reweighted(*args, **kwargs)
-
-
-def _factor_bytes(factors: Factors) -> int:
-    return sum(block.design.nbytes for block in factors.blocks)
 
 
 class _Piece(NamedTuple):
