@@ -78,7 +78,7 @@ def diagonal_fits(training: Training, start: Solution) -> list[Fit]:
 
 def full_fits(training: Training, diagonals: list[Fit]) -> list[Fit]:
     def learn(i: int, split: Split, first: Fit | None) -> Fit:
-        start = first.solution if first else None
-        return Fit.of(split.train, learn_full(split.train, diagonals[i].solution, start))
+        like = (diagonals[0].solution, first.solution) if first else None
+        return Fit.of(split.train, learn_full(split.train, diagonals[i].solution, like))
 
     return training.refit(learn)

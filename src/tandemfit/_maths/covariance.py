@@ -156,15 +156,27 @@ class _FullFamily:
         return Step(float(gain), to)
 
 
-def learn_full(factors: Factors, diagonal: Solution, start: Solution | None = None) -> Solution:
-    """A full covariance, shrunk towards the ``diagonal`` solution's."""
-    assert isinstance(diagonal.prior, Covariance)
-    centre = diagonal.prior.matrix
+def learn_full(
+    factors: Factors, diagonal: Solution, like: tuple[Solution, Solution] | None = None
+) -> Solution:
+    """A full covariance, shrunk towards the ``diagonal`` solution's.
+
+    ``like`` is the diagonal and the full solution on similar rows, to start from.
+    """
+    centre = _matrix(diagonal)
     # About a pseudo-task for each slope, and less where there are few correlations to learn.
     d = max(int(np.count_nonzero(factors.scaling.gain)), 1)
     family = _FullFamily(centre, pseudo_tasks=d * d / (d + 3))
-    first = start.prior if start else Covariance(np.diag(centre))
-    return _learn(factors, family, first)
+    if like is None:
+        return _learn(factors, family, Covariance(np.diag(centre)))
+    # A variance near zero may differ a hundredfold between two centres, and would take many steps.
+    ratio = np.sqrt(centre / _matrix(like[0]))
+    return _learn(factors, family, Covariance(_matrix(like[1]) * np.outer(ratio, ratio)))
+
+
+def _matrix(solution: Solution) -> Floats:
+    assert isinstance(solution.prior, Covariance)
+    return solution.prior.matrix
 
 
 def _learn(factors: Factors, family: Any, start: Any, enough: float = 0.0) -> Solution:
