@@ -15,12 +15,14 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
 
-from benchmarks.harness import hardware, print_table
+from benchmarks.harness import best_of, hardware, print_table
+
+T = TypeVar("T")
 
 N_TASKS, N_FEATURES, FILE_ROWS = 10_000, 30, 1_000_000
 
@@ -65,30 +67,40 @@ def fit(paths: list[Path], model: str, client: Any = None) -> float:
     return time.perf_counter() - start
 
 
-def fit_on_workers(paths: list[Path], n_workers: int) -> float:
+def on_workers(paths: list[Path], n_workers: int) -> dict[str, float]:
+    """The fit, beside two jobs that share nothing and so show what the machine allows."""
     from distributed import Client
 
     from tandemfit._sources.cluster import local_cluster
 
     with local_cluster(n_workers) as cluster, Client(cluster) as client:
         client.run(_import_readers)
-        seconds = fit(paths, "SharedRidge", client)
-        print(f"{n_workers} of 2 workers: {seconds:.1f} s", file=sys.stderr)
-        return seconds
+        jobs = {
+            "fit": lambda: fit(paths, "SharedRidge", client),
+            "scan": lambda: client.gather(client.map(scan, [[path] for path in paths])),
+            "matrix products": lambda: client.gather(client.map(_multiply, range(20))),
+        }
+        return {name: best_of(job, 1).seconds for name, job in jobs.items()}
+
+
+def _multiply(seed: int) -> None:
+    matrix = np.random.default_rng(seed).random((400, 400))
+    for _ in range(150):
+        np.matmul(matrix, matrix)
 
 
 def _import_readers() -> None:
     import tandemfit._sources.files  # noqa: F401
 
 
-def _with_peak(function: Callable[..., float], *arguments: Any) -> tuple[float, float]:
-    seconds = function(*arguments)
+def _with_peak(function: Callable[..., T], *arguments: Any) -> tuple[T, float]:
+    result = function(*arguments)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return seconds, peak * (1 if sys.platform == "darwin" else 1024) / 1e9
+    return result, peak * (1 if sys.platform == "darwin" else 1024) / 1e9
 
 
-def measure(function: Callable[..., float], *arguments: Any) -> tuple[float, float]:
-    """Seconds, and the peak resident gigabytes of a fresh process."""
+def measure(function: Callable[..., T], *arguments: Any) -> tuple[T, float]:
+    """The result, and the peak resident gigabytes of a fresh process."""
     with ProcessPoolExecutor(1, get_context("forkserver")) as process:
         return process.submit(_with_peak, function, *arguments).result()
 
@@ -96,16 +108,23 @@ def measure(function: Callable[..., float], *arguments: Any) -> tuple[float, flo
 def stream(paths: list[Path], model: str, sizes: list[int]) -> None:
     rows = []
     for millions in sizes:
-        scanning, _ = measure(scan, paths[:millions])
+        # The first scan also fills the page cache, so that neither side waits for the disk.
+        scanning = min(measure(scan, paths[:millions])[0] for _ in range(2))
         seconds, peak = measure(fit, paths[:millions], model)
         times = {"scan s": scanning, "fit s": seconds, "fit / scan": seconds / scanning}
         rows.append({"million rows": millions, **times, "peak GB": peak})
     print_table(rows, f"{model}, {N_FEATURES} features, {N_TASKS:,} tasks, from Parquet")
 
 
-def workers(paths: list[Path]) -> None:
-    seconds = {n: measure(fit_on_workers, paths, n)[0] for n in (1, 2)}
-    rows = [{"workers": n, "fit s": s, "speed-up": seconds[1] / s} for n, s in seconds.items()]
+def workers(paths: list[Path], rounds: int) -> None:
+    scan(paths)
+    rows = []
+    for _ in range(rounds):
+        one, two = (measure(on_workers, paths, n)[0] for n in (1, 2))
+        rows += [
+            {"job": job, "one s": one[job], "two s": two[job], "speed-up": one[job] / two[job]}
+            for job in one
+        ]
     print_table(rows, f"SharedRidge on single-threaded Dask workers, {len(paths)} million rows")
 
 
@@ -114,16 +133,18 @@ def main() -> None:
     parser.add_argument("folder", nargs="?", type=Path)
     parser.add_argument("--millions", type=int, default=50)
     parser.add_argument("--only", choices=["stream", "default", "workers"])
+    parser.add_argument("--rounds", type=int, default=2, help="of the comparison of workers")
     options = parser.parse_args()
     print(hardware("polars"), end="\n\n")
     with tempfile.TemporaryDirectory() as scratch:
         paths = write_files(options.folder or Path(scratch), options.millions)
+        sizes = [max(len(paths) // 10, 1), len(paths)]
         if options.only in (None, "stream"):
-            stream(paths, "SharedRidge", [max(len(paths) // 10, 1), len(paths)])
+            stream(paths, "SharedRidge", sizes)
         if options.only in (None, "default"):
-            stream(paths, "TandemRegressor", [len(paths)])
+            stream(paths, "TandemRegressor", sizes)
         if options.only in (None, "workers"):
-            workers(paths)
+            workers(paths, options.rounds)
 
 
 if __name__ == "__main__":

@@ -3,14 +3,21 @@ import pytest
 from numpy.testing import assert_allclose
 from references import SHAPES, JointFit, factors_of, random_rows
 
+from tandemfit._maths.factors import factorize
+from tandemfit._maths.outlier_rows import Pilot, tame
+from tandemfit._maths.outlier_tasks import TaskWeights
 from tandemfit._maths.posterior import (
     fitted_variance,
     in_sample,
     leave_one_out,
+    leverage_bound,
     squared_errors,
 )
 from tandemfit._maths.priors import Covariance, Isotropic
+from tandemfit._maths.rows import Rows
+from tandemfit._maths.scaling import Scaling
 from tandemfit._maths.solver import solve
+from tandemfit._maths.statistics import summarize
 
 
 def fitted(shape, weighted=True, intercept=True, general=False):
@@ -37,6 +44,45 @@ def test_leave_one_out_equals_refitting(shape, weighted, intercept):
         without = slow(count - (np.arange(len(rows)) == i))
         assert_allclose(residuals[i], without.residual(rows)[i], atol=1e-8)
         assert_allclose(variances[i], without.variance(rows.x, rows.task)[i], rtol=1e-8)
+
+
+@pytest.mark.parametrize("intercept", [False, True])
+@pytest.mark.parametrize("shape", SHAPES)
+def test_the_bound_on_leverage_holds(shape, intercept):
+    rows, factors, _, slow = fitted(shape, intercept=intercept)
+    assert (leverage_bound(factors, rows) >= slow().variance(rows.x, rows.task)).all()
+
+
+@pytest.mark.parametrize("intercept", [False, True])
+def test_clearing_rows_by_a_bound_gives_the_weights_of_leaving_each_out(intercept, monkeypatch):
+    rng = np.random.default_rng(0)
+    task = np.repeat(np.arange(12), [400] * 9 + [20, 3, 1])
+    x = rng.normal(size=(len(task), 4))
+    y = x.sum(axis=1, keepdims=True) + rng.standard_t(3, (len(task), 2))
+    # Far out, a wrong row draws the fit to itself, and its plain residual is small.
+    x[0] *= 1e4
+    rows, before = Rows(x, y, task), rng.uniform(0.5, 1, len(task))
+    statistics = summarize(rows, 12, before)
+    factors = factorize(statistics, Scaling.of(statistics, intercept=intercept, standardize=True))
+    weights = TaskWeights(rng.uniform(0.5, 2, 12), np.zeros((12, 2)))
+    solution = solve(weights.apply(factors), Isotropic(1e6, 2.0), 1e-6)
+    pilot, scale = Pilot(statistics, factors, weights, solution), rng.uniform(1, 2, (12, 2))
+    expected = tame(pilot.leave_out(rows, before)[1] / scale[task])
+    assert expected[0] < 1 and (expected < 1).sum() > 50
+
+    judged, leave_out = [], Pilot.leave_out
+    monkeypatch.setattr(Pilot, "leave_out", lambda *a: judged.append(len(a[1])) or leave_out(*a))
+    assert_allclose(pilot.weigh(rows, before, scale), expected, rtol=1e-9)
+    assert 0 < sum(judged) < len(rows) / 4
+
+
+def test_a_few_rows_get_what_they_get_among_all():
+    rows = random_rows([8] * 20, 3)
+    factors, few = factors_of(rows), np.flatnonzero(rows.task % 9 == 4)
+    solution = solve(factors, Covariance(np.array([2.0, 0.3, 0.1, 0.5])), 1.7)
+    whole, part = (leave_one_out(factors, [solution], own) for own in (rows, rows.take(few)))
+    assert_allclose(part[0], whole[0][:, few])
+    assert_allclose(part[1], whole[1][:, few])
 
 
 def test_leave_one_out_keeps_its_digits_in_interpolated_tasks():

@@ -57,6 +57,11 @@ def test_a_very_long_task_is_summarized_in_pieces(monkeypatch):
     assert_describes(summarize(rows, 7), rows)
 
 
+def test_wide_tall_tasks_merge():
+    rows = random_rows([250, 90, 30], 85)
+    assert_describes(merge([summarize(rows.take(slice(i, None, 2)), 3) for i in range(2)]), rows)
+
+
 def test_short_tasks_take_no_more_room_than_their_rows():
     rows = random_rows(*SHAPES["wide"])
     statistics = summarize(rows, 4)

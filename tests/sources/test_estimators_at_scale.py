@@ -229,6 +229,24 @@ def test_every_port_of_a_local_cluster_is_on_loopback(client):
     assert {s.laddr.ip for s in sockets} == {"127.0.0.1"}
 
 
+def test_local_workers_have_one_thread_and_the_caller_keeps_its_own(monkeypatch):
+    distributed = pytest.importorskip("distributed", reason="the dask extra is not installed")
+    for name in "POLARS_MAX_THREADS", "OMP_NUM_THREADS":
+        monkeypatch.delenv(name, raising=False)
+    before = dict(os.environ)
+    with cluster.local_cluster(1) as local, distributed.Client(local, set_as_default=False) as own:
+        assert dict(os.environ) == before
+        # The environment at the process's start, which is all that an early import can see.
+        (first,) = own.run(lambda: psutil.Process().environ()).values()
+    assert first["POLARS_MAX_THREADS"] == first["OMP_NUM_THREADS"] == "1"
+
+
+def test_dask_sees_the_size_of_statistics(sales):
+    sizeof = pytest.importorskip("dask.sizeof", reason="the dask extra is not installed").sizeof
+    (digest,) = streamed(fixed_ridge(), [sales])._chunks.digests
+    assert sizeof(digest) == pytest.approx(len(pickle.dumps(digest.statistics)), rel=0.1)
+
+
 def test_an_unreachable_scheduler_is_named(monkeypatch):
     pytest.importorskip("distributed", reason="the dask extra is not installed")
     monkeypatch.setattr(cluster, "_CONNECT_SECONDS", 0.2)
