@@ -139,12 +139,13 @@ def _typical_noise(pilot: Pilot) -> Floats:
 
 def _survey(judge: RowJudge, pilot: Pilot, rows: Rows) -> tuple[Floats | float, ...]:
     """Per task, the rows and their log squared residuals; and the loss against the first pilot."""
-    weights, errors = [np.ones(len(rows))], []
+    weight: Floats = np.ones(len(rows))
+    errors = []
     for earlier, scale in zip(judge.pilots, judge.scales, strict=True):
-        error, squares = earlier.leave_out(rows, weights[-1])
-        weights.append(tame(squares / scale[rows.task]))
+        error, squares = earlier.leave_out(rows, weight)
+        weight = tame(squares / scale[rows.task])
         errors.append(error)
-    error, squares = pilot.leave_out(rows, weights[-1])
+    error, squares = pilot.leave_out(rows, weight)
     n_tasks, count = pilot.factors.n_tasks, np.ones(len(rows)) if rows.count is None else rows.count
     floor = 1e-12 * pilot.solution.shared.noise + 1e-300
     logs = sum_by(rows.task, np.log(squares + floor), n_tasks, count)

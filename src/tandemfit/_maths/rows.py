@@ -27,8 +27,8 @@ class Rows:
 
     @classmethod
     def join(cls, parts: Sequence["Rows"]) -> "Rows":
-        columns = ([getattr(part, field.name) for part in parts] for field in fields(cls))
-        return cls(*(own[0] if own[0] is None else np.concatenate(own) for own in columns))
+        names = [field.name for field in fields(cls) if getattr(parts[0], field.name) is not None]
+        return cls(**{name: np.concatenate([getattr(p, name) for p in parts]) for name in names})
 
     def __len__(self) -> int:
         return len(self.task)

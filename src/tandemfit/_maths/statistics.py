@@ -281,7 +281,7 @@ def _combine(parts: Sequence[Statistics], tall: Ints) -> Statistics:
         table *= np.sqrt(np.hstack([weights[tasks] * present, row_weight[index] * real]))[..., None]
         block = _feature_products(table, d)
         own = np.einsum("bnq,bnq->bq", table[..., d:], table[..., d:])
-        for i in np.flatnonzero(present.any(axis=0)):
+        for i in np.flatnonzero(present.any(axis=0)).tolist():
             here = _as_slice(np.flatnonzero(present[:, i]))
             there = _as_slice(place[tasks[here], i])
             block[here] += parts[i].products[there]
