@@ -83,6 +83,12 @@ def test_a_group_is_fitted_as_if_alone_and_adapts_alone():
     np.testing.assert_array_equal(grown.coef_[1:], model.coef_)
 
 
+def test_a_group_of_one_row_is_named():
+    frame = pd.concat([sales(), sales()[:1].assign(brand="trial")])
+    with pytest.warns(TandemfitWarning, match=r"one row each.*: 'trial'\. Merge"):
+        SharedRidge(task=TASK, share_within="brand").fit(frame, "y")
+
+
 def test_the_group_need_not_be_a_task_column():
     frame = sales().drop(columns="week")
     frame["store"] = frame["brand"] + frame["store"].astype(str)

@@ -177,6 +177,7 @@ def test_saved_and_pickled_models_are_whole(make, data, tmp_path):
         (SharedRidge(alpha_task=-1), "alpha_task must be 'auto' or a number"),
         (SharedRidge(alpha_shared=float("nan")), "alpha_shared must be"),
         (SharedRidge(task=0, alpha_task={0: 1.0}), "no penalty for 1"),
+        (SharedRidge(task=0, alpha_task=pd.Series({0: 1.0})), "to_dict"),
         (SharedRidge(criterion="aic"), "'likelihood', 'loo' or 'gcv'"),
         (CovarianceRidge(structure="sparse"), "'diagonal' or 'full'"),
         (TandemRegressor(robust="yes"), "robust must be"),
@@ -186,6 +187,23 @@ def test_saved_and_pickled_models_are_whole(make, data, tmp_path):
 def test_wrong_arguments_are_named(estimator, message, data):
     with pytest.raises(TandemfitError, match=message):
         estimator.fit(*data)
+
+
+def test_a_dict_and_a_name_for_the_weights_are_told_what_to_be(data):
+    with pytest.raises(TandemfitError, match=r"^X is a dict. Make it a frame"):
+        SharedRidge().fit({"a": [1, 2, 3]}, [1, 2, 3])
+    with pytest.raises(TandemfitError, match="Pass the column itself"):
+        SharedRidge().fit(*data, sample_weight="w")
+
+
+def test_a_file_with_a_weightless_row_is_refused(tmp_path):
+    SharedRidge(task=0).fit(*truth(10, 8).draw(4)).save(tmp_path / "m.npz")
+    with np.load(tmp_path / "m.npz") as file:
+        arrays = {key: file[key] for key in file}
+    (key,) = (key for key in arrays if key.endswith("row_weights"))
+    np.savez(tmp_path / "m.npz", **arrays | {key: 0 * arrays[key]})
+    with pytest.raises(TandemfitError, match="a row without weight"):
+        load(tmp_path / "m.npz")
 
 
 def test_repeats_that_hide_the_noise_are_pointed_out():

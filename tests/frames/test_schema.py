@@ -342,7 +342,7 @@ def test_every_damaged_entry_of_a_schema_file_is_refused(tmp_path):
         (shops(), {"task": 1.5}, "name or position"),
         (shops(), {"task": "sales"}, "cannot be the target"),
         (shops(), {"share_within": "store"}, "needs task"),
-        (shops(), {"missing": "drop"}, "one of 'error', 'impute'"),
+        (shops(), {"missing": "drop"}, "missing must be 'error' or 'impute'"),
         (shops(), {"log": "cost*"}, "matches no numeric"),
         (shops(), {"y": None}, "requires y to be passed"),
         (shops(), {"y": [1, 2]}, "inconsistent numbers of samples"),

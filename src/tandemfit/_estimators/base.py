@@ -20,7 +20,7 @@ from tandemfit._estimators.adapting import adapt_model
 from tandemfit._estimators.clustering import Clustered, wants_clusters
 from tandemfit._estimators.coefficients import coefficient_table, find_clusters
 from tandemfit._estimators.evaluation import Evaluation, Scorer
-from tandemfit._estimators.grouping import suggest_share_within
+from tandemfit._estimators.grouping import suggest_share_within, warn_of_lone_rows
 from tandemfit._estimators.groups import members, rows_by_group
 from tandemfit._estimators.inspection import INFINITY, inspect_model, spell_infinity
 from tandemfit._estimators.lazy import lazy_predictions, lazy_table, score_partitions, scored_rows
@@ -276,6 +276,7 @@ class TaskRegressor(Streaming, MultiOutputMixin, RegressorMixin, BaseEstimator):
             clustered = Clustered.of(source, parts) if wants_clusters(source) else None
         model = Model(schema, tuple(parts), source.folds_about, clustered)
         suggest_share_within(model)
+        warn_of_lone_rows(model)
         return model
 
     def _encode(self, X: Any) -> Encoded:

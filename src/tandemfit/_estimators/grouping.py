@@ -1,4 +1,4 @@
-"""Notice when tasks that were told to share with all others fall into groups."""
+"""Notice when ``share_within`` would help, and when it leaves a group with nothing."""
 
 import numpy as np
 from scipy.special import fdtrc
@@ -7,7 +7,7 @@ from tandemfit._errors import notify
 from tandemfit._estimators.model import Model
 from tandemfit._maths.arrays import Floats, Ints
 from tandemfit._maths.statistics import sum_by
-from tandemfit._text import format_percent, quoted
+from tandemfit._text import format_percent, listing, quoted
 
 _FEWEST_PEERS = 4
 _NEGLIGIBLE = 0.01
@@ -34,6 +34,17 @@ def suggest_share_within(model: Model) -> None:
             "the tasks' coefficients, yet all are shrunk towards one mean. With "
             f"share_within={name} (--share-within in commands), a task shares only with those of "
             f"its own {name}, and a new task starts from theirs."
+        )
+
+
+def warn_of_lone_rows(model: Model) -> None:
+    """A group learns its noise from its own rows alone, and one row shows none."""
+    lone = [part.statistics.count.sum() <= 1 for part in model.parts]
+    if len(lone) > 1 and any(lone):
+        notify(
+            "These share_within groups have one row each, so they get no estimate of error, and "
+            f"intervals of no width: {listing(model.schema.group_labels.values[lone].tolist())}. "
+            "Merge them into other groups."
         )
 
 

@@ -90,6 +90,8 @@ class SharedRidge(TaskRegressor):
         require_choice("criterion", self.criterion, ["likelihood", "loo", "gcv"])
         for name in "alpha_shared", "alpha_task", "alpha_intercept":
             value = getattr(self, name)
+            if name == "alpha_task" and hasattr(value, "to_dict"):
+                raise TandemfitError("alpha_task takes a dict, not a series. Add .to_dict().")
             if name == "alpha_task" and isinstance(value, Mapping):
                 wrong = [item for item in value.values() if not _is_penalty(item)]
             else:

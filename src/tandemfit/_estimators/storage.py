@@ -183,6 +183,9 @@ def _read_statistics(file: ModelFile, shape: Shape) -> Statistics:
     tall, owner = _codes(file, "tall_tasks", n), _codes(file, "row_tasks", n)
     if (np.diff(tall) <= 0).any() or np.isin(owner, tall).any():
         raise file.damaged("it describes a task twice")
+    row_weight = _variances(file, "row_weights", len(owner))
+    if not row_weight.all():
+        raise file.damaged("it holds a row without weight")
     return Statistics(
         count=_variances(file, "count", n),
         weight=_variances(file, "weight", n),
@@ -192,7 +195,7 @@ def _read_statistics(file: ModelFile, shape: Shape) -> Statistics:
         squares=_numbers(file, "target_squares", len(tall), q),
         owner=owner,
         values=_numbers(file, "rows", len(owner), d + q),
-        row_weight=_variances(file, "row_weights", len(owner)),
+        row_weight=row_weight,
     )
 
 

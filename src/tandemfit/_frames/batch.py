@@ -127,6 +127,11 @@ def require_usable(columns: Columns, name: str, values: Floats, logged: bool) ->
 def checked_weights(sample_weight: Any, columns: Columns) -> Floats | None:
     if sample_weight is None:
         return None
+    if isinstance(sample_weight, str):
+        raise TandemfitError(
+            f"sample_weight is {quoted(sample_weight)}, but it takes the weights and not a "
+            "column's name. Pass the column itself, and drop it from X unless it is a feature too."
+        )
     if isinstance(sample_weight, int | float | np.number):
         sample_weight = np.full(len(columns), sample_weight)
     if not len(columns):

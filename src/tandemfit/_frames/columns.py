@@ -201,6 +201,10 @@ def as_columns(table: Any, *, argument: str = "X", place: Place | None = None) -
     vectors: list[Vector]
     if isinstance(table, np.ndarray) and table.dtype.names:
         table = pd.DataFrame(table)
+    if type(table) is dict:
+        raise WrongTypeError(
+            f"{argument} is a dict. Make it a frame: pandas.DataFrame({argument})."
+        )
     if isinstance(table, pd.DataFrame):
         named = any(isinstance(name, str) for name in table.columns)
         names = [str(name) for name in table.columns] if named else _positional(table.shape[1])

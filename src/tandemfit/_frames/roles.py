@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
+from tandemfit._arguments import require_choice
 from tandemfit._errors import TandemfitError
 
 ColumnKey = str | int
@@ -34,10 +35,7 @@ class Roles:
 
     def __post_init__(self) -> None:
         for argument, choices in _CHOICES.items():
-            value = getattr(self, argument)
-            if not isinstance(value, str) or value not in choices:
-                listed = ", ".join(map(repr, choices))
-                raise TandemfitError(f"{argument} must be one of {listed}; got {value!r}.")
+            require_choice(argument, getattr(self, argument), choices)
         if isinstance(self.cv, Integral) and int(self.cv) < 2:
             raise TandemfitError(f"cv must be at least 2 folds; got {self.cv!r}.")
         if self.time is not None and not (self.cv is None or isinstance(self.cv, Integral)):
