@@ -66,7 +66,7 @@ def test_clearing_rows_by_a_bound_gives_the_weights_of_leaving_each_out(intercep
     factors = factorize(statistics, Scaling.of(statistics, intercept=intercept, standardize=True))
     weights = TaskWeights(rng.uniform(0.5, 2, 12), np.zeros((12, 2)))
     solution = solve(weights.apply(factors), Isotropic(1e6, 2.0), 1e-6)
-    pilot, scale = Pilot(statistics, factors, weights, solution), rng.uniform(1, 2, (12, 2))
+    pilot, scale = Pilot(factors, weights, solution), rng.uniform(1, 2, (12, 2))
     expected = tame(pilot.leave_out(rows, before)[1] / scale[task])
     assert expected[0] < 1 and (expected < 1).sum() > 50
 

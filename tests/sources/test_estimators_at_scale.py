@@ -241,6 +241,15 @@ def test_local_workers_have_one_thread_and_the_caller_keeps_its_own(monkeypatch)
     assert first["POLARS_MAX_THREADS"] == first["OMP_NUM_THREADS"] == "1"
 
 
+@pytest.mark.filterwarnings("error:Sending large graph")
+def test_a_large_model_goes_to_the_workers_without_a_warning(client):
+    large = np.ones(2_000_000)
+    assert cluster.compute(cluster.call(np.sum, cluster.constant(large))) == len(large)
+    assert cluster.submit(client, np.sum, cluster.share(client, large)).result() == len(large)
+    with pytest.warns(UserWarning, match="Sending large graph"):
+        cluster.constant(large).sum().compute()
+
+
 def test_dask_sees_the_size_of_statistics(sales):
     sizeof = pytest.importorskip("dask.sizeof", reason="the dask extra is not installed").sizeof
     (digest,) = streamed(fixed_ridge(), [sales])._chunks.digests

@@ -159,19 +159,15 @@ def prepare(
     scale = partial(Scaling.of, intercept=intercept, standardize=standardize)
     weights, start = TaskWeights.equal(len(tasks)), None
     wild: Floats = np.zeros(len(tasks))
-    training_cells = cells
-    if not robust:
-        statistics = merge(cells)
-        plain = factorize(statistics, scale(statistics))
+    training_cells, pilot = cells, None
+    if robust and rows is not None:
+        training_cells, pilot, wild = downweight_rows(rows, cells, n_folds, partial(_pilot, scale))
+    statistics = merge(training_cells)
+    if robust:
+        pilot = pilot or _pilot(scale, statistics)
+        plain, weights, start = pilot.factors, pilot.weights, pilot.solution
     else:
-        if rows is None:
-            pilot = _pilot(scale, merge(cells))
-        else:
-            training_cells, pilot, wild = downweight_rows(
-                rows, cells, n_folds, partial(_pilot, scale)
-            )
-        statistics, plain = pilot.statistics, pilot.factors
-        weights, start = pilot.weights, pilot.solution
+        plain = factorize(statistics, scale(statistics))
     _warn_of_repeats(plain)
 
     sizes = [cell.count.sum() for cell in cells]
@@ -227,4 +223,4 @@ def _pilot(scale: Callable[[Statistics], Scaling], statistics: Statistics) -> Pi
         middle = np.median(statistics.mean[statistics.count > 0, d:], axis=0)
         scaling = replace(scaling, centre=np.concatenate([scaling.centre[:d], middle]))
     factors = factorize(statistics, scaling)
-    return Pilot(statistics, factors, *weigh_tasks(factors))
+    return Pilot(factors, *weigh_tasks(factors))

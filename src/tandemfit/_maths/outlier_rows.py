@@ -39,7 +39,6 @@ def tame(squares: Floats) -> Floats:
 class Pilot:
     """A fit that judges rows."""
 
-    statistics: Statistics
     factors: Factors
     """Before the task weights."""
     weights: TaskWeights

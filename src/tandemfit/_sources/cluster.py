@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -14,6 +15,7 @@ from tandemfit._progress import progress
 _LOOPBACK = "127.0.0.1"
 _CONNECT_SECONDS = 5
 _FAN_IN = 4
+_GRAPH_WARNING = "distributed.admin.large-graph-warning-threshold"
 _PRE_SPAWN = "distributed.nanny.pre-spawn-environ"
 
 
@@ -108,6 +110,19 @@ def submit(client: Any, function: Callable[..., Any], *arguments: Any) -> Any:
     return client.submit(_Opaque(function), *arguments, pure=False)
 
 
+def share(client: Any, value: Any) -> Any:
+    """A future of a value that many tasks use."""
+    with _large_graphs_allowed():
+        return submit(client, holding(value))
+
+
+def _large_graphs_allowed() -> Any:
+    """Dask advises scattering large values, but those are lost with a worker, and tasks are not."""
+    # Set before distributed is imported, the key would take its defaults with it when unset.
+    raised = {_GRAPH_WARNING: "1PB"} if "distributed" in sys.modules else {}
+    return dask_module().config.set(raised)
+
+
 def holding(value: Any) -> Callable[[], Any]:
     """A picklable function that returns ``value``."""
     return partial(_same, value)
@@ -141,7 +156,7 @@ def tree(results: Sequence[Any], merge: Callable[[list[Any]], Any]) -> Any:
 
 def compute(result: Any, doing: str = "Working on the cluster") -> Any:
     """Compute a delayed value. Workers' errors are raised here as they are."""
-    with progress(doing), naming_lost_workers():
+    with progress(doing), naming_lost_workers(), _large_graphs_allowed():
         return result.compute()
 
 

@@ -72,7 +72,7 @@ class Files(InFiles):
         parts, client = self.scan.parts, self.client
         with progress(f"Reading {self.scan.name}", len(parts)) as advance:
             if client is not None:
-                shared = cluster.submit(client, cluster.holding(on_part))
+                shared = cluster.share(client, on_part)
                 futures = (cluster.submit(client, partial(_call_on, p), shared) for p in parts)
                 yield from _in_order(futures, 2 * sum(client.nthreads().values()), advance)
                 return

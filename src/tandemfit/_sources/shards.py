@@ -48,7 +48,7 @@ class Shards:
         jobs = list(zip(self.futures, *each, strict=True))
         # A large function is sent once, as a task; for a small one that would double the latency.
         if len(pickle.dumps(function)) > _INLINE_BYTES:
-            shared = cluster.submit(self.client, cluster.holding(function))
+            shared = cluster.share(self.client, function)
             function, jobs = call, [(shared, *job) for job in jobs]
         futures = [cluster.submit(self.client, function, *job) for job in jobs]
         return replace(self, futures=futures)
