@@ -113,10 +113,16 @@ def _layer(cells: Cells) -> str:
                 f"{np.mean(without):.4f}",
                 f"{np.mean(with_layer) / np.mean(without) - 1:+.1%}" if kept else "none",
                 f"{kept} of {len(wrapped)}",
-                "–" if p_value is None else f"{p_value:.3f}{' *' * (p_value < 0.05)}",
+                _p_text(p_value),
             ]
         )
     return _markdown(["Base", "", "MSE without", "Change", "Seeds that kept it", "p"], lines)
+
+
+def _p_text(value: float | None) -> str:
+    if value is None:
+        return "–"
+    return ("< 0.001" if value < 0.001 else f"{value:.3f}") + " *" * (value < 0.05)
 
 
 def _mean(runs: Sequence[Run], key: str) -> float:
