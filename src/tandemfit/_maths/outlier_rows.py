@@ -60,11 +60,8 @@ class Pilot:
         slack = 1 - row_weight * leverage_bound(self.factors, rows)
         limit = WILD**2 * scale[rows.task] * np.maximum(slack, 1e-300)[:, None]
         clear = (slack > _LEAST_SLACK) & (residuals(rows, self._coef) ** 2 < limit).all(axis=1)
-        weight, doubtful = (
-            np.ones(len(rows)),
-            np.flatnonzero(~clear) if clear.any() else slice(None),
-        )
-        rest = rows.take(doubtful)
+        doubtful = np.flatnonzero(~clear) if clear.any() else slice(None)
+        weight, rest = np.ones(len(rows)), rows.take(doubtful)
         weight[doubtful] = tame(self.leave_out(rest, row_weight[doubtful])[1] / scale[rest.task])
         return weight
 
