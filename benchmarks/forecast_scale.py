@@ -13,8 +13,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy.signal import lfilter
 
 from benchmarks.harness import best_of, data_dir, hardware, peak_extra_memory, print_table
-from tandemfit._maths.windows import usable_windows, window_moments
 from tandemfit.forecast import Forecaster
+from tandemfit.forecast._windows.moments import usable_windows, window_moments
 
 
 def windows(channels=4, rows=36887, lookback=720):

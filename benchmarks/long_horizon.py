@@ -16,9 +16,9 @@ import numpy as np
 
 from benchmarks.harness import data_dir, hardware, peak_extra_memory, print_table
 from tandemfit._errors import TandemfitWarning
-from tandemfit._io.reading import read_table
+from tandemfit._io.tables.reading import read_table
 from tandemfit.forecast import Forecaster
-from tandemfit.forecast._protocol import score_split
+from tandemfit.forecast._long_horizon import score_split
 
 DATA = {
     "ETTh1": ("ETTh1.csv.gz", (8640, 11520, 14400)),

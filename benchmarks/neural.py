@@ -22,7 +22,7 @@ import torch
 from benchmarks.harness import data_dir
 from benchmarks.neural_table import HORIZONS, PAGE, RESULTS, read_results, with_tables
 from tandemfit.forecast import Forecaster
-from tandemfit.forecast._protocol import score_split
+from tandemfit.forecast._long_horizon import score_split
 from tandemfit.neural import History, Trainer, Windows, train_multi_task
 from tandemfit.neural._catalogue import RECIPES
 from tandemfit.neural._devices import find_device, seeded

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from benchmarks.harness import best_of, hardware, print_table
-from tandemfit._io.reading import read_table
+from tandemfit._io.tables.reading import read_table
 from tandemfit._text import format_bytes
 
 

@@ -58,7 +58,7 @@ def scan(paths: list[Path]) -> float:
 def fit(paths: list[Path], model: str, client: Any = None) -> float:
     """What `tandemfit fit` does, from opening the files to the summary."""
     import tandemfit
-    from tandemfit._io.reading import scan_table
+    from tandemfit._io.tables.reading import scan_table
     from tandemfit._sources.files import Files
 
     estimator = getattr(tandemfit, model)(task="task", missing="impute")
@@ -71,7 +71,7 @@ def on_workers(paths: list[Path], n_workers: int) -> dict[str, float]:
     """The fit, beside two jobs that share nothing and so show what the machine allows."""
     from distributed import Client
 
-    from tandemfit._sources.cluster import local_cluster
+    from tandemfit._sources.dask.client import local_cluster
 
     with local_cluster(n_workers) as cluster, Client(cluster) as client:
         client.run(_import_readers)

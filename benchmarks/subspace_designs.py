@@ -3,11 +3,11 @@
 import numpy as np
 from sklearn.linear_model import RidgeCV
 
-from tandemfit._maths.factors import factorize
-from tandemfit._maths.rows import Rows
-from tandemfit._maths.scaling import Scaling
-from tandemfit._maths.statistics import summarize
-from tandemfit._maths.subspace.learning import Settings, learn
+from tandemfit._engine.factors import factorize
+from tandemfit._engine.rows import Rows
+from tandemfit._engine.scaling import Scaling
+from tandemfit._engine.statistics import summarize
+from tandemfit._subspace.fitting import Settings, learn
 from tandemfit.datasets import make_subspace_tasks
 
 AS_PUBLISHED = {"fit_intercept": False, "standardize": False}

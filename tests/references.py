@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from tandemfit._maths.factors import factorize
-from tandemfit._maths.rows import Rows
-from tandemfit._maths.scaling import Scaling
-from tandemfit._maths.statistics import summarize
+from tandemfit._engine.factors import factorize
+from tandemfit._engine.rows import Rows
+from tandemfit._engine.scaling import Scaling
+from tandemfit._engine.statistics import summarize
 
 SHAPES = {
     "tall": ([30, 12, 50, 9], 4),

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 from tandemfit._errors import TandemfitError, TandemfitWarning
 
 if TYPE_CHECKING:
-    from tandemfit._estimators.covariance import CovarianceRidge
-    from tandemfit._estimators.ridge import SharedRidge
-    from tandemfit._estimators.subspace import SubspaceRegressor
-    from tandemfit._estimators.tandem import TandemRegressor
     from tandemfit._load import load
+    from tandemfit._models.estimators.covariance import CovarianceRidge
+    from tandemfit._models.estimators.ridge import SharedRidge
+    from tandemfit._models.estimators.subspace import SubspaceRegressor
+    from tandemfit._models.estimators.tandem import TandemRegressor
 
 __version__ = "0.1.0"
 __all__ = [
@@ -25,10 +25,10 @@ __all__ = [
 
 # Imported at first use, so that the command's help does not wait for scikit-learn.
 _HOMES = {
-    "CovarianceRidge": "_estimators.covariance",
-    "SharedRidge": "_estimators.ridge",
-    "SubspaceRegressor": "_estimators.subspace",
-    "TandemRegressor": "_estimators.tandem",
+    "CovarianceRidge": "_models.estimators.covariance",
+    "SharedRidge": "_models.estimators.ridge",
+    "SubspaceRegressor": "_models.estimators.subspace",
+    "TandemRegressor": "_models.estimators.tandem",
     "load": "_load",
 }
 

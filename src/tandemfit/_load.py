@@ -10,12 +10,12 @@ from tandemfit._text import quoted
 
 # A file names its kind and this table names the code, so a file can never choose an import.
 _HOMES = {
-    "CovarianceRidge": "tandemfit._estimators.covariance",
+    "CovarianceRidge": "tandemfit._models.estimators.covariance",
     "Forecaster": "tandemfit.forecast",
     "NeuralForecaster": "tandemfit.neural",
-    "SharedRidge": "tandemfit._estimators.ridge",
-    "SubspaceRegressor": "tandemfit._estimators.subspace",
-    "TandemRegressor": "tandemfit._estimators.tandem",
+    "SharedRidge": "tandemfit._models.estimators.ridge",
+    "SubspaceRegressor": "tandemfit._models.estimators.subspace",
+    "TandemRegressor": "tandemfit._models.estimators.tandem",
 }
 
 

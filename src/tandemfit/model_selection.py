@@ -7,12 +7,12 @@ import numpy as np
 from sklearn.model_selection import BaseCrossValidator
 from sklearn.utils import check_random_state
 
+from tandemfit._columns.batch import label_factor
+from tandemfit._columns.labels import Labels
+from tandemfit._columns.roles import column_keys
+from tandemfit._columns.table import as_columns
+from tandemfit._engine.arrays import Ints
 from tandemfit._errors import TandemfitError
-from tandemfit._frames.batch import label_factor
-from tandemfit._frames.columns import as_columns
-from tandemfit._frames.labels import Labels
-from tandemfit._frames.roles import column_keys
-from tandemfit._maths.arrays import Ints
 from tandemfit._text import counted
 
 __all__ = ["WithinTaskKFold"]

@@ -160,7 +160,7 @@ def test_many_clusters_are_merged_with_their_neighbours(monkeypatch):
     frame, _ = panel(0, n_tasks=6, n_weeks=80, **SHOCKS)
     model = SharedRidge(task="task", cluster="week")
     expected = model.fit(frame.assign(week=frame["week"] // 2), "y").coef_table()
-    monkeypatch.setattr("tandemfit._maths.clusters._MOST_CLUSTERS", 40)
+    monkeypatch.setattr("tandemfit._uncertainty.jackknife._MOST_CLUSTERS", 40)
     pd.testing.assert_frame_equal(model.fit(frame, "y").coef_table(), expected)
 
 

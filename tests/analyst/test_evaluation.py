@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks.analyst import panel
 from tandemfit import SharedRidge, TandemfitError, TandemfitWarning
-from tandemfit._io.reading import scan_table
+from tandemfit._io.tables.reading import scan_table
 from tandemfit._sources.files import Files
 
 

@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 from references import SHAPES, JointFit, factors_of, random_rows
 
-from tandemfit._maths import clusters, standard_errors
-from tandemfit._maths.clusters import Jackknife, jackknife_variance
-from tandemfit._maths.outlier_tasks import TaskWeights
-from tandemfit._maths.priors import Covariance, Isotropic
-from tandemfit._maths.solver import solve
-from tandemfit._maths.standard_errors import posterior, shrinkage_variance, unidentified
+from tandemfit._engine.priors import Covariance, Isotropic
+from tandemfit._engine.solver import solve
+from tandemfit._robust.odd_tasks import TaskWeights
+from tandemfit._uncertainty import jackknife as clusters
+from tandemfit._uncertainty import standard_errors
+from tandemfit._uncertainty.jackknife import Jackknife, jackknife_variance
+from tandemfit._uncertainty.standard_errors import posterior, shrinkage_variance, unidentified
 
 ALPHA = 0.7
 

@@ -6,8 +6,8 @@ import pytest
 import tandemfit
 from benchmarks.analyst import panel
 from tandemfit import SharedRidge, TandemRegressor
-from tandemfit._maths.calibration import histogram
-from tandemfit._maths.widths import Widths, banded_histogram
+from tandemfit._uncertainty.calibration import histogram
+from tandemfit._uncertainty.widths import Widths, banded_histogram
 
 CENTRES = np.linspace(-1.5, 1.5, 5)[None]
 

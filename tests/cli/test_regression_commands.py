@@ -10,8 +10,8 @@ from numpy.testing import assert_allclose
 from polars.testing import assert_frame_equal
 
 from tandemfit import SharedRidge, load
-from tandemfit._io import decoding, text_file
-from tandemfit._io.reading import read_table
+from tandemfit._io.tables import decoding, text_file
+from tandemfit._io.tables.reading import read_table
 
 pytestmark = pytest.mark.filterwarnings("ignore::tandemfit.TandemfitWarning")
 

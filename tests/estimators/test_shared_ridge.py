@@ -6,7 +6,7 @@ from simulations import truth
 from sklearn.linear_model import LinearRegression, Ridge
 
 from tandemfit import SharedRidge, load
-from tandemfit._estimators import assessing
+from tandemfit._models.fitting import assessing
 
 
 def table(shape):

@@ -77,7 +77,7 @@ def test_dropping_whitenings_to_save_memory_changes_nothing(monkeypatch):
     task, x = rng.integers(12, size=400), rng.normal(size=(400, 3))
     X, y = np.c_[task, x], x[:, 0] * rng.normal(size=12)[task] + rng.normal(size=400)
     kept = TandemRegressor(task=0).fit(X, y)
-    monkeypatch.setattr("tandemfit._maths.factors._REMEMBERED_CELLS", 0)
+    monkeypatch.setattr("tandemfit._engine.factors._REMEMBERED_CELLS", 0)
     dropped = TandemRegressor(task=0).fit(X, y)
     np.testing.assert_array_equal(dropped.predict_interval(X), kept.predict_interval(X))
 

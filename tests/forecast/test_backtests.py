@@ -6,7 +6,7 @@ import pytest
 
 from tandemfit import TandemfitError
 from tandemfit.forecast import Forecaster
-from tandemfit.forecast._protocol import score_split
+from tandemfit.forecast._long_horizon import score_split
 
 SPLIT = (300, 380, 440)
 

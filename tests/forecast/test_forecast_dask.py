@@ -6,11 +6,11 @@ import pytest
 
 from tandemfit import TandemfitError, load
 from tandemfit._errors import TandemfitWarning
-from tandemfit._frames.series import SeriesSet
-from tandemfit._frames.series_reading import Points
-from tandemfit._maths.panel import Panel
-from tandemfit._sources.cluster import local_cluster
+from tandemfit._sources.dask.client import local_cluster
 from tandemfit.forecast import Forecaster
+from tandemfit.forecast._series.reading import Points
+from tandemfit.forecast._series.series_set import SeriesSet
+from tandemfit.forecast._windows.panel import Panel
 
 dask = pytest.importorskip("dask")
 dd = pytest.importorskip("dask.dataframe")

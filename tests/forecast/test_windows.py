@@ -5,16 +5,21 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tandemfit._maths.panel import Panel, interpolate, look_back, validation_origins
-from tandemfit._maths.seasons import find_season, repeat_profile, seasonal_profile, variogram_sums
-from tandemfit._maths.windows import (
+from tandemfit.forecast._ridge import FactoredSeries, SeriesRidge, descend
+from tandemfit.forecast._shards import Shards
+from tandemfit.forecast._windows.moments import (
     direct_forecast,
     recursive_forecast,
     usable_windows,
     window_moments,
 )
-from tandemfit.forecast._ridge import Part, Ridge, descend
-from tandemfit.forecast._shards import Shards
+from tandemfit.forecast._windows.panel import Panel, interpolate, look_back, validation_origins
+from tandemfit.forecast._windows.seasons import (
+    find_season,
+    repeat_profile,
+    seasonal_profile,
+    variogram_sums,
+)
 
 
 def built_windows(series, lookback, horizon, first, end, spread):
@@ -62,12 +67,12 @@ def test_sharded_ridge_equals_one_stacked_regression(alpha_task):
     values, gain = random.normal(size=(4, 60)).cumsum(axis=1), random.uniform(0.5, 2, 6)
     usable = usable_windows(values, 5, 3, np.zeros(4, int), np.full(4, 60))
     parts = [
-        Part.of(
+        FactoredSeries.of(
             rows, window_moments(values[rows], usable[rows], 5, np.arange(3), spread=True), gain
         )
         for rows in (np.array([2, 0, 3]), np.array([1]))
     ]
-    coef = Ridge(Shards(parts), gain).solve(alpha_task, 7.0, 4)
+    coef = SeriesRidge(Shards(parts), gain).solve(alpha_task, 7.0, 4)
 
     xs, ys = zip(*(built_windows(series, 5, 3, 0, 60, True) for series in values), strict=True)
     design = np.vstack([np.hstack([x, np.kron(np.eye(4)[t], x)]) for t, x in enumerate(xs)])

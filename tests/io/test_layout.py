@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
 from tandemfit import TandemfitError, TandemfitWarning, _limits
-from tandemfit._io.options import ReadOptions
-from tandemfit._io.reading import open_table
+from tandemfit._io.tables.options import ReadOptions
+from tandemfit._io.tables.reading import open_table
 
 pytestmark = pytest.mark.filterwarnings("ignore::tandemfit.TandemfitWarning")
 

@@ -10,8 +10,8 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from tandemfit import TandemfitError
-from tandemfit._io import decoding, parquet, reading, text_file
-from tandemfit._io.reading import read_table, scan_table
+from tandemfit._io.tables import decoding, parquet, reading, text_file
+from tandemfit._io.tables.reading import read_table, scan_table
 
 pytestmark = pytest.mark.filterwarnings("ignore::tandemfit.TandemfitWarning")
 

@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tandemfit import TandemfitError, TandemfitWarning
-from tandemfit._io.options import ReadOptions
-from tandemfit._io.reading import read_table
+from tandemfit._io.tables.options import ReadOptions
+from tandemfit._io.tables.reading import read_table
 
 pytestmark = pytest.mark.filterwarnings("ignore::tandemfit.TandemfitWarning")
 

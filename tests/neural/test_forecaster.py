@@ -12,7 +12,7 @@ torch = pytest.importorskip("torch", reason="the neural extra is not installed")
 
 from tandemfit import TandemfitError, load
 from tandemfit._io.model_file import read_model, write_model
-from tandemfit.forecast._protocol import score_split
+from tandemfit.forecast._long_horizon import score_split
 from tandemfit.neural import DLinearM, NeuralForecaster, Trainer, Windows
 from tandemfit.neural._devices import seeded
 

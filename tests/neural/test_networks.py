@@ -8,8 +8,8 @@ import pytest
 torch = pytest.importorskip("torch", reason="the neural extra is not installed")
 
 from tandemfit import TandemfitError
-from tandemfit._maths.windows import direct_forecast
-from tandemfit.forecast._linear import direct_coefficients
+from tandemfit.forecast._blend import direct_coefficients
+from tandemfit.forecast._windows.moments import direct_forecast
 from tandemfit.neural import DLinearM, DLinearU, PatchTST, RevIN, Trainer, Windows
 from tandemfit.neural._blocks import Attention, Dropout
 from tandemfit.neural._catalogue import RECIPES

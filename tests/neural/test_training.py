@@ -10,7 +10,7 @@ import pytest
 torch = pytest.importorskip("torch", reason="the neural extra is not installed")
 
 from tandemfit import TandemfitError
-from tandemfit._maths.panel import look_back
+from tandemfit.forecast._windows.panel import look_back
 from tandemfit.neural import DLinearU, ITransformer, Trainer, Windows
 from tandemfit.neural._devices import find_device
 

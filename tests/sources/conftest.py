@@ -31,7 +31,7 @@ def sales():
 @pytest.fixture(scope="session")
 def worker_cluster():
     pytest.importorskip("distributed", reason="the dask extra is not installed")
-    from tandemfit._sources.cluster import local_cluster
+    from tandemfit._sources.dask.client import local_cluster
 
     with local_cluster(2) as cluster:
         yield cluster

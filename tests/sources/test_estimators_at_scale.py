@@ -21,7 +21,9 @@ from tandemfit import (
     TandemRegressor,
     load,
 )
-from tandemfit._sources import cluster, partitions, shards
+from tandemfit._sources.dask import client as dask_client
+from tandemfit._sources.dask import partitions
+from tandemfit._sources.dask import sharded as shards
 
 pytestmark = pytest.mark.filterwarnings("ignore::tandemfit.TandemfitWarning")
 
@@ -150,7 +152,7 @@ def test_a_fit_on_worker_processes_equals_the_fit_in_memory(sales, client):
     assert_allclose(ours.risk_.test, theirs.risk_.test, rtol=1e-7)
 
     lazy, (lower, _) = ours.predict(frame), ours.predict_interval(frame)
-    assert cluster.is_dask(lazy) and lazy.npartitions == frame.npartitions
+    assert dask_client.is_dask(lazy) and lazy.npartitions == frame.npartitions
     assert_array_equal(lazy.compute().index, table.index)
     assert_allclose(lazy.compute(), ours.predict(table))
     assert_allclose(lower.compute(), ours.predict_interval(table)[0])
@@ -180,7 +182,9 @@ def test_sharded_statistics_stay_on_the_workers(sales, client, always_shard, mon
     table = sales.assign(region=sales.store % 2)
     estimator = fixed_ridge(share_within="region")
     with monkeypatch.context() as patch, pytest.warns(TandemfitWarning, match="stay on the work"):
-        patch.setattr(shards.Shards, "fetch", lambda *_: pytest.fail("statistics were fetched"))
+        patch.setattr(
+            shards.WorkerShards, "fetch", lambda *_: pytest.fail("statistics were fetched")
+        )
         ours = clone(estimator).fit(dask_frame(pieces(table)), "sold")
         theirs = estimator.fit(table, "sold")
         assert_same_fit(ours, theirs, table)
@@ -234,7 +238,10 @@ def test_local_workers_have_one_thread_and_the_caller_keeps_its_own(monkeypatch)
     for name in "POLARS_MAX_THREADS", "OMP_NUM_THREADS":
         monkeypatch.delenv(name, raising=False)
     before = dict(os.environ)
-    with cluster.local_cluster(1) as local, distributed.Client(local, set_as_default=False) as own:
+    with (
+        dask_client.local_cluster(1) as local,
+        distributed.Client(local, set_as_default=False) as own,
+    ):
         assert dict(os.environ) == before
         # The environment at the process's start, which is all that an early import can see.
         (first,) = own.run(lambda: psutil.Process().environ()).values()
@@ -244,10 +251,12 @@ def test_local_workers_have_one_thread_and_the_caller_keeps_its_own(monkeypatch)
 @pytest.mark.filterwarnings("error:Sending large graph")
 def test_a_large_model_goes_to_the_workers_without_a_warning(client):
     large = np.ones(2_000_000)
-    assert cluster.compute(cluster.call(np.sum, cluster.constant(large))) == len(large)
-    assert cluster.submit(client, np.sum, cluster.share(client, large)).result() == len(large)
+    assert dask_client.compute(dask_client.call(np.sum, dask_client.constant(large))) == len(large)
+    assert dask_client.submit(client, np.sum, dask_client.share(client, large)).result() == len(
+        large
+    )
     with pytest.warns(UserWarning, match="Sending large graph"):
-        cluster.constant(large).sum().compute()
+        dask_client.constant(large).sum().compute()
 
 
 def test_dask_sees_the_size_of_statistics(sales):
@@ -258,11 +267,11 @@ def test_dask_sees_the_size_of_statistics(sales):
 
 def test_an_unreachable_scheduler_is_named(monkeypatch):
     pytest.importorskip("distributed", reason="the dask extra is not installed")
-    monkeypatch.setattr(cluster, "_CONNECT_SECONDS", 0.2)
+    monkeypatch.setattr(dask_client, "_CONNECT_SECONDS", 0.2)
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{reserved.getsockname()[1]}"
-        with pytest.raises(TandemfitError, match=address), cluster.connect(address):
+        with pytest.raises(TandemfitError, match=address), dask_client.connect(address):
             pass
     assert pytest.importorskip("dask").config.get("scheduler", None) is None
 

@@ -5,8 +5,8 @@ from numpy.testing import assert_array_equal
 from sklearn.model_selection import GroupKFold, KFold, RepeatedKFold, TimeSeriesSplit
 
 from tandemfit import TandemfitError, TandemfitWarning
-from tandemfit._frames.roles import Roles
-from tandemfit._maths.folds import count_distinct, hash_folds, sample_distinct
+from tandemfit._columns.roles import Roles
+from tandemfit._engine.folds import count_distinct, hash_folds, sample_distinct
 from tandemfit._sources import memory, open_source
 from tandemfit.model_selection import WithinTaskKFold
 

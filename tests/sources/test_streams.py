@@ -6,11 +6,11 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tandemfit import TandemfitError, _limits
-from tandemfit._frames import survey
-from tandemfit._frames.roles import Roles
-from tandemfit._io import parquet
-from tandemfit._io.reading import scan_table
-from tandemfit._maths.statistics import merge, summarize
+from tandemfit._columns import survey
+from tandemfit._columns.roles import Roles
+from tandemfit._engine.statistics import merge, summarize
+from tandemfit._io.tables import parquet
+from tandemfit._io.tables.reading import scan_table
 from tandemfit._sources import files, open_source
 from tandemfit._sources.files import Files
 

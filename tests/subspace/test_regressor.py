@@ -10,7 +10,7 @@ import pytest
 from benchmarks import subspace_designs as designs
 from tandemfit import SharedRidge, SubspaceRegressor, TandemfitError, TandemfitWarning, load, plot
 from tandemfit._io.model_file import read_model, write_model
-from tandemfit._maths.subspace import basis
+from tandemfit._subspace import basis
 from tandemfit.datasets import make_subspace_tasks
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "models"

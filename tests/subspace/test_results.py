@@ -8,8 +8,8 @@ from references import factors_of
 
 from benchmarks import subspace_designs as designs
 from tandemfit import SubspaceRegressor
-from tandemfit._maths.rows import Rows
-from tandemfit._maths.subspace.learning import Settings, learn, learn_if_low_rank
+from tandemfit._engine.rows import Rows
+from tandemfit._subspace.fitting import Settings, learn, learn_if_low_rank
 from tandemfit.datasets import make_related_tasks, make_subspace_tasks
 
 PAPER = Settings(rank=3, subspace_penalty=1, task_penalty=1, exact=True)

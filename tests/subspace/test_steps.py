@@ -5,12 +5,12 @@ import pytest
 from references import SHAPES, factors_of, random_rows
 from scipy.optimize import minimize
 
-from tandemfit._maths.rows import Rows
-from tandemfit._maths.subspace.basis import angles, spectral_basis, turned_bases
-from tandemfit._maths.subspace.correction import correct, slack_at
-from tandemfit._maths.subspace.learning import Settings, learn
-from tandemfit._maths.subspace.sine import SineProblem
-from tandemfit._maths.subspace.tasks import Tasks, fit_inside
+from tandemfit._engine.rows import Rows
+from tandemfit._subspace.basis import angles, spectral_basis, turned_bases
+from tandemfit._subspace.correction import correct, slack_at
+from tandemfit._subspace.fitting import Settings, learn
+from tandemfit._subspace.sine import SineProblem
+from tandemfit._subspace.tasks import Tasks, fit_inside
 from tandemfit.datasets import make_subspace_tasks
 
 

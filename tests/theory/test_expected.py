@@ -6,9 +6,9 @@ from numpy.testing import assert_allclose
 
 from benchmarks.theory_reference import dense_risk, random_covariances, simulated_risk
 from tandemfit import TandemfitError
-from tandemfit._maths import risk as risk_maths
 from tandemfit.datasets import make_related_tasks
 from tandemfit.theory import expected_curve, expected_risk
+from tandemfit.theory._risk import equivalent as risk_maths
 
 COEF = make_related_tasks(n_tasks=3, n_features=12).coef
 BASE = {"coef": COEF, "n_samples": 20, "noise_var": 0.5, "alpha_shared": 3.0, "alpha_task": 7.0}

@@ -4,10 +4,6 @@ from numpy.testing import assert_allclose
 
 from benchmarks.theory_reference import random_covariances
 from tandemfit import TandemfitError
-from tandemfit._maths.risk import fixed_point
-from tandemfit._maths.risk_design import as_design
-from tandemfit._maths.risk_optimum import risk_and_gradient
-from tandemfit._maths.risk_spectra import spectra_of
 from tandemfit.datasets import make_related_tasks
 from tandemfit.theory import (
     expected_curve,
@@ -18,6 +14,10 @@ from tandemfit.theory import (
     two_task_optimum,
     two_task_terms,
 )
+from tandemfit.theory._risk.design import as_design
+from tandemfit.theory._risk.equivalent import fixed_point
+from tandemfit.theory._risk.optimum import risk_and_gradient
+from tandemfit.theory._risk.spectra import spectra_of
 
 
 def pair(similarity, **more):

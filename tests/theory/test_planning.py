@@ -6,10 +6,10 @@ from numpy.testing import assert_allclose
 
 from benchmarks.theory_reference import correlated, true_test_risk
 from tandemfit import SharedRidge, TandemfitError
-from tandemfit._maths.risk import fixed_point
-from tandemfit._maths.risk_spectra import CommonSpectra
 from tandemfit.datasets import make_related_tasks
 from tandemfit.theory import plan
+from tandemfit.theory._risk.equivalent import fixed_point
+from tandemfit.theory._risk.spectra import CommonSpectra
 
 
 def fit(data, **arguments):

@@ -12,7 +12,7 @@ from tandemfit._cli.regression import (
     scan_for,
 )
 from tandemfit._cli.session import Command
-from tandemfit._io.options import ReadOptions
+from tandemfit._io.tables.options import ReadOptions
 from tandemfit._text import counted, listing
 
 
@@ -51,7 +51,7 @@ def command(
     The original data are not needed. What the tasks share stays as it is, and so do the other
     tasks' predictions.
     """
-    from tandemfit._sources.cluster import connect
+    from tandemfit._sources.dask.client import connect
     from tandemfit._sources.files import Files
 
     protect(data, output)

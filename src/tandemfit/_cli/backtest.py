@@ -72,7 +72,7 @@ def command(
     With --split, rows are taken by position, channels are standardised by their training rows, and
     the errors are averaged over every test window.
     """
-    from tandemfit._sources.cluster import connect
+    from tandemfit._sources.dask.client import connect
 
     request = Request(**flags)
     if request.future is not None:
@@ -110,7 +110,7 @@ def command(
 
 
 def _by_protocol(request: Request, split: list[int], as_json: bool) -> None:
-    from tandemfit.forecast._protocol import score_split
+    from tandemfit.forecast._long_horizon import score_split
 
     forecaster = request.forecaster()
     scores = score_split(forecaster, request.read()[0], split)

@@ -16,7 +16,7 @@ from tandemfit._cli.regression import (
 )
 from tandemfit._cli.session import Command
 from tandemfit._errors import TandemfitError
-from tandemfit._io.options import ReadOptions
+from tandemfit._io.tables.options import ReadOptions
 from tandemfit._text import Table, listing, name_key, quoted
 
 

@@ -14,7 +14,7 @@ from tandemfit._cli.regression import (
     scan_for,
 )
 from tandemfit._cli.session import Command
-from tandemfit._io.options import ReadOptions
+from tandemfit._io.tables.options import ReadOptions
 
 
 @click.command(
@@ -48,7 +48,7 @@ def command(
     Gives the error beside the one that the model expected, the bias, and how often the intervals
     hold, overall and for each task.
     """
-    from tandemfit._sources.cluster import connect
+    from tandemfit._sources.dask.client import connect
     from tandemfit._sources.files import Files
 
     protect([model_path, *data], output)

@@ -17,12 +17,12 @@ from tandemfit._cli.options import (
 )
 from tandemfit._cli.regression import data_argument, given, policy_options
 from tandemfit._errors import TandemfitError, notify
-from tandemfit._io.options import ReadOptions
+from tandemfit._io.tables.options import ReadOptions
 from tandemfit._limits import MAX_FEATURES, require_at_most
 from tandemfit._text import find_name, listing, match_name, name_key
 
 if TYPE_CHECKING:
-    from tandemfit._io.reading import OpenTable
+    from tandemfit._io.tables.reading import OpenTable
     from tandemfit._sources.files import Files
 
 _MODELS: dict[str, tuple[str, dict[str, str]]] = {
@@ -90,8 +90,8 @@ def fitted(
     **flags: Any,
 ) -> Iterator[tuple[Any, "Files"]]:
     """The fitted model and its data. Within the block, any cluster is still connected."""
-    from tandemfit._io.reading import open_table
-    from tandemfit._sources.cluster import connect
+    from tandemfit._io.tables.reading import open_table
+    from tandemfit._sources.dask.client import connect
     from tandemfit._sources.files import Files
 
     if not flags["target"]:

@@ -38,7 +38,7 @@ def command(
     chosen is printed.
     """
     from tandemfit._levels import checked_levels
-    from tandemfit._sources.cluster import connect
+    from tandemfit._sources.dask.client import connect
 
     request, levels = Request(**flags), checked_levels(levels)
     protect([*request.data, request.future], output)

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from tandemfit._io.atomic import require_writable
-from tandemfit._io.options import ReadOptions
+from tandemfit._io.tables.options import ReadOptions
 
 Callback = Callable[..., Any]
 Decorator = Callable[[Callback], Callback]

@@ -27,7 +27,7 @@ from tandemfit._cli.regression import (
 )
 from tandemfit._cli.session import Command
 from tandemfit._errors import TandemfitWarning, notify
-from tandemfit._io.options import ReadOptions
+from tandemfit._io.tables.options import ReadOptions
 from tandemfit._text import counted, listing
 
 if TYPE_CHECKING:
@@ -77,7 +77,7 @@ def command(
 
     from tandemfit._io.writing import output_format, write_table
     from tandemfit._levels import checked_levels
-    from tandemfit._sources.cluster import connect
+    from tandemfit._sources.dask.client import connect
     from tandemfit._sources.files import Files
 
     protect([model_path], output)
@@ -97,7 +97,7 @@ def _with_predictions(
     files: "Files", model: Any, levels: list[float], as_typed: bool
 ) -> Iterator["pl.DataFrame"]:
     """Each part's rows beside their predictions. A kind of notice is given once, where it arose."""
-    from tandemfit._estimators.lazy import portable
+    from tandemfit._models.estimators.partitioned import portable
 
     if files.client is not None:
         model = portable(model, intervals=bool(levels))

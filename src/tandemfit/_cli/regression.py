@@ -8,10 +8,10 @@ import click
 
 from tandemfit._cli.options import Decorator, stacked
 from tandemfit._errors import TandemfitError
-from tandemfit._io.options import ReadOptions
+from tandemfit._io.tables.options import ReadOptions
 
 if TYPE_CHECKING:
-    from tandemfit._io.reading import Scan
+    from tandemfit._io.tables.reading import Scan
 
 model_argument: Decorator = click.argument("model_path", metavar="MODEL")
 data_argument: Decorator = click.argument("data", metavar="DATA...", nargs=-1, required=True)
@@ -56,8 +56,8 @@ def given(**arguments: Any) -> dict[str, Any]:
 
 
 def load_regressor(path: str, **policies: str | None) -> Any:
-    from tandemfit._estimators.base import TaskRegressor
     from tandemfit._load import load
+    from tandemfit._models.estimators.base import TaskRegressor
 
     model = load(path)
     if not isinstance(model, TaskRegressor):
@@ -76,7 +76,7 @@ def scan_for(
     also: Sequence[str] = (),
 ) -> "Scan":
     """Scan the columns that `model` needs, each as the kind that it was fitted on."""
-    from tandemfit._io.reading import open_table
+    from tandemfit._io.tables.reading import open_table
 
     layout = model._fitted.schema.layout
     labels = [*layout.membership, *layout.of_kind("category")]

@@ -17,7 +17,7 @@ from tandemfit._cli.options import (
 )
 from tandemfit._cli.regression import data_argument
 from tandemfit._errors import TandemfitError
-from tandemfit._io.options import ReadOptions
+from tandemfit._io.tables.options import ReadOptions
 from tandemfit._text import find_name, match_name
 
 if TYPE_CHECKING:
@@ -145,7 +145,7 @@ class Request:
     def read(self, client: Any = None) -> tuple[Any, Any]:
         """The series and their future, if given. A column that was guessed gets its usual name."""
         from tandemfit._cli.series_columns import guess_columns
-        from tandemfit._io.reading import open_table
+        from tandemfit._io.tables.reading import open_table
 
         stated = [name for name in (self.time, self.value, *self.ids, *self.known) if name]
         table = open_table(self.data, self.reading, expected=stated)
@@ -178,7 +178,7 @@ class Request:
 
 
 def _dask_frame(scan: Any, client: Any, names: dict[str, str]) -> Any:
-    from tandemfit._sources.cluster import call, dask_module
+    from tandemfit._sources.dask.client import call, dask_module
     from tandemfit._sources.files import Files
 
     parts = [
@@ -192,7 +192,7 @@ def as_polars(result: Any, forecaster: "BaseForecaster") -> Any:
     """A result as the polars frame that it would have been without a cluster."""
     import polars as pl
 
-    from tandemfit._io.casting import narrow
+    from tandemfit._io.tables.casting import narrow
 
     if isinstance(result, pl.DataFrame):
         return result

@@ -11,7 +11,7 @@ import polars as pl
 
 from tandemfit._errors import TandemfitError
 from tandemfit._io.atomic import StrPath, atomic_write
-from tandemfit._io.files import Scratch
+from tandemfit._io.tables.files import Scratch
 from tandemfit._progress import hide_progress
 
 Format = Literal["csv", "tsv", "parquet", "xlsx"]

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from tandemfit._frames.roles import Roles
-from tandemfit._frames.schema import Schema
-from tandemfit._sources.cluster import is_dask
+from tandemfit._columns.roles import Roles
+from tandemfit._columns.schema import Schema
+from tandemfit._sources.dask.client import is_dask
+from tandemfit._sources.dask.partitions import frame_partitions
 from tandemfit._sources.memory import MemorySource
-from tandemfit._sources.partitions import frame_partitions
 from tandemfit._sources.source import Source
 from tandemfit._sources.stream import Chunks, InFiles, StreamSource
 

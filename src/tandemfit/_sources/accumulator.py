@@ -5,18 +5,18 @@ from typing import Any
 
 import numpy as np
 
+from tandemfit._columns.batch import make_batch
+from tandemfit._columns.labels import Labels
+from tandemfit._columns.layout import infer_layout
+from tandemfit._columns.roles import Roles
+from tandemfit._columns.schema import Schema
+from tandemfit._columns.survey import Survey
+from tandemfit._columns.table import as_columns
+from tandemfit._columns.vectors import Coded
+from tandemfit._engine.statistics import Statistics
 from tandemfit._errors import TandemfitError
-from tandemfit._frames.batch import make_batch
-from tandemfit._frames.columns import as_columns
-from tandemfit._frames.labels import Labels
-from tandemfit._frames.layout import infer_layout
-from tandemfit._frames.roles import Roles
-from tandemfit._frames.schema import Schema
-from tandemfit._frames.survey import Survey
-from tandemfit._frames.vectors import Factor
 from tandemfit._limits import MAX_FEATURES, require_at_most
-from tandemfit._maths.statistics import Statistics
-from tandemfit._sources.digest import Digest, DigestSource, Recipe, digest, merge_digests
+from tandemfit._sources.digest import Digest, DigestRules, DigestSource, digest, merge_digests
 from tandemfit._sources.folding import count_folds, lists_rows
 from tandemfit._sources.source import Source
 
@@ -37,7 +37,7 @@ class Accumulator:
         columns = as_columns(table)
         layout = infer_layout(columns, y, roles)
         batch = make_batch(layout, columns, y, sample_weight, roles.missing)
-        return cls(())._with(digest(Recipe.of(layout, roles, batch, n_folds, seed), batch))
+        return cls(())._with(digest(DigestRules.of(layout, roles, batch, n_folds, seed), batch))
 
     @classmethod
     def resume(
@@ -48,7 +48,9 @@ class Accumulator:
         layout = schema.layout
         ranges = schema.ranges.items()
         stand_ins = {name: low for name, (low, _) in ranges if name not in layout.log_features}
-        recipe = Recipe(layout, schema.roles.missing, count_folds(roles, n_folds), seed, stand_ins)
+        recipe = DigestRules(
+            layout, schema.roles.missing, count_folds(roles, n_folds), seed, stand_ins
+        )
         earlier = Digest(recipe, _survey_of(schema, round(statistics.count.sum())))
         first = earlier.folding.n_folds * schema.n_tasks
         stacked = statistics.expand(first + np.arange(schema.n_tasks), first + schema.n_tasks)
@@ -89,7 +91,7 @@ def _survey_of(schema: Schema, n_rows: int) -> Survey:
     q = len(layout.targets)
 
     def nothing(n_parts: int) -> Labels:
-        return Labels.of([Factor(np.empty(0, np.intp), np.empty(0))] * n_parts, 0)[0]
+        return Labels.of([Coded(np.empty(0, np.intp), np.empty(0))] * n_parts, 0)[0]
 
     return Survey(
         n_rows=max(n_rows, schema.n_tasks),

@@ -12,25 +12,25 @@ from sys import getsizeof
 
 import numpy as np
 
+from tandemfit._columns.batch import Batch
+from tandemfit._columns.choices import usable_layout
+from tandemfit._columns.encoding import Encoder
+from tandemfit._columns.layout import Layout
+from tandemfit._columns.roles import Roles
+from tandemfit._columns.survey import Survey, merge_surveys, survey
+from tandemfit._engine.arrays import Floats, Ints
+from tandemfit._engine.imputation import imputed, present_sums, select_features
+from tandemfit._engine.passes import split_folds, summarize_folds
+from tandemfit._engine.rows import Rows
+from tandemfit._engine.statistics import Statistics, merge
 from tandemfit._errors import TandemfitError
-from tandemfit._frames.batch import Batch
-from tandemfit._frames.encoding import Encoder
-from tandemfit._frames.layout import Layout
-from tandemfit._frames.learning import usable_layout
-from tandemfit._frames.roles import Roles
-from tandemfit._frames.survey import Survey, merge_surveys, survey
 from tandemfit._limits import MAX_FEATURES, require_memory
-from tandemfit._maths.arrays import Floats, Ints
-from tandemfit._maths.imputation import imputed, present_sums, select_features
-from tandemfit._maths.passes import split_folds, summarize_folds
-from tandemfit._maths.rows import Rows
-from tandemfit._maths.statistics import Statistics, merge
 from tandemfit._sources.folding import Folding, choose_folding, count_folds
 from tandemfit._sources.source import Merge, R, Source
 
 
 @dataclass(frozen=True)
-class Recipe:
+class DigestRules:
     """What all the batches of a stream must agree on."""
 
     layout: Layout
@@ -44,7 +44,9 @@ class Recipe:
     """Statistics that grow past this are given up, and only the survey goes on."""
 
     @classmethod
-    def of(cls, layout: Layout, roles: Roles, first: Batch, n_folds: int, seed: int) -> "Recipe":
+    def of(
+        cls, layout: Layout, roles: Roles, first: Batch, n_folds: int, seed: int
+    ) -> "DigestRules":
         stand_ins = {}
         for name in layout.of_kind("number") if roles.missing == "impute" else ():
             low = float(np.fmin.reduce(first.columns.numbers(name).astype(float), initial=np.nan))
@@ -57,7 +59,7 @@ class Recipe:
 class Digest:
     """All that is kept of some rows."""
 
-    recipe: Recipe
+    recipe: DigestRules
     survey: Survey
     statistics: Statistics | None = None
     """By fold and task. The features are ``encoder``'s, then an indicator for each of ``holed``."""
@@ -109,7 +111,7 @@ def statistics_bytes(n_rows: int, n_tasks: int, n_features: int, n_targets: int)
     return 8.0 * (min(n_rows, n_tasks * n_features) + n_tasks) * (n_features + n_targets)
 
 
-def digest(recipe: Recipe, batch: Batch) -> Digest:
+def digest(recipe: DigestRules, batch: Batch) -> Digest:
     """Check, survey and summarize one batch."""
     result = Digest(recipe, survey(recipe.layout, batch))
     if not len(batch) or not result.affordable:

@@ -11,16 +11,16 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from tandemfit._frames.columns import Columns, Place, as_columns
-from tandemfit._frames.roles import Roles, column_keys
-from tandemfit._io.casting import narrow
-from tandemfit._io.parquet import ParquetChunk
-from tandemfit._io.reading import Part, Scan
-from tandemfit._maths.rows import Rows
-from tandemfit._maths.statistics import Statistics
+from tandemfit._columns.roles import Roles, column_keys
+from tandemfit._columns.table import Columns, Place, as_columns
+from tandemfit._engine.rows import Rows
+from tandemfit._engine.statistics import Statistics
+from tandemfit._io.tables.casting import narrow
+from tandemfit._io.tables.parquet import ParquetChunk
+from tandemfit._io.tables.reading import Scan, TablePart
 from tandemfit._progress import Advance, progress
-from tandemfit._sources import cluster
-from tandemfit._sources.partitions import Partitions
+from tandemfit._sources.dask import client as dask_client
+from tandemfit._sources.dask.partitions import Partitions
 from tandemfit._sources.source import Merge, R, merge_in_turn
 from tandemfit._sources.stream import Chunk, Chunks, InFiles, StreamSource
 from tandemfit._text import match_name
@@ -61,7 +61,7 @@ class Files(InFiles):
 
     def delayed(self) -> list[Any]:
         """A delayed polars frame for each part."""
-        return [cluster.call(part.read) for part in self.scan.parts]
+        return [dask_client.call(part.read) for part in self.scan.parts]
 
     def map(self, function: Callable[[pl.DataFrame, Columns], R]) -> Iterator[R]:
         """Yield ``function(frame, columns)`` for each part, in order. Only a few are held at once.
@@ -72,8 +72,8 @@ class Files(InFiles):
         parts, client = self.scan.parts, self.client
         with progress(f"Reading {self.scan.name}", len(parts)) as advance:
             if client is not None:
-                shared = cluster.share(client, on_part)
-                futures = (cluster.submit(client, partial(_call_on, p), shared) for p in parts)
+                shared = dask_client.share(client, on_part)
+                futures = (dask_client.submit(client, partial(_call_on, p), shared) for p in parts)
                 yield from _in_order(futures, 2 * sum(client.nthreads().values()), advance)
                 return
             for part in parts:
@@ -85,8 +85,8 @@ class Files(InFiles):
 class FileChunks(Chunks):
     """Files read in this process."""
 
-    parts: list[Part]
-    load: Callable[[Sequence[Part]], Chunk]
+    parts: list[TablePart]
+    load: Callable[[Sequence[TablePart]], Chunk]
 
     @property
     def max_bytes(self) -> float:
@@ -148,14 +148,14 @@ def _in_order(futures: Iterator[Any], ahead: int, advance: Advance) -> Iterator[
         yield done.pop()
 
 
-def _bytes(part: Part) -> int:
+def _bytes(part: TablePart) -> int:
     """Roughly the memory that a part's values take."""
     length = part.chunk.stop - part.chunk.start
     return 8 * length * len(part.rules) if isinstance(part.chunk, ParquetChunk) else length
 
 
-def _runs(parts: Sequence[Part], size: float) -> list[list[Part]]:
-    runs: list[list[Part]] = []
+def _runs(parts: Sequence[TablePart], size: float) -> list[list[TablePart]]:
+    runs: list[list[TablePart]] = []
     held = np.inf
     for part in parts:
         if held + _bytes(part) > size:
@@ -166,7 +166,7 @@ def _runs(parts: Sequence[Part], size: float) -> list[list[Part]]:
     return runs
 
 
-def _load(name: str, y: Any, labels: Sequence[str], parts: Sequence[Part]) -> Chunk:
+def _load(name: str, y: Any, labels: Sequence[str], parts: Sequence[TablePart]) -> Chunk:
     parts = _joined(parts)
     frames = [part.read() for part in parts]
     frame = pl.concat(frames, rechunk=False)
@@ -176,7 +176,7 @@ def _load(name: str, y: Any, labels: Sequence[str], parts: Sequence[Part]) -> Ch
     return Chunk(as_columns(frame, place=place), y)
 
 
-def _joined(parts: Sequence[Part]) -> list[Part]:
+def _joined(parts: Sequence[TablePart]) -> list[TablePart]:
     """Read neighbours in a Parquet file as one, or a row group between them is decoded twice."""
     joined = [parts[0]]
     for part in parts[1:]:
@@ -188,7 +188,7 @@ def _joined(parts: Sequence[Part]) -> list[Part]:
     return joined
 
 
-def _where(parts: Sequence[Part], lengths: Sequence[int], row: int) -> str:
+def _where(parts: Sequence[TablePart], lengths: Sequence[int], row: int) -> str:
     for position, part in enumerate(parts[:-1]):
         length = lengths[position] if lengths else len(part.read())
         if row < length:
@@ -197,10 +197,10 @@ def _where(parts: Sequence[Part], lengths: Sequence[int], row: int) -> str:
     return parts[-1].where(row)
 
 
-def _on_part(function: Callable[[pl.DataFrame, Columns], R], name: str, part: Part) -> R:
+def _on_part(function: Callable[[pl.DataFrame, Columns], R], name: str, part: TablePart) -> R:
     frame = part.read()
     return function(frame, as_columns(frame, place=Place(name, part.where)))
 
 
-def _call_on(part: Part, function: Callable[[Part], R]) -> R:
+def _call_on(part: TablePart, function: Callable[[TablePart], R]) -> R:
     return function(part)

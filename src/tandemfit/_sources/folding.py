@@ -9,17 +9,17 @@ import numpy as np
 from numpy.typing import NDArray
 from pandas.util import hash_array
 
+from tandemfit._columns.batch import Batch
+from tandemfit._columns.labels import Labels, as_text
+from tandemfit._columns.layout import Layout
+from tandemfit._columns.roles import Roles
+from tandemfit._columns.survey import Survey, fold_labels, read_times
+from tandemfit._columns.table import checked_array
+from tandemfit._columns.vectors import code_values
+from tandemfit._engine.arrays import Floats, Ints
+from tandemfit._engine.folds import hash_folds, time_edges
 from tandemfit._errors import TandemfitError, notify
-from tandemfit._frames.batch import Batch
-from tandemfit._frames.columns import checked_array
-from tandemfit._frames.labels import Labels, as_text
-from tandemfit._frames.layout import Layout
-from tandemfit._frames.roles import Roles
-from tandemfit._frames.survey import Survey, fold_labels, read_times
-from tandemfit._frames.vectors import factorize
 from tandemfit._limits import require_at_most
-from tandemfit._maths.arrays import Floats, Ints
-from tandemfit._maths.folds import hash_folds, time_edges
 from tandemfit._text import quoted
 
 MAX_FOLDS = 100
@@ -111,7 +111,7 @@ def listed_folds(cv: Any, table: Any, y: Floats, task: Ints) -> tuple[Ints, int]
                 "cv must be a number of folds, the name of a column of fold labels, a label for "
                 f"each of the {n:,} rows, or a scikit-learn splitter."
             )
-        labels, fold = fold_labels(factorize(checked_array(cv, "cv", table=False)))
+        labels, fold = fold_labels(code_values(checked_array(cv, "cv", table=False)))
         return fold, _checked_count(len(labels))
     fold, count, complete = np.full(n, -1), 0, True
     for train, test in splits:

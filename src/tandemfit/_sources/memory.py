@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from tandemfit._frames.batch import make_batch, target_values
-from tandemfit._frames.columns import as_columns
-from tandemfit._frames.layout import infer_layout
-from tandemfit._frames.learning import feature_sums
-from tandemfit._frames.roles import Roles
-from tandemfit._frames.schema import Schema
-from tandemfit._frames.survey import survey
-from tandemfit._maths.arrays import Floats, Ints
-from tandemfit._maths.folds import deal_folds, fingerprints
-from tandemfit._maths.rows import Rows
+from tandemfit._columns.batch import make_batch, target_values
+from tandemfit._columns.choices import feature_sums
+from tandemfit._columns.layout import infer_layout
+from tandemfit._columns.roles import Roles
+from tandemfit._columns.schema import Schema
+from tandemfit._columns.survey import survey
+from tandemfit._columns.table import as_columns
+from tandemfit._engine.arrays import Floats, Ints
+from tandemfit._engine.folds import deal_folds, fingerprints
+from tandemfit._engine.rows import Rows
 from tandemfit._sources.folding import Folding, choose_folding, listed_folds, lists_rows
 from tandemfit._sources.source import Merge, R, Source, even_spread, merge_in_turn, training_layout
 

@@ -8,23 +8,23 @@ from typing import TypeVar
 
 import numpy as np
 
-from tandemfit._frames.batch import Batch
-from tandemfit._frames.labels import Labels
-from tandemfit._frames.layout import Layout
-from tandemfit._frames.learning import (
+from tandemfit._columns.batch import Batch
+from tandemfit._columns.choices import (
     grow_schema,
     learn_schema,
     require_rows,
     with_means,
 )
-from tandemfit._frames.roles import Roles
-from tandemfit._frames.schema import Schema
-from tandemfit._frames.survey import Survey
-from tandemfit._maths.arrays import Floats
-from tandemfit._maths.passes import split_folds, summarize_folds
-from tandemfit._maths.rows import Rows
-from tandemfit._maths.statistics import Statistics, summarize
-from tandemfit._maths.statistics import merge as merge_statistics
+from tandemfit._columns.labels import Labels
+from tandemfit._columns.layout import Layout
+from tandemfit._columns.roles import Roles
+from tandemfit._columns.schema import Schema
+from tandemfit._columns.survey import Survey
+from tandemfit._engine.arrays import Floats
+from tandemfit._engine.passes import split_folds, summarize_folds
+from tandemfit._engine.rows import Rows
+from tandemfit._engine.statistics import Statistics, summarize
+from tandemfit._engine.statistics import merge as merge_statistics
 from tandemfit._sources.folding import Folding
 
 R = TypeVar("R")

@@ -9,21 +9,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tandemfit._columns.batch import Batch, make_batch
+from tandemfit._columns.choices import add_sums, feature_sums
+from tandemfit._columns.layout import Layout, infer_layout
+from tandemfit._columns.roles import Roles
+from tandemfit._columns.schema import Schema
+from tandemfit._columns.table import Columns
+from tandemfit._engine.arrays import Ints
+from tandemfit._engine.passes import add_terms
+from tandemfit._engine.rows import Rows
+from tandemfit._engine.statistics import Statistics
 from tandemfit._errors import TandemfitError, notify
-from tandemfit._frames.batch import Batch, make_batch
-from tandemfit._frames.columns import Columns
-from tandemfit._frames.layout import Layout, infer_layout
-from tandemfit._frames.learning import add_sums, feature_sums
-from tandemfit._frames.roles import Roles
-from tandemfit._frames.schema import Schema
-from tandemfit._maths.arrays import Ints
-from tandemfit._maths.passes import add_terms
-from tandemfit._maths.rows import Rows
-from tandemfit._maths.statistics import Statistics
 from tandemfit._sources.digest import (
     Digest,
+    DigestRules,
     DigestSource,
-    Recipe,
     digest,
     merge_digests,
     statistics_bytes,
@@ -181,7 +181,7 @@ class StreamSource(DigestSource):
         return self.chunks, self.n_rows
 
 
-def _first_recipe(chunks: Chunks, make: Callable[[Chunk], list[Recipe]]) -> Recipe:
+def _first_recipe(chunks: Chunks, make: Callable[[Chunk], list[DigestRules]]) -> DigestRules:
     """The columns' kinds are read from the first chunk that has rows."""
     for position in range(len(chunks)):
         if found := chunks.take([position]).reduce(make, _first, "Reading the first rows"):
@@ -195,18 +195,18 @@ def _first(results: list[R]) -> R:
 
 def _recipe(
     layout: Layout | None, roles: Roles, n_folds: int, seed: int, chunk: Chunk
-) -> list[Recipe]:
+) -> list[DigestRules]:
     if not len(chunk.columns):
         return []
     layout = layout or infer_layout(chunk.columns, chunk.y, roles)
-    return [Recipe.of(layout, roles, make_batch(layout, *chunk, roles.missing), n_folds, seed)]
+    return [DigestRules.of(layout, roles, make_batch(layout, *chunk, roles.missing), n_folds, seed)]
 
 
-def _on_batch(recipe: Recipe, function: Callable[[Batch], R], chunk: Chunk) -> R:
+def _on_batch(recipe: DigestRules, function: Callable[[Batch], R], chunk: Chunk) -> R:
     return function(make_batch(recipe.layout, *chunk, recipe.missing))
 
 
-def _digest(recipe: Recipe, chunk: Chunk) -> Digest:
+def _digest(recipe: DigestRules, chunk: Chunk) -> Digest:
     return _on_batch(recipe, partial(digest, recipe), chunk)
 
 

@@ -7,10 +7,10 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._errors import TandemfitError
 from tandemfit._limits import require_memory
-from tandemfit._maths.arrays import Floats, Ints
-from tandemfit._maths.risk_design import as_design, as_number, as_whole
+from tandemfit.theory._risk.design import as_design, as_number, as_whole
 
 Features = Literal["gaussian", "sign", "sphere", "tanh"]
 Seed = int | np.random.Generator | None

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._errors import TandemfitError
 from tandemfit._limits import require_memory
-from tandemfit._maths.arrays import Floats, Ints
-from tandemfit._maths.risk_design import as_floats, as_number, as_whole
 from tandemfit.datasets._related import Seed, _draw
+from tandemfit.theory._risk.design import as_floats, as_number, as_whole
 
 _POSTER_THETA = 2 * np.array(
     [[1, 0.5, 0], [1, -1, 1], [1.5, 1.5, 0], [1, 1, 0], [1, 0, 1], [-1, -1, -1]]

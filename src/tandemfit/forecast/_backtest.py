@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._errors import TandemfitError, notify
-from tandemfit._frames.series import SeriesSet
 from tandemfit._levels import band_names
-from tandemfit._maths.arrays import Floats, Ints
-from tandemfit._maths.panel import Panel, observed_mean, training_lengths
 from tandemfit._progress import progress
 from tandemfit._text import Table, counted, format_percent, listing
 from tandemfit.forecast._data import Data
 from tandemfit.forecast._engine import Naive
 from tandemfit.forecast._predictor import Predictor, calibrate
+from tandemfit.forecast._series.series_set import SeriesSet
 from tandemfit.forecast._shards import Shards
+from tandemfit.forecast._windows.panel import Panel, observed_mean, training_lengths
 
 MODELS = ("forecast", "naive", "seasonal_naive")
 

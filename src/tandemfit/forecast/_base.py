@@ -14,23 +14,23 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import NotFittedError
 
 from tandemfit._arguments import require_choice, require_count
+from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._errors import TandemfitError, notify
-from tandemfit._frames.series import SeriesSet
-from tandemfit._frames.series_future import read_future
-from tandemfit._frames.series_reading import SeriesRoles
 from tandemfit._io.model_file import ModelFile
 from tandemfit._levels import checked_levels
 from tandemfit._limits import MAX_HORIZON, require_at_most
-from tandemfit._maths.arrays import Floats, Ints
-from tandemfit._maths.panel import Panel, training_lengths
-from tandemfit._maths.seasons import find_season, variogram_sums
 from tandemfit._text import counted, listing
 from tandemfit.forecast import _storage
 from tandemfit.forecast._backtest import Backtest, roll
 from tandemfit.forecast._data import Data, open_data
 from tandemfit.forecast._engine import Engine
 from tandemfit.forecast._predictor import Predictor, calibrate
+from tandemfit.forecast._series.future import read_future
+from tandemfit.forecast._series.reading import SeriesRoles
+from tandemfit.forecast._series.series_set import SeriesSet
 from tandemfit.forecast._shards import Shards
+from tandemfit.forecast._windows.panel import Panel, training_lengths
+from tandemfit.forecast._windows.seasons import find_season, variogram_sums
 
 
 class UnfittedError(TandemfitError, NotFittedError):  # type: ignore[misc]

@@ -6,9 +6,19 @@ from functools import cache, partial
 
 import numpy as np
 
+from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._limits import require_memory
-from tandemfit._maths.arrays import Bools, Floats, Ints
-from tandemfit._maths.panel import (
+from tandemfit.forecast._ridge import FactoredSeries, SeriesRidge, descend
+from tandemfit.forecast._shards import Shards
+from tandemfit.forecast._transform import Adjusted, Transform
+from tandemfit.forecast._windows.moments import (
+    WindowMoments,
+    direct_forecast,
+    recursive_forecast,
+    usable_windows,
+    window_moments,
+)
+from tandemfit.forecast._windows.panel import (
     Panel,
     interpolate,
     look_ahead,
@@ -18,16 +28,6 @@ from tandemfit._maths.panel import (
     slices,
     validation_origins,
 )
-from tandemfit._maths.windows import (
-    WindowMoments,
-    direct_forecast,
-    recursive_forecast,
-    usable_windows,
-    window_moments,
-)
-from tandemfit.forecast._ridge import Part, Ridge, descend
-from tandemfit.forecast._shards import Shards
-from tandemfit.forecast._transform import Adjusted, Transform
 
 Scorer = Callable[[Floats], Floats]
 """From (B, d, q) coefficients to each series' (B,) root of count × sum of squared errors."""
@@ -144,7 +144,7 @@ def _iterate(windows: Floats, coef: Floats, horizon: int) -> Floats:
 
 
 @dataclass(frozen=True)
-class Trainer:
+class CandidateFitter:
     """Fits candidates on the ``training`` points of panels."""
 
     panels: Shards[Panel]
@@ -202,11 +202,11 @@ class Trainer:
         transform: Transform,
         origins: int,
         alpha_task: float | None,
-    ) -> Ridge:
+    ) -> SeriesRidge:
         factor = partial(_factor, form, transform, self.horizon, origins, alpha_task == np.inf)
-        return Ridge(panels.map(factor), form.gain)
+        return SeriesRidge(panels.map(factor), form.gain)
 
-    def _penalties(self, ridge: Ridge, form: Form) -> tuple[float, float]:
+    def _penalties(self, ridge: SeriesRidge, form: Form) -> tuple[float, float]:
         """Descend the validation error over alpha_task, with the best alpha_shared for each."""
         usual_task, usual_shared = (300.0, 100.0) if form.direct else (0.3 * form.lookback**2, 0.0)
         tasks = usual_task * _LADDER if self.alpha_task is None else np.array([self.alpha_task])
@@ -216,7 +216,7 @@ class Trainer:
             shareds = list(usual_shared * _LADDER[:-1])
         if form.direct:
             steps = _tuning_steps(self.horizon)
-            ridge = Ridge(ridge.parts.map(partial(_with_steps, steps)), form.gain)
+            ridge = SeriesRidge(ridge.parts.map(partial(_with_steps, steps)), form.gain)
         latest = min(_USUAL, len(shareds) - 1)
 
         @cache
@@ -246,7 +246,7 @@ def _tuning_steps(horizon: int) -> Ints:
     return ((np.arange(count) + 0.5) * horizon / count).astype(np.intp)
 
 
-def _with_steps(steps: Ints, part: Part) -> Part:
+def _with_steps(steps: Ints, part: FactoredSeries) -> FactoredSeries:
     blocks = tuple(
         replace(block, response=block.response[..., steps], residual=block.residual[:, steps])
         for block in part.factors.blocks
@@ -256,7 +256,7 @@ def _with_steps(steps: Ints, part: Part) -> Part:
 
 def _factor(
     form: Form, transform: Transform, horizon: int, origins: int, pooled: bool, panel: Panel
-) -> Part:
+) -> FactoredSeries:
     """Factor a panel's training windows; with ``origins``, prepare its validation too."""
     adjusted = transform.apply(panel, horizon, panel.training)
     profile = adjusted.profile[:, : panel.values.shape[1]]
@@ -287,8 +287,8 @@ def _factor(
     fitted = moments(np.zeros_like(panel.training), panel.training, np.arange(width))
     if pooled:
         # Where all is shared the series are one task, and one factorisation serves them.
-        return Part.of(panel.task[:1], fitted.summed(), form.gain, scorer)
-    return Part.of(panel.task, fitted, form.gain, scorer)
+        return FactoredSeries.of(panel.task[:1], fitted.summed(), form.gain, scorer)
+    return FactoredSeries.of(panel.task, fitted, form.gain, scorer)
 
 
 # Series add their root mean squared errors, so that one wild series does not choose for all.

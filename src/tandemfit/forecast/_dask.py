@@ -11,13 +11,13 @@ import numpy as np
 import pandas as pd
 
 from tandemfit._errors import TandemfitError, TandemfitWarning, notify
-from tandemfit._frames.calendar import Calendar
-from tandemfit._frames.series_grid import place_on_grid
-from tandemfit._frames.series_reading import Points, SeriesRoles, read_points, require_same_time
-from tandemfit._sources import cluster
-from tandemfit._sources.partitions import partition_place, require_frame
+from tandemfit._sources.dask import client as dask_client
+from tandemfit._sources.dask.partitions import partition_place, require_frame
 from tandemfit._text import find_name
 from tandemfit.forecast._data import Data
+from tandemfit.forecast._series.calendar import Calendar
+from tandemfit.forecast._series.grid import place_on_grid
+from tandemfit.forecast._series.reading import Points, SeriesRoles, read_points, require_same_time
 from tandemfit.forecast._shards import Shards, add
 
 T = TypeVar("T")
@@ -34,37 +34,41 @@ class DaskShards(Shards[T]):
 
     def _each(self, function: Callable[[list[T]], Any]) -> list[Any]:
         # As a task of its own, the function and all that it holds is sent once.
-        shared = cluster.constant(function)
-        return [cluster.call(_apply, shared, items) for items in self._items]
+        shared = dask_client.constant(function)
+        return [dask_client.call(_apply, shared, items) for items in self._items]
 
     def expand(self, function: Callable[[T], Sequence[U]]) -> Shards[U]:
         expanded = self._each(lambda items: [new for item in items for new in function(item)])
-        return DaskShards(cluster.dask_module().persist(*expanded))
+        return DaskShards(dask_client.dask_module().persist(*expanded))
 
     def collect(self, function: Callable[[T], U]) -> list[U]:
         results = self._each(lambda items: [function(item) for item in items])
-        with cluster.naming_lost_workers():
-            return [result for part in cluster.dask_module().compute(*results) for result in part]
+        with dask_client.naming_lost_workers():
+            return [
+                result for part in dask_client.dask_module().compute(*results) for result in part
+            ]
 
     def total(self, function: Callable[[T], U]) -> U:
         sums = self._each(lambda items: _sum([function(item) for item in items]))
-        total: U = cluster.compute(cluster.tree(sums, _sum))
+        total: U = dask_client.compute(dask_client.tree(sums, _sum))
         return total
 
     def frame(self, function: Callable[[T, Any], Any], table: Any = None) -> Any:
-        if cluster.is_dask(table):
+        if dask_client.is_dask(table):
             (table,) = table.repartition(npartitions=1).to_delayed()
         else:
-            table = cluster.constant(table)
-        sizes = cluster.dask_module().compute(*self._each(len))
-        shared = cluster.constant(lambda items, table: function(items[0], table))
+            table = dask_client.constant(table)
+        sizes = dask_client.dask_module().compute(*self._each(len))
+        shared = dask_client.constant(lambda items, table: function(items[0], table))
         frames = [
-            cluster.call(_apply, shared, items, table)
+            dask_client.call(_apply, shared, items, table)
             for items, size in zip(self._items, sizes, strict=True)
             if size
         ]
-        meta = cluster.compute(cluster.call(lambda frame: frame.iloc[:0], frames[0]))
-        return cluster.dask_module("dask.dataframe").from_delayed(frames, meta, verify_meta=False)
+        meta = dask_client.compute(dask_client.call(lambda frame: frame.iloc[:0], frames[0]))
+        return dask_client.dask_module("dask.dataframe").from_delayed(
+            frames, meta, verify_meta=False
+        )
 
 
 def _apply(function: Callable[..., U], *arguments: Any) -> U:
@@ -83,14 +87,14 @@ def open_dask(table: Any, roles: SeriesRoles, calendar: Calendar | None) -> Data
     ids = [find_name(name, list(map(str, table.columns)), where) for name in roles.ids]
     shuffled = table.map_partitions(_numbered, meta=_numbered(table._meta)).shuffle(on=ids)
     frames: Shards[pd.DataFrame] = DaskShards(
-        [cluster.call(_listed, p) for p in shuffled.to_delayed()]
+        [dask_client.call(_listed, p) for p in shuffled.to_delayed()]
     )
     try:
         points = _with_notices(frames, partial(_read, roles))
     except TandemfitError:
         # The shuffle has lost the place of a bad row; reading the partitions as given finds it.
         for number, part in enumerate(table.to_delayed()):
-            cluster.compute(cluster.call(partial(_check, roles, number), part))
+            dask_client.compute(dask_client.call(partial(_check, roles, number), part))
         raise
     found = points.collect(lambda part: (len(part.values), part.style))
     if not found:

@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from tandemfit._columns.labels import Labels
+from tandemfit._engine.arrays import Bools, Ints
 from tandemfit._errors import TandemfitError
-from tandemfit._frames.calendar import Calendar
-from tandemfit._frames.labels import Labels
-from tandemfit._frames.series import SeriesSet
-from tandemfit._frames.series_grid import read_series
-from tandemfit._frames.series_reading import SeriesRoles
-from tandemfit._frames.series_times import read_moment
-from tandemfit._frames.series_writing import FrameStyle
-from tandemfit._maths.arrays import Bools, Ints
-from tandemfit._sources.cluster import is_dask
+from tandemfit._sources.dask.client import is_dask
+from tandemfit.forecast._series.calendar import Calendar
+from tandemfit.forecast._series.grid import read_series
+from tandemfit.forecast._series.reading import SeriesRoles
+from tandemfit.forecast._series.series_set import SeriesSet
+from tandemfit.forecast._series.times import read_moment
+from tandemfit.forecast._series.writing import FrameStyle
 from tandemfit.forecast._shards import Shards
 
 

@@ -6,8 +6,8 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from tandemfit._maths.arrays import Floats, Ints
-from tandemfit._maths.panel import Panel, look_back, staleness
+from tandemfit._engine.arrays import Floats, Ints
+from tandemfit.forecast._windows.panel import Panel, look_back, staleness
 
 
 class Engine(Protocol):

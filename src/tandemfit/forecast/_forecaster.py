@@ -7,19 +7,19 @@ from typing import Any, cast
 import numpy as np
 
 from tandemfit._arguments import require_choice, require_count
+from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._errors import TandemfitError, notify
 from tandemfit._io.model_file import ModelFile
 from tandemfit._limits import MAX_FEATURES, require_at_most
-from tandemfit._maths.arrays import Floats, Ints
-from tandemfit._maths.panel import Panel
-from tandemfit._maths.windows import usable_windows
 from tandemfit._text import Table, counted, format_number, format_percent
 from tandemfit.forecast._base import BaseForecaster
-from tandemfit.forecast._candidate import Trainer
+from tandemfit.forecast._blend import ForecastBlend, refit_blend, train_blend
+from tandemfit.forecast._candidate import CandidateFitter
 from tandemfit.forecast._engine import Engine
-from tandemfit.forecast._linear import Blend, refit_blend, train_blend
-from tandemfit.forecast._plan import Survey, plan
+from tandemfit.forecast._plan import TrainingShape, plan
 from tandemfit.forecast._shards import Shards
+from tandemfit.forecast._windows.moments import usable_windows
+from tandemfit.forecast._windows.panel import Panel
 
 _SMALLEST_PENALTY = 1e-8
 
@@ -132,12 +132,12 @@ class Forecaster(BaseForecaster):
             return None
         return list(np.ravel(self.lookback).tolist())
 
-    def _trainer(self, panels: Shards[Panel]) -> Trainer:
+    def _trainer(self, panels: Shards[Panel]) -> CandidateFitter:
         alphas = [
             None if alpha == "auto" else max(float(alpha), _SMALLEST_PENALTY)
             for alpha in (self.alpha_task, self.alpha_shared)
         ]
-        return Trainer(panels, len(self.series_), int(self.horizon), 0.0, *alphas)
+        return CandidateFitter(panels, len(self.series_), int(self.horizon), 0.0, *alphas)
 
     def _train(self, panels: Shards[Panel]) -> Engine:
         horizon, season = int(self.horizon), self.season_length_
@@ -162,18 +162,18 @@ class Forecaster(BaseForecaster):
         return blend
 
     def _refit(self, engine: Engine, panels: Shards[Panel]) -> Engine:
-        return refit_blend(self._trainer(panels), cast(Blend, engine))
+        return refit_blend(self._trainer(panels), cast(ForecastBlend, engine))
 
     def _restore(self, file: ModelFile) -> Engine:
         sizes = self.horizon, self.season_length_, len(self.series_), len(self._roles.known)
-        return Blend.from_file(file, *sizes)
+        return ForecastBlend.from_file(file, *sizes)
 
     def summary(self) -> Table:
         """What was chosen: a row for each forecast in the average.
 
         ``error`` is the validation error relative to that of repeating the last value.
         """
-        blend = cast(Blend, self._fitted.engine)
+        blend = cast(ForecastBlend, self._fitted.engine)
         candidates, blank = blend.candidates, [None, None]
         forms = [candidate.form for candidate in candidates]
         steps = [
@@ -204,7 +204,7 @@ class Forecaster(BaseForecaster):
         return table.take(range(len(table) - (blend.season == 1)))
 
 
-def _survey(panels: Shards[Panel], horizon: int, covariates: bool) -> Survey:
+def _survey(panels: Shards[Panel], horizon: int, covariates: bool) -> TrainingShape:
     def look(panel: Panel) -> tuple[Ints, Ints, Floats]:
         values = panel.head(panel.training).values
         windows = usable_windows(values, 1, horizon, np.zeros_like(panel.training), panel.training)
@@ -213,4 +213,4 @@ def _survey(panels: Shards[Panel], horizon: int, covariates: bool) -> Survey:
     lengths, windows, positive = map(np.concatenate, zip(*panels.collect(look), strict=True))
     length = int(np.quantile(lengths, 0.5, weights=lengths, method="inverted_cdf"))
     unbroken = windows.sum() / max(np.maximum(lengths - horizon, 0).sum(), 1)
-    return Survey(length, float(unbroken), float(positive.mean()), covariates)
+    return TrainingShape(length, float(unbroken), float(positive.mean()), covariates)

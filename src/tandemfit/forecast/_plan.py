@@ -23,7 +23,7 @@ _DIRECT = ((1 / 15, False, True), (1 / 5, False, False), (1 / 2.1, True, True), 
 
 
 @dataclass(frozen=True)
-class Survey:
+class TrainingShape:
     """What the training parts look like."""
 
     length: int
@@ -36,7 +36,7 @@ class Survey:
 
 
 def plan(
-    survey: Survey,
+    survey: TrainingShape,
     season: int,
     horizon: int,
     strategy: str,

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tandemfit._frames.labels import Labels
-from tandemfit._frames.series import SeriesSet
+from tandemfit._columns.labels import Labels
+from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._levels import band_names
-from tandemfit._maths import bands
-from tandemfit._maths.arrays import Bools, Floats, Ints
-from tandemfit._maths.panel import Panel, look_ahead, validation_origins
 from tandemfit.forecast._engine import Engine
+from tandemfit.forecast._series.series_set import SeriesSet
 from tandemfit.forecast._shards import Shards
+from tandemfit.forecast._windows import bands
+from tandemfit.forecast._windows.panel import Panel, look_ahead, validation_origins
 
 # Errors at neighbouring origins are nearly the same, so more origins add cost and little else.
 _CALIBRATION_ORIGINS = 128

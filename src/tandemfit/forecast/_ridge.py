@@ -6,18 +6,18 @@ from typing import Any, cast
 
 import numpy as np
 
-from tandemfit._maths.arrays import Floats, Ints
-from tandemfit._maths.factors import Block, Factors, factorize
-from tandemfit._maths.priors import Isotropic
-from tandemfit._maths.scaling import Scaling
-from tandemfit._maths.solver import Pooled, pool, task_coefficients
-from tandemfit._maths.statistics import Statistics
-from tandemfit._maths.windows import WindowMoments
+from tandemfit._engine.arrays import Floats, Ints
+from tandemfit._engine.factors import Block, Factors, factorize
+from tandemfit._engine.priors import Isotropic
+from tandemfit._engine.scaling import Scaling
+from tandemfit._engine.solver import Pooled, pool, task_coefficients
+from tandemfit._engine.statistics import Statistics
 from tandemfit.forecast._shards import Shards
+from tandemfit.forecast._windows.moments import WindowMoments
 
 
 @dataclass(frozen=True)
-class Part:
+class FactoredSeries:
     """The series of one panel, factored."""
 
     task: Ints
@@ -26,7 +26,9 @@ class Part:
     """Whatever scores coefficients on these series' validation parts."""
 
     @classmethod
-    def of(cls, task: Ints, moments: WindowMoments, gain: Floats, held_out: Any = None) -> "Part":
+    def of(
+        cls, task: Ints, moments: WindowMoments, gain: Floats, held_out: Any = None
+    ) -> "FactoredSeries":
         """Feature j is multiplied by ``gain[j]``, which divides its penalties by the square."""
         zeros = np.zeros((len(task), moments.products.shape[2]))
         statistics = Statistics.from_moments(
@@ -45,16 +47,16 @@ def _forgetful(factors: Factors) -> Factors:
     return replace(factors, blocks=tuple(replace(block) for block in factors.blocks))
 
 
-class Ridge:
+class SeriesRidge:
     """All the parts, as the solver reads them: through sums over their blocks."""
 
     span = None
 
-    def __init__(self, parts: Shards[Part], gain: Floats) -> None:
+    def __init__(self, parts: Shards[FactoredSeries], gain: Floats) -> None:
         self.parts, self.n_features = parts, len(gain)
         self.scaling = Scaling(np.zeros(len(gain)), gain, False)
 
-        def size(part: Part) -> tuple[float, float]:
+        def size(part: FactoredSeries) -> tuple[float, float]:
             count = float(part.factors.count.sum())
             return count, count * part.factors.mean_square if count else 0.0
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any, Generic, TypeVar
 
-from tandemfit._maths.parallel import parallel_map
-from tandemfit._sources.cluster import is_dask
+from tandemfit._engine.parallel import parallel_map
+from tandemfit._sources.dask.client import is_dask
 
 T = TypeVar("T")
 U = TypeVar("U")

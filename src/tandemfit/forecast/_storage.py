@@ -8,19 +8,19 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
-from tandemfit._frames.calendar import CLOCKS, Calendar
-from tandemfit._frames.labels import Labels
-from tandemfit._frames.schema_file import read_labels, write_labels
-from tandemfit._frames.series import SeriesSet
-from tandemfit._frames.series_times import TimeType
-from tandemfit._frames.series_writing import LIBRARIES, FrameStyle
+from tandemfit._columns.labels import Labels
+from tandemfit._columns.schema_file import read_labels, write_labels
+from tandemfit._engine.arrays import Bools
 from tandemfit._io.model_file import ModelFile, write_model
-from tandemfit._maths.arrays import Bools
-from tandemfit._maths.bands import EDGES, Bands
 from tandemfit._text import jsonable
 from tandemfit.forecast._data import Data
 from tandemfit.forecast._predictor import Predictor
+from tandemfit.forecast._series.calendar import CLOCKS, Calendar
+from tandemfit.forecast._series.series_set import SeriesSet
+from tandemfit.forecast._series.times import TimeType
+from tandemfit.forecast._series.writing import LIBRARIES, FrameStyle
 from tandemfit.forecast._shards import Shards
+from tandemfit.forecast._windows.bands import EDGES, Bands
 
 # The id types that the labels' own arrays do not bring back, by their name in the file.
 _ID_TYPES = {

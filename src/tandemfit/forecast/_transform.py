@@ -5,12 +5,12 @@ from functools import cache
 
 import numpy as np
 
-from tandemfit._maths.arrays import Bools, Floats, Ints
-from tandemfit._maths.panel import Panel, moving_mean, observed_mean
-from tandemfit._maths.seasons import repeat_profile, seasonal_profile
-from tandemfit._maths.windows import WindowMoments
-from tandemfit.forecast._ridge import Part, Ridge, descend
+from tandemfit._engine.arrays import Bools, Floats, Ints
+from tandemfit.forecast._ridge import FactoredSeries, SeriesRidge, descend
 from tandemfit.forecast._shards import Shards
+from tandemfit.forecast._windows.moments import WindowMoments
+from tandemfit.forecast._windows.panel import Panel, moving_mean, observed_mean
+from tandemfit.forecast._windows.seasons import repeat_profile, seasonal_profile
 
 # Covariates and target are centred on their mean over this many points, so that drifting levels,
 # which any two series share by chance, do not pass for an effect.
@@ -159,7 +159,7 @@ def _learn_effects(history: Shards[Panel], n_series: int, season: int, log: bool
     gain = np.sqrt(np.divide(count, energy, out=np.zeros_like(energy), where=energy > 0))
     if not gain.any():
         return np.zeros((n_series + 1, len(gain)))
-    ridge = Ridge(found.map(lambda f: Part.of(*f, gain)), gain)
+    ridge = SeriesRidge(found.map(lambda f: FactoredSeries.of(*f, gain)), gain)
 
     @cache
     def deviance(rung: int) -> float:

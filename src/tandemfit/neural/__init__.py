@@ -13,8 +13,8 @@ except ModuleNotFoundError as error:
     ) from None
 
 from tandemfit.neural._blocks import RevIN
+from tandemfit.neural._dlinear import DLinearM, DLinearU
 from tandemfit.neural._forecaster import NeuralForecaster
-from tandemfit.neural._linear import DLinearM, DLinearU
 from tandemfit.neural._multi_task import MultiTaskLayer
 from tandemfit.neural._penalties import train_multi_task
 from tandemfit.neural._training import History, Trainer

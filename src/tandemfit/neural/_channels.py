@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._errors import TandemfitError, notify
 from tandemfit._limits import require_memory
-from tandemfit._maths.arrays import Floats, Ints
-from tandemfit._maths.panel import Panel, observed_mean
-from tandemfit.neural._linear import DLinearU
+from tandemfit.forecast._windows.panel import Panel, observed_mean
+from tandemfit.neural._dlinear import DLinearU
 from tandemfit.neural._windows import Windows
 
 _SHORTEST_LOOKBACK = 2

@@ -8,10 +8,10 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
+from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._errors import TandemfitError
-from tandemfit._maths.arrays import Floats, Ints
-from tandemfit._maths.panel import Panel, look_back
 from tandemfit._text import counted
+from tandemfit.forecast._windows.panel import Panel, look_back
 from tandemfit.neural._catalogue import Channels
 from tandemfit.neural._devices import flushed_denormals
 from tandemfit.neural._multi_task import MultiTaskLayer

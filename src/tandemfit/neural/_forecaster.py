@@ -14,15 +14,15 @@ from tandemfit._arguments import require_choice, require_count
 from tandemfit._errors import TandemfitError, notify
 from tandemfit._io.model_file import ModelFile
 from tandemfit._limits import require_memory
-from tandemfit._maths.panel import Panel
 from tandemfit._text import Table, listing
 from tandemfit.forecast._base import BaseForecaster
 from tandemfit.forecast._shards import Shards
+from tandemfit.forecast._windows.panel import Panel
 from tandemfit.neural._catalogue import RECIPES, Channels
 from tandemfit.neural._channels import Standardised, choose_lookback
 from tandemfit.neural._devices import find_device, seeded
+from tandemfit.neural._dlinear import DLinearU
 from tandemfit.neural._engine import ROWS_PER_CALL, NeuralEngine
-from tandemfit.neural._linear import DLinearU
 from tandemfit.neural._multi_task import MultiTaskLayer
 from tandemfit.neural._penalties import check_layer_arguments, train_multi_task
 from tandemfit.neural._storage import read_network

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from tandemfit._errors import TandemfitError
-from tandemfit._maths.panel import interpolate, last_observed, moving_sum
+from tandemfit.forecast._windows.panel import interpolate, last_observed, moving_sum
 
 
 class Windows:

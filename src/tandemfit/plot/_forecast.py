@@ -9,13 +9,13 @@ from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from numpy.typing import NDArray
 
+from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._errors import TandemfitError
-from tandemfit._frames.series import SeriesSet
 from tandemfit._levels import band_names, checked_levels
-from tandemfit._maths.arrays import Floats, Ints
 from tandemfit._text import listing, quoted
 from tandemfit.forecast._base import BaseForecaster
 from tandemfit.forecast._data import Data
+from tandemfit.forecast._series.series_set import SeriesSet
 from tandemfit.plot._axes import axes_or_new, plain_label
 
 

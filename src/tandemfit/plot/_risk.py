@@ -10,12 +10,12 @@ from scipy.cluster.hierarchy import leaves_list, linkage
 from scipy.spatial.distance import pdist
 
 from tandemfit import theory
-from tandemfit._estimators.base import TaskRegressor
-from tandemfit._maths.risk_design import as_whole
+from tandemfit._models.estimators.base import TaskRegressor
 from tandemfit._text import counted, format_number
 from tandemfit.plot._axes import axes_or_new, plain_label
 from tandemfit.theory._fitted import Fitted
 from tandemfit.theory._records import Penalty
+from tandemfit.theory._risk.design import as_whole
 from tandemfit.theory._similarity import similarity_of
 
 _GUIDE = "0.4"

@@ -6,15 +6,15 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
+from tandemfit._engine.arrays import Floats, Ints
+from tandemfit._engine.factors import factorize
 from tandemfit._errors import TandemfitError
-from tandemfit._estimators.base import TaskRegressor
-from tandemfit._estimators.model import Model
-from tandemfit._estimators.part import Part
-from tandemfit._maths.arrays import Floats, Ints
-from tandemfit._maths.factors import factorize
-from tandemfit._maths.risk_design import as_whole
+from tandemfit._models.estimators.base import TaskRegressor
+from tandemfit._models.fitted.group_fit import GroupFit
+from tandemfit._models.fitted.model import FittedModel
 from tandemfit.plot._axes import axes_or_new, plain_label
 from tandemfit.plot._targets import target_index, target_label
+from tandemfit.theory._risk.design import as_whole
 
 _OWN = "0.62"
 _HALF_ROW = 0.27
@@ -23,7 +23,7 @@ _FLAT = 1e-10
 
 
 @dataclass(frozen=True)
-class Departures:
+class CoefficientGaps:
     """B tasks' coefficients less the shared ones, in the target's units. Each is (B, 1 + d).
 
     The first is the level at the task's mean row. The others are slopes times the feature's
@@ -88,7 +88,7 @@ def shrinkage(
     return ax
 
 
-def departures(model: Model, tasks: Ints, target: int) -> Departures:
+def departures(model: FittedModel, tasks: Ints, target: int) -> CoefficientGaps:
     """For the given tasks, ordered by their ``share_within`` group and then by their code."""
     found = [
         _in_part(model.parts[group], np.flatnonzero(np.isin(model.members[group], tasks)), target)
@@ -96,16 +96,16 @@ def departures(model: Model, tasks: Ints, target: int) -> Departures:
     ]
     fitted, step, squares, count = map(np.concatenate, zip(*found, strict=True))
     unit = np.sqrt(squares.sum(axis=0) / count.sum())
-    return Departures(fitted * unit, (fitted + step) * unit)
+    return CoefficientGaps(fitted * unit, (fitted + step) * unit)
 
 
-def _sample(model: Model, size: int) -> Ints:
+def _sample(model: FittedModel, size: int) -> Ints:
     by_size = np.argsort(model.by_task(lambda part: part.statistics.count), kind="stable")
     places: Ints = np.linspace(0, len(by_size) - 1, size).round().astype(np.intp)
     return by_size[np.unique(places)]
 
 
-def _in_part(part: Part, tasks: Ints, target: int) -> tuple[Floats, Floats, Floats, Floats]:
+def _in_part(part: GroupFit, tasks: Ints, target: int) -> tuple[Floats, Floats, Floats, Floats]:
     """Departures, least-squares steps and centred sums of squares (B, 1 + d), and weights (B,)."""
     scaling, statistics = part.scaling, part.statistics.take(tasks)
     coef, gain = part.coef[tasks, :, target], scaling.gain

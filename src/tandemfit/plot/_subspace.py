@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from tandemfit._errors import TandemfitError
-from tandemfit._estimators.subspace import SubspaceRegressor
+from tandemfit._models.estimators.subspace import SubspaceRegressor
 from tandemfit.plot._axes import axes_or_new, plain_label
 
 _MOST_TICKS = 25

@@ -5,8 +5,8 @@ from os import PathLike
 from typing import Any
 
 from tandemfit._errors import TandemfitError
-from tandemfit._estimators.base import TaskRegressor
 from tandemfit._io.atomic import atomic_write, require_writable
+from tandemfit._models.estimators.base import TaskRegressor
 from tandemfit._progress import progress
 from tandemfit.forecast._base import BaseForecaster
 from tandemfit.report._forecast import forecast_page

@@ -9,13 +9,13 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from tandemfit._errors import TandemfitError
-from tandemfit._frames.series import SeriesSet
-from tandemfit._frames.series_reading import DEFAULT_TARGET
 from tandemfit._text import Table, counted, format_percent
 from tandemfit.forecast._backtest import Backtest
 from tandemfit.forecast._base import BaseForecaster
 from tandemfit.forecast._data import Data
 from tandemfit.forecast._forecaster import Forecaster
+from tandemfit.forecast._series.reading import DEFAULT_TARGET
+from tandemfit.forecast._series.series_set import SeriesSet
 from tandemfit.plot._backtest import error_by_step
 from tandemfit.report._figures import draw
 from tandemfit.report._forecast_opening import (

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tandemfit._maths.arrays import Bools, Floats
+from tandemfit._engine.arrays import Bools, Floats
 from tandemfit._text import counted, format_number, format_percent
 from tandemfit.forecast._backtest import Backtest
 from tandemfit.report._page import Bar, Comparison, Sentence

@@ -9,12 +9,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import NDArray
 
-from tandemfit._frames.series import SeriesSet
-from tandemfit._maths.arrays import Floats, Ints
+from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._text import format_value
 from tandemfit.forecast._backtest import Backtest, Rolled
 from tandemfit.forecast._base import BaseForecaster
 from tandemfit.forecast._data import Data
+from tandemfit.forecast._series.series_set import SeriesSet
 from tandemfit.plot._forecast import Trace, draw_trace, traces
 from tandemfit.report._figures import draw
 from tandemfit.report._page import Section

@@ -9,12 +9,12 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator
 
 from tandemfit import plot, theory
+from tandemfit._columns.schema import Schema
 from tandemfit._errors import TandemfitError
-from tandemfit._estimators.base import TaskRegressor
-from tandemfit._estimators.ridge import SharedRidge
-from tandemfit._estimators.subspace import SubspaceRegressor
-from tandemfit._estimators.summary import Summary
-from tandemfit._frames.schema import Schema
+from tandemfit._models.estimators.base import TaskRegressor
+from tandemfit._models.estimators.ridge import SharedRidge
+from tandemfit._models.estimators.subspace import SubspaceRegressor
+from tandemfit._models.results.summary import Summary
 from tandemfit._text import counted, format_number, format_percent, format_value
 from tandemfit.plot._residuals import Residuals
 from tandemfit.report._figures import Figure, draw

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from tandemfit._estimators.summary import Summary, is_clear
-from tandemfit._frames.schema import Schema
+from tandemfit._columns.schema import Schema
+from tandemfit._models.results.summary import Summary, is_clear
 from tandemfit._text import counted, format_number
 from tandemfit.report._page import Bar, Comparison, Sentence
 from tandemfit.report._wording import aligned, names, percent

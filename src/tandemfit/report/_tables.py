@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tandemfit._maths.arrays import Bools, Floats
+from tandemfit._engine.arrays import Bools, Floats
 from tandemfit._text import Table, format_value, printable
 
 MOST_ROWS = 10_000

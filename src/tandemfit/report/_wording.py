@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tandemfit._estimators.inspection import setting_text
-from tandemfit._maths.arrays import Floats
+from tandemfit._engine.arrays import Floats
+from tandemfit._models.results.inspection import setting_text
 from tandemfit._text import format_number, format_percent, format_value
 from tandemfit.report._tables import Column, Grid, fixed
 

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tandemfit._estimators.base import TaskRegressor
-from tandemfit._maths.arrays import Floats
-from tandemfit._maths.risk_estimates import noise_squares
-from tandemfit._maths.solver import SMALLEST_PENALTY, pool, solve
+from tandemfit._engine.arrays import Floats
+from tandemfit._engine.solver import SMALLEST_PENALTY, pool, solve
+from tandemfit._models.estimators.base import TaskRegressor
 from tandemfit._text import Table, format_number, format_percent, listing
-from tandemfit.theory._fitted import Fitted, Ridge
+from tandemfit.theory._fitted import Fitted, RidgeView
 from tandemfit.theory._records import Penalty, Risk, RiskCurve, curve_values
+from tandemfit.theory._risk.estimates import noise_squares
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -82,7 +82,7 @@ def estimate_risk(model: TaskRegressor) -> RiskEstimate:
     )
 
 
-def _noise_share(ridge: Ridge) -> Floats:
+def _noise_share(ridge: RidgeView) -> Floats:
     factors = ridge.part.factors
     expected = noise_squares(factors, ridge.solution, ridge.noise * ridge.weight)
     seen = ridge.risks(ridge.solution)[:, 0] * factors.count * ridge.weight
@@ -116,7 +116,7 @@ def estimate_curve(
     return RiskCurve(over, points, next(means), next(means), train, test, chosen)
 
 
-def _along(ridge: Ridge, over: Penalty, points: Floats) -> Floats:
+def _along(ridge: RidgeView, over: Penalty, points: Floats) -> Floats:
     """(T, P, 2)"""
     factors = ridge.part.factors
     if over == "alpha_shared":

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tandemfit._engine.arrays import Floats
 from tandemfit._errors import TandemfitError
-from tandemfit._maths.arrays import Floats
-from tandemfit._maths.risk import risk_path
-from tandemfit._maths.risk_design import Design, as_design, as_number, per_task
-from tandemfit._maths.risk_optimum import minimize_risk
-from tandemfit._maths.risk_spectra import Spectra, spectra_of
 from tandemfit._text import Table, format_number
 from tandemfit.theory._records import Penalty, Printable, Risk, RiskCurve, curve_values
+from tandemfit.theory._risk.design import Design, as_design, as_number, per_task
+from tandemfit.theory._risk.equivalent import risk_path
+from tandemfit.theory._risk.optimum import minimize_risk
+from tandemfit.theory._risk.spectra import Spectra, spectra_of
 
 
 @dataclass(frozen=True, eq=False, repr=False)

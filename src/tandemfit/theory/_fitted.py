@@ -8,19 +8,19 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from tandemfit._engine.arrays import Bools, Floats
+from tandemfit._engine.factors import Factors
+from tandemfit._engine.posterior import in_sample
+from tandemfit._engine.priors import Isotropic
+from tandemfit._engine.solver import Solution, solve
+from tandemfit._engine.tuning import Penalties, tune_by_likelihood
 from tandemfit._errors import TandemfitError
-from tandemfit._estimators.base import TaskRegressor
-from tandemfit._estimators.part import Part
-from tandemfit._estimators.ridge import SharedRidge
-from tandemfit._maths.arrays import Bools, Floats
-from tandemfit._maths.factors import Factors
-from tandemfit._maths.posterior import in_sample
-from tandemfit._maths.priors import Isotropic
-from tandemfit._maths.risk_estimates import task_noise
-from tandemfit._maths.risk_similarity import PooledCovariance, covariate_shift
-from tandemfit._maths.solver import Solution, solve
-from tandemfit._maths.tuning import Penalties, tune_by_likelihood
+from tandemfit._models.estimators.base import TaskRegressor
+from tandemfit._models.estimators.ridge import SharedRidge
+from tandemfit._models.fitted.group_fit import GroupFit
 from tandemfit._text import counted, format_percent, listing
+from tandemfit.theory._risk.estimates import task_noise
+from tandemfit.theory._risk.similarity import PooledCovariance, covariate_shift
 
 Array = TypeVar("Array", bound=NDArray[Any])
 
@@ -31,10 +31,10 @@ _MANY_SHIFTED = 0.05
 
 
 @dataclass(frozen=True)
-class Ridge:
+class RidgeView:
     """A `SharedRidge`'s own fit; for other models, the likeliest one on the same weighted rows."""
 
-    part: Part
+    part: GroupFit
     is_the_model: bool
 
     @cached_property
@@ -104,11 +104,13 @@ class Fitted:
             )
         self.model = estimator._fitted
         self.labels = self.model.schema.tasks.values
-        self.ridges = [Ridge(part, isinstance(estimator, SharedRidge)) for part in self.model.parts]
+        self.ridges = [
+            RidgeView(part, isinstance(estimator, SharedRidge)) for part in self.model.parts
+        ]
         self.count = self.by_task(lambda ridge: ridge.part.statistics.count)
         self.held_out = self.by_task(lambda ridge: ridge.part.test.sum(axis=1))
 
-    def by_task(self, value: Callable[[Ridge], Array]) -> Array:
+    def by_task(self, value: Callable[[RidgeView], Array]) -> Array:
         ridges = {id(ridge.part): ridge for ridge in self.ridges}
         return self.model.by_task(lambda part: value(ridges[id(part)]))  # type: ignore[return-value]
 

@@ -7,12 +7,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tandemfit._errors import TandemfitError
-from tandemfit._maths.risk_design import as_design, as_floats, as_number, as_whole
-from tandemfit._maths.risk_spectra import spectra_of
-from tandemfit._maths.risk_two_tasks import two_task_penalties, two_task_weights
 from tandemfit._text import Table
 from tandemfit.theory._expected import Optimum, risk_at
 from tandemfit.theory._records import Printable
+from tandemfit.theory._risk.design import as_design, as_floats, as_number, as_whole
+from tandemfit.theory._risk.spectra import spectra_of
+from tandemfit.theory._risk.two_tasks import two_task_penalties, two_task_weights
 
 
 def to_paper(

@@ -7,15 +7,15 @@ from itertools import product
 import numpy as np
 from scipy.optimize import brentq
 
+from tandemfit._engine.arrays import Floats
+from tandemfit._engine.priors import Isotropic
 from tandemfit._errors import TandemfitError
-from tandemfit._estimators.base import TaskRegressor
-from tandemfit._maths.arrays import Floats
-from tandemfit._maths.priors import Isotropic
-from tandemfit._maths.risk_design import as_floats, as_number
-from tandemfit._maths.risk_growth import Population
+from tandemfit._models.estimators.base import TaskRegressor
 from tandemfit._text import Table, counted, format_number, format_percent, listing
-from tandemfit.theory._fitted import Fitted, Ridge
+from tandemfit.theory._fitted import Fitted, RidgeView
 from tandemfit.theory._records import Printable
+from tandemfit.theory._risk.design import as_floats, as_number
+from tandemfit.theory._risk.growth import Population
 
 _LARGEST = 1e12
 """Rows per task, or tasks, that can be asked about."""
@@ -120,7 +120,7 @@ def plan(model: TaskRegressor) -> Plan:
     return Plan(model)
 
 
-def _population(ridge: Ridge) -> Population:
+def _population(ridge: RidgeView) -> Population:
     # Weighting a task's rows acts on its own coefficients as widening its prior does.
     own = np.column_stack(ridge.prior.of_tasks(np.arange(len(ridge.weight))))
     slope, intercept = (own + ridge.part.weights.freedom).T * ridge.weight
@@ -143,7 +143,7 @@ def _tuning_doubts(fitted: Fitted) -> list[str]:
     return doubts
 
 
-def _shows_signal(ridge: Ridge) -> bool:
+def _shows_signal(ridge: RidgeView) -> bool:
     """Whether a slope's likeliest prior variance counts beside its sampling variance."""
     prior = ridge.likeliest.prior
     assert isinstance(prior, Isotropic)

@@ -6,10 +6,10 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tandemfit._engine.arrays import Floats
 from tandemfit._errors import TandemfitError
-from tandemfit._maths.arrays import Floats
-from tandemfit._maths.risk_design import as_floats
 from tandemfit._text import Table, format_number, quoted
+from tandemfit.theory._risk.design import as_floats
 
 Penalty = Literal["alpha_shared", "alpha_task"]
 

@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tandemfit._engine.arrays import Floats, Ints
+from tandemfit._engine.factors import factorize
+from tandemfit._engine.scaling import Scaling
+from tandemfit._engine.statistics import Statistics
 from tandemfit._errors import TandemfitError
-from tandemfit._estimators.base import TaskRegressor
-from tandemfit._maths.arrays import Floats, Ints
-from tandemfit._maths.factors import factorize
-from tandemfit._maths.risk_similarity import PooledCovariance, cross_signal
-from tandemfit._maths.scaling import Scaling
-from tandemfit._maths.statistics import Statistics
+from tandemfit._models.estimators.base import TaskRegressor
 from tandemfit._text import Table, counted, listing
 from tandemfit.theory._fitted import Fitted
 from tandemfit.theory._records import Printable
+from tandemfit.theory._risk.similarity import PooledCovariance, cross_signal
 
 
 @dataclass(frozen=True, eq=False, repr=False)

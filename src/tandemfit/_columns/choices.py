@@ -1,0 +1,238 @@
+"""From a survey to a schema: the choices about columns, each with its notice."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tandemfit._columns.batch import Batch, missing_value
+from tandemfit._columns.encoding import Encoder
+from tandemfit._columns.labels import Labels
+from tandemfit._columns.layout import Layout
+from tandemfit._columns.roles import Roles
+from tandemfit._columns.schema import Schema
+from tandemfit._columns.survey import Survey
+from tandemfit._engine.arrays import Floats, Ints
+from tandemfit._engine.statistics import sum_by
+from tandemfit._errors import TandemfitError, notify
+from tandemfit._limits import MAX_CATEGORIES, MAX_FEATURES, require_at_most
+from tandemfit._text import counted, listing, name_key, quoted
+
+# With fewer rows than this, all-different values say little about a column.
+_ROWS_TO_JUDGE = 30
+_TASKS_TO_JUDGE = 5
+_LABELS_COMPARED = 20_000
+_PLAIN_SKEWNESS = 1.5
+_VALUES_PER_BLOCK = 2**20
+
+
+def learn_schema(layout: Layout, roles: Roles, survey: Survey) -> Schema:
+    """The schema of a first fit, still without the means that imputing needs."""
+    require_rows(survey)
+    layout = usable_layout(layout, survey, roles.missing)
+    for reason in dict.fromkeys(layout.left_out.values()):
+        names = [name for name, why in layout.left_out.items() if why == reason]
+        notify(f"Left out {listing(names, 10)}: {reason}.")
+    _report_holes(layout, survey)
+    _report_look_alikes(layout, survey)
+    _suggest_log(layout, survey)
+    return Schema(
+        roles,
+        _encoder(layout, survey),
+        *_tasks_and_groups(layout, survey.members),
+        ranges={name: span for name, span in survey.ranges.items() if name in layout.features},
+        n_missing={name: n for name, (n, _) in survey.holes.items() if name in layout.features},
+        n_incomplete=survey.n_incomplete,
+    )
+
+
+def usable_layout(layout: Layout, survey: Survey, missing: str) -> Layout:
+    """The layout without ids, free text and empty columns. Missing values are refused here."""
+    reasons = {name: why for name in layout.features if (why := _useless(layout, survey, name))}
+    if missing == "error":
+        reasons = {name: why for name, why in reasons.items() if why != "empty"}
+    layout = layout.without(reasons)
+    _refuse_holes(layout, survey, missing)
+    return layout
+
+
+def grow_schema(schema: Schema, survey: Survey) -> Schema:
+    """Add the tasks of further rows. The features stay as they are, and their ranges widen.
+
+    New tasks get the overall mean for imputing, until ``with_means`` gives them their own.
+    """
+    layout = schema.layout
+    _refuse_holes(layout, survey, schema.roles.missing)
+    _report_holes(layout, survey)
+    members = Labels.union([schema.members, survey.members])
+    holes = {name: count for name, (count, _) in survey.holes.items()}
+    grown = Schema(
+        schema.roles,
+        schema.encoder,
+        *_tasks_and_groups(layout, members),
+        ranges={
+            name: (min(low, survey.ranges[name][0]), max(high, survey.ranges[name][1]))
+            for name, (low, high) in schema.ranges.items()
+        },
+        n_missing={
+            name: count
+            for name in layout.features
+            if (count := schema.n_missing.get(name, 0) + holes.get(name, 0))
+        },
+        n_incomplete=schema.n_incomplete + survey.n_incomplete,
+    )
+    if schema.means is None:
+        return grown
+    means = np.tile(schema.means[-1], (grown.n_tasks + 1, 1))
+    means[schema.tasks.index_in(grown.tasks)] = schema.means[:-1]
+    return replace(grown, means=means)
+
+
+def require_rows(survey: Survey) -> None:
+    if survey.n_incomplete and not survey.n_rows:
+        raise TandemfitError("Every row lacks a task or a target, so there is nothing to fit.")
+    if not survey.n_rows:
+        raise TandemfitError(
+            "There is nothing to fit: the data has 0 samples, or every sample weight is zero."
+        )
+
+
+def feature_sums(schema: Schema, batch: Batch) -> Floats:
+    """(2, T, d) for each task and feature: the weighted sum of the values, and their weight."""
+    totals = np.zeros((2, schema.n_tasks, schema.n_features))
+    step = max(_VALUES_PER_BLOCK // max(schema.n_features, 1), schema.n_tasks)
+    for start in range(0, len(batch), step):
+        block = batch.take(slice(start, start + step))
+        x, task = schema.encoder.features(block.columns), schema.task_codes(block.columns)
+        present = ~np.isnan(x) if schema.n_missing else np.ones((len(x), 1))
+        values = np.where(present, x, 0) if schema.n_missing else x
+        totals[0] += sum_by(task, values, schema.n_tasks, block.count)
+        totals[1] += sum_by(task, present.astype(np.float64), schema.n_tasks, block.count)
+    return totals
+
+
+def add_sums(parts: Sequence[Floats]) -> Floats:
+    return sum(parts[1:], parts[0])
+
+
+def with_means(schema: Schema, totals: Floats, keep: Ints | None = None) -> Schema:
+    """Set the means for imputing from ``feature_sums``.
+
+    With ``keep``, those tasks' means and the overall mean stay as they are.
+    """
+    sums, weights = totals
+    if keep is None or schema.means is None:
+        means = np.tile(sums.sum(axis=0) / weights.sum(axis=0), (schema.n_tasks + 1, 1))
+        known = weights > 0
+    else:
+        means, known = schema.means.copy(), weights > 0
+        known[keep] = False
+    np.divide(sums, weights, out=means[:-1], where=known)
+    return replace(schema, means=means)
+
+
+def _useless(layout: Layout, survey: Survey, name: str) -> str | None:
+    """Why a feature should be left out, if it should."""
+    if name in survey.holes and survey.holes[name].number == survey.n_rows:
+        return "empty"
+    enough = survey.n_rows >= _ROWS_TO_JUDGE
+    if layout.features[name] != "category":
+        return (
+            "an id, different in nearly every row"
+            if enough and survey.nearly_unique(name)
+            else None
+        )
+    if name in layout.declared:
+        return None
+    tally = survey.tallies[name]
+    if tally is None:
+        return f"ids or free text, with over {MAX_CATEGORIES:,} different values"
+    if name in survey.aliases and len(survey.members) >= _TASKS_TO_JUDGE:
+        return "another name for the task"
+    if enough and len(tally.labels) > 0.8 * survey.n_rows:
+        return "ids or free text, different in nearly every row (categorical keeps a column)"
+    return None
+
+
+def _encoder(layout: Layout, survey: Survey) -> Encoder:
+    tallies = {}
+    for name in layout.of_kind("category"):
+        if (tally := survey.tallies[name]) is None:
+            raise TandemfitError(
+                f"Column {quoted(name)} has more labels than the limit of {MAX_CATEGORIES:,} for "
+                "a category. Merge the rare ones, drop it, or make it a task column."
+            )
+        tallies[name] = tally
+    encoder = Encoder(layout, tallies)
+    fix = "Drop some columns; a category gives a feature for each of its labels."
+    require_at_most(encoder.width, MAX_FEATURES, "features", fix)
+    return encoder
+
+
+def _tasks_and_groups(layout: Layout, members: Labels) -> tuple[Labels, Labels, Ints]:
+    parts = dict(zip(layout.membership, members.factors, strict=True))
+    groups, group = Labels.of([parts[name] for name in layout.within], len(members))
+    if len(layout.membership) == len(layout.task):
+        return members, groups, group
+    tasks, task = Labels.of([parts[name] for name in layout.task], len(members))
+    if len(tasks) < len(members):
+        split = int(np.bincount(task).argmax())
+        raise TandemfitError(
+            f"Task {quoted(tasks.values[split])} is in more than one share_within group "
+            f"({listing(groups.values[group[task == split]].tolist())}). Add "
+            f"{listing(layout.within)} to task, or correct the rows."
+        )
+    return tasks, groups, group
+
+
+def _refuse_holes(layout: Layout, survey: Survey, missing: str) -> None:
+    for name, holes in survey.holes.items():
+        if missing == "error" and name in layout.features:
+            raise missing_value(name, holes.first())
+
+
+def _report_holes(layout: Layout, survey: Survey) -> None:
+    holes = {name: hole for name, hole in survey.holes.items() if name in layout.features}
+    if holes:
+        values = counted(sum(count for count, _ in holes.values()), "missing value")
+        notify(f"Filled {values} in {listing(holes)} with their task's mean.")
+    if survey.n_incomplete:
+        notify(f"Left out {counted(survey.n_incomplete, 'row')} without a task or a target.")
+
+
+def _report_look_alikes(layout: Layout, survey: Survey) -> None:
+    columns = dict(zip(layout.membership, survey.members.levels, strict=True))
+    for name in layout.of_kind("category"):
+        if tally := survey.tallies[name]:
+            columns[name] = tally.labels.levels[0]
+    for name, levels in columns.items():
+        if levels.dtype.kind != "O" or len(levels) > _LABELS_COMPARED:
+            continue
+        spellings = defaultdict(list)
+        for label in levels.tolist():
+            spellings[name_key(label).rstrip(".")].append(label)
+        if alike := [labels for labels in spellings.values() if len(labels) > 1]:
+            others = f", as do {counted(len(alike) - 1, 'more set')}" if len(alike) > 1 else ""
+            notify(
+                f"In column {quoted(name)}, the labels {listing(alike[0])} differ only in case, "
+                f"spacing or a full stop{others}. They are kept apart; correct any that are one."
+            )
+
+
+def _suggest_log(layout: Layout, survey: Survey) -> None:
+    low, high = survey.target_range
+    with np.errstate(all="ignore"):
+        _, mean, square, cube = survey.target_powers / survey.target_powers[0]
+        skewness = (cube - 3 * mean * square + 2 * mean**3) / (square - mean**2) ** 1.5
+    # A logarithm changes little unless the values span a wide ratio, and only then are raw
+    # powers accurate enough to give the skewness.
+    skewed = (low > 0) & (high > 10 * low) & (skewness > _PLAIN_SKEWNESS)
+    for target in np.flatnonzero(skewed & (survey.n_rows >= 100)):
+        if not layout.log_targets[target]:
+            name = quoted(layout.targets[target])
+            notify(
+                f"The target {name} is positive and strongly skewed (skewness "
+                f"{skewness[target]:.1f}). With log={name} (--log in commands), errors are in "
+                "proportion to its size and intervals stay above zero."
+            )

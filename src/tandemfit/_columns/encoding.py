@@ -1,0 +1,133 @@
+"""Columns to the (n, d) float matrix of features."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tandemfit._columns.batch import require_usable
+from tandemfit._columns.labels import as_text
+from tandemfit._columns.layout import Layout
+from tandemfit._columns.survey import Tally
+from tandemfit._columns.table import Columns, runs
+from tandemfit._engine.arrays import Floats, Ints
+from tandemfit._engine.parallel import parallel_each
+
+_DATE_PARTS = ("trend", "sin", "cos")
+_VALUES_PER_JOB = 2**22
+_CACHED_VALUES = 2**17
+
+
+@dataclass(frozen=True, eq=False)
+class Encoder:
+    """A number gives one feature, and a category an indicator for each label.
+
+    A date gives years since 1970, and the sine and cosine of the time of year. No label is dropped
+    as a baseline: under a penalty the fit would depend on which.
+    """
+
+    layout: Layout
+    tallies: Mapping[str, Tally]
+
+    @cached_property
+    def spans(self) -> dict[str, slice]:
+        """The features that each column gives."""
+        spans, start = {}, 0
+        for name, kind in self.layout.features.items():
+            width = len(self.tallies[name].labels) if kind == "category" else 1
+            spans[name] = slice(start, start + (len(_DATE_PARTS) if kind == "date" else width))
+            start = spans[name].stop
+        return spans
+
+    @cached_property
+    def width(self) -> int:
+        return max((span.stop for span in self.spans.values()), default=0)
+
+    @cached_property
+    def names(self) -> list[str]:
+        names = []
+        for name, kind in self.layout.features.items():
+            if kind == "category":
+                names += [f"{name}={as_text(v)}" for v in self.tallies[name].labels.values.tolist()]
+            elif kind == "date":
+                names += [f"{name}:{part}" for part in _DATE_PARTS]
+            else:
+                names.append(name)
+        return names
+
+    def index_in(self, other: "Encoder") -> Ints:
+        """(d,) where each feature stands in another encoder; -1 if its column is not there."""
+        index = np.full(self.width, -1)
+        for name in self.spans.keys() & other.spans.keys():
+            span = self.spans[name]
+            offsets: Ints = np.arange(span.stop - span.start)
+            if name in self.tallies:
+                offsets = self.tallies[name].labels.index_in(other.tallies[name].labels)
+            index[span] = other.spans[name].start + offsets
+        return index
+
+    def view(self, columns: Columns) -> Floats | None:
+        """The features as a view of the user's array, if they already lie there row by row."""
+        matrix, layout = columns.matrix, self.layout
+        if matrix is None or not isinstance(columns.rows, range) or layout.log_features:
+            return None
+        numbers = layout.of_kind("number")
+        if matrix.dtype != np.float64 or matrix.strides[1] != 8 or len(numbers) != self.width:
+            return None
+        pieces = list(columns.pieces(numbers))
+        return pieces[0] if len(pieces) == 1 and matrix.flags.aligned else None
+
+    def features(self, columns: Columns) -> Floats:
+        """(n, d) features, NaN where a value is missing. It may be a view: do not write to it."""
+        if (view := self.view(columns)) is not None:
+            return view
+        x = np.empty((len(columns), self.width))
+        jobs = columns.blocks(max(_VALUES_PER_JOB // max(self.width, 1), 4096))
+        parallel_each(lambda rows: self._write_numbers(columns.take(rows), x[rows]), jobs)
+        for name, kind in self.layout.features.items():
+            if kind == "category":
+                self._write_category(columns, name, x[:, self.spans[name]])
+            elif kind == "date":
+                years = columns.years(name)
+                angle = 2 * np.pi * years
+                x[:, self.spans[name]] = np.column_stack([years, np.sin(angle), np.cos(angle)])
+        return x
+
+    def _write_numbers(self, columns: Columns, x: Floats) -> None:
+        numbers = self.layout.of_kind("number")
+        done = 0
+        for run in runs([self.spans[name].start for name in numbers]):
+            names = numbers[done : done + run.stop - run.start]
+            done += len(names)
+            if columns.matrix is not None:
+                np.concatenate(list(columns.pieces(names)), axis=1, out=x[:, run])
+            else:
+                _interleave([columns.numbers(name) for name in names], x[:, run])
+        for name in filter(self.layout.log_features.__contains__, numbers):
+            values = x[:, self.spans[name].start].copy()
+            require_usable(columns, name, values, logged=True)
+            x[:, self.spans[name].start] = np.log(values)
+
+    def _write_category(self, columns: Columns, name: str, x: Floats) -> None:
+        tally, factor = self.tallies[name], columns.factor(name)
+        codes = tally.labels.locate([factor], len(x))
+        np.equal(codes[:, None], np.arange(x.shape[1]), out=x)
+        if (unknown := codes < 0).any():
+            # All zeros is a row like none that was seen; the labels' shares are the average row.
+            x[unknown] = tally.weights / tally.weights.sum()
+            x[factor.codes < 0] = np.nan
+
+
+def _interleave(columns: list[NDArray[Any]], x: Floats) -> None:
+    """Write columns side by side. Doing it directly would miss the cache on every value."""
+    step = min(max(_CACHED_VALUES // len(columns), 1024), len(x))
+    # The padding keeps rows that are a power of two apart from evicting each other.
+    block = np.empty((len(columns), step + 8))
+    for start in range(0, len(x), step):
+        rows = x[start : start + step]
+        for target, column in zip(block, columns, strict=True):
+            target[: len(rows)] = column[start : start + step]
+        rows[:] = block[:, : len(rows)].T

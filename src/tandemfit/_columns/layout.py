@@ -1,0 +1,236 @@
+"""The part that each column plays, settled from the user's arguments and the columns' types."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from numbers import Integral
+from typing import Any, Literal
+
+import narwhals as nw
+import numpy as np
+import pandas as pd
+
+from tandemfit._columns.roles import Roles, column_keys
+from tandemfit._columns.table import ISO_DATE, Columns, as_columns, checked_array, parse_numbers
+from tandemfit._errors import TandemfitError, notify
+from tandemfit._text import counted, find_name, listing, match_name, name_key, quoted
+
+FeatureKind = Literal["number", "category", "date"]
+
+_LEADING_ZERO = re.compile(r"0\d")
+_LEVELS_SAMPLED = 1000
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Names of columns, by role."""
+
+    names: tuple[str, ...]
+    """Every column of X, in order."""
+    named: bool
+    task: tuple[str, ...]
+    within: tuple[str, ...]
+    cluster: tuple[str, ...]
+    time: str | None
+    fold: str | None
+    targets: tuple[str, ...]
+    targets_in_x: bool
+    flat: bool
+    """Whether y had one dimension, as predictions then do."""
+    features: dict[str, FeatureKind]
+    declared: frozenset[str]
+    """Features that are categories because the user said so."""
+    log_features: frozenset[str]
+    log_targets: tuple[bool, ...]
+    left_out: dict[str, str]
+    """Columns that are not used, each with the reason."""
+
+    def of_kind(self, kind: FeatureKind) -> list[str]:
+        return [name for name, its_kind in self.features.items() if its_kind == kind]
+
+    @property
+    def membership(self) -> tuple[str, ...]:
+        """The columns that give a row's task and that task's group."""
+        return tuple(dict.fromkeys(self.task + self.within))
+
+    def without(self, reasons: dict[str, str]) -> "Layout":
+        features = {name: kind for name, kind in self.features.items() if name not in reasons}
+        return replace(self, features=features, left_out=self.left_out | reasons)
+
+    def align(self, columns: Columns, also: Iterable[str | None] = ()) -> Columns:
+        """Give later data the names of the first: by name if both have them, else by position.
+
+        Columns that are not needed, as features or tasks or in ``also``, may be absent.
+        """
+        if tuple(columns.names) == self.names:
+            return columns
+        if self.named and columns.named:
+            needed = dict.fromkeys([*self.membership, *self.features, *filter(None, also)])
+            found = {
+                name: name
+                if name in columns.vectors
+                else find_name(name, columns.names, columns.place.name)
+                for name in needed
+            }
+            vectors = {name: columns.vectors[theirs] for name, theirs in found.items()}
+            return replace(columns, vectors=vectors, matrix=None)
+        names = list(self.names)
+        if self.targets_in_x and len(columns.names) != len(names):
+            names = [name for name in names if name not in self.targets or name in also]
+        if len(columns.names) != len(names):
+            raise TandemfitError(
+                f"X has {len(columns.names)} features, but tandemfit is expecting {len(names)} "
+                "features as input: the columns that the model was fitted on, in the same order."
+            )
+        return replace(columns, vectors=dict(zip(names, columns.vectors.values(), strict=True)))
+
+
+def read_targets(y: Any, columns: Columns) -> tuple[Columns | list[str], bool]:
+    """``y`` as columns of its own or as names in X, and whether it has one dimension."""
+    if y is None:
+        raise TandemfitError(
+            "This estimator requires y to be passed, but the target y is None. Give its values, "
+            "or the name of its column in X."
+        )
+    if isinstance(y, str | Integral):
+        return [columns.find(key, "y") for key in column_keys(y, "y")], True
+    if isinstance(y, list | tuple) and y and columns.named and all(isinstance(v, str) for v in y):
+        return list(dict.fromkeys(columns.find(name, "y") for name in y)), False
+    frame = nw.from_native(y, pass_through=True, allow_series=True) if _is_foreign(y) else y
+    if isinstance(frame, nw.Series):
+        targets, flat = as_columns(frame.rename(frame.name or "y").to_frame()), True
+    elif isinstance(frame, pd.Series):
+        name = frame.name if isinstance(frame.name, str) else "y"
+        targets, flat = as_columns(frame.to_frame(name)), True
+    elif isinstance(frame, pd.DataFrame | nw.DataFrame):
+        targets, flat = as_columns(frame, argument="y"), False
+    else:
+        array = checked_array(y, "y", table=False)
+        targets, flat = as_columns(array.reshape(len(array), -1), argument="y"), array.ndim == 1
+    if len(targets) != len(columns):
+        raise TandemfitError(
+            f"X and y have inconsistent numbers of samples: {counted(len(columns), 'row')} and "
+            f"{len(targets):,}."
+        )
+    if not targets.named:
+        names = ["y"] if len(targets.names) == 1 else [f"y{n[1:]}" for n in targets.names]
+        targets = replace(targets, vectors=dict(zip(names, targets.vectors.values(), strict=True)))
+    return replace(targets, place=columns.place), flat
+
+
+def _is_foreign(values: Any) -> bool:
+    return not isinstance(values, np.ndarray | pd.Series | pd.DataFrame)
+
+
+def infer_layout(columns: Columns, y: Any, roles: Roles) -> Layout:
+    """Assign the roles. For a stream, ``columns`` is its first batch."""
+
+    def find(argument: str) -> tuple[str, ...]:
+        keys = column_keys(getattr(roles, argument), argument)
+        return tuple(dict.fromkeys(columns.find(key, argument) for key in keys))
+
+    targets, flat = read_targets(y, columns)
+    in_x = targets if isinstance(targets, list) else []
+    target_names = targets if isinstance(targets, list) else targets.names
+    task, within, cluster, time = map(find, ("task", "share_within", "cluster", "time"))
+    fold = find("cv") if isinstance(roles.cv, str) else ()
+    if len(time) > 1:
+        raise TandemfitError(f"time must be one column; got {listing(time)}.")
+    if within and not task:
+        raise TandemfitError("share_within groups tasks, so it needs task too.")
+    if within and set(task) <= set(within):
+        raise TandemfitError(
+            "share_within holds every task column, which leaves each task nothing to share with. "
+            "Name only the column that groups the tasks."
+        )
+    if twice := set(in_x) & {*task, *within, *time, *fold}:
+        raise TandemfitError(
+            f"{listing(sorted(twice))} cannot be the target and have another role."
+        )
+
+    taken = {*task, *within, *cluster, *time, *fold, *in_x}
+    declared = frozenset(find("categorical")) - taken
+    features: dict[str, FeatureKind] = {}
+    left_out = {}
+    for name in columns.names:
+        if name in taken:
+            continue
+        if columns.kind(name) == "other":
+            left_out[name] = "not numbers, dates or labels"
+        else:
+            features[name] = "category" if name in declared else feature_kind(columns, name)
+    if not in_x and isinstance(targets, Columns) and targets.named:
+        _warn_of_leak(columns, targets, features)
+    numbers = [name for name, kind in features.items() if kind == "number"]
+    logged = _logged(columns, roles.log, [*numbers, *target_names])
+    return Layout(
+        names=tuple(columns.names),
+        named=columns.named,
+        task=task,
+        within=within,
+        cluster=cluster,
+        time=time[0] if time else None,
+        fold=fold[0] if fold else None,
+        targets=tuple(target_names),
+        targets_in_x=bool(in_x),
+        flat=flat,
+        features=features,
+        declared=declared,
+        log_features=frozenset(logged.intersection(numbers)),
+        log_targets=tuple(name in logged for name in target_names),
+        left_out=left_out,
+    )
+
+
+def feature_kind(columns: Columns, name: str) -> FeatureKind:
+    """What a column holds. Text that is mostly numbers counts as numbers, so typos are reported."""
+    kind = columns.kind(name)
+    if kind == "number" or kind == "date":
+        return kind
+    if kind != "text":
+        return "category"
+    codes, levels = columns.factor(name)
+    counts = np.bincount(codes + 1, minlength=len(levels) + 1)[1:]
+    sample = np.flatnonzero(counts)[:_LEVELS_SAMPLED]
+    levels, counts = levels[sample], counts[sample]
+    text = [str(level).strip() for level in levels]
+    if sum(bool(ISO_DATE.fullmatch(t)) for t in text) > 0.8 * len(text):
+        return "date"
+    if not any(t.lstrip("+-.")[:1].isdigit() for t in text) or any(map(_LEADING_ZERO.match, text)):
+        return "category"
+    parsed, _ = parse_numbers(levels)
+    finite = np.isfinite(parsed)
+    if counts[finite].sum() < 0.8 * counts.sum():
+        return "category"
+    # In a frame, a few whole numbers kept as text are codes, or levels like "1", "2", "3+".
+    few_whole = finite.sum() <= 20 and (parsed[finite] % 1 == 0).all()
+    clean_whole = finite.all() and (parsed % 1 == 0).all()
+    as_text = all(isinstance(level, str) for level in levels)
+    return "category" if columns.named and as_text and (few_whole or clean_whole) else "number"
+
+
+def _warn_of_leak(columns: Columns, targets: Columns, features: dict[str, FeatureKind]) -> None:
+    for name in targets.names:
+        if features.get(name) == "number" and np.array_equal(
+            columns.numbers(name), targets.numbers(name), equal_nan=True
+        ):
+            notify(
+                f"The target {quoted(name)} is also a feature, so the fit will look perfect. "
+                f"Drop it from X, or call fit(X, {quoted(name)})."
+            )
+
+
+def _logged(columns: Columns, log: Any, eligible: list[str]) -> set[str]:
+    logged = set()
+    for key in column_keys(log, "log"):
+        pattern = columns.find(key, "log") if isinstance(key, int) else key
+        exact = match_name(pattern, eligible)
+        matches = [name for name in eligible if fnmatchcase(name_key(name), name_key(pattern))]
+        if exact is None and not matches:
+            raise TandemfitError(
+                f"log names {quoted(pattern)}, which matches no numeric feature or target. They "
+                f"are {listing(eligible, 12)}."
+            )
+        logged.update(matches if exact is None else [exact])
+    return logged

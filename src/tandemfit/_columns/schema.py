@@ -1,0 +1,309 @@
+"""What a fitted model knows about its table, and how it reads later rows."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tandemfit._columns.batch import label_factor, missing_value, require_usable, target_values
+from tandemfit._columns.encoding import Encoder
+from tandemfit._columns.labels import Labels
+from tandemfit._columns.layout import Layout
+from tandemfit._columns.roles import Roles
+from tandemfit._columns.table import Columns, as_columns
+from tandemfit._columns.vectors import Coded
+from tandemfit._engine.arrays import Bools, Floats, Ints
+from tandemfit._errors import TandemfitError, notify
+from tandemfit._text import Table, counted, format_number, listing, quoted
+
+# Some fresh rows always fall just outside the training range. They are marked, but a warning
+# waits for a value that is out by this share of the range.
+_WARNING_MARGIN = 0.25
+
+
+class Encoded(NamedTuple):
+    """Rows to predict, in the order given."""
+
+    x: Floats
+    """(n, d) finite. It may be a view of the user's array."""
+    task: Ints
+    """(n,) -1 for a task that was not seen."""
+    group: Ints
+    """(n,) the ``share_within`` group, -1 if not seen; all 0 without ``share_within``."""
+    imputed: Bools | None
+    """(n, d) which values were filled in; ``None`` if none was."""
+    out_of_range: Bools
+    """(n,) rows with a value outside its training range, before any clipping."""
+
+
+class IndexMaps(NamedTuple):
+    """Where a schema's tasks, groups and features stand in a schema grown from it."""
+
+    tasks: Ints
+    groups: Ints
+    features: Ints
+
+
+@dataclass(frozen=True, eq=False)
+class Schema:
+    """Labels, encodings and ranges, learned from the training rows."""
+
+    roles: Roles
+    encoder: Encoder
+    tasks: Labels
+    """``tasks.values`` are the sorted labels; without a task column, the one label 0."""
+    group_labels: Labels
+    groups: Ints
+    """(T,) each task's ``share_within`` group; all 0 without it."""
+    ranges: dict[str, tuple[float, float]]
+    """Of number and date columns, before any logarithm."""
+    n_missing: dict[str, int]
+    """Training values that were imputed, by column."""
+    n_incomplete: int
+    """Training rows left out for lack of a task or a target."""
+    means: Floats | None = None
+    """(T + 1, d) each task's mean features, then the overall mean. Kept only for imputing."""
+
+    @property
+    def layout(self) -> Layout:
+        return self.encoder.layout
+
+    @property
+    def n_tasks(self) -> int:
+        return len(self.tasks)
+
+    @property
+    def n_groups(self) -> int:
+        return len(self.group_labels)
+
+    @property
+    def n_features(self) -> int:
+        """The number of features after encoding, d."""
+        return self.encoder.width
+
+    @property
+    def coef_names(self) -> list[str]:
+        return self.encoder.names
+
+    @property
+    def target_names(self) -> list[str]:
+        return list(self.layout.targets)
+
+    @property
+    def log_targets(self) -> Bools:
+        """(q,) which targets are modelled as logarithms."""
+        return np.array(self.layout.log_targets, dtype=bool)
+
+    @property
+    def members(self) -> Labels:
+        """The tasks again, each with the labels of its group: what a survey finds."""
+        layout = self.layout
+        groups = dict(zip(layout.within, self.group_labels.factors, strict=True))
+        others = [groups[name] for name in layout.membership[len(layout.task) :]]
+        by_task = [Coded(codes[self.groups], levels) for codes, levels in others]
+        return Labels.of([*self.tasks.factors, *by_task], self.n_tasks)[0]
+
+    @cached_property
+    def bounds(self) -> Floats:
+        """(2, d) the smallest and largest training value of each encoded feature."""
+        bounds = np.tile([[0.0], [1.0]], self.n_features)
+        for name, limits in self.ranges.items():
+            span = self.encoder.spans[name]
+            bounds[0, span] = -1  # a date's sine and cosine
+            bounds[:, span.start] = np.log(limits) if name in self.layout.log_features else limits
+        return bounds
+
+    def with_policies(self, roles: Roles) -> "Schema":
+        """Follow the ``unseen`` and ``out_of_range`` of other roles, which need no new fit."""
+        if (roles.unseen, roles.out_of_range) == (self.roles.unseen, self.roles.out_of_range):
+            return self
+        changed = replace(self.roles, unseen=roles.unseen, out_of_range=roles.out_of_range)
+        return replace(self, roles=changed)
+
+    def task_codes(self, columns: Columns) -> Ints:
+        factors = [label_factor(columns, name) for name in self.layout.task]
+        return self.tasks.locate(factors, len(columns))
+
+    def impute(self, x: Floats, task: Ints) -> tuple[Floats, Bools | None]:
+        """Replace NaN by the task's mean; code -1 picks the overall mean, which is stored last."""
+        holes = np.isnan(x)
+        if self.means is None or not holes.any():
+            return x, None
+        x = x if x.flags.owndata else x.copy()
+        rows, features = np.nonzero(holes)
+        x[rows, features] = self.means[task[rows], features]
+        return x, holes
+
+    def encode(self, table: Any) -> Encoded:
+        """Read rows to predict, under the policies for missing, unseen and extreme values."""
+        columns = self.layout.align(as_columns(table))
+        task = self.task_codes(columns)
+        group = self.groups[task]
+        if (task < 0).any():
+            within = [columns.factor(name) for name in self.layout.within]
+            group = np.where(task < 0, self.group_labels.locate(within, len(task)), group)
+            self._report_unseen(columns, task < 0)
+        self._report_new_categories(columns)
+        x = self.encoder.features(columns)
+        imputed = None
+        if not np.isfinite(x).all():
+            self._check_values(columns, x)
+            x, imputed = self.impute(x, task)
+            if imputed is not None:
+                rows = counted(int(imputed.any(axis=1).sum()), "row")
+                notify(f"Missing values in {rows} were filled with their task's mean.")
+        x, outside = self._apply_ranges(columns, x)
+        return Encoded(x, task, group, imputed, outside)
+
+    def targets(self, table: Any, y: Any = None) -> Floats:
+        """(n, q) targets in the user's units, NaN if missing. By default they are found by name."""
+        return target_values(self.layout, as_columns(table), y)
+
+    def index_in(self, grown: "Schema") -> IndexMaps:
+        return IndexMaps(
+            self.tasks.index_in(grown.tasks),
+            self.group_labels.index_in(grown.group_labels),
+            self.encoder.index_in(grown.encoder),
+        )
+
+    def describe(self) -> Table:
+        """A row for each column: its role, and what was done with it."""
+        layout = self.layout
+        roles: dict[str, list[str]] = {name: [] for name in layout.names}
+        for role, names in (
+            ("task", layout.task),
+            ("share within", layout.within),
+            ("time", [layout.time]),
+            ("fold", [layout.fold]),
+            ("cluster", () if self.roles.cluster is None else layout.cluster),
+            ("target", layout.targets if layout.targets_in_x else ()),
+            ("left out", layout.left_out),
+        ):
+            for name in names:
+                if name is not None:
+                    roles[name].append(role)
+        rows = [
+            (name, layout.features.get(name) or ", ".join(roles[name]), self._detail(name))
+            for name in layout.names
+        ]
+        if not layout.targets_in_x:
+            logs = zip(layout.targets, layout.log_targets, strict=True)
+            rows += [(name, "target", "logarithm" if logged else "") for name, logged in logs]
+        left_out = f"{counted(self.n_incomplete, 'row')} without a task or a target were left out."
+        return Table(
+            dict(
+                zip(("column", "role", "detail"), map(list, zip(*rows, strict=True)), strict=True)
+            ),
+            note=left_out if self.n_incomplete else "",
+            formats={"detail": str},
+        )
+
+    def _detail(self, name: str) -> str:
+        layout, details = self.layout, []
+        if name in layout.left_out:
+            return layout.left_out[name]
+        if name in layout.task:
+            return counted(len(self.tasks.levels[layout.task.index(name)]), "label")
+        if name in layout.within:
+            return counted(self.n_groups, "group")
+        if name in self.ranges:
+            details.append(self._range_text(name))
+        if name in self.encoder.tallies:
+            labels = self.encoder.tallies[name].labels.values.tolist()
+            details.append(f"{counted(len(labels), 'label')}: {listing(labels, 3)}")
+        if layout.features.get(name) == "date":
+            details.append("trend and season")
+        is_target = layout.targets_in_x and name in layout.targets
+        if name in layout.log_features or (
+            is_target and layout.log_targets[layout.targets.index(name)]
+        ):
+            details.append("logarithm")
+        if name in self.n_missing:
+            details.append(f"{self.n_missing[name]:,} imputed")
+        return "; ".join(details)
+
+    def _range_text(self, name: str) -> str:
+        return " to ".join(self._value_text(name, value) for value in self.ranges[name])
+
+    def _value_text(self, name: str, value: float) -> str:
+        if self.layout.features[name] == "date":
+            return str(np.datetime64(int(value * 365.2425 + 1e-6), "D"))
+        return format_number(int(value) if value.is_integer() and abs(value) < 1e12 else value)
+
+    def _report_unseen(self, columns: Columns, unseen: Bools) -> None:
+        columns = columns.take(unseen)
+        factors = [columns.factor(name) for name in self.layout.task]
+        for name, factor in zip(self.layout.task, factors, strict=True):
+            if self.roles.missing == "error" and (hole := factor.codes < 0).any():
+                raise missing_value(
+                    name, columns.where(int(hole.argmax())), "use the population model"
+                )
+        if self.roles.unseen == "ignore":
+            return
+        labels = Labels.of(factors, len(columns))[0].values.tolist()
+        problem = (
+            f"{counted(len(columns), 'row')} of {counted(max(len(labels), 1), 'unseen task')} "
+            f"({listing(labels) or 'no label'})"
+        )
+        if self.roles.unseen == "error":
+            raise TandemfitError(
+                f"There {'is' if len(columns) == 1 else 'are'} {problem}, first in "
+                f"{columns.where(0)}. Add the tasks with adapt, or set unseen='warn' to use the "
+                "population model."
+            )
+        notify(f"The population model predicts {problem}.")
+
+    def _report_new_categories(self, columns: Columns) -> None:
+        for name, tally in self.encoder.tallies.items():
+            factor = columns.factor(name)
+            new = (tally.labels.locate([factor], len(columns)) < 0) & (factor.codes >= 0)
+            if new.any() and self.roles.unseen != "ignore":
+                labels = factor.levels[np.unique(factor.codes[new])].tolist()
+                notify(
+                    f"Column {quoted(name)} has labels that the model has not seen "
+                    f"({listing(labels)}) in {counted(int(new.sum()), 'row')}. They count as the "
+                    "average of the known ones."
+                )
+
+    def _check_values(self, columns: Columns, x: Floats) -> None:
+        for name, span in self.encoder.spans.items():
+            values = x[:, span.start]
+            require_usable(columns, name, values, logged=False)
+            if self.means is None and (hole := np.isnan(values)).any():
+                raise missing_value(name, columns.where(int(hole.argmax())))
+
+    def _apply_ranges(self, columns: Columns, x: Floats) -> tuple[Floats, Bools]:
+        low, high = self.bounds.copy()
+        # Rounding in a mean or a logarithm must not put a training value out of range.
+        slack = 1e-12 * np.maximum(abs(low), abs(high))
+        for name in self.layout.of_kind("date"):
+            # Later dates are what a model is for, so allow as long again, and at least a year.
+            trend = self.encoder.spans[name].start
+            reach = max(high[trend] - low[trend], 1.0)
+            low[trend], high[trend] = low[trend] - reach, high[trend] + reach
+        outside: Bools = ((x < low - slack) | (x > high + slack)).any(axis=1)
+        policy = self.roles.out_of_range
+        if policy == "ignore" or not outside.any():
+            return x, outside
+        if policy == "clip":
+            return np.clip(x, low, high), outside
+        margin = slack + (_WARNING_MARGIN * (high - low) if policy == "warn" else 0)
+        suspects = np.flatnonzero(outside)
+        far = (x[suspects] < low - margin) | (x[suspects] > high + margin)
+        if far.any():
+            first, feature = np.unravel_index(far.argmax(), far.shape)
+            name = next(name for name, span in self.encoder.spans.items() if feature < span.stop)
+            value = x[suspects[first], feature]
+            value = np.exp(value) if name in self.layout.log_features else value
+            problem = (
+                f"Column {quoted(name)} is {self._value_text(name, float(value))} in "
+                f"{columns.where(int(suspects[first]))}, outside its training range of "
+                f"{self._range_text(name)}"
+            )
+            if (others := int(far.any(axis=1).sum()) - 1) > 0:
+                problem += f", with such a value in {counted(others, 'more row')}"
+            if policy == "error":
+                raise TandemfitError(f"{problem}. Correct it, or set out_of_range='clip'.")
+            notify(f"{problem}. The model extrapolates there; out_of_range='clip' prevents that.")
+        return x, outside

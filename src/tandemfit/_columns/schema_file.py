@@ -1,0 +1,189 @@
+"""A schema's part of a model file. This layout is permanent, whatever the classes become."""
+
+from typing import Any, cast, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tandemfit._columns.encoding import Encoder
+from tandemfit._columns.labels import Labels
+from tandemfit._columns.layout import FeatureKind, Layout
+from tandemfit._columns.roles import Roles
+from tandemfit._columns.schema import Schema
+from tandemfit._columns.survey import Tally
+from tandemfit._columns.vectors import Coded
+from tandemfit._engine.arrays import Ints
+from tandemfit._errors import TandemfitError
+from tandemfit._io.model_file import ModelFile
+from tandemfit._text import jsonable
+
+Arrays = dict[str, NDArray[Any]]
+
+
+def schema_to_file(schema: Schema) -> tuple[dict[str, Any], Arrays]:
+    """The header and arrays of one section of a model file."""
+    layout, roles = schema.layout, schema.roles
+    arrays: Arrays = {"groups": schema.groups.astype(np.int64)}
+    if schema.means is not None:
+        arrays["means"] = schema.means
+    features = []
+    for position, (name, kind) in enumerate(layout.features.items()):
+        entry: dict[str, Any] = {"name": name, "kind": kind}
+        entry["imputed"] = schema.n_missing.get(name, 0)
+        if kind == "category":
+            tally = schema.encoder.tallies[name]
+            entry["labels"] = write_labels(tally.labels, f"labels{position}", arrays)
+            entry["declared"] = name in layout.declared
+            arrays[f"labels{position}.weights"] = tally.weights
+        else:
+            entry["low"], entry["high"] = schema.ranges[name]
+            entry["log"] = name in layout.log_features
+        features.append(entry)
+    header = {
+        "columns": list(layout.names),
+        "named": layout.named,
+        "task": list(layout.task),
+        "share_within": list(layout.within),
+        "cluster": list(layout.cluster),
+        "time": layout.time,
+        "fold": layout.fold,
+        "targets": list(layout.targets),
+        "log_targets": list(layout.log_targets),
+        "targets_in_table": layout.targets_in_x,
+        "flat_target": layout.flat,
+        "features": features,
+        "left_out": layout.left_out,
+        "rows_left_out": schema.n_incomplete,
+        "tasks": write_labels(schema.tasks, "tasks", arrays),
+        "group_labels": write_labels(schema.group_labels, "group_labels", arrays),
+        "arguments": {
+            **{name: jsonable(getattr(roles, name)) for name in _ARGUMENTS},
+            # A splitter or an array of folds describes rows that are gone.
+            "cv": jsonable(roles.cv) if isinstance(roles.cv, str | int | np.integer) else None,
+        },
+    }
+    return header, arrays
+
+
+_ARGUMENTS = (
+    *("task", "share_within", "log", "time", "categorical", "cluster"),
+    *("missing", "unseen", "out_of_range"),
+)
+
+
+def schema_from_file(file: ModelFile) -> Schema:
+    """Read and check the section that ``schema_to_file`` wrote."""
+    names = _names(file, "columns")
+
+    def columns(key: str) -> tuple[str, ...]:
+        found = _names(file, key)
+        if not set(found) <= set(names):
+            raise file.damaged(f"its entry '{key}' names an unknown column")
+        return found
+
+    kinds: dict[str, FeatureKind] = {}
+    tallies, ranges, n_missing, logged, declared = {}, {}, {}, set(), set()
+    for position, header in enumerate(file.value("features", list)):
+        entry = ModelFile(file.kind, header if isinstance(header, dict) else {}, {}, file.name)
+        name, kind = entry.value("name", str), entry.value("kind", str)
+        if kind not in get_args(FeatureKind) or name not in names or name in kinds:
+            raise file.damaged("one of its features makes no sense")
+        kinds[name] = cast(FeatureKind, kind)
+        if imputed := entry.value("imputed", int):
+            n_missing[name] = imputed
+        if kind == "category":
+            labels = read_labels(file, entry.value("labels", list), f"labels{position}", 1)
+            weights = file.array(f"labels{position}.weights", [len(labels)], finite=True)
+            tallies[name] = Tally(labels, weights)
+            declared |= {name} if entry.value("declared", bool) else set()
+        else:
+            ranges[name] = (entry.value("low", float), entry.value("high", float))
+            logged |= {name} if entry.value("log", bool) else set()
+    layout = Layout(
+        names=names,
+        named=file.value("named", bool),
+        task=columns("task"),
+        within=columns("share_within"),
+        cluster=columns("cluster"),
+        time=file.optional("time", str),
+        fold=file.optional("fold", str),
+        targets=(
+            columns("targets") if file.value("targets_in_table", bool) else _names(file, "targets")
+        ),
+        targets_in_x=file.value("targets_in_table", bool),
+        flat=file.value("flat_target", bool),
+        features=kinds,
+        declared=frozenset(declared),
+        log_features=frozenset(logged),
+        log_targets=tuple(map(bool, file.value("log_targets", list))),
+        left_out={name: str(why) for name, why in file.value("left_out", dict).items()},
+    )
+    others = {layout.time, layout.fold, *layout.left_out} - {None}
+    if not 0 < len(layout.targets) == len(layout.log_targets) or not others <= set(names):
+        raise file.damaged("its columns do not agree with each other")
+    arguments = file.value("arguments", dict)
+    try:
+        roles = Roles(**{name: arguments[name] for name in (*_ARGUMENTS, "cv")})
+    except (KeyError, TandemfitError):
+        raise file.damaged("its arguments make no sense") from None
+    encoder = Encoder(layout, tallies)
+    tasks = read_labels(file, file.value("tasks", list), "tasks", len(layout.task))
+    groups = read_labels(file, file.value("group_labels", list), "group_labels", len(layout.within))
+    shape = (len(tasks) + 1, encoder.width)
+    return Schema(
+        roles,
+        encoder,
+        tasks,
+        groups,
+        _codes(file, "groups", len(tasks), len(groups)),
+        ranges,
+        n_missing,
+        file.value("rows_left_out", int),
+        file.array("means", shape, finite=True) if roles.missing == "impute" else None,
+    )
+
+
+def _names(file: ModelFile, key: str) -> tuple[str, ...]:
+    names = file.value(key, list)
+    if not all(isinstance(name, str) for name in names):
+        raise file.damaged(f"its entry '{key}' is not a list of names")
+    return tuple(names)
+
+
+def _codes(file: ModelFile, key: str, length: int | None, n_levels: int) -> Ints:
+    codes = file.array(key, [length], kinds="i").astype(np.intp)
+    if not len(codes) or codes.min() < 0 or codes.max() >= n_levels:
+        raise file.damaged(f"its array '{key}' holds codes that are out of range")
+    return codes
+
+
+def write_labels(labels: Labels, key: str, arrays: Arrays) -> list[list[Any] | None]:
+    """For each part: its levels as a JSON list if they are text, else ``None`` and an array."""
+    header: list[list[Any] | None] = []
+    for part, (codes, levels) in enumerate(labels.factors):
+        arrays[f"{key}.codes{part}"] = codes.astype(np.int64)
+        if levels.dtype.kind == "O":
+            header.append(jsonable(levels.tolist()))
+        else:
+            header.append(None)
+            arrays[f"{key}.levels{part}"] = levels
+    return header
+
+
+def read_labels(file: ModelFile, header: list[Any], key: str, n_parts: int) -> Labels:
+    factors: list[Coded] = []
+    for part, listed in enumerate(header):
+        if listed is None:
+            levels = file.array(f"{key}.levels{part}", [None], kinds="biufM")
+        elif isinstance(listed, list) and all(isinstance(v, str | int | float) for v in listed):
+            levels = np.array(listed, dtype=object)
+        else:
+            raise file.damaged(f"its labels '{key}' are neither text nor numbers")
+        if len(set(levels.tolist())) < len(levels):
+            raise file.damaged(f"its labels '{key}' repeat")
+        length = len(factors[0].codes) if factors else None
+        factors.append(Coded(_codes(file, f"{key}.codes{part}", length, len(levels)), levels))
+    labels, codes = Labels.of(factors, len(factors[0].codes) if factors else 1)
+    if len(factors) != n_parts or not np.array_equal(codes, np.arange(len(codes))):
+        raise file.damaged(f"its labels '{key}' are incomplete or out of order")
+    return labels

@@ -1,0 +1,255 @@
+"""A lazy view of some rows of a table, whichever library holds it."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from sklearn.utils import check_array
+
+from tandemfit._columns.roles import ColumnKey
+from tandemfit._columns.vectors import (
+    ArrayVector,
+    Coded,
+    Kind,
+    SeriesVector,
+    Vector,
+    WrongTypeError,
+)
+from tandemfit._engine.arrays import Bools, Floats, Ints
+from tandemfit._errors import TandemfitError
+from tandemfit._text import find_name, quoted
+
+ISO_DATE = re.compile(r"\d{4}-(0[1-9]|1[0-2])(-\d\d([T ]\d\d:\d\d.*)?)?")
+_DAYS_IN_YEAR = 365.2425
+_SHORTEST_BLOCK = 8192
+
+
+def _position(row: int) -> str:
+    return f"row {row} (counting from 0)"
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a table came from, so that an error can point at it or at one of its rows."""
+
+    name: str = "the data"
+    row: Callable[[int], str] = field(default_factory=lambda: _position)
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Named columns, and a selection of their rows that is applied only when one is read."""
+
+    vectors: dict[str, Vector]
+    rows: "range | Ints"
+    """Increasing positions in the vectors."""
+    named: bool
+    """False when the names are only ``x0``, ``x1``, ..."""
+    place: Place = Place()
+    matrix: NDArray[Any] | None = None
+    """The vectors side by side, when they came as one numeric array."""
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @cached_property
+    def names(self) -> list[str]:
+        return list(self.vectors)
+
+    def take(self, index: slice | Bools) -> "Columns":
+        if isinstance(index, slice):
+            return replace(self, rows=self.rows[index])
+        if isinstance(self.rows, range):
+            return replace(self, rows=np.flatnonzero(index) + self.rows.start)
+        return replace(self, rows=self.rows[index])
+
+    def find(self, key: ColumnKey, argument: str) -> str:
+        """The name of the column that the user means, forgiving padding and case."""
+        if isinstance(key, int):
+            if not -len(self.names) <= key < len(self.names):
+                raise TandemfitError(
+                    f"{argument} is the position {key}, but X has {len(self.names)} columns."
+                )
+            return self.names[key]
+        if key in self.vectors:
+            return key
+        if not self.named:
+            raise TandemfitError(
+                f"{argument} is {quoted(key)}, but X has no column names. Give a position, or "
+                "pass a frame."
+            )
+        return find_name(key, self.names, f"{self.place.name} (for {argument})")
+
+    def where(self, row: int) -> str:
+        return self.place.row(int(self.rows[row]))
+
+    def kind(self, name: str) -> Kind:
+        return self.vectors[name].kind
+
+    def factor(self, name: str) -> Coded:
+        """A column as labels. Levels may include some that only unselected rows hold."""
+        codes, levels = self.vectors[name].factor
+        return Coded(self._select(codes[self._span]), levels)
+
+    def numbers(self, name: str) -> NDArray[Any]:
+        """A column as (n,) real numbers, NaN where missing; a view where the library allows."""
+        vector = self.vectors[name]
+        if vector.kind == "number":
+            return self._select(vector.numbers(self._span))
+        codes, levels = self.factor(name)
+        parsed, valid = parse_numbers(levels)
+        self._require(name, codes, levels, valid, "a number")
+        return np.append(parsed, np.nan)[codes]
+
+    def years(self, name: str) -> Floats:
+        """A date column as (n,) years since 1970, NaN where missing."""
+        vector = self.vectors[name]
+        if vector.kind == "date":
+            stamps = self._select(vector.stamps(self._span))
+        else:
+            codes, levels = self.factor(name)
+            text = [str(level).strip() for level in levels]
+            dates = pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce")
+            valid = ~dates.isna() & np.array([bool(ISO_DATE.fullmatch(t)) for t in text], bool)
+            self._require(name, codes, levels, valid | _is_blank(levels), "a date like 2024-03-31")
+            stamps = np.append(dates.tz_localize(None), np.datetime64("NaT", "us"))[codes]
+        days = (stamps - np.datetime64(0, "us")) / np.timedelta64(1, "D")
+        return np.asarray(days / _DAYS_IN_YEAR)
+
+    def blocks(self, size: int) -> list[slice]:
+        """Runs of at most ``size`` rows, cut where that spares copying the columns."""
+        cuts = [0, len(self)]
+        if isinstance(self.rows, range) and len(self) > _SHORTEST_BLOCK and self.vectors:
+            for seam in next(reversed(self.vectors.values())).seams:
+                if cuts[-2] + _SHORTEST_BLOCK <= seam - self.rows.start < len(self):
+                    cuts.insert(-1, seam - self.rows.start)
+        return [
+            slice(start, min(start + size, stop))
+            for first, stop in pairwise(cuts)
+            for start in range(first, stop, size)
+        ]
+
+    def pieces(self, names: Sequence[str]) -> Iterator[NDArray[Any]]:
+        """Number columns as (n, k) arrays that lie side by side: as few as need no copy."""
+        if self.matrix is None:
+            yield from (self.numbers(name)[:, None] for name in names)
+            return
+        positions = {name: position for position, name in enumerate(self.vectors)}
+        for run in runs([positions[name] for name in names]):
+            yield self._select(self.matrix[self._span, run])
+
+    @cached_property
+    def _span(self) -> slice:
+        return slice(int(self.rows[0]), int(self.rows[-1]) + 1) if len(self) else slice(0, 0)
+
+    def _select(self, span: NDArray[Any]) -> NDArray[Any]:
+        return span if isinstance(self.rows, range) else span[self.rows - self._span.start]
+
+    def _require(
+        self, name: str, codes: Ints, levels: NDArray[Any], valid: Bools, expected: str
+    ) -> None:
+        wrong = ~np.append(valid, True)[codes]
+        if wrong.any():
+            row = int(wrong.argmax())
+            raise TandemfitError(
+                f"Column {quoted(name)} holds {quoted(levels[codes[row]])} in {self.where(row)}, "
+                f"which is not {expected}. Correct it; or, if this is a feature made of labels, "
+                "list it in categorical."
+            )
+
+
+def runs(positions: Sequence[int]) -> list[slice]:
+    """Cut a list of positions into the fewest slices that give it back."""
+    found: list[slice] = []
+    for position in positions:
+        if found and found[-1].stop == position:
+            found[-1] = slice(found[-1].start, position + 1)
+        else:
+            found.append(slice(position, position + 1))
+    return found
+
+
+def parse_numbers(levels: NDArray[Any]) -> tuple[Floats, Bools]:
+    """Read labels as numbers, and say which of them are numbers or blank."""
+    if levels.dtype.kind == "M":
+        return np.full(len(levels), np.nan), np.zeros(len(levels), bool)
+    parsed = np.asarray(pd.to_numeric(levels, errors="coerce"), dtype=np.float64)
+    valid = ~np.isnan(parsed)
+    # pandas's parser may be off in the last digit, and Python's is not.
+    parsed[valid] = levels[valid].astype(np.float64)
+    valid[~valid] = _is_blank(levels[~valid])
+    return parsed, valid
+
+
+def _is_blank(levels: NDArray[Any]) -> Bools:
+    marks = ("", "na", "n/a", "#n/a", "nan", "null")
+    return np.array([str(level).strip().lower() in marks for level in levels], dtype=bool)
+
+
+def as_columns(table: Any, *, argument: str = "X", place: Place | None = None) -> Columns:
+    """View a frame, an array or a list of rows as columns. Nothing large is copied."""
+    if isinstance(table, Columns):
+        return table
+    place = place or Place()
+    vectors: list[Vector]
+    if isinstance(table, np.ndarray) and table.dtype.names:
+        table = pd.DataFrame(table)
+    if type(table) is dict:
+        raise WrongTypeError(
+            f"{argument} is a dict. Make it a frame: pandas.DataFrame({argument})."
+        )
+    if isinstance(table, pd.DataFrame):
+        named = any(isinstance(name, str) for name in table.columns)
+        names = [str(name) for name in table.columns] if named else _positional(table.shape[1])
+        if len(set(names)) < len(names):
+            twice = next(name for name in names if names.count(name) > 1)
+            raise TandemfitError(f"{argument} has two columns named {quoted(twice)}. Rename one.")
+        vectors = [
+            ArrayVector(column.values if isinstance(column.dtype, np.dtype) else column.array, name)
+            for name, (_, column) in zip(names, table.items(), strict=True)
+        ]
+        return Columns(dict(zip(names, vectors, strict=True)), range(len(table)), named, place)
+    if not isinstance(table, np.ndarray):
+        frame = nw.from_native(table, pass_through=True)
+        if isinstance(frame, nw.LazyFrame):
+            raise WrongTypeError(f"{argument} is a lazy frame. Collect it first.")
+        if isinstance(frame, nw.DataFrame):
+            found: dict[str, Vector] = {s.name: SeriesVector(s) for s in frame.iter_columns()}
+            return Columns(found, range(len(frame)), True, place)
+    array = checked_array(table, argument)
+    names = _positional(array.shape[1])
+    vectors = [ArrayVector(column, name) for name, column in zip(names, array.T, strict=True)]
+    matrix = array if array.dtype.kind in "biuf" else None
+    return Columns(dict(zip(names, vectors, strict=True)), range(len(array)), False, place, matrix)
+
+
+def checked_array(values: Any, argument: str, *, table: bool = True) -> NDArray[Any]:
+    """scikit-learn's checks of an array's type and shape, with this package's errors."""
+    if isinstance(values, np.ma.MaskedArray) and values.dtype.kind in "biuf":
+        values = np.ma.filled(values.astype(np.float64), np.nan)
+    shaped = type(values) is np.ndarray and values.size and values.ndim in (2, 2 if table else 1)
+    if shaped and values.dtype.kind in "biuf":
+        return np.asarray(values)
+    try:
+        if isinstance(values, list | tuple) and np.asarray(values).dtype.kind == "U":
+            values = np.array(values, dtype=object)  # keeps the numbers beside the text
+        return np.asarray(
+            check_array(
+                values, dtype=None, ensure_all_finite=False, ensure_2d=table, input_name=argument
+            )
+        )
+    except TypeError as error:
+        raise WrongTypeError(str(error)) from None
+    except ValueError as error:
+        raise TandemfitError(str(error)) from None
+
+
+def _positional(count: int) -> list[str]:
+    return [f"x{position}" for position in range(count)]

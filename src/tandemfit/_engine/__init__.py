@@ -1,0 +1,1 @@
+"""The one solver, from rows to a solution. It knows arrays alone: no frames and no printing."""

@@ -1,0 +1,187 @@
+"""Learn the covariance of the tasks' deviations: the random-slopes mixed model.
+
+Plain maximum likelihood ends on a singular matrix whenever the tasks are few or short. Here each
+structure is shrunk towards the next simpler one, so the optimum is always inside.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tandemfit._engine.arrays import Floats
+from tandemfit._engine.batching import BATCH_CELLS
+from tandemfit._engine.factors import Block, Factors, squared_norm
+from tandemfit._engine.likelihood import (
+    GROW_AT_MOST,
+    HIGHEST_START,
+    SHRINK_AT_MOST,
+    Scores,
+    Step,
+    maximise_likelihood,
+    noise_scale,
+    scoring_step,
+)
+from tandemfit._engine.priors import Covariance, Isotropic, whiten
+from tandemfit._engine.solver import LARGEST_VARIANCE, SMALLEST_PENALTY, Solution, white_residual
+
+_LOG_SPREAD = 2.0
+"""The standard deviation, a priori, of the logarithms of the slopes' variances."""
+_ENOUGH = 0.25
+"""For each coefficient, about what a fold's own optimum gains over that of all rows."""
+_TOLERANCE = 0.01
+"""For each coefficient: a change of 1 in the deviance is one standard error."""
+
+
+def _loaded(block: Block, solution: Solution) -> tuple[Floats, Floats, Floats]:
+    """With Ω = JJᵀ and W the whitened design: A = WJ, (I − W S⁻¹ Wᵀ) A, and the pulls Jᵀg."""
+    assert isinstance(solution.prior, Covariance)
+    white = whiten(block, solution.prior)
+    loaded = solution.prior.root_times(white.design)
+    through = white.times(solution.shared.spread)
+    net = loaded - through @ np.ascontiguousarray(through.mT) @ loaded
+    residual = white_residual(white, solution.shared.coef) * noise_scale(solution)
+    return loaded, net, (residual.mT @ loaded).reshape(-1, loaded.shape[2])
+
+
+def diagonal_scores(block: Block, solution: Solution) -> tuple[Any, ...]:
+    """The block's terms of ``Scores`` for each coefficient's variance."""
+    loaded, net, pull = _loaded(block, solution)
+    m = loaded.shape[2]
+    fisher = np.zeros((m, m))
+    for part in np.array_split(loaded, min(len(loaded) * m * m // BATCH_CELLS + 1, len(loaded))):
+        gram = np.ascontiguousarray(part.mT) @ part
+        fisher += np.einsum("bij,bij->ij", gram, gram)
+    flat = loaded.reshape(-1, m)
+    trace = np.einsum("kj,kj->j", flat, net.reshape(-1, m))
+    return trace, squared_norm(pull.T), squared_norm(flat.T), fisher
+
+
+@dataclass(frozen=True)
+class _DiagonalSearch:
+    """Points are log-variances. The slopes' are a priori normal about their own mean."""
+
+    bounds: tuple[Floats, Floats]
+    precision: Floats
+    """Half the hyperprior's Hessian."""
+
+    def prior(self, point: Floats) -> Covariance:
+        return Covariance(np.exp(point))
+
+    def penalty(self, point: Floats) -> float:
+        return float(point @ self.precision @ point)
+
+    def step(self, factors: Factors, point: Floats, solution: Solution) -> Step[Floats]:
+        return scoring_step(
+            Scores(*factors.total(diagonal_scores, solution)),
+            point,
+            self.bounds,
+            n_targets=int(np.count_nonzero(solution.shared.noise)),
+            n_rows=factors.count.sum(),
+            hyperprior=(2 * self.precision @ point, 2 * self.precision),
+        )
+
+
+def learn_diagonal(factors: Factors, start: Solution) -> Solution:
+    """A variance for each coefficient, from an isotropic or a diagonal solution."""
+    m = factors.n_features + 1
+    unit = np.append(1.0, np.full(m - 1, factors.mean_square))
+    bounds = np.log(1e-4 / (unit * factors.count.sum())), np.log(LARGEST_VARIANCE / unit)
+    varies = np.append(False, factors.scaling.gain > 0)
+    precision = np.diag(varies) - np.outer(varies, varies) / max(varies.sum(), 1)
+    family = _DiagonalSearch(bounds, precision / _LOG_SPREAD**2)
+    if isinstance(start.prior, Isotropic):
+        typical = start.prior.typical()
+        first = np.append(
+            typical.intercept,
+            np.full(m - 1, min(typical.slope, HIGHEST_START / factors.mean_square)),
+        )
+    else:
+        first = start.prior.matrix
+    # Variances that start as nothing would sit on a plateau, even if one of them should be large.
+    faint = 0.01 * factors.n_tasks / (unit * factors.count.sum())
+    if (first < faint)[varies].all():
+        first = np.where(varies, faint, first)
+    point = np.clip(np.log(np.maximum(first, 1e-300)), *bounds)
+    warm = isinstance(start.prior, Covariance)
+    return _learn(factors, family, point, enough=warm * _ENOUGH * m)
+
+
+def full_scores(block: Block, solution: Solution) -> tuple[Any, ...]:
+    """Σ Jᵀ(H − H S⁻¹ H)J, Σ Jᵀggᵀ J and Σ (JᵀHJ)² over the block."""
+    loaded, net, pull = _loaded(block, solution)
+    m = loaded.shape[2]
+    twice = loaded @ np.ascontiguousarray(loaded.mT) @ loaded
+    net = net.reshape(-1, m)
+    return loaded.reshape(-1, m).T @ net, pull.T @ pull, twice.reshape(-1, m).T @ net
+
+
+@dataclass(frozen=True)
+class _FullSearch:
+    """Points are priors. The hyperprior is worth ``pseudo_tasks`` draws from the diagonal fit."""
+
+    centre: Floats
+    pseudo_tasks: float
+
+    def prior(self, point: Covariance) -> Covariance:
+        return point
+
+    def _relative(self, point: Covariance) -> Floats:
+        """J⁻¹ times the centre's root."""
+        return np.linalg.inv(point.root / np.sqrt(self.centre)[:, None])
+
+    def penalty(self, point: Covariance) -> float:
+        relative = self._relative(point)
+        excess = np.square(relative).sum() - len(relative)
+        return float(self.pseudo_tasks * (excess - 2 * np.linalg.slogdet(relative)[1]))
+
+    def step(self, factors: Factors, point: Covariance, solution: Solution) -> Step[Covariance]:
+        trace, energy, square = factors.total(full_scores, solution)
+        q, relative = np.count_nonzero(solution.shared.noise), self._relative(point)
+        drawn = self.pseudo_tasks * relative @ relative.T
+        gradient = q * trace + self.pseudo_tasks * np.eye(len(trace)) - energy - drawn
+        # Σ_t H_t ⊗ H_t is taken as one Kronecker square, which is exact for a balanced design.
+        information, axes = np.linalg.eigh(q * (square + square.T) / 2 + drawn)
+        gradient = axes.T @ gradient @ axes
+        information = np.sqrt(np.maximum(information, self.pseudo_tasks / 2))
+        change, turn = np.linalg.eigh(-gradient / np.outer(information, information))
+        change = np.clip(change, SHRINK_AT_MOST - 1, GROW_AT_MOST)
+        gain = -np.einsum("ij,ij,j->", gradient @ turn, turn, change)
+        directions = point.root @ axes @ turn
+
+        def to(length: float) -> Covariance:
+            ratios = np.maximum(1 + length * change, SHRINK_AT_MOST)
+            return Covariance((directions * ratios) @ directions.T)
+
+        return Step(float(gain), to)
+
+
+def learn_full(
+    factors: Factors, diagonal: Solution, like: tuple[Solution, Solution] | None = None
+) -> Solution:
+    """A full covariance, shrunk towards the ``diagonal`` solution's.
+
+    ``like`` is the diagonal and the full solution on similar rows, to start from.
+    """
+    centre = _matrix(diagonal)
+    # About a pseudo-task for each slope, and less where there are few correlations to learn.
+    d = max(int(np.count_nonzero(factors.scaling.gain)), 1)
+    family = _FullSearch(centre, pseudo_tasks=d * d / (d + 3))
+    if like is None:
+        return _learn(factors, family, Covariance(np.diag(centre)))
+    # A variance near zero may differ a hundredfold between two centres, and would take many steps.
+    ratio = np.sqrt(centre / _matrix(like[0]))
+    return _learn(factors, family, Covariance(_matrix(like[1]) * np.outer(ratio, ratio)))
+
+
+def _matrix(solution: Solution) -> Floats:
+    assert isinstance(solution.prior, Covariance)
+    return solution.prior.matrix
+
+
+def _learn(factors: Factors, family: Any, start: Any, enough: float = 0.0) -> Solution:
+    # Shrinking fewer than three shared slopes cannot lower their error (Stein), so leave them be.
+    few = np.count_nonzero(factors.scaling.gain) < 3
+    alpha_shared = SMALLEST_PENALTY * factors.mean_square if few else None
+    tolerance = _TOLERANCE * (factors.n_features + 1)
+    return maximise_likelihood(factors, family, start, alpha_shared, tolerance, enough)

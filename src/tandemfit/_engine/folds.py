@@ -1,0 +1,129 @@
+"""Folds that depend on the rows' values, and not on their order, their units or tasks' names."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tandemfit._engine.arrays import Floats, Ints
+
+_CACHED_VALUES = 2**16
+_SAMPLE_SIZE = 4096
+
+Hashes = NDArray[np.uint64]
+
+
+def fingerprints(x: Floats, y: Floats, bounds: Floats, seed: int) -> Floats:
+    """(n,) a random projection of the rows [x, y], each column scaled to its (2, d + q) bounds.
+
+    Equal rows get equal values, and different rows almost surely do not. Sorting by it stands in
+    for a lexicographic sort at the cost of one pass, and new units change it only by rounding.
+    """
+    low, high = bounds
+    direction = np.random.default_rng(seed).standard_normal(len(low))
+    direction /= np.where(high > low, high - low, np.inf)
+    d = x.shape[1]
+    result = np.empty(len(x))
+    step = max(_CACHED_VALUES // len(low), 1)
+    for start in range(0, len(x), step):
+        rows = slice(start, start + step)
+        # Not BLAS, whose rounding depends on where a row stands in the block.
+        result[rows] = np.einsum("ij,j->i", np.subtract(x[rows], low[:d], order="C"), direction[:d])
+        result[rows] += np.einsum(
+            "ij,j->i", np.subtract(y[rows], low[d:], order="C"), direction[d:]
+        )
+    return result
+
+
+def deal_folds(fingerprint: Floats, task: Ints, n_folds: int, seed: int) -> Ints:
+    """(n,) folds: each task's distinct rows are shuffled and dealt in turn, like cards.
+
+    Within a task the folds' numbers of distinct rows differ by at most one.
+    """
+    n = len(task)
+    if n == 0:
+        return np.empty(0, dtype=np.intp)
+    order = _sort_within(task, fingerprint)
+    task, value = task[order], fingerprint[order]
+    distinct = np.r_[True, (task[1:] != task[:-1]) | (value[1:] != value[:-1])]
+    task, value = task[distinct], value[distinct]
+    starts = np.flatnonzero(np.r_[True, task[1:] != task[:-1]])
+    sizes = np.diff(starts, append=len(task))
+    rank = np.arange(len(task)) - np.repeat(starts, sizes)
+
+    # Each task has its own shuffle and first fold. They are keyed by its size and its extreme
+    # rows, since its code changes with its name; the coarse grid absorbs rounding.
+    key = _mix(sizes.astype(np.uint64) + np.uint64(seed))
+    for extreme in (value[starts], value[starts + sizes - 1]):
+        key = _mix(key + np.floor(128 * extreme + 0.37).astype(np.int64).view(np.uint64))
+    first = (key % np.uint64(n_folds)).astype(np.intp)
+    shuffle = _sort_within(task, _mix(np.repeat(key, sizes) + rank.astype(np.uint64)))
+    dealt = np.empty(len(task), dtype=np.intp)
+    dealt[shuffle] = (rank + np.repeat(first, sizes)) % n_folds
+    fold = np.empty(n, dtype=np.intp)
+    fold[order] = dealt[np.cumsum(distinct) - 1]
+    return fold
+
+
+def hash_folds(columns: Iterable[NDArray[Any]], n_rows: int, n_folds: int, seed: int) -> Ints:
+    """(n,) folds from each row's own values, for rows that are never all in one place.
+
+    A missing value counts as zero. Folds are balanced only on average.
+    """
+    generator = np.random.default_rng(seed)
+    projection, term = np.zeros((2, n_rows))
+    for column in columns:
+        np.multiply(column, generator.standard_normal(), out=term, dtype=np.float64)
+        projection += np.nan_to_num(term) if np.isnan(term.sum()) else term
+    high_bits = _hash(projection) >> np.uint64(32)
+    return ((high_bits * np.uint64(n_folds)) >> np.uint64(32)).astype(np.intp)
+
+
+def time_edges(times: Floats, n_folds: int) -> Floats:
+    """The first time of each later block, for blocks with equally many distinct times."""
+    n_folds = min(n_folds, len(times))
+    return np.sort(times)[np.arange(1, n_folds) * len(times) // n_folds]
+
+
+def sample_distinct(values: Floats) -> Floats:
+    """The distinct values with the smallest hashes: all of them, if they are few.
+
+    This is a uniform sample, and the sample of joined samples is the sample of the whole.
+    """
+    values = np.unique(values)
+    if len(values) <= _SAMPLE_SIZE:
+        return values
+    return values[np.argpartition(_hash(values), _SAMPLE_SIZE)[:_SAMPLE_SIZE]]
+
+
+def count_distinct(sample: Floats) -> float:
+    """How many distinct values a sample was drawn from; within about 2% when it is full.
+
+    The k-th smallest of m uniform hashes lies near k / m of their range.
+    """
+    if len(sample) < _SAMPLE_SIZE:
+        return len(sample)
+    return (_SAMPLE_SIZE - 1) * 2.0**64 / float(_hash(sample).max())
+
+
+def _sort_within(task: Ints, values: NDArray[Any]) -> Ints:
+    """The order by task, then by value: several times faster than ``lexsort``."""
+    order = np.argsort(values)
+    shift = len(task).bit_length()
+    keys = (task[order].astype(np.int64) << shift) | np.arange(len(task))
+    keys.sort()
+    keys &= (1 << shift) - 1
+    return order.take(keys)
+
+
+def _hash(values: Floats) -> Hashes:
+    return _mix((values + 0.0).view(np.uint64))  # adding zero makes -0.0 and 0.0 one value
+
+
+def _mix(state: Hashes) -> Hashes:
+    """SplitMix64's output function: a bijection in which every bit affects every other."""
+    state = state + np.uint64(0x9E3779B97F4A7C15)
+    state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return state ^ (state >> np.uint64(31))

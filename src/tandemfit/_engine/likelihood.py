@@ -1,0 +1,198 @@
+"""Fisher scoring on the marginal likelihood, for any family of priors.
+
+With H_t = WᵀW the whitened Gram matrix of a task and g_t = Wᵀr/σ its pull on the coefficients,
+the deviance changes with the prior as
+
+    d deviance = Σ_t tr(dΩ (q (H_t − H_t S⁻¹ H_t) − g_t g_tᵀ))
+
+so at the optimum each variance explains as much (``trace``) as the data shows (``energy``). The
+expected curvature is q Σ_t tr(H_t dΩ H_t dΩ). Steps are relative changes of the variances; one is
+exact for a balanced design, and real tables take a handful.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic, Protocol, TypeVar
+
+import numpy as np
+from scipy.linalg.lapack import dpotrf
+
+from tandemfit._engine.arrays import Floats
+from tandemfit._engine.factors import Factors
+from tandemfit._engine.priors import Prior
+from tandemfit._engine.solver import Solution, pool
+from tandemfit._errors import notify
+
+Point = TypeVar("Point")
+
+TOLERANCE = 1e-3
+"""Stop when a step would lower the deviance by less than this. A change of 1 is one standard
+error, so the result is far closer to the optimum than the optimum is to the truth."""
+SHRINK_AT_MOST = 0.03
+GROW_AT_MOST = 300.0
+HIGHEST_START = 3.0
+"""Far above this slope variance short tasks are interpolated, and the likelihood is flat."""
+_MAX_STEPS = 100
+_PATIENCE = 12
+
+
+@dataclass(frozen=True)
+class Step(Generic[Point]):
+    gain: float
+    """The fall in deviance that the gradient promises for the whole step."""
+    to: Callable[[float], Point]
+    """The point at a fraction of the step."""
+
+
+class PriorSearch(Protocol[Point]):
+    """A set of priors, with a way downhill in it."""
+
+    def prior(self, point: Point) -> Prior: ...
+
+    def penalty(self, point: Point) -> float:
+        """What a hyperprior adds to the deviance."""
+
+    def step(self, factors: Factors, point: Point, solution: Solution) -> Step[Point]: ...
+
+
+def maximise_likelihood(
+    factors: Factors,
+    family: PriorSearch[Point],
+    start: Point,
+    alpha_shared: float | None,
+    tolerance: float = TOLERANCE,
+    enough: float = 0.0,
+) -> Solution:
+    """The likeliest prior in ``family``. An ``alpha_shared`` of ``None`` is chosen with it.
+
+    A step that lowers the deviance by less than ``enough`` is the last. Each step leaves a small
+    share of what it gains, so that suits a fold, which starts near its optimum.
+    """
+
+    def evaluate(point: Point) -> tuple[float, Solution]:
+        prior = family.prior(point)
+        pooled = pool(factors, prior, share_slopes=alpha_shared != np.inf)
+        shared = pooled.shared(alpha_shared)
+        value = float(pooled.deviance(shared.variance)) + family.penalty(point)
+        return value, Solution(prior, shared)
+
+    point = start
+    value, solution = evaluate(point)
+    if not solution.shared.noise.any():
+        return solution
+    stride = 1.0
+    for taken in range(_MAX_STEPS):
+        step, length = family.step(factors, point, solution), stride
+        while step.gain * length > tolerance:
+            trial = step.to(length)
+            trial_value, trial_solution = evaluate(trial)
+            fall = value - trial_value
+            if fall > 0.1 * min(step.gain * length, 1.0):
+                break
+            # The minimum of the parabola through the two values and the slope.
+            length *= max(0.5 / (1 - fall / (step.gain * length)), 0.1) if fall < 0 else 0.5
+        else:
+            return solution
+        point, value, solution = trial, trial_value, trial_solution
+        # Along a flat ridge the expected curvature is too high, and every step falls short.
+        short = taken >= _PATIENCE and fall > 0.75 * step.gain * length
+        stride = 2 * length if short else 1.0
+        if fall < max(tolerance / 2, enough):
+            return solution
+    notify(
+        f"Tuning stopped after {_MAX_STEPS} steps with the likelihood still rising. The fit is "
+        "usable, but its penalties may not be the best."
+    )
+    return solution
+
+
+def noise_scale(solution: Solution) -> Floats:
+    """(q,) 1/σ for each target, and 0 for a constant one, which has no say in tuning."""
+    noise = solution.shared.noise
+    return np.divide(1, np.sqrt(noise), out=np.zeros_like(noise), where=noise > 0)
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Sums over the tasks for p variances, each differentiated with respect to its logarithm."""
+
+    trace: Floats
+    """(p,) Σ tr(Ω_j (H − H S⁻¹ H))"""
+    energy: Floats
+    """(p,) Σ gᵀ Ω_j g"""
+    full_trace: Floats
+    """(p,) Σ tr(Ω_j H)"""
+    fisher: Floats
+    """(p, p) Σ tr(H Ω_j H Ω_k)"""
+
+
+def scoring_step(
+    scores: Scores,
+    logs: Floats,
+    bounds: tuple[Floats, Floats],
+    *,
+    n_targets: int,
+    n_rows: float,
+    hyperprior: tuple[Floats, Floats] | None = None,
+) -> Step[Floats]:
+    """One step on log-variances inside ``bounds``; ``hyperprior`` is a gradient and a Hessian."""
+    # The shared part absorbs a share of each variance's information; so does the profiled noise.
+    left = np.sqrt(np.clip(scores.trace / np.maximum(scores.full_trace, 1e-300), 0, 1))
+    fisher = scores.fisher * np.outer(left, left)
+    n_rows = max(n_rows - (scores.full_trace - scores.trace).sum(), scores.trace.sum(), 1e-9)
+    size = n_targets * np.diagonal(fisher)
+    fisher = n_targets * (fisher - np.outer(scores.trace, scores.trace) / n_rows)
+    gradient = n_targets * scores.trace - scores.energy
+    if hyperprior is not None:
+        gradient, fisher = gradient + hyperprior[0], fisher + hyperprior[1]
+        size = size + np.diagonal(hyperprior[1])
+    low = np.maximum(bounds[0] - logs, np.log(SHRINK_AT_MOST))
+    # A variance too small to matter yet may grow by any factor: the likelihood is linear there.
+    headroom = -np.log(np.clip(size, 1e-24, 1)) / 2
+    high = np.minimum(bounds[1] - logs, np.log(GROW_AT_MOST) + headroom)
+    change = _bounded_newton(gradient, fisher, size, np.expm1(low), np.expm1(high))
+    noise_change = np.clip(-(scores.trace @ change) / n_rows, SHRINK_AT_MOST - 1, 0)
+
+    def to(length: float) -> Floats:
+        # The variances are ratios to the noise, which falls as they rise.
+        ratio = 1 + length * change / max(1 + length * noise_change, SHRINK_AT_MOST)
+        moved: Floats = logs + np.clip(np.log(np.maximum(ratio, SHRINK_AT_MOST)), low, high)
+        return moved
+
+    return Step(float(-gradient @ change), to)
+
+
+def _bounded_newton(
+    gradient: Floats, hessian: Floats, size: Floats, low: Floats, high: Floats
+) -> Floats:
+    """Roughly minimise gᵀs + sᵀHs/2 in a box, pinning the entries that leave it one by one."""
+    unit = np.sqrt(np.where(size > 1e-24, size, np.inf))
+    hessian = hessian / np.outer(unit, unit) + 1e-4 * np.eye(len(unit))
+    if dpotrf(hessian)[1]:
+        eigen, vectors = np.linalg.eigh(hessian)
+        hessian = (vectors * np.maximum(eigen, 1e-4)) @ vectors.T
+    free = np.isfinite(unit) & (low < high)
+    unit = np.where(free, unit, 1)
+    gradient, low, high = gradient / unit, low * unit, high * unit
+    step: Floats = np.zeros_like(unit)
+    step[free] = -np.linalg.solve(hessian[free][:, free], gradient[free])
+    if ((low <= step) & (step <= high)).all():
+        return step / unit
+    # An entry whose own Newton step leaves the box is all but sure to end on that side.
+    step = np.clip(-gradient / np.diagonal(hessian), low, high) * free
+    for _ in range(20):
+        slope = gradient + hessian @ step
+        moving = free & ~((step <= low) & (slope > 0)) & ~((step >= high) & (slope < 0))
+        newton = np.zeros_like(step)
+        newton[moving] = -np.linalg.solve(hessian[np.ix_(moving, moving)], slope[moving])
+        for length in 0.25 ** np.arange(6):
+            move = (np.clip(step + length * newton, low, high) - step) * free
+            if slope @ move + move @ hessian @ move / 2 < 0:
+                break
+        else:
+            break
+        step += move
+        if np.abs(move - newton).max() < 1e-9 * np.abs(step).max():
+            break
+    result: Floats = step / unit
+    return result

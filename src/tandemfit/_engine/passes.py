@@ -1,0 +1,50 @@
+"""Passes over rows, wherever they are kept."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+
+from tandemfit._engine.arrays import Floats
+from tandemfit._engine.rows import Rows
+from tandemfit._engine.statistics import Statistics, summarize
+
+Result = TypeVar("Result")
+
+SAMPLE_ROWS = 200_000
+"""Enough rows to place a quantile of the residuals to within a few parts in a thousand."""
+
+
+class RowSource(Protocol):
+    """Rows that can be read again. What is sent to them must be picklable."""
+
+    @property
+    def n_rows(self) -> int: ...
+
+    def reduce(
+        self, function: Callable[[Rows], Result], merge: Callable[[list[Result]], Result]
+    ) -> Result: ...
+
+    def thinned(self, max_rows: int) -> "RowSource": ...
+
+
+def add_terms(parts: list[tuple[Any, ...]]) -> tuple[Any, ...]:
+    """Merge tuples of sums."""
+    return tuple(sum(terms[1:], terms[0]) for terms in zip(*parts, strict=True))
+
+
+def summarize_folds(
+    rows: Rows, n_tasks: int, n_folds: int, weight: Floats | None = None
+) -> Statistics:
+    """Statistics in which each fold of each task is a task: task t of fold f is f · T + t."""
+    if rows.fold is not None:
+        fold = np.where(rows.fold < 0, n_folds, rows.fold)
+        rows = replace(rows, task=fold * n_tasks + rows.task)
+    return summarize(rows, (n_folds + 1) * n_tasks, weight)
+
+
+def split_folds(statistics: Statistics, n_tasks: int, n_folds: int) -> list[Statistics]:
+    """Each fold's statistics; then, if there are any, those of the rows never held out."""
+    n_parts = n_folds + bool(statistics.count[n_folds * n_tasks :].any())
+    return [statistics.take(fold * n_tasks + np.arange(n_tasks)) for fold in range(n_parts)]

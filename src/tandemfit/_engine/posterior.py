@@ -1,0 +1,192 @@
+"""What a solution knows about its own error: leverages, degrees of freedom and variances."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tandemfit._engine.arrays import Bools, Floats, Ints
+from tandemfit._engine.batching import BATCH_CELLS, Segments, batches
+from tandemfit._engine.factors import Block, Factors, squared_norm
+from tandemfit._engine.parallel import parallel_each
+from tandemfit._engine.priors import prior_times, whiten
+from tandemfit._engine.rows import Rows
+from tandemfit._engine.solver import Solution, white_residual
+from tandemfit._engine.statistics import gather
+
+_INTERPOLATED = 1e-9
+"""A row this close to leverage 1 in its task's own least-squares fit has exactly 1."""
+
+
+@dataclass(frozen=True)
+class InSample:
+    """A solution's errors on the rows that it was fitted to."""
+
+    squares: Floats
+    """(T, q) weighted sums of squared residuals."""
+    slack: Floats
+    """(T,) residual degrees of freedom n_t − df_t, with df_t = tr(G_t P_tt)."""
+    count: Floats
+    dof: Floats
+    """(T,) degrees of freedom of the χ² that is nearest to each sum of squares."""
+
+    def gcv(self) -> Floats:
+        """(T, q) the random-matrix estimate of the test error: train_t / (1 − df_t / n_t)²."""
+        ratio = np.divide(
+            self.count, self.slack**2, out=np.zeros_like(self.count), where=self.slack > 0
+        )
+        return self.squares * ratio[:, None]
+
+
+def in_sample(factors: Factors, solution: Solution) -> InSample:
+    squares, slack, dof = factors.collect(_in_sample, solution)
+    return InSample(squares, slack, factors.count, dof)
+
+
+def _in_sample(block: Block, solution: Solution) -> tuple[Floats, Floats, Floats]:
+    # On the pseudo-rows, I − hat = L⁻ᵀ(I − YYᵀ)L⁻¹ with Y the whitened design times the shared
+    # spread. Taking the complement directly keeps its digits when a task is nearly interpolated.
+    white = whiten(block, solution.prior)
+    residual = white.backward(white_residual(white, solution.shared.coef))
+    through = white.backward(white.times(solution.shared.spread))
+    slack = np.einsum("bk,bk->b", white.inverse_squares() - squared_norm(through), block.live)
+    # Satterthwaite's match, with the squared pivots standing in for the eigenvalues of I − hat.
+    free, kept = np.maximum(block.count - block.rank, 0), white.pivots**2 * block.live
+    dof = (free + kept.sum(axis=1)) ** 2 / np.maximum(free + squared_norm(kept), 1e-300)
+    return block.residual + squared_norm(residual.mT), block.count - block.rank + slack, dof
+
+
+def row_batches(block: Block, groups: Segments) -> Iterator[tuple[Ints, Ints, Bools]]:
+    """The block's rows in padded batches: positions in the block, row numbers, which are real."""
+    width = block.design.shape[2]
+    own = Segments(groups.order, groups.starts[block.tasks], groups.sizes[block.tasks])
+    for layer in own.layers(max((1 << 20) // width, 1)):
+        for local in batches(layer.sizes, width):
+            yield local, *layer.padded(local)
+
+
+def leave_one_out(
+    factors: Factors, solutions: Sequence[Solution], rows: Rows, weight: Floats | None = None
+) -> tuple[Floats, Floats]:
+    """Each row's residual (C, n, q) and xᵀPx (C, n) in a fit without it, for C solutions.
+
+    ``rows`` are among those behind ``factors``, with internal ``weight`` (n,). One repeat of a
+    row is left out. The residual is e / (1 − h), and both are computed as the part of the task's
+    own least-squares fit, which is exactly 0 in a short task, plus what the penalty adds. So
+    neither cancels to rounding when the penalty is small.
+    """
+    groups, scaling = Segments.of(rows.task, factors.n_tasks), factors.scaling
+    unit = np.ones(len(rows)) if rows.count is None else np.minimum(rows.count, 1)
+    unit = unit if weight is None else unit * weight
+    errors = np.empty((len(solutions), *rows.y.shape))
+    variances = np.empty((len(solutions), len(rows)))
+
+    def fill(block: Block) -> None:
+        fits = []
+        for solution in solutions:
+            white, shared = whiten(block, solution.prior), solution.shared
+            through = white.times(shared.spread)
+            fits.append((_transposed(white.inverse()), white_residual(white, shared.coef), through))
+        dual = _transposed(block.root * block.inverse_eigen[..., None])
+        for local, index, real in row_batches(block, groups):
+            x, places = scaling.features(gather(rows.x, index)), index[real]
+            x -= block.mean_x[local, None]
+            y = scaling.targets(gather(rows.y, index)) - block.mean_y[local, None]
+            # Each row as a combination of its task's pseudo-rows.
+            mix = np.empty((*index.shape, block.design.shape[1]))
+            mix[..., :-1] = x @ dual[local]
+            mix[..., -1] = block.weight[local, None] ** -0.5
+            removed, reach = unit[index], squared_norm(mix)
+            own_slack, own_residual = 1 - removed * reach, y - mix[..., :-1] @ block.targets[local]
+            exact = np.abs(own_slack) < _INTERPOLATED
+            own_slack[exact], own_residual[exact] = 0, 0
+            for c, (inverse, pull, through) in enumerate(fits):
+                whitened = mix @ inverse[local]
+                added = squared_norm(whitened) - squared_norm(whitened @ through[local])
+                slack = np.maximum(own_slack + removed * added, 1e-60)
+                residual = (own_residual + whitened @ pull[local]) / slack[..., None]
+                errors[c, places] = residual[real]
+                variances[c, places] = (np.maximum(reach - added, 0) / slack)[real]
+
+    factors.each(fill, groups.sizes > 0)
+    return errors, variances
+
+
+def leverage_bound(factors: Factors, rows: Rows) -> Floats:
+    """(n,) at least xᵀPx under any prior, for ``rows`` among those behind ``factors``.
+
+    A prior only lowers the leverage of the task's own least squares, 1 / weight + vᵀG⁺v with v
+    the centred row; and vᵀG⁺v ≤ ‖v‖² / the smallest positive eigenvalue of G.
+    """
+    weight, mean, softest = factors.collect(_softest_direction)
+    result, step = np.empty(len(rows)), max(BATCH_CELLS // (2 * factors.n_features + 1), 1)
+
+    def fill(start: int) -> None:
+        span = slice(start, start + step)
+        task, centred = rows.task[span], factors.scaling.features(rows.x[span])
+        centred -= mean.take(task, axis=0)
+        result[span] = 1 / weight[task] + squared_norm(centred) * softest[task]
+
+    parallel_each(fill, range(0, len(rows), step))
+    return result
+
+
+def _softest_direction(block: Block) -> tuple[Floats, Floats, Floats]:
+    return block.weight, block.mean_x, block.inverse_eigen.max(axis=1, initial=0)
+
+
+def _transposed(stack: Floats) -> Floats:
+    """A copy, because small batched products are twice as fast on contiguous matrices."""
+    return np.ascontiguousarray(stack.mT)
+
+
+def fitted_variance(factors: Factors, solution: Solution, design: Floats, task: Ints) -> Floats:
+    """vᵀP_tt v (n,) for scaled vectors ``design`` (n, 1 + d), in units of the noise."""
+    groups, result = Segments.of(task, factors.n_tasks), np.empty(len(task))
+
+    def fill(block: Block) -> None:
+        # With W the whitened design, R = Ω − ΩWᵀWΩ and Mᵀ = I − WᵀWΩ; P = R + M S⁻¹ Mᵀ.
+        for local, index, real in row_batches(block, groups):
+            white, vectors = whiten(block, solution.prior).design[local], design[index]
+            loaded = prior_times(block, solution.prior, vectors, local)
+            seen = loaded @ _transposed(white)
+            own = np.maximum(np.einsum("bnm,bnm->bn", vectors, loaded) - squared_norm(seen), 0)
+            result[index[real]] = (own + solution.shared.variance_of(vectors - seen @ white))[real]
+
+    factors.each(fill, groups.sizes > 0)
+    return result
+
+
+def residuals(rows: Rows, coef: Floats) -> Floats:
+    """(n, q) under coefficients (T, 1 + d, q) in the user's units."""
+    return rows.y - linear_prediction(rows.x, rows.task, coef)
+
+
+def linear_prediction(x: Floats, task: Ints, coef: Floats) -> Floats:
+    """(n, q) for rows (n, d) and coefficients (T, 1 + d, q), a cache's worth of rows at a time."""
+    result = np.empty((len(x), coef.shape[2]))
+    step = max(BATCH_CELLS // coef[0].size, 1)
+
+    def fill(start: int) -> None:
+        rows = slice(start, start + step)
+        own = coef.take(task[rows], axis=0)
+        result[rows] = own[:, 0] + np.einsum("nd,ndq->nq", x[rows], own[:, 1:])
+
+    parallel_each(fill, range(0, len(x), step))
+    return result
+
+
+def squared_errors(factors: Factors, coef: Floats) -> Floats:
+    """(T, q) each task's sum of squared errors under coefficients (T, 1 + d, q)."""
+    return error_products(factors, coef[:, None])[..., 0, 0]
+
+
+def error_products(factors: Factors, coefs: Floats) -> Floats:
+    """(T, q, C, C) cross-products of the errors of C sets of coefficients (T, C, 1 + d, q)."""
+    return factors.collect(_error_products, coefs)[0]
+
+
+def _error_products(block: Block, coefs: Floats) -> tuple[Floats]:
+    errors = block.response[:, None] - block.design[:, None] @ coefs[block.tasks]
+    errors = np.ascontiguousarray(errors.transpose(0, 3, 1, 2))
+    return (errors @ errors.mT + block.residual[..., None, None],)

@@ -1,0 +1,150 @@
+"""Priors on the tasks' deviations, and the whitening that each implies.
+
+A task's coefficients are the shared ones plus a deviation of covariance σ²Ω, so Ω is the inverse
+of its penalty matrix. Given the shared part, its pseudo-rows Z have errors of covariance
+σ²(I + ZΩZᵀ) = σ²LLᵀ. Multiplying by L⁻¹ eliminates the task: what is left is one ordinary ridge
+problem in the shared coefficients. An infinite penalty is a variance of 0, and needs no care.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from tandemfit._engine.arrays import Floats, Ints
+from tandemfit._engine.factors import Block, squared_norm
+from tandemfit._engine.whitened import Arrow, Triangle, Whitened, right_multiply
+
+
+@dataclass(frozen=True, eq=False)
+class Isotropic:
+    """One variance for all slopes and one for the intercept; each a number or (T,)."""
+
+    slope: float | Floats
+    intercept: float | Floats = 0.0
+
+    def of_tasks(self, tasks: Ints) -> tuple[Floats, Floats]:
+        """The slope and intercept variances, (B,) each."""
+        slope, intercept = (
+            np.asarray(v)[tasks] if np.ndim(v) else np.full(len(tasks), v)
+            for v in (self.slope, self.intercept)
+        )
+        return slope, intercept
+
+    def typical(self) -> "Isotropic":
+        """The prior of a new task: the median of the known tasks'."""
+        return Isotropic(float(np.median(self.slope)), float(np.median(self.intercept)))
+
+    def _times(self, vectors: Floats, tasks: Ints) -> Floats:
+        return _scale_parts(vectors, *self.of_tasks(tasks))
+
+    def _whiten(self, block: Block) -> Whitened:
+        # The directions are orthogonal, so I + ZΩZᵀ is diagonal but for the mean's row and
+        # column. Its Cholesky factor scales each direction, and takes from the mean row the part
+        # that the directions already explain.
+        slope, intercept = self.of_tasks(block.tasks)
+        if block.freedom is not None:
+            slope, intercept = slope + block.freedom[:, 0], intercept + block.freedom[:, 1]
+        along, apart = block.mean_split
+        signal = slope[:, None] * block.eigen
+        kept = 1 / (1 + signal)
+        left = along * kept
+        unexplained = squared_norm(apart) + np.einsum("bk,bk,bk->b", left, along, block.eigen)
+        variance = 1 + block.design[:, -1, 0] ** 2 * intercept + block.weight * slope * unexplained
+        scale = np.concatenate([np.sqrt(kept), variance[:, None] ** -0.5], axis=1)
+        length = np.sqrt(block.weight / variance)[:, None]
+        explained = left * signal * length
+
+        mean_row = np.empty((len(scale), block.design.shape[2]))
+        mean_row[:, 0] = block.design[:, -1, 0] * scale[:, -1]
+        mean_row[:, 1:] = length * (apart + (left[:, None] @ block.root)[:, 0])
+        return Arrow(block, scale, explained, mean_row)
+
+
+@dataclass(frozen=True, eq=False)
+class Covariance:
+    """Any covariance (1 + d, 1 + d), or its diagonal (1 + d,); the intercept comes first."""
+
+    matrix: Floats
+
+    @cached_property
+    def root(self) -> Floats:
+        """J (1 + d, 1 + d) with JJᵀ = Ω, or its diagonal."""
+        if self.matrix.ndim == 1:
+            return np.sqrt(self.matrix)
+        # Working on the correlations keeps the digits of variances that differ by many orders.
+        spread = np.sqrt(np.diagonal(self.matrix))
+        safe = np.where(spread > 0, spread, 1)
+        eigen, vectors = np.linalg.eigh(self.matrix / np.outer(safe, safe))
+        root: Floats = spread[:, None] * vectors * np.sqrt(np.maximum(eigen, 0))
+        return root
+
+    def _times(self, vectors: Floats, tasks: Ints) -> Floats:
+        return _apply(vectors, self.matrix)
+
+    def root_times(self, vectors: Floats) -> Floats:
+        """Jᵀv for vectors (B, c, 1 + d)."""
+        return _apply(vectors, self.root)
+
+    def _whiten(self, block: Block) -> Whitened:
+        loaded = self.root_times(block.design)
+        marginal = loaded @ np.ascontiguousarray(loaded.mT)
+        if block.freedom is not None:
+            freed = np.flatnonzero(block.freedom.any(axis=1))
+            design = block.design[freed]
+            marginal[freed] += _scale_parts(design, *block.freedom[freed].T) @ design.mT
+        diagonal = np.einsum("bkk->bk", marginal)
+        # The relative nudge keeps the matrix positive when ZΩZᵀ is so large that I is rounded off.
+        diagonal += 1 + 1e-14 * diagonal
+        return Triangle(block, _invert_lower(np.linalg.cholesky(marginal)))
+
+
+Prior = Isotropic | Covariance
+
+
+def whiten(block: Block, prior: Prior) -> Whitened:
+    """The block whitened under ``prior``. The latest result is remembered."""
+    latest: tuple[Prior, Whitened] | None = block.memo.get("whitened")
+    if latest is None or latest[0] is not prior:
+        latest = block.memo["whitened"] = prior, prior._whiten(block)
+    return latest[1]
+
+
+def prior_times(
+    block: Block, prior: Prior, vectors: Floats, local: Ints | slice = slice(None)
+) -> Floats:
+    """Ω_t v for vectors (B, c, 1 + d) of the block's tasks, or of those at ``local``."""
+    result = prior._times(vectors, block.tasks[local])
+    if block.freedom is not None:
+        result += _scale_parts(vectors, *block.freedom[local].T)
+    return result
+
+
+def prior_variance(prior: Prior, vectors: Floats) -> Floats:
+    """vᵀΩv (n,) for vectors (n, 1 + d) of a task that the prior does not know."""
+    if isinstance(prior, Isotropic):
+        prior = prior.typical()
+    loaded = prior._times(vectors[None], np.zeros(1, np.intp))[0]
+    variance: Floats = np.einsum("nm,nm->n", vectors, loaded)
+    return variance
+
+
+def _scale_parts(vectors: Floats, slope: Floats, intercept: Floats) -> Floats:
+    result = vectors * slope[:, None, None]
+    result[..., 0] = vectors[..., 0] * intercept[:, None]
+    return result
+
+
+def _apply(vectors: Floats, matrix: Floats) -> Floats:
+    return vectors * matrix if matrix.ndim == 1 else right_multiply(vectors, matrix)
+
+
+def _invert_lower(lower: Floats) -> Floats:
+    """Forward substitution on the whole batch at once: a quarter of the time of ``inv``."""
+    pivots = 1 / np.diagonal(lower, 0, 1, 2)
+    steps = lower * -pivots[..., None]
+    inverse = np.zeros_like(lower)
+    np.einsum("bkk->bk", inverse)[...] = pivots
+    for i in range(1, lower.shape[1]):
+        np.matmul(steps[:, i : i + 1, :i], inverse[:, :i, :i], out=inverse[:, i : i + 1, :i])
+    return inverse

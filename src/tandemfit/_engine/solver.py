@@ -1,0 +1,239 @@
+"""The exact solver: eliminate the tasks, solve for the shared part, substitute back.
+
+It minimises Σ_t ‖Y_t − X_t B_t‖² + a_0 ‖B_0‖² + Σ_t V_tᵀ Ω_t⁻¹ V_t over B_t = B_0 + V_t, with the
+shared intercept unpenalised. Coefficients are (1 + d, q), intercept first, in scaled units.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from tandemfit._engine.arrays import Floats
+from tandemfit._engine.factors import Block, Factors, squared_norm
+from tandemfit._engine.priors import Isotropic, Prior, prior_times, whiten
+from tandemfit._engine.whitened import Arrow, Whitened, right_multiply
+
+SMALLEST_PENALTY = 1e-10
+"""The floor of a penalty on slopes, in units of ``Factors.mean_square``."""
+SMALLEST_INTERCEPT_PENALTY = 1e-12
+LARGEST_VARIANCE = 1e8
+"""The most that tuning gives a prior variance, in the inverse of those units."""
+_NOISE_FLOOR = 1e-14
+_TRIAL_LOGS = np.linspace(-32, np.log(LARGEST_VARIANCE), 51)
+
+
+@dataclass(frozen=True)
+class Shared:
+    """The shared coefficients and their posterior."""
+
+    coef: Floats
+    """(1 + d, q)"""
+    spread: Floats
+    """(1 + d, r): the posterior covariance S⁻¹ is spread spreadᵀ, in units of the noise."""
+    variance: float
+    """The slopes' prior variance 1 / a_0, which still holds outside the span of ``spread``."""
+    noise: Floats
+    """(q,) the likelihood's noise variance."""
+
+    @property
+    def alpha(self) -> float:
+        return 1 / self.variance if self.variance else np.inf
+
+    def frozen(self) -> "Shared":
+        """The same coefficients taken as known, as they are to tasks that came later."""
+        return replace(self, spread=self.spread[:, :0], variance=0.0)
+
+    def variance_of(self, vectors: Floats) -> Floats:
+        """vᵀS⁻¹v for vectors (B, c, 1 + d)."""
+        result = squared_norm(right_multiply(vectors, self.spread))
+        if self.variance and self.spread.shape[1] < self.spread.shape[0]:
+            axes = self.spread[1:, 1:] / np.sqrt(squared_norm(self.spread[1:, 1:].T))
+            slopes = vectors[..., 1:]
+            outside = squared_norm(slopes) - squared_norm(right_multiply(slopes, axes))
+            result += self.variance * np.maximum(outside, 0)
+        return result
+
+
+@dataclass(frozen=True)
+class Pooled:
+    """What is left once the tasks and the shared intercept are eliminated, diagonalised.
+
+    Any shared penalty is then a matter of d divisions.
+    """
+
+    axes: Floats
+    """(d, r) eigenvectors of the slopes' precision."""
+    eigen: Floats
+    """(r,)"""
+    cross: Floats
+    """(r, q)"""
+    anchor: Floats
+    """(d + q,) the features' and targets' means under the whitening."""
+    anchor_variance: float
+    energy: Floats
+    """(q,) the penalised sum of squares with zero shared slopes."""
+    floor: Floats
+    """(q,) keeps that sum positive on noiseless data; 0 for a constant target."""
+    logdet: float
+    dof: float
+    unit: float
+
+    @cached_property
+    def _varying(self) -> tuple[Floats, Floats]:
+        live = self.floor > 0
+        return np.square(self.cross[:, live]), np.stack([self.energy[live], self.floor[live]])
+
+    def _squares(self, posterior: Floats) -> Floats:
+        explained, (energy, floor) = self._varying
+        squares: Floats = np.maximum(energy - posterior @ explained, 0) + floor
+        return squares
+
+    def deviance(self, variance: float | Floats) -> Floats:
+        """−2 log restricted likelihood, each target's noise profiled out, up to a constant."""
+        prior = np.asarray(variance)[..., None]
+        squares = self._squares(prior / (1 + prior * self.eigen))
+        logdet = self.logdet + np.log1p(prior * self.eigen).sum(axis=-1)
+        deviance: Floats = self.dof * np.log(squares).sum(axis=-1) + squares.shape[-1] * logdet
+        return deviance
+
+    def likeliest_variance(self) -> float:
+        """The shared slopes' prior variance that maximises the likelihood."""
+        logs = _TRIAL_LOGS - np.log(self.unit)
+        if not len(self.eigen):
+            return 0.0
+        values = self.deviance(np.exp(logs))
+        best = int(values.argmin())
+        # Where the data cannot tell, rounding must not choose.
+        if values[best] > values[0] - 1e-7 * max(self.dof, 1) ** 0.5:
+            return 0.0
+        if best == len(logs) - 1:
+            return float(np.exp(logs[best]))
+        logs = np.linspace(logs[best - 1], logs[best + 1], 33)
+        values = self.deviance(np.exp(logs))
+        best = int(np.clip(values.argmin(), 1, len(logs) - 2))
+        below, middle, above = values[best - 1 : best + 2]
+        bend = below + above - 2 * middle
+        vertex = np.clip((below - above) / (2 * bend), -1, 1) if bend > 0 else 0
+        return float(np.exp(logs[best] + vertex * (logs[1] - logs[0])))
+
+    def prior_variance(self, alpha_shared: float | None) -> float:
+        """1 / alpha_shared, floored; ``None`` asks for the likeliest."""
+        if alpha_shared is None:
+            return self.likeliest_variance()
+        return 1 / max(alpha_shared, SMALLEST_PENALTY * self.unit)
+
+    def shared(self, alpha_shared: float | None) -> Shared:
+        """The shared part under a penalty; ``None`` chooses it by the likelihood."""
+        variance = self.prior_variance(alpha_shared)
+        d = len(self.axes)
+        posterior = variance / (1 + variance * self.eigen)
+        slopes = self.axes @ (posterior[:, None] * self.cross)
+        coef = np.vstack([self.anchor[d:] - self.anchor[:d] @ slopes, slopes])
+        r = len(posterior) if variance else 0
+        spread = np.zeros((1 + d, 1 + r))
+        spread[1:, 1:] = (self.axes * np.sqrt(posterior))[:, :r]
+        spread[0] = -self.anchor[:d] @ spread[1:]
+        spread[0, 0] = np.sqrt(self.anchor_variance)
+        squares = np.zeros_like(self.floor)
+        squares[self.floor > 0] = self._squares(posterior)
+        return Shared(coef, spread, variance, squares / max(self.dof, 1e-9))
+
+
+def pool(factors: Factors, prior: Prior, *, share_slopes: bool = True) -> Pooled:
+    """Eliminate the tasks. Without ``share_slopes``, a_0 is infinite and no d × d sum is formed."""
+    basis = factors.span if share_slopes else np.zeros((factors.n_features, 0))
+    columns = None if basis is None else block_diag(1.0, basis)
+    gram, cross, energy, total, logdet = factors.total(_pooled_sums, prior, columns)
+    r, anchor_variance = len(gram) - 1, 0.0
+    edge = np.concatenate([gram[0, 1:], cross[0]])
+    if factors.scaling.intercept:
+        anchor_variance = 1 / gram[0, 0]
+        logdet += np.log(gram[0, 0])
+    anchor = edge * anchor_variance
+    eigen, axes = np.linalg.eigh(gram[1:, 1:] - np.outer(edge[:r], anchor[:r]))
+    real = eigen > 1e-14 * np.trace(gram[1:, 1:])
+    cross = axes.T @ (cross[1:] - np.outer(edge[:r], anchor[r:])) * real[:, None]
+    energy = energy - edge[r:] * anchor[r:]
+    if basis is not None:
+        axes, anchor = basis @ axes, np.concatenate([basis @ anchor[:r], anchor[r:]])
+    return Pooled(
+        axes=axes,
+        eigen=eigen * real,
+        cross=cross,
+        anchor=anchor,
+        anchor_variance=anchor_variance,
+        energy=energy,
+        floor=_NOISE_FLOOR * total,
+        logdet=logdet,
+        dof=max(float(factors.count.sum()) - free_intercepts(factors, prior), 0),
+        unit=factors.mean_square,
+    )
+
+
+def free_intercepts(factors: Factors, prior: Prior) -> int:
+    """The unpenalised intercepts, each of which costs the restricted likelihood one row.
+
+    Were the tasks' own not counted, their exact fit would pass for a sign of no noise.
+    """
+    flat = (
+        isinstance(prior, Isotropic) and np.min(prior.intercept) >= 1 / SMALLEST_INTERCEPT_PENALTY
+    )
+    return factors.scaling.intercept * (int(np.count_nonzero(factors.count)) if flat else 1)
+
+
+def _pooled_sums(block: Block, prior: Prior, basis: Floats | None) -> tuple[Any, ...]:
+    white = whiten(block, prior)
+    if basis is None:
+        design = white.scaled() if isinstance(white, Arrow) else white.design
+    else:
+        design = white.times(basis)
+    design = design.reshape(-1, design.shape[2])
+    response, raw = (a.reshape(len(design), -1) for a in (white.response, block.response))
+    residual = block.residual.sum(axis=0)
+    energy, total = residual + squared_norm(response.T), residual + squared_norm(raw.T)
+    return design.T @ design, design.T @ response, energy, total, -2 * np.log(white.pivots).sum()
+
+
+@dataclass(frozen=True)
+class Solution:
+    """A prior and the shared part found under it: all that a task needs besides its own rows."""
+
+    prior: Prior
+    shared: Shared
+
+    @property
+    def population(self) -> Floats:
+        """(1 + d, q) the coefficients of a task without rows."""
+        return self.shared.coef
+
+    def coefficients(self, factors: Factors) -> Floats:
+        """(T, 1 + d, q)"""
+        return task_coefficients(factors, self.prior, self.shared.coef)
+
+    # A newcomer is fitted as the tasks behind the shared part were.
+    transfer = coefficients
+
+
+def solve(factors: Factors, prior: Prior, alpha_shared: float | None) -> Solution:
+    """Solve under a prior; an ``alpha_shared`` of ``None`` is chosen by the likelihood."""
+    pooled = pool(factors, prior, share_slopes=alpha_shared != np.inf)
+    return Solution(prior, pooled.shared(alpha_shared))
+
+
+def task_coefficients(factors: Factors, prior: Prior, shared: Floats) -> Floats:
+    """Every task's coefficients (T, 1 + d, q), given the shared ones (1 + d, q)."""
+    return factors.collect(_block_coefficients, prior, shared)[0]
+
+
+def white_residual(white: Whitened, shared: Floats) -> Floats:
+    """(B, k + 1, q) what the shared coefficients leave of the whitened pseudo-rows."""
+    return white.response - white.times(shared)
+
+
+def _block_coefficients(block: Block, prior: Prior, shared: Floats) -> tuple[Floats]:
+    white = whiten(block, prior)
+    pull = white.pull(white_residual(white, shared))
+    return (shared + prior_times(block, prior, pull).mT,)

@@ -1,0 +1,215 @@
+"""Choose the shared ridge's three penalties: by likelihood, leave-one-out or the risk estimate."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.optimize import minimize
+
+from tandemfit._engine.arrays import Floats
+from tandemfit._engine.factors import Block, Factors, squared_norm
+from tandemfit._engine.likelihood import (
+    HIGHEST_START,
+    TOLERANCE,
+    Scores,
+    Step,
+    maximise_likelihood,
+    noise_scale,
+    scoring_step,
+)
+from tandemfit._engine.passes import RowSource, add_terms
+from tandemfit._engine.posterior import in_sample, leave_one_out
+from tandemfit._engine.priors import Isotropic, whiten
+from tandemfit._engine.rows import Rows
+from tandemfit._engine.solver import (
+    LARGEST_VARIANCE,
+    SMALLEST_INTERCEPT_PENALTY,
+    SMALLEST_PENALTY,
+    Solution,
+    free_intercepts,
+    solve,
+    white_residual,
+)
+from tandemfit._engine.whitened import Arrow
+
+_SMALLEST_VARIANCE = 1e-12
+_COSTLY = 4e9
+"""Where a step takes this many operations, a fraction of a standard error is not worth one."""
+
+
+@dataclass(frozen=True)
+class Penalties:
+    """The three penalties; ``None`` is to be tuned, and infinity is exact."""
+
+    shared: float | None = None
+    task: float | Floats | None = None
+    intercept: float | None = None
+
+
+POOLED = Penalties(task=np.inf, intercept=np.inf)
+SEPARATE = Penalties(shared=np.inf, intercept=0.0)
+
+
+@dataclass(frozen=True)
+class _IsotropicSearch:
+    """Points are the logarithms of the slope and intercept variances; fixed ones are ignored."""
+
+    fixed: tuple[float | Floats | None, float | Floats | None]
+    bounds: tuple[Floats, Floats]
+
+    @classmethod
+    def of(cls, factors: Factors, penalties: Penalties) -> "_IsotropicSearch":
+        # A lone task has nobody to differ from: its shared part is its own.
+        alone = np.count_nonzero(factors.count) < 2
+        slope = intercept = None
+        if penalties.task is not None:
+            slope = 1 / np.maximum(penalties.task, SMALLEST_PENALTY * factors.mean_square)
+        elif alone and penalties.shared != np.inf:
+            slope = 0.0
+        if penalties.intercept is not None:
+            intercept = 1 / max(penalties.intercept, SMALLEST_INTERCEPT_PENALTY)
+        elif alone or not factors.scaling.intercept:
+            intercept = 0.0
+        unit = np.array([factors.mean_square, 1.0])
+        bounds = np.log(_SMALLEST_VARIANCE / unit), np.log(LARGEST_VARIANCE / unit)
+        return cls((slope, intercept), bounds)
+
+    @property
+    def free(self) -> list[bool]:
+        return [variance is None for variance in self.fixed]
+
+    def prior(self, point: Floats) -> Isotropic:
+        slope, intercept = (
+            float(np.exp(log)) if fixed is None else fixed
+            for log, fixed in zip(point, self.fixed, strict=True)
+        )
+        return Isotropic(slope, intercept)
+
+    def point(self, prior: Isotropic) -> Floats:
+        variances = np.array([np.min(prior.slope), np.min(prior.intercept)])
+        return np.clip(np.log(np.maximum(variances, 1e-300)), *self.bounds)
+
+    def penalty(self, point: Floats) -> float:
+        return 0.0
+
+    def step(self, factors: Factors, point: Floats, solution: Solution) -> Step[Floats]:
+        if not any(self.free):
+            return Step(0.0, lambda _: point)
+        low, high = (np.where(self.free, bound, point) for bound in self.bounds)
+        trace, energy, full_trace, fisher = factors.total(isotropic_scores, solution)
+        n_rows, flat = factors.count.sum(), free_intercepts(factors, solution.prior)
+        if flat > 1:
+            n_rows, trace[1], full_trace[1] = n_rows - flat, 0, 0
+        return scoring_step(
+            Scores(trace, energy, full_trace, fisher),
+            point,
+            (low, high),
+            n_targets=int(np.count_nonzero(solution.shared.noise)),
+            n_rows=n_rows,
+        )
+
+
+def isotropic_scores(block: Block, solution: Solution) -> tuple[Any, ...]:
+    """The block's terms of ``Scores`` for the slope and the intercept variance."""
+    assert isinstance(solution.prior, Isotropic)
+    white = whiten(block, solution.prior)
+    slope, intercept = solution.prior.of_tasks(block.tasks)
+    residual = white_residual(white, solution.shared.coef) * noise_scale(solution)
+    through = white.times(solution.shared.spread)
+    # W Ω_slope Wᵀ is an arrow matrix, like the covariance: a diagonal, and the mean's border.
+    assert isinstance(white, Arrow)
+    mean = white.mean_row[:, 1:]
+    lengths = np.column_stack([block.eigen * white.pivots[:, :-1] ** 2, squared_norm(mean)])
+    diagonal = lengths * slope[:, None]
+    border = np.einsum("bkd,bd->bk", block.root, mean) * white.pivots[:, :-1] * slope[:, None]
+    corner = white.mean_row[:, 0] ** 2 * intercept
+
+    def forms(vectors: Floats) -> Floats:
+        own, last = squared_norm(vectors), np.einsum("bkc,bc->bk", vectors[:, :-1], vectors[:, -1])
+        return np.array([np.vdot(diagonal, own) + 2 * np.vdot(border, last), corner @ own[:, -1]])
+
+    full_trace = np.array([diagonal.sum(), corner.sum()])
+    both = corner @ diagonal[:, -1]
+    own = np.vdot(diagonal, diagonal) + 2 * np.vdot(border, border)
+    fisher = np.array([[own, both], [both, corner @ corner]])
+    return full_trace - forms(through), forms(residual), full_trace, fisher
+
+
+def tune_by_likelihood(
+    factors: Factors,
+    penalties: Penalties,
+    *,
+    start: Solution | None = None,
+    tolerance: float = TOLERANCE,
+    enough: float = 0.0,
+) -> Solution:
+    """Solve with the free penalties set where the marginal likelihood is highest."""
+    family = _IsotropicSearch.of(factors, penalties)
+    slope = 0.3 / (max(factors.n_features, 1) * factors.mean_square)
+    prior = start.prior if start else Isotropic(slope, 0.3)
+    assert isinstance(prior, Isotropic)
+    d = factors.n_features
+    if np.minimum(factors.count, d + 1).sum() * d * d > _COSTLY:
+        enough = max(enough, 0.5)
+    prior = replace(prior, slope=np.minimum(prior.slope, HIGHEST_START / factors.mean_square))
+    return maximise_likelihood(
+        factors, family, family.point(prior), penalties.shared, tolerance, enough
+    )
+
+
+def tune_by_error(
+    factors: Factors, penalties: Penalties, error: Callable[[Solution], Floats], start: Solution
+) -> Solution:
+    """Lower an estimate of each target's test error (q,), from the likelihood's solution.
+
+    The targets' logarithms are summed, so that their units do not matter.
+    """
+    family = _IsotropicSearch.of(factors, penalties)
+    free = np.array([*family.free, penalties.shared is None])
+    varying = start.shared.noise > 0
+    if not (free.any() and varying.any()):
+        return start
+    assert isinstance(start.prior, Isotropic)
+    low, high = (np.append(bound, bound[0]) for bound in family.bounds)
+    first = np.append(family.point(start.prior), np.log(max(start.shared.variance, 1e-300)))
+    # A variance that the likelihood drove to nothing sits on a plateau with no slope to follow.
+    first = np.maximum(first, high - np.log(10 * LARGEST_VARIANCE * factors.count.sum()))
+    floor = 1e-12 * start.shared.noise[varying]
+
+    def solution(logs: Floats) -> Solution:
+        point = first.copy()
+        point[free] = logs
+        alpha_shared = float(np.exp(-point[2])) if free[2] else penalties.shared
+        return solve(factors, family.prior(point[:2]), alpha_shared)
+
+    def objective(candidate: Solution) -> float:
+        return float(np.log(error(candidate)[varying] + floor).mean())
+
+    result = minimize(
+        lambda logs: 100 * objective(solution(logs)),
+        first[free],
+        method="L-BFGS-B",
+        bounds=list(zip(low[free], high[free], strict=True)),
+        options={"eps": 1e-5, "gtol": 1e-3, "ftol": 0, "maxiter": 50},
+    )
+    return solution(result.x) if result.fun < 100 * objective(start) else start
+
+
+def gcv_error(factors: Factors, solution: Solution) -> Floats:
+    """(q,) the random-matrix estimate of the test error, with every row weighing the same."""
+    error: Floats = factors.count @ in_sample(factors, solution).gcv() / factors.count.sum()
+    return error
+
+
+def loo_error(factors: Factors, source: RowSource, held_fold: int, solution: Solution) -> Floats:
+    """(q,) the mean squared leave-one-out residual of the rows outside ``held_fold``, if ≥ 0."""
+    squares = source.reduce(partial(_loo_squares, factors, solution, held_fold), add_terms)[0]
+    return np.asarray(squares / factors.count.sum())
+
+
+def _loo_squares(factors: Factors, solution: Solution, held_fold: int, rows: Rows) -> tuple[Floats]:
+    rows = rows if held_fold < 0 else rows.take(~rows.in_fold(held_fold))
+    squares = np.square(leave_one_out(factors, [solution], rows)[0][0])
+    return (squares.sum(axis=0) if rows.count is None else rows.count @ squares,)

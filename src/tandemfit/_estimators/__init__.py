@@ -1,1 +1,0 @@
-"""Thin classes: validate, call the maths, keep the result."""

@@ -1,1 +1,0 @@
-"""Columns, labels, encoding and calendars: frames to float arrays and task codes, and back."""

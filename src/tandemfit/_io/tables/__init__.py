@@ -1,0 +1,1 @@
+"""The commands' reader of tables: text, Parquet and workbooks."""

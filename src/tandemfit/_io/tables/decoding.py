@@ -1,0 +1,163 @@
+"""Any text file as UTF-8 with regular quotes, cut at row ends: what the fast parser needs.
+
+A file that is in that form already is used where it lies. Others are converted once, to a
+temporary file, with every row in its place so that row numbers still hold.
+"""
+
+import codecs
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from tandemfit import _limits
+from tandemfit._errors import TandemfitError
+from tandemfit._io.tables.files import File
+from tandemfit._io.tables.guesses import Guesses
+from tandemfit._text import format_bytes, quoted
+
+_BLOCK_BYTES = 1 << 20
+_QUOTE = ord('"')
+_BYTE_ORDER_MARKS = (
+    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
+    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
+    ((codecs.BOM_UTF8,), "utf-8"),
+)
+
+
+def as_utf8(file: File, encoding: str | None, guesses: Guesses) -> File:
+    """Decode as stated, or by byte-order mark, or as strict UTF-8, or else as Windows-1252."""
+    head = file.read(0, 1 << 16)
+    encoding = encoding or next((e for marks, e in _BYTE_ORDER_MARKS if head.startswith(marks)), "")
+    if not encoding and len(re.findall(rb"[\0-\x08]", head)) > len(head) / 5:
+        raise TandemfitError(
+            f"{file.name} is not a CSV, Parquet or Excel file. If it is UTF-16 text without a "
+            "byte-order mark, pass --encoding utf-16-le."
+        )
+    if encoding in ("", "utf-8") and _is_utf8(file):
+        old_mac_line_ends = re.search(rb"\r[^\n]", head)
+        return _transcode(file, "utf-8") if old_mac_line_ends else file
+    if not encoding:
+        encoding = "cp1252"
+        guesses.tell(
+            "encoding",
+            f"{file.name} is not UTF-8, so it was read as Windows-1252 (override with --encoding).",
+        )
+    return _transcode(file, encoding)
+
+
+def text_start(file: File) -> int:
+    """Where the text begins, after any byte-order mark."""
+    return 3 if file.read(0, 3) == codecs.BOM_UTF8 else 0
+
+
+def parse_records(
+    lines: Iterable[str], separator: str, *, strict: bool = False
+) -> Iterator[list[str]]:
+    """The slow, forgiving parser: spaces may surround quotes, and a cell may hold a stray one."""
+    csv.field_size_limit(max(csv.field_size_limit(), _limits.MAX_ROW_BYTES))
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+
+
+def row_ends(file: File, separator: str) -> list[int] | None:
+    """The offsets of row ends about a megabyte apart, or None if the quotes are irregular.
+
+    With regular quotes, a line end closes a row exactly when an even number of quotes precede it.
+    """
+    beside_quote = np.zeros(256, bool)
+    beside_quote[list(f'{separator}"\r\n'.encode())] = True
+    ends, offset, quotes_before = [], text_start(file), 0
+    with file.open() as stream:
+        stream.seek(offset)
+        while block := stream.read(_BLOCK_BYTES):
+            rest = stream.readline(_limits.MAX_ROW_BYTES)
+            if len(rest) == _limits.MAX_ROW_BYTES:
+                raise _row_too_long(file)
+            size = len(block) + len(rest)
+            if _QUOTE in block or _QUOTE in rest:
+                data = np.frombuffer(b"".join((b"\n", block, rest, b"\n")), np.uint8)
+                quotes = np.flatnonzero(data == _QUOTE)
+                opening, closing = (
+                    quotes[quotes_before % 2 :: 2],
+                    quotes[1 - quotes_before % 2 :: 2],
+                )
+                if not (
+                    beside_quote[data[opening - 1]].all() and beside_quote[data[closing + 1]].all()
+                ):
+                    return None
+                quotes_before += len(quotes)
+            offset += size
+            if quotes_before % 2 == 0:
+                ends.append(offset)
+    return None if quotes_before % 2 else ends
+
+
+def requote(file: File, separator: str) -> File:
+    """Write the file again with regular quotes. Runs of spaces count as one separator."""
+    copy = file.blank_copy()
+    consumed: list[str] = []
+
+    def remember(lines: Iterable[str]) -> Iterator[str]:
+        for line in lines:
+            consumed.append(line)
+            yield line
+
+    with (
+        file.path.open(encoding="utf-8-sig", newline="") as source,
+        copy.path.open("w", encoding="utf-8", newline="") as target,
+    ):
+        writer = csv.writer(target, delimiter=separator)
+        row = 1
+        try:
+            for record in parse_records(remember(source), separator):
+                if len(consumed) > 1 or (record and record[-1].endswith("\n")):
+                    # The forgiving parser lets an unclosed quote swallow the rows that follow.
+                    list(parse_records(consumed, separator, strict=True))
+                writer.writerow(record)
+                consumed.clear()
+                row += 1
+        except csv.Error as error:
+            raise TandemfitError(
+                f'{file.name}, row {row}: a quote (") opens a cell and is never closed. Close it '
+                "or remove it."
+            ) from error
+    return copy
+
+
+def _is_utf8(file: File) -> bool:
+    decoder = codecs.getincrementaldecoder("utf-8")()
+    with file.open() as stream:
+        try:
+            while block := stream.read(_BLOCK_BYTES):
+                if not block.isascii() or decoder.getstate()[0]:
+                    decoder.decode(block)
+            decoder.decode(b"", final=True)
+        except UnicodeDecodeError:
+            return False
+    return True
+
+
+def _transcode(file: File, encoding: str) -> File:
+    copy = file.blank_copy()
+    try:
+        with file.path.open("rb") as raw, copy.path.open("wb") as target:
+            source = io.TextIOWrapper(raw, encoding)  # also makes every line end \n
+            while text := source.read(_BLOCK_BYTES):
+                target.write(text.encode())
+    except LookupError as error:
+        raise TandemfitError(
+            f"{quoted(encoding)} is not a text encoding. Examples are utf-8, cp1252 and shift_jis."
+        ) from error
+    except UnicodeError as error:
+        raise TandemfitError(
+            f"{file.name} is not {encoding} text. If it is a table, pass its encoding with "
+            "--encoding, or save it again as UTF-8."
+        ) from error
+    return copy
+
+
+def _row_too_long(file: File) -> TandemfitError:
+    limit = format_bytes(_limits.MAX_ROW_BYTES)
+    return TandemfitError(f"{file.name} has a row longer than the limit of {limit}. Is it a table?")

@@ -1,0 +1,196 @@
+"""Deciding, from a sample of its cells, what each column of text holds."""
+
+import zoneinfo
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
+
+import polars as pl
+
+from tandemfit._errors import TandemfitError, notify
+from tandemfit._io.tables import dates, numbers
+from tandemfit._io.tables.casting import TRUTHS, Number, Rule, Stamp, Text, Truth
+from tandemfit._io.tables.options import DateOrder, ReadOptions
+from tandemfit._text import format_percent, listing, quoted
+
+# Cells spread over the sample, from which a column's kind is judged. Every cell is still checked
+# when it is cast.
+_JUDGED_CELLS = 2_000
+_SEASON = r"^\d{4}[-/]\d\d$"  # 2012-13 shows that 2010-11 was no November
+_ORDER_WORDS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
+
+Later = Callable[[str], Iterator[pl.Series]]
+
+
+class Inference:
+    """Finds a rule for each column. `later(name)` yields the cells that follow the sample.
+
+    They are read only while something is open: the column is empty so far, or every cell so far
+    is like 1,234 or 03/04/2024.
+    """
+
+    def __init__(self, options: ReadOptions, name: str, later: Later, trust_points: bool) -> None:
+        self._options, self._name, self._later = options, name, later
+        self._number = Number(options.decimal, "", options.missing_values, True, trust_points)
+
+    def rules(
+        self, sample: pl.DataFrame, must_be_numbers: Collection[str], times: Collection[str]
+    ) -> dict[str, Rule]:
+        # Clean number columns are found all at once, since a table may have thousands.
+        values = sample.cast(pl.Float64, strict=False)
+        finite = values.head(_JUDGED_CELLS).select(pl.all().is_finite().any()).row(0)
+        padded = sample.head(_JUDGED_CELLS).select(pl.all().str.contains(r"^0\d+$").any()).row(0)
+        rules: dict[str, Rule] = {}
+        for cells, cast, has_numbers, has_zeros in zip(sample, values, finite, padded, strict=True):
+            name = cells.name
+            number = replace(
+                self._number,
+                could_be_codes=name not in must_be_numbers and name not in times,
+                plain=cast.null_count() == cells.null_count(),
+            )
+            if number.plain and has_numbers and name not in times:
+                rules[name] = number
+            else:
+                rules[name] = self._rule(cells, number, name in must_be_numbers, name in times)
+            if has_zeros and number.could_be_codes and isinstance(rules[name], Number):
+                notify(
+                    f"Column {quoted(name)} has leading zeros, but was read as numbers. If they "
+                    "are codes, fit with --categorical."
+                )
+        found = {name: rule for name, rule in rules.items() if isinstance(rule, Number)}
+        if self._options.decimal is None:
+            rules |= self._share_decimal(sample, found)
+        for name, rule in rules.items():
+            if isinstance(rule, Number) and not rule.points_are_decimal:
+                rules[name] = replace(rule, plain=False)
+        for unit in dict.fromkeys(rule.unit for rule in found.values() if rule.unit):
+            columns = listing(name for name, rule in found.items() if rule.unit == unit)
+            how = "as shares: 12% is 0.12" if unit == "%" else f"as numbers, without {quoted(unit)}"
+            notify(f"Read {columns} {how}.")
+        return rules
+
+    def _rule(self, column: pl.Series, number: Number, must_be_number: bool, is_time: bool) -> Rule:
+        missing = self._options.missing_values
+        cells = self._present(column.drop_nulls().gather_every(len(column) // _JUDGED_CELLS + 1))
+        if cells.is_empty():
+            found = (cells for cells in self._whole(column) if len(cells))
+            if (cells := next(found, cells).head(_JUDGED_CELLS)).is_empty():
+                is_category = column.str.strip_chars().is_in(["None", "none"]).any()
+                return Text(missing) if is_category and number.could_be_codes else number
+
+        if cells.cast(pl.Float64, strict=False).count() == len(cells):
+            compact = is_time and cells.str.contains(r"^(19|20)\d{6}$").all()
+            if compact and dates.parse_stamps(cells, "ymd")["local"].count() == len(cells):
+                return Stamp("ymd", None, missing)
+            return number
+        if _share(cells.str.to_lowercase().is_in(list(TRUTHS))) > 0.9:
+            return Truth(missing)
+        if not must_be_number and not cells.str.contains(r"\d").any():
+            return Text(missing)
+
+        if not must_be_number and dates.parse_iso(cells) is not None:
+            return Stamp("ymd", None, missing)
+        spelled = numbers.spell(cells)
+        share = _share(spelled.is_number)
+        if not must_be_number and share <= 0.5 and (stamp := self._stamp(column, cells, is_time)):
+            return stamp
+        units = spelled.unit.filter(spelled.is_number)
+        worded = units.filter((units != "") & (units != "%") & ~units.str.contains(numbers.MONEY))
+        if must_be_number or (share > 0.5 and (worded.n_unique() < 2 or _share(units == "") > 0.5)):
+            unit = units.mode().sort()[-1] if len(units) else ""
+            return replace(number, decimal=number.decimal or spelled.decimal, unit=unit)
+        if share >= 0.2:
+            notify(
+                f"Column {quoted(column.name)} was read as text, although "
+                f"{format_percent(share, decimals=0)} of its cells look like numbers."
+            )
+        return Text(missing)
+
+    def _stamp(self, column: pl.Series, cells: pl.Series, is_time: bool) -> Stamp | None:
+        stated, missing = self._options.date_order, self._options.missing_values
+        order = stated or dates.likely_orders(cells)[0]
+        stamps = dates.parse_stamps(cells, order)
+        if _share(stamps["local"].is_not_null()) <= (0 if is_time else 0.5):
+            return None
+        if not is_time and cells.filter(stamps["local"].is_null()).str.contains(_SEASON).any():
+            return None
+        if not stated and dates.depends_on_order(cells).any():
+            order = self._date_order(column)
+        zone = None
+        if 2 * stamps["offset"].count() > len(stamps):
+            zone = self._zone(column.name, dates.parse_stamps(self._present(column), order))
+        return Stamp(order, zone, missing)
+
+    def _date_order(self, column: pl.Series) -> DateOrder:
+        seen = column.clear()
+        for cells in self._whole(column):
+            seen = pl.concat([seen, cells]).unique(maintain_order=True)
+            if len(orders := dates.likely_orders(seen)) == 1:
+                notify(
+                    f"The dates in {quoted(column.name)} were read {_ORDER_WORDS[orders[0]]} "
+                    "(override with --date-order)."
+                )
+                return orders[0]
+        first, second = (dates.parse_stamps(seen, order)["local"] for order in orders[:2])
+        example = seen.filter(first.ne_missing(second))[0]
+        choices = " or ".join(f"--date-order {o} ({_ORDER_WORDS[o]})" for o in orders)
+        raise TandemfitError(
+            f"The dates in column {quoted(column.name)} of {self._name}, such as "
+            f"{quoted(example)}, can be read in more than one order. Pass {choices}."
+        )
+
+    def _zone(self, name: str, stamps: pl.DataFrame) -> str:
+        if stated := self._options.time_zone:
+            if stated not in zoneinfo.available_timezones():
+                raise TandemfitError(f"{quoted(stated)} is not a time zone, as Europe/Paris is.")
+            return stated
+        zone = dates.find_zone(stamps)
+        if zone is None or not zone.startswith(("Etc/", "UTC")):
+            why = "which has their offsets" if zone else "since no one zone has their offsets"
+            notify(
+                f"The times in {quoted(name)} are given in {zone or 'UTC'}, {why} (override with "
+                "--time-zone)."
+            )
+        return zone or "UTC"
+
+    def _share_decimal(self, sample: pl.DataFrame, rules: dict[str, Number]) -> dict[str, Number]:
+        """A column's own cells settle its decimal mark; failing that, the other columns' do."""
+        if self._number.trust_points and all(rule.plain for rule in rules.values()):
+            # Whole numbers alone leave the mark open, in case a comma comes later.
+            marked = any(sample[name].head(100).str.contains(r"\.").any() for name in rules)
+            return {name: replace(rule, decimal=".") for name, rule in rules.items() if marked}
+        marks = {name: rule.decimal or _decimal(sample[name]) for name, rule in rules.items()}
+        agreed = set(marks.values()) - {None}
+        for name in [name for name, mark in marks.items() if mark is None]:
+            if len(agreed) == 1:
+                marks[name] = next(iter(agreed))
+            elif sample[name].str.contains(r"\d[.,]\d").any():
+                marks[name] = next(filter(None, map(_decimal, self._later(name))), None)
+        if commas := [
+            n for n, m in marks.items() if m == "," and sample[n].str.contains("[.,]").any()
+        ]:
+            notify(f"Read {listing(commas)} with a decimal comma (override with --decimal).")
+        grouped = [n for n, m in marks.items() if m == "." and sample[n].str.contains(",").any()]
+        if grouped:
+            notify(f"Read the commas in {listing(grouped)} as thousands (override with --decimal).")
+        # Beside a decimal comma, 1.234 is no longer plainly a little over one.
+        trust = self._number.trust_points and "," not in agreed
+        return {n: replace(rule, decimal=marks[n], trust_points=trust) for n, rule in rules.items()}
+
+    def _whole(self, column: pl.Series) -> Iterator[pl.Series]:
+        yield self._present(column)
+        yield from map(self._present, self._later(column.name))
+
+    def _present(self, cells: pl.Series) -> pl.Series:
+        cells = cells.drop_nulls().str.strip_chars()
+        return cells.filter(~numbers.is_missing(cells) & ~cells.is_in(self._options.missing_values))
+
+
+def _decimal(cells: pl.Series) -> str | None:
+    marked = cells.filter(cells.str.contains("[.,]"))
+    return (
+        numbers.spell(marked.head(_JUDGED_CELLS)).decimal or numbers.spell(marked.unique()).decimal
+    )
+
+
+def _share(flags: pl.Series) -> float:
+    return int(flags.sum()) / len(flags)

@@ -1,0 +1,266 @@
+"""A delimited text file as chunks of rows, with every cell as text."""
+
+import io
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice, pairwise
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from tandemfit import _limits
+from tandemfit._errors import TandemfitError
+from tandemfit._io.tables import decoding
+from tandemfit._io.tables import header as layout
+from tandemfit._io.tables.files import File
+from tandemfit._io.tables.guesses import Guesses
+from tandemfit._io.tables.options import ReadOptions
+from tandemfit._text import counted, listing, quoted
+
+CHUNK_BYTES = 32_000_000
+
+_SAMPLE_BYTES = 1 << 18
+_SPARE_CELLS = 100  # empty cells that a row may have beyond the header's
+_SEPARATOR_NAMES = {"\t": "tabs", ";": "semicolons", " ": "spaces"}
+
+
+@dataclass(frozen=True)
+class TextChunk:
+    """The whole rows between two byte offsets."""
+
+    file: File
+    separator: str
+    names: tuple[str, ...]
+    start: int
+    stop: int
+
+    @property
+    def schema(self) -> dict[str, pl.DataType]:
+        return {name: pl.String() for name in self.names if name}
+
+    def load(self, columns: Sequence[str], plain: Collection[str] = ()) -> pl.DataFrame:
+        """These columns of every row that is not blank.
+
+        Those expected to hold `plain` numbers come as floats if they all do, which saves a step.
+        """
+        cells, blank = self._parse(plain)
+        positions = {name: position for position, name in enumerate(self.names)}
+        cells = cells[:, [positions[name] for name in columns]]
+        cells.columns = list(columns)
+        return cells if blank is None else cells.filter(~blank)
+
+    def where(self, index: int) -> str:
+        """The place of a loaded row, numbered as a spreadsheet would show it."""
+        _, blank = self._parse()
+        return self._place(index if blank is None else int((~blank).arg_true()[index]))
+
+    def _place(self, index: int) -> str:
+        # Counting rows costs a pass over the file, so it waits until there is something to report.
+        row, inside = index + 1, False
+        for offset in range(0, self.start, CHUNK_BYTES):
+            data = self.file.read(offset, min(offset + CHUNK_BYTES, self.start))
+            row += len(_unquoted(data, "\n", inside))
+            inside ^= data.count(b'"') % 2 == 1
+        return f"{self.file.name}, row {row}"
+
+    def _parse(self, plain: Collection[str] = ()) -> tuple[pl.DataFrame, pl.Series | None]:
+        """The cells, in columns named by position, and which rows are blank (None if none is)."""
+        data = self.file.read(self.start, self.stop)
+        if len(data) < self.stop - self.start:
+            raise TandemfitError(f"{self.file.name} changed while it was being read.")
+        try:
+            types = [pl.Float64() if name in plain else pl.String() for name in self.names]
+            cells = self._split(data, types, has_header=False)
+        except pl.exceptions.PolarsError:
+            return self._parse() if plain else self._mark_blanks(self._split_uneven(data), data)
+        return self._mark_blanks(cells, data)
+
+    def _mark_blanks(
+        self, cells: pl.DataFrame, data: bytes
+    ) -> tuple[pl.DataFrame, pl.Series | None]:
+        """Mark the blank rows, and refuse short ones, which the parser fills with nulls."""
+        last = max(position for position, name in enumerate(self.names) if name)
+        # Only a row whose last cell is empty can be blank or short. In a file of one column, a
+        # blank row is a missing value.
+        if len(self.names) == 1 or not _all_empty(cells[[str(last)]]).any():
+            return cells, None
+        blank = _all_empty(cells)
+        if cells[str(last)].filter(~blank).has_nulls():
+            counts = _count_cells(data, self.separator)[: len(cells)]
+            self._refuse_rows((counts <= last) & ~blank.to_numpy(), counts)
+        return cells, blank
+
+    def _split(
+        self, data: bytes, types: Sequence[pl.DataType], *, has_header: bool
+    ) -> pl.DataFrame:
+        schema = {str(position): dtype for position, dtype in enumerate(types)}
+        if not data:
+            return pl.DataFrame(schema=schema)
+        return pl.read_csv(data, has_header=has_header, separator=self.separator, schema=schema)
+
+    def _split_uneven(self, data: bytes) -> pl.DataFrame:
+        """Allow a blank first row, and extra cells as long as they are empty."""
+        width, counts = len(self.names), _count_cells(data, self.separator)
+        self._refuse_rows(counts > width + _SPARE_CELLS, counts)
+        widest = max(width, int(counts.max()))
+        header = self.separator.join(f'"{position}"' for position in range(widest)) + "\n"
+        try:
+            cells = self._split(header.encode() + data, [pl.String()] * widest, has_header=True)
+        except pl.exceptions.PolarsError as error:
+            reason = str(error).partition("\n")[0]
+            raise TandemfitError(f"Cannot read {self.file.name} as a table: {reason}") from error
+        if extra := cells.columns[width:]:
+            self._refuse_rows(~_all_empty(cells[extra]).to_numpy(), counts)
+        return cells.drop(extra)
+
+    def _refuse_rows(self, wrong: NDArray[np.bool_], counts: NDArray[np.intp]) -> None:
+        if wrong.any():
+            index, width = int(wrong.argmax()), len(self.names)
+            fix = (
+                f"Put quotes around a cell that holds {quoted(self.separator)}"
+                if counts[index] > width
+                else "Complete the row or remove it"
+            )
+            raise TandemfitError(
+                f"{self._place(index)} has {counted(int(counts[index]), 'cell')}, but the header "
+                f"has {width}. {fix}; or, if the layout was misjudged, pass --separator, "
+                "--header-row or --footer-rows."
+            )
+
+
+def text_chunks(
+    file: File, options: ReadOptions, expected: Collection[str], guesses: Guesses
+) -> list[TextChunk]:
+    """Work out a text file's layout, and cut its rows into at least one chunk."""
+    file = decoding.as_utf8(file, options.encoding, guesses)
+    separator = options.separator or _guess_separator(file, guesses)
+    ends = None if separator == " " else decoding.row_ends(file, separator)
+    if ends is None:
+        file = decoding.requote(file, separator)
+        ends = decoding.row_ends(file, separator) or []
+
+    count = layout.SAMPLE_ROWS + (options.header_row or 0)
+    records, offsets = _records(file, separator, decoding.text_start(file), count)
+    _limits.require_at_most(
+        max(map(len, records), default=0), _limits.MAX_COLUMNS, f"columns in {file.name}"
+    )
+    header = layout.find_header(records, file.name, options.header_row, expected)
+    _tell_header(header, records, file.name, options, guesses)
+
+    start = offsets[header.first_data_row]
+    whole = TextChunk(file, separator, tuple(header.names), start, file.size)
+    stop = _footer_start(whole, ends, options.footer_rows, guesses)
+    cuts = [start]
+    for end in ends if stop - start > CHUNK_BYTES else ():
+        # The first chunk is also parsed as the sample, so it is a small one.
+        if cuts[-1] + (CHUNK_BYTES if len(cuts) > 1 else CHUNK_BYTES // 8) <= end < stop:
+            cuts.append(end)
+    return [replace(whole, start=a, stop=b) for a, b in pairwise([*cuts, stop])]
+
+
+def _guess_separator(file: File, guesses: Guesses) -> str:
+    with file.open() as stream:
+        head = stream.read(_SAMPLE_BYTES) + stream.readline(_limits.MAX_ROW_BYTES)
+    text = head.decode("utf-8-sig", "replace")
+    if text.lstrip().startswith(('{"', "[{", "{\n", "[\n", "<?xml", "<!DOCTYPE", "<html", "%PDF")):
+        raise TandemfitError(f"{file.name} is not a CSV, Parquet or Excel file. Save it as one.")
+    separator = layout.guess_separator(list(islice(io.StringIO(text, None), layout.SAMPLE_ROWS)))
+    if separator != "," and not (separator == "\t" and ".tsv" in file.name.lower()):
+        marks = _SEPARATOR_NAMES.get(separator, quoted(separator))
+        guesses.tell(
+            "separator",
+            f"The cells of {file.name} are separated by {marks} (override with --separator).",
+        )
+    return separator
+
+
+def _tell_header(
+    header: layout.Header,
+    records: Sequence[layout.Record],
+    name: str,
+    options: ReadOptions,
+    guesses: Guesses,
+) -> None:
+    if header.row is None:
+        return
+    if options.header_row is None and any(map(any, records[: header.row])):
+        guesses.tell(
+            "header",
+            f"The header of {name} is row {header.row + 1}; what stands above it was left out "
+            "(override with --header-row).",
+        )
+    if header.first_data_row > header.row + 1:
+        guesses.tell("units", f"Row {header.row + 2} of {name} holds units, and was left out.")
+    if header.renamed:
+        guesses.tell(
+            "repeats",
+            f"{name} repeats a column's name; repeats are called {listing(header.renamed)}.",
+        )
+
+
+def _footer_start(
+    chunk: TextChunk, ends: Sequence[int], stated: int | None, guesses: Guesses
+) -> int:
+    """The offset at which the table's rows end."""
+    file = chunk.file
+    # Begin at a known row end, since no other place is sure to lie outside quotes.
+    start = max([chunk.start, *(end for end in ends if end <= chunk.stop - _SAMPLE_BYTES)])
+    breaks = _unquoted(file.read(start, chunk.stop), "\n")
+    count = layout.SAMPLE_ROWS + (stated or 0)
+    if len(breaks) > count:
+        start += int(breaks[-count - 1]) + 1
+    records, offsets = _records(file, chunk.separator, start, None)
+    filled = [index for index, record in enumerate(records) if any(map(str.strip, record))]
+    if stated is not None:
+        return offsets[filled[-stated:][0]] if stated and filled else chunk.stop
+    end = len(records) - layout.count_footer(records, len(chunk.names))
+    if dropped := [records[index] for index in filled if index >= end]:
+        first = next(cell for cell in dropped[0] if cell.strip())
+        guesses.tell(
+            "footer",
+            f"Left out {counted(len(dropped), 'row')} of totals or notes at the end of "
+            f"{file.name}, from {quoted(first)} on (override with --footer-rows).",
+        )
+    return offsets[end]
+
+
+def _records(
+    file: File, separator: str, start: int, count: int | None
+) -> tuple[list[list[str]], list[int]]:
+    """Up to `count` rows from `start` on; and the offset of each, then that of their end."""
+    records, offsets = [], [start]
+    with file.open() as stream:
+        stream.seek(start)
+
+        def lines() -> Iterator[str]:
+            for line in stream:
+                yield line.decode().replace("\r", "")
+
+        for record in islice(decoding.parse_records(lines(), separator), count):
+            records.append(record)
+            offsets.append(stream.tell())
+    return records, offsets
+
+
+def _all_empty(cells: pl.DataFrame) -> pl.Series:
+    """Per row, whether every cell is null or only spaces."""
+    spaces = pl.col(pl.String).str.strip_chars().fill_null("") == ""
+    return cells.select(pl.all_horizontal(spaces, pl.exclude(pl.String).is_null())).to_series()
+
+
+def _unquoted(data: bytes, mark: str, inside: bool = False) -> NDArray[np.intp]:
+    """The positions of `mark` outside quotes. `inside` says that the data begin within quotes."""
+    array = np.frombuffer(data, np.uint8)
+    positions = np.flatnonzero(array == ord(mark))
+    if not inside and b'"' not in data:
+        return positions
+    quotes_before = np.searchsorted(np.flatnonzero(array == ord('"')), positions)
+    return positions[quotes_before % 2 == inside]  # type: ignore[no-any-return]
+
+
+def _count_cells(data: bytes, separator: str) -> NDArray[np.intp]:
+    ends = _unquoted(data, "\n")
+    if not data.endswith(b"\n"):
+        ends = np.append(ends, len(data))
+    return np.diff(np.searchsorted(_unquoted(data, separator), ends), prepend=0) + 1

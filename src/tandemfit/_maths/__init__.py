@@ -1,1 +1,0 @@
-"""Pure functions on arrays: no frames, no scikit-learn, no printing."""

@@ -1,0 +1,1 @@
+"""The task models: `estimators` call `fitting`, whose result is `fitted`."""

@@ -1,0 +1,1 @@
+"""The scikit-learn classes: each validates its arguments, and wraps a fitted model."""

@@ -1,0 +1,110 @@
+"""The fitted attributes that every estimator has, read from its model."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.exceptions import NotFittedError
+
+from tandemfit._engine.arrays import Floats
+from tandemfit._models.fitted.group_fit import GroupFit
+from tandemfit._models.fitted.model import FittedModel
+from tandemfit._models.results.summary import TaskRisk
+
+
+class FittedAttributes:
+    """With ``share_within``, what is shared has one value for each of ``groups_``."""
+
+    _model: FittedModel
+
+    @property
+    def _fitted(self) -> FittedModel:
+        if not hasattr(self, "_model"):
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+        return self._model
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_model")
+
+    @property
+    def tasks_(self) -> NDArray[Any]:
+        """The sorted labels; tuples if ``task`` names several columns."""
+        return self._fitted.schema.tasks.values
+
+    @property
+    def groups_(self) -> NDArray[Any] | None:
+        """The sorted ``share_within`` labels, or ``None``."""
+        schema = self._fitted.schema
+        return schema.group_labels.values if schema.layout.within else None
+
+    @property
+    def coef_names_(self) -> list[str]:
+        """The features after encoding, in the order of ``coef_``."""
+        return list(self._fitted.schema.coef_names)
+
+    @property
+    def coef_(self) -> Floats:
+        """(tasks, features), or (tasks, targets, features)."""
+        return self._slopes(self._fitted.coef[: len(self.tasks_)])
+
+    @property
+    def intercept_(self) -> Floats:
+        """(tasks,), or (tasks, targets)."""
+        return self._targets_last(self._fitted.coef[: len(self.tasks_), 0])
+
+    @property
+    def shared_coef_(self) -> Floats:
+        """The population's slopes, which an unseen task gets."""
+        return self._slopes(self._stacked(lambda part: part.population))
+
+    @property
+    def shared_intercept_(self) -> Floats:
+        return self._targets_last(self._stacked(lambda part: part.population[0]))
+
+    @property
+    def noise_var_(self) -> Floats:
+        """The noise variance of a typical row: a number, or one for each target."""
+        return self._targets_last(self._stacked(lambda part: part.typical_noise))
+
+    @property
+    def task_noise_var_(self) -> Floats:
+        """Each task's own, shrunk towards the others'."""
+        return self._targets_last(self._fitted.by_task(lambda part: part.noise))
+
+    @property
+    def risk_(self) -> TaskRisk:
+        """``train`` and ``test`` error for each task, and the ``method`` behind ``test``."""
+        model = self._fitted
+        train = model.by_task(lambda part: part.train.sum(axis=1))
+        return TaskRisk(train, model.by_task(lambda part: part.test.sum(axis=1)), model.method)
+
+    @property
+    def n_features_in_(self) -> int:
+        return len(self._fitted.schema.layout.names)
+
+    @property
+    def feature_names_in_(self) -> NDArray[Any]:
+        layout = self._fitted.schema.layout
+        if not layout.named:
+            raise AttributeError("feature_names_in_ exists only after a fit on named columns.")
+        return np.array(layout.names, dtype=object)
+
+    def _targets_last(self, values: Floats) -> Floats:
+        """Drop the last axis, that of the targets, if y had none."""
+        flat: Floats = values[..., 0][()] if self._fitted.schema.layout.flat else values
+        return flat
+
+    def _slopes(self, coef: Floats) -> Floats:
+        slopes = coef[..., 1:, :]
+        return slopes[..., 0] if self._fitted.schema.layout.flat else slopes.mT
+
+    def _stacked(self, value: Callable[[GroupFit], Floats]) -> Floats:
+        values = np.stack([value(part) for part in self._fitted.parts])
+        return values if self.groups_ is not None else values[0]
+
+    def _by_group(self, value: Callable[[GroupFit], Any]) -> Any:
+        """A part's value or, with ``share_within``, a dictionary of them by group."""
+        values = [value(part) for part in self._fitted.parts]
+        groups = self.groups_
+        return values[0] if groups is None else dict(zip(groups.tolist(), values, strict=True))

@@ -1,0 +1,84 @@
+"""Shared coefficients plus deviations whose covariance is learned."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from tandemfit._arguments import require_choice
+from tandemfit._columns.schema import Schema
+from tandemfit._engine.arrays import Floats
+from tandemfit._engine.covariance import learn_diagonal, learn_full
+from tandemfit._engine.priors import Covariance
+from tandemfit._engine.solver import Solution
+from tandemfit._engine.tuning import Penalties, tune_by_likelihood
+from tandemfit._models.estimators.base import TaskRegressor
+from tandemfit._models.fitted.group_fit import GroupFit
+from tandemfit._models.fitting.training import Fit, Learned, Split, Training
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class CovarianceRidge(TaskRegressor):
+    """The random-slopes mixed model: each task's coefficients are normal about shared ones.
+
+    The covariance is learned by restricted maximum likelihood, and shrunk towards a simpler one
+    so that it exists for any data. The arguments that all estimators share are described in
+    ``TandemRegressor``.
+
+    Parameters
+    ----------
+    structure
+        ``"diagonal"`` learns a variance for each coefficient, ``"full"`` their correlations too.
+    """
+
+    structure: Literal["diagonal", "full"] = "diagonal"
+
+    @property
+    def covariance_(self) -> Floats:
+        """The covariance of (intercept, slopes) between tasks: (1 + d, 1 + d) for each target."""
+        return self._stacked(self._covariance)
+
+    @property
+    def alpha_shared_(self) -> Any:
+        return self._by_group(lambda part: part.reference.shared.alpha)
+
+    def _covariance(self, part: GroupFit) -> Floats:
+        assert isinstance(part.reference.prior, Covariance)
+        root, scaling = part.reference.prior.root, part.scaling
+        root = np.diag(root) if root.ndim == 1 else root
+        slopes = root[1:] * scaling.gain[:, None]
+        intercept = root[0] * scaling.intercept - scaling.centre[: len(slopes)] @ slopes
+        root = np.vstack([intercept, slopes])
+        each = part.reference.shared.noise[:, None, None] * (root @ root.T)
+        return each[0] if self._fitted.schema.layout.flat else each
+
+    def _check_arguments(self) -> None:
+        super()._check_arguments()
+        require_choice("structure", self.structure, ["diagonal", "full"])
+
+    def _learn(self, training: Training, schema: Schema) -> Learned:
+        start = tune_by_likelihood(training.whole, Penalties(), tolerance=1.0)
+        fits = diagonal_fits(training, start)
+        return Learned.gaussian(full_fits(training, fits) if self.structure == "full" else fits)
+
+    def _choices(self) -> dict[str, Any]:
+        def spread(part: GroupFit) -> dict[str, Any]:
+            deviations = np.sqrt(np.diagonal(self._covariance(part), 0, -2, -1))
+            return dict(zip(["(intercept)", *self.coef_names_], deviations.T, strict=True))
+
+        return {"alpha_shared": self.alpha_shared_, "between_task_sd": self._by_group(spread)}
+
+
+def diagonal_fits(training: Training, start: Solution) -> list[Fit]:
+    def learn(_: int, split: Split, first: Fit | None) -> Fit:
+        return Fit.of(split.train, learn_diagonal(split.train, first.solution if first else start))
+
+    return training.refit(learn)
+
+
+def full_fits(training: Training, diagonals: list[Fit]) -> list[Fit]:
+    def learn(i: int, split: Split, first: Fit | None) -> Fit:
+        like = (diagonals[0].solution, first.solution) if first else None
+        return Fit.of(split.train, learn_full(split.train, diagonals[i].solution, like))
+
+    return training.refit(learn)

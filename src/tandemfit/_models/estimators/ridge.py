@@ -1,0 +1,198 @@
+"""Shared coefficients plus ridge deviations."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from numbers import Real
+from typing import Any, Literal
+
+import numpy as np
+
+from tandemfit._arguments import require_choice
+from tandemfit._columns.schema import Schema
+from tandemfit._engine.arrays import Floats, Ints
+from tandemfit._engine.priors import Isotropic
+from tandemfit._engine.solver import SMALLEST_PENALTY
+from tandemfit._engine.tuning import (
+    Penalties,
+    gcv_error,
+    loo_error,
+    tune_by_error,
+    tune_by_likelihood,
+)
+from tandemfit._errors import TandemfitError, notify
+from tandemfit._models.estimators.base import N_FOLDS, TaskRegressor
+from tandemfit._models.fitted.group_fit import GroupFit
+from tandemfit._models.fitting.assessing import gcv_will_do
+from tandemfit._models.fitting.training import Fit, Learned, Split, Training
+from tandemfit._text import jsonable, listing
+
+Penalty = float | Literal["auto"]
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class SharedRidge(TaskRegressor):
+    """Coefficients B_t = B_0 + V_t and intercepts c + c_t that minimise
+
+        Σ_t ‖y_t − X_t B_t − c − c_t‖² + a_0 ‖B_0‖² + Σ_t (a_t ‖V_t‖² + a_I c_t²)
+
+    exactly, with the penalties tuned unless given. It never reweights rows. The arguments that
+    all estimators share are described in ``TandemRegressor``.
+
+    Parameters
+    ----------
+    alpha_shared
+        a_0. Infinity shares no slopes.
+    alpha_task
+        a_t: one number, or a mapping from each task's label to its own. Infinity gives all tasks
+        the same slopes.
+    alpha_intercept
+        a_I, on the tasks' intercepts at the overall mean of the features.
+    criterion
+        What ``"auto"`` optimises: the marginal ``"likelihood"``, the exact leave-one-out error
+        (``"loo"``), or the random-matrix estimate of the test error (``"gcv"``).
+    """
+
+    alpha_shared: Penalty = "auto"
+    alpha_task: Penalty | Mapping[Any, float] = "auto"
+    alpha_intercept: Penalty = "auto"
+    criterion: Literal["likelihood", "loo", "gcv"] = "likelihood"
+
+    @property
+    def alpha_shared_(self) -> Any:
+        return self._chosen("alpha_shared", lambda part: part.reference.shared.variance)
+
+    @property
+    def alpha_task_(self) -> Any:
+        """A number; for a mapping, an array with a value for each of ``tasks_``."""
+        if np.ndim(_prior(self._fitted.parts[0]).slope):
+            return _reciprocal(self._fitted.by_task(lambda part: np.asarray(_prior(part).slope)))
+        return self._chosen("alpha_task", lambda part: _prior(part).slope)
+
+    @property
+    def alpha_intercept_(self) -> Any:
+        return self._chosen("alpha_intercept", lambda part: _prior(part).intercept)
+
+    def _chosen(self, argument: str, variance: Any) -> Any:
+        def penalty(part: GroupFit) -> Any:
+            found, given = _reciprocal(variance(part)), getattr(self, argument)
+            # 1 / (1 / a) need not be a to the last digit.
+            return (
+                float(given)
+                if isinstance(given, Real) and np.isclose(found, float(given), 1e-12, 0)
+                else found
+            )
+
+        return self._by_group(penalty)
+
+    def _check_arguments(self) -> None:
+        super()._check_arguments()
+        require_choice("criterion", self.criterion, ["likelihood", "loo", "gcv"])
+        for name in "alpha_shared", "alpha_task", "alpha_intercept":
+            value = getattr(self, name)
+            if name == "alpha_task" and hasattr(value, "to_dict"):
+                raise TandemfitError("alpha_task takes a dict, not a series. Add .to_dict().")
+            if name == "alpha_task" and isinstance(value, Mapping):
+                wrong = [item for item in value.values() if not _is_penalty(item)]
+            else:
+                wrong = (
+                    []
+                    if _is_penalty(value) or (isinstance(value, str) and value == "auto")
+                    else [value]
+                )
+            if wrong:
+                mapping = ", or a mapping from labels to such numbers" * (name == "alpha_task")
+                raise TandemfitError(
+                    f"{name} must be 'auto' or a number from 0 to infinity{mapping}; "
+                    f"got {wrong[0]!r}."
+                )
+
+    def _n_folds(self) -> int:
+        return N_FOLDS if self._roles().asks_for_folds else 0
+
+    def _tunes_sharing(self) -> bool:
+        return isinstance(self.alpha_task, str)
+
+    def _learn(self, training: Training, schema: Schema) -> Learned:
+        task = self._task_penalties(schema, training.tasks)
+        if isinstance(task, np.ndarray) and np.isnan(task).any():
+            labels = schema.tasks.values[training.tasks[np.isnan(task)]].tolist()
+            raise TandemfitError(
+                f"alpha_task has no penalty for {listing(labels)}. Give each task one."
+            )
+        penalties = Penalties(_fixed(self.alpha_shared), task, _fixed(self.alpha_intercept))
+        if self.criterion == "loo" and training.rows is None:
+            notify("The rows are gone, so the penalties are tuned by gcv, not by leave-one-out.")
+
+        def learn(_: int, split: Split, first: Fit | None) -> Fit:
+            factors = split.train
+            solution = tune_by_likelihood(
+                factors, penalties, start=first.solution if first else None
+            )
+            if self.criterion != "likelihood":
+                error = partial(gcv_error, factors)
+                if self.criterion == "loo" and training.rows and not gcv_will_do(training):
+                    error = partial(loo_error, factors, training.rows, split.fold)
+                solution = tune_by_error(factors, penalties, error, solution)
+            return Fit.of(factors, solution)
+
+        return Learned.gaussian(training.refit(learn))
+
+    def _task_penalties(self, schema: Schema, tasks: Ints) -> float | Floats | None:
+        """For a mapping (T,), with NaN where it is silent. It may name tasks that are absent."""
+        if not isinstance(self.alpha_task, Mapping):
+            return _fixed(self.alpha_task)
+        penalties = np.full(schema.n_tasks + 1, np.nan)
+        penalties[schema.tasks.codes(list(self.alpha_task))] = list(self.alpha_task.values())
+        return penalties[tasks]
+
+    def _before_adapting(self, part: GroupFit, schema: Schema, tasks: Ints) -> GroupFit:
+        given, prior = self._task_penalties(schema, tasks), _prior(part)
+        if not (isinstance(given, np.ndarray) and isinstance(prior.slope, np.ndarray)):
+            return part
+        new = (part.statistics.count == 0) & ~np.isnan(given)
+        slope = np.where(new, 1 / np.maximum(given, SMALLEST_PENALTY), prior.slope)
+        solution = replace(part.reference, prior=replace(prior, slope=slope))
+        return replace(part, rule=solution, reference=solution)
+
+    def _choices(self) -> dict[str, Any]:
+        names = "alpha_shared", "alpha_task", "alpha_intercept"
+        return {name: getattr(self, f"{name}_") for name in names}
+
+    def _saved_arguments(self) -> dict[str, Any]:
+        arguments = super()._saved_arguments()
+        if isinstance(self.alpha_task, Mapping):
+            # Pairs, because JSON's keys are text only. Infinity becomes null.
+            arguments["alpha_task"] = jsonable(list(self.alpha_task.items()))
+        return arguments
+
+    @classmethod
+    def _loaded_arguments(cls, saved: dict[str, Any]) -> dict[str, Any]:
+        arguments = super()._loaded_arguments(saved)
+        if isinstance(pairs := arguments.get("alpha_task"), list):
+            arguments["alpha_task"] = {
+                tuple(label) if isinstance(label, list) else label: np.inf
+                if value is None
+                else value
+                for label, value in pairs
+            }
+        return arguments
+
+
+def _is_penalty(value: object) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool) and float(value) >= 0
+
+
+def _fixed(penalty: Penalty) -> float | None:
+    return None if isinstance(penalty, str) else float(penalty)
+
+
+def _prior(part: GroupFit) -> Isotropic:
+    assert isinstance(part.reference.prior, Isotropic)
+    return part.reference.prior
+
+
+def _reciprocal(variance: float | Floats) -> Any:
+    with np.errstate(divide="ignore"):
+        penalty = 1 / np.asarray(variance, float)
+    return penalty if penalty.ndim else float(penalty)

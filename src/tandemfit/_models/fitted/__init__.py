@@ -1,0 +1,1 @@
+"""A fitted model: a link and a sum of terms. It needs neither scikit-learn nor pandas."""

@@ -1,0 +1,93 @@
+"""A source's rows, one ``share_within`` group at a time."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
+
+import numpy as np
+
+from tandemfit._engine.arrays import Bools, Ints
+from tandemfit._engine.batching import Segments
+from tandemfit._engine.passes import Result, RowSource
+from tandemfit._engine.rows import Rows
+from tandemfit._sources import Source
+
+
+def members(groups: Ints) -> list[Ints]:
+    """Each group's tasks, ascending."""
+    found = Segments.of(groups, 0)
+    return np.split(found.order, found.starts[1:])
+
+
+def local_codes(groups: Ints) -> Ints:
+    """(T,) each task's position in its group."""
+    found = Segments.of(groups, 0)
+    local = np.empty(len(groups), np.intp)
+    local[found.order] = np.arange(len(groups)) - np.repeat(found.starts, found.sizes)
+    return local
+
+
+def rows_by_group(source: Source) -> Iterator[RowSource | None]:
+    """Each group's rows, with its tasks numbered from 0; ``None`` if the rows are gone."""
+    schema = source.schema
+    local = local_codes(schema.groups)
+    if not source.has_rows or schema.n_groups == 1:
+        yield from [source if source.has_rows else None] * schema.n_groups
+    elif source.in_memory:
+        batches = source.reduce(lambda rows: [rows], lambda lists: list(chain(*lists)))
+        places = [Segments.of(schema.groups[rows.task], schema.n_groups) for rows in batches]
+        for group in range(schema.n_groups):
+            parts = [
+                rows.take(found.order[found.starts[group] :][: found.sizes[group]])
+                for rows, found in zip(batches, places, strict=True)
+            ]
+            yield _Kept([replace(rows, task=local[rows.task]) for rows in parts])
+    else:
+        yield from (_Filtered(source, schema.groups == g, local) for g in range(schema.n_groups))
+
+
+@dataclass(frozen=True)
+class _Kept:
+    batches: list[Rows]
+
+    @property
+    def n_rows(self) -> int:
+        return sum(map(len, self.batches))
+
+    def reduce(
+        self, function: Callable[[Rows], Result], merge: Callable[[list[Result]], Result]
+    ) -> Result:
+        return merge([function(rows) for rows in self.batches if len(rows)])
+
+    def thinned(self, max_rows: int) -> "_Kept":
+        return self
+
+
+@dataclass(frozen=True)
+class _Filtered:
+    source: RowSource
+    member: Bools
+    local: Ints
+
+    @property
+    def n_rows(self) -> int:
+        return self.source.n_rows
+
+    def reduce(
+        self, function: Callable[[Rows], Result], merge: Callable[[list[Result]], Result]
+    ) -> Result:
+        return self.source.reduce(partial(_on_members, function, self.member, self.local), merge)
+
+    def thinned(self, max_rows: int) -> "_Filtered":
+        return replace(self, source=self.source.thinned(max_rows))
+
+
+def _on_members(
+    function: Callable[[Rows], Result],
+    member: Bools,
+    local: Ints,
+    rows: Rows,
+) -> Result:
+    rows = rows.take(member[rows.task])
+    return function(replace(rows, task=local[rows.task]))

@@ -1,0 +1,1 @@
+"""What a fitted model reports: its summary, coefficients and scores."""

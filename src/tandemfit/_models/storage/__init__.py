@@ -1,0 +1,1 @@
+"""The layout of the task models in a model file."""

@@ -1,0 +1,1 @@
+"""Rows and tasks that are wild, and the weights that keep them from setting the fit."""

@@ -1,0 +1,209 @@
+"""Keep noisy tasks and odd tasks from setting the amount of sharing for the others.
+
+A noisy task gets a weight, the inverse of its noise variance. An odd task, whose coefficients lie
+far outside the prior, gets freedom: a prior of its own so wide that it neither pulls on the shared
+part nor is pulled towards it.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from tandemfit._engine.arrays import Floats
+from tandemfit._engine.factors import Block, Factors, squared_norm
+from tandemfit._engine.likelihood import noise_scale
+from tandemfit._engine.noise import NoisePrior, normal_score, own_noise
+from tandemfit._engine.posterior import InSample, in_sample
+from tandemfit._engine.priors import prior_times, whiten
+from tandemfit._engine.solver import Solution, white_residual
+from tandemfit._engine.tuning import Penalties, tune_by_likelihood
+
+_ROUNDS = 4
+_POWERS = {0.0: 0.0, 0.5: 0.002, 1.0: 0.015}
+"""Each power of the precisions, and the share of the error that it must save. The weights come
+from the same residuals as that estimate, which therefore flatters them."""
+_FEWEST_TASKS = 4
+"""Among fewer, there is no saying which task is the odd one."""
+_HEAVIEST = 100.0
+"""A task with next to no noise must not outweigh all the others."""
+_FAR = 25.0
+"""An outlier needs this many times the variance that the prior gives."""
+_NOISELESS = 1e-7
+_GROSS = 25.0
+"""Noise variance beyond this multiple of the usual is always weighted for."""
+_SUSPECT = 16.0
+"""A target this many times the median task's in mean square starts as an outlier."""
+
+
+@dataclass(frozen=True)
+class TaskWeights:
+    weight: Floats
+    """(T,)"""
+    freedom: Floats
+    """(T, 2) prior variances added to the slopes' and to the intercept's."""
+    power: float = 0.0
+    """How far ordinary differences in noise count in the weights, from 0 to 1."""
+
+    @classmethod
+    def equal(cls, n_tasks: int) -> "TaskWeights":
+        return cls(np.ones(n_tasks), np.zeros((n_tasks, 2)))
+
+    @cached_property
+    def are_equal(self) -> bool:
+        return bool((self.weight == 1).all() and not self.freedom.any())
+
+    def apply(self, factors: Factors) -> Factors:
+        return factors if self.are_equal else factors.reweighted(self.weight, self.freedom)
+
+
+def weigh_tasks(factors: Factors) -> tuple[TaskWeights, Solution]:
+    """Weights and freedom for every task, and the tuned shared ridge under them."""
+    latest: Solution | None = None
+
+    def tuned(weighted: Factors) -> Solution:
+        nonlocal latest
+        latest = tune_by_likelihood(weighted, Penalties(), start=latest, tolerance=0.1, enough=2.0)
+        return latest
+
+    present = int(np.count_nonzero(factors.count))
+    weights = _suspects(factors) if present >= _FEWEST_TASKS else TaskWeights.equal(factors.n_tasks)
+    first = tuned(weights.apply(factors))
+    # Without noise the residuals are only what the penalty costs, and say nothing of a task.
+    spread = np.median(factors.collect(_target_moments)[0][factors.count > 0], axis=0)
+    if present < 2 or (first.shared.noise <= _NOISELESS * spread).all():
+        return weights, first
+    weights, precision = refine_weights(factors, weights, tuned, present)
+
+    assert latest is not None
+    unit = noise_scale(latest) ** 2
+
+    # A noisy task often has large deviations too, and then deserves no more shrinkage than the
+    # rest. Whether it does here is a question of test error.
+    def trial(power: float) -> tuple[float, TaskWeights, Solution, InSample]:
+        candidate = TaskWeights(
+            _tempered(precision, power, weights.freedom), weights.freedom, power
+        )
+        weighted = candidate.apply(factors)
+        solution = tuned(weighted)
+        fit = in_sample(weighted, solution)
+        errors = fit.gcv() @ unit / candidate.weight
+        return (
+            _loss(errors, factors.count, weights.weight) + _POWERS[power],
+            candidate,
+            solution,
+            fit,
+        )
+
+    powers = list(_POWERS) if np.log(precision).std() > 0.1 else [0.0]
+    _, weights, solution, fit = min(map(trial, powers), key=lambda result: result[0])
+    if weights.power == 1:
+        precision = _precision(factors, fit, weights.weight, None)
+        weights = replace(weights, weight=_tempered(precision, 1.0, weights.freedom))
+        solution = tuned(weights.apply(factors))
+    return weights, solution
+
+
+def _loss(errors: Floats, count: Floats, weight: Floats) -> float:
+    """The mean of two logarithms: of the overall error, and of a typical task's."""
+    scored = errors > 0
+    if not scored.any():
+        return 0.0
+    overall = np.log(np.average(errors, weights=count * weight))
+    return float(overall + np.average(np.log(errors[scored]), weights=count[scored])) / 2
+
+
+def refine_weights(
+    factors: Factors,
+    weights: TaskWeights,
+    fit: Callable[[Factors], Solution],
+    n_peers: int,
+    noise_prior: NoisePrior | None = None,
+) -> tuple[TaskWeights, Floats]:
+    """Alternate between ``fit`` and the weights; also return the tasks' relative precisions.
+
+    Without ``noise_prior``, it is learned too.
+    """
+    precision = weights.weight
+    for _ in range(_ROUNDS):
+        weighted = weights.apply(factors)
+        solution, freedom = fit(weighted), weights.freedom
+        if n_peers >= _FEWEST_TASKS:
+            # A task that is merely noisy must not pass for an odd one.
+            bound = factors.reweighted(np.minimum(weights.weight, precision))
+            (freedom,) = bound.collect(_freedom, solution, n_peers)
+        # Freedom comes first: a task held to a prior that it does not follow looks noisy.
+        changed = bool(np.any((freedom > 2 * weights.freedom) | (weights.freedom > 2 * freedom)))
+        if changed:
+            weighted = factors.reweighted(weights.weight, freedom)
+            solution = fit(weighted)
+        precision = _precision(factors, in_sample(weighted, solution), weights.weight, noise_prior)
+        weight = _tempered(precision, weights.power, freedom)
+        moved = np.abs(np.log(weight / weights.weight)).max()
+        weights = TaskWeights(weight, freedom, weights.power)
+        if moved < 0.7 and not changed:
+            break
+    return weights, precision
+
+
+def _precision(factors: Factors, fit: InSample, weight: Floats, prior: NoisePrior | None) -> Floats:
+    # A task whose target never moves, as in a shop with no sales, is not the precise one. Were it
+    # counted so, many such tasks would drown out the rest.
+    variance, dof = own_noise(fit, weight)
+    own = variance, dof * factors.collect(_target_moments)[0].any(axis=1)
+    prior = prior or NoisePrior.of(*own)
+    live = prior.level > 0
+    if not live.any():
+        return np.ones(len(own[1]))
+    relative = (prior.shrink(*own)[:, live] / prior.level[live]).mean(axis=1)
+    precision: Floats = 1 / np.maximum(relative, 1 / _HEAVIEST)
+    return precision
+
+
+def _tempered(precision: Floats, power: float, freedom: Floats) -> Floats:
+    """The precisions to a power. Those of odd tasks, and those far below 1 / gross, count whole."""
+    ordinary = np.clip(precision, 1 / _GROSS, None) ** power
+    lowered = ordinary * np.minimum(_GROSS * precision, 1) ** 2 * ~freedom.any(axis=1)
+    return np.where(precision < 1, np.maximum(precision, lowered), ordinary)
+
+
+def _freedom(block: Block, solution: Solution, n_peers: int) -> tuple[Floats]:
+    """Moment estimates of the variance that a task needs, where it needs it beyond doubt."""
+    # Under the prior the whitened residuals are standard normal: k for the slopes, and the last
+    # for the intercept.
+    white, scale = whiten(block, solution.prior), noise_scale(solution)
+    q = max(int(np.count_nonzero(scale)), 1)
+    size = squared_norm(white_residual(white, solution.shared.coef) * scale) / q
+    excess = np.column_stack([size[:, :-1].sum(axis=1), size[:, -1]])
+    dof = np.maximum(np.column_stack([block.rank - 1, np.ones(len(size))]), 1)
+    reach = np.column_stack(
+        [squared_norm(white.design[:, :-1]).sum(axis=1), white.design[:, -1, 0] ** 2]
+    )
+    # Targets may be correlated, so several count as no more evidence than one.
+    certain = normal_score(excess / dof, dof) > np.sqrt(2 * np.log(n_peers)) + 1.5
+    needed = np.divide(excess - dof, reach, out=np.zeros_like(reach), where=certain & (reach > 0))
+    # An ordinary heavy tail does no harm. Among few tasks, the prior has grown to fit the odd one.
+    pulls = prior_times(block, solution.prior, white.design) * white.design
+    usual = np.column_stack([pulls[:, :-1].sum(axis=(1, 2)), pulls[:, -1, 0]])
+    return (needed * (excess - dof > min(_FAR, n_peers / 3) * usual),)
+
+
+def _suspects(factors: Factors) -> TaskWeights:
+    """A start that no single task can spoil. One huge task would otherwise explain itself."""
+    within, mean = factors.collect(_target_moments)
+    present = factors.count > 0
+    between = np.square(mean - np.median(mean[present], axis=0)) * present[:, None]
+    varying = within.any(axis=1)
+    typical = np.median((within + between)[varying if varying.any() else present], axis=0)
+    typical = np.where(typical > 0, typical, np.inf)
+    scatter, offset = ((part / typical).mean(axis=1) for part in (within, between))
+    weights = TaskWeights.equal(factors.n_tasks)
+    weights.weight[scatter > _SUSPECT] = 1 / scatter[scatter > _SUSPECT]
+    weights.freedom[:, 1] = np.where(offset > _SUSPECT, 1e4 * offset, 0)
+    return weights
+
+
+def _target_moments(block: Block) -> tuple[Floats, Floats]:
+    squares = block.residual + squared_norm(block.targets.mT)
+    return squares / np.where(block.weight > 0, block.weight, 1)[:, None], block.mean_y

@@ -1,0 +1,1 @@
+"""Rows and statistics that lie on a Dask cluster."""

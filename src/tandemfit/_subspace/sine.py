@@ -1,0 +1,184 @@
+"""Step 1 for a fixed central basis A.
+
+The paper penalises ‖A_t A_tᵀ − A Aᵀ‖₂, the sine of the largest principal angle between a task's
+basis and A. Among the bases that hold given slopes b, the least value is the sine of the angle
+between b and A. So no per-task basis is needed, and each task minimises over b alone
+
+    ½‖targets − R b‖² + ½ ridge ‖b − mean‖² + strength · sine(b).
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tandemfit._engine.arrays import Floats
+from tandemfit._subspace.tasks import TINY, Tasks, apply
+
+_MAX_STEPS = 60
+_SMALL_BATCH = 16
+
+
+@dataclass(frozen=True)
+class Minimum:
+    """Each regression's best point for one basis."""
+
+    values: Floats
+    """(U,)"""
+    point: Floats
+    """(U, m) in the coordinates of the `SineProblem`."""
+    slack: Floats
+    """(U,) sine · ‖b‖²/strength, which is 0 inside the subspace."""
+    axes: Floats
+    """(U, r, m) the basis in those coordinates."""
+
+
+class SineProblem:
+    """The U problems in coordinates that make every loss ½ Σ curvature (b − own)² + floor.
+
+    The coordinates are b's components along the task's own pseudo-rows. If those do not span
+    the features, b's remainder is appended; lengths and angles are the same either way.
+    """
+
+    def __init__(self, tasks: Tasks, strength: Floats, ridge: Floats, mean: Floats) -> None:
+        self.tasks, self.strength, self.ridge = tasks, strength, ridge
+        self._unit = np.sqrt(tasks.inverse_eigen)
+        self._spanned = bool(np.all(tasks.observed.sum(axis=1) == tasks.n_features))
+        length, targets = np.sqrt(tasks.eigen), tasks.targets
+        if not self._spanned:
+            length, targets = (
+                np.pad(a, ((0, 0), (0, tasks.n_features))) for a in (length, targets)
+            )
+        index = np.arange(len(tasks))
+        prior = self._coordinates(mean.T)[index, index % len(mean)]
+        self.curvature = np.square(length) + ridge[:, None]
+        gap = targets - length * prior
+        self.own = prior + length * gap / self.curvature
+        self.floor = (tasks.residual + ridge * np.vecdot(gap, gap / self.curvature)) / 2
+
+    def _coordinates(self, columns: Floats) -> Floats:
+        along = self.tasks.project(columns).mT * self._unit[:, None]
+        if self._spanned:
+            return np.ascontiguousarray(along)
+        rest = columns.T - self.tasks.back(along * self._unit[:, None])
+        return np.concatenate([along, rest], axis=2)
+
+    def slopes(self, point: Floats) -> Floats:
+        """Coordinates (U, m) as slopes (U, p)."""
+        width = self._unit.shape[1]
+        along = self.tasks.back(point[:, :width] * self._unit)
+        return along if self._spanned else along + point[:, width:]
+
+    def minimize(self, basis: Floats, start: Minimum | None, tolerance: float) -> Minimum:
+        """The better of the fit inside ``basis`` and the minimum reached from ``start``.
+
+        The problem is not convex: the fit inside can be a local minimum while a better one lies
+        near the task's own fit. That is where the descent begins without a ``start``.
+        """
+        axes = self._coordinates(basis)
+        weighted = axes * self.curvature[:, None]
+        theta = np.linalg.solve(weighted @ axes.mT, weighted @ self.own[..., None])
+        inside = (theta.mT @ axes)[:, 0]
+        values = self._loss(inside)
+        if np.isinf(self.strength).all():
+            return Minimum(values, inside, np.zeros_like(values), axes)
+
+        strength = np.maximum(self.strength, 1e-14 * (values - self.floor) + TINY)
+        if start is None:
+            point = self.own
+            slack = _sine(axes, point) * np.vecdot(point, point) / strength
+            free = np.flatnonzero(slack)
+        else:
+            point, slack = np.where(start.slack[:, None] > 0, start.point, inside), start.slack
+            # The kink holds the fit inside as long as ‖gradient‖ ‖b‖ is below the strength.
+            gradient = self.curvature * (inside - self.own)
+            pull = np.sqrt(np.vecdot(gradient, gradient) * np.vecdot(inside, inside))
+            free = np.flatnonzero((slack > 0) | (pull > strength))
+        if not len(free):
+            return Minimum(values, inside, np.zeros_like(slack), axes)
+        point, reached = point.copy(), np.zeros_like(slack)
+        problem = (a[free] for a in (axes, self.curvature, self.own, strength, point, slack))
+        point[free], reached[free] = _descend(*problem, tolerance=tolerance)
+        outside = self._loss(point) + strength * _sine(axes, point)
+        # Just past the kink the two values agree to rounding, but only one has the right gradient.
+        better = (reached > 0) & (outside <= values * (1 + 1e-13))
+        point = np.where(better[:, None], point, inside)
+        return Minimum(np.where(better, outside, values), point, reached * better, axes)
+
+    def gradient(self, minimum: Minimum, weights: Floats) -> Floats:
+        """The derivative (p, r) of ``weights @ minimum.values`` by the basis.
+
+        Turning b and the basis together leaves the sine alone, so only the loss changes, by
+        (g bᵀ − b gᵀ) A with g its gradient. The caller removes the part inside the basis.
+        """
+        point, axes = minimum.point, minimum.axes
+        pull = weights[:, None] * self.curvature * (point - self.own)
+        return self.slopes(pull).T @ apply(axes, point) - self.slopes(point).T @ apply(axes, pull)
+
+    def _loss(self, point: Floats) -> Floats:
+        loss: Floats = self.floor + np.vecdot(self.curvature, np.square(point - self.own)) / 2
+        return loss
+
+
+def _sine(axes: Floats, point: Floats) -> Floats:
+    apart = point - apply(axes.mT, apply(axes, point))
+    sine: Floats = np.sqrt(np.vecdot(apart, apart) / (np.vecdot(point, point) + TINY))
+    return sine
+
+
+def _descend(
+    axes: Floats,
+    curvature: Floats,
+    own: Floats,
+    strength: Floats,
+    point: Floats,
+    slack: Floats,
+    *,
+    tolerance: float,
+    steps: int = _MAX_STEPS,
+) -> tuple[Floats, Floats]:
+    """Solve the stationarity conditions outside the subspace, for the point and its slack t.
+
+    With W the curvature, write b = Aθ + t u where u ⟂ A. The conditions are then
+
+        W (b − own) + u = ν b,      ‖u‖ ‖b‖ = strength,      ν = t strength²/‖b‖⁴.
+
+    For fixed t and ν b, the first is an r × r system that stays regular at the kink, t = 0. The
+    second takes a Newton step on 1/‖u‖, which is nearly linear in t.
+    """
+    moment = curvature * own
+    for step in range(steps):
+        size = np.vecdot(point, point) + TINY
+        # A sine cannot pass 1, whatever the slack of an early step implies.
+        slack = np.minimum(slack, size / strength)
+        outward = slack * strength / size * strength / size
+        damping = 1 / (1 + slack[:, None] * curvature)
+        stiffness = curvature * damping
+        right = damping * (moment + outward[:, None] * point)
+        weighted = axes * stiffness[:, None]
+        smoother = np.linalg.inv(weighted @ axes.mT) @ axes
+        inside = (right[:, None] @ axes.mT @ smoother)[:, 0]
+        pull = right - stiffness * inside
+        new = inside + slack[:, None] * pull
+
+        # db/dt and −u · du/dt, with θ following.
+        drift = pull - (pull[:, None] @ weighted.mT @ smoother)[:, 0]
+        force = np.vecdot(pull, pull) + TINY
+        decay = np.vecdot(stiffness * drift, drift) / force + TINY
+        change = np.maximum((np.sqrt(force * np.vecdot(new, new)) / strength - 1) / decay, -slack)
+        new += (change / np.maximum(1 + change * decay, 1e-16))[:, None] * damping * drift
+        slack = slack + change
+        # The sine ignores b's length, so the best length is that of the loss alone.
+        new *= (np.vecdot(moment, new) / (np.vecdot(curvature * new, new) + TINY))[:, None]
+
+        moved, point = new - point, new
+        moving = np.vecdot(moved, moved) > tolerance**2 * size
+        active = int(np.count_nonzero(moving))
+        if not active:
+            break
+        if len(moving) > max(2 * active, _SMALL_BATCH):
+            rest = (a[moving] for a in (axes, curvature, own, strength, point, slack))
+            point[moving], slack[moving] = _descend(
+                *rest, tolerance=tolerance, steps=steps - step - 1
+            )
+            break
+    return point, slack

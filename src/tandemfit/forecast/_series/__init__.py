@@ -1,0 +1,1 @@
+"""Frames of series: calendars, grids and gaps, in and out."""

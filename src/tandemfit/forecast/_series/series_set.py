@@ -1,0 +1,131 @@
+"""Many series on one calendar: one array, sorted by series and time, with offsets."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tandemfit._columns.labels import Labels
+from tandemfit._engine.arrays import Bools, Floats, Ints
+from tandemfit._limits import require_memory
+from tandemfit.forecast._series.calendar import Calendar
+from tandemfit.forecast._windows.panel import Panel
+
+# A panel is kept small enough that its values, and a look-back × look-back matrix for each of its
+# series, take tens of megabytes.
+_PANEL_CELLS = 2**22
+_LONG_LOOKBACK = 720
+
+
+@dataclass(frozen=True)
+class SeriesSet:
+    """T series without skipped times. Each starts with an observed value; gaps are NaN."""
+
+    labels: Labels
+    calendar: Calendar
+    first: Ints
+    """(T,) the calendar's tick at each series' first point."""
+    lengths: Ints
+    """(T,) points in each series."""
+    values: Floats
+    """(N,) all the points, series after series."""
+    known: Floats
+    """(N, k) covariates, carried forward through gaps."""
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    @property
+    def offsets(self) -> Ints:
+        """(T,) where each series begins in ``values``."""
+        return np.cumsum(self.lengths) - self.lengths
+
+    @property
+    def last(self) -> Ints:
+        """(T,) the tick at each series' last point."""
+        return self.first + (self.lengths - 1) * self.calendar.step
+
+    def stamps(self, series: Ints, positions: Ints) -> Ints:
+        return self.calendar.stamps(self.first[series] + positions * self.calendar.step)
+
+    def lengths_until(self, tick: int) -> Ints:
+        """(T,) the points each series has, or would have, up to and including a tick."""
+        return (tick - self.first) // self.calendar.step + 1
+
+    def points(self) -> tuple[Ints, Ints]:
+        """The (N,) series and position of every point."""
+        return _enumerate(self.lengths)
+
+    def take(self, keep: Bools) -> "SeriesSet":
+        return self.resized(np.where(keep, self.lengths, 0))
+
+    def resized(self, lengths: Ints) -> "SeriesSet":
+        """Cut or extend the series to (T,) lengths. Those left with no points are dropped."""
+        return self._between(np.zeros_like(lengths), np.maximum(lengths, 0))
+
+    def tail(self, count: int) -> "SeriesSet":
+        """The last ``count`` points of each series, and back from there to an observed one."""
+        observed = np.flatnonzero(~np.isnan(self.values))
+        wanted = self.offsets + np.maximum(self.lengths - count, 0)
+        begin = observed[np.searchsorted(observed, wanted, side="right") - 1] - self.offsets
+        return self._between(begin, self.lengths)
+
+    def _between(self, begin: Ints, end: Ints) -> "SeriesSet":
+        if not begin.any() and np.array_equal(end, self.lengths):
+            return self
+        require_memory(40.0 * (end - begin).sum(), "extending the series that far")
+        series, position = _enumerate(end - begin)
+        position += begin[series]
+        source = self.offsets[series] + np.minimum(position, self.lengths[series] - 1)
+        values = np.where(position < self.lengths[series], self.values[source], np.nan)
+        kept = end > begin
+        return replace(
+            self,
+            labels=subset(self.labels, kept),
+            first=(self.first + begin * self.calendar.step)[kept],
+            lengths=(end - begin)[kept],
+            values=values,
+            known=self.known[source],
+        )
+
+    def panels(self, task: Ints, training: Ints, *, together: bool = False) -> list[Panel]:
+        """The series as dense panels: batches of like length, or all in one, in their order."""
+        if together:
+            require_memory(24.0 * len(self) * self.lengths.max(initial=0), "aligning the series")
+        batches = [np.arange(len(self))] if together else _like_lengths(self.lengths)
+        offsets, panels = self.offsets, []
+        for rows in filter(len, batches):
+            length = self.lengths[rows]
+            columns = np.arange(length.max())
+            source = offsets[rows, None] + np.minimum(columns, length[:, None] - 1)
+            values = np.where(columns < length[:, None], self.values[source], np.nan)
+            start = self.first[rows] // self.calendar.step
+            panels.append(
+                Panel(values, self.known[source], length, training[rows], start, task[rows], rows)
+            )
+        return panels
+
+
+def subset(labels: Labels, keep: Bools) -> Labels:
+    if keep.all():
+        return labels
+    factors = [factor._replace(codes=factor.codes[keep]) for factor in labels.factors]
+    return Labels.of(factors, int(keep.sum()))[0]
+
+
+def _enumerate(lengths: Ints) -> tuple[Ints, Ints]:
+    series = np.repeat(np.arange(len(lengths)), lengths)
+    return series, np.arange(len(series)) - (np.cumsum(lengths) - lengths)[series]
+
+
+def _like_lengths(lengths: Ints) -> Iterator[Ints]:
+    order = np.argsort(-lengths, kind="stable")
+    descending = -lengths[order]
+    at = 0
+    while at < len(order):
+        longest = int(lengths[order[at]])
+        cells = max(4 * longest, min(longest // 2, _LONG_LOOKBACK) ** 2, 1024)
+        alike = int(np.searchsorted(descending, -((longest - 64) // 2), side="right"))
+        stop = min(at + max(_PANEL_CELLS // cells, 1), alike)
+        yield order[at:stop]
+        at = stop

@@ -1,0 +1,1 @@
+"""Series as arrays: their sliding windows, seasons and bands."""
