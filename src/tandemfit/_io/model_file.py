@@ -5,16 +5,18 @@ last being the model's own header. Every other member is an array of numbers, da
 Nothing is pickled, and the archive's checksums cover every byte that is used.
 """
 
+import io
 import json
 import math
 import os
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import IO, Any, ClassVar, Self, TypeVar
 
 import numpy as np
 from numpy.lib import format as npy
@@ -36,6 +38,8 @@ _UNREADABLE = (
 )
 
 T = TypeVar("T")
+Section = tuple[dict[str, Any], dict[str, NDArray[Any]]]
+"""A header, and named arrays."""
 
 
 @dataclass(frozen=True)
@@ -81,6 +85,20 @@ class ModelFile:
             raise self.damaged(f"its array {quoted(key)} holds values that are not finite")
         return array
 
+    def numbers(self, key: str, *shape: int | None, low: float = -np.inf) -> NDArray[np.float64]:
+        """A finite array of floats, none of them below `low`."""
+        values = self.array(key, shape, finite=True).astype(float, copy=False)
+        if (values < low).any():
+            raise self.damaged(f"its array {quoted(key)} holds values below {low:g}")
+        return values
+
+    def codes(self, key: str, n_levels: int, length: int | None = None) -> NDArray[np.intp]:
+        """A vector of whole numbers from 0 to below `n_levels`."""
+        codes = self.array(key, [length], kinds="i").astype(np.intp)
+        if ((codes < 0) | (codes >= n_levels)).any():
+            raise self.damaged(f"its array {quoted(key)} holds codes that are out of range")
+        return codes
+
     def section(self, key: str) -> "ModelFile":
         """A nested part: the header's dictionary `key`, and the arrays named `key/...`."""
         prefix = f"{key}/"
@@ -96,19 +114,88 @@ class ModelFile:
         return _damaged(self.name, reason)
 
 
+_MIGRATIONS: dict[int, Callable[[ModelFile], ModelFile]] = {}
+"""From each format to the next. A key that is only added needs none: its reader has a default."""
+
+
+class Saveable(ABC):
+    """A public model class. It is saved and pickled in one form, which holds no private class."""
+
+    _kind: ClassVar[str]
+
+    def __init_subclass__(cls, *, home: str | None = None, **options: Any) -> None:
+        """``home`` is the public module that a pickle names, wherever the class's file moves."""
+        super().__init_subclass__(**options)
+        if home is not None:
+            cls._kind, cls.__module__ = cls.__name__, home
+
+    @abstractmethod
+    def _has_model(self) -> bool: ...
+
+    @abstractmethod
+    def _to_file(self) -> Section: ...
+
+    @classmethod
+    @abstractmethod
+    def _from_file(cls, file: ModelFile) -> Self: ...
+
+    def save(self, path: StrPath) -> None:
+        """Write a file for ``tandemfit.load``."""
+        write_model(path, self._kind, *self._to_file())
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The arguments as they stand, and any fitted model as the bytes of its file."""
+        state = {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        if not self._has_model():
+            return state
+        _write_archive(stream := io.BytesIO(), "the model", self._kind, *self._to_file())
+        arguments = {name: value for name, value in state.items() if not name.endswith("_")}
+        return {**arguments, "model file": stream.getvalue()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "model file" in (state := dict(state)):
+            with zipfile.ZipFile(io.BytesIO(state.pop("model file"))) as archive:
+                state = vars(self._from_file(_read_archive(archive, "The pickle"))) | state
+        vars(self).update(state)
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+
+def nest(sections: Mapping[str, Section], **header: Any) -> Section:
+    """One section that holds the others, as ``ModelFile.section`` finds them."""
+    arrays = {
+        f"{name}/{key}": array for name, (_, own) in sections.items() for key, array in own.items()
+    }
+    return {**header, **{name: own for name, (own, _) in sections.items()}}, arrays
+
+
 def write_model(
     path: StrPath, kind: str, header: Mapping[str, Any], arrays: Mapping[str, NDArray[Any]]
 ) -> None:
     """Write exactly to `path`, atomically. The same model always gives the same bytes."""
+    with atomic_write(path) as stream:
+        _write_archive(stream, os.fspath(path), kind, header, arrays)
+
+
+def _write_archive(
+    stream: IO[bytes],
+    title: str,
+    kind: str,
+    header: Mapping[str, Any],
+    arrays: Mapping[str, NDArray[Any]],
+) -> None:
     envelope = {"format": FORMAT_VERSION, "kind": kind, "written_by": __version__, "model": header}
     text = json.dumps(envelope, default=_from_numpy).encode()
     members = {name: np.asarray(array) for name, array in arrays.items()}
     for name, array in members.items():
         if name == _HEADER or array.dtype.kind not in _ARRAY_KINDS:
             raise TypeError(f"A model file cannot hold {name!r}, an array of {array.dtype}.")
-    _require_size(os.fspath(path), sum(array.nbytes for array in members.values()), len(text))
+    _require_size(title, sum(array.nbytes for array in members.values()), len(text))
     members = {_HEADER: np.frombuffer(text, np.uint8), **members}
-    with atomic_write(path) as stream, zipfile.ZipFile(stream, "w") as archive:
+    with zipfile.ZipFile(stream, "w") as archive:
         for name, array in members.items():
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
                 npy.write_array(member, array, allow_pickle=False)
@@ -152,7 +239,10 @@ def _read_archive(archive: zipfile.ZipFile, name: str) -> ModelFile:
             f"({__version__}) reads formats up to {FORMAT_VERSION}. Upgrade tandemfit."
         )
     arrays = {key: _read_array(archive, info) for key, info in members.items()}
-    return ModelFile(outer.value("kind", str), outer.value("model", dict), arrays, name)
+    file = ModelFile(outer.value("kind", str), outer.value("model", dict), arrays, name)
+    for older in range(max(version, 1), FORMAT_VERSION):
+        file = _MIGRATIONS.get(older, lambda same: same)(file)
+    return file
 
 
 def _read_array(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> NDArray[Any]:
