@@ -40,7 +40,7 @@ def test_gradients_equal_finite_differences(shape, kind):
     start = prior(0)
     if kind == "full":
         root = start.root
-    trace, energy, *_ = factors.total(scores, solve(factors, start, 2.0))
+    trace, energy, *_ = factors.total(scores, start, solve(factors, start, 2.0).shared)
     above, below = (pool(factors, prior(step)).deviance(0.5) for step in (1e-4, -1e-4))
     numeric = (above - below) / 2e-4
     assert np.vdot(2 * trace - energy, direction) == pytest.approx(numeric, rel=1e-4)

@@ -156,6 +156,12 @@ def test_noiseless_tasks_are_recovered(make):
     assert world.excess(make().fit(*world.draw(12))) < 1e-9
 
 
+def test_a_pickle_names_no_private_module(make, data):
+    model = make().fit(*data)
+    assert b"tandemfit._" not in pickle.dumps(model) + pickle.dumps(make())
+    assert pickle.loads(pickle.dumps(model)).get_params() == model.get_params()
+
+
 def test_saved_and_pickled_models_are_whole(make, data, tmp_path):
     X, y = data
     known = X[:, 0] < 11

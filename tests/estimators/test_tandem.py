@@ -72,16 +72,6 @@ def test_tasks_are_weighted_by_their_noise():
     assert world.excess(robust, slice(0, None, 2)) < 0.3 * world.excess(plain, slice(0, None, 2))
 
 
-def test_dropping_whitenings_to_save_memory_changes_nothing(monkeypatch):
-    rng = np.random.default_rng(0)
-    task, x = rng.integers(12, size=400), rng.normal(size=(400, 3))
-    X, y = np.c_[task, x], x[:, 0] * rng.normal(size=12)[task] + rng.normal(size=400)
-    kept = TandemRegressor(task=0).fit(X, y)
-    monkeypatch.setattr("tandemfit._engine.factors._REMEMBERED_CELLS", 0)
-    dropped = TandemRegressor(task=0).fit(X, y)
-    np.testing.assert_array_equal(dropped.predict_interval(X), kept.predict_interval(X))
-
-
 def test_rare_large_values_that_are_real_are_kept():
     X, _ = truth(20).draw(150)
     rng = np.random.default_rng(0)

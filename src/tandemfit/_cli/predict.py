@@ -86,7 +86,7 @@ def command(
     model = load_regressor(model_path, **policies)
     scan = scan_for(model, data, reading, targets=False)
     with connect(scheduler) as client:
-        frames = _with_predictions(Files(scan, client), model, levels, as_typed)
+        frames = _with_predictions(Files(scan, client), model._predicting, levels, as_typed)
         if as_json:
             write_result(pl.concat(frames, how="vertical_relaxed"), output, as_json=True)
         else:
@@ -97,10 +97,8 @@ def _with_predictions(
     files: "Files", model: Any, levels: list[float], as_typed: bool
 ) -> Iterator["pl.DataFrame"]:
     """Each part's rows beside their predictions. A kind of notice is given once, where it arose."""
-    from tandemfit._models.estimators.partitioned import portable
-
     if files.client is not None:
-        model = portable(model, intervals=bool(levels))
+        model = model.portable(intervals=bool(levels))
     parts, told, flagged = files.scan.parts, set[str](), Counter[str]()
     results = files.map(partial(_predict, model, levels))
     for (added, notices), part in zip(results, parts, strict=True):
@@ -128,8 +126,8 @@ def _predict(
 
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", TandemfitWarning)
-        table = model.predict_table(columns, levels)
-    added = pl.DataFrame({name: values.to_numpy() for name, values in table.items()})
+        table = model.predict_columns(columns, levels)
+    added = pl.DataFrame(table)
     return added, [str(warning.message) for warning in caught]
 
 

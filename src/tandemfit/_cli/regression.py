@@ -57,7 +57,7 @@ def given(**arguments: Any) -> dict[str, Any]:
 
 def load_regressor(path: str, **policies: str | None) -> Any:
     from tandemfit._load import load
-    from tandemfit._models.estimators.base import TaskRegressor
+    from tandemfit._models.estimators.regressor import TaskRegressor
 
     model = load(path)
     if not isinstance(model, TaskRegressor):

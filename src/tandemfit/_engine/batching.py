@@ -53,6 +53,16 @@ class Segments:
         sizes = np.bincount(codes, minlength=n_groups)
         return cls(stable_order(codes), np.cumsum(sizes) - sizes, sizes)
 
+    def members(self) -> list[Ints]:
+        """Each group's rows, ascending."""
+        return np.split(self.order, self.starts[1:])
+
+    def positions(self) -> Ints:
+        """(n,) each row's place in its group."""
+        position = np.empty(len(self.order), np.intp)
+        position[self.order] = np.arange(len(position)) - np.repeat(self.starts, self.sizes)
+        return position
+
     def padded(self, groups: Ints) -> tuple[Ints, Bools]:
         """Row numbers (B, n) of the groups, padded with their first, and which are real."""
         sizes = self.sizes[groups, None]

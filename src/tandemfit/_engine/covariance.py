@@ -22,8 +22,14 @@ from tandemfit._engine.likelihood import (
     noise_scale,
     scoring_step,
 )
-from tandemfit._engine.priors import Covariance, Isotropic, whiten
-from tandemfit._engine.solver import LARGEST_VARIANCE, SMALLEST_PENALTY, Solution, white_residual
+from tandemfit._engine.priors import Covariance, whiten
+from tandemfit._engine.solver import (
+    LARGEST_VARIANCE,
+    SMALLEST_PENALTY,
+    Shared,
+    Solution,
+    white_residual,
+)
 
 _LOG_SPREAD = 2.0
 """The standard deviation, a priori, of the logarithms of the slopes' variances."""
@@ -33,20 +39,19 @@ _TOLERANCE = 0.01
 """For each coefficient: a change of 1 in the deviance is one standard error."""
 
 
-def _loaded(block: Block, solution: Solution) -> tuple[Floats, Floats, Floats]:
+def _loaded(block: Block, prior: Covariance, shared: Shared) -> tuple[Floats, Floats, Floats]:
     """With Ω = JJᵀ and W the whitened design: A = WJ, (I − W S⁻¹ Wᵀ) A, and the pulls Jᵀg."""
-    assert isinstance(solution.prior, Covariance)
-    white = whiten(block, solution.prior)
-    loaded = solution.prior.root_times(white.design)
-    through = white.times(solution.shared.spread)
+    white = whiten(block, prior)
+    loaded = prior.root_times(white.design)
+    through = white.times(shared.spread)
     net = loaded - through @ np.ascontiguousarray(through.mT) @ loaded
-    residual = white_residual(white, solution.shared.coef) * noise_scale(solution)
+    residual = white_residual(white, shared.coef) * noise_scale(shared)
     return loaded, net, (residual.mT @ loaded).reshape(-1, loaded.shape[2])
 
 
-def diagonal_scores(block: Block, solution: Solution) -> tuple[Any, ...]:
+def diagonal_scores(block: Block, prior: Covariance, shared: Shared) -> tuple[Any, ...]:
     """The block's terms of ``Scores`` for each coefficient's variance."""
-    loaded, net, pull = _loaded(block, solution)
+    loaded, net, pull = _loaded(block, prior, shared)
     m = loaded.shape[2]
     fisher = np.zeros((m, m))
     for part in np.array_split(loaded, min(len(loaded) * m * m // BATCH_CELLS + 1, len(loaded))):
@@ -71,45 +76,41 @@ class _DiagonalSearch:
     def penalty(self, point: Floats) -> float:
         return float(point @ self.precision @ point)
 
-    def step(self, factors: Factors, point: Floats, solution: Solution) -> Step[Floats]:
+    def step(
+        self, factors: Factors, point: Floats, prior: Covariance, shared: Shared
+    ) -> Step[Floats]:
         return scoring_step(
-            Scores(*factors.total(diagonal_scores, solution)),
+            Scores(*factors.total(diagonal_scores, prior, shared)),
             point,
             self.bounds,
-            n_targets=int(np.count_nonzero(solution.shared.noise)),
+            n_targets=int(np.count_nonzero(shared.noise)),
             n_rows=factors.count.sum(),
             hyperprior=(2 * self.precision @ point, 2 * self.precision),
         )
 
 
-def learn_diagonal(factors: Factors, start: Solution) -> Solution:
-    """A variance for each coefficient, from an isotropic or a diagonal solution."""
+def learn_diagonal(factors: Factors, start: Solution, *, warm: bool = False) -> Solution:
+    """A variance for each coefficient, from an isotropic ``start`` or a ``warm`` diagonal one."""
     m = factors.n_features + 1
     unit = np.append(1.0, np.full(m - 1, factors.mean_square))
     bounds = np.log(1e-4 / (unit * factors.count.sum())), np.log(LARGEST_VARIANCE / unit)
     varies = np.append(False, factors.scaling.gain > 0)
     precision = np.diag(varies) - np.outer(varies, varies) / max(varies.sum(), 1)
-    family = _DiagonalSearch(bounds, precision / _LOG_SPREAD**2)
-    if isinstance(start.prior, Isotropic):
-        typical = start.prior.typical()
-        first = np.append(
-            typical.intercept,
-            np.full(m - 1, min(typical.slope, HIGHEST_START / factors.mean_square)),
-        )
-    else:
-        first = start.prior.matrix
+    search = _DiagonalSearch(bounds, precision / _LOG_SPREAD**2)
+    first = _matrix(start)
+    if not warm:
+        first[1:] = np.minimum(first[1:], HIGHEST_START / factors.mean_square)
     # Variances that start as nothing would sit on a plateau, even if one of them should be large.
     faint = 0.01 * factors.n_tasks / (unit * factors.count.sum())
     if (first < faint)[varies].all():
         first = np.where(varies, faint, first)
     point = np.clip(np.log(np.maximum(first, 1e-300)), *bounds)
-    warm = isinstance(start.prior, Covariance)
-    return _learn(factors, family, point, enough=warm * _ENOUGH * m)
+    return _learn(factors, search, point, enough=warm * _ENOUGH * m)
 
 
-def full_scores(block: Block, solution: Solution) -> tuple[Any, ...]:
+def full_scores(block: Block, prior: Covariance, shared: Shared) -> tuple[Any, ...]:
     """Σ Jᵀ(H − H S⁻¹ H)J, Σ Jᵀggᵀ J and Σ (JᵀHJ)² over the block."""
-    loaded, net, pull = _loaded(block, solution)
+    loaded, net, pull = _loaded(block, prior, shared)
     m = loaded.shape[2]
     twice = loaded @ np.ascontiguousarray(loaded.mT) @ loaded
     net = net.reshape(-1, m)
@@ -135,9 +136,11 @@ class _FullSearch:
         excess = np.square(relative).sum() - len(relative)
         return float(self.pseudo_tasks * (excess - 2 * np.linalg.slogdet(relative)[1]))
 
-    def step(self, factors: Factors, point: Covariance, solution: Solution) -> Step[Covariance]:
-        trace, energy, square = factors.total(full_scores, solution)
-        q, relative = np.count_nonzero(solution.shared.noise), self._relative(point)
+    def step(
+        self, factors: Factors, point: Covariance, prior: Covariance, shared: Shared
+    ) -> Step[Covariance]:
+        trace, energy, square = factors.total(full_scores, prior, shared)
+        q, relative = np.count_nonzero(shared.noise), self._relative(point)
         drawn = self.pseudo_tasks * relative @ relative.T
         gradient = q * trace + self.pseudo_tasks * np.eye(len(trace)) - energy - drawn
         # Σ_t H_t ⊗ H_t is taken as one Kronecker square, which is exact for a balanced design.
@@ -166,22 +169,21 @@ def learn_full(
     centre = _matrix(diagonal)
     # About a pseudo-task for each slope, and less where there are few correlations to learn.
     d = max(int(np.count_nonzero(factors.scaling.gain)), 1)
-    family = _FullSearch(centre, pseudo_tasks=d * d / (d + 3))
+    search = _FullSearch(centre, pseudo_tasks=d * d / (d + 3))
     if like is None:
-        return _learn(factors, family, Covariance(np.diag(centre)))
+        return _learn(factors, search, Covariance(np.diag(centre)))
     # A variance near zero may differ a hundredfold between two centres, and would take many steps.
     ratio = np.sqrt(centre / _matrix(like[0]))
-    return _learn(factors, family, Covariance(_matrix(like[1]) * np.outer(ratio, ratio)))
+    return _learn(factors, search, Covariance(_matrix(like[1]) * np.outer(ratio, ratio)))
 
 
 def _matrix(solution: Solution) -> Floats:
-    assert isinstance(solution.prior, Covariance)
-    return solution.prior.matrix
+    return solution.prior.covariance(len(solution.shared.coef)).matrix
 
 
-def _learn(factors: Factors, family: Any, start: Any, enough: float = 0.0) -> Solution:
+def _learn(factors: Factors, search: Any, start: Any, enough: float = 0.0) -> Solution:
     # Shrinking fewer than three shared slopes cannot lower their error (Stein), so leave them be.
     few = np.count_nonzero(factors.scaling.gain) < 3
     alpha_shared = SMALLEST_PENALTY * factors.mean_square if few else None
     tolerance = _TOLERANCE * (factors.n_features + 1)
-    return maximise_likelihood(factors, family, start, alpha_shared, tolerance, enough)
+    return maximise_likelihood(factors, search, start, alpha_shared, tolerance, enough)

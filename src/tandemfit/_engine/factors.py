@@ -1,9 +1,10 @@
 """Each task's statistics as a few orthogonal pseudo-rows, found once for all penalties."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, fields, replace
+from copy import copy
+from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial, singledispatch
-from typing import Any, Concatenate, ParamSpec
+from typing import Any, Concatenate, ParamSpec, Protocol
 
 import numpy as np
 
@@ -18,7 +19,6 @@ Arguments = ParamSpec("Arguments")
 _NULL = 1e-13
 """Eigenvalues below this share of a task's largest are rounding."""
 _BLOCK_CELLS = BATCH_CELLS // 2
-_REMEMBERED_CELLS = 8 * BATCH_CELLS
 
 
 @dataclass(frozen=True)
@@ -45,8 +45,6 @@ class Block:
     mean_y: Floats
     freedom: Floats | None = None
     """(B, 2) variances added to any prior's, for an outlier's slopes and its intercept."""
-    memo: dict[str, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
-    """Room for the block's latest whitening, which a value and its gradient both read."""
 
     @property
     def root(self) -> Floats:
@@ -81,8 +79,22 @@ class Block:
         apart[squared_norm(apart) < 1e-22 * squared_norm(self.mean_x)] = 0
         return along, apart
 
+    @cached_property
+    def through_origin(self) -> tuple[Floats, Floats, Floats, Floats]:
+        """``root``, ``eigen``, ``targets`` and ``residual`` with the mean as one more row."""
+        rows = self.design[..., 1:]
+        keep = min(rows.shape[1:])
+        eigen, vectors = np.linalg.eigh(rows @ rows.mT)
+        eigen, vectors = eigen[:, ::-1], np.ascontiguousarray(vectors.mT[:, ::-1])
+        real = (eigen > _NULL * np.abs(eigen[:, :1])) & (np.arange(rows.shape[1]) < keep)
+        targets = vectors @ self.response
+        residual = self.residual + squared_norm((targets * ~real[..., None]).mT)
+        real = real[:, :keep, None]
+        root = vectors[:, :keep] * real @ rows
+        return root, eigen[:, :keep] * real[..., 0], targets[:, :keep] * real, residual
+
     def take(self, local: Ints) -> "Block":
-        arrays = {own.name: getattr(self, own.name) for own in fields(self) if own.init}
+        arrays = {own.name: getattr(self, own.name) for own in fields(self)}
         return replace(self, **{name: a[local] for name, a in arrays.items() if a is not None})
 
     def reweighted(self, factor: Floats, freedom: Floats | None = None) -> "Block":
@@ -98,14 +110,25 @@ class Block:
             freedom=None if freedom is None else freedom[self.tasks],
         )
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "memo": {}}
-
 
 def squared_norm(vectors: Floats) -> Floats:
     """Sums of squares over the last axis."""
     result: Floats = np.einsum("...i,...i->...", vectors, vectors)
     return result
+
+
+class BlockSums(Protocol):
+    """Tasks as the solve for the shared part reads them: through sums over their blocks."""
+
+    @property
+    def scaling(self) -> Scaling: ...
+    @property
+    def count(self) -> Floats: ...
+    @property
+    def mean_square(self) -> float: ...
+    @property
+    def span(self) -> Floats | None: ...
+    def total(self, function: Callable[..., tuple[Any, ...]], *args: Any) -> tuple[Any, ...]: ...
 
 
 @dataclass(frozen=True)
@@ -138,6 +161,12 @@ class Factors:
             return map(function, self.blocks)
         return parallel_map(function, self.blocks)
 
+    def with_blocks(self, function: Callable[[Block], Block]) -> "Factors":
+        """The same tasks, with each block in a form that is quicker for the work to come."""
+        result = copy(self)
+        vars(result)["blocks"] = tuple(self._map(function))
+        return result
+
     def each(self, function: Callable[[Block], None], wanted: Bools) -> None:
         """Call ``function`` on blocks that hold the ``wanted`` (T,) tasks, in this process."""
 
@@ -148,12 +177,6 @@ class Factors:
 
         for _ in self._map(visit):
             pass
-
-    def forget(self) -> None:
-        """Drop the blocks' whitenings if they are large: each takes up to twice its block."""
-        d = self.n_features
-        if np.minimum(self.count, d + 1).sum() * d > _REMEMBERED_CELLS:
-            self.total(_forget)
 
     def total(
         self,
@@ -210,11 +233,6 @@ class Factors:
 
 def _energy(block: Block) -> tuple[Any, ...]:
     return block.eigen.sum() + block.weight @ squared_norm(block.mean_x), block.weight.sum()
-
-
-def _forget(block: Block) -> tuple[()]:
-    block.memo.clear()
-    return ()
 
 
 def _pseudo_rows(block: Block) -> tuple[int]:

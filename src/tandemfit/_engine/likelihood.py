@@ -1,4 +1,4 @@
-"""Fisher scoring on the marginal likelihood, for any family of priors.
+"""Fisher scoring on the marginal likelihood, for any set of priors.
 
 With H_t = WᵀW the whitened Gram matrix of a task and g_t = Wᵀr/σ its pull on the coefficients,
 the deviance changes with the prior as
@@ -12,18 +12,20 @@ exact for a balanced design, and real tables take a handful.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Generic, Protocol, TypeVar
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf
+import scipy
 
 from tandemfit._engine.arrays import Floats
 from tandemfit._engine.factors import Factors
-from tandemfit._engine.priors import Prior
-from tandemfit._engine.solver import Solution, pool
+from tandemfit._engine.priors import Prior, whitened_under
+from tandemfit._engine.solver import Shared, Solution, pool
 from tandemfit._errors import notify
 
 Point = TypeVar("Point")
+Kind = TypeVar("Kind", bound=Prior)
 
 TOLERANCE = 1e-3
 """Stop when a step would lower the deviance by less than this. A change of 1 is one standard
@@ -44,48 +46,50 @@ class Step(Generic[Point]):
     """The point at a fraction of the step."""
 
 
-class PriorSearch(Protocol[Point]):
+class PriorSearch(Protocol[Point, Kind]):
     """A set of priors, with a way downhill in it."""
 
-    def prior(self, point: Point) -> Prior: ...
+    def prior(self, point: Point) -> Kind: ...
 
     def penalty(self, point: Point) -> float:
         """What a hyperprior adds to the deviance."""
 
-    def step(self, factors: Factors, point: Point, solution: Solution) -> Step[Point]: ...
+    def step(self, factors: Factors, point: Point, prior: Kind, shared: Shared) -> Step[Point]: ...
 
 
 def maximise_likelihood(
     factors: Factors,
-    family: PriorSearch[Point],
+    search: PriorSearch[Point, Kind],
     start: Point,
     alpha_shared: float | None,
     tolerance: float = TOLERANCE,
     enough: float = 0.0,
 ) -> Solution:
-    """The likeliest prior in ``family``. An ``alpha_shared`` of ``None`` is chosen with it.
+    """The likeliest prior in ``search``. An ``alpha_shared`` of ``None`` is chosen with it.
 
     A step that lowers the deviance by less than ``enough`` is the last. Each step leaves a small
     share of what it gains, so that suits a fold, which starts near its optimum.
     """
 
-    def evaluate(point: Point) -> tuple[float, Solution]:
-        prior = family.prior(point)
-        pooled = pool(factors, prior, share_slopes=alpha_shared != np.inf)
+    def evaluate(point: Point) -> tuple[float, Solution, Callable[[], Step[Point]]]:
+        prior = search.prior(point)
+        white = whitened_under(factors, prior)
+        pooled = pool(white, prior, share_slopes=alpha_shared != np.inf)
         shared = pooled.shared(alpha_shared)
-        value = float(pooled.deviance(shared.variance)) + family.penalty(point)
-        return value, Solution(prior, shared)
+        value = float(pooled.deviance(shared.variance)) + search.penalty(point)
+        return value, Solution(prior, shared), partial(search.step, white, point, prior, shared)
 
-    point = start
-    value, solution = evaluate(point)
+    # Found here, these are found once: each whitened copy of the factors carries them.
+    _ = factors.mean_square, alpha_shared == np.inf or factors.span
+    value, solution, next_step = evaluate(start)
     if not solution.shared.noise.any():
         return solution
     stride = 1.0
     for taken in range(_MAX_STEPS):
-        step, length = family.step(factors, point, solution), stride
+        step, length = next_step(), stride
         while step.gain * length > tolerance:
-            trial = step.to(length)
-            trial_value, trial_solution = evaluate(trial)
+            del next_step  # and its whitening, which is as large as the factors
+            trial_value, trial_solution, next_step = evaluate(step.to(length))
             fall = value - trial_value
             if fall > 0.1 * min(step.gain * length, 1.0):
                 break
@@ -93,7 +97,7 @@ def maximise_likelihood(
             length *= max(0.5 / (1 - fall / (step.gain * length)), 0.1) if fall < 0 else 0.5
         else:
             return solution
-        point, value, solution = trial, trial_value, trial_solution
+        value, solution = trial_value, trial_solution
         # Along a flat ridge the expected curvature is too high, and every step falls short.
         short = taken >= _PATIENCE and fall > 0.75 * step.gain * length
         stride = 2 * length if short else 1.0
@@ -106,9 +110,9 @@ def maximise_likelihood(
     return solution
 
 
-def noise_scale(solution: Solution) -> Floats:
+def noise_scale(shared: Shared) -> Floats:
     """(q,) 1/σ for each target, and 0 for a constant one, which has no say in tuning."""
-    noise = solution.shared.noise
+    noise = shared.noise
     return np.divide(1, np.sqrt(noise), out=np.zeros_like(noise), where=noise > 0)
 
 
@@ -168,7 +172,7 @@ def _bounded_newton(
     """Roughly minimise gᵀs + sᵀHs/2 in a box, pinning the entries that leave it one by one."""
     unit = np.sqrt(np.where(size > 1e-24, size, np.inf))
     hessian = hessian / np.outer(unit, unit) + 1e-4 * np.eye(len(unit))
-    if dpotrf(hessian)[1]:
+    if scipy.linalg.lapack.dpotrf(hessian)[1]:
         eigen, vectors = np.linalg.eigh(hessian)
         hessian = (vectors * np.maximum(eigen, 1e-4)) @ vectors.T
     free = np.isfinite(unit) & (low < high)

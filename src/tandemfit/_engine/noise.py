@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import brentq
-from scipy.special import digamma
+import scipy
 
 from tandemfit._engine.arrays import Floats
 from tandemfit._engine.posterior import InSample
@@ -65,7 +64,10 @@ def _match_moments(variance: Floats, dof: Floats) -> tuple[float, float]:
     if not len(variance):
         return 0.0, _STRONGEST
     half = dof / 2
-    logs, sampling = np.log(variance * half) - digamma(half), np.asarray(_trigamma(half))
+    logs, sampling = (
+        np.log(variance * half) - scipy.special.digamma(half),
+        np.asarray(_trigamma(half)),
+    )
     usual, centre, between = np.ones(len(logs), bool), float(np.median(logs)), 0.0
     if len(logs) > 3:
         # Medians first, so that one corrupt task does not make everyone look different.
@@ -79,5 +81,7 @@ def _match_moments(variance: Floats, dof: Floats) -> tuple[float, float]:
         excess = np.square(logs - centre) - sampling + 1 / weight.sum()
         between = max(float(weight**2 @ excess / (weight @ weight)), 0.0)
     between = float(np.clip(between, _trigamma(_STRONGEST / 2), _trigamma(_WEAKEST / 2)))
-    prior_half = brentq(lambda x: _trigamma(x) - between, _WEAKEST / 4, _STRONGEST, xtol=1e-12)
-    return float(np.exp(centre + digamma(prior_half)) / prior_half), 2 * prior_half
+    prior_half = scipy.optimize.brentq(
+        lambda x: _trigamma(x) - between, _WEAKEST / 4, _STRONGEST, xtol=1e-12
+    )
+    return float(np.exp(centre + scipy.special.digamma(prior_half)) / prior_half), 2 * prior_half

@@ -146,8 +146,9 @@ def fitted_variance(factors: Factors, solution: Solution, design: Floats, task: 
 
     def fill(block: Block) -> None:
         # With W the whitened design, R = Ω − ΩWᵀWΩ and Mᵀ = I − WᵀWΩ; P = R + M S⁻¹ Mᵀ.
+        whitened = whiten(block, solution.prior).design
         for local, index, real in row_batches(block, groups):
-            white, vectors = whiten(block, solution.prior).design[local], design[index]
+            white, vectors = whitened[local], design[index]
             loaded = prior_times(block, solution.prior, vectors, local)
             seen = loaded @ _transposed(white)
             own = np.maximum(np.einsum("bnm,bnm->bn", vectors, loaded) - squared_norm(seen), 0)

@@ -7,13 +7,38 @@ problem in the shared coefficients. An infinite penalty is a variance of 0, and 
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Protocol
 
 import numpy as np
 
 from tandemfit._engine.arrays import Floats, Ints
-from tandemfit._engine.factors import Block, squared_norm
+from tandemfit._engine.factors import Block, Factors, squared_norm
 from tandemfit._engine.whitened import Arrow, Triangle, Whitened, right_multiply
+
+
+class Prior(Protocol):
+    """Ω for every task, the intercept first."""
+
+    def whiten(self, block: Block) -> Whitened: ...
+
+    def times(self, vectors: Floats, tasks: Ints) -> Floats:
+        """Ω_t v for vectors (B, c, 1 + d) of the ``tasks`` (B,)."""
+
+    def typical(self) -> "Prior":
+        """The prior of a new task."""
+
+    def among(self, place: Ints, n_tasks: int) -> "Prior":
+        """With task t moved to ``place[t]``, among new tasks."""
+
+    def isotropic(self) -> "Isotropic":
+        """The nearest prior with one variance for all slopes."""
+
+    def covariance(self, size: int) -> "Covariance":
+        """A new task's prior, written out for its ``size`` coefficients."""
+
+    def tied(self, terms: Floats) -> Floats:
+        """Each coefficient's ``terms`` (1 + d,), summed over those that share its variance."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,13 +57,29 @@ class Isotropic:
         return slope, intercept
 
     def typical(self) -> "Isotropic":
-        """The prior of a new task: the median of the known tasks'."""
         return Isotropic(float(np.median(self.slope)), float(np.median(self.intercept)))
 
-    def _times(self, vectors: Floats, tasks: Ints) -> Floats:
+    def among(self, place: Ints, n_tasks: int) -> "Isotropic":
+        if not np.ndim(self.slope):
+            return self
+        slope = np.full(n_tasks, self.typical().slope)
+        slope[place] = self.slope
+        return Isotropic(slope, self.intercept)
+
+    def isotropic(self) -> "Isotropic":
+        return self
+
+    def covariance(self, size: int) -> "Covariance":
+        typical = self.typical()
+        return Covariance(np.append(typical.intercept, np.full(size - 1, typical.slope)))
+
+    def tied(self, terms: Floats) -> Floats:
+        return np.append(terms[0], np.full(len(terms) - 1, terms[1:].sum()))
+
+    def times(self, vectors: Floats, tasks: Ints) -> Floats:
         return _scale_parts(vectors, *self.of_tasks(tasks))
 
-    def _whiten(self, block: Block) -> Whitened:
+    def whiten(self, block: Block) -> Arrow:
         # The directions are orthogonal, so I + ZΩZᵀ is diagonal but for the mean's row and
         # column. Its Cholesky factor scales each direction, and takes from the mean row the part
         # that the directions already explain.
@@ -79,14 +120,30 @@ class Covariance:
         root: Floats = spread[:, None] * vectors * np.sqrt(np.maximum(eigen, 0))
         return root
 
-    def _times(self, vectors: Floats, tasks: Ints) -> Floats:
+    def times(self, vectors: Floats, tasks: Ints) -> Floats:
         return _apply(vectors, self.matrix)
+
+    def typical(self) -> "Covariance":
+        return self
+
+    def among(self, place: Ints, n_tasks: int) -> "Covariance":
+        return self
+
+    def isotropic(self) -> Isotropic:
+        variances = self.matrix if self.matrix.ndim == 1 else np.diagonal(self.matrix)
+        return Isotropic(float(variances[1:].sum() / max(len(variances) - 1, 1)), variances[0])
+
+    def covariance(self, size: int) -> "Covariance":
+        return self
+
+    def tied(self, terms: Floats) -> Floats:
+        return terms
 
     def root_times(self, vectors: Floats) -> Floats:
         """Jᵀv for vectors (B, c, 1 + d)."""
         return _apply(vectors, self.root)
 
-    def _whiten(self, block: Block) -> Whitened:
+    def whiten(self, block: Block) -> Triangle:
         loaded = self.root_times(block.design)
         marginal = loaded @ np.ascontiguousarray(loaded.mT)
         if block.freedom is not None:
@@ -99,22 +156,35 @@ class Covariance:
         return Triangle(block, _invert_lower(np.linalg.cholesky(marginal)))
 
 
-Prior = Isotropic | Covariance
+class _WhitenedBlock(Block):
+    """A block beside its whitening under one prior."""
+
+    prior: Prior
+    white: Whitened
+
+    @classmethod
+    def of(cls, prior: Prior, block: Block) -> Block:
+        white, result = prior.whiten(block), object.__new__(cls)
+        vars(result).update(vars(block), prior=prior, white=white)
+        return result
+
+
+def whitened_under(factors: Factors, prior: Prior) -> Factors:
+    """The tasks with their whitening attached, for a value and its gradient to share."""
+    return factors.with_blocks(partial(_WhitenedBlock.of, prior))
 
 
 def whiten(block: Block, prior: Prior) -> Whitened:
-    """The block whitened under ``prior``. The latest result is remembered."""
-    latest: tuple[Prior, Whitened] | None = block.memo.get("whitened")
-    if latest is None or latest[0] is not prior:
-        latest = block.memo["whitened"] = prior, prior._whiten(block)
-    return latest[1]
+    """The block whitened under ``prior``."""
+    attached = vars(block)
+    return attached["white"] if attached.get("prior") is prior else prior.whiten(block)
 
 
 def prior_times(
     block: Block, prior: Prior, vectors: Floats, local: Ints | slice = slice(None)
 ) -> Floats:
     """Ω_t v for vectors (B, c, 1 + d) of the block's tasks, or of those at ``local``."""
-    result = prior._times(vectors, block.tasks[local])
+    result = prior.times(vectors, block.tasks[local])
     if block.freedom is not None:
         result += _scale_parts(vectors, *block.freedom[local].T)
     return result
@@ -122,9 +192,7 @@ def prior_times(
 
 def prior_variance(prior: Prior, vectors: Floats) -> Floats:
     """vᵀΩv (n,) for vectors (n, 1 + d) of a task that the prior does not know."""
-    if isinstance(prior, Isotropic):
-        prior = prior.typical()
-    loaded = prior._times(vectors[None], np.zeros(1, np.intp))[0]
+    loaded = prior.typical().times(vectors[None], np.zeros(1, np.intp))[0]
     variance: Floats = np.einsum("nm,nm->n", vectors, loaded)
     return variance
 

@@ -9,12 +9,12 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.linalg import block_diag
+import scipy
 
 from tandemfit._engine.arrays import Floats
-from tandemfit._engine.factors import Block, Factors, squared_norm
-from tandemfit._engine.priors import Isotropic, Prior, prior_times, whiten
-from tandemfit._engine.whitened import Arrow, Whitened, right_multiply
+from tandemfit._engine.factors import Block, BlockSums, Factors, squared_norm
+from tandemfit._engine.priors import Prior, prior_times, whiten
+from tandemfit._engine.whitened import Whitened, right_multiply
 
 SMALLEST_PENALTY = 1e-10
 """The floor of a penalty on slopes, in units of ``Factors.mean_square``."""
@@ -142,10 +142,10 @@ class Pooled:
         return Shared(coef, spread, variance, squares / max(self.dof, 1e-9))
 
 
-def pool(factors: Factors, prior: Prior, *, share_slopes: bool = True) -> Pooled:
+def pool(factors: BlockSums, prior: Prior, *, share_slopes: bool = True) -> Pooled:
     """Eliminate the tasks. Without ``share_slopes``, a_0 is infinite and no d × d sum is formed."""
-    basis = factors.span if share_slopes else np.zeros((factors.n_features, 0))
-    columns = None if basis is None else block_diag(1.0, basis)
+    basis = factors.span if share_slopes else np.zeros((len(factors.scaling.gain), 0))
+    columns = None if basis is None else scipy.linalg.block_diag(1.0, basis)
     gram, cross, energy, total, logdet = factors.total(_pooled_sums, prior, columns)
     r, anchor_variance = len(gram) - 1, 0.0
     edge = np.concatenate([gram[0, 1:], cross[0]])
@@ -173,23 +173,18 @@ def pool(factors: Factors, prior: Prior, *, share_slopes: bool = True) -> Pooled
     )
 
 
-def free_intercepts(factors: Factors, prior: Prior) -> int:
+def free_intercepts(factors: BlockSums, prior: Prior) -> int:
     """The unpenalised intercepts, each of which costs the restricted likelihood one row.
 
     Were the tasks' own not counted, their exact fit would pass for a sign of no noise.
     """
-    flat = (
-        isinstance(prior, Isotropic) and np.min(prior.intercept) >= 1 / SMALLEST_INTERCEPT_PENALTY
-    )
+    flat = np.min(prior.isotropic().intercept) >= 1 / SMALLEST_INTERCEPT_PENALTY
     return factors.scaling.intercept * (int(np.count_nonzero(factors.count)) if flat else 1)
 
 
 def _pooled_sums(block: Block, prior: Prior, basis: Floats | None) -> tuple[Any, ...]:
     white = whiten(block, prior)
-    if basis is None:
-        design = white.scaled() if isinstance(white, Arrow) else white.design
-    else:
-        design = white.times(basis)
+    design = white.design if basis is None else white.times(basis)
     design = design.reshape(-1, design.shape[2])
     response, raw = (a.reshape(len(design), -1) for a in (white.response, block.response))
     residual = block.residual.sum(axis=0)

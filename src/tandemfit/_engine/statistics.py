@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import accumulate
 
 import numpy as np
-from scipy.sparse import csc_array
+import scipy
 
 from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._engine.batching import BATCH_CELLS, Segments, batches
@@ -146,7 +146,7 @@ def sum_by(codes: Ints, values: Floats, n_groups: int, weight: Floats | None = N
     """Weighted sums (n_groups, ...) of the rows of ``values`` that share a code."""
     n, shape = len(codes), values.shape[1:]
     weight = np.ones(n) if weight is None else weight
-    indicator = csc_array((weight, codes, np.arange(n + 1)), shape=(n_groups, n))
+    indicator = scipy.sparse.csc_array((weight, codes, np.arange(n + 1)), shape=(n_groups, n))
     total: Floats = indicator @ values.reshape(n, int(np.prod(shape)))
     return total.reshape(n_groups, *shape)
 

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.optimize import minimize
+import scipy
 
 from tandemfit._engine.arrays import Floats
 from tandemfit._engine.factors import Block, Factors, squared_norm
@@ -27,12 +27,12 @@ from tandemfit._engine.solver import (
     LARGEST_VARIANCE,
     SMALLEST_INTERCEPT_PENALTY,
     SMALLEST_PENALTY,
+    Shared,
     Solution,
     free_intercepts,
     solve,
     white_residual,
 )
-from tandemfit._engine.whitened import Arrow
 
 _SMALLEST_VARIANCE = 1e-12
 _COSTLY = 4e9
@@ -94,32 +94,32 @@ class _IsotropicSearch:
     def penalty(self, point: Floats) -> float:
         return 0.0
 
-    def step(self, factors: Factors, point: Floats, solution: Solution) -> Step[Floats]:
+    def step(
+        self, factors: Factors, point: Floats, prior: Isotropic, shared: Shared
+    ) -> Step[Floats]:
         if not any(self.free):
             return Step(0.0, lambda _: point)
         low, high = (np.where(self.free, bound, point) for bound in self.bounds)
-        trace, energy, full_trace, fisher = factors.total(isotropic_scores, solution)
-        n_rows, flat = factors.count.sum(), free_intercepts(factors, solution.prior)
+        trace, energy, full_trace, fisher = factors.total(isotropic_scores, prior, shared)
+        n_rows, flat = factors.count.sum(), free_intercepts(factors, prior)
         if flat > 1:
             n_rows, trace[1], full_trace[1] = n_rows - flat, 0, 0
         return scoring_step(
             Scores(trace, energy, full_trace, fisher),
             point,
             (low, high),
-            n_targets=int(np.count_nonzero(solution.shared.noise)),
+            n_targets=int(np.count_nonzero(shared.noise)),
             n_rows=n_rows,
         )
 
 
-def isotropic_scores(block: Block, solution: Solution) -> tuple[Any, ...]:
+def isotropic_scores(block: Block, prior: Isotropic, shared: Shared) -> tuple[Any, ...]:
     """The block's terms of ``Scores`` for the slope and the intercept variance."""
-    assert isinstance(solution.prior, Isotropic)
-    white = whiten(block, solution.prior)
-    slope, intercept = solution.prior.of_tasks(block.tasks)
-    residual = white_residual(white, solution.shared.coef) * noise_scale(solution)
-    through = white.times(solution.shared.spread)
+    white = whiten(block, prior)
+    slope, intercept = prior.of_tasks(block.tasks)
+    residual = white_residual(white, shared.coef) * noise_scale(shared)
+    through = white.times(shared.spread)
     # W Ω_slope Wᵀ is an arrow matrix, like the covariance: a diagonal, and the mean's border.
-    assert isinstance(white, Arrow)
     mean = white.mean_row[:, 1:]
     lengths = np.column_stack([block.eigen * white.pivots[:, :-1] ** 2, squared_norm(mean)])
     diagonal = lengths * slope[:, None]
@@ -146,16 +146,15 @@ def tune_by_likelihood(
     enough: float = 0.0,
 ) -> Solution:
     """Solve with the free penalties set where the marginal likelihood is highest."""
-    family = _IsotropicSearch.of(factors, penalties)
+    search = _IsotropicSearch.of(factors, penalties)
     slope = 0.3 / (max(factors.n_features, 1) * factors.mean_square)
-    prior = start.prior if start else Isotropic(slope, 0.3)
-    assert isinstance(prior, Isotropic)
+    prior = start.prior.isotropic() if start else Isotropic(slope, 0.3)
     d = factors.n_features
     if np.minimum(factors.count, d + 1).sum() * d * d > _COSTLY:
         enough = max(enough, 0.5)
     prior = replace(prior, slope=np.minimum(prior.slope, HIGHEST_START / factors.mean_square))
     return maximise_likelihood(
-        factors, family, family.point(prior), penalties.shared, tolerance, enough
+        factors, search, search.point(prior), penalties.shared, tolerance, enough
     )
 
 
@@ -166,14 +165,15 @@ def tune_by_error(
 
     The targets' logarithms are summed, so that their units do not matter.
     """
-    family = _IsotropicSearch.of(factors, penalties)
-    free = np.array([*family.free, penalties.shared is None])
+    search = _IsotropicSearch.of(factors, penalties)
+    free = np.array([*search.free, penalties.shared is None])
     varying = start.shared.noise > 0
     if not (free.any() and varying.any()):
         return start
-    assert isinstance(start.prior, Isotropic)
-    low, high = (np.append(bound, bound[0]) for bound in family.bounds)
-    first = np.append(family.point(start.prior), np.log(max(start.shared.variance, 1e-300)))
+    low, high = (np.append(bound, bound[0]) for bound in search.bounds)
+    first = np.append(
+        search.point(start.prior.isotropic()), np.log(max(start.shared.variance, 1e-300))
+    )
     # A variance that the likelihood drove to nothing sits on a plateau with no slope to follow.
     first = np.maximum(first, high - np.log(10 * LARGEST_VARIANCE * factors.count.sum()))
     floor = 1e-12 * start.shared.noise[varying]
@@ -182,12 +182,12 @@ def tune_by_error(
         point = first.copy()
         point[free] = logs
         alpha_shared = float(np.exp(-point[2])) if free[2] else penalties.shared
-        return solve(factors, family.prior(point[:2]), alpha_shared)
+        return solve(factors, search.prior(point[:2]), alpha_shared)
 
     def objective(candidate: Solution) -> float:
         return float(np.log(error(candidate)[varying] + floor).mean())
 
-    result = minimize(
+    result = scipy.optimize.minimize(
         lambda logs: 100 * objective(solution(logs)),
         first[free],
         method="L-BFGS-B",

@@ -1,7 +1,5 @@
 """A block's pseudo-rows times L⁻¹, for the two shapes that L takes."""
 
-from functools import cached_property
-
 import numpy as np
 
 from tandemfit._engine.arrays import Floats
@@ -22,6 +20,7 @@ class Triangle:
         self.pivots: Floats = np.diagonal(inverse, 0, 1, 2)
         """(B, K) the diagonal of L⁻¹."""
         self.design: Floats = inverse @ block.design
+        self.mean_row = self.design[:, -1]
         self.response: Floats = inverse @ block.response
 
     def inverse(self) -> Floats:
@@ -52,18 +51,13 @@ class Arrow:
     """
 
     def __init__(self, block: Block, pivots: Floats, explained: Floats, mean_row: Floats) -> None:
-        # The block remembers this object, so holding only its arrays avoids a cycle.
         self._rows, self._explained = block.design, explained
         self.pivots, self.mean_row = pivots, mean_row
         self.response: Floats = block.response * pivots[..., None]
         self.response[:, -1] -= np.einsum("bk,bkq->bq", explained, block.targets)
 
-    @cached_property
+    @property
     def design(self) -> Floats:
-        return self.scaled()
-
-    def scaled(self) -> Floats:
-        """``design``, without keeping it."""
         design = self._rows * self.pivots[..., None]
         design[:, -1] = self.mean_row
         return design

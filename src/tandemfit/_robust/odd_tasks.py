@@ -77,7 +77,7 @@ def weigh_tasks(factors: Factors) -> tuple[TaskWeights, Solution]:
     weights, precision = refine_weights(factors, weights, tuned, present)
 
     assert latest is not None
-    unit = noise_scale(latest) ** 2
+    unit = noise_scale(latest.shared) ** 2
 
     # A noisy task often has large deviations too, and then deserves no more shrinkage than the
     # rest. Whether it does here is a question of test error.
@@ -172,7 +172,7 @@ def _freedom(block: Block, solution: Solution, n_peers: int) -> tuple[Floats]:
     """Moment estimates of the variance that a task needs, where it needs it beyond doubt."""
     # Under the prior the whitened residuals are standard normal: k for the slopes, and the last
     # for the intercept.
-    white, scale = whiten(block, solution.prior), noise_scale(solution)
+    white, scale = whiten(block, solution.prior), noise_scale(solution.shared)
     q = max(int(np.count_nonzero(scale)), 1)
     size = squared_norm(white_residual(white, solution.shared.coef) * scale) / q
     excess = np.column_stack([size[:, :-1].sum(axis=1), size[:, -1]])

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import minimize
+import scipy
 
 from tandemfit._engine.arrays import Floats
 from tandemfit._engine.factors import squared_norm
@@ -121,7 +121,9 @@ class _Chart:
             return *self._best, True
         options = {"ftol": tolerance, "gtol": 0, "maxiter": MAX_ITERATIONS, "maxcor": 20}
         start = np.zeros(self._origin.size)
-        result = minimize(self._evaluate, start, jac=True, method="L-BFGS-B", options=options)
+        result = scipy.optimize.minimize(
+            self._evaluate, start, jac=True, method="L-BFGS-B", options=options
+        )
         gain = self._scale - self._lowest
         # A failed line search counts as rest only if a fresh chart could gain nothing either.
         return *self._best, result.status == 0 or gain <= (tolerance + 1e-11) * self._scale

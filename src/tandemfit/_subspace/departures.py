@@ -10,7 +10,7 @@ Everything is a ratio to the task's own noise, so no unit enters.
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import fdtrc
+import scipy
 
 from tandemfit._engine.arrays import Bools, Floats
 from tandemfit._engine.factors import squared_norm
@@ -193,7 +193,7 @@ def far_tasks(tasks: Tasks, departures: Departures) -> Bools:
     freedom = tasks.per_task(np.maximum(departures.freedom, 1))
     excess = np.average(tasks.per_task(departures.excess), weights=freedom, axis=1)
     rows = tasks.per_task(_PRIOR_ROWS + tasks.spare).sum(axis=1)
-    chance = fdtrc(freedom.sum(axis=1), rows, excess)
+    chance = scipy.special.fdtrc(freedom.sum(axis=1), rows, excess)
     unrelated = tasks.per_task(departures.unexplained).mean(axis=1) > 1 / 3
     far: Bools = (excess > np.where(unrelated, _FAR, _VERY_FAR)) & (
         chance < _FALSE_ALARMS / tasks.n_tasks

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import betainccinv
+import scipy
 
 from tandemfit._engine.arrays import Bools, Floats
 from tandemfit._engine.factors import squared_norm
@@ -203,7 +203,9 @@ def _robust_spectrum(fits: Floats, floor: Floats, usable: Bools) -> tuple[Floats
         rows = left[:, :count].reshape(len(index), q, count)
         leverage = np.linalg.eigvalsh(rows @ rows.mT)[:, -1] if q > 1 else squared_norm(rows[:, 0])
         # Among like tasks a leverage follows a beta law; with many tasks 0.95 is far too lax.
-        chance = betainccinv((count + q - 1) / 2, (len(left) - count) / 2, 1e-3 / len(index))
+        chance = scipy.special.betainccinv(
+            (count + q - 1) / 2, (len(left) - count) / 2, 1e-3 / len(index)
+        )
         lone = np.flatnonzero(leverage > np.clip(chance, 0.5, _LONE_LEVERAGE))
         if not len(lone):
             return right.T, count, members

@@ -6,11 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from tandemfit._engine.arrays import Floats, Ints
-from tandemfit._engine.factors import Block, Factors, squared_norm
+from tandemfit._engine.factors import Factors, squared_norm
 
 TINY = 1e-150
 """Keeps 0/0 out of quotients, and still has a square."""
-_NULL = 1e-13
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,7 @@ class Tasks:
         parts = [
             (block.root, block.eigen, block.targets, block.residual)
             if intercept
-            else _through_origin(block)
+            else block.through_origin
             for block in factors.blocks
         ]
         width = max(1, *(root.shape[1] for root, *_ in parts))
@@ -190,27 +189,6 @@ class Tasks:
     def own_fits(self) -> Floats:
         """Each regression's least-squares slopes of least norm, (U, p)."""
         return self.back(self.targets * self.inverse_eigen)
-
-
-def _through_origin(block: Block) -> tuple[Floats, Floats, Floats, Floats]:
-    """Without an intercept the mean is one more row, so the rows are made orthogonal again."""
-    if "through origin" not in block.memo:
-        block.memo["through origin"] = _orthogonal_rows(block)
-    rows: tuple[Floats, Floats, Floats, Floats] = block.memo["through origin"]
-    return rows
-
-
-def _orthogonal_rows(block: Block) -> tuple[Floats, Floats, Floats, Floats]:
-    rows = block.design[..., 1:]
-    keep = min(rows.shape[1:])
-    eigen, vectors = np.linalg.eigh(rows @ rows.mT)
-    eigen, vectors = eigen[:, ::-1], np.ascontiguousarray(vectors.mT[:, ::-1])
-    real = (eigen > _NULL * np.abs(eigen[:, :1])) & (np.arange(rows.shape[1]) < keep)
-    targets = vectors @ block.response
-    residual = block.residual + squared_norm((targets * ~real[..., None]).mT)
-    real = real[:, :keep, None]
-    root = vectors[:, :keep] * real @ rows
-    return root, eigen[:, :keep] * real[..., 0], targets[:, :keep] * real, residual
 
 
 def typical(squares: Floats, rows: Floats) -> Floats:

@@ -1,7 +1,7 @@
 """Interval widths from the sizes of out-of-sample residuals, kept as a histogram that merges."""
 
 import numpy as np
-from scipy.special import stdtrit
+import scipy
 
 from tandemfit._engine.arrays import Floats, Ints
 
@@ -36,7 +36,7 @@ def multiplier(counts: Floats, coverage: float, dof: float) -> Floats:
     """(q,) how many predicted standard deviations hold the share ``coverage`` of new rows."""
 
     def student(share: float) -> float:
-        return float(stdtrit(max(dof, 2), (1 + share) / 2))
+        return float(scipy.special.stdtrit(max(dof, 2), (1 + share) / 2))
 
     n = float(counts[0].sum())
     if n < 4 * _FEWEST_BEYOND:

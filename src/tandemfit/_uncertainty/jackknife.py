@@ -73,8 +73,9 @@ class Jackknife:
         design, groups = scaling.design(rows.x), Segments.of(rows.task, self.factors.n_tasks)
         passed, own = np.empty((2, *design.shape))
         for block in self.factors.blocks:
+            whitened = whiten(block, prior).design
             for local, index, real in row_batches(block, groups):
-                white, x = whiten(block, prior).design[local], design[index]
+                white, x = whitened[local], design[index]
                 z = x - prior_times(block, prior, x, local) @ white.mT @ white
                 passed[index[real]] = z[real]
                 own[index[real]] = prior_times(block, prior, z, local)[real]
@@ -195,8 +196,9 @@ def _own_squares(fit: Jackknife, moves: _Moves, change: Floats) -> Floats:
     task, cluster = np.divmod(moves.keys, fit.n_clusters)
     groups, result = Segments.of(task, factors.n_tasks), np.zeros_like(fit.coef)
     for block in factors.blocks:
+        whitened = whiten(block, prior).design
         for local, index, real in row_batches(block, groups):
-            white = whiten(block, prior).design[local]
+            white = whitened[local]
             for target in range(result.shape[2]):
                 shared = change[cluster[index], target]
                 kept = shared - prior_times(block, prior, shared @ white.mT @ white, local)

@@ -18,7 +18,7 @@ import numpy as np
 from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._engine.batching import BATCH_CELLS
 from tandemfit._engine.factors import Block, Factors, squared_norm
-from tandemfit._engine.priors import Isotropic, Prior, prior_times, whiten
+from tandemfit._engine.priors import Prior, prior_times, whiten
 from tandemfit._engine.scaling import Scaling
 from tandemfit._engine.solver import Shared, Solution
 from tandemfit._engine.whitened import right_multiply
@@ -117,9 +117,7 @@ def tuning_variance(factors: Factors, prior: Prior, tuned_on: Bools) -> Floats:
     estimated ω is itself too narrow by as much. It fades as 1 / T, counting the tasks ``tuned_on``.
     """
     (information,) = factors.total(_information, prior, tuned_on)
-    if isinstance(prior, Isotropic):
-        information[1:] = information[1:].sum()
-    return factors.collect(_tuning, prior, factors.scaling, information)[0]
+    return factors.collect(_tuning, prior, factors.scaling, prior.tied(information))[0]
 
 
 def _information(block: Block, prior: Prior, tuned_on: Bools) -> tuple[Floats]:

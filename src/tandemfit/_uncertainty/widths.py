@@ -7,7 +7,7 @@ differ, each gets a factor on the noise, and one distribution serves all after t
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import chdtri
+import scipy
 
 from tandemfit._engine.arrays import Floats
 from tandemfit._engine.statistics import Statistics
@@ -15,7 +15,7 @@ from tandemfit._uncertainty.calibration import LOG_SIZES, histogram
 
 _KNOTS = np.linspace(-1.5, 1.5, 5)
 N_BANDS = len(_KNOTS)
-_CHANCE = float(chdtri(N_BANDS - 1, 0.001))
+_CHANCE = float(scipy.special.chdtri(N_BANDS - 1, 0.001))
 _LARGEST = 4.0
 """A wild residual counts as this many standard deviations."""
 

@@ -1,13 +1,13 @@
 """The shared ridge solver on series that lie in shards, and the search for its penalties."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any, cast
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from tandemfit._engine.arrays import Floats, Ints
-from tandemfit._engine.factors import Block, Factors, factorize
+from tandemfit._engine.factors import Factors, factorize
 from tandemfit._engine.priors import Isotropic
 from tandemfit._engine.scaling import Scaling
 from tandemfit._engine.solver import Pooled, pool, task_coefficients
@@ -38,13 +38,8 @@ class FactoredSeries:
 
     def coefficients(self, alpha_task: float, shared: Floats) -> Floats:
         """(B, d, q) on the features as they were, given the solver's shared coefficients."""
-        coef = task_coefficients(_forgetful(self.factors), Isotropic(1 / alpha_task), shared)
+        coef = task_coefficients(self.factors, Isotropic(1 / alpha_task), shared)
         return coef[:, 1:] * self.factors.scaling.gain[:, None]
-
-
-def _forgetful(factors: Factors) -> Factors:
-    """A view whose blocks drop their whitening afterwards; kept, it would double the memory."""
-    return replace(factors, blocks=tuple(replace(block) for block in factors.blocks))
 
 
 class SeriesRidge:
@@ -64,13 +59,10 @@ class SeriesRidge:
         self.count, self.mean_square = np.array([count]), energy / count if energy else 1.0
 
     def total(self, function: Callable[..., tuple[Any, ...]], *args: Any) -> tuple[Any, ...]:
-        def of_block(block: Block) -> tuple[Any, ...]:
-            return function(replace(block), *args)
-
-        return self.parts.total(lambda part: part.factors.total(of_block))
+        return self.parts.total(lambda part: part.factors.total(function, *args))
 
     def pool(self, alpha_task: float) -> Pooled:
-        return pool(cast(Factors, self), Isotropic(1 / alpha_task))
+        return pool(self, Isotropic(1 / alpha_task))
 
     def solve(self, alpha_task: float, alpha_shared: float | None, n_series: int) -> Floats:
         """(T + 1, d, q) coefficients, the shared ones last; only those if all is shared."""

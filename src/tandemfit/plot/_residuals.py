@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from tandemfit._columns.schema import Encoded, Schema
 from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._engine.rows import Rows
-from tandemfit._models.estimators.base import TaskRegressor
+from tandemfit._models.estimators.regressor import TaskRegressor
 from tandemfit._sources import open_source
 from tandemfit.plot._axes import axes_or_new
 from tandemfit.plot._targets import target_index, target_label

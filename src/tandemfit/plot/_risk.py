@@ -10,7 +10,7 @@ from scipy.cluster.hierarchy import leaves_list, linkage
 from scipy.spatial.distance import pdist
 
 from tandemfit import theory
-from tandemfit._models.estimators.base import TaskRegressor
+from tandemfit._models.estimators.regressor import TaskRegressor
 from tandemfit._text import counted, format_number
 from tandemfit.plot._axes import axes_or_new, plain_label
 from tandemfit.theory._fitted import Fitted

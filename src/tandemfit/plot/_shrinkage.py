@@ -9,7 +9,7 @@ from matplotlib.collections import LineCollection
 from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._engine.factors import factorize
 from tandemfit._errors import TandemfitError
-from tandemfit._models.estimators.base import TaskRegressor
+from tandemfit._models.estimators.regressor import TaskRegressor
 from tandemfit._models.fitted.group_fit import GroupFit
 from tandemfit._models.fitted.model import FittedModel
 from tandemfit.plot._axes import axes_or_new, plain_label

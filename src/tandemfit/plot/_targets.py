@@ -1,7 +1,7 @@
 """Which of a model's targets a plot shows, and what to call it."""
 
 from tandemfit._errors import TandemfitError
-from tandemfit._models.estimators.base import TaskRegressor
+from tandemfit._models.estimators.regressor import TaskRegressor
 from tandemfit._text import listing, match_name, quoted
 from tandemfit.plot._axes import plain_label
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from tandemfit._errors import TandemfitError
 from tandemfit._io.atomic import atomic_write, require_writable
-from tandemfit._models.estimators.base import TaskRegressor
+from tandemfit._models.estimators.regressor import TaskRegressor
 from tandemfit._progress import progress
 from tandemfit.forecast._base import BaseForecaster
 from tandemfit.report._forecast import forecast_page

@@ -11,7 +11,7 @@ from matplotlib.ticker import LogLocator
 from tandemfit import plot, theory
 from tandemfit._columns.schema import Schema
 from tandemfit._errors import TandemfitError
-from tandemfit._models.estimators.base import TaskRegressor
+from tandemfit._models.estimators.regressor import TaskRegressor
 from tandemfit._models.estimators.ridge import SharedRidge
 from tandemfit._models.estimators.subspace import SubspaceRegressor
 from tandemfit._models.results.summary import Summary

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from tandemfit._engine.arrays import Floats
 from tandemfit._engine.solver import SMALLEST_PENALTY, pool, solve
-from tandemfit._models.estimators.base import TaskRegressor
+from tandemfit._models.estimators.regressor import TaskRegressor
 from tandemfit._text import Table, format_number, format_percent, listing
 from tandemfit.theory._fitted import Fitted, RidgeView
 from tandemfit.theory._records import Penalty, Risk, RiskCurve, curve_values

@@ -15,7 +15,7 @@ from tandemfit._engine.priors import Isotropic
 from tandemfit._engine.solver import Solution, solve
 from tandemfit._engine.tuning import Penalties, tune_by_likelihood
 from tandemfit._errors import TandemfitError
-from tandemfit._models.estimators.base import TaskRegressor
+from tandemfit._models.estimators.regressor import TaskRegressor
 from tandemfit._models.estimators.ridge import SharedRidge
 from tandemfit._models.fitted.group_fit import GroupFit
 from tandemfit._text import counted, format_percent, listing
@@ -67,8 +67,7 @@ class RidgeView:
 
     @property
     def prior(self) -> Isotropic:
-        assert isinstance(self.solution.prior, Isotropic)
-        return self.solution.prior
+        return self.solution.prior.isotropic()
 
     def risks(self, solution: Solution) -> Floats:
         """(T, 2) the training risk, and the test risk: train / (1 − df/n)²."""

@@ -10,7 +10,7 @@ from scipy.optimize import brentq
 from tandemfit._engine.arrays import Floats
 from tandemfit._engine.priors import Isotropic
 from tandemfit._errors import TandemfitError
-from tandemfit._models.estimators.base import TaskRegressor
+from tandemfit._models.estimators.regressor import TaskRegressor
 from tandemfit._text import Table, counted, format_number, format_percent, listing
 from tandemfit.theory._fitted import Fitted, RidgeView
 from tandemfit.theory._records import Printable
@@ -145,8 +145,7 @@ def _tuning_doubts(fitted: Fitted) -> list[str]:
 
 def _shows_signal(ridge: RidgeView) -> bool:
     """Whether a slope's likeliest prior variance counts beside its sampling variance."""
-    prior = ridge.likeliest.prior
-    assert isinstance(prior, Isotropic)
+    prior = ridge.likeliest.prior.isotropic()
     variance = ridge.likeliest.shared.variance + prior.slope
     return bool(variance * ridge.plain.mean_square * ridge.plain.count.sum() > _NO_SIGNAL)
 

@@ -12,7 +12,7 @@ from tandemfit._engine.factors import factorize
 from tandemfit._engine.scaling import Scaling
 from tandemfit._engine.statistics import Statistics
 from tandemfit._errors import TandemfitError
-from tandemfit._models.estimators.base import TaskRegressor
+from tandemfit._models.estimators.regressor import TaskRegressor
 from tandemfit._text import Table, counted, listing
 from tandemfit.theory._fitted import Fitted
 from tandemfit.theory._records import Printable

@@ -11,12 +11,15 @@ from tandemfit._engine.arrays import Floats
 from tandemfit._models.fitted.group_fit import GroupFit
 from tandemfit._models.fitted.model import FittedModel
 from tandemfit._models.results.summary import TaskRisk
+from tandemfit._sources.accumulator import Accumulator
 
 
 class FittedAttributes:
     """With ``share_within``, what is shared has one value for each of ``groups_``."""
 
     _model: FittedModel
+    _chunks: Accumulator
+    """What ``partial_fit`` has seen. The solve waits until the model is used."""
 
     @property
     def _fitted(self) -> FittedModel:

@@ -1,64 +1,45 @@
-"""The interface that all regression estimators share."""
+"""The interface that all task estimators share."""
 
-from collections.abc import Sequence
-from contextlib import nullcontext
+import pickle
+from abc import abstractmethod
+from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, fields
 from numbers import Integral
-from os import PathLike
 from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
-from sklearn.metrics import r2_score
+from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 
 from tandemfit._arguments import require_choice
 from tandemfit._columns.roles import Roles
-from tandemfit._columns.schema import Encoded, Schema
-from tandemfit._engine.arrays import Floats, Ints
-from tandemfit._engine.parallel import one_blas_thread
+from tandemfit._columns.schema import Schema
+from tandemfit._engine.arrays import Ints
+from tandemfit._engine.statistics import merge
 from tandemfit._errors import TandemfitError
-from tandemfit._io.model_file import ModelFile, write_model
-from tandemfit._levels import band_names, checked_level, checked_levels
-from tandemfit._limits import require_memory
-from tandemfit._models.estimators.partitioned import (
-    lazy_predictions,
-    lazy_table,
-    score_partitions,
-    scored_rows,
-)
-from tandemfit._models.estimators.streaming import Streaming
+from tandemfit._io.model_file import ModelFile, Saveable, Section
+from tandemfit._levels import checked_level
+from tandemfit._models.estimators.attributes import FittedAttributes
 from tandemfit._models.fitted.group_fit import GroupFit
 from tandemfit._models.fitted.model import FittedModel
 from tandemfit._models.fitting.adapting import adapt_model
-from tandemfit._models.fitting.advice import suggest_share_within, warn_of_lone_rows
-from tandemfit._models.fitting.cluster_errors import ClusterErrors, wants_clusters
-from tandemfit._models.fitting.share_within import members, rows_by_group
-from tandemfit._models.fitting.training import (
-    Learned,
-    Rule,
-    Training,
-    prepare,
-    warn_of_light_weights,
-)
+from tandemfit._models.fitting.fit import Method, fit_model
+from tandemfit._models.fitting.training import Learned, Training
 from tandemfit._models.results.coefficients import coefficient_table, find_clusters
 from tandemfit._models.results.evaluation import Evaluation, Scorer
 from tandemfit._models.results.inspection import INFINITY, inspect_model, spell_infinity
 from tandemfit._models.results.summary import Report, Summary, summarize_model
-from tandemfit._models.storage.regression import Section, Shape, model_from_file, model_to_file
-from tandemfit._progress import progress
-from tandemfit._sources import Source, open_source
-from tandemfit._sources.dask.client import is_dask
+from tandemfit._models.storage.regression import model_from_file, model_to_file
+from tandemfit._sources import open_source
+from tandemfit._sources.accumulator import Accumulator
 
 N_FOLDS = 5
-_SMALL_MATRICES = 256
-"""Below this many features, BLAS's own threads cost more than they give."""
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class TaskRegressor(Streaming, MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc]
+class TaskEstimator(FittedAttributes, Saveable, BaseEstimator):  # type: ignore[misc]
     """One linear model for each task, fitted together. A subclass supplies ``_learn``.
 
     Parameters
@@ -116,55 +97,51 @@ class TaskRegressor(Streaming, MultiOutputMixin, RegressorMixin, BaseEstimator):
         source = open_source(
             X, y, sample_weight, self._roles(), n_folds=self._n_folds(), seed=self._seed()
         )
-        self._adopt(self._fit_source(source))
+        self._adopt(fit_model(source, self._method()))
         return self
 
-    def predict(self, X: Any) -> Any:
-        """(n,) or (n, targets). A row of an unseen task gets the population model.
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Add a chunk of rows to those seen so far. New tasks and categories may come at any time.
 
-        For a Dask DataFrame the result is lazy, as are those of the two methods below.
+        Only statistics are kept, and the model is solved when it is next used. Without the rows,
+        wild ones are not down-weighted, errors are estimated by folds of statistics or by ``gcv``,
+        and intervals assume normal noise. A chunk that is refused leaves the model as it was.
         """
-        if is_dask(X):
-            return lazy_predictions(self, X, [])[0]
-        return self._targets_last(self._predict(self._encode(X), [])[0])
+        self._check_arguments()
+        if getattr(X, "shape", (1,))[:1] == (0,):
+            return self
+        roles, n_folds = self._roles(), self._n_folds()
+        if hasattr(self, "_chunks"):
+            chunks = self._chunks.add(X, y, sample_weight)
+        elif hasattr(self, "_model"):
+            model, schema = self._model, self._model.schema
+            parts = zip(model.parts, model.members, strict=True)
+            statistics = merge([part.statistics.expand(own, schema.n_tasks) for part, own in parts])
+            chunks = Accumulator.resume(
+                schema, statistics, roles, n_folds=n_folds, seed=self._seed()
+            )
+            chunks = chunks.add(X, y, sample_weight)
+        else:
+            chunks = Accumulator.start(
+                X, y, sample_weight, roles, n_folds=n_folds, seed=self._seed()
+            )
+        self.__dict__.pop("_model", None)
+        self._chunks = chunks
+        return self
 
-    def predict_interval(self, X: Any, level: float = 90) -> tuple[Any, Any]:
-        """Lower and upper bounds that hold ``level`` percent of new rows."""
-        if is_dask(X):
-            _, lazy_lower, lazy_upper = lazy_predictions(self, X, [checked_level(level)])
-            return lazy_lower, lazy_upper
-        _, (lower,), (upper,) = self._predict(self._encode(X), [checked_level(level)])
-        return self._targets_last(lower), self._targets_last(upper)
+    @property
+    def _fitted(self) -> FittedModel:
+        if hasattr(self, "_chunks") and not hasattr(self, "_model"):
+            self._model = fit_model(self._chunks.source(self._roles()), self._method())
+        return super()._fitted
 
-    def predict_table(self, X: Any, level: float | Sequence[float] | None = None) -> pd.DataFrame:
-        """Predictions, any intervals, and whether a row is unseen, imputed or out of range.
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_chunks") or super().__sklearn_is_fitted__()
 
-        With several targets, the columns are ``prediction-TARGET``, ``prediction-TARGET-lo-90``...
-        """
-        if is_dask(X):
-            return lazy_table(self, X, checked_levels(level))
-        rows, levels = self._encode(X), checked_levels(level)
-        centre, lower, upper = self._predict(rows, levels)
-        targets, columns = self._fitted.schema.target_names, dict[str, Any]()
-        for j, target in enumerate(targets):
-            name = "prediction" if len(targets) == 1 else f"prediction-{target}"
-            columns[name] = centre[:, j]
-            for value, *bounds in zip(levels, lower[..., j], upper[..., j], strict=True):
-                columns.update(zip(band_names(name, value), bounds, strict=True))
-        columns["unseen_task"] = rows.task < 0
-        holes = rows.imputed
-        columns["imputed"] = np.zeros(len(centre), bool) if holes is None else holes.any(axis=1)
-        columns["out_of_range"] = rows.out_of_range
-        return pd.DataFrame(columns, index=X.index if isinstance(X, pd.DataFrame) else None)
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R² of the predictions. As in ``evaluate``, rows without their target are left out."""
-        if is_dask(X):
-            return score_partitions(self, X, y, sample_weight)
-        actual, predicted, count = scored_rows(self, X, y, sample_weight)
-        if not len(actual):
-            raise TandemfitError("No row has both a target and a positive weight to score.")
-        return float(r2_score(actual, predicted, sample_weight=count))
+    def _adopt(self, model: FittedModel) -> None:
+        """Take a model that did not come from this estimator's chunks, and forget those."""
+        self.__dict__.pop("_chunks", None)
+        self._model = model
 
     def adapt(
         self,
@@ -217,26 +194,37 @@ class TaskRegressor(Streaming, MultiOutputMixin, RegressorMixin, BaseEstimator):
 
         Without ``y``, the targets are found in ``X`` by name.
         """
-        model, level = self._fitted, checked_level(level)
-        schema = model.schema.with_policies(self._roles())
-        return Scorer(model, schema, level, self.log_output == "mean").evaluate(X, y)
+        return Scorer(self._predicting, checked_level(level)).evaluate(X, y)
 
     def inspect(self) -> Report:
         """Each column's role, and every argument and choice behind the fit."""
         name, schema = type(self).__name__, self._fitted.schema
         return inspect_model(name, schema, self._saved_arguments(), self._choices())
 
-    def save(self, path: str | PathLike[str]) -> None:
-        """Write a file for ``tandemfit.load``. It holds the rows of tasks with very few."""
-        header, arrays = model_to_file(self._fitted, self._write_rule)
-        header["arguments"] = self._saved_arguments()
-        write_model(path, type(self).__name__, header, arrays)
+    def _has_model(self) -> bool:
+        return self.__sklearn_is_fitted__()
+
+    def _to_file(self) -> Section:
+        header, arrays = model_to_file(self._fitted)
+        return header | {"arguments": self._saved_arguments()}, arrays
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A stream in progress knows more than its model: the folds, and what is still undecided.
+        stream = {"stream": pickle.dumps(self._chunks)} if hasattr(self, "_chunks") else {}
+        routing = {name: value for name, value in vars(self).items() if name == "_metadata_request"}
+        return super().__getstate__() | stream | routing
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({name: state[name] for name in state.keys() - {"stream"}})
+        # If a later release has moved the stream's classes, it goes on from the model.
+        with suppress(KeyError, ImportError, AttributeError):
+            self._chunks = pickle.loads(state["stream"])
 
     @classmethod
     def _from_file(cls, file: ModelFile) -> Self:
         estimator = cls(**cls._loaded_arguments(file.value("arguments", dict)))
         estimator._check_arguments()
-        estimator._model = model_from_file(file, cls._read_rule)
+        estimator._model = model_from_file(file)
         return estimator
 
     def __sklearn_tags__(self) -> Any:
@@ -258,51 +246,14 @@ class TaskRegressor(Streaming, MultiOutputMixin, RegressorMixin, BaseEstimator):
             ) from None
         return int(seed if isinstance(seed, Integral) else generator.randint(2**31))
 
-    def _fit_source(self, source: Source) -> FittedModel:
-        schema, d = source.schema, source.schema.n_features
-        if source.in_memory:
-            cells = min(source.n_rows, schema.n_tasks * (d + 1)) * (d + 1) * (source.n_folds + 1)
-            fix = "Use fewer features, or SharedRidge, which needs no folds."
-            require_memory(8 * (3 * cells + 4 * d * min(d, source.n_rows)), "this fit", fix)
-        parts = []
-        with (
-            one_blas_thread() if d < _SMALL_MATRICES else nullcontext(),
-            progress("Fitting", schema.n_groups if schema.n_groups > 1 else None) as advance,
-        ):
-            folds = source.fold_statistics() if source.n_folds else [source.statistics()]
-            warn_of_light_weights(folds, source.n_rows)
-            for tasks, rows in zip(members(schema.groups), rows_by_group(source), strict=True):
-                training = prepare(
-                    tasks,
-                    folds if schema.n_groups == 1 else [fold.take(tasks) for fold in folds],
-                    source.n_folds,
-                    rows,
-                    intercept=bool(self.fit_intercept),
-                    standardize=bool(self.standardize),
-                    robust=self._is_robust(),
-                )
-                learned = self._learn(training, schema)
-                parts.append(GroupFit.of(training, learned, resize=not schema.roles.asks_for_folds))
-                advance(1)
-            clustered = ClusterErrors.of(source, parts) if wants_clusters(source) else None
-        model = FittedModel(schema, tuple(parts), source.folds_about, clustered)
-        suggest_share_within(model)
-        warn_of_lone_rows(model)
-        return model
+    def _method(self) -> Method:
+        intercept, standardize = bool(self.fit_intercept), bool(self.standardize)
+        return Method(self._learn, intercept, standardize, self._is_robust())
 
-    def _encode(self, X: Any) -> Encoded:
-        return self._fitted.schema.with_policies(self._roles()).encode(X)
-
-    def _predict(self, rows: Encoded, levels: list[float]) -> tuple[Floats, Floats, Floats]:
-        """Predictions (n, q), and lower and upper bounds (levels, n, q), in the user's units."""
-        model = self._fitted
-        centre, logged = model.centre(rows), model.schema.log_targets
-        point, half = centre, centre[None][:0]
-        wants_mean = self.log_output == "mean" and logged.any()
-        if levels or wants_mean:
-            variance, half = model.spread(rows, centre, levels)
-            point = centre + logged * variance / 2 if wants_mean else centre
-        return model.undo_log(point), model.undo_log(centre - half), model.undo_log(centre + half)
+    @property
+    def _predicting(self) -> FittedModel:
+        """The model under the arguments that may change after a fit."""
+        return self._fitted.with_policies(self._roles(), predicts_mean=self.log_output == "mean")
 
     def _check_arguments(self) -> None:
         require_choice("fit_intercept", self.fit_intercept, [True, False])
@@ -324,8 +275,8 @@ class TaskRegressor(Streaming, MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     # What follows is for subclasses to supply or refine.
 
-    def _learn(self, training: Training, schema: Schema) -> Learned:
-        raise NotImplementedError
+    @abstractmethod
+    def _learn(self, training: Training, schema: Schema) -> Learned: ...
 
     def _n_folds(self) -> int:
         return N_FOLDS
@@ -346,12 +297,3 @@ class TaskRegressor(Streaming, MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     def _before_adapting(self, part: GroupFit, schema: Schema, tasks: Ints) -> GroupFit:
         return part
-
-    @classmethod
-    def _write_rule(cls, rule: Any) -> Section:
-        """Needed only where the rule is not the reference solution."""
-        raise NotImplementedError
-
-    @classmethod
-    def _read_rule(cls, file: ModelFile, shape: Shape) -> Rule:
-        raise file.damaged("it holds a part that this kind of model does not have")

@@ -8,17 +8,15 @@ import numpy as np
 from tandemfit._arguments import require_choice
 from tandemfit._columns.schema import Schema
 from tandemfit._engine.arrays import Floats
-from tandemfit._engine.covariance import learn_diagonal, learn_full
-from tandemfit._engine.priors import Covariance
-from tandemfit._engine.solver import Solution
 from tandemfit._engine.tuning import Penalties, tune_by_likelihood
-from tandemfit._models.estimators.base import TaskRegressor
+from tandemfit._models.estimators.regressor import TaskRegressor
 from tandemfit._models.fitted.group_fit import GroupFit
-from tandemfit._models.fitting.training import Fit, Learned, Split, Training
+from tandemfit._models.fitting.candidates import diagonal_fits, full_fits
+from tandemfit._models.fitting.training import Learned, Training
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class CovarianceRidge(TaskRegressor):
+class CovarianceRidge(TaskRegressor, home="tandemfit"):
     """The random-slopes mixed model: each task's coefficients are normal about shared ones.
 
     The covariance is learned by restricted maximum likelihood, and shrunk towards a simpler one
@@ -43,8 +41,7 @@ class CovarianceRidge(TaskRegressor):
         return self._by_group(lambda part: part.reference.shared.alpha)
 
     def _covariance(self, part: GroupFit) -> Floats:
-        assert isinstance(part.reference.prior, Covariance)
-        root, scaling = part.reference.prior.root, part.scaling
+        root, scaling = part.reference.prior.covariance(len(part.population)).root, part.scaling
         root = np.diag(root) if root.ndim == 1 else root
         slopes = root[1:] * scaling.gain[:, None]
         intercept = root[0] * scaling.intercept - scaling.centre[: len(slopes)] @ slopes
@@ -58,8 +55,8 @@ class CovarianceRidge(TaskRegressor):
 
     def _learn(self, training: Training, schema: Schema) -> Learned:
         start = tune_by_likelihood(training.whole, Penalties(), tolerance=1.0)
-        fits = diagonal_fits(training, start)
-        return Learned.gaussian(full_fits(training, fits) if self.structure == "full" else fits)
+        diagonal = diagonal_fits(training, start)
+        return full_fits(training, diagonal) if self.structure == "full" else diagonal
 
     def _choices(self) -> dict[str, Any]:
         def spread(part: GroupFit) -> dict[str, Any]:
@@ -67,18 +64,3 @@ class CovarianceRidge(TaskRegressor):
             return dict(zip(["(intercept)", *self.coef_names_], deviations.T, strict=True))
 
         return {"alpha_shared": self.alpha_shared_, "between_task_sd": self._by_group(spread)}
-
-
-def diagonal_fits(training: Training, start: Solution) -> list[Fit]:
-    def learn(_: int, split: Split, first: Fit | None) -> Fit:
-        return Fit.of(split.train, learn_diagonal(split.train, first.solution if first else start))
-
-    return training.refit(learn)
-
-
-def full_fits(training: Training, diagonals: list[Fit]) -> list[Fit]:
-    def learn(i: int, split: Split, first: Fit | None) -> Fit:
-        like = (diagonals[0].solution, first.solution) if first else None
-        return Fit.of(split.train, learn_full(split.train, diagonals[i].solution, like))
-
-    return training.refit(learn)

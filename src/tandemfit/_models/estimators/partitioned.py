@@ -1,36 +1,33 @@
 """Predictions for a Dask DataFrame: lazy, in its partitions and with its index."""
 
-from copy import copy
-from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from uuid import uuid4
 
 import numpy as np
+import pandas as pd
 
 from tandemfit._columns.batch import checked_weights
 from tandemfit._columns.table import as_columns
 from tandemfit._engine.arrays import Floats
 from tandemfit._engine.rows import Rows
 from tandemfit._engine.statistics import Statistics, merge, summarize
+from tandemfit._models.fitted.model import FittedModel
 from tandemfit._sources.dask.partitions import frame_partitions, partition_place, require_frame
 from tandemfit._sources.stream import Chunk
 
-if TYPE_CHECKING:
-    from tandemfit._models.estimators.base import TaskRegressor
 
-
-def lazy_table(estimator: "TaskRegressor", frame: Any, levels: list[float]) -> Any:
+def lazy_table(model: FittedModel, frame: Any, levels: list[float]) -> Any:
     """``predict_table`` as a Dask DataFrame."""
     require_frame(frame)
-    predict = _PartitionPredictor(portable(estimator, intervals=bool(levels)), levels)
+    predict = _PartitionPredictor(model.portable(intervals=bool(levels)), levels)
     # A table without rows gives the columns and their types, and names a missing column at once.
     return frame.map_partitions(predict, meta=predict(frame._meta))
 
 
-def lazy_predictions(estimator: "TaskRegressor", frame: Any, levels: list[float]) -> list[Any]:
+def lazy_predictions(model: FittedModel, frame: Any, levels: list[float]) -> list[Any]:
     """The prediction, then each level's lower and upper bound: Dask series, or frames by target."""
-    table, schema = lazy_table(estimator, frame, levels), estimator._fitted.schema
+    table, schema = lazy_table(model, frame, levels), model.schema
     step, targets = 1 + 2 * len(levels), schema.target_names
     groups = [list(table.columns[i : step * len(targets) : step]) for i in range(step)]
     if schema.layout.flat:
@@ -38,10 +35,10 @@ def lazy_predictions(estimator: "TaskRegressor", frame: Any, levels: list[float]
     return [table[names].rename(columns=dict(zip(names, targets, strict=True))) for names in groups]
 
 
-def score_partitions(estimator: "TaskRegressor", frame: Any, y: Any, sample_weight: Any) -> float:
+def score_partitions(model: FittedModel, frame: Any, y: Any, sample_weight: Any) -> float:
     """R², averaged over the targets, from each partition's sums of squares."""
     chunks = frame_partitions(frame, y, sample_weight)
-    score = partial(_score_partition, portable(estimator, intervals=False))
+    score = partial(_score_partition, model.portable(intervals=False))
     moments = chunks.reduce(score, merge, "Scoring")
     scatter, errors = np.split(moments.scatter()[0], 2)
     errors = errors + moments.weight[0] * np.square(np.split(moments.mean[0], 2)[1])
@@ -49,41 +46,34 @@ def score_partitions(estimator: "TaskRegressor", frame: Any, y: Any, sample_weig
     return float(1 - unexplained.mean())
 
 
-def portable(estimator: "TaskRegressor", *, intervals: bool) -> "TaskRegressor":
-    """A copy to send to workers. The statistics, which are most of a model, go only if needed."""
-    model, light = estimator._fitted, copy(estimator)
-    if not intervals and not (estimator.log_output == "mean" and model.schema.log_targets.any()):
-        absent: Any = None
-        model = replace(model, parts=tuple(replace(p, statistics=absent) for p in model.parts))
-    light._adopt(model)
-    return light
-
-
 class _PartitionPredictor:
-    def __init__(self, estimator: "TaskRegressor", levels: list[float]) -> None:
-        self._estimator, self._levels, self._token = estimator, levels, uuid4().hex
+    def __init__(self, model: FittedModel, levels: list[float]) -> None:
+        self._model, self._levels, self._token = model, levels, uuid4().hex
 
     def __call__(self, frame: Any, partition_info: dict[str, Any] | None = None) -> Any:
         place = partition_place(partition_info["number"]) if partition_info else None
-        table = self._estimator.predict_table(as_columns(frame, place=place), self._levels)
-        return table.set_axis(frame.index)
+        table = self._model.predict_columns(as_columns(frame, place=place), self._levels)
+        return pd.DataFrame(table, index=frame.index)
 
     def __dask_tokenize__(self) -> str:
         """Otherwise Dask would pickle and hash the whole model each time it names the task."""
         return self._token
 
 
-def _score_partition(estimator: "TaskRegressor", chunk: Chunk) -> Statistics:
-    actual, predicted, count = scored_rows(estimator, chunk.columns, chunk.y, chunk.sample_weight)
+def _score_partition(model: FittedModel, chunk: Chunk) -> Statistics:
+    actual, predicted, count = scored_rows(model, chunk.columns, chunk.y, chunk.sample_weight)
     return summarize(Rows(actual, actual - predicted, np.zeros(len(actual), np.intp), count), 1)
 
 
 def scored_rows(
-    estimator: "TaskRegressor", table: Any, y: Any, sample_weight: Any
+    model: FittedModel, table: Any, y: Any, sample_weight: Any
 ) -> tuple[Floats, Floats, Floats | None]:
     """Targets and predictions (n, q) and any weights (n,), of the rows that a score counts."""
-    predicted, actual = estimator.predict(table), estimator._fitted.schema.targets(table, y)
-    predicted, counts = predicted.reshape(actual.shape), ~np.isnan(actual).any(axis=1)
+    predicted, actual = (
+        model.predict(model.schema.encode(table), [])[0],
+        model.schema.targets(table, y),
+    )
+    counts = ~np.isnan(actual).any(axis=1)
     if (weights := checked_weights(sample_weight, as_columns(table))) is None:
         return actual[counts], predicted[counts], None
     counts &= weights > 0

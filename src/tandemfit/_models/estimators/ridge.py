@@ -21,7 +21,8 @@ from tandemfit._engine.tuning import (
     tune_by_likelihood,
 )
 from tandemfit._errors import TandemfitError, notify
-from tandemfit._models.estimators.base import N_FOLDS, TaskRegressor
+from tandemfit._models.estimators.base import N_FOLDS
+from tandemfit._models.estimators.regressor import TaskRegressor
 from tandemfit._models.fitted.group_fit import GroupFit
 from tandemfit._models.fitting.assessing import gcv_will_do
 from tandemfit._models.fitting.training import Fit, Learned, Split, Training
@@ -31,7 +32,7 @@ Penalty = float | Literal["auto"]
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class SharedRidge(TaskRegressor):
+class SharedRidge(TaskRegressor, home="tandemfit"):
     """Coefficients B_t = B_0 + V_t and intercepts c + c_t that minimise
 
         Σ_t ‖y_t − X_t B_t − c − c_t‖² + a_0 ‖B_0‖² + Σ_t (a_t ‖V_t‖² + a_I c_t²)
@@ -188,8 +189,7 @@ def _fixed(penalty: Penalty) -> float | None:
 
 
 def _prior(part: GroupFit) -> Isotropic:
-    assert isinstance(part.reference.prior, Isotropic)
-    return part.reference.prior
+    return part.reference.prior.isotropic()
 
 
 def _reciprocal(variance: float | Floats) -> Any:

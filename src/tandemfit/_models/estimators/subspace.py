@@ -13,17 +13,10 @@ from tandemfit._engine.arrays import Bools, Floats
 from tandemfit._engine.factors import Factors
 from tandemfit._engine.parallel import parallel_map
 from tandemfit._errors import TandemfitError, notify
-from tandemfit._io.model_file import ModelFile
-from tandemfit._models.estimators.base import TaskRegressor
+from tandemfit._models.estimators.regressor import TaskRegressor
 from tandemfit._models.fitted.group_fit import GroupFit
-from tandemfit._models.fitting.training import Fit, Learned, Rule, Training
-from tandemfit._models.storage.regression import Section, Shape
-from tandemfit._models.storage.subspace import (
-    read_paper_rule,
-    read_subspace_rule,
-    write_paper_rule,
-    write_subspace_rule,
-)
+from tandemfit._models.fitted.rules import PublishedRule
+from tandemfit._models.fitting.training import Fit, Learned, Training
 from tandemfit._subspace.basis import angles, turned_bases
 from tandemfit._subspace.fitting import (
     Settings,
@@ -39,7 +32,7 @@ from tandemfit._text import counted, format_number, listing
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class SubspaceRegressor(TaskRegressor):
+class SubspaceRegressor(TaskRegressor, home="tandemfit"):
     """Similar linear representations (Tian, Gu and Feng), robust to outlier tasks.
 
     With f_t a task's mean squared error over 2, step 1 minimises
@@ -180,7 +173,7 @@ class SubspaceRegressor(TaskRegressor):
         )
         gaussian = nearest_gaussian(whole, robust, coefs[0], rule.population)
         references = [Fit.of(s.train, recentred(gaussian, own.population)) for own, s in fitted]
-        kept = _Published(rule, robust) if isinstance(rule, PaperRule) else rule
+        kept = PublishedRule(rule, robust) if isinstance(rule, PaperRule) else rule
         return Learned(kept, coefs, references)
 
     def _choices(self) -> dict[str, Any]:
@@ -211,33 +204,6 @@ class SubspaceRegressor(TaskRegressor):
             lines.append("Step 1 stopped before it converged.")
         return {"outlier": outlier, "angle": np.round(degrees, 1)}, lines
 
-    @classmethod
-    def _write_rule(cls, rule: Any) -> Section:
-        if isinstance(rule, _Published):
-            return write_paper_rule(rule.steps, rule.robust)
-        return write_subspace_rule(rule)
-
-    @classmethod
-    def _read_rule(cls, file: ModelFile, shape: Shape) -> Rule:
-        if "published" in file.header:
-            return _Published(*read_paper_rule(file, shape))
-        return read_subspace_rule(file, shape)
-
-
-@dataclass(frozen=True)
-class _Published:
-    """The paper's estimator can spend a direction on an outlier, so a robust fit names those."""
-
-    steps: PaperRule
-    robust: SubspaceRule
-
-    @property
-    def population(self) -> Floats:
-        return self.steps.population
-
-    def transfer(self, factors: Factors) -> Floats:
-        return self.steps.transfer(factors)
-
 
 def _number(value: float | str) -> float | None:
     return None if isinstance(value, str) else float(value)
@@ -258,11 +224,11 @@ def _warn_of_doubts(rule: SubspaceRule | PaperRule, factors: Factors) -> None:
 
 
 def _steps(part: GroupFit) -> SubspaceRule | PaperRule:
-    return part.rule.steps if isinstance(part.rule, _Published) else _robust(part)
+    return part.rule.steps if isinstance(part.rule, PublishedRule) else _robust(part)
 
 
 def _robust(part: GroupFit) -> SubspaceRule:
-    rule = part.rule.robust if isinstance(part.rule, _Published) else part.rule
+    rule = part.rule.robust if isinstance(part.rule, PublishedRule) else part.rule
     assert isinstance(rule, SubspaceRule)
     return rule
 
@@ -281,7 +247,7 @@ def _slopes(part: GroupFit) -> Floats:
 
 def _held_slopes(part: GroupFit) -> Floats:
     """(T, q, d) the slopes that the tasks' own bases hold."""
-    if isinstance(part.rule, _Published) and np.isfinite(part.rule.steps.penalties.subspace):
+    if isinstance(part.rule, PublishedRule) and np.isfinite(part.rule.steps.penalties.subspace):
         tasks = Tasks.of(part.factors)
         return tasks.per_task(part.rule.steps.centres(tasks))
     return _slopes(part)

@@ -1,28 +1,23 @@
 """The fit of one set of tasks that share: all of a model, or one ``share_within`` group."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._engine.factors import Block, Factors, factorize
-from tandemfit._engine.noise import NoisePrior, own_noise
-from tandemfit._engine.posterior import InSample, fitted_variance, in_sample, squared_errors
-from tandemfit._engine.priors import Isotropic, Prior, prior_variance
+from tandemfit._engine.noise import NoisePrior
+from tandemfit._engine.posterior import fitted_variance
+from tandemfit._engine.priors import Prior, prior_variance
 from tandemfit._engine.scaling import Scaling
 from tandemfit._engine.solver import Solution
-from tandemfit._engine.statistics import Statistics, merge
-from tandemfit._models.fitting.assessing import assess
-from tandemfit._models.fitting.training import Learned, Rule, Training
-from tandemfit._robust.odd_tasks import TaskWeights, refine_weights
-from tandemfit._uncertainty.assessment import MODEL, Assessment
+from tandemfit._engine.statistics import Statistics
+from tandemfit._models.fitted.rules import Rule
+from tandemfit._robust.odd_tasks import TaskWeights
+from tandemfit._uncertainty.assessment import Assessment
 from tandemfit._uncertainty.calibration import multiplier
 from tandemfit._uncertainty.widths import Widths
-
-Array = TypeVar("Array", bound=NDArray[Any])
 
 _TASKS_TO_JUDGE = 10
 
@@ -56,40 +51,6 @@ class GroupFit:
     calibration: Floats
     widths: Widths
     notes: tuple[str, ...]
-
-    @classmethod
-    def of(cls, training: Training, learned: Learned, *, resize: bool) -> "GroupFit":
-        reference, plain = learned.references[0], training.splits[0].plain
-        own = own_noise(reference.errors, training.weights.weight)
-        noise_prior = NoisePrior.of(*own)
-        noise = noise_prior.shrink(*own)
-        assessed = assess(training, learned, noise_prior, resize=resize)
-        errors, widths = assessed.errors, Widths.of(training.bands, assessed.calibration)
-        test = np.divide(
-            errors.squares[:, MODEL],
-            errors.count[:, None],
-            out=_expected_error(noise, reference.errors),
-            where=errors.count[:, None] > 0,
-        )
-        return cls(
-            statistics=training.statistics,
-            scaling=plain.scaling,
-            weights=training.weights,
-            wild=training.wild,
-            rule=learned.rule,
-            reference=reference.solution,
-            coef=plain.scaling.to_user(learned.coefs[0]),
-            population=plain.scaling.to_user(learned.rule.population),
-            noise=noise,
-            noise_prior=noise_prior,
-            train=squared_errors(plain, learned.coefs[0]) / training.statistics.weight[:, None],
-            test=test,
-            method=assessed.method,
-            errors=errors,
-            calibration=widths.levelled(assessed.calibration),
-            widths=widths,
-            notes=tuple(learned.notes),
-        )
 
     @cached_property
     def factors(self) -> Factors:
@@ -174,82 +135,6 @@ class GroupFit:
         return multiplier(
             self.calibration, level / 100, self.statistics.count[self._original].sum() - 2
         )
-
-    def with_room(self, place: Ints, n_tasks: int) -> "GroupFit":
-        """The part with task t moved to ``place[t]``, among new tasks that have no rows yet."""
-
-        def spread(values: Array, fill: float | Floats = 0.0) -> Array:
-            result = np.full((n_tasks, *values.shape[1:]), fill)
-            result[place] = values
-            return result  # type: ignore[return-value]
-
-        reference, errors = self.reference, self.errors
-        if isinstance(reference.prior, Isotropic) and isinstance(reference.prior.slope, np.ndarray):
-            slope = spread(reference.prior.slope, reference.prior.typical().slope)
-            reference = replace(reference, prior=replace(reference.prior, slope=slope))
-        return replace(
-            self,
-            statistics=self.statistics.expand(place, n_tasks),
-            weights=TaskWeights(
-                spread(self.weights.weight, 1.0), spread(self.weights.freedom), self.weights.power
-            ),
-            rule=reference if self.rule is self.reference else self.rule,
-            reference=reference,
-            errors=Assessment(*map(spread, (errors.count, errors.squares, errors.covariance))),
-            wild=spread(self.wild),
-            coef=spread(self.coef),
-            noise=spread(self.noise),
-            train=spread(self.train),
-            test=spread(self.test),
-        )
-
-    def adapted(self, new: Statistics, *, keep_old_rows: bool, robust: bool) -> "GroupFit":
-        """Refit the tasks that have ``new`` rows. The shared part and all other tasks stay."""
-        touched = new.count > 0
-        old = self.statistics if keep_old_rows else self.statistics.only(~touched)
-        statistics = merge([old, new])
-        plain = factorize(statistics.only(touched), self.scaling)
-        frozen = replace(self.reference, shared=self.reference.shared.frozen())
-        weights = replace(TaskWeights.equal(len(touched)), power=self.weights.power)
-        if robust:
-            weights, _ = refine_weights(
-                plain, weights, lambda _: frozen, len(touched), self.noise_prior
-            )
-        factors = weights.apply(plain)
-        coef, fit = self.rule.transfer(factors), in_sample(factors, frozen)
-        noise = self.noise_prior.shrink(*own_noise(fit, weights.weight))
-        train = squared_errors(plain, coef) / np.where(touched, statistics.weight, 1)[:, None]
-
-        def mix(kept: Floats, fresh: Floats | float) -> Floats:
-            return np.where(touched.reshape(-1, *[1] * (kept.ndim - 1)), fresh, kept)
-
-        errors = self.errors
-        return replace(
-            self,
-            statistics=statistics,
-            weights=TaskWeights(
-                mix(self.weights.weight, weights.weight),
-                mix(self.weights.freedom, weights.freedom),
-                weights.power,
-            ),
-            wild=self.wild if keep_old_rows else mix(self.wild, 0),
-            coef=mix(self.coef, self.scaling.to_user(coef)),
-            noise=mix(self.noise, noise),
-            train=mix(self.train, train),
-            test=mix(self.test, _expected_error(noise, fit)),
-            errors=Assessment(
-                *(mix(v, 0) for v in (errors.count, errors.squares, errors.covariance))
-            ),
-        )
-
-
-def _expected_error(noise: Floats, fit: InSample) -> Floats:
-    """The model's own estimate σ_t² n_t / (n_t − df_t), for tasks with no rows held out."""
-    inflation = np.divide(
-        fit.count, fit.slack, out=np.full(len(noise), np.nan), where=fit.slack > 0
-    )
-    error: Floats = noise * inflation[:, None]
-    return error
 
 
 def _against_population(block: Block, population: Floats, prior: Prior) -> tuple[Floats, Floats]:

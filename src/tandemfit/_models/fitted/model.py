@@ -1,18 +1,22 @@
-"""A fitted model: a schema, and a part for each ``share_within`` group."""
+"""A fitted model: a link, and the sum of each task's line and any further terms."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
+from typing import Any
 
 import numpy as np
 
+from tandemfit._columns.roles import Roles
 from tandemfit._columns.schema import Encoded, Schema
 from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._engine.batching import Segments
 from tandemfit._engine.posterior import linear_prediction
+from tandemfit._levels import band_names
+from tandemfit._models.fitted.cluster_errors import ClusterErrors
+from tandemfit._models.fitted.families import Family
 from tandemfit._models.fitted.group_fit import GroupFit
-from tandemfit._models.fitting.cluster_errors import ClusterErrors
-from tandemfit._models.fitting.share_within import local_codes, members
+from tandemfit._models.fitted.terms import Term
 from tandemfit._uncertainty.assessment import Assessment
 
 _CHUNK_CELLS = 1 << 23
@@ -21,15 +25,19 @@ _CHUNK_CELLS = 1 << 23
 @dataclass(frozen=True)
 class FittedModel:
     schema: Schema
+    family: Family
     parts: tuple[GroupFit, ...]
+    """The tasks' lines: a fit for each ``share_within`` group."""
     about: str
     """The kind of new row that the error estimates speak of."""
     clustered: ClusterErrors | None = None
+    terms: tuple[Term, ...] = ()
+    predicts_mean: bool = False
 
     @cached_property
     def members(self) -> list[Ints]:
         """Each part's tasks, as codes in the schema."""
-        return members(self.schema.groups)
+        return Segments.of(self.schema.groups, 0).members()
 
     def by_task(self, value: Callable[[GroupFit], Floats]) -> Floats:
         """The parts' per-task arrays, put together in the schema's order."""
@@ -59,15 +67,17 @@ class FittedModel:
         return np.concatenate([tasks, populations, populations.mean(axis=0, keepdims=True)])
 
     def centre(self, rows: Encoded) -> Floats:
-        """(n, q) predictions, before any logarithm is undone."""
+        """(n, q) the sum of the terms."""
         fallback = np.where(rows.group < 0, -1, self.schema.n_tasks + rows.group)
-        return linear_prediction(rows.x, np.where(rows.task < 0, fallback, rows.task), self.coef)
+        lines = linear_prediction(rows.x, np.where(rows.task < 0, fallback, rows.task), self.coef)
+        return sum((term.predict(rows) for term in self.terms), lines)
 
     def spread(self, rows: Encoded, centre: Floats, levels: list[float]) -> tuple[Floats, Floats]:
         """The variance (n, q) of each row's error, and half-widths (levels, n, q)."""
         q = self.coef.shape[2]
-        variance, scale = np.zeros((len(rows.x), q)), np.zeros((len(levels), len(rows.x), q))
-        local = np.append(local_codes(self.schema.groups), -1)
+        variance: Floats = np.zeros((len(rows.x), q))
+        scale = np.zeros((len(levels), len(rows.x), q))
+        local = np.append(Segments.of(self.schema.groups, 0).positions(), -1)
         strangers = np.flatnonzero(rows.group < 0)
         for part, index in self._rows_by_part(rows, strangers):
             task = local[rows.task[index]]
@@ -84,6 +94,7 @@ class FittedModel:
             variance[index] += share * own
             for level, result in zip(levels, scale, strict=True):
                 result[index] += share * part.multiplier(level)
+        variance = sum((term.variance(rows) for term in self.terms), variance)
         return variance, scale * np.sqrt(variance)
 
     def _rows_by_part(self, rows: Encoded, strangers: Ints) -> Iterator[tuple[GroupFit, Ints]]:
@@ -93,10 +104,38 @@ class FittedModel:
             index = np.concatenate([found.order[start : start + size], strangers])
             yield from ((part, index[i : i + step]) for i in range(0, len(index), step))
 
-    def undo_log(self, values: Floats) -> Floats:
-        """Values (..., q) in the targets' own units."""
-        logged = self.schema.log_targets
-        if not logged.any():
-            return values
-        with np.errstate(over="ignore"):
-            return np.where(logged, np.exp(values), values)
+    def predict(self, rows: Encoded, levels: list[float]) -> tuple[Floats, Floats, Floats]:
+        """Predictions (n, q), and lower and upper bounds (levels, n, q), in the user's units."""
+        centre = self.centre(rows)
+        spread = cache(partial(self.spread, rows, centre, levels))
+        bounds = self.family.bounds(centre, spread) if levels else (centre[None][:0],) * 2
+        return self.family.point(centre, spread, mean=self.predicts_mean), *bounds
+
+    def predict_columns(self, table: Any, levels: list[float]) -> dict[str, Any]:
+        """Predictions, any intervals, and whether a row is unseen, imputed or out of range."""
+        rows = self.schema.encode(table)
+        centre, lower, upper = self.predict(rows, levels)
+        targets, columns = self.schema.target_names, dict[str, Any]()
+        for j, target in enumerate(targets):
+            name = "prediction" if len(targets) == 1 else f"prediction-{target}"
+            columns[name] = centre[:, j]
+            for value, *bounds in zip(levels, lower[..., j], upper[..., j], strict=True):
+                columns.update(zip(band_names(name, value), bounds, strict=True))
+        columns["unseen_task"] = rows.task < 0
+        holes = rows.imputed
+        columns["imputed"] = np.zeros(len(centre), bool) if holes is None else holes.any(axis=1)
+        columns["out_of_range"] = rows.out_of_range
+        return columns
+
+    def with_policies(self, roles: Roles, *, predicts_mean: bool) -> "FittedModel":
+        """Follow the arguments that need no new fit."""
+        schema = self.schema.with_policies(roles)
+        same = schema is self.schema and predicts_mean == self.predicts_mean
+        return self if same else replace(self, schema=schema, predicts_mean=predicts_mean)
+
+    def portable(self, *, intervals: bool) -> "FittedModel":
+        """A copy to send to workers. The statistics, which are most of it, go only if needed."""
+        if intervals or (self.predicts_mean and self.schema.log_targets.any()):
+            return self
+        absent: Any = None
+        return replace(self, parts=tuple(replace(part, statistics=absent) for part in self.parts))

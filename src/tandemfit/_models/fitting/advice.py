@@ -1,10 +1,13 @@
-"""Notice when ``share_within`` would help, and when it leaves a group with nothing."""
+"""Notices that a fit gives: what would serve better, and what makes its figures doubtful."""
+
+from typing import Any
 
 import numpy as np
-from scipy.special import fdtrc
+import scipy
 
 from tandemfit._engine.arrays import Floats, Ints
-from tandemfit._engine.statistics import sum_by
+from tandemfit._engine.factors import Block, Factors
+from tandemfit._engine.statistics import Statistics, sum_by
 from tandemfit._errors import notify
 from tandemfit._models.fitted.model import FittedModel
 from tandemfit._text import format_percent, listing, quoted
@@ -58,6 +61,38 @@ def _explained(effects: Floats, group: Ints) -> float:
     total, within = np.square(effects).sum(), np.square(effects - means[group]).sum()
     left = max(within, 1e-12 * total) / (n - n_groups)
     # The coefficients may be correlated, so several count as no more evidence than one.
-    if fdtrc(n_groups - 1, n - n_groups, (total - within) / (n_groups - 1) / left) > 0.01:
+    if (
+        scipy.special.fdtrc(n_groups - 1, n - n_groups, (total - within) / (n_groups - 1) / left)
+        > 0.01
+    ):
         return 0.0
     return float(1 - left / (total / (n - 1)))
+
+
+def warn_of_light_weights(cells: list[Statistics], n_rows: int) -> None:
+    """Weights that sum to 1, overall or in each task, leave nothing to learn from."""
+    total = float(sum(cell.count.sum() for cell in cells))
+    if total < min(1.001 * cells[0].n_tasks, n_rows / 2):
+        notify(
+            f"A weight counts repeats of its row, so these {n_rows:,} rows count as only "
+            f"{total:.3g}, and the fit is shrunk as if there were no more. Scale the weights to "
+            "average 1."
+        )
+
+
+def warn_of_repeats(factors: Factors) -> None:
+    repeats, residual, total, highest = factors.total(_exactness)
+    if repeats > 0.5 and not highest and (residual < 1e-12 * total).any():
+        notify(
+            "Rows are repeated, or weighted above 1, in tasks that have fewer distinct rows than "
+            "features. The repeats agree exactly, so the noise is taken to be zero and the "
+            "estimated errors are too low. Drop the repeats, or scale the weights to at most 1."
+        )
+
+
+def _exactness(block: Block) -> tuple[Any, ...]:
+    """Rows beyond the rank; squares left by least squares, and in all; tasks of full rank."""
+    residual = block.residual.sum(axis=0)
+    total = residual + np.square(block.targets).sum(axis=(0, 1))
+    full = np.count_nonzero(block.rank == block.design.shape[2])
+    return np.maximum(block.count - block.rank, 0).sum(), residual, total, full

@@ -10,7 +10,13 @@ from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._engine.factors import Factors
 from tandemfit._engine.noise import NoisePrior, own_noise
 from tandemfit._engine.passes import SAMPLE_ROWS, add_terms
-from tandemfit._engine.posterior import fitted_variance, leave_one_out, residuals, squared_errors
+from tandemfit._engine.posterior import (
+    InSample,
+    fitted_variance,
+    leave_one_out,
+    residuals,
+    squared_errors,
+)
 from tandemfit._engine.rows import Rows
 from tandemfit._engine.solver import Solution
 from tandemfit._models.fitting.training import Fit, Learned, Training
@@ -196,10 +202,18 @@ def _score_held_out(
     for fold, (factors, solution, coef) in judges.items():
         held = rows.take(rows.in_fold(fold))
         fitted = fitted_variance(factors, solution, factors.scaling.design(held.x), held.task)
-        factors.forget()
         errors = residuals(held, coef)
         # A fold may split the same total variance differently between noise and coefficients.
         expected = (1 + weight[held.task] * fitted)[:, None] * noise.relative(solution)
         scores = noise.scores(errors**2 / expected, held.task)
         parts.append((banded_histogram(scores, held.count, held.y - errors, bands),))
     return add_terms(parts)
+
+
+def expected_error(noise: Floats, fit: InSample) -> Floats:
+    """The model's own estimate σ_t² n_t / (n_t − df_t), for tasks with no rows held out."""
+    inflation = np.divide(
+        fit.count, fit.slack, out=np.full(len(noise), np.nan), where=fit.slack > 0
+    )
+    error: Floats = noise * inflation[:, None]
+    return error

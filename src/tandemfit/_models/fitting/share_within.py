@@ -5,8 +5,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 
-import numpy as np
-
 from tandemfit._engine.arrays import Bools, Ints
 from tandemfit._engine.batching import Segments
 from tandemfit._engine.passes import Result, RowSource
@@ -14,24 +12,10 @@ from tandemfit._engine.rows import Rows
 from tandemfit._sources import Source
 
 
-def members(groups: Ints) -> list[Ints]:
-    """Each group's tasks, ascending."""
-    found = Segments.of(groups, 0)
-    return np.split(found.order, found.starts[1:])
-
-
-def local_codes(groups: Ints) -> Ints:
-    """(T,) each task's position in its group."""
-    found = Segments.of(groups, 0)
-    local = np.empty(len(groups), np.intp)
-    local[found.order] = np.arange(len(groups)) - np.repeat(found.starts, found.sizes)
-    return local
-
-
 def rows_by_group(source: Source) -> Iterator[RowSource | None]:
     """Each group's rows, with its tasks numbered from 0; ``None`` if the rows are gone."""
     schema = source.schema
-    local = local_codes(schema.groups)
+    local = Segments.of(schema.groups, 0).positions()
     if not source.has_rows or schema.n_groups == 1:
         yield from [source if source.has_rows else None] * schema.n_groups
     elif source.in_memory:

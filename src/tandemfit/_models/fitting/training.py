@@ -1,24 +1,20 @@
 """What a model learns from, and what it hands back."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
-from typing import Any, Protocol, TypeVar
-
-import numpy as np
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TypeVar
 
 from tandemfit._engine.arrays import Floats, Ints
-from tandemfit._engine.factors import Block, Factors, factorize
+from tandemfit._engine.factors import Factors
 from tandemfit._engine.parallel import parallel_map
 from tandemfit._engine.passes import RowSource
 from tandemfit._engine.posterior import InSample, in_sample
-from tandemfit._engine.scaling import Scaling
 from tandemfit._engine.solver import Solution
-from tandemfit._engine.statistics import Statistics, merge
+from tandemfit._engine.statistics import Statistics
 from tandemfit._engine.tuning import POOLED, SEPARATE, Penalties, tune_by_likelihood
-from tandemfit._errors import notify
-from tandemfit._robust.odd_tasks import TaskWeights, weigh_tasks
-from tandemfit._robust.wild_rows import Pilot, downweight_rows
+from tandemfit._models.fitted.rules import Rule
+from tandemfit._robust.odd_tasks import TaskWeights
 from tandemfit._uncertainty.widths import band_centres
 
 Result = TypeVar("Result")
@@ -27,17 +23,6 @@ ROUGH = 0.05
 """A tolerance on the deviance, for fits that only serve to be scored or to start others."""
 _ENOUGH = 4.0
 """After a step this small, what is left to gain is below one standard error."""
-
-
-class Rule(Protocol):
-    """What tasks share, frozen. Coefficients are (1 + d, q), intercept first, in scaled units."""
-
-    @property
-    def population(self) -> Floats:
-        """The coefficients of a task without rows."""
-
-    def transfer(self, factors: Factors) -> Floats:
-        """(T, 1 + d, q) for tasks that had no part in the rule."""
 
 
 @dataclass(frozen=True)
@@ -50,9 +35,7 @@ class Fit:
 
     @cached_property
     def errors(self) -> InSample:
-        errors = in_sample(self.factors, self.solution)
-        self.factors.forget()
-        return errors
+        return in_sample(self.factors, self.solution)
 
     @classmethod
     def of(cls, factors: Factors, solution: Solution) -> "Fit":
@@ -93,13 +76,9 @@ class Training:
     def refit(self, learn: Callable[[int, Split, Result | None], Result]) -> list[Result]:
         """``learn(i, split, None)`` on all rows, then on each fold with that result as a start."""
 
-        def on_split(i: int, start: Result | None) -> Result:
-            result = learn(i, self.splits[i], start)
-            self.splits[i].train.forget()
-            return result
-
-        first = on_split(0, None)
-        return [first, *parallel_map(lambda i: on_split(i, first), range(1, len(self.splits)))]
+        first = learn(0, self.splits[0], None)
+        folds = range(1, len(self.splits))
+        return [first, *parallel_map(lambda i: learn(i, self.splits[i], first), folds)]
 
     def ridges(self, penalties: Penalties, *, plain: bool = False) -> list[Fit]:
         """A shared ridge, roughly tuned by the likelihood, on every split."""
@@ -143,84 +122,3 @@ class Learned:
     @classmethod
     def gaussian(cls, fits: Sequence[Fit]) -> "Learned":
         return cls(fits[0].solution, [fit.coef for fit in fits], fits)
-
-
-def prepare(
-    tasks: Ints,
-    cells: list[Statistics],
-    n_folds: int,
-    rows: RowSource | None,
-    *,
-    intercept: bool,
-    standardize: bool,
-    robust: bool,
-) -> Training:
-    """Factor all rows and every fold. ``cells`` are the folds' statistics, then any other rows'."""
-    scale = partial(Scaling.of, intercept=intercept, standardize=standardize)
-    weights, start = TaskWeights.equal(len(tasks)), None
-    wild: Floats = np.zeros(len(tasks))
-    training_cells, pilot = cells, None
-    if robust and rows is not None:
-        training_cells, pilot, wild = downweight_rows(rows, cells, n_folds, partial(_pilot, scale))
-    statistics = merge(training_cells)
-    if robust:
-        pilot = pilot or _pilot(scale, statistics)
-        plain, weights, start = pilot.factors, pilot.weights, pilot.solution
-    else:
-        plain = factorize(statistics, scale(statistics))
-    _warn_of_repeats(plain)
-
-    sizes = [cell.count.sum() for cell in cells]
-    folds = [i for i in range(n_folds) if sizes[i] and np.count_nonzero(sizes) > 1]
-    trains = list(parallel_map(partial(_factor_others, training_cells, plain.scaling), folds))
-    # The down-weighted statistics are as large as the factors still to come.
-    del training_cells
-    helds = parallel_map(lambda fold: factorize(cells[fold], plain.scaling), folds)
-    splits = [Split(weights.apply(plain), plain)]
-    for fold, train, held in zip(folds, trains, list(helds), strict=True):
-        splits.append(Split(weights.apply(train), train, held, fold))
-    return Training(tasks, statistics, splits, rows, weights, wild, start)
-
-
-def _factor_others(cells: list[Statistics], scaling: Scaling, fold: int) -> Factors:
-    return factorize(merge([cell for i, cell in enumerate(cells) if i != fold]), scaling)
-
-
-def warn_of_light_weights(cells: list[Statistics], n_rows: int) -> None:
-    """Weights that sum to 1, overall or in each task, leave nothing to learn from."""
-    total = float(sum(cell.count.sum() for cell in cells))
-    if total < min(1.001 * cells[0].n_tasks, n_rows / 2):
-        notify(
-            f"A weight counts repeats of its row, so these {n_rows:,} rows count as only "
-            f"{total:.3g}, and the fit is shrunk as if there were no more. Scale the weights to "
-            "average 1."
-        )
-
-
-def _warn_of_repeats(factors: Factors) -> None:
-    repeats, residual, total, highest = factors.total(_exactness)
-    if repeats > 0.5 and not highest and (residual < 1e-12 * total).any():
-        notify(
-            "Rows are repeated, or weighted above 1, in tasks that have fewer distinct rows than "
-            "features. The repeats agree exactly, so the noise is taken to be zero and the "
-            "estimated errors are too low. Drop the repeats, or scale the weights to at most 1."
-        )
-
-
-def _exactness(block: Block) -> tuple[Any, ...]:
-    """Rows beyond the rank; squares left by least squares, and in all; tasks of full rank."""
-    residual = block.residual.sum(axis=0)
-    total = residual + np.square(block.targets).sum(axis=(0, 1))
-    full = np.count_nonzero(block.rank == block.design.shape[2])
-    return np.maximum(block.count - block.rank, 0).sum(), residual, total, full
-
-
-def _pilot(scale: Callable[[Statistics], Scaling], statistics: Statistics) -> Pilot:
-    scaling = scale(statistics)
-    if scaling.intercept:
-        # Any centre gives the same fit, but one dragged off by a corrupt task costs digits.
-        d = statistics.n_features
-        middle = np.median(statistics.mean[statistics.count > 0, d:], axis=0)
-        scaling = replace(scaling, centre=np.concatenate([scaling.centre[:d], middle]))
-    factors = factorize(statistics, scaling)
-    return Pilot(factors, *weigh_tasks(factors))

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.special import stdtrit
+import scipy
 
 from tandemfit._columns.labels import Labels
 from tandemfit._columns.roles import column_keys
@@ -12,9 +12,10 @@ from tandemfit._columns.schema import Schema
 from tandemfit._engine.arrays import Bools, Floats
 from tandemfit._engine.statistics import Statistics
 from tandemfit._errors import TandemfitError, notify
+from tandemfit._models.fitted.cluster_errors import ClusterErrors
 from tandemfit._models.fitted.group_fit import GroupFit
 from tandemfit._models.fitted.model import FittedModel
-from tandemfit._models.fitting.cluster_errors import ClusterErrors
+from tandemfit._models.fitting.cluster_errors import cluster_errors
 from tandemfit._sources import open_source
 from tandemfit._text import counted, find_name, format_number, listing, match_name
 from tandemfit._uncertainty.standard_errors import posterior, tuning_variance, unidentified
@@ -47,7 +48,12 @@ def coefficient_table(
     # A feature that never varied was left out of the fit, so nothing is known about it.
     varied = np.stack([np.append(True, part.scaling.gain > 0) for part in model.parts])
     error = np.where(varied[schema.groups, :, None], np.sqrt(variance + added), np.nan)
-    half = error * stdtrit(np.maximum(dof, 1), (1 + level / 100) / 2)[schema.groups, None, None]
+    half = (
+        error
+        * scipy.special.stdtrit(np.maximum(dof, 1), (1 + level / 100) / 2)[
+            schema.groups, None, None
+        ]
+    )
 
     first = 0 if model.parts[0].scaling.intercept else 1
     names = np.array([INTERCEPT, *schema.coef_names], object)
@@ -191,7 +197,7 @@ def _from_rows(
     asked = replace(schema, roles=roles, encoder=replace(schema.encoder, layout=layout))
     source = open_source(X, y, weight, roles, n_folds=2, seed=0, schema=asked)
     _require_training_rows(model, source.schema, source.statistics())
-    return ClusterErrors.of(source, model.parts)
+    return cluster_errors(source, model.parts)
 
 
 def _require_training_rows(model: FittedModel, schema: Schema, statistics: Statistics) -> None:

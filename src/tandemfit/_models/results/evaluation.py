@@ -69,14 +69,11 @@ class _Scores:
 @dataclass(frozen=True)
 class Scorer:
     model: FittedModel
-    schema: Schema
-    """The model's, with today's policies."""
     level: float
-    predicts_mean: bool
 
     def evaluate(self, X: Any, y: Any) -> Evaluation:
         if is_dask(X):
-            y = self.schema.target_names if y is None else y
+            y = self.model.schema.target_names if y is None else y
             scores = frame_partitions(X, y, None).reduce(self._on_chunk, _merge, "Evaluating")
         elif isinstance(X, Files) and len(X.scan.parts) > 1:
             scores = merge_in_turn(X.map(partial(self._on_part, y)), _merge)
@@ -89,12 +86,12 @@ class Scorer:
                 "These are the rows that the model was fitted on, so it looks better than it is. "
                 "Evaluate it on rows that it has not seen."
             )
-        return _report(self.schema, self.level, scores)
+        return _report(self.model.schema, self.level, scores)
 
     def _are_training_rows(self, scores: _Scores) -> bool:
         model = self.model
-        tasks = Labels.union([self.schema.tasks, scores.tasks])
-        sums = scores.on(tasks)[self.schema.tasks.index_in(tasks), 0]
+        tasks = Labels.union([self.model.schema.tasks, scores.tasks])
+        sums = scores.on(tasks)[self.model.schema.tasks.index_in(tasks), 0]
         if not np.array_equal(sums[:, 0], model.by_task(lambda part: part.statistics.count)):
             return False
         # Down-weighted rows lower a task's training error, so not every task need agree.
@@ -110,15 +107,15 @@ class Scorer:
             return self._score(columns, y)
 
     def _score(self, columns: Columns, y: Any) -> _Scores:
-        model, schema, logged = self.model, self.schema, self.schema.log_targets
+        model, schema, logged = self.model, self.model.schema, self.model.schema.log_targets
         actual = schema.targets(columns, y)
         for name, values, is_logged in zip(schema.target_names, actual.T, logged, strict=True):
             require_usable(columns, name, values, is_logged)
         rows, known = schema.encode(columns), ~np.isnan(actual)
         centre = model.centre(rows)
-        variance, (half,) = model.spread(rows, centre, [self.level])
-        error = centre - np.log(actual, out=actual.copy(), where=logged)
-        missed = model.undo_log(centre + self.predicts_mean * logged * variance / 2) - actual
+        spread = variance, (half,) = model.spread(rows, centre, [self.level])
+        error = centre - model.family.link(actual)
+        missed = model.family.point(centre, lambda: spread, mean=model.predicts_mean) - actual
         # The summary's estimate speaks of complete rows of known tasks; for others, the intervals'.
         holes = np.zeros(len(centre), bool) if rows.imputed is None else rows.imputed.any(axis=1)
         expected = model.by_task(lambda part: part.test)[rows.task]
@@ -126,7 +123,8 @@ class Scorer:
             ((rows.task < 0) | holes)[:, None] | np.isnan(expected), variance, expected
         )
         covered = np.abs(error) <= half
-        terms = known, error**2, expected, error, covered, missed**2, np.abs(missed)
+        loss = model.family.loss(actual, centre)
+        terms = known, loss, expected, error, covered, missed**2, np.abs(missed)
         values = np.where(known[..., None], np.stack(terms, axis=-1), 0)
 
         aligned = schema.layout.align(columns)

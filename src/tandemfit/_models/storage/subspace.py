@@ -2,14 +2,15 @@
 
 import numpy as np
 
-from tandemfit._engine.arrays import Floats
-from tandemfit._io.model_file import ModelFile
-from tandemfit._models.storage.regression import Section, Shape, nest
+from tandemfit._io.model_file import ModelFile, Section, nest
+from tandemfit._models.fitted.rules import PublishedRule
 from tandemfit._subspace.departures import DeparturePrior
 from tandemfit._subspace.intercepts import Levels
 from tandemfit._subspace.paper import PaperRule, StepPenalties
 from tandemfit._subspace.rule import SubspaceRule
 from tandemfit._subspace.spectrum import CommonSubspace
+
+_TINY = float(np.finfo(float).smallest_subnormal)
 
 
 def write_subspace_rule(rule: SubspaceRule) -> Section:
@@ -29,40 +30,40 @@ def write_subspace_rule(rule: SubspaceRule) -> Section:
     }
 
 
-def read_subspace_rule(file: ModelFile, shape: Shape) -> SubspaceRule:
-    _, d, q = shape
-    basis = _numbers(file, "basis", d, None)
-    shares, rank = _positive(file, "slack_shares", None), basis.shape[1]
-    slacks = _numbers(file, "slack_grid", len(shares))
+def read_subspace_rule(file: ModelFile, d: int, q: int) -> SubspaceRule:
+    basis = file.numbers("basis", d, None)
+    shares, rank = file.numbers("slack_shares", None, low=_TINY), basis.shape[1]
+    slacks = file.numbers("slack_grid", len(shares))
     if (slacks < 0).any() or not np.isclose(shares.sum(), 1):
         raise file.damaged("its distribution of departures is not one")
     family = CommonSubspace(
         basis=basis,
-        mean=_numbers(file, "mean", q, d),
-        spread=_positive(file, "spread", q),
-        uncertainty=_numbers(file, "basis_uncertainty", rank, rank),
-        prior=DeparturePrior(slacks, shares, _positive(file, "noise", q)),
+        mean=file.numbers("mean", q, d),
+        spread=file.numbers("spread", q, low=_TINY),
+        uncertainty=file.numbers("basis_uncertainty", rank, rank),
+        prior=DeparturePrior(slacks, shares, file.numbers("noise", q, low=_TINY)),
     )
     levels = Levels(
-        intercept=_numbers(file, "intercept", q),
-        slopes=_numbers(file, "between_slopes", q, d),
-        variance=_numbers(file, "intercept_variance", q),
+        intercept=file.numbers("intercept", q),
+        slopes=file.numbers("between_slopes", q, d),
+        variance=file.numbers("intercept_variance", q),
     )
-    unit = _positive(file, "target_unit", q)
+    unit = file.numbers("target_unit", q, low=_TINY)
     return SubspaceRule(family, _read_penalties(file), levels, unit, *_read_outcome(file))
 
 
-def write_paper_rule(rule: PaperRule, robust: SubspaceRule) -> Section:
+def write_paper_rule(both: PublishedRule) -> Section:
+    rule, robust = both.steps, both.robust
     header, arrays = _write_steps(rule)
     published = header, arrays | {"mean": rule.mean}
     return nest({"published": published, "robust": write_subspace_rule(robust)})
 
 
-def read_paper_rule(file: ModelFile, shape: Shape) -> tuple[PaperRule, SubspaceRule]:
-    (_, d, q), own = shape, file.section("published")
-    basis, mean = _numbers(own, "basis", d, None), _numbers(own, "mean", q, d)
+def read_paper_rule(file: ModelFile, d: int, q: int) -> PublishedRule:
+    own = file.section("published")
+    basis, mean = own.numbers("basis", d, None), own.numbers("mean", q, d)
     rule = PaperRule(basis, mean, _read_penalties(own), *_read_outcome(own))
-    return rule, read_subspace_rule(file.section("robust"), shape)
+    return PublishedRule(rule, read_subspace_rule(file.section("robust"), d, q))
 
 
 def _write_steps(rule: SubspaceRule | PaperRule) -> Section:
@@ -83,19 +84,10 @@ def _read_penalties(file: ModelFile) -> StepPenalties:
         return value
 
     task = penalty("task_penalty") if "task_penalty" in file.arrays else None
-    return StepPenalties(penalty("subspace_penalty"), task, float(_positive(file, "complexity")))
+    return StepPenalties(
+        penalty("subspace_penalty"), task, float(file.numbers("complexity", low=_TINY))
+    )
 
 
 def _read_outcome(file: ModelFile) -> tuple[float, bool]:
     return float(file.array("objective", ())), file.value("converged", bool)
-
-
-def _numbers(file: ModelFile, key: str, *shape: int | None) -> Floats:
-    return file.array(key, shape, finite=True).astype(float, copy=False)
-
-
-def _positive(file: ModelFile, key: str, *shape: int | None) -> Floats:
-    values = _numbers(file, key, *shape)
-    if (values <= 0).any():
-        raise file.damaged(f"its array '{key}' holds values that are not positive")
-    return values

@@ -1,0 +1,127 @@
+"""The default model: the candidates, weighted by their errors on held-out folds."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from tandemfit._engine.arrays import Bools, Floats
+from tandemfit._engine.blend import blend_weights
+from tandemfit._engine.posterior import error_products
+from tandemfit._models.fitted.rules import Blend
+from tandemfit._models.fitting.candidates import CANDIDATES
+from tandemfit._models.fitting.training import Learned, Training
+
+_PLAINLY_WORSE = 1.25
+_CLEAR = 6.0
+"""A saving, in the same units, that a useless candidate makes by chance one time in a hundred."""
+_WILD_CELL = 400.0
+"""A cell whose error exceeds its size by this many noise variances holds a row 20σ out."""
+
+
+def learn_blend(training: Training) -> Learned:
+    """Fit each candidate that applies on every split, and weigh them."""
+    fits: dict[str, Learned] = {}
+    notes = []
+    for name, candidate in CANDIDATES.items():
+        if training.whole.n_features > candidate.most_features:
+            notes.append(
+                f"The {name} covariance was left out, as too costly for more than "
+                f"{candidate.most_features} features."
+            )
+        elif (learned := candidate.fit(training, fits)) is not None:
+            fits[name] = learned
+    weights, coefs = _weigh(training, fits)
+    rules = {name: fits[name].rule for name, weight in weights.items() if weight > 0}
+    best = max((name for name in fits if CANDIDATES[name].prior_weight), key=weights.__getitem__)
+    # The weight of a candidate that knows nothing of a new task passes to the best sharer.
+    population = sum(
+        weight * fits[name if CANDIDATES[name].shares else best].rule.population
+        for name, weight in weights.items()
+    )
+    rule = Blend(weights, rules, np.asarray(population))
+    return Learned(rule, coefs, fits[best].references, notes)
+
+
+def _weigh(
+    training: Training, candidates: Mapping[str, Learned]
+) -> tuple[dict[str, float], list[Floats]]:
+    """The weights, and the blend's coefficients on every split."""
+    prior = np.array([CANDIDATES[name].prior_weight for name in candidates])
+    prior /= prior.sum()
+    doubted = np.array([CANDIDATES[name].doubted for name in candidates])
+    stacks = [
+        np.stack(coefs, axis=1)
+        for coefs in zip(*(c.coefs for c in candidates.values()), strict=True)
+    ]
+    held = [split.held for split in training.splits if split.held is not None]
+    losses: Floats = np.zeros((0, len(prior), len(prior)))
+    if held:
+        products = np.stack([error_products(*pair) for pair in zip(held, stacks[1:], strict=True)])
+        count = np.stack([factors.count for factors in held])
+        losses = fold_losses(products, count, training.weights.weight)
+    # A chance weight on a plainly wrong fit does harm: it barely moves the error, but it drags
+    # every coefficient towards a value that no task has.
+    alone = np.diagonal(losses.sum(axis=0))
+    doubted |= (prior == 0) & (alone > _PLAINLY_WORSE * alone.min())
+    # A fold is scored with weights from the other folds, so the reported error stays honest.
+    totals = [losses.sum(axis=0), *(np.delete(losses, i, 0).sum(axis=0) for i in range(len(held)))]
+    weights = [cautious_weights(total, prior, doubted) for total in totals]
+    coefs = [np.einsum("c,tcmq->tmq", *pair) for pair in zip(weights, stacks, strict=True)]
+    return dict(zip(candidates, weights[0].tolist(), strict=True)), coefs
+
+
+def fold_losses(products: Floats, count: Floats, task_weight: Floats) -> Floats:
+    """(F, C, C) each fold's error cross-products, in units of the evidence in one row.
+
+    ``products`` (F, T, q, C, C) are the candidates' on each fold's rows of each task, of which
+    there are ``count`` (F, T).
+    """
+    products = products * task_weight[:, None, None, None]
+    best = np.diagonal(products, 0, 3, 4).min(axis=-1)
+    held = count > 0
+    unit = np.median(best[held] / count[held][:, None], axis=0)
+    unit = np.where(unit > 0, unit, best.sum(axis=(0, 1)) / count.sum())
+    unit = np.where(unit > 0, unit, np.inf)
+    # An absurd row is missed by every candidate, and would decide between them by chance.
+    allowed = (4 * count[..., None] + _WILD_CELL) * unit
+    share = np.square(np.divide(allowed, best, out=np.ones_like(best), where=best > allowed)) / unit
+    cells = np.einsum("ftq,ftqab->ftab", share, products)
+    losses: Floats = cells.sum(axis=1)
+    # The median of small cells lies well below the mean.
+    mean = np.diagonal(losses.sum(axis=0)).min() / (count.sum() * products.shape[2])
+    return losses / (mean * _overdispersion(cells / mean, count)) if mean > 0 else losses
+
+
+def _overdispersion(cells: Floats, count: Floats) -> float:
+    """How much noisier the evidence between candidates is than independent, alike rows would give.
+
+    A few extreme rows can hold most of it, and so can a shock that all tasks share in one fold.
+    """
+    total = cells.sum(axis=(0, 1))
+    weights = blend_weights(total, np.full(len(total), 1 / len(total)))
+    towards = np.eye(len(total)) - weights
+    slopes = cells @ weights @ towards.T
+    slopes -= count[..., None] * slopes.sum(axis=(0, 1)) / count.sum()
+    expected = np.einsum("ab,bc,ac->a", towards, total, towards)
+    distinct = expected > 1e-6
+    if not distinct.any():
+        return 1.0
+    seen = np.maximum(np.square(slopes).sum(axis=(0, 1)), np.square(slopes.sum(axis=1)).sum(axis=0))
+    return max(float(np.median(seen[distinct] / expected[distinct])), 1.0)
+
+
+def cautious_weights(loss: Floats, prior: Floats, doubted: Bools) -> Floats:
+    """As ``blend_weights``, but the ``doubted`` candidates join only if they clearly help."""
+
+    def among(tried: Bools) -> Floats:
+        weights = np.zeros_like(prior)
+        weights[tried] = blend_weights(loss[np.ix_(tried, tried)], prior[tried])
+        return weights
+
+    admitted, best = ~doubted, among(~doubted)
+    for candidate in np.flatnonzero(doubted):
+        tried = admitted | (np.arange(len(prior)) == candidate)
+        trial = among(tried)
+        if best @ loss @ best - trial @ loss @ trial > _CLEAR:
+            admitted, best = tried, trial
+    return best

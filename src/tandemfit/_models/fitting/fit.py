@@ -1,0 +1,185 @@
+"""A fit from top to bottom: summarize the rows, weigh them, learn, and assess."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from tandemfit._columns.schema import Schema
+from tandemfit._engine.arrays import Floats, Ints
+from tandemfit._engine.batching import Segments
+from tandemfit._engine.factors import Factors, factorize
+from tandemfit._engine.noise import NoisePrior, own_noise
+from tandemfit._engine.parallel import one_blas_thread, parallel_map
+from tandemfit._engine.passes import RowSource
+from tandemfit._engine.posterior import squared_errors
+from tandemfit._engine.scaling import Scaling
+from tandemfit._engine.solver import Solution
+from tandemfit._engine.statistics import Statistics, merge
+from tandemfit._limits import require_memory
+from tandemfit._models.fitted.families import Gaussian
+from tandemfit._models.fitted.group_fit import GroupFit
+from tandemfit._models.fitted.model import FittedModel
+from tandemfit._models.fitting.advice import (
+    suggest_share_within,
+    warn_of_light_weights,
+    warn_of_lone_rows,
+    warn_of_repeats,
+)
+from tandemfit._models.fitting.assessing import assess, expected_error
+from tandemfit._models.fitting.cluster_errors import cluster_errors, wants_clusters
+from tandemfit._models.fitting.share_within import rows_by_group
+from tandemfit._models.fitting.training import Learned, Split, Training
+from tandemfit._progress import progress
+from tandemfit._robust.odd_tasks import TaskWeights, weigh_tasks
+from tandemfit._robust.wild_rows import Pilot, downweight_rows
+from tandemfit._sources.source import Source
+from tandemfit._uncertainty.assessment import MODEL
+from tandemfit._uncertainty.widths import Widths
+
+_SMALL_MATRICES = 256
+"""Below this many features, BLAS's own threads cost more than they give."""
+
+
+@dataclass(frozen=True)
+class Method:
+    """What an estimator asks of a fit."""
+
+    learn: Callable[[Training, Schema], Learned]
+    intercept: bool
+    standardize: bool
+    robust: bool
+
+    def scaling(self, statistics: Statistics) -> Scaling:
+        return Scaling.of(statistics, intercept=self.intercept, standardize=self.standardize)
+
+
+class _Weighed(NamedTuple):
+    cells: list[Statistics]
+    """Each fold's, with wild rows down-weighted."""
+    whole: Statistics
+    plain: Factors
+    weights: TaskWeights
+    wild: Floats
+    start: Solution | None
+
+
+def fit_model(source: Source, method: Method) -> FittedModel:
+    schema, parts = source.schema, []
+    _require_room(source)
+    with (
+        one_blas_thread() if schema.n_features < _SMALL_MATRICES else nullcontext(),
+        progress("Fitting", schema.n_groups if schema.n_groups > 1 else None) as advance,
+    ):
+        folds = source.fold_statistics() if source.n_folds else [source.statistics()]
+        warn_of_light_weights(folds, source.n_rows)
+        members = Segments.of(schema.groups, 0).members()
+        for tasks, rows in zip(members, rows_by_group(source), strict=True):
+            cells = folds if schema.n_groups == 1 else [fold.take(tasks) for fold in folds]
+            weighed = _weigh(cells, source.n_folds, rows, method)
+            training = _split(tasks, cells, source.n_folds, rows, weighed)
+            learned = method.learn(training, schema)
+            parts.append(_assess(training, learned, resize=not schema.roles.asks_for_folds))
+            advance(1)
+        clustered = cluster_errors(source, parts) if wants_clusters(source) else None
+    family = Gaussian(schema.log_targets)
+    model = FittedModel(schema, family, tuple(parts), source.folds_about, clustered)
+    suggest_share_within(model)
+    warn_of_lone_rows(model)
+    return model
+
+
+def _require_room(source: Source) -> None:
+    if source.in_memory:
+        d, n_tasks = source.schema.n_features, source.schema.n_tasks
+        cells = min(source.n_rows, n_tasks * (d + 1)) * (d + 1) * (source.n_folds + 1)
+        fix = "Use fewer features, or SharedRidge, which needs no folds."
+        require_memory(8 * (3 * cells + 4 * d * min(d, source.n_rows)), "this fit", fix)
+
+
+def _weigh(
+    cells: list[Statistics], n_folds: int, rows: RowSource | None, method: Method
+) -> _Weighed:
+    """Down-weight wild rows and noisy tasks. ``cells`` are the folds', then any other rows'."""
+    n_tasks, pilot = cells[0].n_tasks, None
+    wild: Floats = np.zeros(n_tasks)
+    if method.robust and rows is not None:
+        cells, pilot, wild = downweight_rows(rows, cells, n_folds, partial(_pilot, method))
+    whole = merge(cells)
+    if not method.robust:
+        plain = factorize(whole, method.scaling(whole))
+        return _Weighed([*cells], whole, plain, TaskWeights.equal(n_tasks), wild, None)
+    pilot = pilot or _pilot(method, whole)
+    return _Weighed([*cells], whole, pilot.factors, pilot.weights, wild, pilot.solution)
+
+
+def _pilot(method: Method, statistics: Statistics) -> Pilot:
+    scaling = method.scaling(statistics)
+    if scaling.intercept:
+        # Any centre gives the same fit, but one dragged off by a corrupt task costs digits.
+        d = statistics.n_features
+        middle = np.median(statistics.mean[statistics.count > 0, d:], axis=0)
+        scaling = replace(scaling, centre=np.concatenate([scaling.centre[:d], middle]))
+    factors = factorize(statistics, scaling)
+    return Pilot(factors, *weigh_tasks(factors))
+
+
+def _split(
+    tasks: Ints, cells: list[Statistics], n_folds: int, rows: RowSource | None, weighed: _Weighed
+) -> Training:
+    """Factor each fold's rows as they are, to be scored on, and the others as weighed."""
+    weights, plain = weighed.weights, weighed.plain
+    warn_of_repeats(plain)
+    sizes = [cell.count.sum() for cell in cells]
+    folds = [i for i in range(n_folds) if sizes[i] and np.count_nonzero(sizes) > 1]
+
+    def others(fold: int) -> Factors:
+        return factorize(merge(weighed.cells[:fold] + weighed.cells[fold + 1 :]), plain.scaling)
+
+    trains = list(parallel_map(others, folds))
+    weighed.cells.clear()  # they are as large as the factors still to come
+    helds = parallel_map(lambda fold: factorize(cells[fold], plain.scaling), folds)
+    splits = [Split(weights.apply(plain), plain)]
+    for fold, train, held in zip(folds, trains, list(helds), strict=True):
+        splits.append(Split(weights.apply(train), train, held, fold))
+    return Training(tasks, weighed.whole, splits, rows, weights, weighed.wild, weighed.start)
+
+
+def _assess(training: Training, learned: Learned, *, resize: bool) -> GroupFit:
+    """Find each task's noise and error, calibrate the intervals, and keep the result."""
+    reference, plain = learned.references[0], training.splits[0].plain
+    own = own_noise(reference.errors, training.weights.weight)
+    noise_prior = NoisePrior.of(*own)
+    noise = noise_prior.shrink(*own)
+    assessed = assess(training, learned, noise_prior, resize=resize)
+    errors, widths = assessed.errors, Widths.of(training.bands, assessed.calibration)
+    test = np.divide(
+        errors.squares[:, MODEL],
+        errors.count[:, None],
+        out=expected_error(noise, reference.errors),
+        where=errors.count[:, None] > 0,
+    )
+    fit = GroupFit(
+        statistics=training.statistics,
+        scaling=plain.scaling,
+        weights=training.weights,
+        wild=training.wild,
+        rule=learned.rule,
+        reference=reference.solution,
+        coef=plain.scaling.to_user(learned.coefs[0]),
+        population=plain.scaling.to_user(learned.rule.population),
+        noise=noise,
+        noise_prior=noise_prior,
+        train=squared_errors(plain, learned.coefs[0]) / training.statistics.weight[:, None],
+        test=test,
+        method=assessed.method,
+        errors=errors,
+        calibration=widths.levelled(assessed.calibration),
+        widths=widths,
+        notes=tuple(learned.notes),
+    )
+    vars(fit)["factors"] = training.whole  # a model from a file factors its statistics again
+    return fit
