@@ -97,13 +97,13 @@ def name_key(name: object) -> str:
     return " ".join(unicodedata.normalize("NFKC", str(name)).casefold().replace("_", " ").split())
 
 
-def near_names(name: object, names: Iterable[object], limit: int = 3) -> list[str]:
+def _near_names(name: str, names: Iterable[str]) -> list[str]:
     """The names that a mistyped `name` most likely meant, best first."""
-    by_key = {name_key(candidate): str(candidate) for candidate in names}
+    by_key = {name_key(candidate): candidate for candidate in names}
     key = name_key(name)
-    close = difflib.get_close_matches(key, by_key, n=limit)
+    close = difflib.get_close_matches(key, by_key, n=3)
     close += [other for other in by_key if len(key) > 2 and key in other and other not in close]
-    return [by_key[other] for other in close[:limit]]
+    return [by_key[other] for other in close[:3]]
 
 
 def match_name(name: str, names: Sequence[str]) -> str | None:
@@ -119,7 +119,7 @@ def find_name(name: str, names: Sequence[str], where: str = "the data") -> str:
     """As `match_name`, but a miss is an error that lists the near names."""
     if (match := match_name(name, names)) is not None:
         return match
-    near = near_names(name, names)
+    near = _near_names(name, names)
     hint = (
         f"Did you mean {listing(near, last='or')}?"
         if near
@@ -215,12 +215,14 @@ class Table:
 
     def to_text(self, max_rows: int | None = _ROWS_SHOWN) -> str:
         """Aligned plain text, with numbers to the right."""
+        from rich.cells import cell_len
+
         shown, footer = self._shown(max_rows)
         padded = []
         for name, (cells, numeric) in shown.items():
             cells = [printable(name), *cells]
-            width = max(map(_width, cells))
-            gaps = [" " * (width - _width(cell)) for cell in cells]
+            width = max(map(cell_len, cells))
+            gaps = [" " * (width - cell_len(cell)) for cell in cells]
             padded.append([g + c if numeric else c + g for g, c in zip(gaps, cells, strict=True)])
         rows = ["  ".join(row).rstrip() for row in zip(*padded, strict=True)]
         lines = [*self.title.splitlines(), *rows, *footer]
@@ -266,13 +268,3 @@ def _plain(value: Any) -> Any:
 
 def _shorten(text: str, limit: int = _WIDEST_CELL) -> str:
     return text if len(text) <= limit else text[: limit - 3] + "..."
-
-
-def _width(text: str) -> int:
-    """Terminal cells taken: two for East Asian wide characters, none for combining marks."""
-    if text.isascii():
-        return len(text)
-    return sum(
-        0 if unicodedata.combining(char) else 1 + (unicodedata.east_asian_width(char) in "WF")
-        for char in text
-    )

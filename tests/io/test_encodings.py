@@ -54,6 +54,15 @@ def test_a_file_that_only_begins_as_utf8(labels, monkeypatch):
     assert labels(content)[-1] == "Zürich"
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_cells_padded_with_nul(labels, encoding):
+    assert labels(("store,y\n" + "Genève\0\0,1.125\n" * 50).encode(encoding)) == ["Genève"]
+
+
+def test_a_file_cut_within_a_character(labels):
+    assert len(labels("y,store\n1,Genève\n2,Genè".encode()[:-1])) == 2
+
+
 def test_other_encodings_are_named(labels):
     content = "store,y\n東京、大阪,1\n".encode("shift_jis")
     assert labels(content, encoding="shift_jis") == ["東京、大阪"]

@@ -39,7 +39,7 @@ def test_pickled_parts_add_up_to_the_table(write):
     scan = scan_table("table", labels=["store"])
     frames = [pickle.loads(pickle.dumps(part)).read() for part in scan.parts]
     assert len(frames) > 4
-    assert all(frame.schema == scan.schema for frame in frames)
+    assert all(frame.schema == TABLE.schema for frame in frames)
     assert_frame_equal(pl.concat(frames), TABLE, check_exact=True)
 
 
@@ -48,7 +48,7 @@ def test_a_late_bad_cell_is_placed_unless_its_column_is_skipped(tmp_path):
     (tmp_path / "table.csv").write_text(text)
     with pytest.raises(TandemfitError, match=r"table.csv, row 284, column 'y': '140..5'"):
         read_table("table.csv", labels=["store"])
-    assert read_table("table.csv", labels=["store"], skip=["Y"]).shape == (300, 2)
+    assert read_table("table.csv", labels=["store"], only=["store", "X"]).shape == (300, 2)
 
 
 def test_guesses_wait_for_the_rows_that_settle_them(tmp_path):

@@ -3,16 +3,17 @@
 import math
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import date, datetime
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from tandemfit._columns.table import ISO_DATE
-from tandemfit._columns.vectors import Coded, code_values
+from tandemfit._columns.vectors import Coded, as_stamp, code_values
 from tandemfit._engine.arrays import Ints
 from tandemfit._errors import TandemfitError
 
@@ -160,7 +161,8 @@ def _match(ours: NDArray[Any], theirs: NDArray[Any]) -> Ints:
         order = np.argsort(ours, kind="stable")
         nearest = order[np.searchsorted(ours, theirs, sorter=order).clip(max=len(ours) - 1)]
         return np.where(ours[nearest] == theirs, nearest, -1)
-    index: Ints = pd.Index(ours.tolist(), dtype=object).get_indexer(theirs.astype(object))
+    exact = dict(zip(ours.tolist(), range(len(ours)), strict=True))
+    index = np.array([exact.get(value, -1) for value in theirs.tolist()], dtype=np.intp)
     # Two pieces of text are the same label only if they are equal; a number or a date may have
     # been written as text by another file type.
     lost = np.flatnonzero(index < 0)
@@ -170,24 +172,23 @@ def _match(ours: NDArray[Any], theirs: NDArray[Any]) -> Ints:
     elif len(lost):
         # The exception is a spreadsheet's "7.0" for "7".
         twins = [v.removesuffix(".0") if v.endswith(".0") else f"{v}.0" for v in theirs[lost]]
-        whole = [isinstance(_meaning(twin), int) for twin in twins]
-        index[lost] = np.where(whole, pd.Index(ours, dtype=object).get_indexer(twins), -1)
+        index[lost] = [exact.get(t, -1) if isinstance(_meaning(t), int) else -1 for t in twins]
     return index
 
 
 def _all_text(values: NDArray[Any]) -> bool:
-    return bool(pd.api.types.infer_dtype(values) == "string")
+    return all(isinstance(value, str) for value in values)
 
 
 def _meaning(label: Any) -> Any:
     """One value for all the spellings of a label: 7 for 7.0, "7" and "7.0"."""
     if not isinstance(label, str):
-        return pd.Timestamp(label) if hasattr(label, "isoformat") else label
+        return as_stamp(label) if isinstance(label, date) else label
     if number := _PLAIN_NUMBER.fullmatch(label):
         return float(label) if number[2] else int(number[1])
     if ISO_DATE.fullmatch(label):
-        stamp = pd.to_datetime(label, errors="coerce")
-        return label if pd.isna(stamp) else stamp
+        with suppress(ValueError):
+            return as_stamp(datetime.fromisoformat(label if len(label) > 7 else f"{label}-01"))
     return {"true": True, "false": False}.get(label.lower(), label)
 
 
@@ -218,7 +219,7 @@ def _in_one_type(ours: NDArray[Any], new: NDArray[Any]) -> tuple[NDArray[Any], N
             numbers = np.array(meanings)
             whole = numbers.dtype.kind == "f" and (np.round(numbers) == numbers).all()
             return ours, numbers.astype(np.int64) if whole else numbers
-        if ours.dtype.kind == "M" and all(isinstance(v, pd.Timestamp) for v in meanings):
+        if ours.dtype.kind == "M" and all(isinstance(v, np.datetime64) for v in meanings):
             return ours, np.array(meanings, dtype=ours.dtype)
     ours, new = (np.array([*map(as_text, v.tolist())], dtype=object) for v in (ours, new))
     return ours, new

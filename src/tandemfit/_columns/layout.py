@@ -7,19 +7,18 @@ from fnmatch import fnmatchcase
 from numbers import Integral
 from typing import Any, Literal
 
-import narwhals as nw
+import narwhals.stable.v2 as nw
 import numpy as np
-import pandas as pd
 
 from tandemfit._columns.roles import Roles, column_keys
-from tandemfit._columns.table import ISO_DATE, Columns, as_columns, checked_array, parse_numbers
+from tandemfit._columns.table import Columns, as_columns, checked_array
 from tandemfit._errors import TandemfitError, notify
 from tandemfit._text import counted, find_name, listing, match_name, name_key, quoted
 
 FeatureKind = Literal["number", "category", "date"]
 
-_LEADING_ZERO = re.compile(r"0\d")
-_LEVELS_SAMPLED = 1000
+_WHOLE = re.compile(r"\s*[-+]?\d+(\.0*)?\s*")
+_LEADING_ZERO = re.compile(r"\s*0\d+\s*")
 
 
 @dataclass(frozen=True)
@@ -97,14 +96,13 @@ def read_targets(y: Any, columns: Columns) -> tuple[Columns | list[str], bool]:
         return [columns.find(key, "y") for key in column_keys(y, "y")], True
     if isinstance(y, list | tuple) and y and columns.named and all(isinstance(v, str) for v in y):
         return list(dict.fromkeys(columns.find(name, "y") for name in y)), False
-    frame = nw.from_native(y, pass_through=True, allow_series=True) if _is_foreign(y) else y
-    if isinstance(frame, nw.Series):
-        targets, flat = as_columns(frame.rename(frame.name or "y").to_frame()), True
-    elif isinstance(frame, pd.Series):
-        name = frame.name if isinstance(frame.name, str) else "y"
-        targets, flat = as_columns(frame.to_frame(name)), True
-    elif isinstance(frame, pd.DataFrame | nw.DataFrame):
-        targets, flat = as_columns(frame, argument="y"), False
+    if nw.dependencies.is_pandas_series(y):
+        targets, flat = as_columns(y.to_frame(y.name if isinstance(y.name, str) else "y")), True
+    elif nw.dependencies.is_into_series(y):
+        series = nw.from_native(y, series_only=True)
+        targets, flat = as_columns(series.rename(series.name or "y").to_frame().to_native()), True
+    elif nw.dependencies.is_into_dataframe(y):
+        targets, flat = as_columns(y, argument="y"), False
     else:
         array = checked_array(y, "y", table=False)
         targets, flat = as_columns(array.reshape(len(array), -1), argument="y"), array.ndim == 1
@@ -117,10 +115,6 @@ def read_targets(y: Any, columns: Columns) -> tuple[Columns | list[str], bool]:
         names = ["y"] if len(targets.names) == 1 else [f"y{n[1:]}" for n in targets.names]
         targets = replace(targets, vectors=dict(zip(names, targets.vectors.values(), strict=True)))
     return replace(targets, place=columns.place), flat
-
-
-def _is_foreign(values: Any) -> bool:
-    return not isinstance(values, np.ndarray | pd.Series | pd.DataFrame)
 
 
 def infer_layout(columns: Columns, y: Any, roles: Roles) -> Layout:
@@ -159,7 +153,7 @@ def infer_layout(columns: Columns, y: Any, roles: Roles) -> Layout:
         if columns.kind(name) == "other":
             left_out[name] = "not numbers, dates or labels"
         else:
-            features[name] = "category" if name in declared else feature_kind(columns, name)
+            features[name] = "category" if name in declared else _feature_kind(columns, name)
     if not in_x and isinstance(targets, Columns) and targets.named:
         _warn_of_leak(columns, targets, features)
     numbers = [name for name, kind in features.items() if kind == "number"]
@@ -183,31 +177,16 @@ def infer_layout(columns: Columns, y: Any, roles: Roles) -> Layout:
     )
 
 
-def feature_kind(columns: Columns, name: str) -> FeatureKind:
-    """What a column holds. Text that is mostly numbers counts as numbers, so typos are reported."""
-    kind = columns.kind(name)
-    if kind == "number" or kind == "date":
-        return kind
-    if kind != "text":
-        return "category"
-    codes, levels = columns.factor(name)
-    counts = np.bincount(codes + 1, minlength=len(levels) + 1)[1:]
-    sample = np.flatnonzero(counts)[:_LEVELS_SAMPLED]
-    levels, counts = levels[sample], counts[sample]
-    text = [str(level).strip() for level in levels]
-    if sum(bool(ISO_DATE.fullmatch(t)) for t in text) > 0.8 * len(text):
-        return "date"
-    if not any(t.lstrip("+-.")[:1].isdigit() for t in text) or any(map(_LEADING_ZERO.match, text)):
-        return "category"
-    parsed, _ = parse_numbers(levels)
-    finite = np.isfinite(parsed)
-    if counts[finite].sum() < 0.8 * counts.sum():
-        return "category"
-    # In a frame, a few whole numbers kept as text are codes, or levels like "1", "2", "3+".
-    few_whole = finite.sum() <= 20 and (parsed[finite] % 1 == 0).all()
-    clean_whole = finite.all() and (parsed % 1 == 0).all()
-    as_text = all(isinstance(level, str) for level in levels)
-    return "category" if columns.named and as_text and (few_whole or clean_whole) else "number"
+def _feature_kind(columns: Columns, name: str) -> FeatureKind:
+    """What a column holds. Unlike a file, a frame can say that digits are codes: they are text."""
+    if columns.kind(name) == "text":
+        levels = columns.factor(name).levels
+        if columns.named and all(isinstance(v, str) and _WHOLE.fullmatch(v) for v in levels):
+            return "category"
+        if any(isinstance(v, str) and _LEADING_ZERO.fullmatch(v) for v in levels[:1000]):
+            return "category"
+    kind = columns.holds(name, tell=True)
+    return kind if kind == "number" or kind == "date" else "category"
 
 
 def _warn_of_leak(columns: Columns, targets: Columns, features: dict[str, FeatureKind]) -> None:

@@ -1,5 +1,6 @@
 """What a fitted model knows about its table, and how it reads later rows."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -170,21 +171,18 @@ class Schema:
     def describe(self) -> Table:
         """A row for each column: its role, and what was done with it."""
         layout = self.layout
-        roles: dict[str, list[str]] = {name: [] for name in layout.names}
-        for role, names in (
-            ("task", layout.task),
-            ("share within", layout.within),
-            ("time", [layout.time]),
-            ("fold", [layout.fold]),
-            ("cluster", () if self.roles.cluster is None else layout.cluster),
-            ("target", layout.targets if layout.targets_in_x else ()),
-            ("left out", layout.left_out),
-        ):
-            for name in names:
-                if name is not None:
-                    roles[name].append(role)
+        roles: dict[str, Collection[str | None]] = {
+            "task": layout.task,
+            "share within": layout.within,
+            "time": [layout.time],
+            "fold": [layout.fold],
+            "cluster": () if self.roles.cluster is None else layout.cluster,
+            "target": layout.targets if layout.targets_in_x else (),
+            "left out": layout.left_out,
+            **{kind: set(layout.of_kind(kind)) for kind in set(layout.features.values())},
+        }
         rows = [
-            (name, layout.features.get(name) or ", ".join(roles[name]), self._detail(name))
+            (name, ", ".join(role for role in roles if name in roles[role]), self._detail(name))
             for name in layout.names
         ]
         if not layout.targets_in_x:
@@ -192,9 +190,7 @@ class Schema:
             rows += [(name, "target", "logarithm" if logged else "") for name, logged in logs]
         left_out = f"{counted(self.n_incomplete, 'row')} without a task or a target were left out."
         return Table(
-            dict(
-                zip(("column", "role", "detail"), map(list, zip(*rows, strict=True)), strict=True)
-            ),
+            {key: [row[i] for row in rows] for i, key in enumerate(("column", "role", "detail"))},
             note=left_out if self.n_incomplete else "",
             formats={"detail": str},
         )

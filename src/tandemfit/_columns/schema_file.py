@@ -1,5 +1,6 @@
 """A schema's part of a model file. This layout is permanent, whatever the classes become."""
 
+from numbers import Integral
 from typing import Any, cast, get_args
 
 import numpy as np
@@ -18,6 +19,10 @@ from tandemfit._io.model_file import ModelFile
 from tandemfit._text import jsonable
 
 Arrays = dict[str, NDArray[Any]]
+
+# A role's field in the layout -> its key in the file. Older files lack the keys of later roles.
+_COLUMN_LISTS = {"task": "task", "within": "share_within", "cluster": "cluster"}
+_SINGLE_COLUMNS = {"time": "time", "fold": "fold"}
 
 
 def schema_to_file(schema: Schema) -> tuple[dict[str, Any], Arrays]:
@@ -42,11 +47,7 @@ def schema_to_file(schema: Schema) -> tuple[dict[str, Any], Arrays]:
     header = {
         "columns": list(layout.names),
         "named": layout.named,
-        "task": list(layout.task),
-        "share_within": list(layout.within),
-        "cluster": list(layout.cluster),
-        "time": layout.time,
-        "fold": layout.fold,
+        **{key: getattr(layout, field) for field, key in (_COLUMN_LISTS | _SINGLE_COLUMNS).items()},
         "targets": list(layout.targets),
         "log_targets": list(layout.log_targets),
         "targets_in_table": layout.targets_in_x,
@@ -56,31 +57,19 @@ def schema_to_file(schema: Schema) -> tuple[dict[str, Any], Arrays]:
         "rows_left_out": schema.n_incomplete,
         "tasks": write_labels(schema.tasks, "tasks", arrays),
         "group_labels": write_labels(schema.group_labels, "group_labels", arrays),
-        "arguments": {
-            **{name: jsonable(getattr(roles, name)) for name in _ARGUMENTS},
-            # A splitter or an array of folds describes rows that are gone.
-            "cv": jsonable(roles.cv) if isinstance(roles.cv, str | int | np.integer) else None,
-        },
+        # A splitter or an array of folds describes rows that are gone.
+        "arguments": jsonable(
+            vars(roles) | {"cv": roles.cv if isinstance(roles.cv, str | Integral) else None}
+        ),
     }
     return header, arrays
-
-
-_ARGUMENTS = (
-    *("task", "share_within", "log", "time", "categorical", "cluster"),
-    *("missing", "unseen", "out_of_range"),
-)
 
 
 def schema_from_file(file: ModelFile) -> Schema:
     """Read and check the section that ``schema_to_file`` wrote."""
     names = _names(file, "columns")
-
-    def columns(key: str) -> tuple[str, ...]:
-        found = _names(file, key)
-        if not set(found) <= set(names):
-            raise file.damaged(f"its entry '{key}' names an unknown column")
-        return found
-
+    lists: dict[str, Any] = {field: _names(file, key) for field, key in _COLUMN_LISTS.items()}
+    singles: dict[str, Any] = {f: file.optional(key, str) for f, key in _SINGLE_COLUMNS.items()}
     kinds: dict[str, FeatureKind] = {}
     tallies, ranges, n_missing, logged, declared = {}, {}, {}, set(), set()
     for position, header in enumerate(file.value("features", list)):
@@ -102,14 +91,9 @@ def schema_from_file(file: ModelFile) -> Schema:
     layout = Layout(
         names=names,
         named=file.value("named", bool),
-        task=columns("task"),
-        within=columns("share_within"),
-        cluster=columns("cluster"),
-        time=file.optional("time", str),
-        fold=file.optional("fold", str),
-        targets=(
-            columns("targets") if file.value("targets_in_table", bool) else _names(file, "targets")
-        ),
+        **lists,
+        **singles,
+        targets=_names(file, "targets"),
         targets_in_x=file.value("targets_in_table", bool),
         flat=file.value("flat_target", bool),
         features=kinds,
@@ -118,13 +102,13 @@ def schema_from_file(file: ModelFile) -> Schema:
         log_targets=tuple(map(bool, file.value("log_targets", list))),
         left_out={name: str(why) for name, why in file.value("left_out", dict).items()},
     )
-    others = {layout.time, layout.fold, *layout.left_out} - {None}
+    others = {*singles.values(), *layout.left_out}.union(*lists.values()) - {None}
+    others.update(layout.targets if layout.targets_in_x else ())
     if not 0 < len(layout.targets) == len(layout.log_targets) or not others <= set(names):
         raise file.damaged("its columns do not agree with each other")
-    arguments = file.value("arguments", dict)
     try:
-        roles = Roles(**{name: arguments[name] for name in (*_ARGUMENTS, "cv")})
-    except (KeyError, TandemfitError):
+        roles = Roles(**file.value("arguments", dict))
+    except (TypeError, TandemfitError):
         raise file.damaged("its arguments make no sense") from None
     encoder = Encoder(layout, tallies)
     tasks = read_labels(file, file.value("tasks", list), "tasks", len(layout.task))
@@ -144,7 +128,7 @@ def schema_from_file(file: ModelFile) -> Schema:
 
 
 def _names(file: ModelFile, key: str) -> tuple[str, ...]:
-    names = file.value(key, list)
+    names = file.optional(key, list) or []
     if not all(isinstance(name, str) for name in names):
         raise file.damaged(f"its entry '{key}' is not a list of names")
     return tuple(names)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tandemfit._columns.batch import LARGEST_VALUE, Batch, require_usable
 from tandemfit._columns.labels import Labels
-from tandemfit._columns.layout import Layout, feature_kind
+from tandemfit._columns.layout import Layout
 from tandemfit._columns.table import Columns
 from tandemfit._columns.vectors import Coded
 from tandemfit._engine.arrays import Bools, Floats, Ints
@@ -222,7 +222,7 @@ def fold_labels(factor: Coded) -> tuple[Labels, Ints]:
 
 def read_times(columns: Columns, name: str) -> Floats:
     """The time column as (n,) numbers."""
-    is_date = feature_kind(columns, name) == "date"
+    is_date = columns.holds(name) == "date"
     times = columns.years(name) if is_date else columns.numbers(name).astype(np.float64)
     _require_complete(columns, name, ~np.isfinite(times), "time")
     return times

@@ -7,16 +7,15 @@ from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
-import narwhals as nw
+import narwhals.stable.v2 as nw
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
-from sklearn.utils import check_array
 
 from tandemfit._columns.roles import ColumnKey
 from tandemfit._columns.vectors import (
     ArrayVector,
     Coded,
+    ExtensionVector,
     Kind,
     SeriesVector,
     Vector,
@@ -41,6 +40,8 @@ class Place:
 
     name: str = "the data"
     row: Callable[[int], str] = field(default_factory=lambda: _position)
+    judged: bool = False
+    """Whether a reader of files has made numbers and dates of all the text that holds them."""
 
 
 @dataclass(frozen=True)
@@ -93,6 +94,14 @@ class Columns:
     def kind(self, name: str) -> Kind:
         return self.vectors[name].kind
 
+    def holds(self, name: str, *, tell: bool = False) -> Kind:
+        """As ``kind``, but text counts as the numbers or dates that it spells."""
+        if self.kind(name) != "text" or self.place.judged:
+            return self.kind(name)
+        from tandemfit._columns.text import guess_kind
+
+        return guess_kind(name, self.vectors[name], tell)
+
     def factor(self, name: str) -> Coded:
         """A column as labels. Levels may include some that only unselected rows hold."""
         codes, levels = self.vectors[name].factor
@@ -103,23 +112,13 @@ class Columns:
         vector = self.vectors[name]
         if vector.kind == "number":
             return self._select(vector.numbers(self._span))
-        codes, levels = self.factor(name)
-        parsed, valid = parse_numbers(levels)
-        self._require(name, codes, levels, valid, "a number")
-        return np.append(parsed, np.nan)[codes]
+        return self._parse(name, "number")
 
     def years(self, name: str) -> Floats:
         """A date column as (n,) years since 1970, NaN where missing."""
         vector = self.vectors[name]
-        if vector.kind == "date":
-            stamps = self._select(vector.stamps(self._span))
-        else:
-            codes, levels = self.factor(name)
-            text = [str(level).strip() for level in levels]
-            dates = pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce")
-            valid = ~dates.isna() & np.array([bool(ISO_DATE.fullmatch(t)) for t in text], bool)
-            self._require(name, codes, levels, valid | _is_blank(levels), "a date like 2024-03-31")
-            stamps = np.append(dates.tz_localize(None), np.datetime64("NaT", "us"))[codes]
+        dated = vector.kind == "date"
+        stamps = self._select(vector.stamps(self._span)) if dated else self._parse(name, "date")
         days = (stamps - np.datetime64(0, "us")) / np.timedelta64(1, "D")
         return np.asarray(days / _DAYS_IN_YEAR)
 
@@ -152,17 +151,10 @@ class Columns:
     def _select(self, span: NDArray[Any]) -> NDArray[Any]:
         return span if isinstance(self.rows, range) else span[self.rows - self._span.start]
 
-    def _require(
-        self, name: str, codes: Ints, levels: NDArray[Any], valid: Bools, expected: str
-    ) -> None:
-        wrong = ~np.append(valid, True)[codes]
-        if wrong.any():
-            row = int(wrong.argmax())
-            raise TandemfitError(
-                f"Column {quoted(name)} holds {quoted(levels[codes[row]])} in {self.where(row)}, "
-                f"which is not {expected}. Correct it; or, if this is a feature made of labels, "
-                "list it in categorical."
-            )
+    def _parse(self, name: str, kind: Kind) -> NDArray[Any]:
+        from tandemfit._columns.text import parse_text
+
+        return parse_text(name, self.vectors[name], self.factor(name).codes, kind, self.where)
 
 
 def runs(positions: Sequence[int]) -> list[slice]:
@@ -176,23 +168,6 @@ def runs(positions: Sequence[int]) -> list[slice]:
     return found
 
 
-def parse_numbers(levels: NDArray[Any]) -> tuple[Floats, Bools]:
-    """Read labels as numbers, and say which of them are numbers or blank."""
-    if levels.dtype.kind == "M":
-        return np.full(len(levels), np.nan), np.zeros(len(levels), bool)
-    parsed = np.asarray(pd.to_numeric(levels, errors="coerce"), dtype=np.float64)
-    valid = ~np.isnan(parsed)
-    # pandas's parser may be off in the last digit, and Python's is not.
-    parsed[valid] = levels[valid].astype(np.float64)
-    valid[~valid] = _is_blank(levels[~valid])
-    return parsed, valid
-
-
-def _is_blank(levels: NDArray[Any]) -> Bools:
-    marks = ("", "na", "n/a", "#n/a", "nan", "null")
-    return np.array([str(level).strip().lower() in marks for level in levels], dtype=bool)
-
-
 def as_columns(table: Any, *, argument: str = "X", place: Place | None = None) -> Columns:
     """View a frame, an array or a list of rows as columns. Nothing large is copied."""
     if isinstance(table, Columns):
@@ -200,19 +175,22 @@ def as_columns(table: Any, *, argument: str = "X", place: Place | None = None) -
     place = place or Place()
     vectors: list[Vector]
     if isinstance(table, np.ndarray) and table.dtype.names:
-        table = pd.DataFrame(table)
+        fields: dict[str, Vector] = {n: ArrayVector(table[n], n) for n in table.dtype.names}
+        return Columns(fields, range(len(table)), True, place)
     if type(table) is dict:
         raise WrongTypeError(
             f"{argument} is a dict. Make it a frame: pandas.DataFrame({argument})."
         )
-    if isinstance(table, pd.DataFrame):
+    if nw.dependencies.is_pandas_dataframe(table):
         named = any(isinstance(name, str) for name in table.columns)
         names = [str(name) for name in table.columns] if named else _positional(table.shape[1])
         if len(set(names)) < len(names):
             twice = next(name for name in names if names.count(name) > 1)
             raise TandemfitError(f"{argument} has two columns named {quoted(twice)}. Rename one.")
         vectors = [
-            ArrayVector(column.values if isinstance(column.dtype, np.dtype) else column.array, name)
+            ArrayVector(column.values, name)
+            if isinstance(column.dtype, np.dtype)
+            else ExtensionVector(column.array, name)
             for name, (_, column) in zip(names, table.items(), strict=True)
         ]
         return Columns(dict(zip(names, vectors, strict=True)), range(len(table)), named, place)
@@ -235,8 +213,10 @@ def checked_array(values: Any, argument: str, *, table: bool = True) -> NDArray[
     if isinstance(values, np.ma.MaskedArray) and values.dtype.kind in "biuf":
         values = np.ma.filled(values.astype(np.float64), np.nan)
     shaped = type(values) is np.ndarray and values.size and values.ndim in (2, 2 if table else 1)
-    if shaped and values.dtype.kind in "biuf":
+    if shaped and values.dtype.kind in "biufOU":
         return np.asarray(values)
+    from sklearn.utils import check_array
+
     try:
         if isinstance(values, list | tuple) and np.asarray(values).dtype.kind == "U":
             values = np.array(values, dtype=object)  # keeps the numbers beside the text

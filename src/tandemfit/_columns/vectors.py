@@ -7,9 +7,8 @@ from itertools import accumulate
 from numbers import Number
 from typing import Any, Literal, NamedTuple
 
-import narwhals as nw
+import narwhals.stable.v2 as nw
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from tandemfit._engine.arrays import Ints
@@ -17,17 +16,13 @@ from tandemfit._errors import TandemfitError
 
 Kind = Literal["number", "date", "text", "category", "other"]
 
-_INFERRED: dict[str, Kind] = {
-    **dict.fromkeys(("floating", "integer", "mixed-integer-float"), "number"),
-    **dict.fromkeys(("decimal", "boolean", "empty"), "number"),
-    **dict.fromkeys(("date", "datetime", "datetime64"), "date"),
-}
 _DTYPE_KINDS: dict[str, Kind] = {
     **dict.fromkeys("biufm", "number"),
     **dict.fromkeys("OSUT", "text"),
     "M": "date",
 }
-_CELL_TYPES = (str, Number, datetime.date, np.bool_, np.datetime64, type(None), type(pd.NA))
+_NUMBERS = (Number, np.bool_, type(None))
+_DATES = (datetime.date, np.datetime64)
 _MICROSECONDS = "datetime64[us]"
 
 
@@ -43,7 +38,7 @@ class Coded(NamedTuple):
 
 
 def code_values(values: NDArray[Any]) -> Coded:
-    """Find the distinct values of a (n,) array in linear time."""
+    """Find the distinct values of a (n,) array."""
     if values.dtype.kind in "iuf" and len(values):
         values = np.ascontiguousarray(values)
         low, high = values.min().item(), values.max().item()
@@ -55,13 +50,25 @@ def code_values(values: NDArray[Any]) -> Coded:
                 present = np.bincount(whole) > 0
                 levels = (np.flatnonzero(present) + int(low)).astype(values.dtype)
                 return Coded(whole if present.all() else (present.cumsum() - 1)[whole], levels)
-    if values.dtype.kind in "SUT":
-        values = values.astype(str if values.dtype.kind == "S" else object).astype(object)
-    if values.dtype.kind == "M":
-        # pandas would turn days into seconds.
-        codes, levels = pd.factorize(values.astype(_MICROSECONDS))
-        return Coded(codes, levels.astype(values.dtype))
-    return Coded(*pd.factorize(values))
+    if values.dtype.kind not in "OSUT":
+        levels = np.unique(values[values == values])
+        return Coded(np.where(values == values, np.searchsorted(levels, values), -1), levels)
+    cells = (values.astype(str) if values.dtype.kind == "S" else values).tolist()
+    distinct = dict.fromkeys(cells, -1)
+    # NaN and NaT differ from themselves, and pandas's NA gives no truth value at all.
+    present = [
+        v for v in distinct if v is not None and ((same := v == v) is True or same is np.True_)
+    ]
+    distinct.update(zip(present, range(len(present)), strict=True))
+    codes = np.fromiter(map(distinct.__getitem__, cells), np.intp, len(cells))
+    return Coded(codes, np.fromiter(present, object, len(present)))
+
+
+def as_stamp(value: Any) -> np.datetime64:
+    """A date or a time of any library, in UTC if it has a zone."""
+    if getattr(value, "tzinfo", None):
+        value = value.astimezone(datetime.UTC).replace(tzinfo=None)
+    return np.datetime64(value, "us")
 
 
 class Vector(ABC):
@@ -80,82 +87,108 @@ class Vector(ABC):
     def stamps(self, rows: slice) -> NDArray[np.datetime64]:
         """A date column's values, with NaT for missing ones."""
 
+    @property
     @abstractmethod
-    def _factorize(self) -> Coded: ...
+    def factor(self) -> Coded:
+        """The whole column as labels."""
 
     @property
     def seams(self) -> list[int]:
         """Where the column's blocks of memory end. Reading across a seam makes a copy."""
         return []
 
-    @cached_property
-    def factor(self) -> Coded:
-        """The whole column as labels."""
-        return self._factorize()
-
 
 class ArrayVector(Vector):
-    """A NumPy array or a pandas extension array."""
+    """A NumPy array."""
 
     def __init__(self, values: Any, name: str) -> None:
         self._values, self._name = values, name
-        self._plain = isinstance(values, np.ndarray)
+
+    @cached_property
+    def kind(self) -> Kind:
+        if self._values.dtype.kind != "O":
+            return _DTYPE_KINDS.get(self._values.dtype.kind, "other")
+        types = set(map(type, self._values))
+        if all(issubclass(cell, _NUMBERS) for cell in types):
+            return "number"
+        if all(cell.__hash__ is not None for cell in types):
+            types = set(map(type, self._coded.levels))  # without the marks of missing cells
+        for cell in types:
+            if not issubclass(cell, (str, *_NUMBERS, *_DATES)):
+                raise WrongTypeError(
+                    f"Column {self._name!r} holds a {cell.__name__}: each cell of the argument "
+                    "must be a string, a date or a number."
+                )
+        if all(issubclass(cell, _NUMBERS) for cell in types):
+            return "number"
+        return "date" if all(issubclass(cell, _DATES) for cell in types) else "text"
+
+    def numbers(self, rows: slice) -> NDArray[Any]:
+        values = np.asarray(self._values[rows])
+        if values.dtype.kind != "O":
+            return _days(values) if values.dtype.kind == "m" else values
+        try:
+            return values.astype(np.float64)
+        except TypeError:  # pandas's NA
+            codes, levels = code_values(values)
+            return np.append(levels.astype(np.float64), np.nan)[codes]
+
+    def stamps(self, rows: slice) -> NDArray[np.datetime64]:
+        if self._values.dtype.kind != "O":
+            return np.asarray(self._values[rows], dtype=_MICROSECONDS)
+        codes, levels = self._coded
+        return np.array([*map(as_stamp, levels), None], _MICROSECONDS)[codes[rows]]
+
+    @cached_property
+    def factor(self) -> Coded:
+        kind, (codes, levels) = self.kind, self._coded
+        if kind == "date":
+            days = all(type(level) is datetime.date for level in levels)
+            return code_values(self.stamps(slice(None)).astype("M8[D]" if days else _MICROSECONDS))
+        return Coded(
+            codes,
+            np.array(levels.tolist()) if levels.dtype == object and kind == "number" else levels,
+        )
+
+    @cached_property
+    def _coded(self) -> Coded:
+        return code_values(self._values)
+
+
+class ExtensionVector(ArrayVector):
+    """A pandas extension array: nullable, categorical, zoned, periods, or held by Arrow."""
 
     @cached_property
     def kind(self) -> Kind:
         dtype = self._values.dtype
-        if isinstance(dtype, pd.CategoricalDtype):
+        if dtype.name == "category":
             return "category"
-        if isinstance(dtype, pd.PeriodDtype):
+        if dtype.name.startswith("period"):
             return "date"
-        if dtype.kind != "O" or isinstance(dtype, pd.StringDtype):
-            return _DTYPE_KINDS.get(dtype.kind, "other")
-        cells = np.asarray(self._values, dtype=object)
-        inferred = pd.api.types.infer_dtype(cells, skipna=True)
-        if inferred not in _INFERRED and inferred != "string":
-            for cell_type in set(map(type, cells)):
-                if not issubclass(cell_type, _CELL_TYPES):
-                    raise WrongTypeError(
-                        f"Column {self._name!r} holds a {cell_type.__name__}: each cell of the "
-                        "argument must be a string, a date or a number."
-                    )
-        return _INFERRED.get(inferred, "text")
+        if dtype.kind == "O" and dtype.type is not str:
+            return ArrayVector(np.asarray(self._values, dtype=object), self._name).kind
+        return _DTYPE_KINDS.get(dtype.kind, "other")
 
     def numbers(self, rows: slice) -> NDArray[Any]:
-        values = self._values[rows]
-        if values.dtype.kind == "m":
-            return _days(np.asarray(values))
-        if not self._plain:
-            return np.asarray(values.to_numpy(dtype=np.float64, na_value=np.nan))
-        if values.dtype.kind == "O":
-            return np.where(pd.isna(values), np.nan, values).astype(np.float64)
-        return np.asarray(values)
+        if self._values.dtype.kind == "m":
+            return super().numbers(rows)
+        return np.asarray(self._values[rows].to_numpy(dtype=np.float64, na_value=np.nan))
 
     def stamps(self, rows: slice) -> NDArray[np.datetime64]:
-        values = self._values[rows]
-        if isinstance(values.dtype, pd.PeriodDtype):
-            values = values.to_timestamp()
-        if not (self._plain and values.dtype.kind == "M"):
-            values = pd.to_datetime(values, utc=True).tz_localize(None)
-        return np.asarray(values, dtype=_MICROSECONDS)
+        import pandas as pd
 
-    def _factorize(self) -> Coded:
-        if self.kind == "date":
-            stamps = self.stamps(slice(None))
-            days = pd.api.types.infer_dtype(self._values) == "date" and _at_midnight(stamps)
-            return code_values(stamps.astype("datetime64[D]") if days else stamps)
-        if self._plain:
-            codes, levels = code_values(self._values)
-        else:
-            codes, levels = pd.factorize(self._values, sort=self.kind == "text")
-            levels = np.asarray(levels)
-            if self.kind == "category" and levels.dtype.kind == "O":
-                # Intervals, as made by ``pandas.cut``, are known by their text.
-                levels = np.array(
-                    [v if isinstance(v, _CELL_TYPES) else str(v) for v in levels], "O"
-                )
-        if levels.dtype.kind == "O" and self.kind == "number" and len(levels):
-            levels = np.array(levels.tolist())
+        values = self._values[rows]
+        values = values.to_timestamp() if hasattr(values, "to_timestamp") else values
+        return np.asarray(pd.to_datetime(values, utc=True).tz_localize(None), _MICROSECONDS)
+
+    @cached_property
+    def _coded(self) -> Coded:
+        codes, levels = self._values.factorize()
+        levels = np.asarray(levels)
+        if self.kind == "category" and levels.dtype.kind == "O":
+            # Intervals, as made by ``pandas.cut``, are known by their text.
+            plain = (str, *_NUMBERS, *_DATES)
+            levels = np.array([v if isinstance(v, plain) else str(v) for v in levels], object)
         return Coded(codes, levels)
 
 
@@ -211,7 +244,8 @@ class SeriesVector(Vector):
         whole = rows.indices(len(self._series))[:2] == (0, len(self._series))
         return self._series if whole else self._series[rows]
 
-    def _factorize(self) -> Coded:
+    @cached_property
+    def factor(self) -> Coded:
         series = self._series
         if self.kind == "date":
             stamps = self.stamps(slice(None))
@@ -232,10 +266,6 @@ class SeriesVector(Vector):
         levels = series.unique().sort().to_list()
         codes = series.replace_strict(levels, range(len(levels)), return_dtype=nw.Int64)
         return Coded(codes.to_numpy(), np.array(levels, dtype=object))
-
-
-def _at_midnight(stamps: NDArray[np.datetime64]) -> bool:
-    return np.array_equal(stamps, stamps.astype("datetime64[D]"), equal_nan=True)
 
 
 def _days(durations: NDArray[Any]) -> NDArray[Any]:

@@ -14,9 +14,9 @@ from tandemfit._io.atomic import StrPath, atomic_write
 from tandemfit._io.tables.files import Scratch
 from tandemfit._progress import hide_progress
 
-Format = Literal["csv", "tsv", "parquet", "xlsx"]
+OutputFormat = Literal["csv", "tsv", "parquet", "xlsx"]
 
-_FORMATS: dict[str, Format] = {
+_FORMATS: dict[str, OutputFormat] = {
     ".tsv": "tsv",
     ".parquet": "parquet",
     ".pq": "parquet",
@@ -32,7 +32,7 @@ _SIGNED_NUMBER = r"^\s*[-+][\s\d.,'%\p{Sc}]*(?:[eE][-+]?\d+)?\s*$"
 _CONTROL = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 
 
-def output_format(path: StrPath | None) -> Format:
+def output_format(path: StrPath | None) -> OutputFormat:
     """What `write_table` would write there. A name that promises another format is refused."""
     suffix = Path(str(path or "").lower().removesuffix(".gz")).suffix
     if suffix in _UNWRITTEN:

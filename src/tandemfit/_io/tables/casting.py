@@ -20,7 +20,8 @@ class BadCell(Exception):
     """A cell that breaks its column's rule. Whoever knows the file and row tells the user."""
 
     def __init__(self, cells: pl.Series, wrong: pl.Series, problem: str, fix: str) -> None:
-        self.column, self.index = cells.name, int(wrong.arg_true()[0])
+        self.column, self.problem, self.wrong = cells.name, problem, wrong.fill_null(False)
+        self.index = int(wrong.arg_true()[0])
         others = int(wrong.sum()) - 1
         more = f" ({others:,} more after it)" if others else ""
         super().__init__(f"{quoted(cells[self.index])} {problem}{more}. {fix}")
@@ -31,10 +32,6 @@ class Text:
     """Labels and words: as typed, but for padding and the way accents are stored."""
 
     missing: tuple[str, ...] = ()
-
-    @property
-    def dtype(self) -> pl.DataType:
-        return pl.String()
 
     def cast(self, cells: pl.Series) -> pl.Series:
         text = cells.cast(pl.String)
@@ -57,16 +54,9 @@ class Number:
     trust_points: bool = True  # whether 1.234, with nothing else to go by, is a little over one
     plain: bool = False  # no cell so far has needed cleaning
 
-    @property
-    def dtype(self) -> pl.DataType:
-        return pl.Float64()
-
-    def cast(self, cells: pl.Series) -> pl.Series:
-        plain = cells.cast(pl.Float64, strict=False)
-        return self.finish(cells, plain)
-
-    def finish(self, cells: pl.Series, plain: pl.Series) -> pl.Series:
-        """Complete the `plain` cast: only the cells that it cannot be trusted with are cleaned."""
+    def cast(self, cells: pl.Series, plain: pl.Series | None = None) -> pl.Series:
+        """Only the cells that polars's `plain` cast cannot be trusted with are cleaned."""
+        plain = cells.cast(pl.Float64, strict=False) if plain is None else plain
         if cells.dtype == pl.String and not self._is_settled(cells, plain):
             plain = self._clean(cells, plain)
         if self.missing:
@@ -104,7 +94,7 @@ class Number:
             doubtful |= cells.str.contains(".", literal=True)
         positions = (doubtful & cells.is_not_null()).arg_true()
         text = cells.gather(positions)
-        present = ~(numbers.is_missing(text) | text.is_in(self.missing))
+        present = ~numbers.is_missing(text, self.missing)
         if not present.any():
             return plain.scatter(positions, None)
         spelled = numbers.spell(text)
@@ -137,17 +127,13 @@ class Stamp:
     zone: str | None = None  # set when the stamps carry UTC offsets
     missing: tuple[str, ...] = ()
 
-    @property
-    def dtype(self) -> pl.DataType:
-        return pl.Datetime("us", self.zone)
-
     def cast(self, cells: pl.Series) -> pl.Series:
         if cells.dtype.is_temporal():
-            return cells.cast(self.dtype)
+            return cells.cast(pl.Datetime("us", self.zone))
         cells = cells.cast(pl.String)
         if self.zone is None and not self.missing and (iso := dates.parse_iso(cells)) is not None:
             return iso
-        absent = numbers.is_missing(cells) | cells.str.strip_chars().is_in(self.missing)
+        absent = numbers.is_missing(cells, self.missing)
         stamps = dates.parse_stamps(_blank(cells, absent), self.order)
         if (wrong := stamps["local"].is_null() & ~absent).any():
             raise BadCell(cells, wrong, "is not a date like the others", _mend(cells, wrong))
@@ -164,18 +150,10 @@ class Stamp:
 class Truth:
     missing: tuple[str, ...] = ()
 
-    @property
-    def dtype(self) -> pl.DataType:
-        return pl.Boolean()
-
     def cast(self, cells: pl.Series) -> pl.Series:
         text = cells.cast(pl.String).str.strip_chars()
-        values = text.str.to_lowercase().replace_strict(
-            TRUTHS, default=None, return_dtype=pl.Boolean
-        )
-        if (
-            wrong := values.is_null() & ~numbers.is_missing(text) & ~text.is_in(self.missing)
-        ).any():
+        values = text.str.to_lowercase().replace_strict(TRUTHS, default=None)
+        if (wrong := values.is_null() & ~numbers.is_missing(text, self.missing)).any():
             raise BadCell(cells, wrong, "is neither true nor false", _mend(cells, wrong, True))
         return values
 
@@ -194,20 +172,6 @@ Rule = Text | Number | Stamp | Truth | Stored
 
 TRUTHS = {"true": True, "false": False}
 _ASK_DECIMAL = "Say which mark is the decimal one: --decimal . or --decimal ,"
-
-
-def cast_columns(cells: pl.DataFrame, rules: dict[str, Rule]) -> pl.DataFrame:
-    """Apply each column's rule. The plain casts, which are most of the work, run in parallel."""
-    numeric = [name for name, rule in rules.items() if isinstance(rule, Number)]
-    plain = cells[numeric].cast(pl.Float64, strict=False)
-    return pl.DataFrame(
-        [
-            rule.finish(cells[name], plain[name])
-            if isinstance(rule, Number)
-            else rule.cast(cells[name])
-            for name, rule in rules.items()
-        ]
-    )
 
 
 def gently(cells: pl.Series) -> pl.Series:

@@ -6,8 +6,8 @@ temporary file, with every row in its place so that row numbers still hold.
 
 import codecs
 import csv
-import io
 import re
+import shutil
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -20,32 +20,23 @@ from tandemfit._text import format_bytes, quoted
 
 _BLOCK_BYTES = 1 << 20
 _QUOTE = ord('"')
-_BYTE_ORDER_MARKS = (
-    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
-    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
-    ((codecs.BOM_UTF8,), "utf-8"),
-)
+# Left to choose among all encodings, a detector misreads short Western files.
+_ENCODINGS = ("utf-8", "utf-16", "utf-32", "cp1252")
+_CONTROLS = bytes(range(32))
 
 
 def as_utf8(file: File, encoding: str | None, guesses: Guesses) -> File:
-    """Decode as stated, or by byte-order mark, or as strict UTF-8, or else as Windows-1252."""
-    head = file.read(0, 1 << 16)
-    encoding = encoding or next((e for marks, e in _BYTE_ORDER_MARKS if head.startswith(marks)), "")
-    if not encoding and len(re.findall(rb"[\0-\x08]", head)) > len(head) / 5:
-        raise TandemfitError(
-            f"{file.name} is not a CSV, Parquet or Excel file. If it is UTF-16 text without a "
-            "byte-order mark, pass --encoding utf-16-le."
-        )
-    if encoding in ("", "utf-8") and _is_utf8(file):
-        old_mac_line_ends = re.search(rb"\r[^\n]", head)
-        return _transcode(file, "utf-8") if old_mac_line_ends else file
-    if not encoding:
-        encoding = "cp1252"
+    """The file in UTF-8, from the stated encoding or the one that chardet finds."""
+    found = next((name for name in map(_detect, _beyond_ascii(file)) if name != "utf-8"), "utf-8")
+    if found == "cp1252" and not encoding:
         guesses.tell(
             "encoding",
             f"{file.name} is not UTF-8, so it was read as Windows-1252 (override with --encoding).",
         )
-    return _transcode(file, encoding)
+    encoding = encoding or found
+    old_mac_line_ends = re.search(rb"\r[^\n]", file.read(0, 1 << 16))
+    ready = encoding == found == "utf-8" and not old_mac_line_ends
+    return file if ready else _transcode(file, encoding)
 
 
 def text_start(file: File) -> int:
@@ -74,7 +65,10 @@ def row_ends(file: File, separator: str) -> list[int] | None:
         while block := stream.read(_BLOCK_BYTES):
             rest = stream.readline(_limits.MAX_ROW_BYTES)
             if len(rest) == _limits.MAX_ROW_BYTES:
-                raise _row_too_long(file)
+                raise TandemfitError(
+                    f"{file.name} has a row longer than the limit of "
+                    f"{format_bytes(_limits.MAX_ROW_BYTES)}. Is it a table?"
+                )
             size = len(block) + len(rest)
             if _QUOTE in block or _QUOTE in rest:
                 data = np.frombuffer(b"".join((b"\n", block, rest, b"\n")), np.uint8)
@@ -126,26 +120,37 @@ def requote(file: File, separator: str) -> File:
     return copy
 
 
-def _is_utf8(file: File) -> bool:
-    decoder = codecs.getincrementaldecoder("utf-8")()
+def _beyond_ascii(file: File) -> Iterator[bytes]:
+    """The blocks that can tell encodings apart, each ending between two characters of UTF-8."""
     with file.open() as stream:
-        try:
-            while block := stream.read(_BLOCK_BYTES):
-                if not block.isascii() or decoder.getstate()[0]:
-                    decoder.decode(block)
-            decoder.decode(b"", final=True)
-        except UnicodeDecodeError:
-            return False
-    return True
+        stream.seek(text_start(file))
+        while block := stream.read(_BLOCK_BYTES):
+            while len(block) < _BLOCK_BYTES + 3 and b"\x80" <= stream.peek()[:1] < b"\xc0":
+                block += stream.read(1)
+            if not block.isascii():
+                yield block
+
+
+def _detect(block: bytes) -> str:
+    import chardet
+
+    # chardet takes control characters for binary data, but cells do hold them. It also
+    # forgives a last character that is cut short, unless something follows.
+    for sample in block + bytes(4), block.translate(None, _CONTROLS) + b" ":
+        found = chardet.detect(sample, max_bytes=_BLOCK_BYTES, include_encodings=_ENCODINGS)
+        if found["encoding"]:
+            break
+    return codecs.lookup(found["encoding"] or "cp1252").name.removesuffix("-sig")
 
 
 def _transcode(file: File, encoding: str) -> File:
     copy = file.blank_copy()
     try:
-        with file.path.open("rb") as raw, copy.path.open("wb") as target:
-            source = io.TextIOWrapper(raw, encoding)  # also makes every line end \n
-            while text := source.read(_BLOCK_BYTES):
-                target.write(text.encode())
+        with (
+            file.path.open(encoding=encoding) as source,  # also makes every line end \n
+            copy.path.open("w", encoding="utf-8", newline="") as target,
+        ):
+            shutil.copyfileobj(source, target)
     except LookupError as error:
         raise TandemfitError(
             f"{quoted(encoding)} is not a text encoding. Examples are utf-8, cp1252 and shift_jis."
@@ -156,8 +161,3 @@ def _transcode(file: File, encoding: str) -> File:
             "--encoding, or save it again as UTF-8."
         ) from error
     return copy
-
-
-def _row_too_long(file: File) -> TandemfitError:
-    limit = format_bytes(_limits.MAX_ROW_BYTES)
-    return TandemfitError(f"{file.name} has a row longer than the limit of {limit}. Is it a table?")

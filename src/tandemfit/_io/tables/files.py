@@ -15,6 +15,7 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from io import BufferedReader
 from pathlib import Path
 from typing import IO, Any, Literal
 from urllib.parse import unquote
@@ -24,7 +25,7 @@ from tandemfit._io.atomic import StrPath
 from tandemfit._text import listing
 
 Paths = StrPath | Sequence[StrPath]
-Format = Literal["text", "parquet", "workbook"]
+InputFormat = Literal["text", "parquet", "workbook"]
 
 _TABLE_NAME = re.compile(r"\.(csv|tsv|txt|parquet|pq|xls[xmb]?|ods)(\.(gz|bz2|xz|zip))?$", re.I)
 _UNPACKERS: dict[bytes, Callable[[Path], Any]] = {
@@ -54,7 +55,7 @@ class File:
     scratch: Scratch | None = None
 
     @contextmanager
-    def open(self) -> Iterator[IO[bytes]]:
+    def open(self) -> Iterator[BufferedReader]:
         try:
             with self.path.open("rb") as stream:
                 yield stream
@@ -90,7 +91,7 @@ def find_files(paths: Paths) -> list[File]:
     return [file for name in names for file in _expand(os.fspath(name))]
 
 
-def unpack(file: File) -> tuple[File, Format]:
+def unpack(file: File) -> tuple[File, InputFormat]:
     """The file without its compression, and its format. Contents decide, never the extension."""
     start = file.read(0, 8)
     try:

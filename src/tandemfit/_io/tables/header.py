@@ -1,15 +1,15 @@
-"""Where the table lies in a text file: its separator, header and footer. Pure functions on rows."""
+"""Where the table lies in a text file: its separator, header and footer."""
 
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
 from itertools import islice, pairwise
 
 from tandemfit._errors import TandemfitError
 from tandemfit._io.tables.decoding import parse_records
+from tandemfit._io.tables.guesses import Guesses
 from tandemfit._io.tables.numbers import MISSING_MARKS
-from tandemfit._text import name_key
+from tandemfit._text import listing, name_key
 
 Record = Sequence[str]
 
@@ -21,14 +21,6 @@ _SEPARATORS = "\t;|,"
 _VALUE = re.compile(r"[-+−(.,$€£¥ ]*\d[-+−\d\s.,:/'%$€£¥()eETZ]*")
 _DATE = re.compile(r"\d+[-/]\d+|\d\d?\.\d\d?\.\d\d")
 _TOTAL = re.compile(r"(grand )?totals?:?|sum|summe|gesamt|totale|totaal|合计|合計|итого", re.I)
-
-
-@dataclass(frozen=True)
-class Header:
-    row: int | None  # from 0; None when the file has no header
-    first_data_row: int
-    names: list[str]  # empty for a column that has neither a name nor values
-    renamed: list[str]  # the names given to repeats
 
 
 def tidy_name(cell: str) -> str:
@@ -61,9 +53,13 @@ def guess_separator(lines: Sequence[str]) -> str:
 
 
 def find_header(
-    records: Sequence[Record], name: str, stated_row: int | None, expected: Collection[str] = ()
-) -> Header:
-    """Find the header among a file's first rows. Names that the caller `expected` settle doubts."""
+    records: Sequence[Record],
+    name: str,
+    stated_row: int | None,
+    expected: Collection[str],
+    guesses: Guesses,
+) -> tuple[list[str], int]:
+    """The columns' names, and the first row of data. Names that are `expected` settle doubts."""
     rows = {index: [cell.strip() for cell in record] for index, record in enumerate(records)}
     filled = {index: cells for index, cells in rows.items() if any(cells)}
     if not filled:
@@ -74,18 +70,29 @@ def find_header(
     numeric = [j for j, cells in enumerate(zip(*body, strict=True)) if _mostly_values(cells)]
 
     if stated_row == 0:
-        return Header(None, 0, *_name_columns([""] * width, list(filled.values())))
+        return _name_columns([""] * width, list(filled.values()))[0], 0
     if stated_row is None:
         row = _row_with_names(filled, expected, width)
         row = _guess_row(filled, body, numeric, name) if row is None else row
+        if row > min(filled):
+            guesses.tell(
+                "header",
+                f"The header of {name} is row {row + 1}; what stands above it was left out "
+                "(override with --header-row).",
+            )
     elif (row := stated_row - 1) not in filled:
         raise TandemfitError(f"Row {stated_row} of {name} is empty, so it cannot be the header.")
 
     cells, below = rows[row], [cells for index, cells in filled.items() if index > row]
     if _lacks_corner(cells, below):
         cells = ["", *cells]
-    units = len(below) > 1 and _is_units(rows[row + 1], numeric)
-    return Header(row, row + 1 + units, *_name_columns(cells, below[units:]))
+    if units := len(below) > 1 and _is_units(rows[row + 1], numeric):
+        guesses.tell("units", f"Row {row + 2} of {name} holds units, and was left out.")
+    names, renamed = _name_columns(cells, below[units:])
+    if renamed:
+        message = f"{name} repeats a column's name; repeats are called {listing(renamed)}."
+        guesses.tell("repeats", message)
+    return names, row + 1 + units
 
 
 def count_footer(records: Sequence[Record], width: int) -> int:
@@ -212,6 +219,7 @@ def _lacks_corner(header: Record, below: Sequence[Record]) -> bool:
 
 
 def _name_columns(cells: Record, below: Sequence[Record]) -> tuple[list[str], list[str]]:
+    """A name for each column, empty where it has no values either; and those given to repeats."""
     names, renamed, taken = [], [], set[str]()
     written = list(map(tidy_name, cells))
     reserved = set(written)

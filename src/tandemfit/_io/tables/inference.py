@@ -1,4 +1,4 @@
-"""Deciding, from a sample of its cells, what each column of text holds."""
+"""Deciding, from a sample of its cells, what a column of text holds, in a file or a frame."""
 
 import zoneinfo
 from collections.abc import Callable, Collection, Iterator
@@ -14,11 +14,14 @@ from tandemfit._text import format_percent, listing, quoted
 
 # Cells spread over the sample, from which a column's kind is judged. Every cell is still checked
 # when it is cast.
-_JUDGED_CELLS = 2_000
+JUDGED_CELLS = 2_000
 _SEASON = r"^\d{4}[-/]\d\d$"  # 2012-13 shows that 2010-11 was no November
+_OPEN_ENDED = r"^[<>≤≥]=? ?\d+$|^\d+ ?(\+|(or )?more)$"
+_MOST_GRADES = 20
 _ORDER_WORDS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 
 Later = Callable[[str], Iterator[pl.Series]]
+Tell = Callable[[str], None]
 
 
 class Inference:
@@ -28,8 +31,10 @@ class Inference:
     is like 1,234 or 03/04/2024.
     """
 
-    def __init__(self, options: ReadOptions, name: str, later: Later, trust_points: bool) -> None:
-        self._options, self._name, self._later = options, name, later
+    def __init__(
+        self, options: ReadOptions, name: str, later: Later, trust_points: bool, tell: Tell = notify
+    ) -> None:
+        self._options, self._name, self._later, self._tell = options, name, later, tell
         self._number = Number(options.decimal, "", options.missing_values, True, trust_points)
 
     def rules(
@@ -37,8 +42,8 @@ class Inference:
     ) -> dict[str, Rule]:
         # Clean number columns are found all at once, since a table may have thousands.
         values = sample.cast(pl.Float64, strict=False)
-        finite = values.head(_JUDGED_CELLS).select(pl.all().is_finite().any()).row(0)
-        padded = sample.head(_JUDGED_CELLS).select(pl.all().str.contains(r"^0\d+$").any()).row(0)
+        finite = values.head(JUDGED_CELLS).select(pl.all().is_finite().any()).row(0)
+        padded = sample.head(JUDGED_CELLS).select(pl.all().str.contains(r"^0\d+$").any()).row(0)
         rules: dict[str, Rule] = {}
         for cells, cast, has_numbers, has_zeros in zip(sample, values, finite, padded, strict=True):
             name = cells.name
@@ -52,7 +57,7 @@ class Inference:
             else:
                 rules[name] = self._rule(cells, number, name in must_be_numbers, name in times)
             if has_zeros and number.could_be_codes and isinstance(rules[name], Number):
-                notify(
+                self._tell(
                     f"Column {quoted(name)} has leading zeros, but was read as numbers. If they "
                     "are codes, fit with --categorical."
                 )
@@ -65,15 +70,15 @@ class Inference:
         for unit in dict.fromkeys(rule.unit for rule in found.values() if rule.unit):
             columns = listing(name for name, rule in found.items() if rule.unit == unit)
             how = "as shares: 12% is 0.12" if unit == "%" else f"as numbers, without {quoted(unit)}"
-            notify(f"Read {columns} {how}.")
+            self._tell(f"Read {columns} {how}.")
         return rules
 
     def _rule(self, column: pl.Series, number: Number, must_be_number: bool, is_time: bool) -> Rule:
         missing = self._options.missing_values
-        cells = self._present(column.drop_nulls().gather_every(len(column) // _JUDGED_CELLS + 1))
+        cells = self._present(column.drop_nulls().gather_every(len(column) // JUDGED_CELLS + 1))
         if cells.is_empty():
             found = (cells for cells in self._whole(column) if len(cells))
-            if (cells := next(found, cells).head(_JUDGED_CELLS)).is_empty():
+            if (cells := next(found, cells).head(JUDGED_CELLS)).is_empty():
                 is_category = column.str.strip_chars().is_in(["None", "none"]).any()
                 return Text(missing) if is_category and number.could_be_codes else number
 
@@ -95,11 +100,12 @@ class Inference:
             return stamp
         units = spelled.unit.filter(spelled.is_number)
         worded = units.filter((units != "") & (units != "%") & ~units.str.contains(numbers.MONEY))
-        if must_be_number or (share > 0.5 and (worded.n_unique() < 2 or _share(units == "") > 0.5)):
+        one_unit = worded.n_unique() < 2 or _share(units == "") > 0.5
+        if must_be_number or (share > 0.5 and one_unit and not _are_grades(cells, spelled)):
             unit = units.mode().sort()[-1] if len(units) else ""
             return replace(number, decimal=number.decimal or spelled.decimal, unit=unit)
         if share >= 0.2:
-            notify(
+            self._tell(
                 f"Column {quoted(column.name)} was read as text, although "
                 f"{format_percent(share, decimals=0)} of its cells look like numbers."
             )
@@ -125,7 +131,7 @@ class Inference:
         for cells in self._whole(column):
             seen = pl.concat([seen, cells]).unique(maintain_order=True)
             if len(orders := dates.likely_orders(seen)) == 1:
-                notify(
+                self._tell(
                     f"The dates in {quoted(column.name)} were read {_ORDER_WORDS[orders[0]]} "
                     "(override with --date-order)."
                 )
@@ -135,7 +141,8 @@ class Inference:
         choices = " or ".join(f"--date-order {o} ({_ORDER_WORDS[o]})" for o in orders)
         raise TandemfitError(
             f"The dates in column {quoted(column.name)} of {self._name}, such as "
-            f"{quoted(example)}, can be read in more than one order. Pass {choices}."
+            f"{quoted(example)}, can be read in more than one order. Pass {choices}; in "
+            "Python, convert the column to dates."
         )
 
     def _zone(self, name: str, stamps: pl.DataFrame) -> str:
@@ -146,7 +153,7 @@ class Inference:
         zone = dates.find_zone(stamps)
         if zone is None or not zone.startswith(("Etc/", "UTC")):
             why = "which has their offsets" if zone else "since no one zone has their offsets"
-            notify(
+            self._tell(
                 f"The times in {quoted(name)} are given in {zone or 'UTC'}, {why} (override with "
                 "--time-zone)."
             )
@@ -168,10 +175,12 @@ class Inference:
         if commas := [
             n for n, m in marks.items() if m == "," and sample[n].str.contains("[.,]").any()
         ]:
-            notify(f"Read {listing(commas)} with a decimal comma (override with --decimal).")
+            self._tell(f"Read {listing(commas)} with a decimal comma (override with --decimal).")
         grouped = [n for n, m in marks.items() if m == "." and sample[n].str.contains(",").any()]
         if grouped:
-            notify(f"Read the commas in {listing(grouped)} as thousands (override with --decimal).")
+            self._tell(
+                f"Read the commas in {listing(grouped)} as thousands (override with --decimal)."
+            )
         # Beside a decimal comma, 1.234 is no longer plainly a little over one.
         trust = self._number.trust_points and "," not in agreed
         return {n: replace(rule, decimal=marks[n], trust_points=trust) for n, rule in rules.items()}
@@ -182,13 +191,21 @@ class Inference:
 
     def _present(self, cells: pl.Series) -> pl.Series:
         cells = cells.drop_nulls().str.strip_chars()
-        return cells.filter(~numbers.is_missing(cells) & ~cells.is_in(self._options.missing_values))
+        return cells.filter(~numbers.is_missing(cells, self._options.missing_values))
+
+
+def _are_grades(cells: pl.Series, spelled: numbers.Spelled) -> bool:
+    """A few whole numbers beside "3+", "<5" or a word that recurs, none of which is a typo."""
+    values, others = spelled.point.drop_nulls(), cells.filter(~spelled.is_number)
+    word = others.is_duplicated() & ~others.str.contains(r"\d")
+    graded = len(others) > 0 and (word | others.str.contains(_OPEN_ENDED)).all()
+    return graded and 0 < values.n_unique() <= _MOST_GRADES and (values % 1 == 0).all()
 
 
 def _decimal(cells: pl.Series) -> str | None:
     marked = cells.filter(cells.str.contains("[.,]"))
     return (
-        numbers.spell(marked.head(_JUDGED_CELLS)).decimal or numbers.spell(marked.unique()).decimal
+        numbers.spell(marked.head(JUDGED_CELLS)).decimal or numbers.spell(marked.unique()).decimal
     )
 
 

@@ -55,8 +55,9 @@ class Spelled:
         return None if points == commas == 0 else "." if points >= commas else ","
 
 
-def is_missing(cells: pl.Series) -> pl.Series:
-    return cells.str.strip_chars().str.to_lowercase().is_in(list(MISSING_MARKS)).fill_null(True)
+def is_missing(cells: pl.Series, stated: tuple[str, ...]) -> pl.Series:
+    cells = cells.fill_null("").str.strip_chars()
+    return cells.str.to_lowercase().is_in(list(MISSING_MARKS)) | cells.is_in(stated)
 
 
 def spell(cells: pl.Series) -> Spelled:

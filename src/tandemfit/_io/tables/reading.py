@@ -13,16 +13,7 @@ from dataclasses import dataclass, field, replace
 import polars as pl
 
 from tandemfit._errors import TandemfitError
-from tandemfit._io.tables.casting import (
-    BadCell,
-    Number,
-    Rule,
-    Stored,
-    Text,
-    cast_columns,
-    gently,
-    narrow,
-)
+from tandemfit._io.tables.casting import BadCell, Number, Rule, Stored, Text, gently, narrow
 from tandemfit._io.tables.files import File, Paths, find_files, unpack
 from tandemfit._io.tables.guesses import Guesses
 from tandemfit._io.tables.inference import Inference
@@ -86,8 +77,18 @@ class TablePart:
         return pl.DataFrame([narrow(cast[c.name] if c.name in cast else gently(c)) for c in cells])
 
     def cast(self, cells: pl.DataFrame) -> pl.DataFrame:
+        # The plain casts, which are most of the work, run in parallel.
+        numbers = [name for name, rule in self.rules.items() if isinstance(rule, Number)]
+        plain = cells[numbers].cast(pl.Float64, strict=False)
         try:
-            return cast_columns(cells, self.rules)
+            return pl.DataFrame(
+                [
+                    rule.cast(cells[n], plain[n])
+                    if isinstance(rule, Number)
+                    else rule.cast(cells[n])
+                    for n, rule in self.rules.items()
+                ]
+            )
         except BadCell as bad:
             place = f"{self.where(bad.index)}, column {quoted(bad.column)}"
             raise TandemfitError(f"{place}: {bad}") from None
@@ -108,10 +109,6 @@ class Scan:
     @property
     def columns(self) -> list[str]:
         return list(self.parts[0].rules)
-
-    @property
-    def schema(self) -> pl.Schema:
-        return pl.Schema({name: rule.dtype for name, rule in self.parts[0].rules.items()})
 
     def read(self) -> pl.DataFrame:
         """All the rows. Columns read from text become integers or dates where nothing is lost."""
@@ -158,19 +155,16 @@ class OpenTable:
         numbers: Iterable[str] = (),
         dates: Iterable[str] = (),
         only: Iterable[str] | None = None,
-        skip: Iterable[str] = (),
     ) -> Scan:
         """Choose the columns, and decide how to read each.
 
         `labels` stay as typed, `numbers` must be numbers, and `dates` may also be written 20240131;
-        any of these may be absent. Columns outside `only`, or in `skip`, are never cast, so what
-        they hold cannot stop the work.
+        any of these may be absent. Columns outside `only` are never cast, so cannot stop the work.
         """
         names = self.columns
         kept = set(names)
         if only is not None:
             kept = {name if name in kept else find_name(name, names, self.name) for name in only}
-        kept -= {find_name(name, names, self.name) for name in skip}
         labels, numbers, dates = (
             {found for name in group if (found := match_name(name, names))}
             for group in (labels, numbers, dates)
@@ -202,16 +196,9 @@ class OpenTable:
             return Stored(first) if as_stored else Number(".", missing=() if is_label else missing)
         if len(distinct) == 1:
             return Stored(first)
-        if (
-            len(
-                {
-                    getattr(t, "time_zone", None) if t in (pl.Date, pl.Datetime) else t
-                    for t in distinct
-                }
-            )
-            == 1
-        ):
-            return Stored(pl.Datetime("us", getattr(first, "time_zone", None)))
+        zones = {getattr(dtype, "time_zone", None) for dtype in distinct}
+        if len(zones) == 1 and all(dtype in (pl.Date, pl.Datetime) for dtype in distinct):
+            return Stored(pl.Datetime("us", zones.pop()))
         file, dtype = next((file, dtype) for file, dtype in others if dtype != first)
         raise TandemfitError(
             f"Column {quoted(name)} changes type between files: it is {first} in {first_file} and "

@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 from tandemfit import _limits
 from tandemfit._errors import TandemfitError
 from tandemfit._io.tables import decoding
-from tandemfit._io.tables import header as layout
 from tandemfit._io.tables.files import File
 from tandemfit._io.tables.guesses import Guesses
+from tandemfit._io.tables.header import SAMPLE_ROWS, count_footer, find_header, guess_separator
 from tandemfit._io.tables.options import ReadOptions
-from tandemfit._text import counted, listing, quoted
+from tandemfit._text import counted, quoted
 
 CHUNK_BYTES = 32_000_000
 
@@ -91,9 +91,7 @@ class TextChunk:
             self._refuse_rows((counts <= last) & ~blank.to_numpy(), counts)
         return cells, blank
 
-    def _split(
-        self, data: bytes, types: Sequence[pl.DataType], *, has_header: bool
-    ) -> pl.DataFrame:
+    def _split(self, data: bytes, types: list[pl.DataType], *, has_header: bool) -> pl.DataFrame:
         schema = {str(position): dtype for position, dtype in enumerate(types)}
         if not data:
             return pl.DataFrame(schema=schema)
@@ -140,16 +138,15 @@ def text_chunks(
         file = decoding.requote(file, separator)
         ends = decoding.row_ends(file, separator) or []
 
-    count = layout.SAMPLE_ROWS + (options.header_row or 0)
+    count = SAMPLE_ROWS + (options.header_row or 0)
     records, offsets = _records(file, separator, decoding.text_start(file), count)
     _limits.require_at_most(
         max(map(len, records), default=0), _limits.MAX_COLUMNS, f"columns in {file.name}"
     )
-    header = layout.find_header(records, file.name, options.header_row, expected)
-    _tell_header(header, records, file.name, options, guesses)
+    names, first_row = find_header(records, file.name, options.header_row, expected, guesses)
 
-    start = offsets[header.first_data_row]
-    whole = TextChunk(file, separator, tuple(header.names), start, file.size)
+    start = offsets[first_row]
+    whole = TextChunk(file, separator, tuple(names), start, file.size)
     stop = _footer_start(whole, ends, options.footer_rows, guesses)
     cuts = [start]
     for end in ends if stop - start > CHUNK_BYTES else ():
@@ -165,7 +162,12 @@ def _guess_separator(file: File, guesses: Guesses) -> str:
     text = head.decode("utf-8-sig", "replace")
     if text.lstrip().startswith(('{"', "[{", "{\n", "[\n", "<?xml", "<!DOCTYPE", "<html", "%PDF")):
         raise TandemfitError(f"{file.name} is not a CSV, Parquet or Excel file. Save it as one.")
-    separator = layout.guess_separator(list(islice(io.StringIO(text, None), layout.SAMPLE_ROWS)))
+    if text.count("\0") > len(text) / 5:
+        raise TandemfitError(
+            f"{file.name} is not a CSV, Parquet or Excel file. If it is UTF-16 text without a "
+            "byte-order mark, pass --encoding utf-16-le."
+        )
+    separator = guess_separator(list(islice(io.StringIO(text, None), SAMPLE_ROWS)))
     if separator != "," and not (separator == "\t" and ".tsv" in file.name.lower()):
         marks = _SEPARATOR_NAMES.get(separator, quoted(separator))
         guesses.tell(
@@ -173,30 +175,6 @@ def _guess_separator(file: File, guesses: Guesses) -> str:
             f"The cells of {file.name} are separated by {marks} (override with --separator).",
         )
     return separator
-
-
-def _tell_header(
-    header: layout.Header,
-    records: Sequence[layout.Record],
-    name: str,
-    options: ReadOptions,
-    guesses: Guesses,
-) -> None:
-    if header.row is None:
-        return
-    if options.header_row is None and any(map(any, records[: header.row])):
-        guesses.tell(
-            "header",
-            f"The header of {name} is row {header.row + 1}; what stands above it was left out "
-            "(override with --header-row).",
-        )
-    if header.first_data_row > header.row + 1:
-        guesses.tell("units", f"Row {header.row + 2} of {name} holds units, and was left out.")
-    if header.renamed:
-        guesses.tell(
-            "repeats",
-            f"{name} repeats a column's name; repeats are called {listing(header.renamed)}.",
-        )
 
 
 def _footer_start(
@@ -207,14 +185,14 @@ def _footer_start(
     # Begin at a known row end, since no other place is sure to lie outside quotes.
     start = max([chunk.start, *(end for end in ends if end <= chunk.stop - _SAMPLE_BYTES)])
     breaks = _unquoted(file.read(start, chunk.stop), "\n")
-    count = layout.SAMPLE_ROWS + (stated or 0)
+    count = SAMPLE_ROWS + (stated or 0)
     if len(breaks) > count:
         start += int(breaks[-count - 1]) + 1
     records, offsets = _records(file, chunk.separator, start, None)
     filled = [index for index, record in enumerate(records) if any(map(str.strip, record))]
     if stated is not None:
         return offsets[filled[-stated:][0]] if stated and filled else chunk.stop
-    end = len(records) - layout.count_footer(records, len(chunk.names))
+    end = len(records) - count_footer(records, len(chunk.names))
     if dropped := [records[index] for index in filled if index >= end]:
         first = next(cell for cell in dropped[0] if cell.strip())
         guesses.tell(

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from tandemfit._columns.labels import Labels
-from tandemfit._columns.table import Columns, Place, as_columns, parse_numbers
+from tandemfit._columns.table import Columns, Place, as_columns
 from tandemfit._columns.vectors import Coded
 from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._engine.batching import stable_order
@@ -159,7 +159,7 @@ def _target_columns(
         targets = [find_name(roles.target, columns.names)]
     else:
         free = [name for name in columns.names if name not in taken]
-        targets = [name for name in free if _holds_numbers(columns, name)]
+        targets = [name for name in free if columns.holds(name) == "number"]
         if not targets:
             raise TandemfitError("The data has no column of numbers to forecast.")
         if left_out := [name for name in free if name not in targets]:
@@ -172,27 +172,10 @@ def _target_columns(
     return targets
 
 
-def _holds_numbers(columns: Columns, name: str) -> bool:
-    """Text that is mostly numbers counts, so that a typo in it is named and not dropped."""
-    if columns.kind(name) != "text":
-        return columns.kind(name) == "number"
-    return bool((~np.isnan(parse_numbers(columns.factor(name).levels)[0])).mean() > 0.5)
-
-
 def read_numbers(columns: Columns, names: list[str]) -> Floats:
     """(n, k) finite numbers or NaN, in an array of their own."""
     numbers = np.empty((len(names), len(columns))).T
     for position, name in enumerate(names):
-        if columns.kind(name) != "number":
-            codes, levels = columns.factor(name)
-            wrong = ~np.append(parse_numbers(levels)[1], True)[codes]
-            if wrong.any():
-                row = int(wrong.argmax())
-                raise TandemfitError(
-                    f"The column {quoted(name)} holds {quoted(levels[codes[row]])} in "
-                    f"{columns.where(row)}, which is not a number. Correct it; a column of "
-                    "categories must be made columns of 0 and 1."
-                )
         numbers[:, position] = columns.numbers(name)
         if (huge := np.abs(numbers[:, position]) > 1e100).any():
             row = int(huge.argmax())
