@@ -56,12 +56,10 @@ def code_values(values: NDArray[Any]) -> Coded:
     cells = (values.astype(str) if values.dtype.kind == "S" else values).tolist()
     distinct = dict.fromkeys(cells, -1)
     # NaN and NaT differ from themselves, and pandas's NA gives no truth value at all.
-    present = [
-        v for v in distinct if v is not None and ((same := v == v) is True or same is np.True_)
-    ]
-    distinct.update(zip(present, range(len(present)), strict=True))
+    kept = [v for v in distinct if v is not None and ((same := v == v) is True or same is np.True_)]
+    distinct.update(zip(kept, range(len(kept)), strict=True))
     codes = np.fromiter(map(distinct.__getitem__, cells), np.intp, len(cells))
-    return Coded(codes, np.fromiter(present, object, len(present)))
+    return Coded(codes, np.fromiter(kept, object, len(kept)))
 
 
 def as_stamp(value: Any) -> np.datetime64:
@@ -195,8 +193,9 @@ class ExtensionVector(ArrayVector):
 class SeriesVector(Vector):
     """A column of any other library that narwhals knows, such as polars or Arrow."""
 
-    def __init__(self, series: "nw.Series[Any]") -> None:
-        self._series, self._native = series, series.to_native()
+    def __init__(self, series: Any) -> None:
+        self._series: nw.Series[Any] = series
+        self._native = series.to_native()
         self._dtype = series.dtype
 
     @cached_property

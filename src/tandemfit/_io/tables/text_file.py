@@ -91,7 +91,9 @@ class TextChunk:
             self._refuse_rows((counts <= last) & ~blank.to_numpy(), counts)
         return cells, blank
 
-    def _split(self, data: bytes, types: list[pl.DataType], *, has_header: bool) -> pl.DataFrame:
+    def _split(
+        self, data: bytes, types: Sequence[pl.DataType], *, has_header: bool
+    ) -> pl.DataFrame:
         schema = {str(position): dtype for position, dtype in enumerate(types)}
         if not data:
             return pl.DataFrame(schema=schema)
