@@ -24,7 +24,7 @@ from benchmarks.neural_table import HORIZONS, PAGE, RESULTS, read_results, with_
 from tandemfit.forecast import Forecaster
 from tandemfit.forecast._long_horizon import score_split
 from tandemfit.neural import History, Trainer, Windows, train_multi_task
-from tandemfit.neural._catalogue import RECIPES
+from tandemfit.neural._catalogue import NETWORKS
 from tandemfit.neural._devices import find_device, seeded
 
 DATA = {
@@ -33,7 +33,7 @@ DATA = {
     "Weather": ("weather.csv.gz", (36887, 42157, 52696)),
 }
 # "linear" is the closed-form forecaster, and "dlinear-u-zero" is DLinearU not started from it.
-MODELS = ("linear", *RECIPES, "dlinear-u-zero")
+MODELS = ("linear", *NETWORKS, "dlinear-u-zero")
 WRAPPED = ("dlinear-u", "dlinear-u-zero", "transformer", "patchtst")
 # Where the networks' authors depart from the sizes that are the defaults here.
 SIZES: dict[tuple[str, str], dict[str, float]] = {
@@ -62,17 +62,17 @@ def run_network(
     data: str, horizon: int, model: str, seed: int, device: str
 ) -> Iterator[dict[str, Any]]:
     """Train and score one network, and then, if the table has that column, with the layer."""
-    recipe, ends = RECIPES[model.removesuffix("-zero")], DATA[data][1]
+    spec, ends = NETWORKS[model.removesuffix("-zero")], DATA[data][1]
     values = read(data)[:, 1:].to_numpy()
     values = (values - values[: ends[0]].mean(0)) / values[: ends[0]].std(0)
     train, validation, test = (
-        Windows(values, lookback=recipe.lookback, horizon=horizon, start=start, stop=stop)
+        Windows(values, lookback=spec.lookback, horizon=horizon, start=start, stop=stop)
         for start, stop in itertools.pairwise((0, *ends))
     )
     trainer = Trainer(
-        learning_rate=1e-4 if data == "Weather" else recipe.learning_rate,
+        learning_rate=1e-4 if data == "Weather" else spec.learning_rate,
         batch_size=256 if data == "Weather" else 32,
-        sharpness=recipe.sharpness,
+        sharpness=spec.sharpness,
         device=device,
         random_state=seed,
     )
@@ -92,7 +92,7 @@ def run_network(
     start = time.process_time()
     with seeded(seed):
         sizes = SIZES.get((model, data), {})
-        base = recipe.build(train.channels, recipe.lookback, horizon, **sizes)
+        base = spec.build(train.channels, spec.lookback, horizon, **sizes)
     if model == "dlinear-u":
         base.fit_closed_form(values, train_end=ends[0], validation_end=ends[1])
     yield record(base, trainer.fit(base, train, validation))

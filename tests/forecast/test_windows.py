@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tandemfit._sources.shards import Shards
 from tandemfit.forecast._ridge import FactoredSeries, SeriesRidge, descend
-from tandemfit.forecast._shards import Shards
 from tandemfit.forecast._windows.moments import (
     direct_forecast,
     recursive_forecast,

@@ -12,7 +12,7 @@ from tandemfit.forecast._blend import direct_coefficients
 from tandemfit.forecast._windows.moments import direct_forecast
 from tandemfit.neural import DLinearM, DLinearU, PatchTST, RevIN, Trainer, Windows
 from tandemfit.neural._blocks import Attention, Dropout
-from tandemfit.neural._catalogue import RECIPES
+from tandemfit.neural._catalogue import NETWORKS
 
 SMALL = {"patchtst": {"layers": 1, "hidden": 16, "dropout": 0.1}, "itransformer": {"width": 16}}
 
@@ -23,13 +23,13 @@ def seed():
 
 
 def scrambled(name, *shape):
-    network = RECIPES[name].build(*shape, **SMALL.get(name, {})).eval()
+    network = NETWORKS[name].build(*shape, **SMALL.get(name, {})).eval()
     for weight in network.parameters():
         weight.data += 0.1 * torch.randn_like(weight)
     return network
 
 
-@pytest.mark.parametrize("name", RECIPES)
+@pytest.mark.parametrize("name", NETWORKS)
 def test_only_the_multivariate_networks_mix_channels(name):
     network, x = scrambled(name, 3, 21, 5), torch.randn(4, 3, 21)
     changed = x.clone()
@@ -38,7 +38,7 @@ def test_only_the_multivariate_networks_mix_channels(name):
     assert moved.tolist() == [True] + [name in ("samformer", "itransformer")] * 2
 
 
-@pytest.mark.parametrize("name", [name for name in RECIPES if name != "dlinear-m"])
+@pytest.mark.parametrize("name", [name for name in NETWORKS if name != "dlinear-m"])
 def test_normalised_networks_follow_a_change_of_units(name):
     network, x = scrambled(name, 2, 21, 5), torch.randn(4, 2, 21)
     scale, shift = torch.tensor([[3.0], [40.0]]), torch.tensor([[-7.0], [100.0]])
@@ -46,14 +46,14 @@ def test_normalised_networks_follow_a_change_of_units(name):
     torch.testing.assert_close(back, network(x), atol=1e-3, rtol=0)
 
 
-@pytest.mark.parametrize("name", RECIPES)
+@pytest.mark.parametrize("name", NETWORKS)
 def test_shortest_windows_and_constant_ones_give_finite_forecasts(name):
     forecast = scrambled(name, 1, 1, 1).train()(torch.ones(1, 1, 1))
     assert forecast.shape == (1, 1, 1)
     assert forecast.isfinite().all()
 
 
-@pytest.mark.parametrize("name", RECIPES)
+@pytest.mark.parametrize("name", NETWORKS)
 def test_each_network_learns_two_cycles(name):
     steps = np.arange(300)[:, None]
     noise = np.random.default_rng(0).normal(0, 0.1, (300, 2))
@@ -62,8 +62,8 @@ def test_each_network_learns_two_cycles(name):
         Windows(values, lookback=24, horizon=4, start=start, stop=stop)
         for start, stop in [(0, 200), (200, 250), (250, 300)]
     )
-    network = RECIPES[name].build(2, 24, 4, **SMALL.get(name, {}))
-    trainer = Trainer(learning_rate=0.01, max_epochs=3, sharpness=RECIPES[name].sharpness / 10)
+    network = NETWORKS[name].build(2, 24, 4, **SMALL.get(name, {}))
+    trainer = Trainer(learning_rate=0.01, max_epochs=3, sharpness=NETWORKS[name].sharpness / 10)
     assert trainer.evaluate(network, test)[0] > 0.5
     trainer.fit(network, train, validation)
     assert trainer.evaluate(network, test)[0] < 0.08

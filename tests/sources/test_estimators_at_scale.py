@@ -22,8 +22,7 @@ from tandemfit import (
     load,
 )
 from tandemfit._sources.dask import client as dask_client
-from tandemfit._sources.dask import partitions
-from tandemfit._sources.dask import sharded as shards
+from tandemfit._sources.dask import sharded, shards
 
 pytestmark = pytest.mark.filterwarnings("ignore::tandemfit.TandemfitWarning")
 
@@ -174,7 +173,7 @@ def test_scores_and_several_targets_on_a_dask_frame(train_and_test):
 
 @pytest.fixture
 def always_shard(monkeypatch):
-    monkeypatch.setattr(partitions, "MAX_MERGED_BYTES", 0)
+    monkeypatch.setattr(sharded, "MAX_MERGED_BYTES", 0)
     monkeypatch.setattr(shards, "_INLINE_BYTES", 3000)
 
 
@@ -182,9 +181,7 @@ def test_sharded_statistics_stay_on_the_workers(sales, client, always_shard, mon
     table = sales.assign(region=sales.store % 2)
     estimator = fixed_ridge(share_within="region")
     with monkeypatch.context() as patch, pytest.warns(TandemfitWarning, match="stay on the work"):
-        patch.setattr(
-            shards.WorkerShards, "fetch", lambda *_: pytest.fail("statistics were fetched")
-        )
+        patch.setattr(sharded, "_fetch", lambda *_: pytest.fail("statistics were fetched"))
         ours = clone(estimator).fit(dask_frame(pieces(table)), "sold")
         theirs = estimator.fit(table, "sold")
         assert_same_fit(ours, theirs, table)

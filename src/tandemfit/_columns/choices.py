@@ -1,7 +1,6 @@
 """From a survey to a schema: the choices about columns, each with its notice."""
 
 from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -110,10 +109,6 @@ def feature_sums(schema: Schema, batch: Batch) -> Floats:
         totals[0] += sum_by(task, values, schema.n_tasks, block.count)
         totals[1] += sum_by(task, present.astype(np.float64), schema.n_tasks, block.count)
     return totals
-
-
-def add_sums(parts: Sequence[Floats]) -> Floats:
-    return sum(parts[1:], parts[0])
 
 
 def with_means(schema: Schema, totals: Floats, keep: Ints | None = None) -> Schema:

@@ -29,9 +29,11 @@ class RowSource(Protocol):
     def thinned(self, max_rows: int) -> "RowSource": ...
 
 
-def add_terms(parts: list[tuple[Any, ...]]) -> tuple[Any, ...]:
-    """Merge tuples of sums."""
-    return tuple(sum(terms[1:], terms[0]) for terms in zip(*parts, strict=True))
+def add_terms(parts: list[Any]) -> Any:
+    """Merge sums, or tuples of sums entry by entry."""
+    if isinstance(parts[0], tuple):
+        return tuple(sum(terms[1:], terms[0]) for terms in zip(*parts, strict=True))
+    return sum(parts[1:], parts[0])
 
 
 def summarize_folds(

@@ -7,8 +7,9 @@ from tandemfit._columns.schema import Schema
 from tandemfit._sources.dask.client import is_dask
 from tandemfit._sources.dask.partitions import frame_partitions
 from tandemfit._sources.memory import MemorySource
-from tandemfit._sources.source import Source
-from tandemfit._sources.stream import Chunks, InFiles, StreamSource
+from tandemfit._sources.shards import Shards
+from tandemfit._sources.source import Chunk, Source
+from tandemfit._sources.stream import InFiles, StreamSource
 
 __all__ = ["Source", "open_source"]
 
@@ -29,7 +30,7 @@ def open_source(
     a fitted ``schema``, the features stay as they are and the source's schema has the new tasks
     added: ``schema.index_in(source.schema)`` says where the old ones went.
     """
-    chunks: Chunks | None = None
+    chunks: Shards[Chunk] | None = None
     if is_dask(table):
         chunks = frame_partitions(table, y, sample_weight)
     elif isinstance(table, InFiles):

@@ -48,18 +48,18 @@ class Accumulator:
         layout = schema.layout
         ranges = schema.ranges.items()
         stand_ins = {name: low for name, (low, _) in ranges if name not in layout.log_features}
-        recipe = DigestRules(
+        rules = DigestRules(
             layout, schema.roles.missing, count_folds(roles, n_folds), seed, stand_ins
         )
-        earlier = Digest(recipe, _survey_of(schema, round(statistics.count.sum())))
+        earlier = Digest(rules, _survey_of(schema, round(statistics.count.sum())))
         first = earlier.folding.n_folds * schema.n_tasks
         stacked = statistics.expand(first + np.arange(schema.n_tasks), first + schema.n_tasks)
         return cls((replace(earlier, statistics=stacked),))
 
     def add(self, table: Any, y: Any, sample_weight: Any) -> "Accumulator":
-        recipe = self.digests[0].recipe
-        batch = make_batch(recipe.layout, table, y, sample_weight, recipe.missing)
-        return self._with(digest(recipe, batch))
+        rules = self.digests[0].rules
+        batch = make_batch(rules.layout, table, y, sample_weight, rules.missing)
+        return self._with(digest(rules, batch))
 
     def source(self, roles: Roles) -> Source:
         return DigestSource(_checked(merge_digests(self.digests)), roles)

@@ -26,7 +26,8 @@ from tandemfit._engine.statistics import Statistics, merge
 from tandemfit._errors import TandemfitError
 from tandemfit._limits import MAX_FEATURES, require_memory
 from tandemfit._sources.folding import Folding, choose_folding, count_folds
-from tandemfit._sources.source import Merge, R, Source
+from tandemfit._sources.shards import Merge, R
+from tandemfit._sources.source import Source
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class DigestRules:
 class Digest:
     """All that is kept of some rows."""
 
-    recipe: DigestRules
+    rules: DigestRules
     survey: Survey
     statistics: Statistics | None = None
     """By fold and task. The features are ``encoder``'s, then an indicator for each of ``holed``."""
@@ -67,7 +68,7 @@ class Digest:
     @cached_property
     def encoder(self) -> Encoder:
         tallies = self.survey.tallies
-        layout = self.recipe.layout.without({name: "" for name, t in tallies.items() if t is None})
+        layout = self.rules.layout.without({name: "" for name, t in tallies.items() if t is None})
         return Encoder(layout, {name: t for name, t in tallies.items() if t is not None})
 
     @cached_property
@@ -84,21 +85,21 @@ class Digest:
 
     @property
     def folding(self) -> Folding:
-        layout, n_folds = self.recipe.layout, self.recipe.n_folds
+        layout, n_folds = self.rules.layout, self.rules.n_folds
         if n_folds and layout.fold:
             return Folding(layout, len(self.survey.folds), labels=self.survey.folds)
-        return Folding(layout, n_folds, seed=self.recipe.seed if n_folds else None)
+        return Folding(layout, n_folds, seed=self.rules.seed if n_folds else None)
 
     @property
     def size(self) -> float:
         """An upper bound on the bytes of the statistics."""
         n_parts = self.n_tasks * max(self.folding.n_folds, 1)
-        shape = self.survey.n_rows, n_parts, self.n_features, len(self.recipe.layout.targets)
+        shape = self.survey.n_rows, n_parts, self.n_features, len(self.rules.layout.targets)
         return statistics_bytes(*shape)
 
     @property
     def affordable(self) -> bool:
-        return self.size <= self.recipe.max_bytes and self.encoder.width <= MAX_FEATURES
+        return self.size <= self.rules.max_bytes and self.encoder.width <= MAX_FEATURES
 
     def __sizeof__(self) -> int:
         return getsizeof(self.statistics)
@@ -111,12 +112,12 @@ def statistics_bytes(n_rows: int, n_tasks: int, n_features: int, n_targets: int)
     return 8.0 * (min(n_rows, n_tasks * n_features) + n_tasks) * (n_features + n_targets)
 
 
-def digest(recipe: DigestRules, batch: Batch) -> Digest:
+def digest(rules: DigestRules, batch: Batch) -> Digest:
     """Check, survey and summarize one batch."""
-    result = Digest(recipe, survey(recipe.layout, batch))
+    result = Digest(rules, survey(rules.layout, batch))
     if not len(batch) or not result.affordable:
         return result
-    usable_layout(recipe.layout, result.survey, recipe.missing)
+    usable_layout(rules.layout, result.survey, rules.missing)
     columns, encoder = batch.columns, result.encoder
     x = encoder.features(columns)
     if result.holed:
@@ -128,9 +129,9 @@ def digest(recipe: DigestRules, batch: Batch) -> Digest:
             if name in encoder.tallies
             else np.isnan(x[:, span.start])
         )
-        x[hole, span] = recipe.stand_ins.get(name, 0.0)
+        x[hole, span] = rules.stand_ins.get(name, 0.0)
         x[:, result.flag(name)] = hole
-    factors = [columns.factor(name) for name in recipe.layout.membership]
+    factors = [columns.factor(name) for name in rules.layout.membership]
     task, folding = result.survey.members.locate(factors, len(x)), result.folding
     rows = Rows(x, batch.y, task, batch.count, folding.of(batch))
     return replace(result, statistics=summarize_folds(rows, result.n_tasks, folding.n_folds))
@@ -140,7 +141,7 @@ def merge_digests(parts: Sequence[Digest]) -> Digest:
     """The digest of all the parts' rows."""
     if len(parts) == 1:
         return parts[0]
-    whole = Digest(parts[0].recipe, merge_surveys([part.survey for part in parts]))
+    whole = Digest(parts[0].rules, merge_surveys([part.survey for part in parts]))
     parts = [part for part in parts if part.survey.n_rows]
     if not parts or not whole.affordable or any(part.statistics is None for part in parts):
         return whole
@@ -172,11 +173,9 @@ class DigestSource(Source):
     has_rows = False
 
     def __init__(self, digest: Digest, roles: Roles) -> None:
-        recipe = digest.recipe
-        self._learn(recipe.layout, roles, digest.survey, None)
-        self.folding = choose_folding(
-            recipe.layout, roles, digest.survey, recipe.n_folds, recipe.seed
-        )
+        rules = digest.rules
+        self._learn(rules.layout, roles, digest.survey, None)
+        self.folding = choose_folding(rules.layout, roles, digest.survey, rules.n_folds, rules.seed)
         self._take_statistics(digest)
 
     def _take_statistics(self, digest: Digest) -> None:
@@ -186,7 +185,7 @@ class DigestSource(Source):
         features = encoder.index_in(digest.encoder)
         flags, stand_in = np.full(encoder.width, -1), np.zeros(encoder.width)
         for name, span in encoder.spans.items():
-            flags[span], stand_in[span] = digest.flag(name), digest.recipe.stand_ins.get(name, 0)
+            flags[span], stand_in[span] = digest.flag(name), digest.rules.stand_ins.get(name, 0)
         shift: Floats = np.zeros((0, encoder.width))
         if self.schema.roles.missing == "impute":
             totals = present_sums(digest.statistics, features, flags, stand_in)

@@ -13,16 +13,15 @@ import polars as pl
 
 from tandemfit._columns.roles import Roles, column_keys
 from tandemfit._columns.table import Columns, Place, as_columns
-from tandemfit._engine.rows import Rows
-from tandemfit._engine.statistics import Statistics
 from tandemfit._io.tables.casting import narrow
 from tandemfit._io.tables.parquet import ParquetChunk
 from tandemfit._io.tables.reading import Scan, TablePart
 from tandemfit._progress import Advance, progress
 from tandemfit._sources.dask import client as dask_client
-from tandemfit._sources.dask.partitions import Partitions
-from tandemfit._sources.source import Merge, R, merge_in_turn
-from tandemfit._sources.stream import Chunk, Chunks, InFiles, StreamSource
+from tandemfit._sources.dask.shards import DaskShards
+from tandemfit._sources.shards import Merge, R, Shards, merge_in_turn
+from tandemfit._sources.source import Chunk
+from tandemfit._sources.stream import InFiles
 from tandemfit._text import match_name
 
 WHOLE_BYTES = 200_000_000
@@ -50,14 +49,14 @@ class Files(InFiles):
         place = Place(self.scan.name, partial(_where, self.scan.parts, ()))
         return as_columns(self.scan.read(), place=place)
 
-    def chunks(self, y: Any, roles: Roles) -> Chunks:
+    def chunks(self, y: Any, roles: Roles) -> Shards[Chunk]:
         # Labels that are all whole numbers are read as such, as they are from a small file.
         keys = [key for role in _LABELS for key in column_keys(getattr(roles, role), role)]
         labels = {match_name(key, self.scan.columns) for key in keys if isinstance(key, str)}
         load = partial(_load, self.scan.name, y, [name for name in labels if name])
         if self.client is None:
-            return FileChunks(self.scan.parts, load)
-        return RemoteFiles(self.scan.parts, load, sum(self.client.nthreads().values()))
+            return FileShards(self.scan.parts, load)
+        return RemoteFiles(self.scan.parts, self.client, load=load)
 
     def delayed(self) -> list[Any]:
         """A delayed polars frame for each part."""
@@ -82,59 +81,36 @@ class Files(InFiles):
 
 
 @dataclass(frozen=True)
-class FileChunks(Chunks):
-    """Files read in this process."""
+class FileShards(Shards[Chunk]):
+    """The parts of files, read in this process on every pass."""
 
-    parts: list[TablePart]
     load: Callable[[Sequence[TablePart]], Chunk]
 
-    @property
-    def max_bytes(self) -> float:
-        return np.inf
+    def collect(self, function: Callable[[Chunk], R]) -> list[R]:
+        return [function(self.load([part])) for part in self.items]
 
-    def __len__(self) -> int:
-        return len(self.parts)
-
-    def take(self, positions: list[int]) -> "FileChunks":
-        return replace(self, parts=[self.parts[position] for position in positions])
-
-    def reduce(self, function: Callable[[Chunk], R], merge: Merge[R], doing: str) -> R:
-        runs = _runs(self.parts, CHUNK_BYTES)
+    def reduce(
+        self, function: Callable[[Chunk], R | None], merge: Merge[R], doing: str = "Reading"
+    ) -> R:
+        runs = _runs(self.items, CHUNK_BYTES)
         if len(runs) == 1:
-            return function(self.load(runs[0]))
+            return merge_in_turn([function(self.load(runs[0]))], merge)
         # Reading the next chunk fills the gaps in the work on this one; more would cost memory.
         with ThreadPoolExecutor(1) as pool, progress(doing, len(runs)) as advance:
             chunks = _in_order((pool.submit(self.load, run) for run in runs), 1, advance)
             return merge_in_turn(map(function, chunks), merge)
 
-    def sample(self, function: Callable[[Chunk], Rows | None]) -> Rows | None:
-        found = (function(self.load([part])) for part in self.parts)
-        return Rows.join([rows for rows in found if rows is not None])
 
+@dataclass(frozen=True, kw_only=True)
+class RemoteFiles(DaskShards[Chunk]):
+    """The parts of files, read by a cluster's workers in runs that keep all their threads busy."""
 
-@dataclass(frozen=True)
-class RemoteFiles(FileChunks):
-    """Files read by a cluster's workers, in runs that keep all their threads busy."""
+    load: Callable[[Sequence[TablePart]], Chunk]
 
-    threads: int
-
-    @property
-    def _partitions(self) -> Partitions:
-        size = min(CHUNK_BYTES, sum(map(_bytes, self.parts)) / max(self.threads, 1))
-        return Partitions([(partial(self.load, run), ()) for run in _runs(self.parts, size)])
-
-    @property
-    def max_bytes(self) -> float:
-        return self._partitions.max_bytes
-
-    def reduce(self, function: Callable[[Chunk], R], merge: Merge[R], doing: str) -> R:
-        return self._partitions.reduce(function, merge, doing)
-
-    def sample(self, function: Callable[[Chunk], Rows | None]) -> None:
-        return None
-
-    def shard(self, source: StreamSource, size: float) -> list[Statistics]:
-        return self._partitions.shard(source, size)
+    def loaders(self) -> list[Any]:
+        threads, load = max(sum(self.client.nthreads().values()), 1), self.load
+        size = min(CHUNK_BYTES, sum(map(_bytes, self.items)) / threads)
+        return [(lambda run=run: [load(run)],) for run in _runs(self.items, size)]
 
 
 def _in_order(futures: Iterator[Any], ahead: int, advance: Advance) -> Iterator[Any]:

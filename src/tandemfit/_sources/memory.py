@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import replace
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -19,7 +18,8 @@ from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._engine.folds import deal_folds, fingerprints
 from tandemfit._engine.rows import Rows
 from tandemfit._sources.folding import Folding, choose_folding, listed_folds, lists_rows
-from tandemfit._sources.source import Merge, R, Source, even_spread, merge_in_turn, training_layout
+from tandemfit._sources.shards import Merge, R, join_terms, merge_in_turn
+from tandemfit._sources.source import Source, even_spread, training_layout
 
 BATCH_BYTES = 100_000_000
 
@@ -109,9 +109,6 @@ class MemorySource(Source):
 
     def _fingerprint(self, seed: int) -> tuple[Floats, Ints]:
         bounds = np.hstack([self.schema.bounds, self.survey.target_range])
-        parts = self.reduce(
-            lambda rows: [(fingerprints(rows.x, rows.y, bounds, seed), rows.task)],
-            lambda lists: list(chain.from_iterable(lists)),
+        return self.reduce(
+            lambda rows: (fingerprints(rows.x, rows.y, bounds, seed), rows.task), join_terms
         )
-        values, task = map(np.concatenate, zip(*parts, strict=True))
-        return values, task

@@ -1,10 +1,10 @@
 """What all sources have in common: the survey, the encoding of batches and the merging."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,15 +20,22 @@ from tandemfit._columns.layout import Layout
 from tandemfit._columns.roles import Roles
 from tandemfit._columns.schema import Schema
 from tandemfit._columns.survey import Survey
+from tandemfit._columns.table import Columns
 from tandemfit._engine.arrays import Floats
 from tandemfit._engine.passes import split_folds, summarize_folds
 from tandemfit._engine.rows import Rows
 from tandemfit._engine.statistics import Statistics, summarize
 from tandemfit._engine.statistics import merge as merge_statistics
 from tandemfit._sources.folding import Folding
+from tandemfit._sources.shards import Merge, R
 
-R = TypeVar("R")
-Merge = Callable[[list[R]], R]
+
+class Chunk(NamedTuple):
+    """Some rows, as they would be passed to ``fit``."""
+
+    columns: Columns
+    y: Any
+    sample_weight: Any = None
 
 
 class Source(ABC):
@@ -137,13 +144,3 @@ def even_spread(n_rows: int) -> Floats:
     spread = np.arange(n_rows) * ((5**0.5 - 1) / 2)
     spread -= np.floor(spread)
     return spread
-
-
-def merge_in_turn(results: Iterable[R], merge: Merge[R]) -> R:
-    """Merge results as they come, so that only two are ever held."""
-    # functools.reduce would keep the last pair alive while the next result is made.
-    held: list[R] = []
-    for result in results:
-        held = [merge([*held, result]) if held else result]
-        del result
-    return held[0]

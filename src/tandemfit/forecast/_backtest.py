@@ -11,12 +11,13 @@ from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._errors import TandemfitError, notify
 from tandemfit._levels import band_names
 from tandemfit._progress import progress
+from tandemfit._sources.shards import Shards
 from tandemfit._text import Table, counted, format_percent, listing
+from tandemfit.forecast._dask import series_frame
 from tandemfit.forecast._data import Data
 from tandemfit.forecast._engine import Naive
 from tandemfit.forecast._predictor import Predictor, calibrate
 from tandemfit.forecast._series.series_set import SeriesSet
-from tandemfit.forecast._shards import Shards
 from tandemfit.forecast._windows.panel import Panel, observed_mean, training_lengths
 
 MODELS = ("forecast", "naive", "seasonal_naive")
@@ -66,7 +67,7 @@ class Backtest:
             values = {name: a[scored] for name, a in {style.target: truth, **part.columns}.items()}
             return style.frame(part.series.labels, series, times, values)
 
-        return self.parts.frame(rows)
+        return series_frame(self.parts, rows)
 
     def overall(self) -> Table:
         """A row for each model."""

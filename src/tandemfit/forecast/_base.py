@@ -19,16 +19,17 @@ from tandemfit._errors import TandemfitError, notify
 from tandemfit._io.model_file import ModelFile
 from tandemfit._levels import checked_levels
 from tandemfit._limits import MAX_HORIZON, require_at_most
+from tandemfit._sources.shards import Shards
 from tandemfit._text import counted, listing
 from tandemfit.forecast import _storage
 from tandemfit.forecast._backtest import Backtest, roll
+from tandemfit.forecast._dask import series_frame
 from tandemfit.forecast._data import Data, open_data
 from tandemfit.forecast._engine import Engine
 from tandemfit.forecast._predictor import Predictor, calibrate
 from tandemfit.forecast._series.future import read_future
 from tandemfit.forecast._series.reading import SeriesRoles
 from tandemfit.forecast._series.series_set import SeriesSet
-from tandemfit.forecast._shards import Shards
 from tandemfit.forecast._windows.panel import Panel, training_lengths
 from tandemfit.forecast._windows.seasons import find_season, variogram_sums
 
@@ -200,7 +201,7 @@ class BaseForecaster(BaseEstimator):  # type: ignore[misc]
             values = {name: array.ravel() for name, array in predict(part, plan).items()}
             return style.frame(part.labels, series, {style.time: stamps}, values)
 
-        return data.parts.frame(rows, future)
+        return series_frame(data.parts, rows, future)
 
     def _forecasting(
         self, future: Any, levels: Sequence[float]

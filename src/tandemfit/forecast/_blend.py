@@ -12,10 +12,10 @@ from tandemfit._engine.blend import blend_weights
 from tandemfit._errors import TandemfitError
 from tandemfit._io.model_file import ModelFile
 from tandemfit._progress import progress
+from tandemfit._sources.shards import Shards
 from tandemfit.forecast._candidate import Candidate, CandidateFitter, Form
 from tandemfit.forecast._engine import Naive
 from tandemfit.forecast._plan import long_preference
-from tandemfit.forecast._shards import Shards
 from tandemfit.forecast._transform import Transform, learn_transform
 from tandemfit.forecast._windows.panel import Panel, look_ahead, observed_mean, validation_origins
 
@@ -157,43 +157,43 @@ def _key(form: Form) -> tuple[bool, bool]:
     return form.log, form.covariates
 
 
-def _transforms(trainer: CandidateFitter, forms: Sequence[Form], season: int) -> Transforms:
-    history = trainer.panels.map(lambda panel: panel.head(panel.training))
+def _transforms(fitter: CandidateFitter, forms: Sequence[Form], season: int) -> Transforms:
+    history = fitter.panels.map(lambda panel: panel.head(panel.training))
     return {
-        key: learn_transform(history, trainer.n_series, season, log=key[0], covariates=key[1])
+        key: learn_transform(history, fitter.n_series, season, log=key[0], covariates=key[1])
         for key in dict.fromkeys(map(_key, forms))
     }
 
 
-def train_blend(trainer: CandidateFitter, forms: Sequence[Form], season: int) -> ForecastBlend:
+def train_blend(fitter: CandidateFitter, forms: Sequence[Form], season: int) -> ForecastBlend:
     """Tune each candidate on the validation parts, and weigh them by their errors there."""
-    horizons = trainer.panels.total(lambda p: int((p.length - p.training).sum())) / trainer.horizon
-    trainer = replace(trainer, tolerance=0.02 / np.sqrt(max(horizons, 1)))
-    transforms, candidates = _transforms(trainer, forms, season), []
+    horizons = fitter.panels.total(lambda p: int((p.length - p.training).sum())) / fitter.horizon
+    fitter = replace(fitter, tolerance=0.02 / np.sqrt(max(horizons, 1)))
+    transforms, candidates = _transforms(fitter, forms, season), []
     with progress("Tuning", sum(form.lookback for form in forms)) as advance:
         for form in forms:
-            if candidate := trainer.tuned(form, transforms[_key(form)]):
+            if candidate := fitter.tuned(form, transforms[_key(form)]):
                 candidates.append(candidate)
             advance(form.lookback)
     transforms = {_key(c.form): transforms[_key(c.form)] for c in candidates}
     blank = np.zeros(len(candidates) + 2)
-    blend = ForecastBlend(trainer.horizon, season, transforms, candidates, blank, blank)
-    most = int(np.clip(64 * _BLEND_ORIGINS // trainer.n_series, 4, _BLEND_ORIGINS))
-    loss = trainer.panels.total(lambda panel: _error_products(blend, panel, most))
+    blend = ForecastBlend(fitter.horizon, season, transforms, candidates, blank, blank)
+    most = int(np.clip(64 * _BLEND_ORIGINS // fitter.n_series, 4, _BLEND_ORIGINS))
+    loss = fitter.panels.total(lambda panel: _error_products(blend, panel, most))
     weights = _weights(loss, [candidate.form for candidate in candidates], horizons, season)
     errors = np.r_[np.diagonal(loss), weights @ loss @ weights] / (loss[-2, -2] or np.nan)
     return replace(blend, weights=weights, errors=np.sqrt(np.maximum(errors, 0)))
 
 
-def refit_blend(trainer: CandidateFitter, blend: ForecastBlend) -> ForecastBlend:
+def refit_blend(fitter: CandidateFitter, blend: ForecastBlend) -> ForecastBlend:
     """The same choices, fitted on the validation parts too."""
-    trainer = replace(trainer, panels=trainer.panels.map(lambda p: replace(p, training=p.length)))
+    fitter = replace(fitter, panels=fitter.panels.map(lambda p: replace(p, training=p.length)))
     forms = [candidate.form for candidate in blend.candidates]
-    transforms, candidates = _transforms(trainer, forms, blend.season), []
+    transforms, candidates = _transforms(fitter, forms, blend.season), []
     with progress("Refitting", sum(form.lookback for form in forms)) as advance:
         for old in blend.candidates:
             settings = old.form, transforms[_key(old.form)], old.alpha_task, old.alpha_shared
-            candidates.append(old if old.form.strategy == "level" else trainer.fitted(*settings))
+            candidates.append(old if old.form.strategy == "level" else fitter.fitted(*settings))
             advance(old.form.lookback)
     return replace(blend, transforms=transforms, candidates=candidates)
 
@@ -262,11 +262,11 @@ def direct_coefficients(
     values, index = np.asarray(values, dtype=np.float64)[:, :validation_end], np.arange(len(values))
     ends = (np.full(len(values), end) for end in (values.shape[1], train_end, 0))
     panel = Panel(values, np.empty((*values.shape, 0)), *ends, index, index)  # type: ignore[call-arg]
-    trainer, form = (
+    fitter, form = (
         CandidateFitter(Shards([panel]), len(values), horizon, 1e-3),
         Form("direct", lookback),
     )
-    candidate = trainer.tuned(form, _transforms(trainer, [form], 1)[_key(form)])
+    candidate = fitter.tuned(form, _transforms(fitter, [form], 1)[_key(form)])
     if candidate is None:
         raise TandemfitError(
             f"A look-back of {lookback:,} and a horizon of {horizon:,} leave too few unbroken "

@@ -8,8 +8,8 @@ import numpy as np
 
 from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._limits import require_memory
+from tandemfit._sources.shards import Shards
 from tandemfit.forecast._ridge import FactoredSeries, SeriesRidge, descend
-from tandemfit.forecast._shards import Shards
 from tandemfit.forecast._transform import Adjusted, Transform
 from tandemfit.forecast._windows.moments import (
     WindowMoments,

@@ -3,9 +3,9 @@
 import re
 import threading
 import warnings
-from collections.abc import Callable, Sequence
-from functools import partial, reduce
-from typing import Any, TypeVar
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,82 +13,43 @@ import pandas as pd
 from tandemfit._errors import TandemfitError, TandemfitWarning, notify
 from tandemfit._sources.dask import client as dask_client
 from tandemfit._sources.dask.partitions import partition_place, require_frame
+from tandemfit._sources.dask.shards import DaskShards
+from tandemfit._sources.shards import R, Shards, T
 from tandemfit._text import find_name
-from tandemfit.forecast._data import Data
 from tandemfit.forecast._series.calendar import Calendar
 from tandemfit.forecast._series.grid import place_on_grid
 from tandemfit.forecast._series.reading import Points, SeriesRoles, read_points, require_same_time
-from tandemfit.forecast._shards import Shards, add
-
-T = TypeVar("T")
-U = TypeVar("U")
+from tandemfit.forecast._series.series_set import SeriesSet
+from tandemfit.forecast._series.writing import FrameStyle
 
 _ORDER = "tandemfit row order"
 _NOTICES = threading.Lock()
 
 
-class DaskShards(Shards[T]):
-    """Each delayed value is the list of one partition's items, which may be empty."""
-
-    local = False
-
-    def _each(self, function: Callable[[list[T]], Any]) -> list[Any]:
-        # As a task of its own, the function and all that it holds is sent once.
-        shared = dask_client.constant(function)
-        return [dask_client.call(_apply, shared, items) for items in self._items]
-
-    def expand(self, function: Callable[[T], Sequence[U]]) -> Shards[U]:
-        expanded = self._each(lambda items: [new for item in items for new in function(item)])
-        return DaskShards(dask_client.dask_module().persist(*expanded))
-
-    def collect(self, function: Callable[[T], U]) -> list[U]:
-        results = self._each(lambda items: [function(item) for item in items])
-        with dask_client.naming_lost_workers():
-            return [
-                result for part in dask_client.dask_module().compute(*results) for result in part
-            ]
-
-    def total(self, function: Callable[[T], U]) -> U:
-        sums = self._each(lambda items: _sum([function(item) for item in items]))
-        total: U = dask_client.compute(dask_client.tree(sums, _sum))
-        return total
-
-    def frame(self, function: Callable[[T, Any], Any], table: Any = None) -> Any:
-        if dask_client.is_dask(table):
-            (table,) = table.repartition(npartitions=1).to_delayed()
-        else:
-            table = dask_client.constant(table)
-        sizes = dask_client.dask_module().compute(*self._each(len))
-        shared = dask_client.constant(lambda items, table: function(items[0], table))
-        frames = [
-            dask_client.call(_apply, shared, items, table)
-            for items, size in zip(self._items, sizes, strict=True)
-            if size
-        ]
-        meta = dask_client.compute(dask_client.call(lambda frame: frame.iloc[:0], frames[0]))
-        return dask_client.dask_module("dask.dataframe").from_delayed(
-            frames, meta, verify_meta=False
-        )
+def series_frame(parts: Shards[T], function: Callable[[T, Any], Any], table: Any = None) -> Any:
+    """The frame that ``function`` makes of each part and a table; with Dask, a lazy one."""
+    if not isinstance(parts, DaskShards):
+        return function(*parts.items, table.compute() if dask_client.is_dask(table) else table)
+    if dask_client.is_dask(table):
+        (table,) = table.repartition(npartitions=1).to_delayed()
+    else:
+        table = dask_client.constant(table)
+    filled = parts.take(np.flatnonzero(dask_client.compute(parts.tasks(len))))
+    frames = filled.tasks(lambda pieces, table: function(*pieces, table), table)
+    meta = dask_client.compute(dask_client.call(lambda frame: frame.iloc[:0], frames[0]))
+    return dask_client.dask_module("dask.dataframe").from_delayed(frames, meta, verify_meta=False)
 
 
-def _apply(function: Callable[..., U], *arguments: Any) -> U:
-    return function(*arguments)
-
-
-def _sum(terms: list[Any]) -> Any:
-    return reduce(add, terms, None)
-
-
-def open_dask(table: Any, roles: SeriesRoles, calendar: Calendar | None) -> Data:
+def read_dask(
+    table: Any, roles: SeriesRoles, calendar: Calendar | None
+) -> tuple[Shards[SeriesSet], Calendar, FrameStyle]:
     require_frame(table)
     if table.index.name is not None and table.index.name not in table.columns:
         table = table.reset_index()
     where = "the Dask frame, which must be long: an id, a time and a value in each row"
     ids = [find_name(name, list(map(str, table.columns)), where) for name in roles.ids]
     shuffled = table.map_partitions(_numbered, meta=_numbered(table._meta)).shuffle(on=ids)
-    frames: Shards[pd.DataFrame] = DaskShards(
-        [dask_client.call(_listed, p) for p in shuffled.to_delayed()]
-    )
+    frames: Shards[pd.DataFrame] = DaskShards([(_listed, part) for part in shuffled.to_delayed()])
     try:
         points = _with_notices(frames, partial(_read, roles))
     except TandemfitError:
@@ -109,7 +70,7 @@ def open_dask(table: Any, roles: SeriesRoles, calendar: Calendar | None) -> Data
     for _, own in found:
         require_same_time(own.time_type, calendar, "the Dask frame")
     grid = calendar
-    return Data(_with_notices(points, lambda part: [place_on_grid(part, grid, roles)]), grid, style)
+    return _with_notices(points, lambda part: [place_on_grid(part, grid, roles)]), grid, style
 
 
 def _numbered(frame: pd.DataFrame, partition_info: dict[str, int] | None = None) -> pd.DataFrame:
@@ -135,14 +96,14 @@ def _check(roles: SeriesRoles, number: int, frame: pd.DataFrame) -> None:
         _noting(lambda part: read_points(part, roles, place=partition_place(number)), frame)
 
 
-def _noting(function: Callable[[T], U], item: T) -> tuple[U, list[str]]:
+def _noting(function: Callable[[T], R], item: T) -> tuple[R, list[str]]:
     """A result and its notices, which could not otherwise leave a worker."""
     with _NOTICES, warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", TandemfitWarning)
         return function(item), [str(warning.message) for warning in caught]
 
 
-def _with_notices(shards: Shards[T], function: Callable[[T], list[U]]) -> Shards[U]:
+def _with_notices(shards: Shards[T], function: Callable[[T], list[R]]) -> Shards[R]:
     """Expand the shards, and give the first notice of each kind."""
     results = shards.map(partial(_noting, function))
     kinds: dict[str, str] = {}

@@ -11,13 +11,14 @@ from tandemfit._columns.labels import Labels
 from tandemfit._engine.arrays import Bools, Ints
 from tandemfit._errors import TandemfitError
 from tandemfit._sources.dask.client import is_dask
+from tandemfit._sources.shards import Shards
+from tandemfit.forecast._dask import read_dask
 from tandemfit.forecast._series.calendar import Calendar
 from tandemfit.forecast._series.grid import read_series
 from tandemfit.forecast._series.reading import SeriesRoles
 from tandemfit.forecast._series.series_set import SeriesSet
 from tandemfit.forecast._series.times import read_moment
 from tandemfit.forecast._series.writing import FrameStyle
-from tandemfit.forecast._shards import Shards
 
 
 @dataclass(frozen=True)
@@ -79,8 +80,6 @@ def open_data(table: Any, roles: SeriesRoles, calendar: Calendar | None = None) 
     if isinstance(table, Data):
         return table
     if is_dask(table):
-        from tandemfit.forecast._dask import open_dask
-
-        return open_dask(table, roles, calendar)
+        return Data(*read_dask(table, roles, calendar))
     series, style = read_series(table, roles, calendar)
     return Data(Shards([series]), series.calendar, style)

@@ -11,13 +11,13 @@ from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._errors import TandemfitError, notify
 from tandemfit._io.model_file import ModelFile
 from tandemfit._limits import MAX_FEATURES, require_at_most
+from tandemfit._sources.shards import Shards, join_terms
 from tandemfit._text import Table, counted, format_number, format_percent
 from tandemfit.forecast._base import BaseForecaster
 from tandemfit.forecast._blend import ForecastBlend, refit_blend, train_blend
 from tandemfit.forecast._candidate import CandidateFitter
 from tandemfit.forecast._engine import Engine
 from tandemfit.forecast._plan import TrainingShape, plan
-from tandemfit.forecast._shards import Shards
 from tandemfit.forecast._windows.moments import usable_windows
 from tandemfit.forecast._windows.panel import Panel
 
@@ -132,7 +132,7 @@ class Forecaster(BaseForecaster):
             return None
         return list(np.ravel(self.lookback).tolist())
 
-    def _trainer(self, panels: Shards[Panel]) -> CandidateFitter:
+    def _fitter(self, panels: Shards[Panel]) -> CandidateFitter:
         alphas = [
             None if alpha == "auto" else max(float(alpha), _SMALLEST_PENALTY)
             for alpha in (self.alpha_task, self.alpha_shared)
@@ -141,12 +141,12 @@ class Forecaster(BaseForecaster):
 
     def _train(self, panels: Shards[Panel]) -> Engine:
         horizon, season = int(self.horizon), self.season_length_
-        survey = _survey(panels, horizon, bool(self._roles.known))
+        shape = _training_shape(panels, horizon, bool(self._roles.known))
         log = None if self.log == "auto" else bool(self.log)
-        if log and not survey.positive:
+        if log and not shape.positive:
             raise TandemfitError("log=True needs positive values, and no series has only those.")
-        forms = plan(survey, season, horizon, self.strategy, self._lookbacks, log)
-        blend = train_blend(self._trainer(panels), forms, season)
+        forms = plan(shape, season, horizon, self.strategy, self._lookbacks, log)
+        blend = train_blend(self._fitter(panels), forms, season)
         if not blend.candidates and (self._lookbacks or self.strategy == "direct"):
             lookback = min(self._lookbacks or [2])
             needed = (
@@ -154,7 +154,7 @@ class Forecaster(BaseForecaster):
             )
             raise TandemfitError(
                 f"A look-back of {lookback:,} needs varying series with about {needed:,} unbroken "
-                f"rows before the validation part, and they have {survey.length:,}. Leave lookback "
+                f"rows before the validation part, and they have {shape.length:,}. Leave lookback "
                 "and strategy at 'auto'."
             )
         if not blend.candidates and blend.errors[-1] > 0:
@@ -162,7 +162,7 @@ class Forecaster(BaseForecaster):
         return blend
 
     def _refit(self, engine: Engine, panels: Shards[Panel]) -> Engine:
-        return refit_blend(self._trainer(panels), cast(ForecastBlend, engine))
+        return refit_blend(self._fitter(panels), cast(ForecastBlend, engine))
 
     def _restore(self, file: ModelFile) -> Engine:
         sizes = self.horizon, self.season_length_, len(self.series_), len(self._roles.known)
@@ -204,13 +204,13 @@ class Forecaster(BaseForecaster):
         return table.take(range(len(table) - (blend.season == 1)))
 
 
-def _survey(panels: Shards[Panel], horizon: int, covariates: bool) -> TrainingShape:
+def _training_shape(panels: Shards[Panel], horizon: int, covariates: bool) -> TrainingShape:
     def look(panel: Panel) -> tuple[Ints, Ints, Floats]:
         values = panel.head(panel.training).values
         windows = usable_windows(values, 1, horizon, np.zeros_like(panel.training), panel.training)
         return panel.training, windows.sum(axis=1), np.where((values <= 0).any(axis=1), 0.0, 1.0)
 
-    lengths, windows, positive = map(np.concatenate, zip(*panels.collect(look), strict=True))
+    lengths, windows, positive = panels.reduce(look, join_terms)
     length = int(np.quantile(lengths, 0.5, weights=lengths, method="inverted_cdf"))
     unbroken = windows.sum() / max(np.maximum(lengths - horizon, 0).sum(), 1)
     return TrainingShape(length, float(unbroken), float(positive.mean()), covariates)

@@ -9,12 +9,12 @@ import numpy as np
 from tandemfit._engine.arrays import Floats
 from tandemfit._errors import TandemfitError
 from tandemfit._progress import progress
+from tandemfit._sources.shards import Shards
 from tandemfit.forecast._base import BaseForecaster
 from tandemfit.forecast._data import Data
 from tandemfit.forecast._engine import Engine, Naive
 from tandemfit.forecast._series.grid import read_by_position
 from tandemfit.forecast._series.series_set import SeriesSet
-from tandemfit.forecast._shards import Shards
 from tandemfit.forecast._windows.panel import Panel, look_ahead, observed_mean
 
 _CHUNK_CELLS = 2**21

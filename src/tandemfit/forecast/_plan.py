@@ -36,7 +36,7 @@ class TrainingShape:
 
 
 def plan(
-    survey: TrainingShape,
+    shape: TrainingShape,
     season: int,
     horizon: int,
     strategy: str,
@@ -44,9 +44,9 @@ def plan(
     log: bool | None,
 ) -> list[Form]:
     """The forms to fit, shortest look-back first. ``None`` leaves a choice to validation."""
-    length = survey.length
+    length = shape.length
     # The direct strategy needs many windows of look-back plus horizon.
-    ample = survey.unbroken * length >= max(4 * horizon, 200)
+    ample = shape.unbroken * length >= max(4 * horizon, 200)
     forms: list[Form] = []
     if strategy == "direct" or (strategy == "auto" and ample):
         reach = min(max(_LONGEST, 2 * season), 2 * _LONGEST, 30 * max(season, horizon))
@@ -75,16 +75,16 @@ def plan(
         memory = min(max(8 * horizon, 48), _LONGEST)
         forms.append(Form("level", memory, profile=True))
         # Once prices and promotions are accounted for, a level is often all that is left.
-        if survey.covariates:
+        if shape.covariates:
             forms += [Form("level", memory // share, True, True) for share in (1, 3)]
 
     def settled(form: Form) -> Form:
-        logged = form.log and survey.positive >= 0.5 if log is None else log
+        logged = form.log and shape.positive >= 0.5 if log is None else log
         profile = form.profile and season > 1
-        return replace(form, log=logged, profile=profile, covariates=survey.covariates)
+        return replace(form, log=logged, profile=profile, covariates=shape.covariates)
 
     forms = [settled(form) for form in forms]
-    if survey.covariates:
+    if shape.covariates:
         forms += [replace(form, covariates=False) for form in forms[len(forms) // 3 :][:1]]
     return sorted(dict.fromkeys(forms), key=lambda form: form.lookback)
 

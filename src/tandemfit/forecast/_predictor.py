@@ -8,9 +8,9 @@ import numpy as np
 from tandemfit._columns.labels import Labels
 from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._levels import band_names
+from tandemfit._sources.shards import Shards
 from tandemfit.forecast._engine import Engine
 from tandemfit.forecast._series.series_set import SeriesSet
-from tandemfit.forecast._shards import Shards
 from tandemfit.forecast._windows import bands
 from tandemfit.forecast._windows.panel import Panel, look_ahead, validation_origins
 

@@ -12,7 +12,7 @@ from tandemfit._engine.priors import Isotropic
 from tandemfit._engine.scaling import Scaling
 from tandemfit._engine.solver import Pooled, pool, task_coefficients
 from tandemfit._engine.statistics import Statistics
-from tandemfit.forecast._shards import Shards
+from tandemfit._sources.shards import Shards
 from tandemfit.forecast._windows.moments import WindowMoments
 
 

@@ -12,6 +12,7 @@ from tandemfit._columns.labels import Labels
 from tandemfit._columns.schema_file import read_labels, write_labels
 from tandemfit._engine.arrays import Bools
 from tandemfit._io.model_file import ModelFile, write_model
+from tandemfit._sources.shards import Shards
 from tandemfit._text import jsonable
 from tandemfit.forecast._data import Data
 from tandemfit.forecast._predictor import Predictor
@@ -19,7 +20,6 @@ from tandemfit.forecast._series.calendar import CLOCKS, Calendar
 from tandemfit.forecast._series.series_set import SeriesSet
 from tandemfit.forecast._series.times import TimeType
 from tandemfit.forecast._series.writing import LIBRARIES, FrameStyle
-from tandemfit.forecast._shards import Shards
 from tandemfit.forecast._windows.bands import EDGES, Bands
 
 # The id types that the labels' own arrays do not bring back, by their name in the file.

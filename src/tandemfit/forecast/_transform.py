@@ -6,8 +6,8 @@ from functools import cache
 import numpy as np
 
 from tandemfit._engine.arrays import Bools, Floats, Ints
+from tandemfit._sources.shards import Shards
 from tandemfit.forecast._ridge import FactoredSeries, SeriesRidge, descend
-from tandemfit.forecast._shards import Shards
 from tandemfit.forecast._windows.moments import WindowMoments
 from tandemfit.forecast._windows.panel import Panel, moving_mean, observed_mean
 from tandemfit.forecast._windows.seasons import repeat_profile, seasonal_profile
@@ -77,12 +77,10 @@ def learn_transform(
     effects: Floats = np.zeros((n_series + 1, 0))
     if covariates:
         effects = _learn_effects(history, n_series, season, log)
-    found = history.collect(lambda p: (p.task, *_measure(p, log, season, effects[p.task])))
-    task, usable, change, profile, own = map(np.concatenate, zip(*found, strict=True))
-    order = np.argsort(task)
-    return Transform(
-        log, usable[order], change[order], profile[order], np.r_[own[order], effects[-1:]]
+    usable, change, profile, own = history.in_order(
+        lambda panel: (panel.task, *_measure(panel, log, season, effects[panel.task]))
     )
+    return Transform(log, usable, change, profile, np.r_[own, effects[-1:]])
 
 
 def _measure(

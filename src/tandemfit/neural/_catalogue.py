@@ -19,7 +19,7 @@ class NetworkSpec(NamedTuple):
     sharpness: float = 0.0
 
 
-RECIPES = {
+NETWORKS = {
     "dlinear-u": NetworkSpec(DLinearU, 512, "separate"),
     "dlinear-m": NetworkSpec(DLinearM, 96, "shared"),
     "transformer": NetworkSpec(Transformer, 512, "shared"),

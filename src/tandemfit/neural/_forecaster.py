@@ -14,11 +14,11 @@ from tandemfit._arguments import require_choice, require_count
 from tandemfit._errors import TandemfitError, notify
 from tandemfit._io.model_file import ModelFile
 from tandemfit._limits import require_memory
+from tandemfit._sources.shards import Shards
 from tandemfit._text import Table, listing
 from tandemfit.forecast._base import BaseForecaster
-from tandemfit.forecast._shards import Shards
 from tandemfit.forecast._windows.panel import Panel
-from tandemfit.neural._catalogue import RECIPES, Channels
+from tandemfit.neural._catalogue import NETWORKS, Channels
 from tandemfit.neural._channels import Standardised, choose_lookback
 from tandemfit.neural._devices import find_device, seeded
 from tandemfit.neural._dlinear import DLinearU
@@ -139,15 +139,15 @@ class NeuralForecaster(BaseForecaster):
             if self.lookback == "auto" or self.sizes:
                 raise TandemfitError("A module of your own needs lookback=, and takes no sizes=.")
             return
-        require_choice("model", self.model, list(RECIPES))
-        recipe = RECIPES[self.model]
-        if self.multi_task and recipe.channels == "mixed":
-            univariate = [name for name, r in RECIPES.items() if r.channels != "mixed"]
+        require_choice("model", self.model, list(NETWORKS))
+        spec = NETWORKS[self.model]
+        if self.multi_task and spec.channels == "mixed":
+            univariate = [name for name, r in NETWORKS.items() if r.channels != "mixed"]
             raise TandemfitError(
                 f"{self.model} already reads the series together. The multi-task layer is for "
                 f"{listing(univariate)}."
             )
-        offered = list(inspect.signature(recipe.build).parameters)[3:]
+        offered = list(inspect.signature(spec.build).parameters)[3:]
         if unknown := [name for name in self.sizes or {} if name not in offered]:
             raise TandemfitError(
                 f"{self.model} has no size {listing(unknown)}. "
@@ -158,7 +158,7 @@ class NeuralForecaster(BaseForecaster):
     def _channels(self) -> Channels:
         if self.multi_task or isinstance(self.model, nn.Module):
             return "mixed"
-        return RECIPES[self.model].channels
+        return NETWORKS[self.model].channels
 
     def _train(self, panels: Shards[Panel]) -> NeuralEngine:
         if not panels.local:
@@ -174,7 +174,7 @@ class NeuralForecaster(BaseForecaster):
                 self.rank,
                 self.weight_decay,
             )
-        usual = RECIPES[self.model].lookback if isinstance(self.model, str) else 0
+        usual = NETWORKS[self.model].lookback if isinstance(self.model, str) else 0
         given = None if self.lookback == "auto" else int(self.lookback)
         lookback = choose_lookback(panel, horizon, given, usual)
         network = self._build(len(panel), lookback, trainer)
@@ -209,14 +209,14 @@ class NeuralForecaster(BaseForecaster):
 
     def _trainer(self, n_series: int) -> Trainer:
         find_device(self.device)
-        recipe = RECIPES[self.model] if isinstance(self.model, str) else Trainer()
+        spec = NETWORKS[self.model] if isinstance(self.model, str) else Trainer()
         rate, batch = self.learning_rate, self.batch_size
         return Trainer(
-            learning_rate=recipe.learning_rate if rate == "auto" else rate,
+            learning_rate=spec.learning_rate if rate == "auto" else rate,
             batch_size=min(max(ROWS_PER_CALL // n_series, 1), 32) if batch == "auto" else batch,
             max_epochs=self.max_epochs,
             patience=self.patience,
-            sharpness=recipe.sharpness,
+            sharpness=spec.sharpness,
             device=self.device,
             random_state=self.random_state,
         )
@@ -224,7 +224,7 @@ class NeuralForecaster(BaseForecaster):
     def _build(self, n_series: int, lookback: int, trainer: Trainer) -> nn.Module:
         if isinstance(self.model, nn.Module):
             return copy.deepcopy(self.model)
-        build, shape = RECIPES[self.model].build, (n_series, lookback, int(self.horizon))
+        build, shape = NETWORKS[self.model].build, (n_series, lookback, int(self.horizon))
         with torch.device("meta"):
             outline = build(*shape, **self.sizes or {})
         weights = sum(weight.numel() for weight in outline.parameters())

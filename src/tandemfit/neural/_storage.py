@@ -14,7 +14,7 @@ from torch import nn
 
 from tandemfit._io.model_file import ModelFile
 from tandemfit.neural._blocks import Network
-from tandemfit.neural._catalogue import RECIPES
+from tandemfit.neural._catalogue import NETWORKS
 from tandemfit.neural._devices import seeded
 from tandemfit.neural._multi_task import MultiTaskLayer
 
@@ -31,7 +31,7 @@ def network_state(network: nn.Module) -> tuple[dict[str, Any], dict[str, NDArray
         arrays = {f"layer/{name}": p for name, p in network.named_parameters(recurse=False)}
         network = network.base
     assert isinstance(network, Network)
-    (header["network"],) = (name for name, r in RECIPES.items() if r.build is type(network))
+    (header["network"],) = (name for name, r in NETWORKS.items() if r.build is type(network))
     header["sizes"] = network.settings
     tensors = {f"weights/{name}": value for name, value in network.state_dict().items()} | arrays
     return header, {name: value.detach().numpy() for name, value in tensors.items()}
@@ -39,13 +39,13 @@ def network_state(network: nn.Module) -> tuple[dict[str, Any], dict[str, NDArray
 
 def read_network(file: ModelFile, channels: int, horizon: int) -> nn.Module:
     name, sizes = file.value("network", str), file.value("sizes", dict)
-    if name not in RECIPES or (sizes["channels"], sizes["horizon"]) != (channels, horizon):
+    if name not in NETWORKS or (sizes["channels"], sizes["horizon"]) != (channels, horizon):
         raise file.damaged("its network is unknown, or does not match its series")
     if sizes.get("layers", 0) > len(file.arrays):
         raise file.damaged("its network has more layers than weights")
 
     def build() -> nn.Module:
-        base = RECIPES[name].build(**sizes)
+        base = NETWORKS[name].build(**sizes)
         if (layer := file.optional("layer", dict)) is None:
             return base
         return MultiTaskLayer(base, channels=channels, horizon=horizon, **layer)

@@ -14,7 +14,7 @@ from tandemfit._engine.rows import Rows
 from tandemfit._engine.statistics import Statistics, merge, summarize
 from tandemfit._models.fitted.model import FittedModel
 from tandemfit._sources.dask.partitions import frame_partitions, partition_place, require_frame
-from tandemfit._sources.stream import Chunk
+from tandemfit._sources.source import Chunk
 
 
 def lazy_table(model: FittedModel, frame: Any, levels: list[float]) -> Any:

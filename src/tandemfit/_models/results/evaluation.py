@@ -21,8 +21,8 @@ from tandemfit._models.results.summary import Report
 from tandemfit._sources.dask.client import is_dask
 from tandemfit._sources.dask.partitions import frame_partitions
 from tandemfit._sources.files import Files
-from tandemfit._sources.source import merge_in_turn
-from tandemfit._sources.stream import Chunk
+from tandemfit._sources.shards import merge_in_turn
+from tandemfit._sources.source import Chunk
 from tandemfit._text import counted, format_number, format_percent, quoted
 
 _MEANS = ("error", "expected_error", "bias", "coverage", "mse", "mae")

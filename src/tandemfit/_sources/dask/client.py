@@ -12,6 +12,7 @@ from typing import Any
 from tandemfit._errors import TandemfitError
 from tandemfit._progress import progress
 
+WORKING = "Working on the cluster"
 _LOOPBACK = "127.0.0.1"
 _CONNECT_SECONDS = 5
 _FAN_IN = 4
@@ -148,24 +149,31 @@ class _Opaque:
 
 def tree(results: Sequence[Any], merge: Callable[[list[Any]], Any]) -> Any:
     """Merge delayed results in order, a few at a time, so that no worker receives them all."""
+    merge = partial(_merge_some, merge)
     while len(results) > 1:
         groups = [list(results[i : i + _FAN_IN]) for i in range(0, len(results), _FAN_IN)]
         results = [call(merge, group) if len(group) > 1 else group[0] for group in groups]
     return results[0]
 
 
-def compute(result: Any, doing: str = "Working on the cluster") -> Any:
-    """Compute a delayed value. Workers' errors are raised here as they are."""
-    with progress(doing), naming_lost_workers(), _large_graphs_allowed():
-        return result.compute()
+def _merge_some(merge: Callable[[list[Any]], Any], results: list[Any]) -> Any:
+    some = [result for result in results if result is not None]
+    return merge(some) if len(some) > 1 else next(iter(some), None)
 
 
-@contextmanager
-def naming_lost_workers() -> Iterator[None]:
-    """Dask repeats a lost worker's work elsewhere, and gives up only when that dies too."""
+def persist(results: Sequence[Any], client: Any) -> Any:
+    """Start computing delayed values, which then stay where they are."""
+    with _large_graphs_allowed():
+        return dask_module().persist(*results, scheduler=client)
+
+
+def compute(result: Any, client: Any = None, doing: str = WORKING) -> Any:
+    """Compute a delayed value, or a list of them. Workers' errors are raised here as they are."""
     try:
-        yield
+        with progress(doing), _large_graphs_allowed():
+            return dask_module().compute(result, scheduler=client)[0]
     except Exception as error:
+        # Dask repeats a lost worker's work elsewhere, and gives up only when that dies too.
         if type(error).__name__ != "KilledWorker":
             raise
         raise TandemfitError(

@@ -1,67 +1,16 @@
-"""A table whose chunks are Dask tasks: a Dask frame's partitions, or runs of a file."""
+"""The partitions of a Dask frame, as chunks of rows."""
 
-import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from tandemfit._columns.table import Place, as_columns
-from tandemfit._engine.rows import Rows
-from tandemfit._engine.statistics import Statistics
 from tandemfit._errors import TandemfitError
 from tandemfit._sources.dask import client as dask_client
-from tandemfit._sources.dask.sharded import shard_folds
-from tandemfit._sources.source import Merge, R
-from tandemfit._sources.stream import Chunk, Chunks, StreamSource
-
-MAX_MERGED_BYTES = 1_000_000_000
-"""Larger statistics stay on the workers."""
-_SHARD_BYTES = 250_000_000
+from tandemfit._sources.dask.shards import DaskShards
+from tandemfit._sources.source import Chunk
 
 
-@dataclass(frozen=True)
-class Partitions(Chunks):
-    """Each chunk is ``load(*inputs)``, where the inputs are delayed."""
-
-    loaders: list[tuple[Callable[..., Chunk], tuple[Any, ...]]]
-
-    @property
-    def max_bytes(self) -> float:
-        return np.inf if dask_client.current_client() is None else MAX_MERGED_BYTES
-
-    def __len__(self) -> int:
-        return len(self.loaders)
-
-    def take(self, positions: list[int]) -> "Partitions":
-        return replace(self, loaders=[self.loaders[position] for position in positions])
-
-    def map(self, function: Callable[[Chunk], Any]) -> list[Any]:
-        """A delayed result for each chunk. Loading is in the same task, so rows are not moved."""
-        # The function holds the schema. As a task of its own it is sent once, not per chunk.
-        shared = dask_client.constant(function)
-        return [
-            dask_client.call(partial(_apply, load), shared, *inputs)
-            for load, inputs in self.loaders
-        ]
-
-    def shard(self, source: StreamSource, size: float) -> list[Statistics]:
-        threads = sum(dask_client.current_client().nthreads().values())
-        schema, n_shards = source.schema, max(threads, math.ceil(size / _SHARD_BYTES))
-
-        def map_rows(function: Callable[[Rows | None], Any]) -> list[Any]:
-            return self.map(partial(_compose, function, source.pipeline))
-
-        return shard_folds(map_rows, schema.n_tasks, schema.n_features, source.n_folds, n_shards)
-
-    def reduce(self, function: Callable[[Chunk], R], merge: Merge[R], doing: str) -> R:
-        result: R = dask_client.compute(dask_client.tree(self.map(function), merge), doing)
-        return result
-
-
-def frame_partitions(frame: Any, y: Any, sample_weight: Any) -> Partitions:
+def frame_partitions(frame: Any, y: Any, sample_weight: Any) -> DaskShards[Chunk]:
     """The partitions of a Dask frame, each with its share of ``y`` and the weights."""
     require_frame(frame)
     by_name = isinstance(y, str | int) or (
@@ -79,9 +28,9 @@ def frame_partitions(frame: Any, y: Any, sample_weight: Any) -> Partitions:
     # Optimising each collection alone could merge partitions of the narrow ones only.
     delayed = [part.to_delayed(optimize_graph=False) for part in (frame, *others.values())]
     names = {"y": y} if "y" not in others else {}
-    return Partitions(
+    return DaskShards(
         [
-            (partial(_load_partition, number, names, list(others)), inputs)
+            (partial(_load_partition, number, names, list(others)), *inputs)
             for number, inputs in enumerate(zip(*delayed, strict=True))
         ]
     )
@@ -105,19 +54,11 @@ def _partition_row(number: int, row: int) -> str:
 
 def _load_partition(
     number: int, given: dict[str, Any], arguments: list[str], frame: Any, *values: Any
-) -> Chunk:
+) -> list[Chunk]:
     if any(len(value) != len(frame) for value in values):
         raise TandemfitError(
             f"In partition {number}, X and {' or '.join(arguments)} differ in length. Take them "
             "from one Dask DataFrame."
         )
     columns = as_columns(frame, place=partition_place(number))
-    return Chunk(columns, **given, **dict(zip(arguments, values, strict=True)))
-
-
-def _compose(outer: Callable[[Any], R], inner: Callable[[Chunk], Any], chunk: Chunk) -> R:
-    return outer(inner(chunk))
-
-
-def _apply(load: Callable[..., Chunk], function: Callable[[Chunk], R], *inputs: Any) -> R:
-    return function(load(*inputs))
+    return [Chunk(columns, **given, **dict(zip(arguments, values, strict=True)))]
