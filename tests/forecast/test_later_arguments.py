@@ -1,4 +1,8 @@
+import copy
+import pickle
+
 import pandas as pd
+from sklearn.base import clone
 
 from tandemfit import load
 from tandemfit.forecast import Forecaster
@@ -10,3 +14,13 @@ def test_a_saved_file_holds_the_arguments_of_the_fit(examples_dir, tmp_path):
     expected = model.predict()
     model.set_params(horizon=5).save(tmp_path / "model.npz")
     pd.testing.assert_frame_equal(load(tmp_path / "model.npz").predict(), expected)
+
+
+def test_a_pickle_names_no_private_class_and_keeps_later_arguments(long, seasonal):
+    model = Forecaster(3, lookback=5).fit(long(seasonal(3, 40))).set_params(log=False)
+    pickled = pickle.dumps(model)
+    assert b"tandemfit.forecast._" not in pickled
+    for twin in pickle.loads(pickled), copy.deepcopy(model):
+        assert twin.get_params() == model.get_params()
+        pd.testing.assert_frame_equal(twin.predict(level=80), model.predict(level=80))
+    assert pickle.loads(pickle.dumps(clone(model))).get_params() == model.get_params()

@@ -2,6 +2,8 @@
 
 # ruff: noqa: E402
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -89,6 +91,9 @@ def test_ragged_series_are_continued_in_their_own_units(ragged, arguments, tmp_p
     loaded = load(tmp_path / "model.npz")
     pd.testing.assert_frame_equal(loaded.predict(level=80), result, check_exact=True)
     assert str(loaded.summary()) == str(model.summary())
+    pickled = pickle.dumps(model)
+    assert b"tandemfit.neural._" not in pickled
+    pd.testing.assert_frame_equal(pickle.loads(pickled).predict(level=80), result)
 
 
 def test_the_layer_reads_the_leader_at_the_same_date(leading, mixing):
@@ -167,6 +172,7 @@ def test_a_module_of_ones_own_is_copied_and_cannot_be_saved(leading, tmp_path):
     assert not torch.equal(model.network_.base.weight, before)
     with pytest.raises(TandemfitError, match="state_dict"):
         model.save(tmp_path / "model.npz")
+    pd.testing.assert_frame_equal(pickle.loads(pickle.dumps(model)).predict(), model.predict())
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, cast
 
 import numpy as np
 
@@ -29,11 +29,12 @@ class RowSource(Protocol):
     def thinned(self, max_rows: int) -> "RowSource": ...
 
 
-def add_terms(parts: list[Any]) -> Any:
+def add_terms(parts: list[R]) -> R:
     """Merge sums, or tuples of sums entry by entry."""
-    if isinstance(parts[0], tuple):
-        return tuple(sum(terms[1:], terms[0]) for terms in zip(*parts, strict=True))
-    return sum(parts[1:], parts[0])
+    first: Any = parts[0]
+    if isinstance(first, tuple):
+        return cast(R, tuple(add_terms(list(terms)) for terms in zip(*parts, strict=True)))
+    return cast(R, sum(parts[1:], first))
 
 
 def summarize_folds(

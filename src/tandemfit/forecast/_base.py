@@ -6,7 +6,6 @@ A subclass trains an `Engine` on panels of arrays, and restores one from a file.
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from numbers import Real
-from os import PathLike
 from typing import Any, Self
 
 import numpy as np
@@ -16,7 +15,7 @@ from sklearn.exceptions import NotFittedError
 from tandemfit._arguments import require_choice, require_count
 from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._errors import TandemfitError, notify
-from tandemfit._io.model_file import ModelFile
+from tandemfit._io.model_file import ModelFile, Saveable, Section
 from tandemfit._levels import checked_levels
 from tandemfit._limits import MAX_HORIZON, require_at_most
 from tandemfit._sources.shards import Shards
@@ -38,7 +37,7 @@ class UnfittedError(TandemfitError, NotFittedError):  # type: ignore[misc]
     """A forecaster was used before ``fit``."""
 
 
-class BaseForecaster(BaseEstimator):  # type: ignore[misc]
+class BaseForecaster(Saveable, BaseEstimator):  # type: ignore[misc]
     """A subclass repeats these arguments in its own ``__init__``, as scikit-learn requires."""
 
     _together = False
@@ -160,11 +159,14 @@ class BaseForecaster(BaseEstimator):  # type: ignore[misc]
         return find_season(panels.total(lambda p: variogram_sums(p.head(p.training).values)))
 
     def __sklearn_is_fitted__(self) -> bool:
+        return self._has_model()
+
+    def _has_model(self) -> bool:
         return hasattr(self, "_predictor")
 
     @property
     def _fitted(self) -> Predictor:
-        if not self.__sklearn_is_fitted__():
+        if not self._has_model():
             raise UnfittedError(f"This {type(self).__name__} is not fitted. Call fit(df) first.")
         return self._predictor
 
@@ -288,11 +290,11 @@ class BaseForecaster(BaseEstimator):  # type: ignore[misc]
         horizon = int(self.horizon)
         return roll(data, fit, horizon, n_windows, step_size or horizon, levels, refit)
 
-    def save(self, path: str | PathLike[str]) -> None:
-        """Write a file that `tandemfit.load` opens. It holds the last points of every series."""
+    def _to_file(self) -> Section:
+        """The file also holds the last points of every series."""
         predictor = self._fitted
         saved = _storage.Saved(self._calendar, self._style, self.season_length_, self._history)
-        _storage.write(path, type(self).__name__, self._fitted_with, predictor, saved)
+        return _storage.section(self._fitted_with, predictor, saved)
 
     @classmethod
     def _from_file(cls, file: ModelFile) -> Self:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._engine.blend import blend_weights
 from tandemfit._errors import TandemfitError
-from tandemfit._io.model_file import ModelFile
+from tandemfit._io.model_file import ModelFile, Section
 from tandemfit._progress import progress
 from tandemfit._sources.shards import Shards
 from tandemfit.forecast._candidate import Candidate, CandidateFitter, Form
@@ -94,7 +94,7 @@ class ForecastBlend:
             np.copyto(each[:-2], np.where(takers, others, each[-2]), where=~available[..., None])
         return each
 
-    def state(self) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
+    def state(self) -> Section:
         arrays: dict[str, NDArray[Any]] = {"weights": self.weights, "errors": self.errors}
         for key, transform in self.transforms.items():
             name = _TRANSFORM_NAMES[key]

@@ -29,13 +29,13 @@ _NOTICES = threading.Lock()
 def series_frame(parts: Shards[T], function: Callable[[T, Any], Any], table: Any = None) -> Any:
     """The frame that ``function`` makes of each part and a table; with Dask, a lazy one."""
     if not isinstance(parts, DaskShards):
-        return function(*parts.items, table.compute() if dask_client.is_dask(table) else table)
+        return function(parts.items[0], table.compute() if dask_client.is_dask(table) else table)
     if dask_client.is_dask(table):
         (table,) = table.repartition(npartitions=1).to_delayed()
     else:
         table = dask_client.constant(table)
     filled = parts.take(np.flatnonzero(dask_client.compute(parts.tasks(len))))
-    frames = filled.tasks(lambda pieces, table: function(*pieces, table), table)
+    frames = filled.tasks(lambda pieces, table: function(pieces[0], table), table)
     meta = dask_client.compute(dask_client.call(lambda frame: frame.iloc[:0], frames[0]))
     return dask_client.dask_module("dask.dataframe").from_delayed(frames, meta, verify_meta=False)
 

@@ -1,12 +1,12 @@
 """What a forecasting method must offer, and the two naive methods."""
 
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tandemfit._engine.arrays import Floats, Ints
+from tandemfit._io.model_file import Section
 from tandemfit.forecast._windows.panel import Panel, look_back, staleness
 
 
@@ -23,7 +23,7 @@ class Engine(Protocol):
         Nothing in ``panel.values`` at or after an origin may change its forecast.
         """
 
-    def state(self) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
+    def state(self) -> Section:
         """A JSON header and arrays for the model file."""
 
 
@@ -51,5 +51,5 @@ class Naive:
         cycle = np.where(origins[..., None] >= self.season, cycle, last)
         return cycle[..., np.arange(self.horizon) % self.season]
 
-    def state(self) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
+    def state(self) -> Section:
         return {"season": self.season}, {}

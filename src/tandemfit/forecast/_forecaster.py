@@ -24,7 +24,7 @@ from tandemfit.forecast._windows.panel import Panel
 _SMALLEST_PENALTY = 1e-8
 
 
-class Forecaster(BaseForecaster):
+class Forecaster(BaseForecaster, home="tandemfit.forecast"):
     """Forecast many related series with ridge regressions that share their coefficients.
 
     Each series is a task, and a row is a window of past values. A candidate minimises

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from os import PathLike
 from typing import Any
 
 import narwhals as nw
@@ -11,7 +10,7 @@ import numpy as np
 from tandemfit._columns.labels import Labels
 from tandemfit._columns.schema_file import read_labels, write_labels
 from tandemfit._engine.arrays import Bools
-from tandemfit._io.model_file import ModelFile, write_model
+from tandemfit._io.model_file import ModelFile, Section
 from tandemfit._sources.shards import Shards
 from tandemfit._text import jsonable
 from tandemfit.forecast._data import Data
@@ -40,13 +39,7 @@ class Saved:
     history: Data | None
 
 
-def write(
-    path: str | PathLike[str],
-    kind: str,
-    arguments: Mapping[str, Any],
-    predictor: Predictor,
-    saved: Saved,
-) -> None:
+def section(arguments: Mapping[str, Any], predictor: Predictor, saved: Saved) -> Section:
     calendar, style = saved.calendar, saved.style
     engine, engine_arrays = predictor.engine.state()
     arrays = {f"engine/{name}": array for name, array in engine_arrays.items()}
@@ -90,7 +83,7 @@ def write(
         "bands": {"memory": predictor.bands.memory},
         "engine": engine,
     }
-    write_model(path, kind, header, arrays)
+    return header, arrays
 
 
 def _id_type_name(dtype: object) -> str | None:

@@ -10,6 +10,7 @@ from torch import nn
 
 from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._errors import TandemfitError
+from tandemfit._io.model_file import Section
 from tandemfit._text import counted
 from tandemfit.forecast._windows.panel import Panel, look_back
 from tandemfit.neural._catalogue import Channels
@@ -102,7 +103,7 @@ class NeuralEngine:
         result: Floats = centre + scale * forecasts.mean(1).reshape(*windows.shape[:2], -1)
         return result
 
-    def state(self) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
+    def state(self) -> Section:
         header, arrays = network_state(self.network)
         header["validation"] = [list(history.validation) for history in self.histories]
         return header, {**arrays, "centre": self.centre, "scale": self.scale}

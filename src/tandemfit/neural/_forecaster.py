@@ -3,8 +3,7 @@
 import copy
 import inspect
 from collections.abc import Mapping, Sequence
-from os import PathLike
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -12,7 +11,7 @@ from torch import nn
 
 from tandemfit._arguments import require_choice, require_count
 from tandemfit._errors import TandemfitError, notify
-from tandemfit._io.model_file import ModelFile
+from tandemfit._io.model_file import ModelFile, Section
 from tandemfit._limits import require_memory
 from tandemfit._sources.shards import Shards
 from tandemfit._text import Table, listing
@@ -29,7 +28,7 @@ from tandemfit.neural._storage import read_network
 from tandemfit.neural._training import BYTES_PER_WEIGHT, History, Trainer
 
 
-class NeuralForecaster(BaseForecaster):
+class NeuralForecaster(BaseForecaster, home="tandemfit.neural"):
     """Forecast many series with a neural network, optionally with the multi-task layer.
 
     It is used as `tandemfit.forecast.Forecaster` is, and takes the same arguments about the data.
@@ -262,14 +261,17 @@ class NeuralForecaster(BaseForecaster):
         }
         return Table(columns, title="Neural forecaster", note=note)
 
-    def save(self, path: str | PathLike[str]) -> None:
-        """Write a file that `tandemfit.load` opens. It holds the last points of every series."""
+    def __getstate__(self) -> dict[str, Any]:
+        # A module of the user's own has no file form.
+        return dict(vars(self)) if isinstance(self.model, nn.Module) else super().__getstate__()
+
+    def _to_file(self) -> Section:
         if isinstance(self.model, nn.Module):
             raise TandemfitError(
                 "A model file holds no code, so it cannot rebuild a module of your own. Keep "
                 "network_.state_dict() instead."
             )
-        super().save(path)
+        return super()._to_file()
 
     def _restore(self, file: ModelFile) -> NeuralEngine:
         n_series, horizon = len(self.series_), self.horizon

@@ -9,10 +9,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import nn
 
-from tandemfit._io.model_file import ModelFile
+from tandemfit._io.model_file import ModelFile, Section
 from tandemfit.neural._blocks import Network
 from tandemfit.neural._catalogue import NETWORKS
 from tandemfit.neural._devices import seeded
@@ -21,7 +20,7 @@ from tandemfit.neural._multi_task import MultiTaskLayer
 _PENALTIES = ("correction_penalty", "base_penalty", "weight_decay")
 
 
-def network_state(network: nn.Module) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
+def network_state(network: nn.Module) -> Section:
     """The header and arrays of a built-in network, with or without the layer."""
     header: dict[str, Any] = {}
     arrays = {}

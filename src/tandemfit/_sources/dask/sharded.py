@@ -169,7 +169,7 @@ def shard_folds(
 ) -> list[Statistics]:
     """Each fold's statistics, then any other rows', left on the workers: ``size`` bytes in all.
 
-    A chunk's statistics are cut by shard, and each shard's pieces are merged in a tree of their own.
+    A chunk's statistics are cut by shard, and each shard's pieces are merged in their own tree.
     """
     assert isinstance(chunks, DaskShards)
     threads = sum(dask_client.current_client().nthreads().values())

@@ -38,7 +38,7 @@ class DaskShards(Shards[T]):
         if self.client is not None and self.client.status != "running":
             raise TandemfitError(
                 "This model's data were on a Dask cluster that is now closed. It can still predict "
-                "from a table; for anything else, save it while the cluster is up and load the file."
+                "from a table; for anything else, save it while the cluster is up and load that."
             )
         # A large function is sent once, as a task; for a small one that would double the latency.
         large = len(dask_client.dask_module("cloudpickle").dumps(function)) > _INLINE_BYTES
