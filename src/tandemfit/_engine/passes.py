@@ -29,12 +29,12 @@ class RowSource(Protocol):
     def thinned(self, max_rows: int) -> "RowSource": ...
 
 
-def add_terms(parts: list[R]) -> R:
+def add_terms(parts: list[Result]) -> Result:
     """Merge sums, or tuples of sums entry by entry."""
     first: Any = parts[0]
     if isinstance(first, tuple):
-        return cast(R, tuple(add_terms(list(terms)) for terms in zip(*parts, strict=True)))
-    return cast(R, sum(parts[1:], first))
+        return cast(Result, tuple(add_terms(list(terms)) for terms in zip(*parts, strict=True)))
+    return cast(Result, sum(parts[1:], first))
 
 
 def summarize_folds(

@@ -134,6 +134,9 @@ class ShardedFactors(Factors):
             lambda own: join_terms([(b.tasks, *function(b, *args, **kwargs)) for b in own.blocks])
         )
 
+    def with_blocks(self, function: Callable[[Block], Block]) -> Factors:
+        return self
+
     def reweighted(self, *args: Any, **kwargs: Any) -> Factors:
         shards = self.shards.map(lambda factors: factors.reweighted(*args, **kwargs))
         return ShardedFactors(shards, self.scaling, self.count)
