@@ -16,7 +16,7 @@ import numpy as np
 
 from benchmarks.harness import data_dir, hardware, peak_extra_memory, print_table
 from tandemfit._errors import TandemfitWarning
-from tandemfit._io.tables.reading import read_table
+from tandemfit._io.tables.reading import open_table
 from tandemfit.forecast import Forecaster
 from tandemfit.forecast._long_horizon import score_split
 
@@ -42,7 +42,7 @@ def main():
         rows = []
         for name in options.data:
             file, split = DATA[name]
-            frame = read_table(data_dir() / file)
+            frame = open_table(data_dir() / file).scan().read()
             for horizon in options.horizons:
                 forecaster = Forecaster(horizon, **SHARING[sharing])
                 wall, cpu = time.perf_counter(), time.process_time()

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from benchmarks.harness import best_of, hardware, print_table
-from tandemfit._io.tables.reading import read_table
+from tandemfit._io.tables.reading import open_table
 from tandemfit._text import format_bytes
 
 
@@ -42,7 +42,7 @@ def main() -> None:
         write_csv(path, arguments.gigabytes * 1e9)
         readers = {
             "polars.read_csv": lambda: pl.read_csv(path)["x0"].sum(),
-            "tandemfit": lambda: read_table(path, labels=["store"])["x0"].sum(),
+            "tandemfit": lambda: open_table(path).scan(labels=["store"]).read()["x0"].sum(),
         }
         timed = {name: best_of(f, arguments.repeats, budget=60) for name, f in readers.items()}
         peer = timed["polars.read_csv"]

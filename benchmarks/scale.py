@@ -58,12 +58,12 @@ def scan(paths: list[Path]) -> float:
 def fit(paths: list[Path], model: str, client: Any = None) -> float:
     """What `tandemfit fit` does, from opening the files to the summary."""
     import tandemfit
-    from tandemfit._io.tables.reading import scan_table
+    from tandemfit._io.tables.reading import open_table
     from tandemfit._sources.files import Files
 
     estimator = getattr(tandemfit, model)(task="task", missing="impute")
     start = time.perf_counter()
-    estimator.fit(Files(scan_table(paths, labels=["task"]), client), "y").summary()
+    estimator.fit(Files(open_table(paths).scan(labels=["task"]), client), "y").summary()
     return time.perf_counter() - start
 
 

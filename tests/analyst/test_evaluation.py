@@ -5,10 +5,10 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from opening import scan_table
 
 from benchmarks.analyst import panel
 from tandemfit import SharedRidge, TandemfitError, TandemfitWarning
-from tandemfit._io.tables.reading import scan_table
 from tandemfit._sources.files import Files
 
 

@@ -7,11 +7,11 @@ import numpy as np
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
+from opening import read_table
 from polars.testing import assert_frame_equal
 
 from tandemfit import SharedRidge, load
 from tandemfit._io.tables import decoding, text_file
-from tandemfit._io.tables.reading import read_table
 
 pytestmark = pytest.mark.filterwarnings("ignore::tandemfit.TandemfitWarning")
 

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
+from opening import scan_table
 
 from tandemfit import SharedRidge, TandemfitError
 from tandemfit._columns.table import as_columns
-from tandemfit._io.tables.reading import scan_table
 from tandemfit._sources.files import Files
 
 pytestmark = pytest.mark.filterwarnings("ignore::tandemfit.TandemfitWarning")

@@ -3,11 +3,12 @@
 import tracemalloc
 
 import pytest
+from opening import read_table
 
 from tandemfit import TandemfitError
 from tandemfit._io.tables import decoding
 from tandemfit._io.tables.options import ReadOptions
-from tandemfit._io.tables.reading import open_table, read_table
+from tandemfit._io.tables.reading import open_table
 
 pytestmark = pytest.mark.filterwarnings("ignore::tandemfit.TandemfitWarning")
 

@@ -7,11 +7,11 @@ import pickle
 import numpy as np
 import polars as pl
 import pytest
+from opening import read_table, scan_table
 from polars.testing import assert_frame_equal
 
 from tandemfit import TandemfitError
 from tandemfit._io.tables import decoding, parquet, reading, text_file
-from tandemfit._io.tables.reading import read_table, scan_table
 
 pytestmark = pytest.mark.filterwarnings("ignore::tandemfit.TandemfitWarning")
 

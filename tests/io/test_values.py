@@ -9,10 +9,10 @@ import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from opening import read_table
 
 from tandemfit import TandemfitError, TandemfitWarning
 from tandemfit._io.tables.options import ReadOptions
-from tandemfit._io.tables.reading import read_table
 
 pytestmark = pytest.mark.filterwarnings("ignore::tandemfit.TandemfitWarning")
 

@@ -6,10 +6,10 @@ from datetime import date, datetime
 
 import polars as pl
 import pytest
+from opening import read_table
 from polars.testing import assert_frame_equal
 
 from tandemfit import TandemfitError
-from tandemfit._io.tables.reading import read_table
 from tandemfit._io.writing import write_table
 
 FORMULAS = ["=1+1", "+A1", "-1+1", "@SUM(A1)", "{=1+1}", "<script>"]

@@ -4,13 +4,13 @@ import numpy as np
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from opening import scan_table
 
 from tandemfit import TandemfitError, _limits
 from tandemfit._columns import survey
 from tandemfit._columns.roles import Roles
 from tandemfit._engine.statistics import merge, summarize
 from tandemfit._io.tables import parquet
-from tandemfit._io.tables.reading import scan_table
 from tandemfit._sources import files, open_source
 from tandemfit._sources.files import Files
 

@@ -27,8 +27,7 @@ class _Commands(click.Group, Command):
             if not ctx.resilient_parsing and not cmd_name.startswith("-"):
                 ctx.fail(f"No such command {cmd_name!r}. The commands are {', '.join(_COMMANDS)}.")
             return None
-        command: click.Command = import_module(f"{__name__}.{cmd_name}").command
-        return command
+        return import_module(f"{__name__}.{cmd_name}").command
 
     def invoke(self, ctx: click.Context) -> Any:
         with session():

@@ -2,15 +2,9 @@
 
 import click
 
+from tandemfit._cli import regression
 from tandemfit._cli.options import json_option, output_option, reading_options, scheduler_option
 from tandemfit._cli.output import print_json, print_text
-from tandemfit._cli.regression import (
-    data_argument,
-    load_regressor,
-    model_argument,
-    protect,
-    scan_for,
-)
 from tandemfit._cli.session import Command
 from tandemfit._io.tables.options import ReadOptions
 from tandemfit._text import counted, listing
@@ -24,8 +18,8 @@ from tandemfit._text import counted, listing
     tandemfit adapt model.npz this_week.csv --existing update -o model.npz
     """,
 )
-@model_argument
-@data_argument
+@regression.model_argument
+@regression.data_argument
 @output_option(metavar="MODEL", required=True, help="Where to save the new model.")
 @click.option(
     "--existing",
@@ -54,9 +48,9 @@ def command(
     from tandemfit._sources.dask.client import connect
     from tandemfit._sources.files import Files
 
-    protect(data, output)
-    model = load_regressor(model_path)
-    scan = scan_for(model, data, reading, targets=True)
+    regression.protect(data, output)
+    model = regression.load_regressor(model_path)
+    scan = regression.scan_for(model, data, reading, targets=True)
     with connect(scheduler) as client:
         grown = model.adapt(Files(scan, client), existing=existing)
         grown.save(output)

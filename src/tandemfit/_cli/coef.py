@@ -5,15 +5,9 @@ from typing import Any
 
 import click
 
+from tandemfit._cli import regression
 from tandemfit._cli.options import columns_option, json_option, output_option, reading_options
 from tandemfit._cli.output import write_result
-from tandemfit._cli.regression import (
-    level_option,
-    load_regressor,
-    model_argument,
-    protect,
-    scan_for,
-)
 from tandemfit._cli.session import Command
 from tandemfit._errors import TandemfitError
 from tandemfit._io.tables.options import ReadOptions
@@ -29,13 +23,12 @@ from tandemfit._text import Table, listing, name_key, quoted
     tandemfit coef model.npz sales.csv --cluster week
     """,
 )
-@model_argument
+@regression.model_argument
 @click.argument("data", metavar="[DATA...]", nargs=-1)
-@level_option(95, "The confidence of the bounds.")
+@regression.level_option(95, "The confidence of the bounds.")
 @columns_option("--features", help="Give only these; * matches any part of a name.")
 @columns_option(
-    "--cluster",
-    help="Allow for shocks common to the rows with one label.  [default: as fitted]",
+    "--cluster", help="Allow for shocks common to the rows with one label.  [default: as fitted]"
 )
 @click.option("--no-cluster", is_flag=True, help="Take the rows to be independent.")
 @output_option()
@@ -63,9 +56,13 @@ def command(
         raise TandemfitError("Give --cluster or --no-cluster, not both.")
     if data and not cluster:
         raise TandemfitError("DATA is only read for --cluster. To write a file, use -o.")
-    protect([model_path, *data], output)
-    model = load_regressor(model_path)
-    rows = Files(scan_for(model, data, reading, targets=True, also=cluster)) if data else None
+    regression.protect([model_path, *data], output)
+    model = regression.load_regressor(model_path)
+    rows = (
+        Files(regression.scan_for(model, data, reading, targets=True, also=cluster))
+        if data
+        else None
+    )
     table = model.coef_table(level, cluster=False if no_cluster else list(cluster) or None, X=rows)
     if features:
         table = table[table["feature"].isin(_matching(features, table["feature"].unique()))]

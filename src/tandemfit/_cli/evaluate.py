@@ -2,17 +2,9 @@
 
 import click
 
+from tandemfit._cli import regression
 from tandemfit._cli.options import json_option, output_option, reading_options, scheduler_option
 from tandemfit._cli.output import print_json, print_text, write_result
-from tandemfit._cli.regression import (
-    data_argument,
-    level_option,
-    load_regressor,
-    model_argument,
-    policy_options,
-    protect,
-    scan_for,
-)
 from tandemfit._cli.session import Command
 from tandemfit._io.tables.options import ReadOptions
 
@@ -25,11 +17,11 @@ from tandemfit._io.tables.options import ReadOptions
     tandemfit evaluate model.npz 'sales/2025-*.parquet' --level 80 -o by_store.xlsx --json
     """,
 )
-@model_argument
-@data_argument
-@level_option(90, "The share of rows that the intervals should hold.")
+@regression.model_argument
+@regression.data_argument
+@regression.level_option(90, "The share of rows that the intervals should hold.")
 @output_option(help="Write every task's figures to a .csv, .parquet or .xlsx file.")
-@policy_options
+@regression.policy_options
 @json_option
 @scheduler_option
 @reading_options
@@ -51,9 +43,9 @@ def command(
     from tandemfit._sources.dask.client import connect
     from tandemfit._sources.files import Files
 
-    protect([model_path, *data], output)
-    model = load_regressor(model_path, **policies)
-    scan = scan_for(model, data, reading, targets=True)
+    regression.protect([model_path, *data], output)
+    model = regression.load_regressor(model_path, **policies)
+    scan = regression.scan_for(model, data, reading, targets=True)
     with connect(scheduler) as client:
         evaluation = model.evaluate(Files(scan, client), level=level)
     if output is not None:

@@ -8,13 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import tandemfit
-from tandemfit._cli.options import (
-    Decorator,
-    columns_option,
-    reading_options,
-    scheduler_option,
-    stacked,
-)
+from tandemfit._cli import options
 from tandemfit._cli.regression import data_argument, given, policy_options
 from tandemfit._errors import TandemfitError, notify
 from tandemfit._io.tables.options import ReadOptions
@@ -37,16 +31,18 @@ _ROLES = ("task", "share_within", "time", "cluster", "categorical")
 _COLUMN_FLAGS = (*_ROLES, "target", "features", "drop")
 
 
-def fitting_options(target_required: bool = True) -> Decorator:
+def fitting_options(target_required: bool = True) -> options.Decorator:
     """DATA and the flags whose values `fitted` takes."""
-    return stacked(
+    return options.stacked(
         data_argument,
-        columns_option("--task", help="What tells a row's task.  [default: all rows are one task]"),
-        columns_option("--target", required=target_required, help="What to predict."),
-        columns_option(
+        options.columns_option(
+            "--task", help="What tells a row's task.  [default: all rows are one task]"
+        ),
+        options.columns_option("--target", required=target_required, help="What to predict."),
+        options.columns_option(
             "--features", help="What to predict it from.  [default: every other column]"
         ),
-        columns_option("--drop", help="Columns to leave out."),
+        options.columns_option("--drop", help="Columns to leave out."),
         click.option(
             "--model",
             "kind",
@@ -54,28 +50,28 @@ def fitting_options(target_required: bool = True) -> Decorator:
             default="auto",
             help="How tasks share. The default, auto, blends the others by their held-out errors.",
         ),
-        columns_option("--categorical", help="Columns of codes, to treat as categories."),
-        columns_option("--log", help="Features or targets to model as logarithms."),
+        options.columns_option("--categorical", help="Columns of codes, to treat as categories."),
+        options.columns_option("--log", help="Features or targets to model as logarithms."),
         click.option(
             "--log-output",
             type=click.Choice(["median", "mean"]),
             help="What to predict of a logged target.  [default: median]",
         ),
-        columns_option(
+        options.columns_option(
             "--share-within", help="Let tasks share only with those that have the same label."
         ),
-        columns_option(
+        options.columns_option(
             "--time", metavar="COL", help="Estimate errors on held-out blocks of this column."
         ),
         click.option(
             "--cv", metavar="N|COL", help="The number of folds, or a column of fold labels."
         ),
-        columns_option(
+        options.columns_option(
             "--cluster", help="Rows with one label share shocks; coef's errors allow for it."
         ),
         policy_options,
-        scheduler_option,
-        reading_options,
+        options.scheduler_option,
+        options.reading_options,
     )
 
 

@@ -9,22 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tandemfit._cli.options import (
-    json_option,
-    levels_option,
-    output_option,
-    reading_options,
-    scheduler_option,
-)
+from tandemfit._cli import options, regression
 from tandemfit._cli.output import write_result
-from tandemfit._cli.regression import (
-    data_argument,
-    load_regressor,
-    model_argument,
-    policy_options,
-    protect,
-    scan_for,
-)
 from tandemfit._cli.session import Command
 from tandemfit._errors import TandemfitWarning, notify
 from tandemfit._io.tables.options import ReadOptions
@@ -45,19 +31,19 @@ if TYPE_CHECKING:
     cat today.csv | tandemfit predict model.npz - > predictions.csv
     """,
 )
-@model_argument
-@data_argument
-@output_option()
-@levels_option
+@regression.model_argument
+@regression.data_argument
+@options.output_option()
+@options.levels_option
 @click.option(
     "--log-output",
     type=click.Choice(["median", "mean"]),
     help="What to predict of a logged target.  [default: as fitted]",
 )
-@policy_options
-@json_option
-@scheduler_option
-@reading_options
+@regression.policy_options
+@options.json_option
+@options.scheduler_option
+@options.reading_options
 def command(
     model_path: str,
     data: tuple[str, ...],
@@ -80,11 +66,11 @@ def command(
     from tandemfit._sources.dask.client import connect
     from tandemfit._sources.files import Files
 
-    protect([model_path], output)
+    regression.protect([model_path], output)
     as_typed = output_format(output) in ("csv", "tsv") and not as_json
     levels = checked_levels(levels or None)
-    model = load_regressor(model_path, **policies)
-    scan = scan_for(model, data, reading, targets=False)
+    model = regression.load_regressor(model_path, **policies)
+    scan = regression.scan_for(model, data, reading, targets=False)
     with connect(scheduler) as client:
         frames = _with_predictions(Files(scan, client), model._predicting, levels, as_typed)
         if as_json:

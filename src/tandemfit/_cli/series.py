@@ -6,15 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tandemfit._cli.options import (
-    columns_option,
-    json_option,
-    levels_option,
-    output_option,
-    reading_options,
-    scheduler_option,
-    stacked,
-)
+from tandemfit._cli import options
 from tandemfit._cli.regression import data_argument
 from tandemfit._errors import TandemfitError
 from tandemfit._io.tables.options import ReadOptions
@@ -29,19 +21,19 @@ _MODELS = (
 )
 
 
-series_options = stacked(
+series_options = options.stacked(
     data_argument,
     click.option(
         "--horizon", required=True, metavar="H", type=click.IntRange(min=1), help="Steps ahead."
     ),
     click.option("--time", metavar="COL", help="The time.  [default: ds, or the column of dates]"),
-    columns_option("--id", "ids", help="What tells series apart.  [default: unique_id]"),
+    options.columns_option("--id", "ids", help="What tells series apart.  [default: unique_id]"),
     click.option(
         "--value",
         metavar="COL",
         help="What to forecast.  [default: y; without ids, every column of numbers]",
     ),
-    columns_option("--known", help="Covariates whose future is known, such as a price."),
+    options.columns_option("--known", help="Covariates whose future is known, such as a price."),
     click.option("--future", metavar="FILE", help="Their values for the steps to forecast."),
     click.option(
         "--freq", metavar="F", help="15min, h, D, B, W, MS, ME, QS...  [default: inferred]"
@@ -73,7 +65,7 @@ series_options = stacked(
         show_default=True,
         help="Where series end: each at its 'own' end, at the 'common' latest one, or at a time.",
     ),
-    levels_option,
+    options.levels_option,
     click.option(
         "--model",
         type=click.Choice(_MODELS),
@@ -83,11 +75,11 @@ series_options = stacked(
         help=f"Or, with the neural extra: {', '.join(_MODELS[1:])}.",
     ),
     click.option("--multi-task", is_flag=True, help="Add the multi-task layer to a neural model."),
-    output_option(),
-    output_option("--report", metavar="PAGE", help="Write a report, as one HTML page."),
-    json_option,
-    scheduler_option,
-    reading_options,
+    options.output_option(),
+    options.output_option("--report", metavar="PAGE", help="Write a report, as one HTML page."),
+    options.json_option,
+    options.scheduler_option,
+    options.reading_options,
 )
 
 

@@ -9,27 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from tandemfit._engine import likelihood, solver
 from tandemfit._engine.arrays import Floats
 from tandemfit._engine.batching import BATCH_CELLS
 from tandemfit._engine.factors import Block, Factors, squared_norm
-from tandemfit._engine.likelihood import (
-    GROW_AT_MOST,
-    HIGHEST_START,
-    SHRINK_AT_MOST,
-    Scores,
-    Step,
-    maximise_likelihood,
-    noise_scale,
-    scoring_step,
-)
 from tandemfit._engine.priors import Covariance, whiten
-from tandemfit._engine.solver import (
-    LARGEST_VARIANCE,
-    SMALLEST_PENALTY,
-    Shared,
-    Solution,
-    white_residual,
-)
 
 _LOG_SPREAD = 2.0
 """The standard deviation, a priori, of the logarithms of the slopes' variances."""
@@ -39,17 +23,19 @@ _TOLERANCE = 0.01
 """For each coefficient: a change of 1 in the deviance is one standard error."""
 
 
-def _loaded(block: Block, prior: Covariance, shared: Shared) -> tuple[Floats, Floats, Floats]:
+def _loaded(
+    block: Block, prior: Covariance, shared: solver.Shared
+) -> tuple[Floats, Floats, Floats]:
     """With Ω = JJᵀ and W the whitened design: A = WJ, (I − W S⁻¹ Wᵀ) A, and the pulls Jᵀg."""
     white = whiten(block, prior)
     loaded = prior.root_times(white.design)
     through = white.times(shared.spread)
     net = loaded - through @ np.ascontiguousarray(through.mT) @ loaded
-    residual = white_residual(white, shared.coef) * noise_scale(shared)
+    residual = solver.white_residual(white, shared.coef) * likelihood.noise_scale(shared)
     return loaded, net, (residual.mT @ loaded).reshape(-1, loaded.shape[2])
 
 
-def diagonal_scores(block: Block, prior: Covariance, shared: Shared) -> tuple[Any, ...]:
+def diagonal_scores(block: Block, prior: Covariance, shared: solver.Shared) -> tuple[Any, ...]:
     """The block's terms of ``Scores`` for each coefficient's variance."""
     loaded, net, pull = _loaded(block, prior, shared)
     m = loaded.shape[2]
@@ -77,10 +63,10 @@ class _DiagonalSearch:
         return float(point @ self.precision @ point)
 
     def step(
-        self, factors: Factors, point: Floats, prior: Covariance, shared: Shared
-    ) -> Step[Floats]:
-        return scoring_step(
-            Scores(*factors.total(diagonal_scores, prior, shared)),
+        self, factors: Factors, point: Floats, prior: Covariance, shared: solver.Shared
+    ) -> likelihood.Step[Floats]:
+        return likelihood.scoring_step(
+            likelihood.Scores(*factors.total(diagonal_scores, prior, shared)),
             point,
             self.bounds,
             n_targets=int(np.count_nonzero(shared.noise)),
@@ -89,17 +75,19 @@ class _DiagonalSearch:
         )
 
 
-def learn_diagonal(factors: Factors, start: Solution, *, warm: bool = False) -> Solution:
+def learn_diagonal(
+    factors: Factors, start: solver.Solution, *, warm: bool = False
+) -> solver.Solution:
     """A variance for each coefficient, from an isotropic ``start`` or a ``warm`` diagonal one."""
     m = factors.n_features + 1
     unit = np.append(1.0, np.full(m - 1, factors.mean_square))
-    bounds = np.log(1e-4 / (unit * factors.count.sum())), np.log(LARGEST_VARIANCE / unit)
+    bounds = np.log(1e-4 / (unit * factors.count.sum())), np.log(solver.LARGEST_VARIANCE / unit)
     varies = np.append(False, factors.scaling.gain > 0)
     precision = np.diag(varies) - np.outer(varies, varies) / max(varies.sum(), 1)
     search = _DiagonalSearch(bounds, precision / _LOG_SPREAD**2)
     first = _matrix(start)
     if not warm:
-        first[1:] = np.minimum(first[1:], HIGHEST_START / factors.mean_square)
+        first[1:] = np.minimum(first[1:], likelihood.HIGHEST_START / factors.mean_square)
     # Variances that start as nothing would sit on a plateau, even if one of them should be large.
     faint = 0.01 * factors.n_tasks / (unit * factors.count.sum())
     if (first < faint)[varies].all():
@@ -108,7 +96,7 @@ def learn_diagonal(factors: Factors, start: Solution, *, warm: bool = False) -> 
     return _learn(factors, search, point, enough=warm * _ENOUGH * m)
 
 
-def full_scores(block: Block, prior: Covariance, shared: Shared) -> tuple[Any, ...]:
+def full_scores(block: Block, prior: Covariance, shared: solver.Shared) -> tuple[Any, ...]:
     """Σ Jᵀ(H − H S⁻¹ H)J, Σ Jᵀggᵀ J and Σ (JᵀHJ)² over the block."""
     loaded, net, pull = _loaded(block, prior, shared)
     m = loaded.shape[2]
@@ -137,8 +125,8 @@ class _FullSearch:
         return float(self.pseudo_tasks * (excess - 2 * np.linalg.slogdet(relative)[1]))
 
     def step(
-        self, factors: Factors, point: Covariance, prior: Covariance, shared: Shared
-    ) -> Step[Covariance]:
+        self, factors: Factors, point: Covariance, prior: Covariance, shared: solver.Shared
+    ) -> likelihood.Step[Covariance]:
         trace, energy, square = factors.total(full_scores, prior, shared)
         q, relative = np.count_nonzero(shared.noise), self._relative(point)
         drawn = self.pseudo_tasks * relative @ relative.T
@@ -148,20 +136,22 @@ class _FullSearch:
         gradient = axes.T @ gradient @ axes
         information = np.sqrt(np.maximum(information, self.pseudo_tasks / 2))
         change, turn = np.linalg.eigh(-gradient / np.outer(information, information))
-        change = np.clip(change, SHRINK_AT_MOST - 1, GROW_AT_MOST)
+        change = np.clip(change, likelihood.SHRINK_AT_MOST - 1, likelihood.GROW_AT_MOST)
         gain = -np.einsum("ij,ij,j->", gradient @ turn, turn, change)
         directions = point.root @ axes @ turn
 
         def to(length: float) -> Covariance:
-            ratios = np.maximum(1 + length * change, SHRINK_AT_MOST)
+            ratios = np.maximum(1 + length * change, likelihood.SHRINK_AT_MOST)
             return Covariance((directions * ratios) @ directions.T)
 
-        return Step(float(gain), to)
+        return likelihood.Step(float(gain), to)
 
 
 def learn_full(
-    factors: Factors, diagonal: Solution, like: tuple[Solution, Solution] | None = None
-) -> Solution:
+    factors: Factors,
+    diagonal: solver.Solution,
+    like: tuple[solver.Solution, solver.Solution] | None = None,
+) -> solver.Solution:
     """A full covariance, shrunk towards the ``diagonal`` solution's.
 
     ``like`` is the diagonal and the full solution on similar rows, to start from.
@@ -177,13 +167,13 @@ def learn_full(
     return _learn(factors, search, Covariance(_matrix(like[1]) * np.outer(ratio, ratio)))
 
 
-def _matrix(solution: Solution) -> Floats:
+def _matrix(solution: solver.Solution) -> Floats:
     return solution.prior.covariance(len(solution.shared.coef)).matrix
 
 
-def _learn(factors: Factors, search: Any, start: Any, enough: float = 0.0) -> Solution:
+def _learn(factors: Factors, search: Any, start: Any, enough: float = 0.0) -> solver.Solution:
     # Shrinking fewer than three shared slopes cannot lower their error (Stein), so leave them be.
     few = np.count_nonzero(factors.scaling.gain) < 3
-    alpha_shared = SMALLEST_PENALTY * factors.mean_square if few else None
+    alpha_shared = solver.SMALLEST_PENALTY * factors.mean_square if few else None
     tolerance = _TOLERANCE * (factors.n_features + 1)
-    return maximise_likelihood(factors, search, start, alpha_shared, tolerance, enough)
+    return likelihood.maximise_likelihood(factors, search, start, alpha_shared, tolerance, enough)

@@ -63,8 +63,7 @@ class Block:
 
     @cached_property
     def rank(self) -> Ints:
-        rank: Ints = self.live.sum(axis=1)
-        return rank
+        return self.live.sum(axis=1)
 
     @cached_property
     def inverse_eigen(self) -> Floats:
@@ -113,8 +112,7 @@ class Block:
 
 def squared_norm(vectors: Floats) -> Floats:
     """Sums of squares over the last axis."""
-    result: Floats = np.einsum("...i,...i->...", vectors, vectors)
-    return result
+    return np.einsum("...i,...i->...", vectors, vectors)
 
 
 class BlockSums(Protocol):
@@ -227,8 +225,7 @@ class Factors:
         if 2 * self.total(_pseudo_rows)[0] > self.n_features:
             return None
         rows = [block.design[..., 1:].reshape(-1, self.n_features) for block in self.blocks]
-        basis: Floats = np.linalg.qr(np.concatenate(rows).T).Q
-        return basis
+        return np.linalg.qr(np.concatenate(rows).T).Q
 
 
 def _energy(block: Block) -> tuple[Any, ...]:

@@ -160,8 +160,7 @@ def scoring_step(
     def to(length: float) -> Floats:
         # The variances are ratios to the noise, which falls as they rise.
         ratio = 1 + length * change / max(1 + length * noise_change, SHRINK_AT_MOST)
-        moved: Floats = logs + np.clip(np.log(np.maximum(ratio, SHRINK_AT_MOST)), low, high)
-        return moved
+        return logs + np.clip(np.log(np.maximum(ratio, SHRINK_AT_MOST)), low, high)
 
     return Step(float(-gradient @ change), to)
 
@@ -198,5 +197,4 @@ def _bounded_newton(
         step += move
         if np.abs(move - newton).max() < 1e-9 * np.abs(step).max():
             break
-    result: Floats = step / unit
-    return result
+    return step / unit

@@ -50,8 +50,7 @@ def own_noise(fit: InSample, task_weight: Floats | float = 1.0) -> tuple[Floats,
 def normal_score(ratio: Floats, dof: Floats, denominator_dof: Floats | float = np.inf) -> Floats:
     """An F or χ²/dof statistic as a standard normal one, by its cube root (Paulson)."""
     top, bottom, root = 2 / (9 * dof), 2 / (9 * denominator_dof), np.cbrt(ratio)
-    score: Floats = ((1 - bottom) * root - (1 - top)) / np.sqrt(bottom * root**2 + top)
-    return score
+    return ((1 - bottom) * root - (1 - top)) / np.sqrt(bottom * root**2 + top)
 
 
 def _trigamma(x: Floats | float) -> Floats | float:

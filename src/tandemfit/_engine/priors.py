@@ -117,8 +117,7 @@ class Covariance:
         spread = np.sqrt(np.diagonal(self.matrix))
         safe = np.where(spread > 0, spread, 1)
         eigen, vectors = np.linalg.eigh(self.matrix / np.outer(safe, safe))
-        root: Floats = spread[:, None] * vectors * np.sqrt(np.maximum(eigen, 0))
-        return root
+        return spread[:, None] * vectors * np.sqrt(np.maximum(eigen, 0))
 
     def times(self, vectors: Floats, tasks: Ints) -> Floats:
         return _apply(vectors, self.matrix)
@@ -193,8 +192,7 @@ def prior_times(
 def prior_variance(prior: Prior, vectors: Floats) -> Floats:
     """vᵀΩv (n,) for vectors (n, 1 + d) of a task that the prior does not know."""
     loaded = prior.typical().times(vectors[None], np.zeros(1, np.intp))[0]
-    variance: Floats = np.einsum("nm,nm->n", vectors, loaded)
-    return variance
+    return np.einsum("nm,nm->n", vectors, loaded)
 
 
 def _scale_parts(vectors: Floats, slope: Floats, intercept: Floats) -> Floats:

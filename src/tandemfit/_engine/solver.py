@@ -88,16 +88,14 @@ class Pooled:
 
     def _squares(self, posterior: Floats) -> Floats:
         explained, (energy, floor) = self._varying
-        squares: Floats = np.maximum(energy - posterior @ explained, 0) + floor
-        return squares
+        return np.maximum(energy - posterior @ explained, 0) + floor
 
     def deviance(self, variance: float | Floats) -> Floats:
         """−2 log restricted likelihood, each target's noise profiled out, up to a constant."""
         prior = np.asarray(variance)[..., None]
         squares = self._squares(prior / (1 + prior * self.eigen))
         logdet = self.logdet + np.log1p(prior * self.eigen).sum(axis=-1)
-        deviance: Floats = self.dof * np.log(squares).sum(axis=-1) + squares.shape[-1] * logdet
-        return deviance
+        return self.dof * np.log(squares).sum(axis=-1) + squares.shape[-1] * logdet
 
     def likeliest_variance(self) -> float:
         """The shared slopes' prior variance that maximises the likelihood."""

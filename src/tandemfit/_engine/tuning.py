@@ -8,31 +8,13 @@ from typing import Any
 import numpy as np
 import scipy
 
+from tandemfit._engine import likelihood, solver
 from tandemfit._engine.arrays import Floats
 from tandemfit._engine.factors import Block, Factors, squared_norm
-from tandemfit._engine.likelihood import (
-    HIGHEST_START,
-    TOLERANCE,
-    Scores,
-    Step,
-    maximise_likelihood,
-    noise_scale,
-    scoring_step,
-)
 from tandemfit._engine.passes import RowSource, add_terms
 from tandemfit._engine.posterior import in_sample, leave_one_out
 from tandemfit._engine.priors import Isotropic, whiten
 from tandemfit._engine.rows import Rows
-from tandemfit._engine.solver import (
-    LARGEST_VARIANCE,
-    SMALLEST_INTERCEPT_PENALTY,
-    SMALLEST_PENALTY,
-    Shared,
-    Solution,
-    free_intercepts,
-    solve,
-    white_residual,
-)
 
 _SMALLEST_VARIANCE = 1e-12
 _COSTLY = 4e9
@@ -65,15 +47,15 @@ class _IsotropicSearch:
         alone = np.count_nonzero(factors.count) < 2
         slope = intercept = None
         if penalties.task is not None:
-            slope = 1 / np.maximum(penalties.task, SMALLEST_PENALTY * factors.mean_square)
+            slope = 1 / np.maximum(penalties.task, solver.SMALLEST_PENALTY * factors.mean_square)
         elif alone and penalties.shared != np.inf:
             slope = 0.0
         if penalties.intercept is not None:
-            intercept = 1 / max(penalties.intercept, SMALLEST_INTERCEPT_PENALTY)
+            intercept = 1 / max(penalties.intercept, solver.SMALLEST_INTERCEPT_PENALTY)
         elif alone or not factors.scaling.intercept:
             intercept = 0.0
         unit = np.array([factors.mean_square, 1.0])
-        bounds = np.log(_SMALLEST_VARIANCE / unit), np.log(LARGEST_VARIANCE / unit)
+        bounds = np.log(_SMALLEST_VARIANCE / unit), np.log(solver.LARGEST_VARIANCE / unit)
         return cls((slope, intercept), bounds)
 
     @property
@@ -95,17 +77,17 @@ class _IsotropicSearch:
         return 0.0
 
     def step(
-        self, factors: Factors, point: Floats, prior: Isotropic, shared: Shared
-    ) -> Step[Floats]:
+        self, factors: Factors, point: Floats, prior: Isotropic, shared: solver.Shared
+    ) -> likelihood.Step[Floats]:
         if not any(self.free):
-            return Step(0.0, lambda _: point)
+            return likelihood.Step(0.0, lambda _: point)
         low, high = (np.where(self.free, bound, point) for bound in self.bounds)
         trace, energy, full_trace, fisher = factors.total(isotropic_scores, prior, shared)
-        n_rows, flat = factors.count.sum(), free_intercepts(factors, prior)
+        n_rows, flat = factors.count.sum(), solver.free_intercepts(factors, prior)
         if flat > 1:
             n_rows, trace[1], full_trace[1] = n_rows - flat, 0, 0
-        return scoring_step(
-            Scores(trace, energy, full_trace, fisher),
+        return likelihood.scoring_step(
+            likelihood.Scores(trace, energy, full_trace, fisher),
             point,
             (low, high),
             n_targets=int(np.count_nonzero(shared.noise)),
@@ -113,11 +95,11 @@ class _IsotropicSearch:
         )
 
 
-def isotropic_scores(block: Block, prior: Isotropic, shared: Shared) -> tuple[Any, ...]:
+def isotropic_scores(block: Block, prior: Isotropic, shared: solver.Shared) -> tuple[Any, ...]:
     """The block's terms of ``Scores`` for the slope and the intercept variance."""
     white = whiten(block, prior)
     slope, intercept = prior.of_tasks(block.tasks)
-    residual = white_residual(white, shared.coef) * noise_scale(shared)
+    residual = solver.white_residual(white, shared.coef) * likelihood.noise_scale(shared)
     through = white.times(shared.spread)
     # W Ω_slope Wᵀ is an arrow matrix, like the covariance: a diagonal, and the mean's border.
     mean = white.mean_row[:, 1:]
@@ -141,10 +123,10 @@ def tune_by_likelihood(
     factors: Factors,
     penalties: Penalties,
     *,
-    start: Solution | None = None,
-    tolerance: float = TOLERANCE,
+    start: solver.Solution | None = None,
+    tolerance: float = likelihood.TOLERANCE,
     enough: float = 0.0,
-) -> Solution:
+) -> solver.Solution:
     """Solve with the free penalties set where the marginal likelihood is highest."""
     search = _IsotropicSearch.of(factors, penalties)
     slope = 0.3 / (max(factors.n_features, 1) * factors.mean_square)
@@ -152,15 +134,20 @@ def tune_by_likelihood(
     d = factors.n_features
     if np.minimum(factors.count, d + 1).sum() * d * d > _COSTLY:
         enough = max(enough, 0.5)
-    prior = replace(prior, slope=np.minimum(prior.slope, HIGHEST_START / factors.mean_square))
-    return maximise_likelihood(
+    prior = replace(
+        prior, slope=np.minimum(prior.slope, likelihood.HIGHEST_START / factors.mean_square)
+    )
+    return likelihood.maximise_likelihood(
         factors, search, search.point(prior), penalties.shared, tolerance, enough
     )
 
 
 def tune_by_error(
-    factors: Factors, penalties: Penalties, error: Callable[[Solution], Floats], start: Solution
-) -> Solution:
+    factors: Factors,
+    penalties: Penalties,
+    error: Callable[[solver.Solution], Floats],
+    start: solver.Solution,
+) -> solver.Solution:
     """Lower an estimate of each target's test error (q,), from the likelihood's solution.
 
     The targets' logarithms are summed, so that their units do not matter.
@@ -175,16 +162,16 @@ def tune_by_error(
         search.point(start.prior.isotropic()), np.log(max(start.shared.variance, 1e-300))
     )
     # A variance that the likelihood drove to nothing sits on a plateau with no slope to follow.
-    first = np.maximum(first, high - np.log(10 * LARGEST_VARIANCE * factors.count.sum()))
+    first = np.maximum(first, high - np.log(10 * solver.LARGEST_VARIANCE * factors.count.sum()))
     floor = 1e-12 * start.shared.noise[varying]
 
-    def solution(logs: Floats) -> Solution:
+    def solution(logs: Floats) -> solver.Solution:
         point = first.copy()
         point[free] = logs
         alpha_shared = float(np.exp(-point[2])) if free[2] else penalties.shared
-        return solve(factors, search.prior(point[:2]), alpha_shared)
+        return solver.solve(factors, search.prior(point[:2]), alpha_shared)
 
-    def objective(candidate: Solution) -> float:
+    def objective(candidate: solver.Solution) -> float:
         return float(np.log(error(candidate)[varying] + floor).mean())
 
     result = scipy.optimize.minimize(
@@ -197,19 +184,22 @@ def tune_by_error(
     return solution(result.x) if result.fun < 100 * objective(start) else start
 
 
-def gcv_error(factors: Factors, solution: Solution) -> Floats:
+def gcv_error(factors: Factors, solution: solver.Solution) -> Floats:
     """(q,) the random-matrix estimate of the test error, with every row weighing the same."""
-    error: Floats = factors.count @ in_sample(factors, solution).gcv() / factors.count.sum()
-    return error
+    return factors.count @ in_sample(factors, solution).gcv() / factors.count.sum()
 
 
-def loo_error(factors: Factors, source: RowSource, held_fold: int, solution: Solution) -> Floats:
+def loo_error(
+    factors: Factors, source: RowSource, held_fold: int, solution: solver.Solution
+) -> Floats:
     """(q,) the mean squared leave-one-out residual of the rows outside ``held_fold``, if ≥ 0."""
     squares = source.reduce(partial(_loo_squares, factors, solution, held_fold), add_terms)[0]
     return np.asarray(squares / factors.count.sum())
 
 
-def _loo_squares(factors: Factors, solution: Solution, held_fold: int, rows: Rows) -> tuple[Floats]:
+def _loo_squares(
+    factors: Factors, solution: solver.Solution, held_fold: int, rows: Rows
+) -> tuple[Floats]:
     rows = rows if held_fold < 0 else rows.take(~rows.in_fold(held_fold))
     squares = np.square(leave_one_out(factors, [solution], rows)[0][0])
     return (squares.sum(axis=0) if rows.count is None else rows.count @ squares,)

@@ -157,8 +157,7 @@ def _precision(factors: Factors, fit: InSample, weight: Floats, prior: NoisePrio
     if not live.any():
         return np.ones(len(own[1]))
     relative = (prior.shrink(*own)[:, live] / prior.level[live]).mean(axis=1)
-    precision: Floats = 1 / np.maximum(relative, 1 / _HEAVIEST)
-    return precision
+    return 1 / np.maximum(relative, 1 / _HEAVIEST)
 
 
 def _tempered(precision: Floats, power: float, freedom: Floats) -> Floats:

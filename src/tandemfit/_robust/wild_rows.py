@@ -31,8 +31,7 @@ _LOG_MEAN, _LOG_VARIANCE = -1.2704, 4.9348
 
 def tame(squares: Floats) -> Floats:
     """(n,) the weights of rows with squared residuals (n, q), in units of the noise variance."""
-    weight: Floats = np.clip(squares.max(axis=1) / WILD**2, 1, 1e50) ** -2
-    return weight
+    return np.clip(squares.max(axis=1) / WILD**2, 1, 1e50) ** -2
 
 
 @dataclass(frozen=True)

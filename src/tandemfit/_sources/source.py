@@ -8,13 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tandemfit._columns import choices
 from tandemfit._columns.batch import Batch
-from tandemfit._columns.choices import (
-    grow_schema,
-    learn_schema,
-    require_rows,
-    with_means,
-)
 from tandemfit._columns.labels import Labels
 from tandemfit._columns.layout import Layout
 from tandemfit._columns.roles import Roles
@@ -97,15 +92,17 @@ class Source(ABC):
         """A source of about ``max_rows`` of these rows, with their folds; itself if no larger."""
 
     def _learn(self, layout: Layout, roles: Roles, survey: Survey, fitted: Schema | None) -> None:
-        require_rows(survey)
+        choices.require_rows(survey)
         self.survey, self.n_rows = survey, survey.n_rows
         self.schema = (
-            learn_schema(layout, roles, survey) if fitted is None else grow_schema(fitted, survey)
+            choices.learn_schema(layout, roles, survey)
+            if fitted is None
+            else choices.grow_schema(fitted, survey)
         )
 
     def _learn_means(self, totals: Floats, fitted: Schema | None = None) -> None:
         kept = None if fitted is None else fitted.tasks.index_in(self.schema.tasks)
-        self.schema = with_means(self.schema, totals, kept)
+        self.schema = choices.with_means(self.schema, totals, kept)
 
     def _row_maker(self) -> "RowMaker":
         holes = any(name in self.schema.layout.features for name in self.survey.holes)

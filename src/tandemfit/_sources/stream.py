@@ -19,15 +19,8 @@ from tandemfit._engine.arrays import Ints
 from tandemfit._engine.passes import add_terms
 from tandemfit._engine.rows import Rows
 from tandemfit._errors import TandemfitError, notify
+from tandemfit._sources import digest
 from tandemfit._sources.dask.sharded import most_merged_bytes, shard_folds
-from tandemfit._sources.digest import (
-    Digest,
-    DigestRules,
-    DigestSource,
-    digest,
-    merge_digests,
-    statistics_bytes,
-)
 from tandemfit._sources.folding import choose_folding, lists_rows
 from tandemfit._sources.shards import Merge, R, Shards
 from tandemfit._sources.source import Chunk, RowMaker, Source, even_spread, training_layout
@@ -71,7 +64,7 @@ class Pipeline:
         return self.make_rows(batch) if len(batch) else None
 
 
-class StreamSource(DigestSource):
+class StreamSource(digest.DigestSource):
     """One pass gives the schema and, as a rule, the statistics too."""
 
     has_rows = True
@@ -97,7 +90,7 @@ class StreamSource(DigestSource):
         # Frozen features and blocks of time are settled only after the survey.
         later = schema is not None or (n_folds and layout.time)
         rules = replace(rules, max_bytes=-1 if later else max_bytes)
-        found = chunks.reduce(partial(_digest, rules), merge_digests, "Reading the rows")
+        found = chunks.reduce(partial(_digest, rules), digest.merge_digests, "Reading the rows")
 
         self._learn(layout, roles, found.survey, schema)
         self.folding = choose_folding(layout, roles, found.survey, n_folds, seed)
@@ -111,7 +104,7 @@ class StreamSource(DigestSource):
         self._samples: dict[int, Source] = {}
 
         n_parts, q = self.schema.n_tasks * max(self.n_folds, 1), len(layout.targets)
-        size = statistics_bytes(self.n_rows, n_parts, self.schema.n_features, q)
+        size = digest.statistics_bytes(self.n_rows, n_parts, self.schema.n_features, q)
         if schema is None and found.statistics is None and size > max_bytes:
             notify(
                 f"The tasks' statistics take about {format_bytes(size)}, so they stay on the "
@@ -157,7 +150,9 @@ class StreamSource(DigestSource):
         return self.chunks, self.n_rows
 
 
-def _first_rules(chunks: Shards[Chunk], make: Callable[[Chunk], DigestRules | None]) -> DigestRules:
+def _first_rules(
+    chunks: Shards[Chunk], make: Callable[[Chunk], digest.DigestRules | None]
+) -> digest.DigestRules:
     """The columns' kinds are read from the first chunk that has rows."""
     for position in range(len(chunks)):
         for found in filter(None, chunks.take([position]).collect(make)):
@@ -167,19 +162,21 @@ def _first_rules(chunks: Shards[Chunk], make: Callable[[Chunk], DigestRules | No
 
 def _rules(
     layout: Layout | None, roles: Roles, n_folds: int, seed: int, chunk: Chunk
-) -> DigestRules | None:
+) -> digest.DigestRules | None:
     if not len(chunk.columns):
         return None
     layout = layout or infer_layout(chunk.columns, chunk.y, roles)
-    return DigestRules.of(layout, roles, make_batch(layout, *chunk, roles.missing), n_folds, seed)
+    return digest.DigestRules.of(
+        layout, roles, make_batch(layout, *chunk, roles.missing), n_folds, seed
+    )
 
 
-def _on_batch(rules: DigestRules, function: Callable[[Batch], R], chunk: Chunk) -> R:
+def _on_batch(rules: digest.DigestRules, function: Callable[[Batch], R], chunk: Chunk) -> R:
     return function(make_batch(rules.layout, *chunk, rules.missing))
 
 
-def _digest(rules: DigestRules, chunk: Chunk) -> Digest:
-    return _on_batch(rules, partial(digest, rules), chunk)
+def _digest(rules: digest.DigestRules, chunk: Chunk) -> digest.Digest:
+    return _on_batch(rules, partial(digest.digest, rules), chunk)
 
 
 def _task_sizes(pipeline: Pipeline, chunk: Chunk) -> Ints:

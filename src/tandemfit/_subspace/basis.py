@@ -36,8 +36,7 @@ def spectral_basis(fits: Floats, rank: int) -> Floats:
 
 def orthonormal(columns: Floats, rank: int) -> Floats:
     """An orthonormal basis (p, rank) whose span holds ``columns``, of which there may be fewer."""
-    basis: Floats = np.linalg.qr(np.pad(columns, ((0, 0), (0, rank - columns.shape[1])))).Q
-    return basis
+    return np.linalg.qr(np.pad(columns, ((0, 0), (0, rank - columns.shape[1])))).Q
 
 
 def fit_basis(
@@ -84,8 +83,7 @@ def fit_basis(
 def _inverse_root(matrix: Floats) -> Floats:
     eigen, vectors = np.linalg.eigh(matrix)
     # The matrix only scales the search, so its flat directions may be bounded freely.
-    root: Floats = vectors / np.sqrt(np.maximum(eigen, 1e-4 * eigen[-1] + TINY)) @ vectors.T
-    return root
+    return vectors / np.sqrt(np.maximum(eigen, 1e-4 * eigen[-1] + TINY)) @ vectors.T
 
 
 class _Chart:
@@ -146,8 +144,7 @@ def angles(basis: Floats, slopes: Floats) -> Floats:
     """The angles (...) in radians between ``slopes`` (..., p) and the span of ``basis``."""
     theta = slopes @ basis
     apart, along = np.sqrt(squared_norm(slopes - theta @ basis.T)), np.sqrt(squared_norm(theta))
-    angle: Floats = np.arctan2(apart * (apart > 1e-12 * along), along)
-    return angle
+    return np.arctan2(apart * (apart > 1e-12 * along), along)
 
 
 def turned_bases(basis: Floats, slopes: Floats) -> Floats:
@@ -160,5 +157,4 @@ def turned_bases(basis: Floats, slopes: Floats) -> Floats:
     axis = np.where(size > 0, theta / (size + TINY), np.eye(basis.shape[1])[0])
     length = np.sqrt(squared_norm(slopes))[..., None]
     turn = (slopes / (length + TINY) - axis @ basis.T) * (length > 0)
-    bases: Floats = basis + turn[..., None] * axis[..., None, :]
-    return bases
+    return basis + turn[..., None] * axis[..., None, :]

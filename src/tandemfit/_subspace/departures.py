@@ -147,8 +147,7 @@ class Sums:
 
     def _total(self, noise: Floats) -> Floats:
         imagined = _PRIOR_ROWS * self.tasks.each(noise)
-        total: Floats = imagined + self.tasks.residual[:, None] + self.squares
-        return total
+        return imagined + self.tasks.residual[:, None] + self.squares
 
     def _log_likelihood(self, noise: Floats) -> Floats:
         """(U, G) Student's t, for the typical ``noise`` (q, G) or (q, 1)."""
@@ -180,8 +179,7 @@ def wild_tasks(tasks: Tasks, prior: DeparturePrior) -> Bools:
     """(T,) tasks whose noise is out of all proportion, as when a target is in other units."""
     noise = prior.own_noise(tasks)
     usual = np.maximum(_WILD_NOISE * prior.noise, tasks.typical_variance)
-    wild: Bools = (tasks.per_task(noise) > usual).any(axis=1)
-    return wild
+    return (tasks.per_task(noise) > usual).any(axis=1)
 
 
 def far_tasks(tasks: Tasks, departures: Departures) -> Bools:
@@ -195,7 +193,6 @@ def far_tasks(tasks: Tasks, departures: Departures) -> Bools:
     rows = tasks.per_task(_PRIOR_ROWS + tasks.spare).sum(axis=1)
     chance = scipy.special.fdtrc(freedom.sum(axis=1), rows, excess)
     unrelated = tasks.per_task(departures.unexplained).mean(axis=1) > 1 / 3
-    far: Bools = (excess > np.where(unrelated, _FAR, _VERY_FAR)) & (
+    return (excess > np.where(unrelated, _FAR, _VERY_FAR)) & (
         chance < _FALSE_ALARMS / tasks.n_tasks
     )
-    return far

@@ -124,8 +124,7 @@ class SubspaceRule:
     def _noise_reach(self, tasks: Tasks) -> Floats:
         """(U,) about the length of the loss's gradient at the true slopes: √(n (p + log T)) σ."""
         variance = self.family.prior.own_noise(tasks) * tasks.information
-        reach: Floats = np.sqrt(self.penalties.complexity * variance)
-        return reach
+        return np.sqrt(self.penalties.complexity * variance)
 
     def _centres(self, tasks: Tasks, newcomers: bool) -> tuple[Floats, Floats]:
         """The fits inside the basis, and step 1's, which for newcomers are the same."""
@@ -157,8 +156,7 @@ def _slack_left(tasks: Tasks, slack: Floats, inside: Floats, centres: Floats) ->
     """What is left for step 2 of a ``slack`` (U,) of which step 1 has already taken a part."""
     before, after = (squared_norm(tasks.targets - tasks.fitted(b)) for b in (inside, centres))
     left = np.sqrt((after + TINY) / (before + TINY))
-    rest: Floats = np.clip(left * slack - (1 - left) / (tasks.mean_eigen + TINY), 0, slack)
-    return rest
+    return np.clip(left * slack - (1 - left) / (tasks.mean_eigen + TINY), 0, slack)
 
 
 def raw_levels(

@@ -115,14 +115,12 @@ class SineProblem:
         return self.slopes(pull).T @ apply(axes, point) - self.slopes(point).T @ apply(axes, pull)
 
     def _loss(self, point: Floats) -> Floats:
-        loss: Floats = self.floor + np.vecdot(self.curvature, np.square(point - self.own)) / 2
-        return loss
+        return self.floor + np.vecdot(self.curvature, np.square(point - self.own)) / 2
 
 
 def _sine(axes: Floats, point: Floats) -> Floats:
     apart = point - apply(axes.mT, apply(axes, point))
-    sine: Floats = np.sqrt(np.vecdot(apart, apart) / (np.vecdot(point, point) + TINY))
-    return sine
+    return np.sqrt(np.vecdot(apart, apart) / (np.vecdot(point, point) + TINY))
 
 
 def _descend(

@@ -56,8 +56,7 @@ class CommonSubspace:
         return np.maximum(self.prior.own_noise(tasks) / tasks.each(self.spread), tasks.least_ridge)
 
     def basis_variance(self, theta: Floats) -> Floats:
-        variance: Floats = np.vecdot(theta @ self.uncertainty, theta)
-        return variance
+        return np.vecdot(theta @ self.uncertainty, theta)
 
 
 @dataclass(frozen=True)

@@ -89,20 +89,17 @@ class Tasks:
     @cached_property
     def mean_eigen(self) -> Floats:
         """(U,) the information in a typical observed direction."""
-        mean: Floats = self.eigen.sum(axis=1) / np.maximum(self.observed.sum(axis=1), 1)
-        return mean
+        return self.eigen.sum(axis=1) / np.maximum(self.observed.sum(axis=1), 1)
 
     @cached_property
     def information(self) -> Floats:
         """(U,) the same, averaged over all directions: n_t for features of unit variance."""
-        mean: Floats = self.eigen.sum(axis=1) / max(self.n_features, 1)
-        return mean
+        return self.eigen.sum(axis=1) / max(self.n_features, 1)
 
     @cached_property
     def least_ridge(self) -> Floats:
         """(U,) a ridge that only makes singular fits unique."""
-        ridge: Floats = 1e-12 * np.where(self.mean_eigen > 0, self.mean_eigen, 1)
-        return ridge
+        return 1e-12 * np.where(self.mean_eigen > 0, self.mean_eigen, 1)
 
     @cached_property
     def typical_variance(self) -> Floats:
@@ -195,14 +192,12 @@ def typical(squares: Floats, rows: Floats) -> Floats:
     """(q,) the median over tasks of ``squares / rows``, both (T, q), where that is not 0."""
     ratios = np.sort(squares / np.where(rows > 0, rows, np.inf), axis=0)
     zeros = np.count_nonzero(ratios <= 0, axis=0)
-    median: Floats = ratios[(len(ratios) - 1 + zeros) // 2, np.arange(ratios.shape[1])]
-    return median
+    return ratios[(len(ratios) - 1 + zeros) // 2, np.arange(ratios.shape[1])]
 
 
 def apply(matrices: Floats, vectors: Floats) -> Floats:
     """Batched matrix times vector: (U, a, b) and (U, b) give (U, a)."""
-    result: Floats = (matrices @ vectors[..., None])[..., 0]
-    return result
+    return (matrices @ vectors[..., None])[..., 0]
 
 
 @dataclass(frozen=True)

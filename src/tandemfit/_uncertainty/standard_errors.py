@@ -78,8 +78,7 @@ def _units(scaling: Scaling) -> Floats:
 
 
 def _inner(left: Floats, right: Floats) -> Floats:
-    result: Floats = np.einsum("...i,...i->...", left, right)
-    return result
+    return np.einsum("...i,...i->...", left, right)
 
 
 def _is_partial(shared: Shared) -> bool:

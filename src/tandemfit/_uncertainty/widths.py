@@ -28,8 +28,7 @@ def band_centres(statistics: Statistics) -> Floats:
     middle = np.median(mean, axis=0)
     # The median of a squared normal is 0.455 of its mean.
     variance = np.median(within, axis=0) + np.median(np.square(mean - middle), axis=0) / 0.455
-    centres: Floats = middle[:, None] + np.sqrt(variance)[:, None] * _KNOTS
-    return centres
+    return middle[:, None] + np.sqrt(variance)[:, None] * _KNOTS
 
 
 def banded_histogram(

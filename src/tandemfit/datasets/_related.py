@@ -99,8 +99,7 @@ def _unit_vectors(rng: np.random.Generator, count: int, size: int, cosine: float
     elif size > 1:
         draws[1:] -= np.outer(draws[1:] @ draws[0], draws[0]) / (draws[0] @ draws[0])
     draws /= np.linalg.norm(draws, axis=1, keepdims=True)
-    vectors: Floats = np.sqrt(cosine) * draws[0] + np.sqrt(1 - cosine) * draws[1:]
-    return vectors
+    return np.sqrt(cosine) * draws[0] + np.sqrt(1 - cosine) * draws[1:]
 
 
 def _draw(
@@ -144,14 +143,12 @@ def _draw(
 
 
 def _on_sphere(z: Floats) -> Floats:
-    scaled: Floats = z / np.sqrt(np.mean(z**2, axis=1, keepdims=True))
-    return scaled
+    return z / np.sqrt(np.mean(z**2, axis=1, keepdims=True))
 
 
 def _unit_tanh(z: Floats) -> Floats:
     nodes, weights = np.polynomial.hermite_e.hermegauss(80)
-    scaled: Floats = np.tanh(z) / np.sqrt(np.average(np.tanh(nodes) ** 2, weights=weights))
-    return scaled
+    return np.tanh(z) / np.sqrt(np.average(np.tanh(nodes) ** 2, weights=weights))
 
 
 _LAWS: dict[str, Callable[[Floats], Floats]] = {

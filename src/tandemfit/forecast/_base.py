@@ -4,7 +4,7 @@ A subclass trains an `Engine` on panels of arrays, and restores one from a file.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from numbers import Real
 from typing import Any, Self
 
@@ -37,36 +37,24 @@ class UnfittedError(TandemfitError, NotFittedError):  # type: ignore[misc]
     """A forecaster was used before ``fit``."""
 
 
+@dataclass(eq=False, repr=False)
 class BaseForecaster(Saveable, BaseEstimator):  # type: ignore[misc]
-    """A subclass repeats these arguments in its own ``__init__``, as scikit-learn requires."""
+    """The arguments, the fit and the forecasts that all forecasters have in common."""
 
     _together = False
     """Whether the engine needs all series in one panel, in the order of their labels."""
 
-    def __init__(
-        self,
-        horizon: int,
-        *,
-        freq: str | int | None = None,
-        season_length: int | None = None,
-        known: str | Sequence[str] | None = None,
-        id_col: str | Sequence[str] = "unique_id",
-        time_col: str = "ds",
-        target_col: str = "y",
-        gaps: str = "interpolate",
-        duplicates: str = "error",
-        missing_value: float | None = None,
-    ) -> None:
-        self.horizon = horizon
-        self.freq = freq
-        self.season_length = season_length
-        self.known = known
-        self.id_col = id_col
-        self.time_col = time_col
-        self.target_col = target_col
-        self.gaps = gaps
-        self.duplicates = duplicates
-        self.missing_value = missing_value
+    horizon: int
+    _: KW_ONLY
+    freq: str | int | None = None
+    season_length: int | None = None
+    known: str | Sequence[str] | None = None
+    id_col: str | Sequence[str] = "unique_id"
+    time_col: str = "ds"
+    target_col: str = "y"
+    gaps: str = "interpolate"
+    duplicates: str = "error"
+    missing_value: float | None = None
 
     def _train(self, panels: Shards[Panel]) -> Engine:
         """Fit on each panel's ``training`` points, and choose on the points after them.

@@ -221,8 +221,7 @@ def _error_products(blend: ForecastBlend, panel: Panel, most: int) -> Floats:
         unit = np.sqrt(observed_mean((values - observed_mean(values)[:, None]) ** 2))
     typical = np.sqrt(np.median(np.einsum("bcc->bc", products), axis=1) / np.maximum(scored, 1))
     size = np.maximum(unit, 0.1 * typical) * typical
-    loss: Floats = np.tensordot(1 / np.where(size > 0, size, np.inf), products, 1)
-    return loss
+    return np.tensordot(1 / np.where(size > 0, size, np.inf), products, 1)
 
 
 def _weights(loss: Floats, forms: Sequence[Form], horizons: float, season: int) -> Floats:

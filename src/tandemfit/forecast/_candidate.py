@@ -11,13 +11,7 @@ from tandemfit._limits import require_memory
 from tandemfit._sources.shards import Shards
 from tandemfit.forecast._ridge import FactoredSeries, SeriesRidge, descend
 from tandemfit.forecast._transform import Adjusted, Transform
-from tandemfit.forecast._windows.moments import (
-    WindowMoments,
-    direct_forecast,
-    recursive_forecast,
-    usable_windows,
-    window_moments,
-)
+from tandemfit.forecast._windows import moments
 from tandemfit.forecast._windows.panel import (
     Panel,
     interpolate,
@@ -88,7 +82,7 @@ class Candidate:
         coef = self.coef if len(self.coef) == 1 else self.coef[panel.task]
         windows = _windows(form, adjusted, origins)
         if form.direct:
-            forecast = direct_forecast(windows, coef)
+            forecast = moments.direct_forecast(windows, coef)
         elif form.strategy == "level":
             forecast = np.repeat(_level(windows, origins, coef[0, :-1, 0]), horizon, axis=2)
         else:
@@ -128,15 +122,14 @@ def _level(windows: Floats, origins: Ints, weights: Floats) -> Floats:
         return windows @ weights[:, None]
     last = windows[..., -1:]
     weights = weights * (np.arange(len(weights), 0, -1) <= origins[..., None])
-    level: Floats = last + (np.vecdot(windows - last, weights) / weights.sum(axis=2))[..., None]
-    return level
+    return last + (np.vecdot(windows - last, weights) / weights.sum(axis=2))[..., None]
 
 
 def _iterate(windows: Floats, coef: Floats, horizon: int) -> Floats:
     """Recursive forecasts, held within reach of the window in case the recursion is unstable."""
     low, high = windows.min(axis=2, keepdims=True), windows.max(axis=2, keepdims=True)
     reach = (high - low) * (1 + 3 * horizon / windows.shape[2])
-    forecast = recursive_forecast(
+    forecast = moments.recursive_forecast(
         windows, np.broadcast_to(coef[..., 0], (len(windows), coef.shape[1])), horizon
     )
     np.fmin(np.fmax(forecast, low - reach, out=forecast), high + reach, out=forecast)
@@ -270,21 +263,21 @@ def _factor(
     filled = (filled - centre) / unit
     width = horizon if form.direct else 1
 
-    def moments(first: Ints, end: Ints, steps: Ints) -> WindowMoments:
-        usable = usable_windows(values, form.lookback, width, first, end) & counted
-        return window_moments(filled, usable, form.lookback, steps, spread=form.direct)
+    def summed(first: Ints, end: Ints, steps: Ints) -> moments.WindowMoments:
+        usable = moments.usable_windows(values, form.lookback, width, first, end) & counted
+        return moments.window_moments(filled, usable, form.lookback, steps, spread=form.direct)
 
     scorer: Scorer | None = None
     if origins and form.direct:
         scorer = partial(
-            _direct_score, moments(panel.training, panel.length, _tuning_steps(horizon))
+            _direct_score, summed(panel.training, panel.length, _tuning_steps(horizon))
         )
     elif origins:
         at, counts = validation_origins(panel, horizon, origins)
         truth = look_ahead(values, at, horizon) / unit[..., None]
         truth[~(counts & counted & (at >= form.lookback))] = np.nan
         scorer = partial(_recursive_score, _windows(form, adjusted, at) / unit[..., None], truth)
-    fitted = moments(np.zeros_like(panel.training), panel.training, np.arange(width))
+    fitted = summed(np.zeros_like(panel.training), panel.training, np.arange(width))
     if pooled:
         # Where all is shared the series are one task, and one factorisation serves them.
         return FactoredSeries.of(panel.task[:1], fitted.summed(), form.gain, scorer)
@@ -292,8 +285,8 @@ def _factor(
 
 
 # Series add their root mean squared errors, so that one wild series does not choose for all.
-def _direct_score(moments: WindowMoments, coef: Floats) -> Floats:
-    return np.asarray(np.sqrt(moments.count * moments.squared_error(coef).sum(axis=1)))
+def _direct_score(sums: moments.WindowMoments, coef: Floats) -> Floats:
+    return np.sqrt(sums.count * sums.squared_error(coef).sum(axis=1))
 
 
 def _recursive_score(windows: Floats, truth: Floats, coef: Floats) -> Floats:

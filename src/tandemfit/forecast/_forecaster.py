@@ -1,6 +1,7 @@
 """The closed-form forecaster."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any, cast
 
@@ -24,6 +25,7 @@ from tandemfit.forecast._windows.panel import Panel
 _SMALLEST_PENALTY = 1e-8
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class Forecaster(BaseForecaster, home="tandemfit.forecast"):
     """Forecast many related series with ridge regressions that share their coefficients.
 
@@ -74,42 +76,11 @@ class Forecaster(BaseForecaster, home="tandemfit.forecast"):
         The frequency and the season in use. `summary` shows the other choices.
     """
 
-    def __init__(
-        self,
-        horizon: int,
-        *,
-        freq: str | int | None = None,
-        season_length: int | None = None,
-        known: str | Sequence[str] | None = None,
-        id_col: str | Sequence[str] = "unique_id",
-        time_col: str = "ds",
-        target_col: str = "y",
-        gaps: str = "interpolate",
-        duplicates: str = "error",
-        missing_value: float | None = None,
-        strategy: str = "auto",
-        lookback: int | Sequence[int] | str = "auto",
-        log: bool | str = "auto",
-        alpha_shared: float | str = "auto",
-        alpha_task: float | str = "auto",
-    ) -> None:
-        super().__init__(
-            horizon,
-            freq=freq,
-            season_length=season_length,
-            known=known,
-            id_col=id_col,
-            time_col=time_col,
-            target_col=target_col,
-            gaps=gaps,
-            duplicates=duplicates,
-            missing_value=missing_value,
-        )
-        self.strategy = strategy
-        self.lookback = lookback
-        self.log = log
-        self.alpha_shared = alpha_shared
-        self.alpha_task = alpha_task
+    strategy: str = "auto"
+    lookback: int | Sequence[int] | str = "auto"
+    log: bool | str = "auto"
+    alpha_shared: float | str = "auto"
+    alpha_task: float | str = "auto"
 
     def _check_arguments(self) -> None:
         super()._check_arguments()

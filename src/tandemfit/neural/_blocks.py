@@ -109,8 +109,7 @@ class Attention(nn.Module):
             mixed = (query / query.shape[-1] ** 0.5 @ key.mT).softmax(-1) @ value
         else:
             mixed = nn.functional.scaled_dot_product_attention(query, key, value)
-        result: Tensor = self.combine(mixed.transpose(1, 2).flatten(2))
-        return result
+        return self.combine(mixed.transpose(1, 2).flatten(2))
 
 
 class EncoderLayer(nn.Module):

@@ -41,8 +41,7 @@ class DLinearU(Network):
         self.load_state_dict({"weight": weights[:, :-1], "bias": weights[:, -1]})
 
     def forward(self, x: Tensor) -> Tensor:
-        result: Tensor = self.revin(x, self._forecast)
-        return result
+        return self.revin(x, self._forecast)
 
     def _forecast(self, x: Tensor) -> Tensor:
         return torch.baddbmm(self.bias[:, None], x.transpose(0, 1), self.weight).transpose(0, 1)
@@ -70,5 +69,4 @@ class DLinearM(Network):
 
     def forward(self, x: Tensor) -> Tensor:
         trend = x @ self.averaging
-        result: Tensor = self.trend(trend) + self.remainder(x - trend)
-        return result
+        return self.trend(trend) + self.remainder(x - trend)

@@ -100,8 +100,7 @@ class NeuralEngine:
         rows = ((windows - centre) / np.where(scale > 0, scale, 1)).reshape(-1, 1, self.lookback)
         copies = 1 if self.channels == "shared" else len(self.centre)
         forecasts = _run(network, np.broadcast_to(rows, (len(rows), copies, self.lookback)))
-        result: Floats = centre + scale * forecasts.mean(1).reshape(*windows.shape[:2], -1)
-        return result
+        return centre + scale * forecasts.mean(1).reshape(*windows.shape[:2], -1)
 
     def state(self) -> Section:
         header, arrays = network_state(self.network)

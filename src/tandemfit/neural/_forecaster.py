@@ -97,18 +97,9 @@ class NeuralForecaster(BaseForecaster, home="tandemfit.neural"):
         duplicates: str = "error",
         missing_value: float | None = None,
     ) -> None:
-        super().__init__(
-            horizon,
-            freq=freq,
-            season_length=season_length,
-            known=known,
-            id_col=id_col,
-            time_col=time_col,
-            target_col=target_col,
-            gaps=gaps,
-            duplicates=duplicates,
-            missing_value=missing_value,
-        )
+        super().__init__(horizon, freq=freq, season_length=season_length, known=known, gaps=gaps)
+        self.id_col, self.time_col, self.target_col = id_col, time_col, target_col
+        self.duplicates, self.missing_value = duplicates, missing_value
         self.model = model
         self.multi_task = multi_task
         self.lookback = lookback

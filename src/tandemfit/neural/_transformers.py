@@ -12,8 +12,7 @@ class _Normalised(Network):
     revin: RevIN
 
     def forward(self, x: Tensor) -> Tensor:
-        result: Tensor = self.revin(x, self._forecast)
-        return result
+        return self.revin(x, self._forecast)
 
     def _forecast(self, x: Tensor) -> Tensor:
         raise NotImplementedError
@@ -40,8 +39,7 @@ class Transformer(_Normalised):
     def _forecast(self, x: Tensor) -> Tensor:
         tokens = nn.functional.pad(x, (self.padding, 0)).reshape(-1, *self.position.shape)
         tokens = tokens + self.attention(tokens + self.position)
-        result: Tensor = self.head(tokens.view(*x.shape[:2], -1))
-        return result
+        return self.head(tokens.view(*x.shape[:2], -1))
 
 
 class PatchTST(_Normalised):
@@ -91,8 +89,7 @@ class PatchTST(_Normalised):
         padded = nn.functional.pad(x, (0, self.padding), mode="replicate")
         patches = padded.flatten(0, 1).unfold(-1, self.patch, self.stride)
         tokens = self.encoder(self.dropout(self.embed(patches) + self.position))
-        result: Tensor = self.head(tokens.view(*x.shape[:2], -1))
-        return result
+        return self.head(tokens.view(*x.shape[:2], -1))
 
 
 class SAMformer(_Normalised):
@@ -111,8 +108,7 @@ class SAMformer(_Normalised):
         return super().working_bytes() + 12 * self.settings["channels"] ** 2
 
     def _forecast(self, x: Tensor) -> Tensor:
-        result: Tensor = self.head(x + self.attention(x))
-        return result
+        return self.head(x + self.attention(x))
 
 
 class ITransformer(_Normalised):
@@ -146,8 +142,7 @@ class ITransformer(_Normalised):
         return super().working_bytes() + 8 * size["layers"] * size["heads"] * size["channels"] ** 2
 
     def _forecast(self, x: Tensor) -> Tensor:
-        result: Tensor = self.head(self.norm(self.encoder(self.dropout(self.embed(x)))))
-        return result
+        return self.head(self.norm(self.encoder(self.dropout(self.embed(x)))))
 
 
 def _positions(tokens: int, width: int) -> nn.Parameter:

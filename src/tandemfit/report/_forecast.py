@@ -17,14 +17,8 @@ from tandemfit.forecast._forecaster import Forecaster
 from tandemfit.forecast._series.reading import DEFAULT_TARGET
 from tandemfit.forecast._series.series_set import SeriesSet
 from tandemfit.plot._backtest import error_by_step
+from tandemfit.report import _forecast_opening as opening
 from tandemfit.report._figures import draw
-from tandemfit.report._forecast_opening import (
-    MODEL_NAMES,
-    against_best_naive,
-    comparison,
-    n_models,
-    opening,
-)
 from tandemfit.report._forecast_series import LEVELS, series_section
 from tandemfit.report._notices import collect_notices
 from tandemfit.report._page import Page, Section, Sentence
@@ -48,7 +42,7 @@ def forecast_page(model: BaseForecaster, data: Any, future: Any, notes: Sequence
     with collect_notices() as on_forecast:
         sections = [series_section(model, history, future, backtest)]
     if backtest is not None:
-        findings = opening(backtest)
+        findings = opening.opening(backtest)
         sections += [_backtest(backtest, on_backtest), *_by_series(backtest)]
     if model.__sklearn_is_fitted__():
         sections.append(_chosen(model))
@@ -72,7 +66,7 @@ def forecast_page(model: BaseForecaster, data: Any, future: Any, notes: Sequence
             f"a season of {season:,}" if season > 1 else "no season",
         ],
         findings,
-        comparison(backtest) if backtest else None,
+        opening.comparison(backtest) if backtest else None,
         sections,
     )
 
@@ -110,10 +104,10 @@ def _backtest(backtest: Backtest, notices: Sequence[str]) -> Section:
     figures = [draw("Error at each step", by_step)]
     if backtest.levels:
         figures.append(draw("How often the bands held", coverage))
-    overall = backtest.overall().take(range(n_models(backtest)))
+    overall = backtest.overall().take(range(opening.n_models(backtest)))
     show = aligned(np.array(overall["mae"]))
     columns = [
-        Column("Forecast", MODEL_NAMES[: len(overall)], kind="label"),
+        Column("Forecast", opening.MODEL_NAMES[: len(overall)], kind="label"),
         Column("WAPE", overall["wape"], format_percent),
         Column("MASE", overall["mase"], aligned(np.array(overall["mase"]))),
         Column("MAE", overall["mae"], show),
@@ -143,7 +137,7 @@ def _by_series(backtest: Backtest) -> list[Section]:
     table = backtest.by_series()
     if len(table) == 1:
         return []
-    gain, better, worse = against_best_naive(backtest)
+    gain, better, worse = opening.against_best_naive(backtest)
     naive = [("Naive", "naive_wape"), ("Seasonal naive", "seasonal_naive_wape")]
     columns = [
         Column("Series", table["series"], kind="label"),
@@ -151,7 +145,7 @@ def _by_series(backtest: Backtest) -> list[Section]:
         Column("WAPE", table["wape"], format_percent, "Absolute error as a share of actual"),
         *(
             Column(name, table[key], format_percent)
-            for name, key in naive[: n_models(backtest) - 1]
+            for name, key in naive[: opening.n_models(backtest) - 1]
         ),
         Column("Gain", gain, partial(format_percent, signed=True, decimals=0)),
         *_coverage_columns(backtest, table)[:1],

@@ -70,8 +70,7 @@ def _largest(history: Data) -> Ints:
         return part.labels.index_in(labels), size
 
     codes, sizes = map(np.concatenate, zip(*history.parts.collect(measure), strict=True))
-    largest: Ints = codes[np.lexsort((codes, -sizes))[:_MOST_SERIES]]
-    return largest
+    return codes[np.lexsort((codes, -sizes))[:_MOST_SERIES]]
 
 
 def _last_window(backtest: Backtest, chosen: Ints) -> list[Trace]:

@@ -86,8 +86,7 @@ def _noise_share(ridge: RidgeView) -> Floats:
     factors = ridge.part.factors
     expected = noise_squares(factors, ridge.solution, ridge.noise * ridge.weight)
     seen = ridge.risks(ridge.solution)[:, 0] * factors.count * ridge.weight
-    share: Floats = np.divide(expected, seen, out=np.ones_like(seen), where=seen > 0).clip(0, 1)
-    return share
+    return np.divide(expected, seen, out=np.ones_like(seen), where=seen > 0).clip(0, 1)
 
 
 def estimate_curve(

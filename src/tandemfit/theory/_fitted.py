@@ -74,8 +74,7 @@ class RidgeView:
         fit = in_sample(self.part.factors, solution)
         test = np.where(fit.slack > 0, fit.gcv().sum(axis=1), np.nan)
         train = fit.squares.sum(axis=1) / fit.count
-        risks: Floats = np.column_stack([train, test]) / self.weight[:, None]
-        return risks
+        return np.column_stack([train, test]) / self.weight[:, None]
 
     @cached_property
     def noise(self) -> Floats:

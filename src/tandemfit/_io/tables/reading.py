@@ -2,7 +2,7 @@
 
     files -> chunks of raw cells -> a rule per column, decided once -> parts that cast themselves
 
-`read_table` joins the parts, and a stream or a cluster reads them one by one, so both see the same
+`Scan.read` joins the parts, and a stream or a cluster reads them one by one, so both see the same
 values.
 """
 
@@ -237,19 +237,6 @@ def open_table(
             advance()
     name = files[0].name if len(files) == 1 else f"{files[0].name} and the files after it"
     return OpenTable(name, size, parts, options)
-
-
-def scan_table(paths: Paths, options: ReadOptions = _GUESS_ALL, **columns: Sequence[str]) -> Scan:
-    """A table as parts to be read one by one. The keywords are those of `OpenTable.scan`."""
-    expected = [name for names in columns.values() for name in names]
-    return open_table(paths, options, expected=expected).scan(**columns)
-
-
-def read_table(
-    paths: Paths, options: ReadOptions = _GUESS_ALL, **columns: Sequence[str]
-) -> pl.DataFrame:
-    """A whole table, in memory."""
-    return scan_table(paths, options, **columns).read()
 
 
 def _chunks(

@@ -95,8 +95,7 @@ class FittedAttributes:
 
     def _targets_last(self, values: Floats) -> Floats:
         """Drop the last axis, that of the targets, if y had none."""
-        flat: Floats = values[..., 0][()] if self._fitted.schema.layout.flat else values
-        return flat
+        return values[..., 0][()] if self._fitted.schema.layout.flat else values
 
     def _slopes(self, coef: Floats) -> Floats:
         slopes = coef[..., 1:, :]

@@ -10,13 +10,8 @@ from sklearn.metrics import r2_score
 from tandemfit._engine.arrays import Floats
 from tandemfit._errors import TandemfitError
 from tandemfit._levels import checked_level, checked_levels
+from tandemfit._models.estimators import partitioned
 from tandemfit._models.estimators.base import TaskEstimator
-from tandemfit._models.estimators.partitioned import (
-    lazy_predictions,
-    lazy_table,
-    score_partitions,
-    scored_rows,
-)
 from tandemfit._sources.dask.client import is_dask
 
 
@@ -27,13 +22,13 @@ class TaskRegressor(MultiOutputMixin, RegressorMixin, TaskEstimator):  # type: i
         For a Dask DataFrame the result is lazy, as are those of the two methods below.
         """
         if is_dask(X):
-            return lazy_predictions(self._predicting, X, [])[0]
+            return partitioned.lazy_predictions(self._predicting, X, [])[0]
         return self._targets_last(self._predict(X, [])[0])
 
     def predict_interval(self, X: Any, level: float = 90) -> tuple[Any, Any]:
         """Lower and upper bounds that hold ``level`` percent of new rows."""
         if is_dask(X):
-            _, lazy_lower, lazy_upper = lazy_predictions(
+            _, lazy_lower, lazy_upper = partitioned.lazy_predictions(
                 self._predicting, X, [checked_level(level)]
             )
             return lazy_lower, lazy_upper
@@ -46,15 +41,15 @@ class TaskRegressor(MultiOutputMixin, RegressorMixin, TaskEstimator):  # type: i
         With several targets, the columns are ``prediction-TARGET``, ``prediction-TARGET-lo-90``...
         """
         if is_dask(X):
-            return lazy_table(self._predicting, X, checked_levels(level))
+            return partitioned.lazy_table(self._predicting, X, checked_levels(level))
         columns = self._predicting.predict_columns(X, checked_levels(level))
         return pd.DataFrame(columns, index=X.index if isinstance(X, pd.DataFrame) else None)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² of the predictions. As in ``evaluate``, rows without their target are left out."""
         if is_dask(X):
-            return score_partitions(self._predicting, X, y, sample_weight)
-        actual, predicted, count = scored_rows(self._predicting, X, y, sample_weight)
+            return partitioned.score_partitions(self._predicting, X, y, sample_weight)
+        actual, predicted, count = partitioned.scored_rows(self._predicting, X, y, sample_weight)
         if not len(actual):
             raise TandemfitError("No row has both a target and a positive weight to score.")
         return float(r2_score(actual, predicted, sample_weight=count))

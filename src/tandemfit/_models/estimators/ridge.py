@@ -10,16 +10,10 @@ import numpy as np
 
 from tandemfit._arguments import require_choice
 from tandemfit._columns.schema import Schema
+from tandemfit._engine import tuning
 from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._engine.priors import Isotropic
 from tandemfit._engine.solver import SMALLEST_PENALTY
-from tandemfit._engine.tuning import (
-    Penalties,
-    gcv_error,
-    loo_error,
-    tune_by_error,
-    tune_by_likelihood,
-)
 from tandemfit._errors import TandemfitError, notify
 from tandemfit._models.estimators.base import N_FOLDS
 from tandemfit._models.estimators.regressor import TaskRegressor
@@ -121,20 +115,20 @@ class SharedRidge(TaskRegressor, home="tandemfit"):
             raise TandemfitError(
                 f"alpha_task has no penalty for {listing(labels)}. Give each task one."
             )
-        penalties = Penalties(_fixed(self.alpha_shared), task, _fixed(self.alpha_intercept))
+        penalties = tuning.Penalties(_fixed(self.alpha_shared), task, _fixed(self.alpha_intercept))
         if self.criterion == "loo" and training.rows is None:
             notify("The rows are gone, so the penalties are tuned by gcv, not by leave-one-out.")
 
         def learn(_: int, split: Split, first: Fit | None) -> Fit:
             factors = split.train
-            solution = tune_by_likelihood(
+            solution = tuning.tune_by_likelihood(
                 factors, penalties, start=first.solution if first else None
             )
             if self.criterion != "likelihood":
-                error = partial(gcv_error, factors)
+                error = partial(tuning.gcv_error, factors)
                 if self.criterion == "loo" and training.rows and not gcv_will_do(training):
-                    error = partial(loo_error, factors, training.rows, split.fold)
-                solution = tune_by_error(factors, penalties, error, solution)
+                    error = partial(tuning.loo_error, factors, training.rows, split.fold)
+                solution = tuning.tune_by_error(factors, penalties, error, solution)
             return Fit.of(factors, solution)
 
         return Learned.gaussian(training.refit(learn))

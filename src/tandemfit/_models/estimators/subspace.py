@@ -17,13 +17,8 @@ from tandemfit._models.estimators.regressor import TaskRegressor
 from tandemfit._models.fitted.group_fit import GroupFit
 from tandemfit._models.fitted.rules import PublishedRule
 from tandemfit._models.fitting.training import Fit, Learned, Training
+from tandemfit._subspace import fitting
 from tandemfit._subspace.basis import angles, turned_bases
-from tandemfit._subspace.fitting import (
-    Settings,
-    choose_subspace_penalty,
-    learn,
-    learn_family,
-)
 from tandemfit._subspace.gaussian import nearest_gaussian, recentred
 from tandemfit._subspace.paper import PaperRule, count_nearly_singular
 from tandemfit._subspace.rule import SubspaceRule
@@ -154,22 +149,26 @@ class SubspaceRegressor(TaskRegressor, home="tandemfit"):
         subspace = np.inf if spectral else _number(self.subspace_penalty)
         task = _number(self.task_penalty)
         exact = not (self.fit_intercept or self.standardize or subspace is None or task is None)
-        settings = Settings(rank, spectral, np.inf, task, exact)
+        settings = fitting.Settings(rank, spectral, np.inf, task, exact)
 
         whole, folds = training.whole, training.splits[1:]
         tried: list[SubspaceRule] = []
         if subspace is None:
             pairs = ((fold.train, fold.held) for fold in folds if fold.held is not None)
-            subspace, tried = choose_subspace_penalty(pairs, settings)
+            subspace, tried = fitting.choose_subspace_penalty(pairs, settings)
         settings = replace(settings, subspace_penalty=subspace)
-        rule = learn(whole, settings)
+        rule = fitting.learn(whole, settings)
         _warn_of_doubts(rule, whole)
-        rest = parallel_map(lambda fold: learn(fold.train, settings, rule), folds[len(tried) :])
+        rest = parallel_map(
+            lambda fold: fitting.learn(fold.train, settings, rule), folds[len(tried) :]
+        )
         fitted = list(zip([rule, *tried, *rest], training.splits, strict=True))
         coefs = list(parallel_map(lambda pair: pair[0].coefficients(pair[1].train), fitted))
 
         robust = (
-            rule if isinstance(rule, SubspaceRule) else learn_family(whole, rule.basis.shape[1])
+            rule
+            if isinstance(rule, SubspaceRule)
+            else fitting.learn_family(whole, rule.basis.shape[1])
         )
         gaussian = nearest_gaussian(whole, robust, coefs[0], rule.population)
         references = [Fit.of(s.train, recentred(gaussian, own.population)) for own, s in fitted]
@@ -260,8 +259,7 @@ def _ordered_basis(part: GroupFit) -> Floats:
     theta = (_slopes(part)[~_outliers(part)] / _robust(part).unit[:, None]) @ basis
     ordered = basis @ np.linalg.eigh(np.einsum("tqi,tqj->ij", theta, theta))[1][:, ::-1]
     largest = np.take_along_axis(ordered, np.abs(ordered).argmax(axis=0)[None], axis=0)
-    signed: Floats = ordered * np.sign(largest)
-    return signed
+    return ordered * np.sign(largest)
 
 
 def _in_user_units(part: GroupFit, bases: Floats) -> Floats:

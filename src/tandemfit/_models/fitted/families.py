@@ -36,8 +36,7 @@ class Gaussian:
     """(q,)"""
 
     def link(self, values: Floats) -> Floats:
-        linked: Floats = np.log(values, out=values.copy(), where=self.logged)
-        return linked
+        return np.log(values, out=values.copy(), where=self.logged)
 
     def loss(self, actual: Floats, centre: Floats) -> Floats:
         return np.square(centre - self.link(actual))

@@ -65,8 +65,7 @@ class GroupFit:
         count = self.statistics.count * (
             self.weights.weight > 1e-3 * np.median(self.weights.weight)
         )
-        typical: Floats = count @ self.noise / count.sum()
-        return typical
+        return count @ self.noise / count.sum()
 
     @cached_property
     def _original(self) -> Bools:

@@ -6,17 +6,11 @@ from functools import partial
 
 import numpy as np
 
+from tandemfit._engine import posterior
 from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._engine.factors import Factors
 from tandemfit._engine.noise import NoisePrior, own_noise
 from tandemfit._engine.passes import SAMPLE_ROWS, add_terms
-from tandemfit._engine.posterior import (
-    InSample,
-    fitted_variance,
-    leave_one_out,
-    residuals,
-    squared_errors,
-)
 from tandemfit._engine.rows import Rows
 from tandemfit._engine.solver import Solution
 from tandemfit._models.fitting.training import Fit, Learned, Training
@@ -100,13 +94,9 @@ def assess(
 
 
 def _score_left_out(
-    factors: Factors,
-    solutions: list[Solution],
-    noise: _TaskNoise,
-    bands: Floats,
-    rows: Rows,
+    factors: Factors, solutions: list[Solution], noise: _TaskNoise, bands: Floats, rows: Rows
 ) -> tuple[Floats, ...]:
-    errors, variances = leave_one_out(factors, solutions, rows)
+    errors, variances = posterior.leave_one_out(factors, solutions, rows)
     squares = np.square(errors)
     scores = noise.scores(squares[0] / (1 + variances[0, :, None]), rows.task)
     calibration = banded_histogram(scores, rows.count, rows.y - errors[0], bands)
@@ -132,7 +122,7 @@ def _by_gcv(training: Training, fits: tuple[Fit, ...], noise: NoisePrior) -> Err
 
 def _score_fitted(coef: Floats, expected: Floats, bands: Floats, rows: Rows) -> tuple[Floats]:
     spread = np.sqrt(np.maximum(expected[rows.task], 1e-300))
-    errors = residuals(rows, coef)
+    errors = posterior.residuals(rows, coef)
     return (banded_histogram(errors / spread, rows.count, rows.y - errors, bands),)
 
 
@@ -145,7 +135,7 @@ def _by_folds(
     for i, split in enumerate(training.splits[1:], 1):
         assert split.held is not None
         coefs = learned.coefs[i], training.pooled[i].coef, training.separate[i].coef
-        squares = np.stack([squared_errors(split.held, coef) for coef in coefs], axis=1)
+        squares = np.stack([posterior.squared_errors(split.held, coef) for coef in coefs], axis=1)
         sums.append(unit_sums(np.arange(n_tasks), n_tasks, squares, split.held.count))
         reference = learned.references[i]
         coef = split.train.scaling.to_user(coefs[0])
@@ -201,8 +191,10 @@ def _score_held_out(
     parts = []
     for fold, (factors, solution, coef) in judges.items():
         held = rows.take(rows.in_fold(fold))
-        fitted = fitted_variance(factors, solution, factors.scaling.design(held.x), held.task)
-        errors = residuals(held, coef)
+        fitted = posterior.fitted_variance(
+            factors, solution, factors.scaling.design(held.x), held.task
+        )
+        errors = posterior.residuals(held, coef)
         # A fold may split the same total variance differently between noise and coefficients.
         expected = (1 + weight[held.task] * fitted)[:, None] * noise.relative(solution)
         scores = noise.scores(errors**2 / expected, held.task)
@@ -210,10 +202,9 @@ def _score_held_out(
     return add_terms(parts)
 
 
-def expected_error(noise: Floats, fit: InSample) -> Floats:
+def expected_error(noise: Floats, fit: posterior.InSample) -> Floats:
     """The model's own estimate σ_t² n_t / (n_t − df_t), for tasks with no rows held out."""
     inflation = np.divide(
         fit.count, fit.slack, out=np.full(len(noise), np.nan), where=fit.slack > 0
     )
-    error: Floats = noise * inflation[:, None]
-    return error
+    return noise * inflation[:, None]

@@ -23,12 +23,7 @@ from tandemfit._limits import require_memory
 from tandemfit._models.fitted.families import Gaussian
 from tandemfit._models.fitted.group_fit import GroupFit
 from tandemfit._models.fitted.model import FittedModel
-from tandemfit._models.fitting.advice import (
-    suggest_share_within,
-    warn_of_light_weights,
-    warn_of_lone_rows,
-    warn_of_repeats,
-)
+from tandemfit._models.fitting import advice
 from tandemfit._models.fitting.assessing import assess, expected_error
 from tandemfit._models.fitting.cluster_errors import cluster_errors, wants_clusters
 from tandemfit._models.fitting.share_within import rows_by_group
@@ -75,7 +70,7 @@ def fit_model(source: Source, method: Method) -> FittedModel:
         progress("Fitting", schema.n_groups if schema.n_groups > 1 else None) as advance,
     ):
         folds = source.fold_statistics() if source.n_folds else [source.statistics()]
-        warn_of_light_weights(folds, source.n_rows)
+        advice.warn_of_light_weights(folds, source.n_rows)
         members = Segments.of(schema.groups, 0).members()
         for tasks, rows in zip(members, rows_by_group(source), strict=True):
             cells = folds if schema.n_groups == 1 else [fold.take(tasks) for fold in folds]
@@ -87,8 +82,8 @@ def fit_model(source: Source, method: Method) -> FittedModel:
         clustered = cluster_errors(source, parts) if wants_clusters(source) else None
     family = Gaussian(schema.log_targets)
     model = FittedModel(schema, family, tuple(parts), source.folds_about, clustered)
-    suggest_share_within(model)
-    warn_of_lone_rows(model)
+    advice.suggest_share_within(model)
+    advice.warn_of_lone_rows(model)
     return model
 
 
@@ -132,7 +127,7 @@ def _split(
 ) -> Training:
     """Factor each fold's rows as they are, to be scored on, and the others as weighed."""
     weights, plain = weighed.weights, weighed.plain
-    warn_of_repeats(plain)
+    advice.warn_of_repeats(plain)
     sizes = [cell.count.sum() for cell in cells]
     folds = [i for i in range(n_folds) if sizes[i] and np.count_nonzero(sizes) > 1]
 

@@ -68,10 +68,7 @@ class _Filtered:
 
 
 def _on_members(
-    function: Callable[[Rows], Result],
-    member: Bools,
-    local: Ints,
-    rows: Rows,
+    function: Callable[[Rows], Result], member: Bools, local: Ints, rows: Rows
 ) -> Result:
     rows = rows.take(member[rows.task])
     return function(replace(rows, task=local[rows.task]))

@@ -155,8 +155,7 @@ def _fifths(by_size: Floats) -> Floats:
     """(5,) the coverage in each fifth of the predictions. A bin on a border is split."""
     rows, covered = np.vstack([np.zeros(2), np.cumsum(by_size, axis=0)]).T
     borders = np.linspace(0, rows[-1], 6)
-    shares: Floats = np.diff(np.interp(borders, rows, covered)) / np.diff(borders)
-    return shares
+    return np.diff(np.interp(borders, rows, covered)) / np.diff(borders)
 
 
 def _report(schema: Schema, level: float, scores: _Scores) -> Evaluation:

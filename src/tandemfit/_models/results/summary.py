@@ -153,10 +153,7 @@ def _flag(value: bool) -> str:
 
 
 def _gain(error: Floats, baseline: Floats) -> Floats:
-    gain: Floats = 1 - np.divide(
-        error, baseline, out=np.full_like(error, np.nan), where=baseline > 0
-    )
-    return gain
+    return 1 - np.divide(error, baseline, out=np.full_like(error, np.nan), where=baseline > 0)
 
 
 def _headline(

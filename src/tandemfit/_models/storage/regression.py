@@ -15,13 +15,7 @@ from tandemfit._models.fitted.families import Family, Gaussian
 from tandemfit._models.fitted.group_fit import GroupFit
 from tandemfit._models.fitted.model import FittedModel
 from tandemfit._models.fitted.terms import Term
-from tandemfit._models.storage.rules import (
-    Shape,
-    read_rule,
-    read_solution,
-    write_rule,
-    write_solution,
-)
+from tandemfit._models.storage import rules
 from tandemfit._robust.odd_tasks import TaskWeights
 from tandemfit._uncertainty.assessment import Assessment
 from tandemfit._uncertainty.calibration import N_BINS
@@ -65,10 +59,10 @@ def model_from_file(file: ModelFile) -> FittedModel:
 def _write_part(part: GroupFit) -> Section:
     sections = {
         "statistics": _write_statistics(part.statistics),
-        "reference": write_solution(part.reference),
+        "reference": rules.write_solution(part.reference),
     }
     if part.rule is not part.reference:
-        sections["rule"] = write_rule(part.rule)
+        sections["rule"] = rules.write_rule(part.rule)
     header, arrays = nest(
         sections,
         intercept=part.scaling.intercept,
@@ -98,9 +92,9 @@ def _write_part(part: GroupFit) -> Section:
     }
 
 
-def _read_part(file: ModelFile, shape: Shape) -> GroupFit:
+def _read_part(file: ModelFile, shape: rules.Shape) -> GroupFit:
     n, d, q = shape
-    reference = read_solution(file.section("reference"), shape)
+    reference = rules.read_solution(file.section("reference"), shape)
     centre, gain = file.numbers("centre", d + q), file.numbers("gain", d, low=0)
     return GroupFit(
         statistics=_read_statistics(file.section("statistics"), shape),
@@ -111,7 +105,7 @@ def _read_part(file: ModelFile, shape: Shape) -> GroupFit:
             file.value("noise_weighting", float),
         ),
         wild=file.numbers("wild_rows", n),
-        rule=read_rule(file.section("rule"), shape) if "rule" in file.header else reference,
+        rule=rules.read_rule(file.section("rule"), shape) if "rule" in file.header else reference,
         reference=reference,
         coef=file.numbers("coef", n, d + 1, q),
         population=file.numbers("population", d + 1, q),
@@ -150,7 +144,7 @@ def _write_statistics(statistics: Statistics) -> Section:
     }
 
 
-def _read_statistics(file: ModelFile, shape: Shape) -> Statistics:
+def _read_statistics(file: ModelFile, shape: rules.Shape) -> Statistics:
     n, d, q = shape
     tall, owner = file.codes("tall_tasks", n), file.codes("row_tasks", n)
     if (np.diff(tall) <= 0).any() or np.isin(owner, tall).any():

@@ -9,12 +9,7 @@ from tandemfit._engine.priors import Covariance, Isotropic, Prior
 from tandemfit._engine.solver import Shared, Solution
 from tandemfit._io.model_file import ModelFile, Section, nest
 from tandemfit._models.fitted.rules import Blend, PublishedRule, Rule
-from tandemfit._models.storage.subspace import (
-    read_paper_rule,
-    read_subspace_rule,
-    write_paper_rule,
-    write_subspace_rule,
-)
+from tandemfit._models.storage import subspace
 from tandemfit._subspace.rule import SubspaceRule
 
 Shape = tuple[int, int, int]
@@ -31,7 +26,9 @@ def read_rule(file: ModelFile, shape: Shape) -> Rule:
         return _read_blend(file, shape)
     if "prior" in file.header:
         return read_solution(file, shape)
-    return (read_paper_rule if "published" in file.header else read_subspace_rule)(file, *shape[1:])
+    return (
+        subspace.read_paper_rule if "published" in file.header else subspace.read_subspace_rule
+    )(file, *shape[1:])
 
 
 def _write_blend(blend: Blend) -> Section:
@@ -77,6 +74,6 @@ def read_solution(file: ModelFile, shape: Shape) -> Solution:
 _WRITERS: dict[type, Callable[[Any], Section]] = {
     Solution: write_solution,
     Blend: _write_blend,
-    SubspaceRule: write_subspace_rule,
-    PublishedRule: write_paper_rule,
+    SubspaceRule: subspace.write_subspace_rule,
+    PublishedRule: subspace.write_paper_rule,
 }

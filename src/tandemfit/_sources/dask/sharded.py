@@ -67,8 +67,7 @@ class ShardedStatistics(Statistics):
         return int(self.mean.shape[1]) - self._n_features
 
     def scatter(self) -> Floats:
-        scatter: Floats = self.shards.in_order(lambda p: (p.tasks, p.statistics.scatter()))[0]
-        return scatter
+        return self.shards.in_order(lambda p: (p.tasks, p.statistics.scatter()))[0]
 
     def take(self, tasks: Ints) -> Statistics:
         number = np.full(self.n_tasks, -1)

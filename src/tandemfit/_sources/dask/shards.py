@@ -60,8 +60,7 @@ class DaskShards(Shards[T]):
         self, function: Callable[[T], R | None], merge: Merge[R], doing: str = dask_client.WORKING
     ) -> R:
         merged = self.tasks(lambda pieces: merge_in_turn(map(function, pieces), merge))
-        result: R = dask_client.compute(dask_client.tree(merged, merge), self.client, doing)
-        return result
+        return dask_client.compute(dask_client.tree(merged, merge), self.client, doing)
 
 
 def _apply(load: Callable[..., Any], count: int, function: Callable[..., R], *values: Any) -> R:

@@ -8,34 +8,29 @@ import pandas as pd
 from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._errors import TandemfitError
 from tandemfit._text import counted, find_name, listing, match_name, quoted
-from tandemfit.forecast._series.reading import (
-    SeriesRoles,
-    id_columns,
-    open_frame,
-    read_numbers,
-    require_same_time,
-    time_column,
-)
+from tandemfit.forecast._series import reading
 from tandemfit.forecast._series.series_set import SeriesSet
 from tandemfit.forecast._series.times import read_times
 
 
-def read_future(table: Any, roles: SeriesRoles, history: SeriesSet, horizon: int) -> Floats:
+def read_future(table: Any, roles: reading.SeriesRoles, history: SeriesSet, horizon: int) -> Floats:
     """The (T, horizon, k) known values after each series' end. Without ids they hold for all."""
-    table, columns = open_frame(table, roles, "The future")
+    table, columns = reading.open_frame(table, roles, "The future")
     calendar, where = history.calendar, "the future"
-    time = time_column(columns, roles, where)
+    time = reading.time_column(columns, roles, where)
     stamps, present, time_type = read_times(
         table, columns, time, plain_integers=calendar.clock == "integer"
     )
-    require_same_time(time_type, calendar, where)
-    known = read_numbers(columns, [find_name(name, columns.names, where) for name in roles.known])
+    reading.require_same_time(time_type, calendar, where)
+    known = reading.read_numbers(
+        columns, [find_name(name, columns.names, where) for name in roles.known]
+    )
     if roles.missing_value is not None:
         known[known == roles.missing_value] = np.nan
     series: Ints = np.zeros(len(columns), dtype=np.intp)
     own = np.zeros(len(history), dtype=np.intp)
     if any(match_name(name, columns.names) for name in roles.ids):
-        factors = [columns.factor(name) for name in id_columns(columns, roles, where)]
+        factors = [columns.factor(name) for name in reading.id_columns(columns, roles, where)]
         series, own = history.labels.locate(factors, len(columns)), np.arange(len(history))
     rows = pd.DataFrame(known).assign(series=series, stamp=stamps)[present & (series >= 0)]
     given = rows.drop_duplicates().set_index(["series", "stamp"])

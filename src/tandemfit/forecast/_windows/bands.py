@@ -84,10 +84,7 @@ def pooled_growth(total: Floats, count: Floats) -> Floats:
     # The prior has the shape of a random walk, at the size that the measured steps have.
     size = (total.sum() + _PRIOR_ERRORS) / (count @ walk + _PRIOR_ERRORS)
     weight = count + _PRIOR_ERRORS
-    growth: Floats = isotonic_regression(
-        (total + _PRIOR_ERRORS * size * walk) / weight, weights=weight
-    ).x
-    return growth
+    return isotonic_regression((total + _PRIOR_ERRORS * size * walk) / weight, weights=weight).x
 
 
 def own_growth(relative: Floats, pooled: Floats, held_out: Ints) -> Floats:
@@ -113,5 +110,4 @@ def cumulative_share(histogram: Floats, held_out: float, horizon: int) -> Floats
     independent = min(histogram.sum(), held_out / np.sqrt(horizon))
     measured = histogram.cumsum() / max(histogram.sum(), 1)
     prior = 2 * stdtr(_PRIOR_FREEDOM, EDGES / 1.5) - 1
-    share: Floats = (independent * measured + _PRIOR_ERRORS * prior) / (independent + _PRIOR_ERRORS)
-    return share
+    return (independent * measured + _PRIOR_ERRORS * prior) / (independent + _PRIOR_ERRORS)

@@ -129,8 +129,7 @@ def direct_forecast(windows: Floats, coef: Floats) -> Floats:
     np.subtract(windows, mean, out=centred)
     features[..., -2] = np.sqrt(np.vecdot(centred, centred) / lookback)
     features[..., -1:] = mean
-    forecast: Floats = features @ np.concatenate([coef, np.ones_like(coef[:, :1])], axis=1)
-    return forecast
+    return features @ np.concatenate([coef, np.ones_like(coef[:, :1])], axis=1)
 
 
 def recursive_forecast(windows: Floats, coef: Floats, horizon: int) -> Floats:

@@ -99,8 +99,7 @@ def staleness(values: Floats, origins: Ints) -> Ints:
     """(B, m) missing points between each origin and the last value before it."""
     if not np.isnan(np.take_along_axis(values, origins - 1, axis=1)).any():
         return np.zeros_like(origins)
-    stale: Ints = origins - 1 - np.take_along_axis(last_observed(values), origins - 1, axis=1)
-    return stale
+    return origins - 1 - np.take_along_axis(last_observed(values), origins - 1, axis=1)
 
 
 def look_ahead(values: Floats, origins: Ints, horizon: int) -> Floats:
@@ -130,8 +129,7 @@ def validation_origins(panel: Panel, horizon: int, most: int) -> tuple[Ints, Boo
 def observed_mean(values: Floats, axis: int | tuple[int, ...] = 1) -> Floats:
     """The mean of the values that are not NaN, and 0 where there are none."""
     seen = ~np.isnan(values)
-    mean: Floats = np.where(seen, values, 0).sum(axis) / np.maximum(seen.sum(axis), 1)
-    return mean
+    return np.where(seen, values, 0).sum(axis) / np.maximum(seen.sum(axis), 1)
 
 
 def moving_sum(values: Floats, length: int) -> Floats:

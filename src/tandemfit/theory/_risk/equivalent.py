@@ -44,8 +44,7 @@ class Feedback:
 
     def apply(self, vector: Floats) -> Floats:
         """Γ vector."""
-        product: Floats = self.own * vector + self.shared @ (self.copies * vector @ self.shared)
-        return product
+        return self.own * vector + self.shared @ (self.copies * vector @ self.shared)
 
     def amplify(self, errors: Floats) -> Floats:
         """(I − ΓD)⁻¹ errors for (T, k) errors, in the smaller of the T × T and r × r forms."""
@@ -181,8 +180,7 @@ def _solve_complement(gram: Floats, right: Floats) -> Floats:
     # NumPy alone: SciPy has a BLAS of its own, and the two thread pools spin against each other.
     matrix = np.eye(len(gram)) - gram
     np.linalg.cholesky(matrix)
-    solved: Floats = np.linalg.solve(matrix, right)
-    return solved
+    return np.linalg.solve(matrix, right)
 
 
 @one_blas_thread()
@@ -217,5 +215,4 @@ def _extrapolate(logs: Floats) -> Floats:
             break
         guess += term
         size = np.abs(term).max()
-    bounded: Floats = guess.clip(0, logs[-1])
-    return bounded
+    return guess.clip(0, logs[-1])

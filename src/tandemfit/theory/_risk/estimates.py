@@ -20,8 +20,7 @@ def task_noise(factors: Factors, likeliest: Solution) -> Floats:
     """
     residual, spare = factors.collect(_least_squares)
     shared = np.full(factors.n_tasks, likeliest.shared.noise.sum())
-    noise: Floats = np.divide(residual, spare, out=shared, where=spare >= _ENOUGH_SPARE_ROWS)
-    return noise
+    return np.divide(residual, spare, out=shared, where=spare >= _ENOUGH_SPARE_ROWS)
 
 
 def _least_squares(block: Block) -> tuple[Floats, Floats]:

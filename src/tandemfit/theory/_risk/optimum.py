@@ -134,5 +134,4 @@ def _moment_penalties(design: Design) -> Floats:
     centre = design.coef.mean(axis=0)
     spread = np.array([np.sum(centre**2), np.sum((design.coef - centre) ** 2) / len(design.count)])
     small = 1e-12 * (spread.sum() + design.noise.mean()) + 1e-150
-    penalties: Floats = d * (design.noise.mean() + small) / (spread + small)
-    return penalties
+    return d * (design.noise.mean() + small) / (spread + small)

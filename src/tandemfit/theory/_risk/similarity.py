@@ -74,8 +74,7 @@ def _shrink(values: Floats, rows: float) -> Floats:
         return values
     error = (values @ values + values.sum() ** 2) / rows
     intensity = error / max(float(np.sum((values - values.mean()) ** 2)), error)
-    shrunk: Floats = (1 - intensity) * values + intensity * values.mean()
-    return shrunk
+    return (1 - intensity) * values + intensity * values.mean()
 
 
 @dataclass(frozen=True)

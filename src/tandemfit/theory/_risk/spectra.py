@@ -76,8 +76,7 @@ class TaskSpectra:
 
     def project(self, matrix: Floats) -> Floats:
         """(T, d) the diagonals of U_tᵀ matrix U_t."""
-        diagonals: Floats = np.vecdot(right_multiply(self.axes, matrix), self.axes)
-        return diagonals
+        return np.vecdot(right_multiply(self.axes, matrix), self.axes)
 
     def inverse(self, root: Floats) -> Floats:
         return root @ root.T

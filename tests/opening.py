@@ -1,0 +1,13 @@
+"""Tables opened in one call, as the commands open them in two."""
+
+from tandemfit._io.tables.options import ReadOptions
+from tandemfit._io.tables.reading import open_table
+
+
+def scan_table(paths, options=None, **columns):
+    expected = [name for names in columns.values() for name in names]
+    return open_table(paths, options or ReadOptions(), expected=expected).scan(**columns)
+
+
+def read_table(paths, options=None, **columns):
+    return scan_table(paths, options, **columns).read()
