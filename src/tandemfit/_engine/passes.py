@@ -34,7 +34,7 @@ def add_terms(parts: list[Result]) -> Result:
     first: Any = parts[0]
     if isinstance(first, tuple):
         return cast(Result, tuple(add_terms(list(terms)) for terms in zip(*parts, strict=True)))
-    return cast(Result, sum(parts[1:], first))
+    return sum(cast(list[Any], parts[1:]), first)
 
 
 def summarize_folds(

@@ -132,7 +132,7 @@ def _typical_noise(pilot: Pilot) -> Floats:
     )
 
 
-def _survey(judge: RowJudge, pilot: Pilot, rows: Rows) -> tuple[Floats | float, ...]:
+def _survey(judge: RowJudge, pilot: Pilot, rows: Rows) -> tuple[Floats, Floats, float, float]:
     """Per task, the rows and their log squared residuals; and the loss against the first pilot."""
     weight: Floats = np.ones(len(rows))
     errors = []

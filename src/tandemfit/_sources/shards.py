@@ -72,4 +72,4 @@ def merge_in_turn(results: Iterable[R | None], merge: Merge[R]) -> R:
         if result is not None:
             held = result if held is None else merge([held, result])
         del result
-    return held  # type: ignore[no-any-return]
+    return held

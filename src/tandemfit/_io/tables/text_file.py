@@ -236,7 +236,7 @@ def _unquoted(data: bytes, mark: str, inside: bool = False) -> NDArray[np.intp]:
     if not inside and b'"' not in data:
         return positions
     quotes_before = np.searchsorted(np.flatnonzero(array == ord('"')), positions)
-    return positions[quotes_before % 2 == inside]  # type: ignore[no-any-return]
+    return positions[quotes_before % 2 == inside]
 
 
 def _count_cells(data: bytes, separator: str) -> NDArray[np.intp]:

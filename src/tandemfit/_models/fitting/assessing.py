@@ -107,7 +107,7 @@ def _score_left_out(
 def _by_gcv(training: Training, fits: tuple[Fit, ...], noise: NoisePrior) -> ErrorEstimate:
     errors = np.stack([fit.errors.gcv() for fit in fits], axis=1)
     model = fits[0].errors
-    calibration = np.zeros((errors.shape[2], N_BANDS, N_BINS))
+    calibration: Floats = np.zeros((errors.shape[2], N_BANDS, N_BINS))
     if training.rows is not None:
         # A residual on a fitted row is smaller than the noise by its task's share of slack.
         expected = noise.shrink(*own_noise(model)) * (model.slack / model.count)[:, None]
@@ -149,7 +149,7 @@ def _by_folds(
             _gain_from_all_rows(training.separate),
         )
         errors = errors.scaled(np.column_stack(gains))
-    calibration = np.zeros((training.statistics.n_targets, N_BANDS, N_BINS))
+    calibration: Floats = np.zeros((training.statistics.n_targets, N_BANDS, N_BINS))
     if sample is not None:
         (calibration,) = sample.reduce(
             partial(
