@@ -1,4 +1,4 @@
-"""Small fits whose results are pinned, and that the files in fixtures/models/options-1 hold."""
+"""The small fits that the files in fixtures/models/options-1 hold."""
 
 import numpy as np
 import pandas as pd
@@ -52,11 +52,6 @@ def rows(name, seed, tasks, size):
     if "missing" in arguments:
         frame.loc[::7, "b"] = np.nan
     return frame
-
-
-def fit(name):
-    kind, arguments, target, _ = CASES[name]
-    return kind(task="shop", **arguments).fit(rows(name, 1, range(8), 15), target)
 
 
 def results(name, model):

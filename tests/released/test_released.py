@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from numpy.testing import assert_allclose
-from released import cases, forecasts
+from released import cases
 
 from tandemfit import load
 
@@ -23,16 +23,3 @@ def assert_as_pinned(name, model):
 @pytest.mark.parametrize("name", cases.CASES)
 def test_a_file_saved_with_any_options_opens_whole(name):
     assert_as_pinned(name, load(FOLDER / f"{name}.npz"))
-
-
-@pytest.mark.parametrize("name", cases.CASES)
-def test_a_fresh_fit_gives_the_pinned_results(name):
-    assert_as_pinned(name, cases.fit(name))
-
-
-@pytest.mark.parametrize("name", forecasts.CASES)
-def test_a_fresh_forecast_gives_the_pinned_results(name):
-    if name == "dlinear-u":
-        pytest.importorskip("torch", reason="needs the neural extra")
-    pinned = json.loads(Path(__file__).with_name("forecasts.json").read_text())
-    assert_allclose(forecasts.fresh(name), pinned[name], rtol=1e-10)

@@ -27,7 +27,7 @@ from tandemfit._errors import TandemfitError
 from tandemfit._io.atomic import StrPath, atomic_write
 from tandemfit._text import format_bytes, quoted
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _HEADER = "tandemfit"
 _ARRAY_KINDS = "biufMmU"
