@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -56,6 +58,27 @@ def test_scoring_reaches_the_optimum_from_anywhere(shape, start):
     start = start and Solution(start, solve(factors, start, None).shared)
     fast = tune_by_likelihood(factors, Penalties(), start=start)
     assert deviance(factors, fast.prior) < slow.fun + 0.02
+
+
+@pytest.mark.parametrize("shape", ["tall", "mixed", "short"])
+def test_a_known_noise_is_not_profiled_out(shape):
+    rows = random_rows(*SHAPES[shape])
+    rows = replace(rows, y=rows.y[:, :1])
+    factors = factors_of(rows)
+    factors = replace(factors, scaling=replace(factors.scaling, known_noise=True))
+    design, same = factors.scaling.design(rows.x), rows.task[:, None] == rows.task
+
+    def dense(logs):
+        slope, intercept = np.exp(logs)
+        slopes = design[:, 1:] @ design[:, 1:].T
+        covariance = np.eye(len(rows)) + 1e6 + 0.5 * slopes + same * (slope * slopes + intercept)
+        y = factors.scaling.targets(rows.y)[:, 0]
+        return y @ np.linalg.solve(covariance, y) + np.linalg.slogdet(covariance)[1]
+
+    fast = tune_by_likelihood(factors, Penalties(shared=2.0))
+    slow = minimize(dense, [0, 0], method="Nelder-Mead", options={"xatol": 0.01})
+    assert fast.shared.noise == 1
+    assert dense(np.log([fast.prior.slope, fast.prior.intercept])) < slow.fun + 0.02
 
 
 def test_blend_weights_equal_a_general_optimiser():

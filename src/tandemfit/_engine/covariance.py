@@ -70,7 +70,7 @@ class _DiagonalSearch:
             point,
             self.bounds,
             n_targets=int(np.count_nonzero(shared.noise)),
-            n_rows=factors.count.sum(),
+            n_rows=likelihood.noise_rows(factors),
             hyperprior=(2 * self.precision @ point, 2 * self.precision),
         )
 

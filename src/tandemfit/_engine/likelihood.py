@@ -116,6 +116,11 @@ def noise_scale(shared: Shared) -> Floats:
     return np.divide(1, np.sqrt(noise), out=np.zeros_like(noise), where=noise > 0)
 
 
+def noise_rows(factors: Factors) -> float:
+    """The rows from which the noise is estimated. A known noise is as good as infinitely many."""
+    return np.inf if factors.scaling.known_noise else float(factors.count.sum())
+
+
 @dataclass(frozen=True)
 class Scores:
     """Sums over the tasks for p variances, each differentiated with respect to its logarithm."""

@@ -21,6 +21,8 @@ class Scaling:
     gain: Floats
     """(d,) 0 for a feature that never varies and so tells nothing."""
     intercept: bool
+    known_noise: bool = False
+    """Whether the rows' weights are their exact precisions, so that the noise variance is 1."""
 
     @classmethod
     def of(cls, statistics: Statistics, *, intercept: bool, standardize: bool) -> "Scaling":

@@ -80,6 +80,7 @@ class Pooled:
     logdet: float
     dof: float
     unit: float
+    known_noise: bool = False
 
     @cached_property
     def _varying(self) -> tuple[Floats, Floats]:
@@ -91,11 +92,12 @@ class Pooled:
         return np.maximum(energy - posterior @ explained, 0) + floor
 
     def deviance(self, variance: float | Floats) -> Floats:
-        """−2 log restricted likelihood, each target's noise profiled out, up to a constant."""
+        """−2 log restricted likelihood, any unknown noise profiled out, up to a constant."""
         prior = np.asarray(variance)[..., None]
         squares = self._squares(prior / (1 + prior * self.eigen))
         logdet = self.logdet + np.log1p(prior * self.eigen).sum(axis=-1)
-        return self.dof * np.log(squares).sum(axis=-1) + squares.shape[-1] * logdet
+        misfit = squares if self.known_noise else self.dof * np.log(squares)
+        return misfit.sum(axis=-1) + squares.shape[-1] * logdet
 
     def likeliest_variance(self) -> float:
         """The shared slopes' prior variance that maximises the likelihood."""
@@ -135,6 +137,8 @@ class Pooled:
         spread[1:, 1:] = (self.axes * np.sqrt(posterior))[:, :r]
         spread[0] = -self.anchor[:d] @ spread[1:]
         spread[0, 0] = np.sqrt(self.anchor_variance)
+        if self.known_noise:
+            return Shared(coef, spread, variance, np.ones_like(self.floor))
         squares = np.zeros_like(self.floor)
         squares[self.floor > 0] = self._squares(posterior)
         return Shared(coef, spread, variance, squares / max(self.dof, 1e-9))
@@ -164,10 +168,11 @@ def pool(factors: BlockSums, prior: Prior, *, share_slopes: bool = True) -> Pool
         anchor=anchor,
         anchor_variance=anchor_variance,
         energy=energy,
-        floor=_NOISE_FLOOR * total,
+        floor=_NOISE_FLOOR * (total + factors.scaling.known_noise),
         logdet=logdet,
         dof=max(float(factors.count.sum()) - free_intercepts(factors, prior), 0),
         unit=factors.mean_square,
+        known_noise=factors.scaling.known_noise,
     )
 
 

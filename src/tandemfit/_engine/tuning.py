@@ -83,7 +83,7 @@ class _IsotropicSearch:
             return likelihood.Step(0.0, lambda _: point)
         low, high = (np.where(self.free, bound, point) for bound in self.bounds)
         trace, energy, full_trace, fisher = factors.total(isotropic_scores, prior, shared)
-        n_rows, flat = factors.count.sum(), solver.free_intercepts(factors, prior)
+        n_rows, flat = likelihood.noise_rows(factors), solver.free_intercepts(factors, prior)
         if flat > 1:
             n_rows, trace[1], full_trace[1] = n_rows - flat, 0, 0
         return likelihood.scoring_step(
