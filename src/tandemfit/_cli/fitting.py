@@ -27,8 +27,9 @@ _MODELS: dict[str, tuple[str, dict[str, str]]] = {
     "subspace": ("SubspaceRegressor", {}),
 }
 # Flags that name columns. Those of the first kind are arguments of every estimator.
-_ROLES = ("task", "share_within", "time", "cluster", "categorical")
-_COLUMN_FLAGS = (*_ROLES, "target", "features", "drop")
+_ROLES = ("task", "share_within", "time", "cluster", "categorical", "random_intercepts")
+_COLUMN_FLAGS = (*_ROLES, "target", "features", "drop", "curves")
+_EVERY_FEATURE = "*"
 
 
 def fitting_options(target_required: bool = True) -> options.Decorator:
@@ -43,6 +44,16 @@ def fitting_options(target_required: bool = True) -> options.Decorator:
             "--features", help="What to predict it from.  [default: every other column]"
         ),
         options.columns_option("--drop", help="Columns to leave out."),
+        options.columns_option(
+            "--random-intercepts", help="Further groupings, whose levels each get an intercept."
+        ),
+        options.columns_option(
+            "--curves",
+            metavar="[COLS]",
+            is_flag=False,
+            flag_value=_EVERY_FEATURE,
+            help="Add shared non-linear effects and interactions: of all features, or of these.",
+        ),
         click.option(
             "--model",
             "kind",
@@ -93,6 +104,8 @@ def fitted(
     if not flags["target"]:
         raise TandemfitError("Say which column to predict, with --target.")
     asked = {flag: flags.pop(flag) for flag in _COLUMN_FLAGS}
+    if all_curved := _EVERY_FEATURE in asked["curves"]:
+        asked["curves"] = ()
     table = open_table(data, reading, expected=[name for names in asked.values() for name in names])
     columns = {flag: _resolve(names, table) for flag, names in asked.items()}
     folds: int | str | None = None
@@ -102,6 +115,7 @@ def fitted(
     # A cluster column that is also the time column must keep its order, so it is no mere label.
     clusters = [name for name in columns["cluster"] if name not in columns["time"]]
     labels = [*columns["task"], *columns["share_within"], *columns["categorical"], *clusters]
+    labels += [name for name in columns["random_intercepts"] if name not in columns["time"]]
     scan = table.scan(
         labels=[*labels, *fold_column],
         numbers=columns["target"],
@@ -111,6 +125,7 @@ def fitted(
 
     name, own = _MODELS[kind]
     roles = {role: _one_or_several(columns[role]) for role in _ROLES}
+    flags["curves"] = all_curved or columns["curves"] or False
     model = getattr(tandemfit, name)(missing="impute", **own, **given(cv=folds, **roles, **flags))
     with connect(scheduler) as client:
         files = Files(scan, client)

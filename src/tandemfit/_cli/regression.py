@@ -79,7 +79,7 @@ def scan_for(
     from tandemfit._io.tables.reading import open_table
 
     layout = model._fitted.schema.layout
-    labels = [*layout.membership, *layout.of_kind("category")]
+    labels = [*layout.membership, *layout.groupings, *layout.of_kind("category")]
     numbers = [*layout.of_kind("number"), *(layout.targets if targets else ())]
     dates = layout.of_kind("date")
     needed = [*labels, *numbers, *dates, *also]

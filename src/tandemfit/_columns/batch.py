@@ -54,6 +54,9 @@ def make_batch(layout: Layout, table: Any, y: Any, sample_weight: Any, missing: 
             incomplete |= hole
     if incomplete.any():
         batch = batch.take(~incomplete)
+    for name in layout.groupings if missing == "error" else ():
+        if (hole := batch.columns.factor(name).codes < 0).any():
+            raise missing_level(name, batch.columns.where(int(hole.argmax())))
 
     values = batch.y.copy() if any(layout.log_targets) else batch.y
     for name, column, logged in zip(layout.targets, values.T, layout.log_targets, strict=True):
@@ -105,6 +108,10 @@ def missing_value(
         f"Column {quoted(name)} has a missing value (NaN) in {where}. Fit with missing='impute' to "
         f"{action}."
     )
+
+
+def missing_level(name: str, where: str) -> TandemfitError:
+    return missing_value(name, where, "give such rows no intercept for it")
 
 
 def require_usable(columns: Columns, name: str, values: Floats, logged: bool) -> None:

@@ -33,6 +33,8 @@ def learn_schema(layout: Layout, roles: Roles, survey: Survey) -> Schema:
     for reason in dict.fromkeys(layout.left_out.values()):
         names = [name for name, why in layout.left_out.items() if why == reason]
         notify(f"Left out {listing(names, 10)}: {reason}.")
+    _require_levels(layout, survey)
+    _suggest_random_intercepts(layout, survey)
     _report_holes(layout, survey)
     _report_look_alikes(layout, survey)
     _suggest_log(layout, survey)
@@ -43,6 +45,7 @@ def learn_schema(layout: Layout, roles: Roles, survey: Survey) -> Schema:
         ranges={name: span for name, span in survey.ranges.items() if name in layout.features},
         n_missing={name: n for name, (n, _) in survey.holes.items() if name in layout.features},
         n_incomplete=survey.n_incomplete,
+        levels=survey.levels,
     )
 
 
@@ -80,6 +83,7 @@ def grow_schema(schema: Schema, survey: Survey) -> Schema:
             if (count := schema.n_missing.get(name, 0) + holes.get(name, 0))
         },
         n_incomplete=schema.n_incomplete + survey.n_incomplete,
+        levels=tuple(map(Labels.union, zip(schema.levels, survey.levels, strict=True))),
     )
     if schema.means is None:
         return grown
@@ -142,7 +146,10 @@ def _useless(layout: Layout, survey: Survey, name: str) -> str | None:
         return None
     tally = survey.tallies[name]
     if tally is None:
-        return f"ids or free text, with over {MAX_CATEGORIES:,} different values"
+        return (
+            f"ids or free text, with over {MAX_CATEGORIES:,} different values (random_intercepts "
+            "takes any number of labels)"
+        )
     if name in survey.aliases and len(survey.members) >= _TASKS_TO_JUDGE:
         return "another name for the task"
     if enough and len(tally.labels) > 0.8 * survey.n_rows:
@@ -156,7 +163,8 @@ def _encoder(layout: Layout, survey: Survey) -> Encoder:
         if (tally := survey.tallies[name]) is None:
             raise TandemfitError(
                 f"Column {quoted(name)} has more labels than the limit of {MAX_CATEGORIES:,} for "
-                "a category. Merge the rare ones, drop it, or make it a task column."
+                "a category. Name it in random_intercepts (--random-intercepts in commands), which "
+                "takes any number; or merge the rare ones, or drop it."
             )
         tallies[name] = tally
     encoder = Encoder(layout, tallies)
@@ -187,6 +195,24 @@ def _refuse_holes(layout: Layout, survey: Survey, missing: str) -> None:
             raise missing_value(name, holes.first())
 
 
+def _require_levels(layout: Layout, survey: Survey) -> None:
+    for name, levels in zip(layout.groupings, survey.levels, strict=True):
+        if not len(levels):
+            raise TandemfitError(f"random_intercepts names {quoted(name)}, which is empty.")
+
+
+def _suggest_random_intercepts(layout: Layout, survey: Survey) -> None:
+    n_tasks = len(survey.members)
+    if len(layout.task) > 1 and n_tasks >= max(0.9 * survey.n_rows, _ROWS_TO_JUDGE):
+        first, *others = layout.task
+        notify(
+            f"{listing(layout.task)} together make {n_tasks:,} tasks of {survey.n_rows:,} rows, so "
+            f"a task has nothing of its own to learn from. To give each column its own effects, "
+            f"use task={quoted(first)} and random_intercepts={others} (--random-intercepts in "
+            "commands)."
+        )
+
+
 def _report_holes(layout: Layout, survey: Survey) -> None:
     holes = {name: hole for name, hole in survey.holes.items() if name in layout.features}
     if holes:
@@ -198,6 +224,8 @@ def _report_holes(layout: Layout, survey: Survey) -> None:
 
 def _report_look_alikes(layout: Layout, survey: Survey) -> None:
     columns = dict(zip(layout.membership, survey.members.levels, strict=True))
+    for name, labels in zip(layout.groupings, survey.levels, strict=True):
+        columns[name] = labels.levels[0]
     for name in layout.of_kind("category"):
         if tally := survey.tallies[name]:
             columns[name] = tally.labels.levels[0]
@@ -207,7 +235,7 @@ def _report_look_alikes(layout: Layout, survey: Survey) -> None:
         spellings = defaultdict(list)
         for label in levels.tolist():
             spellings[name_key(label).rstrip(".")].append(label)
-        if alike := [labels for labels in spellings.values() if len(labels) > 1]:
+        if alike := [found for found in spellings.values() if len(found) > 1]:
             others = f", as do {counted(len(alike) - 1, 'more set')}" if len(alike) > 1 else ""
             notify(
                 f"In column {quoted(name)}, the labels {listing(alike[0])} differ only in case, "

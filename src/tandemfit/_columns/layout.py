@@ -44,6 +44,10 @@ class Layout:
     log_targets: tuple[bool, ...]
     left_out: dict[str, str]
     """Columns that are not used, each with the reason."""
+    groupings: tuple[str, ...] = ()
+    """The columns whose levels get random intercepts."""
+    curved: tuple[str, ...] = ()
+    """The features that get shared curves."""
 
     def of_kind(self, kind: FeatureKind) -> list[str]:
         return [name for name, its_kind in self.features.items() if its_kind == kind]
@@ -55,7 +59,8 @@ class Layout:
 
     def without(self, reasons: dict[str, str]) -> "Layout":
         features = {name: kind for name, kind in self.features.items() if name not in reasons}
-        return replace(self, features=features, left_out=self.left_out | reasons)
+        curved = tuple(name for name in self.curved if name in features)
+        return replace(self, features=features, left_out=self.left_out | reasons, curved=curved)
 
     def align(self, columns: Columns, also: Iterable[str | None] = ()) -> Columns:
         """Give later data the names of the first: by name if both have them, else by position.
@@ -65,7 +70,9 @@ class Layout:
         if tuple(columns.names) == self.names:
             return columns
         if self.named and columns.named:
-            needed = dict.fromkeys([*self.membership, *self.features, *filter(None, also)])
+            needed = dict.fromkeys(
+                [*self.membership, *self.groupings, *self.features, *filter(None, also)]
+            )
             found = {
                 name: name
                 if name in columns.vectors
@@ -138,12 +145,18 @@ def infer_layout(columns: Columns, y: Any, roles: Roles) -> Layout:
             "share_within holds every task column, which leaves each task nothing to share with. "
             "Name only the column that groups the tasks."
         )
-    if twice := set(in_x) & {*task, *within, *time, *fold}:
+    groupings = find("random_intercepts")
+    if len(task) == 1 and task[0] in groupings:
+        raise TandemfitError(
+            f"random_intercepts names the task column {quoted(task[0])}, but each task has its "
+            "own intercept already. Name only the further groupings."
+        )
+    if twice := set(in_x) & {*task, *within, *time, *fold, *groupings}:
         raise TandemfitError(
             f"{listing(sorted(twice))} cannot be the target and have another role."
         )
 
-    taken = {*task, *within, *cluster, *time, *fold, *in_x}
+    taken = {*task, *within, *groupings, *cluster, *time, *fold, *in_x}
     declared = frozenset(find("categorical")) - taken
     features: dict[str, FeatureKind] = {}
     left_out = {}
@@ -156,6 +169,15 @@ def infer_layout(columns: Columns, y: Any, roles: Roles) -> Layout:
             features[name] = "category" if name in declared else _feature_kind(columns, name)
     if not in_x and isinstance(targets, Columns) and targets.named:
         _warn_of_leak(columns, targets, features)
+    if roles.curves is None or isinstance(roles.curves, bool | np.bool_):
+        curved = tuple(features) if roles.curves else ()
+    elif others := [name for name in find("curves") if name not in features]:
+        raise TandemfitError(
+            f"curves names {listing(others)}, but only features have curves. They are "
+            f"{listing(features, 12) or 'none'}."
+        )
+    else:
+        curved = find("curves")
     numbers = [name for name, kind in features.items() if kind == "number"]
     logged = _logged(columns, roles.log, [*numbers, *target_names])
     return Layout(
@@ -174,6 +196,8 @@ def infer_layout(columns: Columns, y: Any, roles: Roles) -> Layout:
         log_features=frozenset(logged.intersection(numbers)),
         log_targets=tuple(name in logged for name in target_names),
         left_out=left_out,
+        groupings=groupings,
+        curved=curved,
     )
 
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
+import numpy as np
+
 from tandemfit._arguments import require_choice
 from tandemfit._errors import TandemfitError
 
@@ -29,6 +31,8 @@ class Roles:
     cv: Any = None
     categorical: Any = None
     cluster: Any = None
+    random_intercepts: Any = None
+    curves: Any = False
     missing: str = "error"
     unseen: str = "warn"
     out_of_range: str = "warn"
@@ -48,6 +52,13 @@ class Roles:
     def asks_for_folds(self) -> bool:
         """Whether the user chose the folds, so that leave-one-out answers another question."""
         return self.time is not None or self.cv is not None
+
+    @property
+    def asks_for_terms(self) -> bool:
+        """Whether the model is to be more than a line for each task."""
+        switch = self.curves is None or isinstance(self.curves, bool | np.bool_)
+        curved = self.curves if switch else column_keys(self.curves, "curves")
+        return bool(curved or column_keys(self.random_intercepts, "random_intercepts"))
 
 
 def column_keys(value: Any, argument: str) -> list[ColumnKey]:

@@ -7,7 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tandemfit._columns.batch import label_factor, missing_value, require_usable, target_values
+from tandemfit._columns.batch import (
+    label_factor,
+    missing_level,
+    missing_value,
+    require_usable,
+    target_values,
+)
 from tandemfit._columns.encoding import Encoder
 from tandemfit._columns.labels import Labels
 from tandemfit._columns.layout import Layout
@@ -36,6 +42,8 @@ class Encoded(NamedTuple):
     """(n, d) which values were filled in; ``None`` if none was."""
     out_of_range: Bools
     """(n,) rows with a value outside its training range, before any clipping."""
+    level: Ints | None = None
+    """(n, G) the level in each ``random_intercepts`` column, -1 if it is missing or unseen."""
 
 
 class IndexMaps(NamedTuple):
@@ -65,6 +73,8 @@ class Schema:
     """Training rows left out for lack of a task or a target."""
     means: Floats | None = None
     """(T + 1, d) each task's mean features, then the overall mean. Kept only for imputing."""
+    levels: tuple[Labels, ...] = ()
+    """Of each of the layout's ``groupings``."""
 
     @property
     def layout(self) -> Layout:
@@ -126,6 +136,12 @@ class Schema:
         factors = [label_factor(columns, name) for name in self.layout.task]
         return self.tasks.locate(factors, len(columns))
 
+    def level_codes(self, columns: Columns) -> Ints | None:
+        """(n, G) codes in ``levels``; ``None`` if there are no groupings."""
+        each = zip(self.layout.groupings, self.levels, strict=True)
+        codes = [labels.locate([columns.factor(name)], len(columns)) for name, labels in each]
+        return np.stack(codes).T if codes else None
+
     def impute(self, x: Floats, task: Ints) -> tuple[Floats, Bools | None]:
         """Replace NaN by the task's mean; code -1 picks the overall mean, which is stored last."""
         holes = np.isnan(x)
@@ -146,6 +162,8 @@ class Schema:
             group = np.where(task < 0, self.group_labels.locate(within, len(task)), group)
             self._report_unseen(columns, task < 0)
         self._report_new_categories(columns)
+        if (level := self.level_codes(columns)) is not None:
+            self._report_new_levels(columns, level < 0)
         x = self.encoder.features(columns)
         imputed = None
         if not np.isfinite(x).all():
@@ -155,7 +173,7 @@ class Schema:
                 rows = counted(int(imputed.any(axis=1).sum()), "row")
                 notify(f"Missing values in {rows} were filled with their task's mean.")
         x, outside = self._apply_ranges(columns, x)
-        return Encoded(x, task, group, imputed, outside)
+        return Encoded(x, task, group, imputed, outside, level)
 
     def targets(self, table: Any, y: Any = None) -> Floats:
         """(n, q) targets in the user's units, NaN if missing. By default they are found by name."""
@@ -174,6 +192,7 @@ class Schema:
         roles: dict[str, Collection[str | None]] = {
             "task": layout.task,
             "share within": layout.within,
+            "random intercepts": layout.groupings,
             "time": [layout.time],
             "fold": [layout.fold],
             "cluster": () if self.roles.cluster is None else layout.cluster,
@@ -203,6 +222,8 @@ class Schema:
             return counted(len(self.tasks.levels[layout.task.index(name)]), "label")
         if name in layout.within:
             return counted(self.n_groups, "group")
+        if name in layout.groupings:
+            return counted(len(self.levels[layout.groupings.index(name)]), "level")
         if name in self.ranges:
             details.append(self._range_text(name))
         if name in self.encoder.tallies:
@@ -215,6 +236,8 @@ class Schema:
             is_target and layout.log_targets[layout.targets.index(name)]
         ):
             details.append("logarithm")
+        if name in layout.curved:
+            details.append("curved")
         if name in self.n_missing:
             details.append(f"{self.n_missing[name]:,} imputed")
         return "; ".join(details)
@@ -261,6 +284,27 @@ class Schema:
                     f"({listing(labels)}) in {counted(int(new.sum()), 'row')}. They count as the "
                     "average of the known ones."
                 )
+
+    def _report_new_levels(self, columns: Columns, unknown: Bools) -> None:
+        for name, own in zip(self.layout.groupings, unknown.T, strict=True):
+            if not own.any():
+                continue
+            codes, levels = columns.factor(name)
+            if self.roles.missing == "error" and (hole := codes < 0).any():
+                raise missing_level(name, columns.where(int(hole.argmax())))
+            if self.roles.unseen == "ignore" or not (new := own & (codes >= 0)).any():
+                continue
+            problem = (
+                f"Column {quoted(name)} has levels that the model has not seen "
+                f"({listing(levels[np.unique(codes[new])].tolist())}) in "
+                f"{counted(int(new.sum()), 'row')}"
+            )
+            if self.roles.unseen == "error":
+                raise TandemfitError(
+                    f"{problem}, first in {columns.where(int(new.argmax()))}. Add them with adapt, "
+                    "or set unseen='warn' to give them an intercept of zero."
+                )
+            notify(f"{problem}. Their intercept is zero, and their intervals are wider.")
 
     def _check_values(self, columns: Columns, x: Floats) -> None:
         for name, span in self.encoder.spans.items():

@@ -21,7 +21,13 @@ from tandemfit._text import jsonable
 Arrays = dict[str, NDArray[Any]]
 
 # A role's field in the layout -> its key in the file. Older files lack the keys of later roles.
-_COLUMN_LISTS = {"task": "task", "within": "share_within", "cluster": "cluster"}
+_COLUMN_LISTS = {
+    "task": "task",
+    "within": "share_within",
+    "cluster": "cluster",
+    "groupings": "random_intercepts",
+    "curved": "curves",
+}
 _SINGLE_COLUMNS = {"time": "time", "fold": "fold"}
 
 
@@ -57,6 +63,12 @@ def schema_to_file(schema: Schema) -> tuple[dict[str, Any], Arrays]:
         "rows_left_out": schema.n_incomplete,
         "tasks": write_labels(schema.tasks, "tasks", arrays),
         "group_labels": write_labels(schema.group_labels, "group_labels", arrays),
+        "levels": {
+            name: write_labels(labels, f"levels{position}", arrays)
+            for position, (name, labels) in enumerate(
+                zip(layout.groupings, schema.levels, strict=True)
+            )
+        },
         # A splitter or an array of folds describes rows that are gone.
         "arguments": jsonable(
             vars(roles) | {"cv": roles.cv if isinstance(roles.cv, str | Integral) else None}
@@ -113,6 +125,11 @@ def schema_from_file(file: ModelFile) -> Schema:
     encoder = Encoder(layout, tallies)
     tasks = read_labels(file, file.value("tasks", list), "tasks", len(layout.task))
     groups = read_labels(file, file.value("group_labels", list), "group_labels", len(layout.within))
+    listed = ModelFile(file.kind, file.optional("levels", dict) or {}, {}, file.name)
+    levels = tuple(
+        read_labels(file, listed.value(name, list), f"levels{position}", 1)
+        for position, name in enumerate(layout.groupings)
+    )
     shape = (len(tasks) + 1, encoder.width)
     return Schema(
         roles,
@@ -124,6 +141,7 @@ def schema_from_file(file: ModelFile) -> Schema:
         n_missing,
         file.value("rows_left_out", int),
         file.array("means", shape, finite=True) if roles.missing == "impute" else None,
+        levels,
     )
 
 

@@ -83,6 +83,8 @@ class Survey:
     """A sample of the distinct times."""
     folds: Labels
     clusters: Labels
+    levels: tuple[Labels, ...] = ()
+    """Of each of the layout's ``groupings``."""
 
     def nearly_unique(self, name: str) -> bool:
         sample = self.serials.get(name)
@@ -153,6 +155,7 @@ def survey(layout: Layout, batch: Batch) -> Survey:
         times=sample_distinct(read_times(columns, layout.time)) if layout.time else np.empty(0),
         folds=fold_labels(columns.factor(layout.fold))[0] if layout.fold else labels_of([]),
         clusters=labels_of(layout.cluster),
+        levels=tuple(labels_of([name]) for name in layout.groupings),
     )
 
 
@@ -200,6 +203,7 @@ def merge_surveys(parts: Sequence[Survey]) -> Survey:
         times=sample_distinct(np.concatenate([part.times for part in parts])),
         folds=Labels.union([part.folds for part in parts]),
         clusters=Labels.union([part.clusters for part in parts]),
+        levels=tuple(map(Labels.union, zip(*(part.levels for part in parts), strict=True))),
     )
 
 

@@ -24,6 +24,8 @@ class Rows:
     """(n,) the fold that holds the row out, or -1 for a row that is never held out."""
     cluster: Ints | None = None
     """(n,) codes of the groups of rows whose noise may be correlated."""
+    level: Ints | None = None
+    """(n, G) the row's level in each ``random_intercepts`` column; -1 where it has none."""
 
     @classmethod
     def join(cls, parts: Sequence["Rows"]) -> "Rows":

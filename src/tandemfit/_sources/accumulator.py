@@ -78,6 +78,12 @@ def _checked(digest: Digest) -> Digest:
 
 
 def _require_streamable(roles: Roles) -> None:
+    if roles.asks_for_terms:
+        raise TandemfitError(
+            "partial_fit keeps only each task's statistics, but random_intercepts and curves need "
+            "to pass over the rows again. Give fit a Dask DataFrame, or the command your files: "
+            "both are read in chunks. To add tasks and levels to a fitted model, use adapt."
+        )
     if roles.time is not None or lists_rows(roles.cv):
         raise TandemfitError(
             "partial_fit must give each row its fold on arrival, which time, a splitter or an "

@@ -30,7 +30,7 @@ CHUNK_BYTES = 270_000_000
 """Merging statistics costs as much as summarizing d rows of every task, so chunks are large."""
 
 
-_LABELS = ("task", "share_within", "categorical")
+_LABELS = ("task", "share_within", "categorical", "random_intercepts")
 
 
 @dataclass(frozen=True)

@@ -125,7 +125,8 @@ class RowMaker:
             x, _ = schema.impute(x, task)
         factors = [columns.factor(name) for name in self.folding.layout.cluster]
         cluster = self.clusters.locate(factors, len(batch)) if factors else None
-        return Rows(x, batch.y, task, batch.count, self.folding.of(batch), cluster)
+        fold, level = self.folding.of(batch), schema.level_codes(columns)
+        return Rows(x, batch.y, task, batch.count, fold, cluster, level)
 
 
 def training_layout(fitted: Schema, *, folds: bool) -> Layout:

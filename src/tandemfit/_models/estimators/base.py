@@ -47,6 +47,12 @@ class TaskEstimator(FittedAttributes, Saveable, BaseEstimator):  # type: ignore[
     task
         The column of X that holds each row's task, or a list of them; an integer is a position.
         ``None`` makes all rows one task.
+    random_intercepts
+        Further grouping columns, crossed or nested, with any number of levels. Each level gets an
+        intercept, shrunk by a variance that is learned for its column.
+    curves
+        ``True``, or some features: add non-linear effects and interactions that all tasks share.
+        ``coef_`` is then the linear part of the model, and ``explain`` gives all of it.
     fit_intercept, standardize
         Whether tasks have intercepts, and whether penalties act on features of unit variance.
         Coefficients are in the user's units either way.
@@ -74,6 +80,8 @@ class TaskEstimator(FittedAttributes, Saveable, BaseEstimator):  # type: ignore[
     """
 
     task: Any = None
+    random_intercepts: Any = None
+    curves: Any = False
     fit_intercept: bool = True
     standardize: bool = True
     share_within: Any = None
