@@ -1,11 +1,11 @@
 """Many small matrix jobs on a thread pool, with BLAS held to one thread."""
 
+import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cache
-from os import getpid
 from typing import TypeVar
 
 from threadpoolctl import ThreadpoolController
@@ -29,7 +29,7 @@ class _BlasHold:
         with self._lock:
             if not self._holders:
                 counts = [library.num_threads for library in _blas().lib_controllers]
-                self._threads = min(counts, default=1)
+                self._threads = min(counts) if counts else _allowed_threads()
                 self._limit.enter_context(_blas().limit(limits=1))
             self._holders += 1
         try:
@@ -43,6 +43,13 @@ class _BlasHold:
 
 one_blas_thread = _BlasHold()
 _worker = threading.local()
+
+
+def _allowed_threads() -> int:
+    """For a BLAS that cannot be asked, as Apple's cannot: the cores, or the usual variables' limit."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    limits = (os.environ.get(name, "") for name in ("OMP_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"))
+    return max(min([cores or 1, *(int(limit) for limit in limits if limit.isdecimal())]), 1)
 
 
 @cache
@@ -65,7 +72,7 @@ def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> I
         yield from map(function, items)
         return
     with one_blas_thread() as threads:
-        yield from (_pool(threads, getpid()).map if threads > 1 else map)(function, items)
+        yield from (_pool(threads, os.getpid()).map if threads > 1 else map)(function, items)
 
 
 def parallel_each(function: Callable[[Item], object], items: Sequence[Item]) -> None:

@@ -1,0 +1,138 @@
+"""Loops that Numba compiles on first use and keeps on disk.
+
+    @kernel
+    def add_rows(values: Matrix, codes: Codes, sums: Out[Matrix]) -> None: ...
+
+A kernel has one signature, read from its annotations, so it is compiled once whatever it is given:
+inputs are converted, and arrays marked ``Out`` must already be right. It releases the GIL and starts
+no threads, so it runs on ``parallel_map``'s pool, in a forked child or on a Dask worker alike.
+
+Nothing checks an index. Plain loops over arrays that the caller made compile in a fraction of the
+time that array expressions take. The cache sees only the kernel's own file, so the subroutines and
+constants that it uses belong there. Numba itself is imported by the first call.
+"""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, cached_property, partial, update_wrapper
+from typing import Annotated, Any, Generic, ParamSpec, TypeVar, get_args, get_type_hints
+
+import numpy as np
+
+from tandemfit._engine.arrays import Bools, Floats, Ints
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+Array = TypeVar("Array")
+
+# Sums may be reordered and fused, which vectorises them. NaN and infinity keep their meaning.
+_OPTIONS = {"error_model": "numpy", "fastmath": {"reassoc", "contract"}, "no_cfunc_wrapper": True}
+
+
+@dataclass(frozen=True)
+class _Shape:
+    dtype: type
+    ndim: int
+    layout: str = "C"
+
+
+Vector = Annotated[Floats, _Shape(np.float64, 1)]
+Matrix = Annotated[Floats, _Shape(np.float64, 2)]
+Stack = Annotated[Floats, _Shape(np.float64, 3)]
+Strided = Annotated[Floats, _Shape(np.float64, 2, "A")]
+"""A matrix in any layout, such as the user's own, which is read where it lies."""
+Codes = Annotated[Ints, _Shape(np.intp, 1)]
+CodeMatrix = Annotated[Ints, _Shape(np.intp, 2)]
+Flags = Annotated[Bools, _Shape(np.bool_, 1)]
+Out = Annotated[Array, "written"]
+
+
+class Kernel(Generic[Arguments, Result]):
+    """A function that runs as machine code. Its arguments are positional."""
+
+    __qualname__: str
+
+    def __init__(self, function: Callable[Arguments, Result]) -> None:
+        self.function = function
+        update_wrapper(self, function)
+
+    def __call__(self, *args: Arguments.args, **_: Arguments.kwargs) -> Result:
+        compiled, converters = self._loaded
+        return compiled(*[convert(arg) for convert, arg in zip(converters, args, strict=True)])
+
+    def __reduce__(self) -> str:
+        return self.__qualname__
+
+    @cached_property
+    def _loaded(self) -> tuple[Any, tuple[Callable[[Any], Any], ...]]:
+        hints = get_type_hints(self.function, include_extras=True)
+        del hints["return"]
+        signature, converters = zip(*map(_argument, hints.values()), strict=True)
+        build = partial(_numba().njit, nogil=True, **_OPTIONS)
+        try:
+            compiled = build(cache=True)(self.function)
+        except RuntimeError:
+            _say(
+                "tandemfit has no folder in which to keep its compiled loops, so every process "
+                "compiles them again. Set NUMBA_CACHE_DIR to one that can be written."
+            )
+            compiled = build()(self.function)
+        compiled.compile(signature)
+        compiled.disable_compile()
+        return compiled, converters
+
+
+class Subroutine(Generic[Arguments, Result]):
+    """A function that kernels in the same file call. It is compiled into them."""
+
+    def __init__(self, function: Callable[Arguments, Result]) -> None:
+        self.function = function
+        update_wrapper(self, function)
+
+    def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        return self.function(*args, **kwargs)
+
+    @cached_property
+    def _numba_type_(self) -> Any:
+        self._compiled = _numba().njit(no_cpython_wrapper=True, **_OPTIONS)(self.function)
+        return _numba().typeof(self._compiled)
+
+
+kernel, subroutine = Kernel, Subroutine
+
+
+def _argument(hint: Any) -> tuple[Any, Callable[[Any], Any]]:
+    """The Numba type of an annotation, and how a value is made to have it."""
+    numba = _numba()
+    if hint in (float, int, bool):
+        return numba.typeof(hint()), hint
+    _, shape, *written = get_args(hint)
+    dtype = numba.from_dtype(np.dtype(shape.dtype))
+    kind = numba.types.Array(dtype, shape.ndim, shape.layout, readonly=not written, aligned=False)
+    if written:
+        return kind, np.asarray
+    return kind, partial(np.asarray, dtype=shape.dtype, order="C" if shape.layout == "C" else "K")
+
+
+@cache
+def _numba() -> Any:
+    import numba
+    from numba.core import event
+
+    class Announcer(event.Listener):
+        def on_start(self, started: Any) -> None:
+            if started.data["dispatcher"].py_func.__module__.startswith("tandemfit."):
+                _say("tandemfit is compiling its inner loops, which takes some seconds, once.")
+
+        def on_end(self, _: Any) -> None:
+            pass
+
+    event.register("numba:compile", Announcer())  # type: ignore[no-untyped-call]
+    return numba
+
+
+@cache
+def _say(message: str) -> None:
+    """To standard error, unless logging is set up. A warning could be turned into an error."""
+    logging.getLogger("tandemfit").warning(message)

@@ -1,0 +1,49 @@
+"""Kernels and the thread pool, wherever they have to run."""
+
+import os
+import threading
+
+import numpy as np
+import pytest
+from threadpoolctl import ThreadpoolController
+
+from tandemfit._engine import parallel
+from tandemfit._engine.compiled import Codes, Out, Strided, Vector, kernel, subroutine
+
+
+@subroutine
+def _square(value):
+    return value * value
+
+
+@kernel
+def add_squares(values: Strided, codes: Codes, scale: float, sums: Out[Vector]) -> None:
+    for i in range(len(codes)):
+        sums[codes[i]] += scale * _square(values[i, 1])
+
+
+def test_one_compilation_serves_every_layout_and_type():
+    values = np.arange(12.0).reshape(4, 3)
+    frozen = np.frombuffer(values.tobytes()).reshape(4, 3)
+    for given in values, frozen, np.asfortranarray(values), values[:, :2], values.astype(int):
+        sums = np.zeros(2)
+        add_squares(given, np.array([0, 1, 1, 0], np.int32), 2, sums)
+        assert sums.tolist() == [202, 130]
+    assert len(add_squares._loaded[0].signatures) == 1
+
+
+def test_an_output_is_never_copied():
+    with pytest.raises(TypeError):
+        add_squares(np.ones((1, 2)), [0], 1.0, np.zeros(4)[::2])
+
+
+def test_threads_do_not_depend_on_seeing_the_blas(monkeypatch):
+    monkeypatch.setattr(parallel, "_blas", lambda: ThreadpoolController().select(user_api="none"))
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(3), raising=False)
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    together = threading.Barrier(3, timeout=30)
+    assert sorted(parallel.parallel_map(lambda _: together.wait(), range(3))) == [0, 1, 2]
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    assert set(parallel.parallel_map(lambda _: threading.get_ident(), range(3))) == {
+        threading.get_ident()
+    }
