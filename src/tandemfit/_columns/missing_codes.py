@@ -1,0 +1,118 @@
+"""Numbers that stand for "missing", such as -9999: the one detector, for tables and for series.
+
+A code is a number of a customary form that lies apart from all the other values of its column.
+It is only reported, since it could be real.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tandemfit._errors import notify
+from tandemfit._text import counted, listing, printable, quoted
+
+_NINES = [10**digits - 1 for digits in range(2, 11)]
+_UNSIGNED = [
+    *(nines - less for nines in _NINES for less in (0, 1, 2)),  # surveys: 99, 98, 97
+    *(nines // 9 * digit for nines in _NINES[:4] for digit in (7, 8)),
+    *(float(f"{nines}.{places}") for nines in _NINES[:5] for places in (9, 99, 999)),
+    *(9, 32767, 2**31 - 1, 1e20, 1e30, 1e36, 3.4028235e38),
+]
+_SIGNED = [-1, -7, -8, -666, -999.25, -32768, -(2**31), 65535, 9.96921e36]
+# Keyed in single precision, in which instruments often store them.
+_CODES = {
+    float(np.float32(code)): float(code)
+    for code in (*_UNSIGNED, *(-code for code in _UNSIGNED), *_SIGNED)
+}
+
+
+def as_code(value: float) -> float | None:
+    """The code that a value spells, if it has the form of one."""
+    if not abs(value) < 3.4028236e38:
+        return None
+    code = _CODES.get(float(np.float32(value)))
+    return code if code is not None and (code == value or code % 1 or abs(code) > 1e19) else None
+
+
+@dataclass(frozen=True)
+class Fringe:
+    """A column's range, without any values at its ends that have the form of codes. They merge."""
+
+    low: float
+    high: float
+    codes: Mapping[float, int] = field(default_factory=dict)
+    """How often each of those occurs."""
+
+    @classmethod
+    def of(cls, values: NDArray[Any]) -> "Fringe":
+        values, codes = values.astype(np.float64, copy=False), Counter[float]()
+        while True:
+            low, high = (float(end.reduce(values, initial=np.nan)) for end in (np.fmin, np.fmax))
+            ends = {end: code for end in (low, high) if (code := as_code(end)) is not None}
+            if not ends:
+                return cls(low, high, codes)
+            for end, code in ends.items():
+                others = values[values != end]
+                codes[code] += len(values) - len(others)
+                values = others
+
+    @classmethod
+    def within(cls, low: float, high: float, values: Callable[[], NDArray[Any]]) -> "Fringe":
+        """As ``of``, for a column whose range is known. Its values are seldom needed."""
+        plain = low <= high and as_code(low) is None and as_code(high) is None
+        return cls(low, high) if plain else cls.of(values())
+
+    @classmethod
+    def merge(cls, parts: Sequence["Fringe"]) -> "Fringe":
+        low = np.fmin.reduce([part.low for part in parts])
+        high = np.fmax.reduce([part.high for part in parts])
+        return cls(float(low), float(high), sum((Counter(p.codes) for p in parts), Counter()))
+
+    def suspects(self) -> dict[float, int]:
+        """The codes that lie apart, with their counts."""
+        low, high, found = self.low, self.high, {}
+        for code in sorted(self.codes, key=lambda code: max(self.low - code, code - self.high)):
+            if _is_apart(code, self.codes[code], low, high):
+                found[code] = self.codes[code]
+            else:
+                low, high = min(low, code), max(high, code)
+        return found
+
+
+def _is_apart(code: float, count: int, low: float, high: float) -> bool:
+    """The shorter a code, the likelier it is to be an ordinary value, and the more it must show."""
+    gap, width = max(low - code, code - high), high - low
+    if not gap > 0:
+        return False
+    if abs(code) >= 99.9:
+        return gap >= width / 4 or code < 0 <= low
+    if not width or (abs(code) < 10 and count < 3):
+        return False
+    if code == -1:
+        return low > 0 and high >= 10
+    return gap >= width or code < 0 <= low
+
+
+def report_codes(fringes: Mapping[str, Fringe], in_python: str) -> None:
+    """Give a notice for each code found. ``in_python`` is the fix there, with {} for the code."""
+    found = {name: fringe.suspects() for name, fringe in fringes.items() if fringe.codes}
+    for code in dict.fromkeys(code for suspects in found.values() for code in suspects):
+        names = [name for name, suspects in found.items() if code in suspects]
+        count, text = sum(found[name][code] for name in names), f"{code:.11g}"
+        # The plain flag holds for every column, and would take real values from some.
+        is_real_elsewhere = any(
+            code in fringe.codes or fringe.low <= code <= fringe.high
+            for name, fringe in fringes.items()
+            if name not in names
+        )
+        marks = [quoted(f"{name}={text}") for name in names[:3]] if is_real_elsewhere else [text]
+        flags = printable(" ".join(f"--missing-value {mark}" for mark in marks))
+        notify(
+            f"{text} occurs {counted(count, 'time')} in {listing(names)}, far from the other "
+            f"values, and is taken as a real value. If it marks missing data, "
+            f"{in_python.format(text)} (in commands: {flags})."
+        )
