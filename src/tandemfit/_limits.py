@@ -10,6 +10,7 @@ from tandemfit._text import format_bytes
 
 MAX_FEATURES = 10_000  # after encoding; every solve holds a few features × features matrices
 MAX_CATEGORIES = 1_000  # in one column
+MAX_CLASSES = 100  # each is a model of its own
 MAX_HORIZON = 10_000
 MAX_COLUMNS = 50_000  # in a file
 MAX_ROW_BYTES = 16_000_000  # in a text file

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from tandemfit._columns import outcomes
+from tandemfit._columns.labels import Labels
 from tandemfit._columns.layout import Layout, read_targets
 from tandemfit._columns.table import Columns, as_columns, checked_array
 from tandemfit._columns.vectors import Coded
@@ -58,6 +60,7 @@ def make_batch(layout: Layout, table: Any, y: Any, sample_weight: Any, missing: 
         if (hole := batch.columns.factor(name).codes < 0).any():
             raise missing_level(name, batch.columns.where(int(hole.argmax())))
 
+    outcomes.require_outcomes(layout, batch.columns, batch.y)
     values = batch.y.copy() if any(layout.log_targets) else batch.y
     for name, column, logged in zip(layout.targets, values.T, layout.log_targets, strict=True):
         require_usable(batch.columns, name, column, logged)
@@ -66,8 +69,28 @@ def make_batch(layout: Layout, table: Any, y: Any, sample_weight: Any, missing: 
     return Batch(batch.columns, values, batch.count, int(incomplete.sum()))
 
 
+def find_classes(layout: Layout, table: Any, y: Any, sample_weight: Any) -> Labels:
+    """A classifier's labels, in the rows that count."""
+    columns = as_columns(table)
+    holder, (name,) = target_columns(layout, columns, y)
+    weights, aligned = checked_weights(sample_weight, columns), layout.align(columns)
+    counts = np.ones(len(columns), bool) if weights is None else weights > 0
+    for member in layout.membership:
+        counts &= aligned.factor(member).codes >= 0
+    return outcomes.classes_among(holder, name, counts)
+
+
 def target_values(layout: Layout, columns: Columns, y: Any) -> Floats:
     """(n, q) targets in the user's units, NaN where missing. ``y=None`` finds them in the table."""
+    holder, names = target_columns(layout, columns, y)
+    if layout.classes is not None:
+        return outcomes.class_codes(layout.classes, holder, names[0])
+    pieces = list(holder.pieces(names))
+    return np.asarray(pieces[0] if len(pieces) == 1 else np.hstack(pieces), dtype=np.float64)
+
+
+def target_columns(layout: Layout, columns: Columns, y: Any) -> tuple[Columns, list[str]]:
+    """The table that holds the targets, and their names there."""
     if y is None and columns.named:
         y = list(layout.targets)
     targets, _ = read_targets(y, columns)
@@ -77,10 +100,7 @@ def target_values(layout: Layout, columns: Columns, y: Any) -> Floats:
             f"y has {counted(len(names), 'column')}, but the model's targets are "
             f"{listing(layout.targets)}."
         )
-    if set(names) == set(layout.targets):
-        names = list(layout.targets)
-    pieces = list(holder.pieces(names))
-    return np.asarray(pieces[0] if len(pieces) == 1 else np.hstack(pieces), dtype=np.float64)
+    return holder, list(layout.targets) if set(names) == set(layout.targets) else names
 
 
 def label_factor(columns: Columns, name: str) -> Coded:

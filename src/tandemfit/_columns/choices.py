@@ -37,7 +37,8 @@ def learn_schema(layout: Layout, roles: Roles, survey: Survey) -> Schema:
     _suggest_random_intercepts(layout, survey)
     _report_holes(layout, survey)
     _report_look_alikes(layout, survey)
-    _suggest_log(layout, survey)
+    if layout.family == "gaussian":
+        _suggest_log(layout, survey)
     return Schema(
         roles,
         _encoder(layout, survey),

@@ -10,6 +10,7 @@ from typing import Any, Literal
 import narwhals.stable.v2 as nw
 import numpy as np
 
+from tandemfit._columns.labels import Labels
 from tandemfit._columns.roles import Roles, column_keys
 from tandemfit._columns.table import Columns, as_columns, checked_array
 from tandemfit._errors import TandemfitError, notify
@@ -48,6 +49,10 @@ class Layout:
     """The columns whose levels get random intercepts."""
     curved: tuple[str, ...] = ()
     """The features that get shared curves."""
+    family: str = "gaussian"
+    exposure: str | None = None
+    classes: Labels | None = None
+    """A classifier's, once a pass over the rows has found them. Its target is a code in these."""
 
     def of_kind(self, kind: FeatureKind) -> list[str]:
         return [name for name, its_kind in self.features.items() if its_kind == kind]
@@ -70,9 +75,8 @@ class Layout:
         if tuple(columns.names) == self.names:
             return columns
         if self.named and columns.named:
-            needed = dict.fromkeys(
-                [*self.membership, *self.groupings, *self.features, *filter(None, also)]
-            )
+            others = filter(None, [self.exposure, *also])
+            needed = dict.fromkeys([*self.membership, *self.groupings, *self.features, *others])
             found = {
                 name: name
                 if name in columns.vectors
@@ -101,7 +105,8 @@ def read_targets(y: Any, columns: Columns) -> tuple[Columns | list[str], bool]:
         )
     if isinstance(y, str | Integral):
         return [columns.find(key, "y") for key in column_keys(y, "y")], True
-    if isinstance(y, list | tuple) and y and columns.named and all(isinstance(v, str) for v in y):
+    words = isinstance(y, list | tuple) and y and all(isinstance(v, str) for v in y)
+    if words and columns.named and (len(y) != len(columns) or set(y) <= set(columns.names)):
         return list(dict.fromkeys(columns.find(name, "y") for name in y)), False
     if nw.dependencies.is_pandas_series(y):
         targets, flat = as_columns(y.to_frame(y.name if isinstance(y.name, str) else "y")), True
@@ -151,12 +156,19 @@ def infer_layout(columns: Columns, y: Any, roles: Roles) -> Layout:
             f"random_intercepts names the task column {quoted(task[0])}, but each task has its "
             "own intercept already. Name only the further groupings."
         )
-    if twice := set(in_x) & {*task, *within, *time, *fold, *groupings}:
+    exposure = find("exposure")
+    if len(exposure) > 1:
+        raise TandemfitError(f"exposure must be one column; got {listing(exposure)}.")
+    if roles.family == "binomial" and len(target_names) > 1:
+        raise TandemfitError(
+            f"A classifier has one target, but y has {listing(target_names)}. Fit one for each."
+        )
+    if twice := set(in_x) & {*task, *within, *time, *fold, *groupings, *exposure}:
         raise TandemfitError(
             f"{listing(sorted(twice))} cannot be the target and have another role."
         )
 
-    taken = {*task, *within, *groupings, *cluster, *time, *fold, *in_x}
+    taken = {*task, *within, *groupings, *cluster, *time, *fold, *exposure, *in_x}
     declared = frozenset(find("categorical")) - taken
     features: dict[str, FeatureKind] = {}
     left_out = {}
@@ -180,6 +192,11 @@ def infer_layout(columns: Columns, y: Any, roles: Roles) -> Layout:
         curved = find("curves")
     numbers = [name for name, kind in features.items() if kind == "number"]
     logged = _logged(columns, roles.log, [*numbers, *target_names])
+    if roles.family != "gaussian" and (both := logged.intersection(target_names)):
+        raise TandemfitError(
+            f"log names the target {listing(sorted(both))}, but the {roles.family} family has a "
+            "scale of its own. Log only features."
+        )
     return Layout(
         names=tuple(columns.names),
         named=columns.named,
@@ -190,7 +207,7 @@ def infer_layout(columns: Columns, y: Any, roles: Roles) -> Layout:
         fold=fold[0] if fold else None,
         targets=tuple(target_names),
         targets_in_x=bool(in_x),
-        flat=flat,
+        flat=flat or roles.family == "binomial",
         features=features,
         declared=declared,
         log_features=frozenset(logged.intersection(numbers)),
@@ -198,6 +215,8 @@ def infer_layout(columns: Columns, y: Any, roles: Roles) -> Layout:
         left_out=left_out,
         groupings=groupings,
         curved=curved,
+        family=roles.family,
+        exposure=exposure[0] if exposure else None,
     )
 
 
@@ -215,7 +234,7 @@ def _feature_kind(columns: Columns, name: str) -> FeatureKind:
 
 def _warn_of_leak(columns: Columns, targets: Columns, features: dict[str, FeatureKind]) -> None:
     for name in targets.names:
-        if features.get(name) == "number" and np.array_equal(
+        if features.get(name) == targets.kind(name) == "number" and np.array_equal(
             columns.numbers(name), targets.numbers(name), equal_nan=True
         ):
             notify(

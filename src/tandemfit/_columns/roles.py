@@ -14,6 +14,7 @@ ColumnKey = str | int
 """A column's name, or its position."""
 
 _CHOICES = {
+    "family": ("gaussian", "binomial", "poisson"),
     "missing": ("error", "impute"),
     "unseen": ("warn", "error", "ignore"),
     "out_of_range": ("warn", "clip", "error", "ignore"),
@@ -33,6 +34,8 @@ class Roles:
     cluster: Any = None
     random_intercepts: Any = None
     curves: Any = False
+    family: str = "gaussian"
+    exposure: Any = None
     missing: str = "error"
     unseen: str = "warn"
     out_of_range: str = "warn"
@@ -40,6 +43,11 @@ class Roles:
     def __post_init__(self) -> None:
         for argument, choices in _CHOICES.items():
             require_choice(argument, getattr(self, argument), choices)
+        if self.exposure is not None and self.family != "poisson":
+            raise TandemfitError(
+                "exposure is what a count is proportional to, so it needs family='poisson' "
+                "(--family poisson in commands)."
+            )
         if isinstance(self.cv, Integral) and int(self.cv) < 2:
             raise TandemfitError(f"cv must be at least 2 folds; got {self.cv!r}.")
         if self.time is not None and not (self.cv is None or isinstance(self.cv, Integral)):

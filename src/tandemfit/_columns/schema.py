@@ -17,6 +17,7 @@ from tandemfit._columns.batch import (
 from tandemfit._columns.encoding import Encoder
 from tandemfit._columns.labels import Labels
 from tandemfit._columns.layout import Layout
+from tandemfit._columns.outcomes import log_exposure
 from tandemfit._columns.roles import Roles
 from tandemfit._columns.table import Columns, as_columns
 from tandemfit._columns.vectors import Coded
@@ -44,6 +45,8 @@ class Encoded(NamedTuple):
     """(n,) rows with a value outside its training range, before any clipping."""
     level: Ints | None = None
     """(n, G) the level in each ``random_intercepts`` column, -1 if it is missing or unseen."""
+    offset: Floats | None = None
+    """(n,) the logarithm of a count's exposure."""
 
 
 class IndexMaps(NamedTuple):
@@ -173,7 +176,7 @@ class Schema:
                 rows = counted(int(imputed.any(axis=1).sum()), "row")
                 notify(f"Missing values in {rows} were filled with their task's mean.")
         x, outside = self._apply_ranges(columns, x)
-        return Encoded(x, task, group, imputed, outside, level)
+        return Encoded(x, task, group, imputed, outside, level, log_exposure(self.layout, columns))
 
     def targets(self, table: Any, y: Any = None) -> Floats:
         """(n, q) targets in the user's units, NaN if missing. By default they are found by name."""
@@ -193,6 +196,7 @@ class Schema:
             "task": layout.task,
             "share within": layout.within,
             "random intercepts": layout.groupings,
+            "exposure": [layout.exposure],
             "time": [layout.time],
             "fold": [layout.fold],
             "cluster": () if self.roles.cluster is None else layout.cluster,

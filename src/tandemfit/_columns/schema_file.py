@@ -28,7 +28,7 @@ _COLUMN_LISTS = {
     "groupings": "random_intercepts",
     "curved": "curves",
 }
-_SINGLE_COLUMNS = {"time": "time", "fold": "fold"}
+_SINGLE_COLUMNS = {"time": "time", "fold": "fold", "exposure": "exposure"}
 
 
 def schema_to_file(schema: Schema) -> tuple[dict[str, Any], Arrays]:
@@ -74,6 +74,8 @@ def schema_to_file(schema: Schema) -> tuple[dict[str, Any], Arrays]:
             vars(roles) | {"cv": roles.cv if isinstance(roles.cv, str | Integral) else None}
         ),
     }
+    if layout.classes is not None:
+        header["classes"] = write_labels(layout.classes, "classes", arrays)
     return header, arrays
 
 
@@ -100,6 +102,13 @@ def schema_from_file(file: ModelFile) -> Schema:
         else:
             ranges[name] = (entry.value("low", float), entry.value("high", float))
             logged |= {name} if entry.value("log", bool) else set()
+    try:
+        roles = Roles(**file.value("arguments", dict))
+    except (TypeError, TandemfitError):
+        raise file.damaged("its arguments make no sense") from None
+    classes = None
+    if roles.family == "binomial":
+        classes = read_labels(file, file.value("classes", list), "classes", 1)
     layout = Layout(
         names=names,
         named=file.value("named", bool),
@@ -113,15 +122,13 @@ def schema_from_file(file: ModelFile) -> Schema:
         log_features=frozenset(logged),
         log_targets=tuple(map(bool, file.value("log_targets", list))),
         left_out={name: str(why) for name, why in file.value("left_out", dict).items()},
+        family=roles.family,
+        classes=classes,
     )
     others = {*singles.values(), *layout.left_out}.union(*lists.values()) - {None}
     others.update(layout.targets if layout.targets_in_x else ())
     if not 0 < len(layout.targets) == len(layout.log_targets) or not others <= set(names):
         raise file.damaged("its columns do not agree with each other")
-    try:
-        roles = Roles(**file.value("arguments", dict))
-    except (TypeError, TandemfitError):
-        raise file.damaged("its arguments make no sense") from None
     encoder = Encoder(layout, tallies)
     tasks = read_labels(file, file.value("tasks", list), "tasks", len(layout.task))
     groups = read_labels(file, file.value("group_labels", list), "group_labels", len(layout.within))

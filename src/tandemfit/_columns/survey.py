@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -85,6 +86,8 @@ class Survey:
     clusters: Labels
     levels: tuple[Labels, ...] = ()
     """Of each of the layout's ``groupings``."""
+    fractional_targets: frozenset[str] = frozenset()
+    """Those with a value that is not a whole number."""
 
     def nearly_unique(self, name: str) -> bool:
         sample = self.serials.get(name)
@@ -156,6 +159,7 @@ def survey(layout: Layout, batch: Batch) -> Survey:
         folds=fold_labels(columns.factor(layout.fold))[0] if layout.fold else labels_of([]),
         clusters=labels_of(layout.cluster),
         levels=tuple(labels_of([name]) for name in layout.groupings),
+        fractional_targets=frozenset(compress(layout.targets, (y != np.rint(y)).any(axis=1))),
     )
 
 
@@ -204,6 +208,7 @@ def merge_surveys(parts: Sequence[Survey]) -> Survey:
         folds=Labels.union([part.folds for part in parts]),
         clusters=Labels.union([part.clusters for part in parts]),
         levels=tuple(map(Labels.union, zip(*(part.levels for part in parts), strict=True))),
+        fractional_targets=frozenset().union(*(part.fractional_targets for part in parts)),
     )
 
 

@@ -26,6 +26,8 @@ class Rows:
     """(n,) codes of the groups of rows whose noise may be correlated."""
     level: Ints | None = None
     """(n, G) the row's level in each ``random_intercepts`` column; -1 where it has none."""
+    offset: Floats | None = None
+    """(n,) the logarithm of a count's exposure. Only the families read it."""
 
     @classmethod
     def join(cls, parts: Sequence["Rows"]) -> "Rows":

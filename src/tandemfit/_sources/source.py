@@ -12,6 +12,7 @@ from tandemfit._columns import choices
 from tandemfit._columns.batch import Batch
 from tandemfit._columns.labels import Labels
 from tandemfit._columns.layout import Layout
+from tandemfit._columns.outcomes import log_exposure
 from tandemfit._columns.roles import Roles
 from tandemfit._columns.schema import Schema
 from tandemfit._columns.survey import Survey
@@ -126,7 +127,8 @@ class RowMaker:
         factors = [columns.factor(name) for name in self.folding.layout.cluster]
         cluster = self.clusters.locate(factors, len(batch)) if factors else None
         fold, level = self.folding.of(batch), schema.level_codes(columns)
-        return Rows(x, batch.y, task, batch.count, fold, cluster, level)
+        offset = log_exposure(schema.layout, columns)
+        return Rows(x, batch.y, task, batch.count, fold, cluster, level, offset)
 
 
 def training_layout(fitted: Schema, *, folds: bool) -> Layout:

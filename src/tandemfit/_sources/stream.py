@@ -9,9 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from tandemfit._columns.batch import Batch, make_batch
+from tandemfit._columns.batch import Batch, find_classes, make_batch
 from tandemfit._columns.choices import feature_sums
+from tandemfit._columns.labels import Labels
 from tandemfit._columns.layout import Layout, infer_layout
+from tandemfit._columns.outcomes import merge_classes, require_several
 from tandemfit._columns.roles import Roles
 from tandemfit._columns.schema import Schema
 from tandemfit._columns.table import Columns
@@ -83,9 +85,13 @@ class StreamSource(digest.DigestSource):
                 "For data in chunks, cv must be a number of folds or the name of a column of fold "
                 "labels: a splitter or an array needs all the rows in one place."
             )
-        self.chunks, max_bytes = chunks, most_merged_bytes(chunks)
+        # A family weighs each row again on every pass, so its statistics cannot stay on workers.
+        self.chunks = chunks
+        max_bytes = most_merged_bytes(chunks) if roles.family == "gaussian" else np.inf
         known = None if schema is None else training_layout(schema, folds=n_folds > 0)
-        rules = _first_rules(chunks, partial(_rules, known, roles, n_folds, seed))
+        if known is None and roles.family == "binomial":
+            known = _layout_with_classes(chunks, roles)
+        rules = _from_first(chunks, partial(_rules, known, roles, n_folds, seed))
         layout = rules.layout
         # Frozen features and blocks of time are settled only after the survey.
         later = schema is not None or (n_folds and layout.time)
@@ -150,9 +156,21 @@ class StreamSource(digest.DigestSource):
         return self.chunks, self.n_rows
 
 
-def _first_rules(
-    chunks: Shards[Chunk], make: Callable[[Chunk], digest.DigestRules | None]
-) -> digest.DigestRules:
+def _layout_with_classes(chunks: Shards[Chunk], roles: Roles) -> Layout:
+    layout = _from_first(chunks, partial(_layout, roles))
+    classes = chunks.reduce(partial(_classes, layout), merge_classes, "Finding the classes")
+    return replace(layout, classes=require_several(classes, layout.targets[0]))
+
+
+def _layout(roles: Roles, chunk: Chunk) -> Layout | None:
+    return infer_layout(chunk.columns, chunk.y, roles) if len(chunk.columns) else None
+
+
+def _classes(layout: Layout, chunk: Chunk) -> Labels | None:
+    return find_classes(layout, *chunk) if len(chunk.columns) else None
+
+
+def _from_first(chunks: Shards[Chunk], make: Callable[[Chunk], R | None]) -> R:
     """The columns' kinds are read from the first chunk that has rows."""
     for position in range(len(chunks)):
         for found in filter(None, chunks.take([position]).collect(make)):

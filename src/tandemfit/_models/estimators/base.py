@@ -242,7 +242,7 @@ class TaskEstimator(FittedAttributes, Saveable, BaseEstimator):  # type: ignore[
         return tags
 
     def _roles(self) -> Roles:
-        return Roles(**{field.name: getattr(self, field.name) for field in fields(Roles)})
+        return Roles(**{own.name: getattr(self, own.name, own.default) for own in fields(Roles)})
 
     def _seed(self) -> int:
         seed = self.random_state
