@@ -7,17 +7,15 @@ import tandemfit
 from benchmarks.analyst import panel
 from tandemfit import SharedRidge, TandemRegressor
 from tandemfit._uncertainty.calibration import histogram
-from tandemfit._uncertainty.widths import Widths, banded_histogram
-
-CENTRES = np.linspace(-1.5, 1.5, 5)[None]
+from tandemfit._uncertainty.widths import Scored, Widths
 
 
-def test_alike_bands_change_nothing():
+def test_alike_bands_and_sides_share_one_histogram():
     prediction, scores = np.random.default_rng(0).normal(size=(2, 5000, 1))
-    counts = banded_histogram(scores, None, prediction, CENTRES)
-    widths = Widths.of(CENTRES, counts)
+    widths = Widths.of(Scored(scores, prediction, np.ones(5000)))
     np.testing.assert_array_equal(widths.factors, 1)
-    np.testing.assert_allclose(widths.levelled(counts), histogram(scores, None), atol=1e-8)
+    everything = histogram(scores[:, 0], np.ones(5000)).sum(axis=1)
+    np.testing.assert_allclose(widths.counts, everything[None, None], atol=1e-8)
 
 
 @pytest.mark.parametrize("kind", [SharedRidge, TandemRegressor])

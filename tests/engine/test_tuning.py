@@ -12,7 +12,7 @@ from tandemfit._engine.noise import NoisePrior
 from tandemfit._engine.priors import Covariance, Isotropic
 from tandemfit._engine.solver import Solution, pool, solve
 from tandemfit._engine.tuning import Penalties, isotropic_scores, tune_by_likelihood
-from tandemfit._uncertainty.calibration import histogram, multiplier
+from tandemfit._uncertainty.calibration import histogram, multipliers
 
 
 def deviance(factors, prior):
@@ -98,9 +98,12 @@ def test_blend_weights_equal_a_general_optimiser():
 
 @pytest.mark.parametrize("coverage", [0.5, 0.9, 0.99])
 def test_the_histograms_quantile_is_the_samples(coverage):
-    scores = np.random.default_rng(0).standard_t(4, size=(20_000, 2))
-    fast = multiplier(histogram(scores, None), coverage, 1e4)
-    assert_allclose(fast, np.quantile(np.abs(scores), coverage, axis=0), rtol=0.01)
+    scores = np.random.default_rng(0).gamma(4, size=20_000) - 4
+    counts = histogram(scores, np.ones(len(scores)))[0]
+    ends = np.quantile(scores, [(1 - coverage) / 2, (1 + coverage) / 2])
+    assert_allclose(multipliers(counts, coverage, 1e4), np.abs(ends), rtol=0.02)
+    both = multipliers(counts.sum(axis=0, keepdims=True), coverage, 1e4)
+    assert_allclose(both, np.quantile(np.abs(scores), coverage), rtol=0.01)
 
 
 def test_the_noise_prior_is_recovered_despite_a_corrupt_task():

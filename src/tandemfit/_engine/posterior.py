@@ -65,6 +65,11 @@ def row_batches(block: Block, groups: Segments) -> Iterator[tuple[Ints, Ints, Bo
             yield local, *layer.padded(local)
 
 
+def left_out(rows: Rows) -> Floats:
+    """(n,) what goes when a row is left out: one repeat, or all of a weight that is no count."""
+    return np.ones(len(rows)) if rows.count is None else np.where(rows.count % 1, rows.count, 1.0)
+
+
 def leave_one_out(
     factors: Factors, solutions: Sequence[Solution], rows: Rows, weight: Floats | None = None
 ) -> tuple[Floats, Floats]:
@@ -76,8 +81,7 @@ def leave_one_out(
     neither cancels to rounding when the penalty is small.
     """
     groups, scaling = Segments.of(rows.task, factors.n_tasks), factors.scaling
-    unit = np.ones(len(rows)) if rows.count is None else np.minimum(rows.count, 1)
-    unit = unit if weight is None else unit * weight
+    unit = left_out(rows) if weight is None else left_out(rows) * weight
     errors = np.empty((len(solutions), *rows.y.shape))
     variances = np.empty((len(solutions), len(rows)))
 

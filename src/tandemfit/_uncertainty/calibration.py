@@ -1,4 +1,4 @@
-"""Interval widths from the sizes of out-of-sample residuals, kept as a histogram that merges."""
+"""Quantiles of out-of-sample residuals, from a histogram of their sizes on each side of zero."""
 
 import numpy as np
 import scipy
@@ -8,41 +8,39 @@ from tandemfit._engine.arrays import Floats, Ints
 N_BINS = 400
 _LOG_LOW, _LOG_HIGH = np.log(1e-4), np.log(1e4)
 LOG_SIZES = np.linspace(_LOG_LOW, _LOG_HIGH, N_BINS)
+_EDGES = LOG_SIZES + (LOG_SIZES[1] - LOG_SIZES[0]) / 2
 _FEWEST_BEYOND = 5
-"""A quantile needs this many residuals above it; further out, Student's tail takes over."""
+"""A quantile needs this many residuals outside it; further out, Student's tail takes over."""
 
 
-def histogram(
-    scores: Floats, count: Floats | None, band: Ints | int = 0, n_bands: int = 1
-) -> Floats:
-    """(q, N_BINS) counts of standardised residuals (n, q) by the logarithm of their size.
+def histogram(scores: Floats, count: Floats, band: Ints | int = 0, n_bands: int = 1) -> Floats:
+    """(n_bands, 2, N_BINS) counts of standardised residuals (n,): below zero, then above.
 
     A residual is shared between its two nearest bins, so that the result moves smoothly with it.
-    With a ``band`` (n, q) for each residual, each target has ``n_bands`` rows in turn.
     """
     logs = np.log(np.clip(np.nan_to_num(np.abs(scores)), 1e-4, 1e4))
     position = (logs - _LOG_LOW) * ((N_BINS - 1) / (_LOG_HIGH - _LOG_LOW))
     lower = np.clip(position.astype(np.intp), 0, N_BINS - 2)
-    weight = 1.0 if count is None else count[:, None]
-    upper_share = (position - lower) * weight
-    bins = (lower + N_BINS * (band + n_bands * np.arange(scores.shape[1]))).ravel()
-    size = N_BINS * n_bands * scores.shape[1]
-    counts = np.bincount(bins, (weight - upper_share).ravel(), size)
-    counts += np.bincount(bins + 1, upper_share.ravel(), size)
-    return counts.astype(float).reshape(-1, N_BINS)
+    upper_share = (position - lower) * count
+    bins, size = lower + N_BINS * (2 * band + (scores > 0)), 2 * N_BINS * n_bands
+    counts = np.bincount(bins, count - upper_share, size) + np.bincount(bins + 1, upper_share, size)
+    return counts.astype(float).reshape(n_bands, 2, N_BINS)
 
 
-def multiplier(counts: Floats, coverage: float, dof: float) -> Floats:
-    """(q,) how many predicted standard deviations hold the share ``coverage`` of new rows."""
+def multipliers(counts: Floats, coverage: float, dof: float) -> Floats:
+    """(2,) the standard deviations below and above that hold the share ``coverage`` of new rows.
+
+    ``counts`` is (2, N_BINS), or (1, N_BINS) for both sides together. Each tail gets half.
+    """
 
     def student(share: float) -> float:
         return float(scipy.special.stdtrit(max(dof, 2), (1 + share) / 2))
 
-    n = float(counts[0].sum())
+    n = float(counts.sum())
     if n < 4 * _FEWEST_BEYOND:
-        return np.full(len(counts), student(coverage))
+        return np.full(2, student(coverage))
     # A new residual is as likely to take any of the n + 1 ranks.
     seen = min(coverage, (n - _FEWEST_BEYOND) / (n + 1))
-    edges = LOG_SIZES + (LOG_SIZES[1] - LOG_SIZES[0]) / 2
-    logs = [np.interp(seen * (n + 1) - 0.5, np.cumsum(own), edges) for own in counts]
-    return np.exp(logs) * student(coverage) / student(seen)
+    beyond = (n + 0.5 - seen * (n + 1)) / len(counts)
+    logs = [np.interp(side[-1] - beyond, side, _EDGES) for side in np.cumsum(counts, axis=1)]
+    return np.exp([logs[0], logs[-1]]) * student(coverage) / student(seen)

@@ -1,79 +1,138 @@
-"""Intervals that widen where the errors are larger: for cheap houses, say, or for dear ones.
+"""Intervals that follow the errors: wider for dear houses, say, and longer on the skewed side.
 
 Out-of-sample residuals are counted in a few bands of the prediction. Where the bands clearly
-differ, each gets a factor on the noise, and one distribution serves all after that.
+differ in size, each gets a factor on the noise. A band then takes its quantiles from all the bands
+that have its shape, and from both sides of zero unless they clearly differ too.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import scipy
 
-from tandemfit._engine.arrays import Floats
+from tandemfit._engine.arrays import Bools, Floats
 from tandemfit._engine.statistics import Statistics
-from tandemfit._uncertainty.calibration import LOG_SIZES, histogram
+from tandemfit._uncertainty.calibration import LOG_SIZES, N_BINS, histogram, multipliers
 
-_KNOTS = np.linspace(-1.5, 1.5, 5)
-N_BANDS = len(_KNOTS)
-_CHANCE = float(scipy.special.chdtri(N_BANDS - 1, 0.001))
+N_BANDS = 5
+_BANDS_DIFFER = 18.467
+"""The χ² with N_BANDS − 1 degrees of freedom that chance exceeds once in a thousand."""
+_SHAPES_DIFFER = 1.63
+"""The Kolmogorov–Smirnov distance that chance exceeds once in a hundred."""
+_SIDES_DIFFER = 2.8
+"""The same for the furthest point of a random walk, in units of the root of its steps."""
 _LARGEST = 4.0
 """A wild residual counts as this many standard deviations."""
 
 
-def band_centres(statistics: Statistics) -> Floats:
-    """(q, N_BANDS) predictions across the targets' range, placed by the median task."""
-    d, present = statistics.n_features, statistics.weight > 0
-    mean = statistics.mean[present, d:]
-    within = statistics.scatter()[present, d:] / statistics.weight[present, None]
-    middle = np.median(mean, axis=0)
-    # The median of a squared normal is 0.455 of its mean.
-    variance = np.median(within, axis=0) + np.median(np.square(mean - middle), axis=0) / 0.455
-    return middle[:, None] + np.sqrt(variance)[:, None] * _KNOTS
+class Scored(NamedTuple):
+    """Rows that a fit did not see."""
 
-
-def banded_histogram(
-    scores: Floats, count: Floats | None, prediction: Floats, centres: Floats
-) -> Floats:
-    """(q, N_BANDS, bins) the ``histogram`` of the rows whose prediction is nearest each centre."""
-    band = np.zeros(scores.shape, np.intp)
-    for border in (centres[:, 1:] + centres[:, :-1]).T / 2:
-        band += prediction > border
-    return histogram(scores, count, band, N_BANDS).reshape(len(centres), N_BANDS, -1)
+    scores: Floats
+    """(n, q) target less prediction, in predicted standard deviations."""
+    prediction: Floats
+    """(n, q)"""
+    count: Floats
+    """(n,)"""
 
 
 @dataclass(frozen=True)
 class Widths:
-    """Factors on the noise's standard deviation, at some predictions; (q, N_BANDS) each."""
-
     centres: Floats
+    """(q, N_BANDS) ascending predictions."""
     factors: Floats
+    """(q, N_BANDS) on the noise's standard deviation."""
+    counts: Floats
+    """(q, bands, sides, N_BINS) of the scores over those factors. Where the bands or the two sides
+    are alike, that axis has length 1."""
 
     @classmethod
-    def of(cls, centres: Floats, counts: Floats) -> "Widths":
-        """From a ``banded_histogram``, by the mean size of each band's residuals."""
-        factors, size = np.ones(centres.shape), np.minimum(np.exp(LOG_SIZES), _LARGEST)
-        for result, own in zip(factors, counts, strict=True):
-            rows, total = own.sum(axis=1), own.sum()
-            if not total:
-                continue
-            mean = own.sum(axis=0) @ size / total
-            spread = max(own.sum(axis=0) @ np.square(size / mean - 1) / total, 0.1)
-            gap = (own @ size / mean - rows) / np.maximum(rows, 1e-300)
-            # Only what exceeds chance counts, so alike bands get exactly 1.
-            between = max(rows @ gap**2 - _CHANCE * spread, 0) / total
-            result += gap * rows * between / (rows * between + spread)
-        return cls(centres, np.maximum(factors, 1 / _LARGEST))
+    def normal(cls, statistics: Statistics) -> "Widths":
+        """For want of rows: normal noise, and bands across the median task's range."""
+        d, present = statistics.n_features, statistics.weight > 0
+        mean = statistics.mean[present, d:]
+        within = statistics.scatter()[present, d:] / statistics.weight[present, None]
+        middle = np.median(mean, axis=0)
+        variance = np.median(within + np.square(mean - middle), axis=0)
+        centres = middle[:, None] + np.sqrt(variance)[:, None] * np.linspace(-1.5, 1.5, N_BANDS)
+        return cls(centres, np.ones_like(centres), np.zeros((len(centres), 1, 1, N_BINS)))
+
+    @classmethod
+    def of(cls, scored: Scored) -> "Widths":
+        """From at least one row."""
+        each = zip(scored.scores.T, scored.prediction.T, strict=True)
+        fits = [_calibrate(scores, prediction, scored.count) for scores, prediction in each]
+        centres, factors, counts = map(np.stack, zip(*fits, strict=True))
+        if (counts == counts[:, :1]).all():
+            counts = counts[:, :1]
+        if (counts[:, :, 0] == counts[:, :, 1]).all():
+            counts = 2 * counts[:, :, :1]
+        return cls(centres, factors, np.ascontiguousarray(counts))
 
     def at(self, prediction: Floats) -> Floats:
-        """(n, q) for predictions (n, q). Beyond the outer centres, the factor stays."""
+        """(n, q) the factors for predictions (n, q). Beyond the outer centres, they stay."""
         each = zip(prediction.T, self.centres, self.factors, strict=True)
         return np.column_stack([np.interp(*own) for own in each])
 
-    def levelled(self, counts: Floats) -> Floats:
-        """(q, bins) the histogram of all the residuals, each divided by its band's factor."""
-        result = np.zeros((len(counts), len(LOG_SIZES)))
-        for target, band in np.ndindex(self.factors.shape):
-            running = np.cumsum(counts[target, band])
-            moved = np.interp(LOG_SIZES + np.log(self.factors[target, band]), LOG_SIZES, running)
-            result[target] += np.diff(moved[:-1], prepend=0, append=running[-1])
+    def multipliers(self, prediction: Floats, known: Bools, coverage: float, dof: float) -> Floats:
+        """(2, n, q) the standard deviations below and above, for rows of ``known`` (n,) tasks."""
+        result = np.empty((2, *prediction.shape))
+        for target, counts in enumerate(self.counts):
+            bands = np.array([multipliers(band, coverage, dof) for band in counts])
+            if len(bands) == 1 or (bands == bands[0]).all():
+                result[..., target] = bands[0, :, None]
+                continue
+            # A new task's prediction does not tell which band it belongs to.
+            unknown = scipy.special.stdtrit(max(dof, 2), (1 + coverage) / 2)
+            for side, values in zip(result, bands.T, strict=True):
+                own = np.interp(prediction[:, target], self.centres[target], values)
+                side[:, target] = np.where(known, own, unknown)
         return result
+
+
+def _calibrate(scores: Floats, prediction: Floats, count: Floats) -> tuple[Floats, Floats, Floats]:
+    """One target's centres, factors and counts (N_BANDS, 2, N_BINS)."""
+    centres = _centres(prediction, count)
+    band = np.searchsorted((centres[1:] + centres[:-1]) / 2, prediction, side="right")
+    factors = _factors(histogram(scores, count, band, N_BANDS).sum(axis=1))
+    counts = histogram(scores / factors[band], count, band, N_BANDS)
+    signed = np.hstack([counts[:, 0, ::-1], counts[:, 1]])
+    alike = ~_differ(signed[:, None], signed)
+    counts = np.stack([counts[own].sum(axis=0) for own in alike])
+    # Under symmetry, the excess of one side over the other is a random walk from the tail inwards.
+    excess = np.abs(np.cumsum((counts[:, 1] - counts[:, 0])[:, ::-1], axis=1))
+    even = excess.max(axis=1) <= _SIDES_DIFFER * np.sqrt(counts.sum(axis=(1, 2)))
+    counts[even] = counts[even].mean(axis=1, keepdims=True)
+    return centres, factors, counts
+
+
+def _centres(prediction: Floats, count: Floats) -> Floats:
+    """Half-way between even ranks and even values, so that a few large tasks get their own."""
+    order = np.argsort(prediction)
+    values, rank = prediction[order], np.cumsum(count[order]) / count.sum()
+    low, high = values[np.searchsorted(rank, [0.0051, 0.9949])]
+    place = rank + np.clip((values - low) / (high - low), 0, 1) if high > low else 2 * rank
+    return values[np.searchsorted(place, (2 * np.arange(N_BANDS) + 1.0001) / N_BANDS)]
+
+
+def _factors(counts: Floats) -> Floats:
+    """(N_BANDS,) by the mean size of each band's scores, from their ``counts`` (N_BANDS, bins)."""
+    size = np.minimum(np.exp(LOG_SIZES), _LARGEST)
+    rows, overall = np.maximum(counts.sum(axis=1), 1e-300), counts.sum(axis=0) / counts.sum()
+    mean = overall @ size
+    spread = max(overall @ np.square(size / mean - 1), 0.1)
+    gap = (counts @ size / mean - rows) / rows
+    # Only what exceeds chance counts, so alike bands get exactly 1.
+    between = max(rows @ gap**2 - _BANDS_DIFFER * spread, 0) / rows.sum()
+    factors = 1 + gap * rows * between / (rows * between + spread)
+    # Beside bands with next to no error, one with the predicted error must not look noisy.
+    largest = max(np.sqrt(counts @ size**2 / rows).max(), 1)
+    return np.maximum(factors * min(largest / factors.max(), 1), 1 / _LARGEST)
+
+
+def _differ(first: Floats, second: Floats) -> Bools:
+    """Whether histograms (..., bins) clearly come from different distributions."""
+    a, b = np.cumsum(first, axis=-1), np.cumsum(second, axis=-1)
+    n, m = a[..., -1:], b[..., -1:]
+    return (np.abs(a * m - b * n) > _SHAPES_DIFFER * np.sqrt(n * m * (n + m))).any(axis=-1)

@@ -9,7 +9,8 @@ import numpy as np
 from tandemfit._engine.arrays import Bools, Floats
 
 Spread = Callable[[], tuple[Floats, Floats]]
-"""Gives the variance (n, q) of rows' errors, and half-widths (levels, n, q). It is costly."""
+"""Gives the variance (n, q) of rows' errors, and the intervals' reach below and above
+(2, levels, n, q). It is costly."""
 
 
 class Family(Protocol):
@@ -47,8 +48,8 @@ class Gaussian:
         return self._undo_log(centre)
 
     def bounds(self, centre: Floats, spread: Spread) -> tuple[Floats, Floats]:
-        half = spread()[1]
-        return self._undo_log(centre - half), self._undo_log(centre + half)
+        below, above = spread()[1]
+        return self._undo_log(centre - below), self._undo_log(centre + above)
 
     def _undo_log(self, values: Floats) -> Floats:
         if not self.logged.any():

@@ -16,7 +16,6 @@ from tandemfit._engine.statistics import Statistics
 from tandemfit._models.fitted.rules import Rule
 from tandemfit._robust.odd_tasks import TaskWeights
 from tandemfit._uncertainty.assessment import Assessment
-from tandemfit._uncertainty.calibration import multiplier
 from tandemfit._uncertainty.widths import Widths
 
 _TASKS_TO_JUDGE = 10
@@ -48,7 +47,6 @@ class GroupFit:
     """(T, q) the same, estimated for new rows."""
     method: str
     errors: Assessment
-    calibration: Floats
     widths: Widths
     notes: tuple[str, ...]
 
@@ -95,20 +93,37 @@ class GroupFit:
         share: Floats = np.divide(seen, expected, out=np.ones_like(seen), where=usable)
         return np.clip(share, 0.01, 1)
 
+    @cached_property
+    def _doubt(self) -> float:
+        """Only a task's second row tells noise from the task's own level. Until there are some,
+        its rows keep this share of a new task's variance."""
+        count = self.statistics.count[self._original]
+        return float(0.5 ** np.maximum(count - 1, 0).sum()) if len(count) > 1 else 0.0
+
+    @property
+    def is_lone(self) -> bool:
+        """Whether it was fitted to one task, and so has seen none differ."""
+        return np.count_nonzero(self._original) < 2
+
     def variance(self, x: Floats, task: Ints) -> Floats:
         """(n, q) the variance of a new row's error. A task of -1 is unseen."""
-        design, seen = self.scaling.design(x), task >= 0
-        result = np.empty((len(x), self.noise.shape[1]))
+        seen, result = task >= 0, np.zeros((len(x), self.noise.shape[1]))
         if seen.any():
-            known = task[seen]
-            fitted = fitted_variance(self.factors, self.reference, design[seen], known)
+            known, design = task[seen], self.scaling.design(x[seen])
+            fitted = fitted_variance(self.factors, self.reference, design, known)
             result[seen] = self.noise[known] * (1 + self.weights.weight[known] * fitted)[:, None]
-        if not seen.all():
-            vectors, shared = design[~seen], self.reference.shared
-            spread = prior_variance(self.reference.prior, vectors)[:, None] * self._prior_share
-            spread += shared.variance_of(vectors[None])[0, :, None]
-            result[~seen] = self.typical_noise + spread * shared.noise
+        share = np.where(seen, self._doubt, 1)
+        if (new := share > 1e-6).any():
+            shared = self.reference.shared
+            estimated = shared.variance_of(self.scaling.design(x[new])[None])[0, :, None]
+            unseen = self.typical_noise + self.between_tasks(x[new]) + estimated * shared.noise
+            result[new] = np.maximum(result[new], share[new, None] * unseen)
         return result
+
+    def between_tasks(self, x: Floats) -> Floats:
+        """(n, q) the variance of the tasks' lines about the population's."""
+        spread = prior_variance(self.reference.prior, self.scaling.design(x))
+        return spread[:, None] * self._prior_share * self.reference.shared.noise
 
     def imputation_variance(self, imputed: Bools, task: Ints) -> Floats:
         """(n, q) what is added by not knowing the ``imputed`` (n, d) features."""
@@ -129,11 +144,10 @@ class GroupFit:
         variance[task < 0] += np.einsum("njq,njq->nq", between @ lost[task < 0], lost[task < 0])
         return variance
 
-    def multiplier(self, level: float) -> Floats:
-        """(q,) half an interval's width, in standard deviations."""
-        return multiplier(
-            self.calibration, level / 100, self.statistics.count[self._original].sum() - 2
-        )
+    def multipliers(self, prediction: Floats, task: Ints, level: float) -> Floats:
+        """(2, n, q) how far an interval reaches below and above, in standard deviations."""
+        dof = self.statistics.count[self._original].sum() - 2
+        return self.widths.multipliers(prediction, task >= 0, level / 100, dof)
 
 
 def _against_population(block: Block, population: Floats, prior: Prior) -> tuple[Floats, Floats]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from tandemfit._columns.roles import Roles
 from tandemfit._columns.schema import Encoded, Schema
-from tandemfit._engine.arrays import Floats, Ints
+from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._engine.batching import Segments
 from tandemfit._engine.posterior import linear_prediction
 from tandemfit._levels import band_names
@@ -33,6 +33,8 @@ class FittedModel:
     clustered: ClusterErrors | None = None
     terms: tuple[Term, ...] = ()
     predicts_mean: bool = False
+    nonnegative: Bools | None = None
+    """(T + 1, q) the targets whose intervals stop at zero, for each task and then a new one."""
 
     @cached_property
     def members(self) -> list[Ints]:
@@ -73,10 +75,13 @@ class FittedModel:
         return sum((term.predict(rows) for term in self.terms), lines)
 
     def spread(self, rows: Encoded, centre: Floats, levels: list[float]) -> tuple[Floats, Floats]:
-        """The variance (n, q) of each row's error, and half-widths (levels, n, q)."""
+        """The variance (n, q) of each row's error, and the intervals' reach below and above.
+
+        That is (2, levels, n, q), from the ``centre``.
+        """
         q = self.coef.shape[2]
         variance: Floats = np.zeros((len(rows.x), q))
-        scale = np.zeros((len(levels), len(rows.x), q))
+        scale = np.zeros((2, len(levels), len(rows.x), q))
         local = np.append(Segments.of(self.schema.groups, 0).positions(), -1)
         strangers = np.flatnonzero(rows.group < 0)
         for part, index in self._rows_by_part(rows, strangers):
@@ -86,16 +91,40 @@ class FittedModel:
             own[task >= 0] *= np.square(part.widths.at(centre[index[task >= 0]]))
             if rows.imputed is not None and (holes := rows.imputed[index].any(axis=1)).any():
                 own[holes] += part.imputation_variance(rows.imputed[index[holes]], task[holes])
+            if part.is_lone and len(self.parts) > 1 and (new := rows.task[index] < 0).any():
+                new &= rows.group[index] >= 0
+                own[new] += self._from_lone_task(part, rows.x[index[new]])
             # A row of an unseen group could belong to any of them.
             share = np.where(rows.group[index] < 0, 1 / len(self.parts), 1)[:, None]
             if len(strangers):
                 gap, x = part.population - self.coef[-1], rows.x[index]
                 own += np.square(gap[0] + x @ gap[1:]) * (share < 1)
             variance[index] += share * own
-            for level, result in zip(levels, scale, strict=True):
-                result[index] += share * part.multiplier(level)
+            for i, level in enumerate(levels):
+                scale[:, i, index] += share * part.multipliers(centre[index], task, level)
         variance = sum((term.variance(rows) for term in self.terms), variance)
-        return variance, scale * np.sqrt(variance)
+        return variance, self._floored(rows, centre, scale * np.sqrt(variance))
+
+    def _from_lone_task(self, part: GroupFit, x: Floats) -> Floats:
+        """(n, q) how far a new task lies from its group's only one, as the other groups show."""
+        if (donor := self._largest_group) is not None:
+            return 2 * donor.between_tasks(x)
+        gaps = self.coef[self.schema.n_tasks : -1] - part.population
+        squares = (np.square(gap[0] + x @ gap[1:]) for gap in gaps[:: 1 + len(gaps) // 100])
+        return np.mean([*squares], axis=0) * len(gaps) / (len(gaps) - 1)
+
+    @cached_property
+    def _largest_group(self) -> GroupFit | None:
+        several = (part for part in self.parts if not part.is_lone)
+        return max(several, key=lambda part: np.count_nonzero(part.errors.count), default=None)
+
+    def _floored(self, rows: Encoded, centre: Floats, reach: Floats) -> Floats:
+        if self.nonnegative is None or not self.nonnegative.any():
+            return reach
+        # Outside the training range, the target may really turn negative.
+        beyond = rows.out_of_range[:, None] & (centre + reach[1] < 0)
+        floored = np.stack([np.minimum(reach[0], centre), np.maximum(reach[1], -centre)])
+        return np.where(self.nonnegative[rows.task] & ~beyond, floored, reach)
 
     def _rows_by_part(self, rows: Encoded, strangers: Ints) -> Iterator[tuple[GroupFit, Ints]]:
         found = Segments.of(rows.group + 1, len(self.parts) + 1)

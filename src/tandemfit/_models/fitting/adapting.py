@@ -48,7 +48,13 @@ def adapt_model(
             )
         parts.append(part)
     clustered = model.clustered and model.clustered.adapted(place, new.count > 0)
-    return replace(model, schema=schema, parts=tuple(parts), clustered=clustered)
+    model = replace(model, schema=schema, parts=tuple(parts), clustered=clustered)
+    if model.nonnegative is None:
+        return model
+    nonnegative = np.tile(model.nonnegative[-1], (schema.n_tasks + 1, 1))
+    nonnegative[place] = model.nonnegative[:-1]
+    nonnegative[:-1][new.count > 0] &= source.survey.target_range[0] >= 0
+    return replace(model, nonnegative=nonnegative)
 
 
 def _check_newcomers(old: Schema, grown: Schema, repeated: Bools | None) -> None:

@@ -7,26 +7,28 @@ from functools import partial
 import numpy as np
 
 from tandemfit._engine import posterior
-from tandemfit._engine.arrays import Floats, Ints
+from tandemfit._engine.arrays import Bools, Floats
 from tandemfit._engine.factors import Factors
 from tandemfit._engine.noise import NoisePrior, own_noise
 from tandemfit._engine.passes import SAMPLE_ROWS, add_terms
 from tandemfit._engine.rows import Rows
 from tandemfit._engine.solver import Solution
 from tandemfit._models.fitting.training import Fit, Learned, Training
+from tandemfit._sources.shards import join_terms
+from tandemfit._sources.source import even_spread
 from tandemfit._uncertainty.assessment import Assessment, unit_sums
-from tandemfit._uncertainty.calibration import N_BINS
-from tandemfit._uncertainty.widths import N_BANDS, banded_histogram
+from tandemfit._uncertainty.widths import Scored, Widths
 
 _GCV_SAMPLE_ROWS = 25_000
+_STILL_ROWS = 5
+"""Among fewer rows, a target may stand still by chance."""
 
 
 @dataclass(frozen=True)
 class ErrorEstimate:
     method: str
     errors: Assessment
-    calibration: Floats
-    """(q, bands, bins) the sizes of standardised out-of-sample residuals; 0 without rows."""
+    widths: Widths
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class _TaskNoise:
     own: Floats
     rows: Floats
     overall: Floats
+    telling: Bools
 
     @classmethod
     def of(cls, training: Training, learned: Learned, noise: NoisePrior) -> "_TaskNoise":
@@ -47,6 +50,7 @@ class _TaskNoise:
             own,
             strength + np.maximum(dof - 1, 0)[:, None],
             learned.references[0].solution.shared.noise,
+            _telling_tasks(training),
         )
 
     def relative(self, solution: Solution) -> Floats:
@@ -56,11 +60,32 @@ class _TaskNoise:
             own, self.overall, out=np.ones_like(own), where=(own > 0) & (self.overall > 0)
         )
 
-    def scores(self, squares: Floats, task: Ints) -> Floats:
-        """Residuals in standard deviations, from their ``squares`` (n, q) without leverage."""
+    def score(self, rows: Rows, errors: Floats, inflation: Floats) -> Scored:
+        """For ``errors`` (n, q) whose variance is the noise's times ``inflation``."""
+        squares, task = np.square(errors) / inflation, rows.task
         # A row must not vouch for itself through its task's noise.
-        rest = (self.prior[task] + np.maximum(self.own[task] - squares, 0)) / self.rows[task]
-        return np.sqrt(squares / np.maximum(rest, 1e-300))
+        own = np.maximum(self.own[task] - squares * posterior.left_out(rows)[:, None], 0)
+        rest = (self.prior[task] + own) / self.rows[task]
+        return _scored(rows, errors, inflation * rest, self.telling)
+
+
+def _telling_tasks(training: Training) -> Bools:
+    """(T,) all but those whose target never moves: they say nothing of the others' errors."""
+    statistics = training.statistics
+    moves = statistics.scatter()[:, statistics.n_features :].any(axis=1)
+    return moves | (statistics.count < _STILL_ROWS)
+
+
+def _scored(rows: Rows, errors: Floats, variance: Floats, telling: Bools) -> Scored:
+    scores = errors / np.sqrt(np.maximum(variance, 1e-300))
+    count = telling[rows.task] * (1.0 if rows.count is None else rows.count)
+    return Scored(scores, rows.y - errors, count)
+
+
+def _widths(training: Training, terms: Sequence[Floats] | None) -> Widths:
+    if terms is None or not terms[2].any():
+        return Widths.normal(training.statistics)
+    return Widths.of(Scored(*(term[terms[2] > 0] for term in terms)))
 
 
 def gcv_will_do(training: Training) -> bool:
@@ -75,55 +100,58 @@ def assess(
     training: Training, learned: Learned, noise: NoisePrior, *, resize: bool
 ) -> ErrorEstimate:
     """Use the folds if there are any. ``resize`` corrects for their smaller training sets."""
-    if len(training.splits) > 1:
+    held = sum(split.held.count.sum() for split in training.splits if split.held is not None)
+    # The rows of a model that partial_fit goes on from are in no fold.
+    if held > (training.statistics.count.sum() / 2 if resize else 0):
         return _by_folds(training, learned, noise, resize)
     fits = learned.references[0], training.pooled[0], training.separate[0]
     if gcv_will_do(training) or training.statistics.count.sum() < 2:
         return _by_gcv(training, fits, noise)
     assert training.rows is not None
-    solutions = [fit.solution for fit in fits]
     score = partial(
         _score_left_out,
         training.whole,
-        solutions,
+        [fit.solution for fit in fits],
         _TaskNoise.of(training, learned, noise),
-        training.bands,
+        -(-training.rows.n_rows // SAMPLE_ROWS),
     )
-    calibration, *sums = training.rows.reduce(score, add_terms)
-    return ErrorEstimate("loo", Assessment.of_units(tuple(sums)), calibration)
+    scored, sums = training.rows.reduce(score, _merge_left_out)
+    return ErrorEstimate("loo", Assessment.of_units(sums), _widths(training, scored))
+
+
+_LeftOut = tuple[tuple[Floats, ...], tuple[Floats, ...]]
 
 
 def _score_left_out(
-    factors: Factors, solutions: list[Solution], noise: _TaskNoise, bands: Floats, rows: Rows
-) -> tuple[Floats, ...]:
+    factors: Factors, solutions: list[Solution], noise: _TaskNoise, step: int, rows: Rows
+) -> _LeftOut:
+    """The scores of every ``step``-th row, and the sums over all."""
     errors, variances = posterior.leave_one_out(factors, solutions, rows)
-    squares = np.square(errors)
-    scores = noise.scores(squares[0] / (1 + variances[0, :, None]), rows.task)
-    calibration = banded_histogram(scores, rows.count, rows.y - errors[0], bands)
-    by_row = np.ascontiguousarray(squares.transpose(1, 0, 2))
-    return calibration, *unit_sums(rows.task, factors.n_tasks, by_row, None, rows.count)
+    some = slice(None) if step == 1 else even_spread(len(rows)) < 1 / step
+    scored = noise.score(rows.take(some), errors[0, some], 1 + variances[0, some, None])
+    by_row = np.ascontiguousarray(np.square(errors).transpose(1, 0, 2))
+    return scored, unit_sums(rows.task, factors.n_tasks, by_row, None, rows.count)
+
+
+def _merge_left_out(parts: list[_LeftOut]) -> _LeftOut:
+    return join_terms([part[0] for part in parts]), add_terms([part[1] for part in parts])
 
 
 def _by_gcv(training: Training, fits: tuple[Fit, ...], noise: NoisePrior) -> ErrorEstimate:
     errors = np.stack([fit.errors.gcv() for fit in fits], axis=1)
-    model = fits[0].errors
-    calibration: Floats = np.zeros((errors.shape[2], N_BANDS, N_BINS))
+    model, scored = fits[0].errors, None
     if training.rows is not None:
         # A residual on a fitted row is smaller than the noise by its task's share of slack.
         expected = noise.shrink(*own_noise(model)) * (model.slack / model.count)[:, None]
         coef = training.whole.scaling.to_user(fits[0].coef)
-        sample = training.rows.thinned(_GCV_SAMPLE_ROWS)
-        (calibration,) = sample.reduce(
-            partial(_score_fitted, coef, expected, training.bands), add_terms
-        )
-    scored = model.count * (model.slack > 0)
-    return ErrorEstimate("gcv", Assessment.normal(scored, errors), calibration)
+        score = partial(_score_fitted, coef, expected, _telling_tasks(training))
+        scored = training.rows.thinned(_GCV_SAMPLE_ROWS).reduce(score, join_terms)
+    assessment = Assessment.normal(model.count * (model.slack > 0), errors)
+    return ErrorEstimate("gcv", assessment, _widths(training, scored))
 
 
-def _score_fitted(coef: Floats, expected: Floats, bands: Floats, rows: Rows) -> tuple[Floats]:
-    spread = np.sqrt(np.maximum(expected[rows.task], 1e-300))
-    errors = posterior.residuals(rows, coef)
-    return (banded_histogram(errors / spread, rows.count, rows.y - errors, bands),)
+def _score_fitted(coef: Floats, expected: Floats, telling: Bools, rows: Rows) -> tuple[Floats, ...]:
+    return _scored(rows, posterior.residuals(rows, coef), expected[rows.task], telling)
 
 
 def _by_folds(
@@ -149,19 +177,9 @@ def _by_folds(
             _gain_from_all_rows(training.separate),
         )
         errors = errors.scaled(np.column_stack(gains))
-    calibration: Floats = np.zeros((training.statistics.n_targets, N_BANDS, N_BINS))
-    if sample is not None:
-        (calibration,) = sample.reduce(
-            partial(
-                _score_held_out,
-                judges,
-                _TaskNoise.of(training, learned, noise),
-                weight,
-                training.bands,
-            ),
-            add_terms,
-        )
-    return ErrorEstimate("folds", errors, calibration)
+    score = partial(_score_held_out, judges, _TaskNoise.of(training, learned, noise), weight)
+    scored = None if sample is None else sample.reduce(score, join_terms)
+    return ErrorEstimate("folds", errors, _widths(training, scored))
 
 
 def _gain_from_all_rows(fits: Sequence[Fit]) -> Floats:
@@ -185,7 +203,6 @@ def _score_held_out(
     judges: dict[int, tuple[Factors, Solution, Floats]],
     noise: _TaskNoise,
     weight: Floats,
-    bands: Floats,
     rows: Rows,
 ) -> tuple[Floats, ...]:
     parts = []
@@ -197,9 +214,8 @@ def _score_held_out(
         errors = posterior.residuals(held, coef)
         # A fold may split the same total variance differently between noise and coefficients.
         expected = (1 + weight[held.task] * fitted)[:, None] * noise.relative(solution)
-        scores = noise.scores(errors**2 / expected, held.task)
-        parts.append((banded_histogram(scores, held.count, held.y - errors, bands),))
-    return add_terms(parts)
+        parts.append(noise.score(held, errors, expected))
+    return join_terms(parts)
 
 
 def expected_error(noise: Floats, fit: posterior.InSample) -> Floats:

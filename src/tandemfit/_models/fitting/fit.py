@@ -33,7 +33,6 @@ from tandemfit._robust.odd_tasks import TaskWeights, weigh_tasks
 from tandemfit._robust.wild_rows import Pilot, downweight_rows
 from tandemfit._sources.source import Source
 from tandemfit._uncertainty.assessment import MODEL
-from tandemfit._uncertainty.widths import Widths
 
 _SMALL_MATRICES = 256
 """Below this many features, BLAS's own threads cost more than they give."""
@@ -82,6 +81,8 @@ def fit_model(source: Source, method: Method) -> FittedModel:
         clustered = cluster_errors(source, parts) if wants_clusters(source) else None
     family = Gaussian(schema.log_targets)
     model = FittedModel(schema, family, tuple(parts), source.folds_about, clustered)
+    nonnegative = (source.survey.target_range[0] >= 0) & ~schema.log_targets
+    model = replace(model, nonnegative=np.tile(nonnegative, (schema.n_tasks + 1, 1)))
     advice.suggest_share_within(model)
     advice.warn_of_lone_rows(model)
     return model
@@ -150,7 +151,7 @@ def _assess(training: Training, learned: Learned, *, resize: bool) -> GroupFit:
     noise_prior = NoisePrior.of(*own)
     noise = noise_prior.shrink(*own)
     assessed = assess(training, learned, noise_prior, resize=resize)
-    errors, widths = assessed.errors, Widths.of(training.bands, assessed.calibration)
+    errors = assessed.errors
     test = np.divide(
         errors.squares[:, MODEL],
         errors.count[:, None],
@@ -172,8 +173,7 @@ def _assess(training: Training, learned: Learned, *, resize: bool) -> GroupFit:
         test=test,
         method=assessed.method,
         errors=errors,
-        calibration=widths.levelled(assessed.calibration),
-        widths=widths,
+        widths=assessed.widths,
         notes=tuple(learned.notes),
     )
     vars(fit)["factors"] = training.whole  # a model from a file factors its statistics again

@@ -15,7 +15,6 @@ from tandemfit._engine.statistics import Statistics
 from tandemfit._engine.tuning import POOLED, SEPARATE, Penalties, tune_by_likelihood
 from tandemfit._models.fitted.rules import Rule
 from tandemfit._robust.odd_tasks import TaskWeights
-from tandemfit._uncertainty.widths import band_centres
 
 Result = TypeVar("Result")
 
@@ -92,11 +91,6 @@ class Training:
             return Fit.of(factors, solution)
 
         return self.refit(learn)
-
-    @cached_property
-    def bands(self) -> Floats:
-        """(q, bands) the predictions at which intervals are calibrated."""
-        return band_centres(self.statistics)
 
     @cached_property
     def pooled(self) -> list[Fit]:

@@ -113,7 +113,7 @@ class Scorer:
             require_usable(columns, name, values, is_logged)
         rows, known = schema.encode(columns), ~np.isnan(actual)
         centre = model.centre(rows)
-        spread = variance, (half,) = model.spread(rows, centre, [self.level])
+        spread = variance, reach = model.spread(rows, centre, [self.level])
         error = centre - model.family.link(actual)
         missed = model.family.point(centre, lambda: spread, mean=model.predicts_mean) - actual
         # The summary's estimate speaks of complete rows of known tasks; for others, the intervals'.
@@ -122,7 +122,7 @@ class Scorer:
         expected = np.where(
             ((rows.task < 0) | holes)[:, None] | np.isnan(expected), variance, expected
         )
-        covered = np.abs(error) <= half
+        covered = (error <= reach[0, 0]) & (-error <= reach[1, 0])
         loss = model.family.loss(actual, centre)
         terms = known, loss, expected, error, covered, missed**2, np.abs(missed)
         values = np.where(known[..., None], np.stack(terms, axis=-1), 0)

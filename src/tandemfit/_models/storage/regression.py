@@ -1,11 +1,13 @@
 """The layout of a regression model in a model file. Every name here is part of the format."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
 from tandemfit._columns.schema import Schema
 from tandemfit._columns.schema_file import schema_from_file, schema_to_file
+from tandemfit._engine.arrays import Floats
 from tandemfit._engine.noise import NoisePrior
 from tandemfit._engine.scaling import Scaling
 from tandemfit._engine.statistics import Statistics
@@ -33,7 +35,10 @@ def model_to_file(model: FittedModel) -> Section:
     if model.clustered is not None:
         parts["clusters"] = model.clustered.to_file()
     parts |= {term.kind: term.to_file() for term in model.terms}
-    return nest({"schema": schema_to_file(model.schema), **parts}, risk_about=model.about)
+    header, arrays = nest({"schema": schema_to_file(model.schema), **parts}, risk_about=model.about)
+    if model.nonnegative is not None:
+        arrays["nonnegative"] = model.nonnegative.astype(float)
+    return header, arrays
 
 
 def model_from_file(file: ModelFile) -> FittedModel:
@@ -53,7 +58,12 @@ def model_from_file(file: ModelFile) -> FittedModel:
         read(file.section(kind), schema) for kind, read in TERMS.items() if kind in file.header
     ]
     about, mean = file.value("risk_about", str), file.section("arguments").header.get("log_output")
-    return FittedModel(schema, family, tuple(parts), about, clustered, tuple(terms), mean == "mean")
+    model = FittedModel(
+        schema, family, tuple(parts), about, clustered, tuple(terms), mean == "mean"
+    )
+    if "nonnegative" not in file.arrays:
+        return model
+    return replace(model, nonnegative=file.numbers("nonnegative", schema.n_tasks + 1, q) > 0)
 
 
 def _write_part(part: GroupFit) -> Section:
@@ -86,7 +96,7 @@ def _write_part(part: GroupFit) -> Section:
         "scored_rows": part.errors.count,
         "scored_squares": part.errors.squares,
         "scored_covariance": part.errors.covariance,
-        "residual_sizes": part.calibration,
+        "residual_counts": part.widths.counts,
         "width_predictions": part.widths.centres,
         "width_factors": part.widths.factors,
     }
@@ -121,13 +131,22 @@ def _read_part(file: ModelFile, shape: rules.Shape) -> GroupFit:
             file.array("scored_squares", (n, 3, q)),
             file.array("scored_covariance", (n, 3, 3)),
         ),
-        calibration=file.numbers("residual_sizes", q, N_BINS),
         widths=Widths(
             file.numbers("width_predictions", q, N_BANDS),
             file.numbers("width_factors", q, N_BANDS, low=0),
+            _read_counts(file, q),
         ),
         notes=tuple(map(str, file.value("notes", list))),
     )
+
+
+def _read_counts(file: ModelFile, q: int) -> Floats:
+    if "residual_sizes" in file.arrays:  # format 1 has one histogram for all bands and both sides
+        return file.numbers("residual_sizes", q, N_BINS)[:, None, None]
+    counts = file.numbers("residual_counts", q, None, None, N_BINS)
+    if counts.shape[1] not in (1, N_BANDS) or counts.shape[2] not in (1, 2):
+        raise file.damaged("its residuals are in an unknown number of bands")
+    return counts
 
 
 def _write_statistics(statistics: Statistics) -> Section:
