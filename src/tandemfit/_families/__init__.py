@@ -1,0 +1,1 @@
+"""Yes/no answers, classes and counts, as reweighted Gaussian rows."""
