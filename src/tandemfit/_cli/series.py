@@ -189,7 +189,7 @@ def as_polars(result: Any, forecaster: "BaseForecaster") -> Any:
     if isinstance(result, pl.DataFrame):
         return result
     frame, roles = pl.from_pandas(result.compute()), forecaster._roles
-    keys = [name for name in (*roles.ids, roles.time, "cutoff") if name in frame]
+    keys = [name for name in (*roles.ids, *roles.times, "cutoff") if name in frame]
     return frame.with_columns(narrow(frame[key]) for key in keys).sort(
         roles.ids, maintain_order=True
     )

@@ -5,14 +5,13 @@ A subclass trains an `Engine` on panels of arrays, and restores one from a file.
 
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import NotFittedError
 
-from tandemfit._arguments import require_choice, require_count
+from tandemfit._arguments import require_count
 from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._errors import TandemfitError, notify
 from tandemfit._io.model_file import ModelFile, Saveable, Section
@@ -26,8 +25,8 @@ from tandemfit.forecast._dask import series_frame
 from tandemfit.forecast._data import Data, open_data
 from tandemfit.forecast._engine import Engine
 from tandemfit.forecast._predictor import Predictor, calibrate
-from tandemfit.forecast._series.future import read_future
-from tandemfit.forecast._series.reading import SeriesRoles
+from tandemfit.forecast._series.future import with_future
+from tandemfit.forecast._series.roles import SeriesRoles
 from tandemfit.forecast._series.series_set import SeriesSet
 from tandemfit.forecast._windows.panel import Panel, training_lengths
 from tandemfit.forecast._windows.seasons import find_season, variogram_sums
@@ -50,11 +49,12 @@ class BaseForecaster(Saveable, BaseEstimator):  # type: ignore[misc]
     season_length: int | None = None
     known: str | Sequence[str] | None = None
     id_col: str | Sequence[str] = "unique_id"
-    time_col: str = "ds"
+    time_col: str | Sequence[str] = "ds"
     target_col: str = "y"
     gaps: str = "interpolate"
     duplicates: str = "error"
     missing_value: float | None = None
+    time_zone: str | None = None
 
     def _train(self, panels: Shards[Panel]) -> Engine:
         """Fit on each panel's ``training`` points, and choose on the points after them.
@@ -78,21 +78,11 @@ class BaseForecaster(Saveable, BaseEstimator):  # type: ignore[misc]
         )
         if self.season_length is not None:
             require_count("season_length", self.season_length)
-        require_choice("gaps", self.gaps, ("interpolate", "zero", "error"))
-        require_choice("duplicates", self.duplicates, ("error", "first", "mean"))
-        if self.missing_value is not None and not isinstance(self.missing_value, Real):
-            raise TandemfitError(f"missing_value must be a number, not {self.missing_value!r}.")
-        names = [*_names(self.id_col), self.time_col, self.target_col]
-        if len(names) < 3 or len(set(names)) < len(names) or "forecast" in names[:-1]:
-            raise TandemfitError(
-                "id_col, time_col and target_col must each name different columns, and the id and "
-                f"the time cannot be called 'forecast'. They are {listing(names)}."
-            )
+        self._roles.check()
 
     @property
     def _roles(self) -> SeriesRoles:
-        names = _names(self.id_col), str(self.time_col), str(self.target_col), _names(self.known)
-        return SeriesRoles(*names, self.freq, self.gaps, self.duplicates, self.missing_value)
+        return SeriesRoles.of(self.get_params(deep=False))
 
     def _open(self, df: Any) -> Data:
         self._check_arguments()
@@ -181,8 +171,10 @@ class BaseForecaster(Saveable, BaseEstimator):  # type: ignore[misc]
             ``"own"`` continues each series from its own end, and ``"common"`` from the latest
             end of all. A time forecasts what follows it, and reads nothing later.
         """
-        predict = self._forecasting(future, checked_levels(level))
+        predict = self._forecasting(checked_levels(level))
         data = self._recent(df, origin)
+        data.check_future(future, self._roles)
+        data.tell_of_early_ends()
         horizon, style = self._fitted.horizon, data.style
 
         def rows(part: SeriesSet, plan: Any) -> Any:
@@ -194,24 +186,13 @@ class BaseForecaster(Saveable, BaseEstimator):  # type: ignore[misc]
         return series_frame(data.parts, rows, future)
 
     def _forecasting(
-        self, future: Any, levels: Sequence[float]
+        self, levels: Sequence[float]
     ) -> Callable[[SeriesSet, Any], dict[str, Floats]]:
         """A function from series and their future to (T, horizon) columns. Workers can run it."""
-        predictor, roles = self._fitted, self._roles
-        if roles.known and future is None:
-            raise TandemfitError(
-                f"The model uses {listing(roles.known)}, so it needs their coming values. Give "
-                "future= (--future), with a row for each series and step."
-            )
-        if future is not None and not roles.known:
-            raise TandemfitError("future= (--future) needs known= (--known) to name its columns.")
+        predictor, roles, style = self._fitted, self._roles, self._style
 
         def predict(part: SeriesSet, plan: Any) -> dict[str, Floats]:
-            extended, horizon = part, predictor.horizon
-            if roles.known:
-                extended = part.resized(part.lengths + horizon)
-                steps = (extended.offsets + part.lengths)[:, None] + np.arange(horizon)
-                extended.known[steps] = read_future(plan, roles, part, horizon)
+            extended = with_future(part, plan, roles, style, predictor.horizon)
             return predictor.columns(extended, part.lengths, levels)
 
         return predict
@@ -220,7 +201,7 @@ class BaseForecaster(Saveable, BaseEstimator):  # type: ignore[misc]
         """The history to forecast from."""
         labels = self._fitted.labels
         if df is not None:
-            data = open_data(df, self._roles, self._calendar)
+            data = open_data(df, self._roles, (self._calendar, self._style))
             unseen = data.census.labels.index_in(labels) < 0
             if unseen.any():
                 names = listing(data.census.labels.values[unseen].tolist())
@@ -270,6 +251,7 @@ class BaseForecaster(Saveable, BaseEstimator):  # type: ignore[misc]
         if step_size is not None:
             require_count("step_size", step_size)
         data = self._open(df).until(origin)
+        data.tell_of_early_ends()
 
         def fit(history: Data) -> tuple[Predictor, int]:
             fitted = clone(self)._fit(history)
@@ -290,7 +272,7 @@ class BaseForecaster(Saveable, BaseEstimator):  # type: ignore[misc]
         model = cls(**file.value("arguments", dict) | infinite)
         model._check_arguments()
         model._fitted_with = model.get_params()
-        labels, saved = _storage.read_series(file, len(model._roles.known))
+        labels, saved = _storage.read_series(file, model._roles)
         model._calendar, model._style, model._history = saved.calendar, saved.style, saved.history
         model.series_, model.freq_ = labels.values, saved.calendar.name
         model.season_length_ = saved.season
@@ -298,9 +280,3 @@ class BaseForecaster(Saveable, BaseEstimator):  # type: ignore[misc]
         bands, signed = _storage.read_bands(file, len(labels), model.horizon)
         model._predictor = Predictor(engine, bands, labels, signed, cls._together)
         return model
-
-
-def _names(columns: str | Sequence[str] | None) -> tuple[str, ...]:
-    if columns is None:
-        return ()
-    return (str(columns),) if np.isscalar(columns) else tuple(map(str, columns))

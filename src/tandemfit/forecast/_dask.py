@@ -4,21 +4,26 @@ import re
 import threading
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from tandemfit._columns.table import as_columns
 from tandemfit._errors import TandemfitError, TandemfitWarning, notify
 from tandemfit._sources.dask import client as dask_client
 from tandemfit._sources.dask.partitions import partition_place, require_frame
 from tandemfit._sources.dask.shards import DaskShards
 from tandemfit._sources.shards import R, Shards, T
-from tandemfit._text import find_name
+from tandemfit._text import find_name, match_name
+from tandemfit.forecast._series.blank_ends import Ends
 from tandemfit.forecast._series.calendar import Calendar
+from tandemfit.forecast._series.covariates import Covariates, text_columns
 from tandemfit.forecast._series.grid import place_on_grid
-from tandemfit.forecast._series.reading import Points, SeriesRoles, read_points, require_same_time
+from tandemfit.forecast._series.reading import Points, read_points, require_same_time
+from tandemfit.forecast._series.roles import SeriesRoles
 from tandemfit.forecast._series.series_set import SeriesSet
 from tandemfit.forecast._series.writing import FrameStyle
 
@@ -40,8 +45,17 @@ def series_frame(parts: Shards[T], function: Callable[[T, Any], Any], table: Any
     return dask_client.dask_module("dask.dataframe").from_delayed(frames, meta, verify_meta=False)
 
 
+def distinct_ids(table: Any, roles: SeriesRoles) -> Any:
+    """A frame in memory that has every id of ``table``."""
+    if not dask_client.is_dask(table):
+        return table
+    names = list(map(str, table.columns))
+    ids = [found for name in roles.ids if (found := match_name(name, names))]
+    return table[ids or names[:1]].drop_duplicates().compute()
+
+
 def read_dask(
-    table: Any, roles: SeriesRoles, calendar: Calendar | None
+    table: Any, roles: SeriesRoles, fitted: tuple[Calendar, FrameStyle] | None
 ) -> tuple[Shards[SeriesSet], Calendar, FrameStyle]:
     require_frame(table)
     if table.index.name is not None and table.index.name not in table.columns:
@@ -50,12 +64,18 @@ def read_dask(
     ids = [find_name(name, list(map(str, table.columns)), where) for name in roles.ids]
     shuffled = table.map_partitions(_numbered, meta=_numbered(table._meta)).shuffle(on=ids)
     frames: Shards[pd.DataFrame] = DaskShards([(_listed, part) for part in shuffled.to_delayed()])
+    calendar, like = fitted or (None, None)
+    text = None
+    if like is None and roles.known:
+        # A partition's own cells may all look like numbers, or all be empty.
+        text = set().union(*frames.collect(lambda f: text_columns(as_columns(f), roles.known)))
+    read = partial(read_points, roles=roles, fitted=like, text=text)
     try:
-        points = _with_notices(frames, partial(_read, roles))
+        points = _with_notices(frames, lambda f: [read(f)] if _has_values(f, roles) else [])
     except TandemfitError:
         # The shuffle has lost the place of a bad row; reading the partitions as given finds it.
         for number, part in enumerate(table.to_delayed()):
-            dask_client.compute(dask_client.call(partial(_check, roles, number), part))
+            dask_client.compute(dask_client.call(partial(_check, read, roles, number), part))
         raise
     found = points.collect(lambda part: (len(part.values), part.style))
     if not found:
@@ -70,7 +90,11 @@ def read_dask(
     for _, own in found:
         require_same_time(own.time_type, calendar, "the Dask frame")
     grid = calendar
-    return _with_notices(points, lambda part: [place_on_grid(part, grid, roles)]), grid, style
+    tallies, ends = zip(*points.collect(lambda p: (p.known.tally(), Ends.of(p))), strict=True)
+    covariates = like.covariates if like else Covariates.of(roles.known, tallies)
+    end = Ends.merge(ends)
+    parts = _with_notices(points, lambda part: [place_on_grid(part, grid, roles, covariates, end)])
+    return parts, grid, replace(style, covariates=covariates)
 
 
 def _numbered(frame: pd.DataFrame, partition_info: dict[str, int] | None = None) -> pd.DataFrame:
@@ -87,13 +111,11 @@ def _has_values(frame: pd.DataFrame, roles: SeriesRoles) -> bool:
     return len(frame) > 0 and (roles.target not in frame or bool(frame[roles.target].notna().any()))
 
 
-def _read(roles: SeriesRoles, frame: pd.DataFrame) -> list[Points]:
-    return [read_points(frame, roles)] if _has_values(frame, roles) else []
-
-
-def _check(roles: SeriesRoles, number: int, frame: pd.DataFrame) -> None:
+def _check(
+    read: Callable[..., Points], roles: SeriesRoles, number: int, frame: pd.DataFrame
+) -> None:
     if _has_values(frame, roles):
-        _noting(lambda part: read_points(part, roles, place=partition_place(number)), frame)
+        _noting(lambda part: read(part, place=partition_place(number)), frame)
 
 
 def _noting(function: Callable[[T], R], item: T) -> tuple[R, list[str]]:

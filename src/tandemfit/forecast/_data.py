@@ -6,16 +6,19 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tandemfit._columns.labels import Labels
 from tandemfit._engine.arrays import Bools, Ints
-from tandemfit._errors import TandemfitError
+from tandemfit._errors import TandemfitError, notify
 from tandemfit._sources.dask.client import is_dask
 from tandemfit._sources.shards import Shards
-from tandemfit.forecast._dask import read_dask
+from tandemfit._text import counted, listing, quoted
+from tandemfit.forecast._dask import distinct_ids, read_dask
 from tandemfit.forecast._series.calendar import Calendar
-from tandemfit.forecast._series.grid import read_series
-from tandemfit.forecast._series.reading import SeriesRoles
+from tandemfit.forecast._series.future import name_new_series
+from tandemfit.forecast._series.grid import is_mostly_gaps, read_series
+from tandemfit.forecast._series.roles import SeriesRoles
 from tandemfit.forecast._series.series_set import SeriesSet
 from tandemfit.forecast._series.times import read_moment
 from tandemfit.forecast._series.writing import FrameStyle
@@ -29,6 +32,7 @@ class Census:
     lengths: Ints
     last: Ints
     signed: Bools
+    kinds: NDArray[np.object_]
 
 
 @dataclass(frozen=True)
@@ -37,12 +41,13 @@ class Data:
     """Each series lies whole in one part."""
     calendar: Calendar
     style: FrameStyle
+    gaps: str = "interpolate"
 
     @cached_property
     def census(self) -> Census:
-        def count(part: SeriesSet) -> tuple[Labels, Ints, Ints, Bools]:
+        def count(part: SeriesSet) -> tuple[Labels, Ints, Ints, Bools, NDArray[np.object_]]:
             signed = np.logical_or.reduceat(part.values < 0, part.offsets)
-            return part.labels, part.lengths, part.last, signed
+            return part.labels, part.lengths, part.last, signed, part.kinds
 
         sets, *facts = zip(*self.parts.collect(count), strict=True)
         labels = Labels.union(sets)
@@ -53,33 +58,76 @@ class Data:
         """Each series up to its own end, the latest end, or a given time; gaps fill the rest."""
         if isinstance(origin, str) and origin == "own":
             return self
+        census, step = self.census, self.calendar.step
         if isinstance(origin, str) and origin == "common":
-            tick = int(self.census.last.max())
+            tick = int(census.last.max())
         else:
             stamp = np.array([read_moment(origin, self.style.time_type)])
             ticks = self.calendar.ticks(stamp)
             tick = int(ticks[0] - (self.calendar.stamps(ticks) > stamp)[0])
-        first = self.census.last - (self.census.lengths - 1) * self.calendar.step
-        if tick < first.min():
+        if tick < (census.last - (census.lengths - 1) * step).min():
             raise TandemfitError(f"The origin {origin} is before the start of every series.")
-        return self._resized(lambda part: part.lengths_until(tick))
+        added = np.maximum((tick - census.last) // step, 0)
+        if added.any():
+            self._tell_of_extending(added, origin)
+        fill = 0.0 if self.gaps == "zero" else np.nan
+        return self._resized(lambda part: part.lengths_until(tick), fill)
+
+    def _tell_of_extending(self, added: Ints, origin: object) -> None:
+        census, most = self.census, int(added.argmax())
+        if is_mostly_gaps(added.sum(dtype=np.float64), int(census.lengths.sum())):
+            end = self.calendar.show(self.calendar.stamps(census.last[most : most + 1])[0])
+            raise TandemfitError(
+                f"Series {quoted(census.labels.values.tolist()[most])} ends at {end}, "
+                f"{counted(int(added[most]), 'step')} before the origin {quoted(origin)}, and over "
+                "99% of the times up to there would be missing. Leave out such series, or give "
+                "origin='own'."
+            )
+        found = (
+            f"Up to the origin, {listing(census.labels.values[added > 0].tolist())} had no row "
+            f"for the last {counted(int(added.sum()), 'time')} in all."
+        )
+        if self.gaps == "zero":
+            notify(f"{found} These count as zeros.")
+        else:
+            notify(f"{found} If that means that nothing happened, give gaps='zero'.")
+
+    def tell_of_early_ends(self) -> None:
+        """Where a missing row means zero, a series that ends early has probably gone on at zero."""
+        early = self.census.last.max() - self.census.last >= self.calendar.step
+        if self.gaps == "zero" and early.any():
+            notify(
+                f"The rows of {listing(self.census.labels.values[early].tolist())} end before the "
+                "others, and each series is continued from its own end. If the times since then "
+                "are zeros too, give origin='common'."
+            )
 
     def without_last(self, count: int) -> "Data":
         return self._resized(lambda part: part.lengths - count)
 
-    def _resized(self, lengths: Callable[[SeriesSet], Ints]) -> "Data":
+    def _resized(self, lengths: Callable[[SeriesSet], Ints], fill: float = np.nan) -> "Data":
         def resize(part: SeriesSet) -> list[SeriesSet]:
-            resized = part.resized(lengths(part))
+            resized = part.resized(lengths(part), fill)
             return [resized] if len(resized) else []
 
         return replace(self, parts=self.parts.expand(resize))
 
+    def check_future(self, future: Any, roles: SeriesRoles) -> None:
+        """Refuse a future that nothing would read, and name its series that have no history."""
+        if future is None:
+            return
+        if not roles.known:
+            raise TandemfitError("future= (--future) needs known= (--known) to name its columns.")
+        name_new_series(distinct_ids(future, roles), roles, self.census.labels)
 
-def open_data(table: Any, roles: SeriesRoles, calendar: Calendar | None = None) -> Data:
-    """Read a frame of any library, on the given calendar or else on its own."""
+
+def open_data(
+    table: Any, roles: SeriesRoles, fitted: tuple[Calendar, FrameStyle] | None = None
+) -> Data:
+    """Read a frame of any library, as the ``fitted`` one was read or else on its own terms."""
     if isinstance(table, Data):
         return table
     if is_dask(table):
-        return Data(*read_dask(table, roles, calendar))
-    series, style = read_series(table, roles, calendar)
-    return Data(Shards([series]), series.calendar, style)
+        return Data(*read_dask(table, roles, fitted), roles.gaps)
+    series, style = read_series(table, roles, fitted)
+    return Data(Shards([series]), series.calendar, style, roles.gaps)

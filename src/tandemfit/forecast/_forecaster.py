@@ -112,7 +112,7 @@ class Forecaster(BaseForecaster, home="tandemfit.forecast"):
 
     def _train(self, panels: Shards[Panel]) -> Engine:
         horizon, season = int(self.horizon), self.season_length_
-        shape = _training_shape(panels, horizon, bool(self._roles.known))
+        shape = _training_shape(panels, horizon, bool(self._style.covariates))
         log = None if self.log == "auto" else bool(self.log)
         if log and not shape.positive:
             raise TandemfitError("log=True needs positive values, and no series has only those.")
@@ -136,7 +136,7 @@ class Forecaster(BaseForecaster, home="tandemfit.forecast"):
         return refit_blend(self._fitter(panels), cast(ForecastBlend, engine))
 
     def _restore(self, file: ModelFile) -> Engine:
-        sizes = self.horizon, self.season_length_, len(self.series_), len(self._roles.known)
+        sizes = self.horizon, self.season_length_, len(self.series_), len(self._style.covariates)
         return ForecastBlend.from_file(file, *sizes)
 
     def summary(self) -> Table:

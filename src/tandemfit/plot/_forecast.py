@@ -58,7 +58,7 @@ def traces(
     model: BaseForecaster, data: Data, codes: Ints, future: Any, levels: Sequence[float]
 ) -> list[Trace]:
     """The series with the given codes among the data's labels, from one prediction."""
-    labels, horizon, predict = data.census.labels, model.horizon, model._forecasting(future, levels)
+    labels, horizon, predict = data.census.labels, model.horizon, model._forecasting(levels)
     shown = max(4 * horizon, 3 * model.season_length_)
     wall = replace(data.calendar, clock="wall")
 

@@ -14,7 +14,7 @@ from tandemfit.forecast._backtest import Backtest
 from tandemfit.forecast._base import BaseForecaster
 from tandemfit.forecast._data import Data
 from tandemfit.forecast._forecaster import Forecaster
-from tandemfit.forecast._series.reading import DEFAULT_TARGET
+from tandemfit.forecast._series.roles import DEFAULT_TARGET
 from tandemfit.forecast._series.series_set import SeriesSet
 from tandemfit.plot._backtest import error_by_step
 from tandemfit.report import _forecast_opening as opening

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from pandas.tseries import offsets
 from pandas.tseries.frequencies import to_offset
 
@@ -78,6 +79,23 @@ class Calendar:
     def holds(self, stamps: Ints) -> Bools:
         """Whether each stamp is a tick of this clock."""
         return np.asarray(self.stamps(self.ticks(stamps)) == stamps)
+
+    @property
+    def dated(self) -> bool:
+        return self.clock != "integer"
+
+    def local(self, ticks: Ints) -> NDArray[np.datetime64]:
+        """The date and time that a local clock shows at each tick of a dated calendar."""
+        return _to_wall(self.stamps(ticks), self.zone).astype("M8[us]")
+
+    @property
+    def step_days(self) -> float:
+        """The days from one step to the next, on average; NaN for integer time."""
+        if self.days:
+            return self.step * 365.2425 / (12 * len(self.days))
+        if self.clock == "business":
+            return self.step * 7 / 5
+        return self.step / DAY if self.dated else np.nan
 
     @property
     def name(self) -> str:

@@ -1,29 +1,39 @@
 """Points placed on their calendar: repeated times, times off the grid, and gaps."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._errors import TandemfitError, notify
-from tandemfit._limits import require_memory
+from tandemfit._limits import MAX_HORIZON, require_memory
 from tandemfit._text import counted, listing, quoted
+from tandemfit.forecast._series.blank_ends import Ends
 from tandemfit.forecast._series.calendar import Calendar
-from tandemfit.forecast._series.reading import Points, SeriesRoles, read_points, require_same_time
+from tandemfit.forecast._series.covariates import Covariates, KnownCells
+from tandemfit.forecast._series.reading import Points, read_points, require_same_time
+from tandemfit.forecast._series.roles import SeriesRoles
 from tandemfit.forecast._series.series_set import SeriesSet, subset
 from tandemfit.forecast._series.writing import FrameStyle
 
 
 def read_series(
-    table: Any, roles: SeriesRoles, calendar: Calendar | None = None
+    table: Any, roles: SeriesRoles, fitted: tuple[Calendar, FrameStyle] | None = None
 ) -> tuple[SeriesSet, FrameStyle]:
-    """The series in a frame, on the given calendar or else on their own."""
-    points = read_points(table, roles)
-    if calendar is not None:
+    """The series in a frame, read as the ``fitted`` ones were or else on their own terms."""
+    if fitted is None:
+        points = read_points(table, roles)
+        calendar = points.calendar(roles.freq)
+        covariates = Covariates.of(roles.known, [points.known.tally()])
+    else:
+        points = read_points(table, roles, fitted[1])
+        calendar, covariates = fitted[0], fitted[1].covariates
         require_same_time(points.style.time_type, calendar, "the new data")
-    calendar = calendar or points.calendar(roles.freq)
-    return place_on_grid(points, calendar, roles), points.style
+    placed = place_on_grid(points, calendar, roles, covariates, Ends.of(points))
+    return placed, replace(points.style, covariates=covariates)
 
 
 def read_by_position(table: Any, roles: SeriesRoles) -> tuple[SeriesSet, FrameStyle]:
@@ -41,15 +51,23 @@ def read_by_position(table: Any, roles: SeriesRoles) -> tuple[SeriesSet, FrameSt
             raise
         calendar = Calendar("integer")
     first = calendar.ticks(points.stamps[begins])
-    placed = SeriesSet(points.labels, calendar, first, lengths, points.values, points.known)
-    _fill_known(placed, int(np.isnan(points.known).sum()), roles)
+    covariates = Covariates.of(roles.known, [points.known.tally()])
+    known, plan = covariates.encode(points.known), np.empty((len(lengths), 0, len(covariates)))
+    placed = SeriesSet(
+        points.labels, calendar, first, lengths, points.values, known, points.kinds, plan
+    )
+    _fill_known(placed, int(np.isnan(known).sum()), covariates)
     _treat_gaps(placed, roles.gaps)
-    return placed, points.style
+    return placed, replace(points.style, covariates=covariates)
 
 
-def place_on_grid(points: Points, calendar: Calendar, roles: SeriesRoles) -> SeriesSet:
-    """Give every step between a series' first value and its last row a place."""
-    points = _from_first_values(_without_repeats(points, calendar, roles))
+def place_on_grid(
+    points: Points, calendar: Calendar, roles: SeriesRoles, covariates: Covariates, ends: Ends
+) -> SeriesSet:
+    """Give every step between a series' first value and its end a place."""
+    encoded = KnownCells(covariates.encode(points.known), (None,) * len(covariates))
+    points = _without_repeats(replace(points, known=encoded), calendar, roles)
+    points = _from_first_values(points)
     series = points.series
     begins = np.flatnonzero(np.diff(series, prepend=-1))
     inverse, distinct = pd.factorize(points.stamps)
@@ -66,22 +84,50 @@ def place_on_grid(points: Points, calendar: Calendar, roles: SeriesRoles) -> Ser
         )
     lengths = np.maximum.reduceat(position, begins) + 1
     size = float(lengths.sum(dtype=np.float64))
-    if size > 100 * len(series) + 1e5:
+    if is_mostly_gaps(size, len(series)):
         row = int(np.diff(position).argmax())
         raise TandemfitError(
             f"At frequency {calendar.name!r} over 99% of the times are missing; series "
             f"{points.name(row)} jumps from {calendar.show(points.stamps[row])} to "
             f"{calendar.show(points.stamps[row + 1])}. Correct that, or resample the data."
         )
-    require_memory(size * 32 * (1 + len(roles.known)), "the series, with their gaps,")
-    values = np.full(int(size), np.nan)
-    known = np.full((len(values), len(roles.known)), np.nan)
+    require_memory(size * 32 * (1 + len(covariates)), "the series, with their gaps,")
+    plan = np.empty((len(lengths), 0, len(covariates)))
+    if (coming := ends.coming(points, calendar, roles)).any():
+        notify(
+            f"The {counted(int(coming.sum()), 'row')} without a value at the end, from "
+            f"{calendar.show(points.stamps[coming].min())}, are taken as times to forecast."
+        )
+        rows = np.flatnonzero(coming)
+        np.minimum.at(lengths, series[rows], position[rows])
+        plan = _plan(series[rows], position[rows], points.known.values[rows], lengths)
+        points, series, position = points.take(~coming), series[~coming], position[~coming]
+    values = np.full(lengths.sum(), np.nan)
+    known = np.full((len(values), len(covariates)), np.nan)
     place = (np.cumsum(lengths) - lengths)[series] + position
-    values[place], known[place] = points.values, points.known
-    placed = SeriesSet(points.labels, calendar, ticks[begins], lengths, values, known)
-    _fill_known(placed, int(np.isnan(points.known[~np.isnan(points.values)]).sum()), roles)
+    values[place], known[place] = points.values, points.known.values
+    placed = SeriesSet(
+        points.labels, calendar, ticks[begins], lengths, values, known, points.kinds, plan
+    )
+    empty = np.isnan(points.known.values[~np.isnan(points.values)])
+    _fill_known(placed, int(empty.sum()), covariates)
     _treat_gaps(placed, roles.gaps)
     return placed
+
+
+def is_mostly_gaps(size: float, rows: int) -> bool:
+    """Whether ``size`` points are out of all proportion to the rows that they would come from."""
+    return size > 100 * rows + 1e5
+
+
+def _plan(series: Ints, position: Ints, known: Floats, lengths: Ints) -> Floats:
+    """(T, m, k) the known values of rows that lie after the ends of their series."""
+    step = position - lengths[series]
+    shape = len(lengths), min(int(step.max()) + 1, MAX_HORIZON), known.shape[1]
+    require_memory(8.0 * math.prod(shape), "holding the rows to forecast")
+    plan, kept = np.full(shape, np.nan), step < shape[1]
+    plan[series[kept], step[kept]] = known[kept]
+    return plan
 
 
 def _without_repeats(points: Points, calendar: Calendar, roles: SeriesRoles) -> Points:
@@ -95,16 +141,20 @@ def _without_repeats(points: Points, calendar: Calendar, roles: SeriesRoles) -> 
             f"Series {points.name(row)} has the time {calendar.show(points.stamps[row])} more than "
             f"once ({counted(count, 'repeat')} in all). "
             + ("If the rows are of several series, name them with id_col= (--id). " if many else "")
-            + "To keep one value, give duplicates='first' or duplicates='mean'."
+            + "To add the values up, as for transactions, give duplicates='sum'; to keep one, "
+            "duplicates='first' or duplicates='mean'."
         )
     firsts = np.flatnonzero(~repeats)
     kept = points.take(firsts)
     if roles.duplicates == "first":
         return kept
-    both = np.c_[points.values, points.known]
+    both = np.c_[points.values, points.known.values]
     seen = np.add.reduceat(~np.isnan(both), firsts, dtype=np.float64)
-    mean = np.add.reduceat(np.nan_to_num(both), firsts) / np.where(seen > 0, seen, np.nan)
-    return replace(kept, values=mean[:, 0], known=mean[:, 1:])
+    if roles.duplicates == "sum":
+        # Sales add up; their prices and flags do not.
+        seen[:, 0] = seen[:, 0] > 0
+    merged = np.add.reduceat(np.nan_to_num(both), firsts) / np.where(seen > 0, seen, np.nan)
+    return replace(kept, values=merged[:, 0], known=replace(kept.known, values=merged[:, 1:]))
 
 
 def _from_first_values(points: Points) -> Points:
@@ -119,10 +169,11 @@ def _from_first_values(points: Points) -> Points:
         return points
     notify(f"Left out {listing(points.labels.values[~has_values].tolist())}: no values.")
     series = (np.cumsum(has_values) - 1)[points.series]
-    return replace(points, labels=subset(points.labels, has_values), series=series)
+    labels, kinds = subset(points.labels, has_values), points.kinds[has_values]
+    return replace(points, labels=labels, series=series, kinds=kinds)
 
 
-def _fill_known(placed: SeriesSet, empty_cells: int, roles: SeriesRoles) -> None:
+def _fill_known(placed: SeriesSet, empty_cells: int, covariates: Covariates) -> None:
     if not np.isnan(placed.known).any():
         return
     series, _ = placed.points()
@@ -132,7 +183,7 @@ def _fill_known(placed: SeriesSet, empty_cells: int, roles: SeriesRoles) -> None
         row, column = np.argwhere(np.isnan(placed.known))[0]
         label = placed.labels.values.tolist()[series[row]]
         raise TandemfitError(
-            f"The known column {quoted(roles.known[column])} is empty throughout series "
+            f"The known column {quoted(covariates.sources[column])} is empty throughout series "
             f"{quoted(label)}. Fill it in, or leave it out of known= (--known)."
         )
     if empty_cells:

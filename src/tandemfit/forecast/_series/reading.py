@@ -1,12 +1,14 @@
 """Long and wide frames as sorted points: which column is what, and missing marks."""
 
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
-from tandemfit._columns.labels import Labels
+from tandemfit._columns.labels import Labels, as_text
 from tandemfit._columns.table import Columns, Place, as_columns
 from tandemfit._columns.vectors import Coded
 from tandemfit._engine.arrays import Floats, Ints
@@ -14,25 +16,12 @@ from tandemfit._engine.batching import stable_order
 from tandemfit._errors import TandemfitError, notify
 from tandemfit._text import counted, find_name, listing, match_name, quoted
 from tandemfit.forecast._series.calendar import Calendar, find_calendar
+from tandemfit.forecast._series.covariates import KnownCells, read_known, read_numbers, text_columns
+from tandemfit.forecast._series.roles import DEFAULT_ID, DEFAULT_TARGET, DEFAULT_TIME, SeriesRoles
 from tandemfit.forecast._series.times import TimeType, read_times
 from tandemfit.forecast._series.writing import FrameStyle
 
-DEFAULT_ID, DEFAULT_TIME, DEFAULT_TARGET = "unique_id", "ds", "y"
 _MISSING_MARKS = (-99999.0, -9999.9, -9999.0, -999.9, -999.0)
-
-
-@dataclass(frozen=True)
-class SeriesRoles:
-    """What the user said about the frame."""
-
-    ids: tuple[str, ...] = (DEFAULT_ID,)
-    time: str = DEFAULT_TIME
-    target: str = DEFAULT_TARGET
-    known: tuple[str, ...] = ()
-    freq: str | int | None = None
-    gaps: str = "interpolate"
-    duplicates: str = "error"
-    missing_value: float | None = None
 
 
 @dataclass(frozen=True)
@@ -43,12 +32,14 @@ class Points:
     series: Ints
     stamps: Ints
     values: Floats
-    known: Floats
+    known: KnownCells
+    kinds: NDArray[np.object_]
+    """(T,) as in `SeriesSet`."""
     style: FrameStyle
 
     def take(self, index: Any) -> "Points":
-        names = ("series", "stamps", "values", "known")
-        return replace(self, **{name: getattr(self, name)[index] for name in names})
+        arrays = {name: getattr(self, name)[index] for name in ("series", "stamps", "values")}
+        return replace(self, known=self.known.take(index), **arrays)
 
     def name(self, row: int) -> str:
         return quoted(self.labels.values[self.series[row] :][:1].tolist()[0])
@@ -61,39 +52,60 @@ class Points:
 
 
 def read_points(
-    table: Any, roles: SeriesRoles, *, as_they_stand: bool = False, place: Place | None = None
+    table: Any,
+    roles: SeriesRoles,
+    fitted: FrameStyle | None = None,
+    *,
+    text: Collection[str] | None = None,
+    as_they_stand: bool = False,
+    place: Place | None = None,
 ) -> Points:
-    """The points in a frame. ``as_they_stand`` keeps every row, in the frame's order."""
+    """The points in a frame, read as a ``fitted`` one was.
+
+    ``text`` names the known columns that hold labels, where that is settled. ``as_they_stand``
+    keeps every row, in the frame's order.
+    """
     table, columns = open_frame(table, roles, "The data", place)
     time = time_column(columns, roles)
     stamps, present, time_type = read_times(
         table, columns, time, plain_integers=str(roles.freq).isdigit()
     )
     known_names = [find_name(name, columns.names) for name in roles.known]
-    known = read_numbers(columns, known_names)
+    if text is None:
+        text = fitted.covariates.text if fitted else text_columns(columns, roles.known)
+    known = read_known(columns, roles.known, text, roles.missing_value)
     ids = id_columns(columns, roles)
     targets = _target_columns(columns, roles, ids, [time, *ids, *known_names])
-    values = read_numbers(columns, targets)
-    if roles.missing_value is not None:
-        values[values == roles.missing_value] = np.nan
-        known[known == roles.missing_value] = np.nan
+    values = read_numbers(columns, targets, roles.missing_value)
+    # A fitted series keeps its kind, so newer data need not repeat it.
+    grouped = not fitted or all(match_name(name, columns.names) for name in roles.share_within)
+    share_within = roles.share_within if grouped else ()
     _warn_of_marks(values, targets)
 
     if ids:
         labels, series = Labels.of([columns.factor(name) for name in ids], len(columns))
         present = present & (series >= 0)
+        kinds = _kinds(columns, share_within, labels, series)
+    elif share_within:
+        raise TandemfitError(
+            "share_within= (--share-within) labels the series of a long table, and this one has no "
+            "id. Name it with id_col= (--id)."
+        )
     else:
         names = Coded(np.arange(len(targets)), np.array(targets, dtype=object))
         labels, codes = Labels.of([names], len(targets))
-        series, known = np.repeat(codes, len(columns)), np.tile(known, (len(targets), 1))
-        stamps = np.tile(stamps, len(targets))
+        rows = np.tile(np.arange(len(columns)), len(targets))
+        series, stamps, known = np.repeat(codes, len(columns)), stamps[rows], known.take(rows)
+        kinds = _kinds(columns, (), labels, series)
     if not present.all():
         notify(f"Left out {counted(int((~present).sum()), 'row')} without a time or an id.")
-    style = FrameStyle.of(table, columns, ids, roles.ids, roles.time, roles.target, time_type)
-    points = Points(labels, series, stamps, values.T.ravel(), known, style)
+    style = FrameStyle.of(table, columns, ids, roles.ids, roles.times[0], roles.target, time_type)
+    points = Points(labels, series, stamps, values.T.ravel(), known, kinds, style)
     if len(targets) > 1:
         # An empty cell in a wide frame is no row of that series, so each ends at its last value.
-        present = np.tile(present, len(targets)) & (as_they_stand | ~np.isnan(points.values))
+        present, filled = np.tile(present, len(targets)), ~np.isnan(points.values)
+        planned = bool(roles.known) & (stamps > stamps[present & filled].max(initial=-(2**62)))
+        present &= as_they_stand | filled | planned
     points = points if present.all() else points.take(present)
     if np.isnan(points.values).all():
         raise TandemfitError(f"There is no value to forecast in {listing(targets)}.")
@@ -115,21 +127,24 @@ def open_frame(
         levels = [name for name in table.index.names if name is not None and name not in table]
         if levels:
             table = table.reset_index(levels)
-        elif isinstance(table.index, pd.DatetimeIndex | pd.PeriodIndex) and roles.time not in table:
-            table = table.reset_index(names=roles.time)
+        elif (
+            isinstance(table.index, pd.DatetimeIndex | pd.PeriodIndex)
+            and roles.times[0] not in table
+        ):
+            table = table.reset_index(names=roles.times[0])
     if not hasattr(table, "columns"):
         raise TandemfitError(
             f"{what} must be a pandas, polars or Arrow frame, not a {type(table).__name__}."
         )
-    columns = as_columns(table, argument=what, place=place)
+    columns = as_columns(table, argument=what, place=place or Place(what.lower()))
     if not len(columns):
         raise TandemfitError(f"{what} has no rows.")
     return table, columns
 
 
 def time_column(columns: Columns, roles: SeriesRoles, where: str = "the data") -> str:
-    if roles.time != DEFAULT_TIME or match_name(roles.time, columns.names):
-        return find_name(roles.time, columns.names, where)
+    if roles.times != (DEFAULT_TIME,) or match_name(DEFAULT_TIME, columns.names):
+        return find_name(roles.times[0], columns.names, where)
     dates = [name for name in columns.names if columns.kind(name) == "date"]
     if len(dates) == 1:
         return dates[0]
@@ -172,19 +187,28 @@ def _target_columns(
     return targets
 
 
-def read_numbers(columns: Columns, names: list[str]) -> Floats:
-    """(n, k) finite numbers or NaN, in an array of their own."""
-    numbers = np.empty((len(names), len(columns))).T
-    for position, name in enumerate(names):
-        numbers[:, position] = columns.numbers(name)
-        if (huge := np.abs(numbers[:, position]) > 1e100).any():
-            row = int(huge.argmax())
-            raise TandemfitError(
-                f"The column {quoted(name)} holds {numbers[row, position]} in "
-                f"{columns.where(row)}. Values must be finite and below 1e100: correct it, or "
-                "leave it empty."
-            )
-    return numbers
+def _kinds(
+    columns: Columns, names: Sequence[str], labels: Labels, series: Ints
+) -> NDArray[np.object_]:
+    """(T,) the label that ``share_within`` gives each series, as text; '' where it has none."""
+    kinds = np.full(len(labels), "", dtype=object)
+    if not names:
+        return kinds
+    factors = [columns.factor(find_name(name, columns.names)) for name in names]
+    groups, codes = Labels.of(factors, len(columns))
+    rows = np.flatnonzero((series >= 0) & (codes >= 0))
+    own = np.full(len(labels), -1)
+    own[series[rows]] = codes[rows]
+    parts = zip(*(part.tolist() for part in groups.parts), strict=True)
+    text = np.array([*(", ".join(map(as_text, label)) for label in parts), ""], dtype=object)
+    if (differs := own[series[rows]] != codes[rows]).any():
+        row = rows[differs.argmax()]
+        raise TandemfitError(
+            f"Series {quoted(labels.values.tolist()[series[row]])} is both "
+            f"{quoted(text[codes[row]])} and {quoted(text[own[series[row]]])} in {listing(names)}. "
+            "share_within= (--share-within) needs one label for each series."
+        )
+    return text[own]
 
 
 def _warn_of_marks(values: Floats, names: list[str]) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tandemfit._columns.labels import Labels
 from tandemfit._engine.arrays import Bools, Floats, Ints
@@ -31,6 +32,10 @@ class SeriesSet:
     """(N,) all the points, series after series."""
     known: Floats
     """(N, k) covariates, carried forward through gaps."""
+    kinds: NDArray[np.object_]
+    """(T,) each series' ``share_within`` label as text; '' where it has none."""
+    plan: Floats
+    """(T, m, k) covariates that the data gave for the m steps after each end; NaN if it did not."""
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -48,6 +53,10 @@ class SeriesSet:
     def stamps(self, series: Ints, positions: Ints) -> Ints:
         return self.calendar.stamps(self.first[series] + positions * self.calendar.step)
 
+    def local(self, series: Ints, positions: Ints) -> NDArray[np.datetime64]:
+        """The local date and time of points, which may lie before a start or after an end."""
+        return self.calendar.local(self.first[series] + positions * self.calendar.step)
+
     def lengths_until(self, tick: int) -> Ints:
         """(T,) the points each series has, or would have, up to and including a tick."""
         return (tick - self.first) // self.calendar.step + 1
@@ -59,9 +68,9 @@ class SeriesSet:
     def take(self, keep: Bools) -> "SeriesSet":
         return self.resized(np.where(keep, self.lengths, 0))
 
-    def resized(self, lengths: Ints) -> "SeriesSet":
-        """Cut or extend the series to (T,) lengths. Those left with no points are dropped."""
-        return self._between(np.zeros_like(lengths), np.maximum(lengths, 0))
+    def resized(self, lengths: Ints, fill: float = np.nan) -> "SeriesSet":
+        """Cut the series to (T,) lengths, or extend them with ``fill``. Empty ones are dropped."""
+        return self._between(np.zeros_like(lengths), np.maximum(lengths, 0), fill)
 
     def tail(self, count: int) -> "SeriesSet":
         """The last ``count`` points of each series, and back from there to an observed one."""
@@ -70,14 +79,14 @@ class SeriesSet:
         begin = observed[np.searchsorted(observed, wanted, side="right") - 1] - self.offsets
         return self._between(begin, self.lengths)
 
-    def _between(self, begin: Ints, end: Ints) -> "SeriesSet":
+    def _between(self, begin: Ints, end: Ints, fill: float = np.nan) -> "SeriesSet":
         if not begin.any() and np.array_equal(end, self.lengths):
             return self
         require_memory(40.0 * (end - begin).sum(), "extending the series that far")
         series, position = _enumerate(end - begin)
         position += begin[series]
         source = self.offsets[series] + np.minimum(position, self.lengths[series] - 1)
-        values = np.where(position < self.lengths[series], self.values[source], np.nan)
+        values = np.where(position < self.lengths[series], self.values[source], fill)
         kept = end > begin
         return replace(
             self,
@@ -86,6 +95,8 @@ class SeriesSet:
             lengths=(end - begin)[kept],
             values=values,
             known=self.known[source],
+            kinds=self.kinds[kept],
+            plan=np.where((end == self.lengths)[:, None, None], self.plan, np.nan)[kept],
         )
 
     def panels(self, task: Ints, training: Ints, *, together: bool = False) -> list[Panel]:

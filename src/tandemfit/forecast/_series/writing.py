@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from tandemfit._columns.labels import Labels
 from tandemfit._columns.table import Columns
 from tandemfit._engine.arrays import Floats, Ints
+from tandemfit.forecast._series.covariates import Covariates
 from tandemfit.forecast._series.times import TimeType
 
 LIBRARIES = ("pandas", "polars", "pyarrow")
@@ -18,7 +19,7 @@ LIBRARIES = ("pandas", "polars", "pyarrow")
 
 @dataclass(frozen=True)
 class FrameStyle:
-    """What a result must look like to match the frame that came in."""
+    """How the user's frame holds its series. Results match it, and later frames are read alike."""
 
     library: str
     ids: tuple[str, ...]
@@ -27,6 +28,7 @@ class FrameStyle:
     time: str
     time_type: TimeType
     target: str
+    covariates: Covariates = Covariates()  # noqa: RUF009
 
     @classmethod
     def of(
