@@ -162,3 +162,21 @@ def test_offsets_survive_a_change_of_the_clocks(column, zone):
     cells = [stamp.isoformat() for stamp in stamps]
     assert [stamp.isoformat() for stamp in column(cells)] == cells
     assert column(cells, time_zone="Asia/Tokyo").dtype.time_zone == "Asia/Tokyo"
+
+
+@pytest.mark.parametrize("form", ["Jan-{:02}", "31/01/{:02}", "31-Jan-{:02} 20:15:00.2024"])
+@pytest.mark.parametrize(
+    "years",
+    [range(1960, 1990), range(1949, 1961), range(2023, 1949, -1), range(1924, 2024), [1970, 2024]],
+)
+def test_two_digit_years_form_one_run_in_the_past(column, form, years):
+    cells = [form.format(year % 100) for year in years]
+    assert column(cells, role="dates").dt.year().to_list() == list(years)
+
+
+def test_only_one_order_gives_evenly_spaced_times(column):
+    months = [date(year, month, 1) for year in (2020, 2021) for month in range(1, 13)]
+    for form in ("{0.month}/1/{0.year}", "1/{0.month}/{0.year}"):
+        assert column(map(form.format, months), role="dates").to_list() == months
+        with pytest.raises(TandemfitError, match="more than one order"):
+            column(map(form.format, months[:12]), role="dates")

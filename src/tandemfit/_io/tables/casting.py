@@ -126,6 +126,7 @@ class Stamp:
     order: DateOrder = "dmy"
     zone: str | None = None  # set when the stamps carry UTC offsets
     missing: tuple[str, ...] = ()
+    first_year: int = dates.FIRST_YEAR  # of the hundred in which two-digit years lie
 
     def cast(self, cells: pl.Series) -> pl.Series:
         if cells.dtype.is_temporal():
@@ -134,7 +135,7 @@ class Stamp:
         if self.zone is None and not self.missing and (iso := dates.parse_iso(cells)) is not None:
             return iso
         absent = numbers.is_missing(cells, self.missing)
-        stamps = dates.parse_stamps(_blank(cells, absent), self.order)
+        stamps = dates.parse_stamps(_blank(cells, absent), self.order, self.first_year)
         if (wrong := stamps["local"].is_null() & ~absent).any():
             raise BadCell(cells, wrong, "is not a date like the others", _mend(cells, wrong))
         if (wrong := (stamps["offset"].is_null() == (self.zone is not None)) & ~absent).any():

@@ -1,12 +1,15 @@
 """Dates and times as people write them: 2024-01-31, 31/01/2024 17:30, Jan 31, 2024, 2024Q1."""
 
 import zoneinfo
-from datetime import UTC, timedelta
+from datetime import UTC, date, timedelta
+from itertools import pairwise
 
 import polars as pl
 
 from tandemfit._io.tables.options import DateOrder
 
+FIRST_YEAR = 1969
+"""Two-digit years run from here, as in POSIX, unless their column shows otherwise."""
 _MONTHS = (
     *("january", "february", "march", "april", "may", "june", "july"),
     *("august", "september", "october", "november", "december"),
@@ -49,6 +52,7 @@ _ORDERED_SHAPES: dict[DateOrder, tuple[str, ...]] = {
     "ymd": (r"(?<year>\d\d)[-/.](?<month>\d\d)[-/.](?<day>\d\d)",),
 }
 _ISO_FORMATS = {10: "%Y-%m-%d", 16: "%Y-%m-%d{}%H:%M", 19: "%Y-%m-%d{}%H:%M:%S"}
+_LONGEST_SKIP = 10  # years without a row, within one run of years
 # Tried first among the many zones that share a set of offsets.
 _COMMON_ZONES = (
     *("America/New_York", "America/Chicago", "America/Denver", "America/Los_Angeles"),
@@ -69,7 +73,7 @@ def parse_iso(cells: pl.Series) -> pl.Series | None:
     return stamps if stamps.null_count() == cells.null_count() else None
 
 
-def parse_stamps(cells: pl.Series, order: DateOrder) -> pl.DataFrame:
+def parse_stamps(cells: pl.Series, order: DateOrder, first_year: int = FIRST_YEAR) -> pl.DataFrame:
     """Per cell, the `local` time (null if it is none) and its UTC `offset` in minutes, if any."""
     distinct = cells.drop_nulls().unique(maintain_order=True)
     text = distinct.str.replace_all(r"\s+", " ").str.strip_chars().str.replace(_WEEKDAY, "")
@@ -89,7 +93,7 @@ def parse_stamps(cells: pl.Series, order: DateOrder) -> pl.DataFrame:
 
     zone = pl.col("zone").str.replace(r"(?i)^[a-z]+$", "+00").str.replace(":", "")
     hhmm = zone.str.pad_end(5, "0").cast(pl.Int64, strict=False)
-    days = _parse_days(pieces["date"].str.to_lowercase(), order)
+    days = _parse_days(pieces["date"].str.to_lowercase(), order, first_year)
     parsed = pieces.select(
         cell=distinct,
         local=pl.when(valid).then(pl.lit(days).cast(pl.Datetime("us")) + clock),
@@ -112,6 +116,41 @@ def likely_orders(cells: pl.Series) -> list[DateOrder]:
     most = max(reading.count() for reading in readings.values())
     best = [order for order in orders if readings[order].count() == most]
     return [o for o in best if o == best[0] or not readings[o].equals(readings[best[0]])]
+
+
+def is_regular(cells: pl.Series, order: DateOrder) -> bool:
+    """Whether the days that the cells spell lie evenly apart, in days or in whole months."""
+    days = parse_stamps(cells, order)["local"].drop_nulls().dt.date().unique().sort()
+    if days.dt.day().n_unique() == 1:
+        days = 12 * days.dt.year() + days.dt.month()
+    return days.diff().drop_nulls().n_unique() == 1
+
+
+def short_years(cells: pl.Series, order: DateOrder) -> list[int]:
+    """The years of the cells that write them with two digits, once each and as they come."""
+    short = cells.filter(~cells.str.contains(r"^[^:]*[12]\d{3}"))
+    years = parse_stamps(short, order)["local"].drop_nulls().dt.year() % 100
+    return years.unique(maintain_order=True).to_list()
+
+
+def first_year_for(years: list[int], is_history: bool) -> int:
+    """Where the hundred years begin in which two-digit ``years`` form one run.
+
+    A history does not begin in the future.
+    """
+    full = sorted(FIRST_YEAR + (year - FIRST_YEAR) % 100 for year in years)
+    start, end = full[0], full[-1]
+    # The widest gap lies between the run's end and its start; among equals, after the last row.
+    gaps = [(after - before, before % 100 == years[-1], before) for before, after in pairwise(full)]
+    turn = (start + 100 - end, end % 100 == years[-1], end)
+    if turn[0] <= _LONGEST_SKIP and max([turn, *gaps]) != turn:
+        width, _, end = max(gaps)
+        start = end + width - 100
+    elif is_history and start > date.today().year:
+        start, end = start - 100, end - 100
+    else:
+        return FIRST_YEAR
+    return (start + end - 98) // 2
 
 
 def depends_on_order(cells: pl.Series) -> pl.Series:
@@ -144,20 +183,19 @@ def to_utc() -> pl.Expr:
     return pl.col("local") - pl.duration(minutes="offset", time_unit="us")
 
 
-def _parse_days(text: pl.Series, order: DateOrder) -> pl.Series:
+def _parse_days(text: pl.Series, order: DateOrder, first_year: int) -> pl.Series:
     distinct = text.drop_nulls().unique()
     days = pl.Series([None] * len(distinct), dtype=pl.Date)
     for shape in (*_ORDERED_SHAPES[order], *_PLAIN_SHAPES):
         if distinct.str.contains(f"^{shape}$").any():
-            found = _assemble(distinct.str.extract_groups(f"^{shape}$").struct.unnest())
+            found = _assemble(distinct.str.extract_groups(f"^{shape}$").struct.unnest(), first_year)
             days = days.fill_null(found)
     return text.replace_strict(distinct, days, default=None, return_dtype=pl.Date)
 
 
-def _assemble(pieces: pl.DataFrame) -> pl.Series:
+def _assemble(pieces: pl.DataFrame, first_year: int) -> pl.Series:
     year = pl.col("year").cast(pl.Int32, strict=False)
-    # Short years turn at 69, as in POSIX.
-    year = pl.when(year < 69).then(year + 2000).when(year < 100).then(year + 1900).otherwise(year)
+    year = pl.when(year < 100).then(first_year + (year - first_year) % 100).otherwise(year)
     month = (
         3 * pl.col("quarter").cast(pl.Int32) - 2
         if "quarter" in pieces

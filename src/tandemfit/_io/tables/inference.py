@@ -120,13 +120,26 @@ class Inference:
         if not is_time and cells.filter(stamps["local"].is_null()).str.contains(_SEASON).any():
             return None
         if not stated and dates.depends_on_order(cells).any():
-            order = self._date_order(column)
+            order = self._date_order(column, is_time)
         zone = None
         if 2 * stamps["offset"].count() > len(stamps):
             zone = self._zone(column.name, dates.parse_stamps(self._present(column), order))
-        return Stamp(order, zone, missing)
+        if not dates.short_years(cells, order):
+            return Stamp(order, zone, missing)
+        return Stamp(order, zone, missing, self._first_year(column, order, is_time))
 
-    def _date_order(self, column: pl.Series) -> DateOrder:
+    def _first_year(self, column: pl.Series, order: DateOrder, is_time: bool) -> int:
+        years = [year for cells in self._whole(column) for year in dates.short_years(cells, order)]
+        first = dates.first_year_for(list(dict.fromkeys(years)), is_time)
+        if first != dates.FIRST_YEAR:
+            full = [first + (year - first) % 100 for year in years]
+            self._tell(
+                f"The two-digit years in {quoted(column.name)} were read as {min(full)} to "
+                f"{max(full)}. If they are others, write them in full."
+            )
+        return first
+
+    def _date_order(self, column: pl.Series, is_time: bool) -> DateOrder:
         seen = column.clear()
         for cells in self._whole(column):
             seen = pl.concat([seen, cells]).unique(maintain_order=True)
@@ -136,6 +149,12 @@ class Inference:
                     "(override with --date-order)."
                 )
                 return orders[0]
+        if is_time and len(regular := [o for o in orders if dates.is_regular(seen, o)]) == 1:
+            self._tell(
+                f"The dates in {quoted(column.name)} were read {_ORDER_WORDS[regular[0]]}, since "
+                "only then are they evenly spaced (override with --date-order)."
+            )
+            return regular[0]
         first, second = (dates.parse_stamps(seen, order)["local"] for order in orders[:2])
         example = seen.filter(first.ne_missing(second))[0]
         choices = " or ".join(f"--date-order {o} ({_ORDER_WORDS[o]})" for o in orders)
