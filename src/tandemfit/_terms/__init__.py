@@ -1,0 +1,1 @@
+"""Random intercepts, shared curves and trees: their mathematics, on plain arrays."""

@@ -1,0 +1,166 @@
+"""The rows of a joint fit, and their reduction to a few pseudo-rows a task."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy
+
+from tandemfit._engine.arrays import Floats, Ints
+from tandemfit._engine.batching import Segments, batches
+
+Sparse = Any
+
+_CHUNK_CELLS = 1 << 21
+
+
+@dataclass(frozen=True)
+class Design:
+    """n rows: what multiplies each of the model's coefficients."""
+
+    lines: Floats
+    """(n, 1 + d) the intercept's column, then scaled features. Tasks share their coefficients."""
+    n_own: int
+    """Tasks deviate on this many of those columns, counted from the first."""
+    task: Ints
+    n_tasks: int
+    level: Ints
+    """(n, G) -1 where a row has none."""
+    n_levels: tuple[int, ...]
+    curves: Floats
+    """(n, m) further columns with shared coefficients."""
+    blocks: Ints
+    """(m,) from 0: columns with one number share a variance."""
+    n_alike: int = 0
+    """The first so many blocks are of one kind, so their variances are drawn together."""
+
+    @property
+    def width(self) -> int:
+        """The number of shared coefficients."""
+        return int(self.lines.shape[1] + self.curves.shape[1])
+
+    @cached_property
+    def level_starts(self) -> Ints:
+        """(G + 1,) where each grouping's levels begin among all L."""
+        return np.cumsum([0, *self.n_levels])
+
+    def table(self, index: Ints, y: Floats, root: Floats) -> Floats:
+        """(..., width + 1) the shared columns and the target of the rows at ``index``, weighted."""
+        result = np.concatenate([self.lines[index], self.curves[index], y[index, None]], axis=-1)
+        result *= root[..., None]
+        return result
+
+    def level_sum(self, values: Floats, unknown: Floats | None = None) -> Floats:
+        """(n,) the sum of each row's levels' ``values`` (L,); of ``unknown`` (G,) for a -1."""
+        total = np.zeros(len(self.task))
+        for g, own in enumerate(np.split(values, self.level_starts[1:])[:-1]):
+            total += np.append(own, 0 if unknown is None else unknown[g])[self.level[:, g]]
+        return total
+
+
+class Stack(NamedTuple):
+    """B tasks with k pseudo-rows each, which lie together."""
+
+    tasks: Ints
+    rows: slice
+
+    def of(self, values: Floats) -> Floats:
+        """A view (B, k, c) of its part of ``values`` (K, c)."""
+        size = (self.rows.stop - self.rows.start) // len(self.tasks)
+        return values[self.rows].reshape(len(self.tasks), size, values.shape[1])
+
+
+@dataclass(frozen=True)
+class Reduced:
+    """All that a solve reads. With F the weighted table and Z the weighted indicators of levels:
+
+    Q is an orthonormal basis, task by task, of the columns on which tasks deviate; for a short
+    task, the identity. A deviation acts only on QᵀF and QᵀZ, so a new prior changes nothing else.
+    """
+
+    stacks: list[Stack]
+    pseudo: Floats
+    """(K, width + 1) QᵀF."""
+    within: Floats
+    """(width + 1, width + 1) FᵀF less the part of the pseudo-rows."""
+    basis: Sparse
+    """(K, n) Qᵀ; ``None`` if nothing needs it, as are the rest without levels."""
+    pseudo_levels: Sparse = None
+    """(K, L) QᵀZ."""
+    level_gram: Sparse = None
+    """(L, L) ZᵀZ."""
+    level_sums: Any = None
+    """(L, width + 1) ZᵀF."""
+
+
+def reduce_rows(design: Design, y: Floats, weight: Floats, *, with_basis: bool) -> Reduced:
+    """Reduce the rows that have a positive ``weight`` (n,)."""
+    p, width = design.n_own, design.width + 1
+    present, root = np.flatnonzero(weight > 0), np.sqrt(weight)
+    groups = Segments.of(design.task[present], design.n_tasks)
+    groups = Segments(present[groups.order], groups.starts, groups.sizes)
+    is_tall = groups.sizes > p
+    short = batches(groups.sizes * ~is_tall, width, _CHUNK_CELLS)
+    tall = batches(groups.sizes * is_tall, width, _CHUNK_CELLS)
+    depths = [int(groups.sizes[tasks[0]]) for tasks in short] + [p] * len(tall)
+    stops = np.cumsum([0, *(len(tasks) * k for tasks, k in zip(short + tall, depths, strict=True))])
+    pseudo, within = np.zeros((stops[-1], width)), np.zeros((width, width))
+    stacks = [Stack(tasks, slice(*stops[i : i + 2])) for i, tasks in enumerate(short + tall)]
+    entries, lengths, places = [], [], []
+    with_basis = with_basis or bool(design.n_levels)
+    for stack in stacks:
+        index, real = groups.padded(stack.tasks)
+        roots = root[index] * real
+        if is_tall[stack.tasks[0]]:
+            basis = _orthonormal(design.lines[index, :p] * roots[..., None])
+            step = max(_CHUNK_CELLS // (width * len(index)), 1)
+            for start in range(0, index.shape[1], step):
+                layer = slice(start, start + step)
+                table = design.table(index[:, layer], y, roots[:, layer])
+                stack.of(pseudo)[...] += basis[:, layer].mT @ table
+                within += (flat := table.reshape(-1, width)).T @ flat
+            if with_basis:
+                used = np.broadcast_to(real[:, None], basis.mT.shape)
+                entries.append(basis.mT[used])
+                places.append(np.broadcast_to(index[:, None], used.shape)[used])
+                lengths.append(np.repeat(groups.sizes[stack.tasks], p))
+        else:
+            stack.of(pseudo)[...] = design.table(index, y, roots)
+            entries.append(np.ones(np.count_nonzero(real)))
+            places.append(index[real])
+            lengths.append(real.ravel())
+    if tall:
+        whole = Stack(np.concatenate(tall), slice(stops[len(short)], stops[-1]))
+        stacks[len(short) :] = [whole]
+        within -= pseudo[whole.rows].T @ pseudo[whole.rows]
+        within[:p] = within[:, :p] = 0  # exactly so, and rounding would outweigh a wide prior
+    if not with_basis:
+        return Reduced(stacks, pseudo, within, None)
+    pointers = np.append(0, np.concatenate(lengths).cumsum())
+    basis = scipy.sparse.csr_array(
+        (np.concatenate(entries), np.concatenate(places), pointers), (len(pseudo), len(y))
+    )
+    if not design.n_levels:
+        return Reduced(stacks, pseudo, within, basis)
+    levels, weighted = indicators(design, root), indicators(design, weight).T
+    sums = np.column_stack([weighted @ part for part in (design.lines, design.curves, y)])
+    return Reduced(stacks, pseudo, within, basis, basis @ levels, (levels.T @ levels).tocsr(), sums)
+
+
+def indicators(design: Design, value: Floats) -> Sparse:
+    """(n, L) each row's ``value`` (n,) at each of its levels."""
+    used = (design.level >= 0) & (value > 0)[:, None]
+    sizes = used.sum(axis=1)
+    columns = (design.level + design.level_starts[:-1])[used]
+    return scipy.sparse.csr_array(
+        (np.repeat(value, sizes), columns, np.append(0, sizes.cumsum())),
+        (len(value), design.level_starts[-1]),
+    )
+
+
+def _orthonormal(columns: Floats) -> Floats:
+    if columns.shape[2] > 1:
+        return np.linalg.qr(columns).Q
+    length = np.linalg.norm(columns, axis=1, keepdims=True)
+    return columns / np.where(length > 0, length, 1)

@@ -1,0 +1,175 @@
+"""The joint normal equations at fixed variances: eliminate the tasks, then the shared columns.
+
+In units of the noise, a task's pseudo-rows R have the covariance M = I + RΩRᵀ, and weighting by
+M⁻¹ eliminates its deviation. The shared coefficients go next, by a Cholesky factor. What is left
+is one sparse system in the levels, which conjugate gradients solve without ever forming it.
+"""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import scipy
+
+from tandemfit._engine.arrays import Floats
+from tandemfit._errors import notify
+from tandemfit._terms.design import Reduced, Sparse
+
+_MOST_ITERATIONS = 2000
+_CHUNK_CELLS = 1 << 21
+
+
+class Response(NamedTuple):
+    """What the rest of the model makes of c vectors: the target, or some levels' intercepts."""
+
+    shared: Floats
+    """(width, c)"""
+    left: Floats
+    """(K, c) what the shared part leaves on the pseudo-rows, for the tasks to fit."""
+
+
+class Eliminated:
+    """The cross-products of the shared columns, the target and the levels, without the tasks."""
+
+    def __init__(self, reduced: Reduced, own: Floats) -> None:
+        """``own`` (p,) is the diagonal of Ω."""
+        self.reduced, self.own = reduced, own
+        self.gram = reduced.within.copy()
+        self.inverses = []
+        for stack in reduced.stacks:
+            table = stack.of(reduced.pseudo)
+            loaded = table[..., : len(own)] * np.sqrt(own)
+            whitener = _inverse_root(loaded @ loaded.mT)
+            self.inverses.append(whitener.mT @ whitener)
+            step = max(_CHUNK_CELLS // table[0].size, 1)
+            for start in range(0, len(table), step):
+                white = _times(whitener[start : start + step], table[start : start + step])
+                self.gram += (flat := white.reshape(-1, table.shape[2])).T @ flat
+
+    def absorbed(self, values: Floats) -> Floats:
+        """(I − M⁻¹) values: the part of pseudo-rows (K, c) that the tasks' deviations take."""
+        result = np.empty(values.shape)
+        for stack, inverse in zip(self.reduced.stacks, self.inverses, strict=True):
+            stack.of(result)[...] = _times(np.eye(inverse.shape[1]) - inverse, stack.of(values))
+        return result
+
+    @cached_property
+    def level_cross(self) -> Floats:
+        """(L, width + 1)"""
+        reduced = self.reduced
+        return reduced.level_sums - reduced.pseudo_levels.T @ self.absorbed(reduced.pseudo)
+
+    def level_times(self, effects: Floats) -> Floats:
+        """The levels' own cross-products times ``effects`` (L, c)."""
+        levels = self.reduced.pseudo_levels
+        return self.reduced.level_gram @ effects - levels.T @ self.absorbed(levels @ effects)
+
+    @cached_property
+    def absorbing(self) -> Sparse:
+        """(K, K) ``absorbed`` as a matrix."""
+        entries, columns, lengths = [], [], []
+        for stack, inverse in zip(self.reduced.stacks, self.inverses, strict=True):
+            size, k = inverse.shape[:2]
+            entries.append((np.eye(k) - inverse).ravel())
+            rows = np.arange(stack.rows.start, stack.rows.stop).reshape(size, k)
+            columns.append(np.repeat(rows, k, axis=0).ravel())
+            lengths.append(np.full(size * k, k))
+        pointers = np.append(0, np.concatenate(lengths).cumsum())
+        return scipy.sparse.csr_array((*map(np.concatenate, (entries, columns)), pointers))
+
+    @cached_property
+    def absorbed_levels(self) -> Sparse:
+        """(K, L)"""
+        return self.absorbing @ self.reduced.pseudo_levels
+
+    def level_information(self) -> Floats:
+        """(L,) the diagonal of the levels' own cross-products."""
+        taken = self.reduced.pseudo_levels.multiply(self.absorbed_levels).sum(axis=0)
+        return np.maximum(self.reduced.level_gram.diagonal() - taken, 0)
+
+
+class System:
+    def __init__(self, eliminated: Eliminated, penalty: Floats, level_penalty: Floats) -> None:
+        """The penalties are those of the shared coefficients (width,) and of the levels (L,)."""
+        self.eliminated, self.penalty, self.level_penalty = eliminated, penalty, level_penalty
+        precision = eliminated.gram[:-1, :-1].copy()
+        diagonal = np.einsum("ii->i", precision)
+        # A column of zeros gets a coefficient of zero, and the nudge outweighs rounding.
+        diagonal += penalty + 1e-11 * np.abs(diagonal) + (diagonal + penalty <= 0)
+        lower = scipy.linalg.cholesky(precision.T, lower=True, overwrite_a=True, check_finite=False)
+        self.spread: Floats = scipy.linalg.lapack.dtrtri(lower, lower=1, overwrite_c=1)[0].T
+        """Upper triangular. Given the levels, the shared covariance is spread spreadᵀ."""
+
+    def _shared(self, cross: Floats) -> Floats:
+        return self.spread @ (self.spread.T @ cross)
+
+    def level_target(self) -> Floats:
+        """(L,) the right side of the levels' system."""
+        cross = self.eliminated.level_cross
+        return cross[:, -1] - cross[:, :-1] @ self._shared(self.eliminated.gram[:-1, -1])
+
+    def _level_times(self, effects: Floats) -> Floats:
+        cross = self.eliminated.level_cross[:, :-1]
+        result = self.eliminated.level_times(effects)
+        result += self.level_penalty[:, None] * effects
+        result -= cross @ self._shared(cross.T @ effects)
+        return result
+
+    def solve_levels(
+        self, sides: Floats, start: Floats, information: Floats, tolerance: Floats
+    ) -> Floats:
+        """Solve for right ``sides`` (L, c), each until its residual is ``tolerance`` (c,) of it."""
+        scale = 1 / (information + self.level_penalty)[:, None]
+        result, enough = start.copy(), tolerance**2 * _dots(sides, scale * sides)
+        residual = sides - self._level_times(start) if start.any() else sides.copy()
+        direction = scale * residual
+        size, active = _dots(residual, direction), np.arange(sides.shape[1])
+        for _ in range(_MOST_ITERATIONS):
+            if not (going := size > enough[active]).all():
+                active, size = active[going], size[going]
+                residual, direction = residual.compress(going, 1), direction.compress(going, 1)
+            if not len(active):
+                return result
+            image = self._level_times(direction)
+            step = size / np.maximum(_dots(direction, image), 1e-300)
+            result[:, active] += step * direction
+            residual -= step * image
+            scaled = scale * residual
+            before, size = size, _dots(residual, scaled)
+            direction = scaled + size / before * direction
+        notify(
+            f"The random intercepts had not settled after {_MOST_ITERATIONS:,} iterations, so they "
+            "are approximate. Groupings that nearly repeat each other cause this: drop one."
+        )
+        return result
+
+    def fit_target(self, effects: Floats) -> Response:
+        """The fit to what the levels' ``effects`` (L,) leave of the target."""
+        reduced, cross = self.eliminated.reduced, self.eliminated.gram[:-1, -1]
+        left = reduced.pseudo[:, -1]
+        if len(effects):
+            cross = cross - effects @ self.eliminated.level_cross[:, :-1]
+            left = left - reduced.pseudo_levels @ effects
+        shared = self._shared(cross)
+        return Response(shared[:, None], (left - reduced.pseudo[:, :-1] @ shared)[:, None])
+
+    def fit_levels(self, effects: Floats) -> Response:
+        """The fit to the levels' ``effects`` (L, c) themselves."""
+        reduced = self.eliminated.reduced
+        shared = self._shared(self.eliminated.level_cross[:, :-1].T @ effects)
+        return Response(shared, reduced.pseudo_levels @ effects - reduced.pseudo[:, :-1] @ shared)
+
+
+def _dots(a: Floats, b: Floats) -> Floats:
+    return np.einsum("lc,lc->c", a, b)
+
+
+def _times(matrices: Floats, values: Floats) -> Floats:
+    return matrices * values if matrices.shape[2] == 1 else matrices @ values
+
+
+def _inverse_root(signal: Floats) -> Floats:
+    """L⁻¹ for LLᵀ = I + signal, which is (B, k, k) and is overwritten."""
+    diagonal = np.einsum("bkk->bk", signal)
+    diagonal += 1 + 1e-14 * diagonal
+    return signal**-0.5 if signal.shape[1] == 1 else np.linalg.inv(np.linalg.cholesky(signal))

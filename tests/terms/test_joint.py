@@ -1,0 +1,110 @@
+"""The joint solver against dense algebra."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import scipy
+
+from tandemfit._terms.basis import Basis
+from tandemfit._terms.design import Design
+from tandemfit._terms.joint import Variances, fit_joint
+
+
+def problem(kind, n=400, curves=True, n_own=3, seed=0):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(n, 2))
+    task = (30 * rng.random(n) ** 2.5).astype(int)
+    level = {
+        "none": np.zeros((n, 0), int),
+        "crossed": np.column_stack([rng.integers(-1, 40, n), rng.integers(0, 7, n)]),
+        "nested": np.column_stack([3 * task + rng.integers(0, 3, n), task // 4]),
+    }[kind]
+    basis = Basis.of(x, np.arange(2))
+    columns, blocks = basis.columns(x), basis.blocks
+    if not curves:
+        columns, blocks = columns[:, :0], blocks[:0]
+    lines, n_levels = np.column_stack([np.ones(n), x]), tuple(level.max(axis=0) + 1)
+    design = Design(lines, n_own, task, 31, level, n_levels, columns, blocks)
+    y = 5 + x @ [1, -1] + curves * np.sin(2 * x[:, 0]) + rng.normal(size=31)[task]
+    y += design.level_sum(rng.normal(size=sum(n_levels))) + 0.7 * rng.normal(size=n)
+    return design, y, rng.uniform(0.5, 2, n) * (rng.random(n) > 0.1)
+
+
+def dense(design, variances):
+    """All the columns, and the prior precision of each: shared, the tasks', the levels'."""
+    own = np.eye(design.n_tasks)[design.task][:, :, None] * design.lines[:, None, : design.n_own]
+    levels = [
+        c[:, None] == np.arange(n) for c, n in zip(design.level.T, design.n_levels, strict=True)
+    ]
+    columns = np.hstack([design.lines, design.curves, own.reshape(len(own), -1), *levels])
+    prior = [
+        [np.inf],
+        variances.shared[[0, 0, *(1 + design.blocks)]],
+        np.tile(variances.own, design.n_tasks),
+        np.repeat(variances.levels, design.n_levels),
+    ]
+    return columns, 1 / np.concatenate(prior)
+
+
+@pytest.mark.parametrize("kind", ["none", "crossed", "nested"])
+@pytest.mark.parametrize(("curves", "n_own"), [(False, 1), (True, 3)])
+def test_fixed_variances_give_the_dense_solve(kind, curves, n_own):
+    design, y, weight = problem(kind, curves=curves, n_own=n_own)
+    variances = Variances.guess(design)
+    fit = fit_joint(design, y, weight, start=variances, steps=0, row_variance=True)
+    columns, penalty = dense(design, variances)
+    covariance = np.linalg.inv(columns.T * weight @ columns + np.diag(penalty))
+    expected = covariance @ (columns.T @ (weight * y))
+    found = np.concatenate([fit.shared, fit.own.ravel(), fit.effects])
+    np.testing.assert_allclose(found, expected, atol=1e-6)
+    np.testing.assert_allclose(fit.predict(design), columns @ expected, atol=1e-6)
+    levels = slice(len(penalty) - len(fit.effects), None)
+    np.testing.assert_allclose(fit.effect_variance, np.diag(covariance)[levels], rtol=0.01)
+    rows = np.einsum("ij,jk,ik->i", columns, covariance, columns)[weight > 0]
+    gaps = np.abs(fit.row_variance[weight > 0] / rows - 1)
+    assert gaps.max() < 1e-6 if kind == "none" else gaps.mean() < 0.15
+
+
+@pytest.mark.parametrize("kind", ["crossed", "nested"])
+@pytest.mark.parametrize("known_noise", [False, True])
+def test_the_variances_maximise_the_restricted_likelihood(kind, known_noise):
+    design, y, _ = problem(kind, n=250, curves=False, n_own=1)
+    fit = fit_joint(design, y, np.ones(len(y)), known_noise=known_noise, enough=1e-5)
+
+    def deviance(logs):
+        columns, penalty = dense(design, fit.variances.like(np.exp(logs)))
+        precision, cross = columns.T @ columns + np.diag(penalty), columns.T @ y
+        squares = y @ y - cross @ np.linalg.solve(precision, cross)
+        logdet = np.linalg.slogdet(precision)[1] - np.log(penalty[1:]).sum()
+        return logdet + (squares if known_noise else (len(y) - 1) * np.log(squares))
+
+    found = np.log(fit.variances.flat)
+    best = scipy.optimize.minimize(deviance, found, options={"maxiter": 5})
+    assert deviance(found) < best.fun + 0.01 < deviance(np.log(Variances.guess(design).flat))
+
+
+def test_probes_of_many_levels_come_near_the_exact_traces():
+    design, y, _ = problem("nested", n=6000, curves=False, n_own=1)
+    rng = np.random.default_rng(1)
+    level = np.column_stack([design.task * 20 + rng.integers(0, 20, len(y)), design.level[:, 1]])
+    design = replace(design, level=level, n_levels=(600, design.n_levels[1]))
+    y = y + rng.normal(size=600)[level[:, 0]]
+    fit = fit_joint(design, y, np.ones(len(y)))
+    columns, penalty = dense(design, fit.variances)
+    variance = np.diag(np.linalg.inv(columns.T @ columns + np.diag(penalty)))[-len(fit.effects) :]
+    assert np.abs(np.sqrt(fit.effect_variance / variance) - 1).mean() < 0.1
+    update = np.mean(fit.effects[:600] ** 2 / fit.noise + variance[:600])
+    assert update == pytest.approx(fit.variances.levels[0], rel=0.02)
+
+
+def test_the_basis_is_flat_beyond_the_range_and_blind_to_order_and_units():
+    rng = np.random.default_rng(0)
+    x = np.column_stack([rng.lognormal(size=300), rng.integers(0, 2, 300), rng.normal(size=300)])
+    basis = Basis.of(x, np.arange(3))
+    far = 1e9 * rng.choice([-1, 1], (8, 3))
+    np.testing.assert_allclose(basis.columns(far), basis.columns(far.clip(x.min(0), x.max(0))))
+    coef = rng.normal(size=(basis.width, 2))
+    np.testing.assert_allclose(basis.times(x, coef), basis.columns(x) @ coef, atol=1e-9)
+    other = Basis.of(7 * x[::-1] + 100, np.arange(3)).columns(7 * x + 100)
+    np.testing.assert_allclose(other @ other.T, basis.columns(x) @ basis.columns(x).T, atol=1e-6)
