@@ -7,6 +7,7 @@ from tandemfit._errors import TandemfitError, TandemfitWarning
 
 if TYPE_CHECKING:
     from tandemfit._load import load
+    from tandemfit._mixed.model import MixedModel
     from tandemfit._models.estimators.covariance import CovarianceRidge
     from tandemfit._models.estimators.ridge import SharedRidge
     from tandemfit._models.estimators.subspace import SubspaceRegressor
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "CovarianceRidge",
+    "MixedModel",
     "SharedRidge",
     "SubspaceRegressor",
     "TandemRegressor",
@@ -26,6 +28,7 @@ __all__ = [
 # Imported at first use, so that the command's help does not wait for scikit-learn.
 _HOMES = {
     "CovarianceRidge": "_models.estimators.covariance",
+    "MixedModel": "_mixed.model",
     "SharedRidge": "_models.estimators.ridge",
     "SubspaceRegressor": "_models.estimators.subspace",
     "TandemRegressor": "_models.estimators.tandem",

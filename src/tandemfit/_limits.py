@@ -11,6 +11,11 @@ from tandemfit._text import format_bytes
 MAX_FEATURES = 10_000  # after encoding; every solve holds a few features × features matrices
 MAX_CATEGORIES = 1_000  # in one column
 MAX_CLASSES = 100  # each is a model of its own
+MAX_FORMULA_LENGTH = 5_000  # characters
+MAX_FIXED_EFFECTS = 2_000  # columns of a formula
+MAX_COVARIANCES = 300  # variances and correlations of a formula's random effects
+MAX_CROSSED_EFFECTS = 12_000  # random effects that end up in one dense matrix
+MAX_QUADRATURE_NODES = 100
 MAX_HORIZON = 10_000
 MAX_COLUMNS = 50_000  # in a file
 MAX_ROW_BYTES = 16_000_000  # in a text file

@@ -12,6 +12,7 @@ from tandemfit._text import quoted
 _HOMES = {
     "CovarianceRidge": "tandemfit._models.estimators.covariance",
     "Forecaster": "tandemfit.forecast",
+    "MixedModel": "tandemfit._mixed.model",
     "NeuralForecaster": "tandemfit.neural",
     "SharedRidge": "tandemfit._models.estimators.ridge",
     "SubspaceRegressor": "tandemfit._models.estimators.subspace",

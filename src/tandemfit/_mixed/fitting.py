@@ -1,0 +1,199 @@
+"""From a sample to a fitted model: build the designs, minimise, and return to the user's units."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+
+import numpy as np
+
+from tandemfit._columns.labels import Labels
+from tandemfit._engine.arrays import Floats, Ints
+from tandemfit._errors import TandemfitError, notify
+from tandemfit._limits import MAX_COVARIANCES, require_at_most
+from tandemfit._mixed.basis import Basis
+from tandemfit._mixed.estimates import Estimate, fit_gaussian, fit_laplace
+from tandemfit._mixed.fitted import FittedMixed, FixedEffects, Grouping, Settings
+from tandemfit._mixed.formula import Formula, Term, term_name
+from tandemfit._mixed.random_design import RandomDesign, Span
+from tandemfit._mixed.sample import Sample
+from tandemfit._text import counted, listing, quoted
+
+
+@dataclass(frozen=True)
+class _Varying:
+    """The random terms of one grouping, with each block's columns made orthonormal."""
+
+    variables: Term
+    labels: Labels
+    codes: Ints
+    blocks: list[tuple[Term, ...]]
+    names: list[list[str]]
+    z: Floats
+    change: Floats
+    """(w, w) from effects of z's columns to those of the user's."""
+
+    @property
+    def slices(self) -> list[slice]:
+        return [slice(*ends) for ends in pairwise(accumulate(map(len, self.names), initial=0))]
+
+
+def fit_mixed(formula: Formula, settings: Settings, sample: Sample) -> FittedMixed:
+    x = sample.encoder.matrix(formula.fixed, sample.values, len(sample))
+    basis = Basis.of(x)
+    names = np.array(sample.encoder.flat_names(formula.fixed), object)
+    if not 0 < len(basis.change) < len(sample):
+        raise TandemfitError(
+            f"{counted(len(sample), 'row')} cannot give {counted(len(names), 'fixed effect')} and "
+            "their errors. Use fewer terms, or terms that vary."
+        )
+    varying = _varying(formula, settings, sample)
+    ordered = sorted(varying, key=lambda own: -len(own.labels) * len(own.change))
+    design = RandomDesign.of(
+        [own.codes for own in ordered],
+        [len(own.change) for own in ordered],
+        np.column_stack([np.empty((len(sample), 0)), *(own.z for own in ordered)]),
+    )
+    slices = [
+        slice(span.columns.start + block.start, span.columns.start + block.stop)
+        for own, span in zip(ordered, design.spans, strict=True)
+        for block in own.slices
+    ]
+    fit = fit_gaussian if settings.family == "gaussian" else fit_laplace
+    try:
+        estimate = fit(design, slices, basis.applied(x), sample, settings)
+    except np.linalg.LinAlgError:
+        raise TandemfitError(
+            "The likelihood cannot be computed for these data. Look for an offset that is not on "
+            "the scale of the link, or for terms that reproduce the response exactly."
+        ) from None
+
+    change = basis.change
+    fixed = FixedEffects(
+        *(basis.kept, basis.aliases, change @ estimate.coef),
+        *(change @ estimate.covariance @ change.T, change @ estimate.wobble @ change.T),
+    )
+    spans = {own.variables: span for own, span in zip(ordered, design.spans, strict=True)}
+    groupings = [_grouping(own, spans[own.variables], estimate) for own in varying]
+    zeros = [note for own in varying for note in _zeros(own, spans[own.variables], estimate)]
+    notes = [*sample.notes, *zeros]
+    if settings.family == "negative_binomial" and not estimate.alpha:
+        notes.append("The counts vary no more than Poisson counts, so this is the Poisson model.")
+    if not basis.kept.all():
+        notes.append(
+            f"Redundant, and left out: {listing(names[~basis.kept], 8)}. A redundant column is zero "
+            "or a combination of the columns before it, which carry its effect."
+        )
+    doubts = _doubts(estimate, change, names[basis.kept])
+    for doubt in doubts:
+        notify(doubt)
+    # REML integrates over the coefficients, so it depends on their units.
+    jacobian = settings.restricted * np.log(np.abs(change.diagonal())).sum()
+    return FittedMixed(
+        *(settings, formula, sample.encoder, sample.memory, fixed, groupings),
+        noise_var=estimate.noise_var,
+        alpha=estimate.alpha,
+        log_likelihood=float(estimate.log_likelihood + jacobian),
+        maximum_likelihood=estimate.maximum_likelihood,
+        n_rows=len(sample),
+        digest=sample.digest,
+        success=sample.success,
+        singular=bool(zeros),
+        notes=[*doubts, *notes],
+    )
+
+
+def _varying(formula: Formula, settings: Settings, sample: Sample) -> list[_Varying]:
+    """One for each grouping, in the formula's order."""
+    gathered: dict[frozenset[object], tuple[Term, list[tuple[Term, ...]]]] = {}
+    for own in formula.random:
+        blocks = gathered.setdefault(frozenset(own.grouping), (own.grouping, []))[1]
+        blocks += [own.terms] * (own.terms not in blocks)
+    result, n, count = [], len(sample), 0
+    for variables, blocks in gathered.values():
+        labels, codes = sample.groupings[variables]
+        group = quoted(term_name(variables))
+        if len(labels) < 2:
+            raise TandemfitError(f"{group} has one level, and a variance needs at least two.")
+        if len(labels) == n and settings.family == "gaussian":
+            raise TandemfitError(
+                f"{group} has a level for every row, so its effects cannot be told from the noise. "
+                "Leave it out of the formula."
+            )
+        names = list(map(sample.encoder.flat_names, blocks))
+        count += sum(len(own) * (len(own) + 1) // 2 for own in names)
+        require_at_most(
+            count, MAX_COVARIANCES, "variances and correlations", "Let fewer terms vary."
+        )
+        width = sum(map(len, names))
+        own = _Varying(variables, labels, codes, blocks, names, np.empty((n, width)), np.eye(width))
+        for terms, columns, block in zip(blocks, names, own.slices, strict=True):
+            basis = Basis.of(z := sample.encoder.matrix(terms, sample.values, n))
+            if not basis.kept.all():
+                raise TandemfitError(
+                    f"Among the effects that vary by {group}, {quoted(columns[basis.kept.argmin()])} "
+                    "is zero or a combination of the others. Leave it out of the brackets."
+                )
+            own.z[:, block], own.change[block, block] = basis.applied(z), basis.change
+        result.append(own)
+    if settings.quadrature > 1 and count != 1:
+        raise TandemfitError(
+            "Quadrature is for a single random effect, as in (1 | group). Leave it out to use "
+            "Laplace's approximation."
+        )
+    return result
+
+
+def _grouping(own: _Varying, span: Span, estimate: Estimate) -> Grouping:
+    place, root = span.columns, estimate.root
+    spread = estimate.scale * root.axes[place, place] * root.spreads[place]
+    loading, modes = own.change @ spread, span.by_level(estimate.modes)[..., 0]
+    return Grouping(
+        *(own.variables, own.blocks, own.labels, np.bincount(own.codes)),
+        covariance=loading @ loading.T,
+        effects=modes @ loading.T,
+        errors=np.sqrt(span.variances(estimate.inverse, loading)),
+        mean_variance=float(np.square(spread).sum()),
+    )
+
+
+def _zeros(own: _Varying, span: Span, estimate: Estimate) -> list[str]:
+    """A sentence for each block whose covariance is singular."""
+    notes, group = [], quoted(term_name(own.variables))
+    for names, block in zip(own.names, own.slices, strict=True):
+        rank = np.count_nonzero(estimate.root.spreads[span.columns][block])
+        if not rank:
+            notes.append(
+                f"The variance of {listing(names)} by {group} is estimated at zero: its levels "
+                "differ no more than chance would make them."
+            )
+        elif rank < len(names):
+            notes.append(
+                f"The effects {listing(names)} by {group} vary in only "
+                f"{counted(rank, 'direction')}, so some are perfectly correlated. The fit stands, "
+                "but the data do not call for so many."
+            )
+    return notes
+
+
+def _doubts(estimate: Estimate, change: Floats, names: Sequence[str]) -> list[str]:
+    """What makes some of the figures unfit to quote."""
+    doubts = []
+    if not estimate.converged:
+        doubts.append(
+            "The search stopped short of the maximum likelihood, so the figures are approximate. "
+            "Fewer random effects usually help."
+        )
+    if not estimate.identified:
+        doubts.append(
+            "The data cannot tell some of the variances apart, so other values fit as well as "
+            "those shown. Look for a grouping that repeats another or is also a fixed effect, and "
+            "for a slope that does not vary within levels."
+        )
+    sizes = np.abs(change @ estimate.unbounded).sum(axis=1) / np.linalg.norm(change, axis=1)
+    if (sizes > 1e-3).any():
+        doubts.append(
+            f"There is no finite estimate of {listing(np.asarray(names)[sizes > 1e-3].tolist())}: "
+            "the terms predict some rows perfectly, as when a level has no events. Their errors "
+            "and tests mean nothing; compare the models with and without them instead."
+        )
+    return doubts
