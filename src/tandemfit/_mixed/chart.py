@@ -16,7 +16,7 @@ from tandemfit._engine.arrays import Floats
 _FLOOR = 1e-6
 """In units. Criteria are evaluated with no spread below it, so that Λ has an inverse."""
 _ZERO = 1e-3
-"""In units. A spread below it is a millionth of a level's sampling variance, and is taken as none."""
+"""In units. A spread below it adds a millionth to a level's variance, and is taken as none."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """The sparse Cholesky factor of I + Σᵢ wᵢ zᵢ zᵢᵀ, and the entries of its inverse that rows touch.
 
-Each row zᵢ has m entries, at ascending columns ``index[i]``: one or a few for each of its groupings.
+Each row zᵢ has m entries, at ascending columns ``index[i]``: a few for each of its groupings.
 Columns are eliminated in their order, so the largest grouping should come first. Nested groupings
 then cause no fill. Crossed ones fill the last columns in, and that *tail* is left to LAPACK.
 
@@ -127,7 +127,7 @@ def _trace(
     starts: Out[Codes],
     rows: Out[Codes],
 ) -> int:
-    """List each column's rows, unsorted: A's own, and those of its children in the elimination tree.
+    """List each column's rows, unsorted: A's own, and its children's in the elimination tree.
 
     Returns the length of the head, or -1 if ``rows`` is too short.
     """

@@ -43,8 +43,8 @@ class Coding:
         labels, _ = Labels.of([coded], len(coded.codes))
         if len(labels) < 2:
             raise TandemfitError(
-                f"{quoted(name)} has only the level {listing(labels.values.tolist())}, so it has no "
-                "effect to estimate. Leave it out of the formula."
+                f"{quoted(name)} has only the level {listing(labels.values.tolist())}, so it has "
+                "no effect to estimate. Leave it out of the formula."
             )
         known = [code for code in labels.codes(declared).tolist() if code >= 0] if declared else []
         order = list(dict.fromkeys([*known, *range(len(labels))]))

@@ -121,7 +121,7 @@ class Variable:
         return [self._of(tree, ast.unparse(tree)) for tree in self.tree.args]
 
     def uses(self) -> list[tuple[str, bool]]:
-        """The columns that it reads, and whether it needs each as numbers. Refuses what is foreign."""
+        """The columns that it reads, and whether as numbers. It refuses what is not supported."""
         return list(_uses(self.tree, numeric=False))
 
     def column_names(self) -> list[str]:
@@ -162,8 +162,8 @@ def _arguments(node: ast.Call) -> tuple[ast.expr, dict[str, Any]]:
         raise TandemfitError(f"{name}() can only stand {place}.")
     if name not in _ARGUMENTS:
         raise TandemfitError(
-            f"The function {quoted(name)} is not supported in a formula. Compute it as a column, or "
-            f"use one of {', '.join(FUNCTIONS)}."
+            f"The function {quoted(name)} is not supported in a formula. Compute it as a column, "
+            f"or use one of {', '.join(FUNCTIONS)}."
         )
     given = dict(zip(_ARGUMENTS[name], node.args[1:], strict=False))
     given |= {keyword.arg or "": keyword.value for keyword in node.keywords}
@@ -188,7 +188,8 @@ def _contrasts(node: ast.expr) -> dict[str, Any]:
     if name in _TREATMENT and len(values) <= 1:
         return {"ref": _plain(values[0])} if values else {}
     raise TandemfitError(
-        f"The contrasts {quoted(ast.unparse(node))} are not supported. Use Treatment('level') or Sum."
+        f"The contrasts {quoted(ast.unparse(node))} are not supported. Use "
+        "Treatment('level') or Sum."
     )
 
 
@@ -324,8 +325,8 @@ class Evaluator:
         name = self._find(node)
         if self.columns.holds(name) in ("text", "category", "other"):
             raise TandemfitError(
-                f"The formula needs numbers from column {quoted(name)}, which holds labels, such as "
-                f"{listing(self.columns.factor(name).levels[:3].tolist())}."
+                f"The formula needs numbers from column {quoted(name)}, which holds labels, "
+                f"such as {listing(self.columns.factor(name).levels[:3].tolist())}."
             )
         if self.columns.holds(name) == "date":
             raise TandemfitError(
@@ -339,9 +340,10 @@ class Evaluator:
     def _require_finite(self, node: ast.expr, values: Floats, present: Bools) -> None:
         if (bad := present & ~np.isfinite(values)).any():
             row = int(bad.argmax())
+            fault = "undefined" if np.isnan(values[row]) else "infinite"
             raise TandemfitError(
-                f"{quoted(ast.unparse(node))} is {'undefined' if np.isnan(values[row]) else 'infinite'} "
-                f"in {self.columns.where(row)}. Correct the row, or leave it out."
+                f"{quoted(ast.unparse(node))} is {fault} in {self.columns.where(row)}. "
+                "Correct the row, or leave it out."
             )
 
     def _standardizer(self, node: ast.Call, x: Floats) -> Callable[[Floats], Floats]:

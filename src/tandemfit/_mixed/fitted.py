@@ -69,7 +69,7 @@ class FixedEffects:
     coef: Floats
     covariance: Floats
     wobble: Floats
-    """(k, p, p) independent changes of ``covariance``, each by one standard error of the variances."""
+    """(k, p, p) independent changes of ``covariance``, as the variances move by a standard error."""
 
 
 @dataclass(frozen=True)
@@ -184,9 +184,10 @@ class FittedMixed:
             missing |= coded.codes < 0
             if (new := (codes < 0) & (coded.codes >= 0)).any():
                 row = int(new.argmax())
+                label = listing(coded.levels[coded.codes[[row]]].tolist())
                 raise TandemfitError(
-                    f"{quoted(variable.name)} is {listing(coded.levels[coded.codes[[row]]].tolist())} "
-                    f"in {columns.where(row)}, a level whose effect was not estimated. The model "
-                    f"knows {listing(coding.labels.values.tolist(), 12)}."
+                    f"{quoted(variable.name)} is {label} in {columns.where(row)}, a level whose "
+                    "effect was not estimated. The model knows "
+                    f"{listing(coding.labels.values.tolist(), 12)}."
                 )
         return values, missing

@@ -80,8 +80,8 @@ def fit_mixed(formula: Formula, settings: Settings, sample: Sample) -> FittedMix
         notes.append("The counts vary no more than Poisson counts, so this is the Poisson model.")
     if not basis.kept.all():
         notes.append(
-            f"Redundant, and left out: {listing(names[~basis.kept], 8)}. A redundant column is zero "
-            "or a combination of the columns before it, which carry its effect."
+            f"Redundant, and left out: {listing(names[~basis.kept], 8)}. A redundant column is "
+            "zero or a combination of the columns before it, which carry its effect."
         )
     doubts = _doubts(estimate, change, names[basis.kept])
     for doubt in doubts:
@@ -130,8 +130,9 @@ def _varying(formula: Formula, settings: Settings, sample: Sample) -> list[_Vary
             basis = Basis.of(z := sample.encoder.matrix(terms, sample.values, n))
             if not basis.kept.all():
                 raise TandemfitError(
-                    f"Among the effects that vary by {group}, {quoted(columns[basis.kept.argmin()])} "
-                    "is zero or a combination of the others. Leave it out of the brackets."
+                    f"Among the effects that vary by {group}, "
+                    f"{quoted(columns[basis.kept.argmin()])} is zero or a combination of the "
+                    "others. Leave it out of the brackets."
                 )
             own.z[:, block], own.change[block, block] = basis.applied(z), basis.change
         result.append(own)

@@ -82,8 +82,8 @@ class _Reader:
             )
         if not (alone := re.fullmatch(r"[ (]*v(\d+)[ )]*", left)):
             raise TandemfitError(
-                "A formula takes one response. Write arithmetic inside I(), as in I(hits / trials), "
-                "and successes and failures as cbind(hits, misses)."
+                "A formula takes one response. Write arithmetic inside I(), as in I(a / b), and "
+                "successes and failures as cbind(hits, misses)."
             )
         response = self._variables[int(alone[1])]
         brackets: dict[Variable, str] = {}

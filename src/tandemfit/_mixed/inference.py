@@ -135,8 +135,8 @@ def _constraints(model: FittedMixed, hypothesis: Any) -> tuple[Floats, Floats, s
             rows = np.zeros((0, 0))
         if rows.shape[1:] != (len(names),) or not len(rows):
             raise TandemfitError(
-                f"A hypothesis is a term, an equation such as '{names[-1]} = 0', a list of these, or "
-                f"weights for the {counted(len(names), 'effect')}, by name or in order."
+                f"A hypothesis is a term, an equation such as '{names[-1]} = 0', a list of these, "
+                f"or weights for the {counted(len(names), 'effect')}, by name or in order."
             )
         null = np.zeros(len(rows))
         sums = (" ".join(f"{w:+g} {n}" for w, n in zip(r, names, strict=True) if w) for r in rows)

@@ -5,7 +5,7 @@ With η = offset + Xβ + ZΛu, and u at the mode of its posterior,
     deviance = -2 Σ log p(yᵢ | ηᵢ) + |u|² + log|A|,
 
 where A's weights are the rows' expected information, as in lme4. The first two terms are stationary
-in u, but log|A| moves with it, by t·dη, tᵢ being the derivative of row i's weight times zᵢᵀΛA⁻¹Λᵀzᵢ.
+in u, but log|A| moves with it, by t·dη, tᵢ being the slope of row i's weight times zᵢᵀΛA⁻¹Λᵀzᵢ.
 One further solve, v = A⁻¹ΛᵀZᵀt, carries that into the derivatives in β and Σ all at once.
 
 The negative binomial's α cannot be negative and may be zero, like a variance. It is searched for

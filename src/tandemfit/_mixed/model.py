@@ -40,8 +40,8 @@ class MixedModel(Saveable, home="tandemfit"):
     family
         ``"gaussian"``, ``"binomial"`` (logit link), ``"poisson"`` or ``"negative_binomial"`` (log).
     reml
-        Whether a Gaussian model is fitted by REML. Otherwise, and for the other families, the fit is
-        by maximum likelihood.
+        Whether a Gaussian model is fitted by REML. Otherwise, and for the other families, the fit
+        is by maximum likelihood.
     weights
         A column. For a Gaussian model, a row's noise variance is divided by its weight. For a
         binomial one it holds the trials, of which the response is the share that succeeded.

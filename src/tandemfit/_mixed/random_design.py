@@ -110,7 +110,7 @@ class RandomDesign:
         return result
 
     def outer(self, left: Floats, right: Floats) -> Floats:
-        """(m, m) each grouping's sum, over its levels and k, of the outer products of two (q, k)."""
+        """(m, m) the outer products of two (q, k), summed over k and each grouping's levels."""
         result = np.zeros((self.z.shape[1],) * 2)
         for span in self.spans:
             one, other = span.by_level(left), span.by_level(right)
