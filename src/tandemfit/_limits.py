@@ -1,6 +1,5 @@
 """The stated limits. Past one, work is refused at once rather than failing slowly."""
 
-import os
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -19,6 +18,10 @@ MAX_QUADRATURE_NODES = 100
 MAX_HORIZON = 10_000
 MAX_COLUMNS = 50_000  # in a file
 MAX_ROW_BYTES = 16_000_000  # in a text file
+# A packed file may unpack to this size, or to this multiple of its own, whichever is more.
+MAX_UNPACKED_BYTES, MAX_UNPACKED_RATIO = 250_000_000, 200
+# Likewise for the rectangle of a workbook's sheet, against the cells that hold something.
+MAX_SHEET_CELLS, MAX_SHEET_RATIO = 5_000_000, 50
 MAX_MODEL_BYTES = 16_000_000_000  # unpacked
 MAX_MODEL_HEADER_BYTES = 256_000_000
 
@@ -34,7 +37,7 @@ def require_at_most(count: int, limit: int, what: str, fix: str = "") -> None:
 def require_memory(size: float, what: str, fix: str = "") -> None:
     """Refuse work whose `size` in bytes exceeds all the memory there is. `what` is a subject."""
     total = total_memory()
-    if total is not None and size > total:
+    if size > total:
         raise TandemfitError(
             f"{what[:1].upper()}{what[1:]} needs about {format_bytes(size)} of memory, and this "
             f"machine has {format_bytes(total)}. {fix}".strip()
@@ -42,12 +45,12 @@ def require_memory(size: float, what: str, fix: str = "") -> None:
 
 
 @cache
-def total_memory() -> int | None:
-    """Bytes of physical memory, or the container's share of it; None where the system won't say."""
-    sizes = []
-    with suppress(AttributeError, ValueError, OSError):
-        sizes.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+def total_memory() -> int:
+    """Bytes of physical memory, or the container's share of it."""
+    import psutil
+
+    sizes = [psutil.virtual_memory().total]
     for name in _CONTAINER_LIMITS:
         with suppress(ValueError, OSError):
             sizes.append(int(Path(name).read_text()))
-    return min(sizes, default=None)
+    return min(sizes)

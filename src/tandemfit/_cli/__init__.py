@@ -29,6 +29,10 @@ class _Commands(click.Group, Command):
             return None
         return import_module(f"{__name__}.{cmd_name}").command
 
+    def main(self, *arguments: Any, **settings: Any) -> Any:
+        # On Windows click would expand every * against the files here, even in --drop 'leak*'.
+        return super().main(*arguments, **{"windows_expand_args": False, **settings})
+
     def invoke(self, ctx: click.Context) -> Any:
         with session():
             return super().invoke(ctx)
@@ -49,6 +53,7 @@ class _Commands(click.Group, Command):
 def main() -> None:
     """Fit many small related data sets together, and forecast many related series.
 
-    Tables may be CSV, Excel or Parquet files. Results go to standard output, and notices and
+    Tables may be CSV, Excel, Parquet, Feather, Stata, SPSS or SAS files.
+    Results go to standard output, and notices and
     progress to standard error.
     """

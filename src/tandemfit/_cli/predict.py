@@ -12,7 +12,7 @@ import click
 from tandemfit._cli import options, regression
 from tandemfit._cli.output import write_result
 from tandemfit._cli.session import Command
-from tandemfit._errors import TandemfitWarning, notify
+from tandemfit._errors import TandemfitError, TandemfitWarning, notify
 from tandemfit._io.tables.options import ReadOptions
 from tandemfit._text import counted, listing
 
@@ -67,12 +67,18 @@ def command(
     from tandemfit._sources.files import Files
 
     regression.protect([model_path], output)
-    as_typed = output_format(output) in ("csv", "tsv") and not as_json
+    written = output_format(output)
+    form = "json" if as_json else written
     levels = checked_levels(levels or None)
     model = regression.load_regressor(model_path, **policies)
     scan = regression.scan_for(model, data, reading, targets=False)
+    if output is not None and regression.uses(data, output) and not scan.is_one_whole_file:
+        raise TandemfitError(
+            f"Writing {output} would destroy what it holds besides these rows, such as other "
+            "sheets, formulas or notes, or would mix in other files' rows. Give another name."
+        )
     with connect(scheduler) as client:
-        frames = _with_predictions(Files(scan, client), model._predicting, levels, as_typed)
+        frames = _with_predictions(Files(scan, client), model._predicting, levels, form)
         if as_json:
             write_result(pl.concat(frames, how="vertical_relaxed"), output, as_json=True)
         else:
@@ -80,7 +86,7 @@ def command(
 
 
 def _with_predictions(
-    files: "Files", model: Any, levels: list[float], as_typed: bool
+    files: "Files", model: Any, levels: list[float], form: str
 ) -> Iterator["pl.DataFrame"]:
     """Each part's rows beside their predictions. A kind of notice is given once, where it arose."""
     if files.client is not None:
@@ -97,7 +103,7 @@ def _with_predictions(
         flagged.update(
             {flags.name: int(flags.sum()) for flags in added if not flags.dtype.is_float()}
         )
-        rows = part.whole_rows(as_typed=as_typed)
+        rows = part.whole_rows(form)
         yield _make_room(rows, added.columns).hstack(added)
     if len(parts) > 1 and flagged.total():
         counts = [f"{counted(count, 'row')} {flag}" for flag, count in flagged.items() if count]

@@ -91,6 +91,18 @@ def scan_for(
 
 
 def protect(inputs: Sequence[str | None], output: str | None) -> None:
-    """Refuse an output that would replace a file of another kind, which the command also names."""
-    if output is not None and Path(output).resolve() in [Path(p).resolve() for p in inputs if p]:
-        raise TandemfitError(f"Writing {output} would destroy a file that this command uses.")
+    """Refuse an output that would replace a file which the command reads or writes besides."""
+    if output is not None and uses(inputs, output):
+        raise TandemfitError(
+            f"Writing {output} would destroy a file that this command uses. Give another name, "
+            "outside any folder or pattern that is read."
+        )
+
+
+def uses(inputs: Sequence[str | None], output: str) -> bool:
+    """Whether `output` is among these files, folders and patterns, under any name."""
+    from tandemfit._io.tables.finding import leads_to
+
+    path = Path(output).expanduser().resolve()
+    names = filter(None, inputs)
+    return any(Path(name).expanduser().resolve() == path or leads_to(name, path) for name in names)

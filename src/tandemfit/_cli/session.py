@@ -1,6 +1,8 @@
 """What every command does alike: help, notices, progress, errors and interruptions."""
 
+import errno
 import inspect
+import io
 import os
 import re
 import signal
@@ -9,12 +11,13 @@ import sys
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
 from typing import Any, NoReturn
 
 import click
 
 from tandemfit._errors import TandemfitError, TandemfitWarning
+from tandemfit._io.atomic import NO_ROOM
 from tandemfit._progress import show_progress
 from tandemfit._text import printable
 
@@ -23,7 +26,7 @@ _USER_ERROR = 2
 _INTERRUPTED, _PIPE_CLOSED, _TERMINATED = 130, 141, 143
 _NOTICES = "tandemfit.notices"
 # The library's messages suggest arguments, which here are flags.
-_ARGUMENT = re.compile(r"\b(existing|unseen|out_of_range|gaps|duplicates)='(\w+)'")
+_ARGUMENT = re.compile(r"\b(existing|unseen|out_of_range|gaps|duplicates|origin)='(\w+)'")
 
 
 class Command(click.Command):
@@ -38,7 +41,9 @@ class Command(click.Command):
 
 def tell(message: str) -> None:
     """Write to standard error. Messages quote users' text, so control characters are spelled."""
-    print(*map(printable, message.split("\n")), sep="\n", file=sys.stderr, flush=True)
+    if sys.stderr is not None:
+        with suppress(OSError):  # a notice that cannot be shown is no reason to lose the result
+            print(*map(printable, message.split("\n")), sep="\n", file=sys.stderr, flush=True)
 
 
 def notices_so_far() -> list[str]:
@@ -51,6 +56,12 @@ def session() -> Iterator[None]:
     """Run a command: warnings become notices, and a user's mistake one message and status 2."""
     try:
         with ExitStack() as stack:
+            if sys.stdout is None:
+                stack.enter_context(
+                    redirect_stdout(io.TextIOWrapper(_Closed(), write_through=True))
+                )
+            if sys.stderr is None:
+                stack.enter_context(redirect_stderr(io.StringIO()))
             stack.enter_context(_notices())
             if threading.current_thread() is threading.main_thread():
                 # Unwinding, instead of dying on the spot, removes unfinished outputs.
@@ -72,7 +83,17 @@ def session() -> Iterator[None]:
     except OSError as error:
         _abandon_output()
         place = f"{error.filename}: " if error.filename else ""
-        _stop(f"Error: {place}{error.strerror or error}.", _USER_ERROR)
+        hint = " Make room for the output, or for temporary files in TMPDIR." * (
+            error.errno in NO_ROOM
+        )
+        _stop(f"Error: {place}{error.strerror or error}.{hint}", _USER_ERROR)
+
+
+class _Closed(io.BytesIO):
+    """Standard output, for a process that was started without one."""
+
+    def write(self, _: Any) -> int:
+        raise OSError(errno.EBADF, "Standard output is closed, so the result cannot be printed")
 
 
 @contextmanager
@@ -105,7 +126,7 @@ def _with_flags(message: object) -> str:
 
 def _abandon_output() -> None:
     """Python flushes standard output as it exits, which would fail a second time, noisily."""
-    with suppress(OSError, ValueError):
+    with suppress(OSError, ValueError, AttributeError):
         try:
             sys.stdout.flush()
         except OSError:

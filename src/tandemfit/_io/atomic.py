@@ -1,5 +1,6 @@
 """Outputs that appear whole or not at all."""
 
+import errno
 import os
 import secrets
 import shutil
@@ -11,6 +12,7 @@ from typing import BinaryIO
 from tandemfit._errors import TandemfitError
 
 StrPath = str | os.PathLike[str]
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def require_writable(path: StrPath) -> None:

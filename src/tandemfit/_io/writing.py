@@ -1,9 +1,10 @@
 """Tables out: CSV, Parquet or a workbook, by the file's name. Text never becomes a formula."""
 
 import gzip
+import io
 import sys
-from collections.abc import Iterable
-from contextlib import nullcontext
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, Any, Literal
 
@@ -11,6 +12,7 @@ import polars as pl
 
 from tandemfit._errors import TandemfitError
 from tandemfit._io.atomic import StrPath, atomic_write
+from tandemfit._io.tables.casting import binary_as_text
 from tandemfit._io.tables.files import Scratch
 from tandemfit._progress import hide_progress
 
@@ -22,7 +24,24 @@ _FORMATS: dict[str, OutputFormat] = {
     ".pq": "parquet",
     ".xlsx": "xlsx",
 }
-_UNWRITTEN = {".xls", ".xlsm", ".ods", ".json", ".npz", ".html", ".feather", ".zip", ".bz2", ".xz"}
+_UNWRITTEN = {
+    ".xls",
+    ".xlsm",
+    ".ods",
+    ".json",
+    ".npz",
+    ".html",
+    ".feather",
+    ".arrow",
+    ".dta",
+    ".sav",
+    ".sas7bdat",
+    ".xpt",
+    ".xlsb",
+    ".zip",
+    ".bz2",
+    ".xz",
+}
 _SHEET_ROWS, _SHEET_COLUMNS, _SHEET_CELL = 1_048_576, 16_384, 32_767
 _ROWS_AT_ONCE = 100_000
 
@@ -93,9 +112,20 @@ def _write_parquet(frames: Iterable[pl.DataFrame], stream: IO[bytes]) -> None:
     pieces = []
     for frame in frames:
         pieces.append(Scratch())
-        frame.write_parquet(pieces[-1].path, compression="lz4")
+        with _as_os_error():
+            frame.write_parquet(pieces[-1].path, compression="lz4")
     scans = [pl.scan_parquet(piece.path, glob=False) for piece in pieces]
-    pl.concat(scans, how="vertical_relaxed").sink_parquet(stream)
+    with _as_os_error():
+        pl.concat(scans, how="vertical_relaxed").sink_parquet(stream)
+
+
+@contextmanager
+def _as_os_error() -> Iterator[None]:
+    """polars reports a full disk as an error of its own."""
+    try:
+        yield
+    except pl.exceptions.PolarsError as error:
+        raise OSError(str(error).partition("\n")[0].rpartition("IO error: ")[2]) from error
 
 
 def _write_workbook(frames: Iterable[pl.DataFrame], stream: IO[bytes]) -> None:
@@ -111,7 +141,8 @@ def _write_workbook(frames: Iterable[pl.DataFrame], stream: IO[bytes]) -> None:
             )
     columns = [_for_sheet(_flatten(c)) for c in pl.concat(held, how="vertical_relaxed")]
     as_text = {"strings_to_formulas": False, "strings_to_urls": False, "nan_inf_to_errors": True}
-    with xlsxwriter.Workbook(stream, {"in_memory": True, **as_text}) as book:
+    packed = io.BytesIO()  # XlsxWriter does not clean up after a write that fails
+    with xlsxwriter.Workbook(packed, {"in_memory": True, **as_text}) as book:
         sheet, bold = book.add_worksheet(), book.add_format({"bold": True})
         looks = {
             pl.Date: book.add_format({"num_format": "yyyy-mm-dd"}),
@@ -127,6 +158,7 @@ def _write_workbook(frames: Iterable[pl.DataFrame], stream: IO[bytes]) -> None:
                 if value is not None:
                     write(row, column, value, look)
         sheet.freeze_panes(1, 0)
+    stream.write(packed.getbuffer())
 
 
 def _flatten(values: pl.Series) -> pl.Series:
@@ -134,7 +166,9 @@ def _flatten(values: pl.Series) -> pl.Series:
     dtype = values.dtype
     if dtype.is_float():
         return values.fill_nan(None)
-    if dtype.is_nested() or dtype in (pl.Binary, pl.Duration, pl.Object):
+    if dtype == pl.Binary:
+        return binary_as_text(values)
+    if dtype.is_nested() or dtype in (pl.Duration, pl.Object):
         return pl.Series(
             values.name, [v if v is None else str(v) for v in values.to_list()], pl.String
         )

@@ -1,6 +1,9 @@
 """Turning a column's cells into values, by a rule that was decided once for the whole table."""
 
 import math
+import uuid
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 import polars as pl
@@ -22,6 +25,7 @@ class BadCell(Exception):
     def __init__(self, cells: pl.Series, wrong: pl.Series, problem: str, fix: str) -> None:
         self.column, self.problem, self.wrong = cells.name, problem, wrong.fill_null(False)
         self.index = int(wrong.arg_true()[0])
+        self.is_word = not any(map(str.isdigit, str(cells[self.index])[:1]))
         others = int(wrong.sum()) - 1
         more = f" ({others:,} more after it)" if others else ""
         super().__init__(f"{quoted(cells[self.index])} {problem}{more}. {fix}")
@@ -34,7 +38,7 @@ class Text:
     missing: tuple[str, ...] = ()
 
     def cast(self, cells: pl.Series) -> pl.Series:
-        text = cells.cast(pl.String)
+        text = binary_as_text(cells) if cells.dtype == pl.Binary else cells.cast(pl.String)
         # Checking the distinct cells first spares clean columns every copy.
         distinct = text.unique()
         return text if self._tidy(distinct).equals(distinct) else self._tidy(text)
@@ -169,7 +173,20 @@ class Stored:
         return cells.cast(self.dtype)
 
 
-Rule = Text | Number | Stamp | Truth | Stored
+@dataclass(frozen=True)
+class Named:
+    """Codes for which the file gives names, as Stata's and SPSS's do."""
+
+    names: Mapping[float, str]
+    missing: tuple[str, ...] = ()
+
+    def cast(self, cells: pl.Series) -> pl.Series:
+        codes = Number(".", missing=self.missing).cast(cells)
+        names = {code: self.names.get(code, f"{code:g}") for code in codes.drop_nulls().unique()}
+        return Text(self.missing).cast(codes.replace_strict(names, return_dtype=pl.String))
+
+
+Rule = Text | Number | Stamp | Truth | Stored | Named
 
 TRUTHS = {"true": True, "false": False}
 _ASK_DECIMAL = "Say which mark is the decimal one: --decimal . or --decimal ,"
@@ -194,6 +211,20 @@ def narrow(values: pl.Series) -> pl.Series:
         if not narrowed.cast(values.dtype).equals(part):
             return values
     return narrowed
+
+
+def binary_as_text(cells: pl.Series) -> pl.Series:
+    """Bytes as the text that they hold; else as a UUID if there are sixteen, or in hexadecimal."""
+
+    def spell(cell: bytes) -> str:
+        with suppress(UnicodeError):
+            if (text := cell.decode()).isprintable():
+                return text
+        return str(uuid.UUID(bytes=cell)) if len(cell) == 16 else cell.hex()
+
+    distinct = cells.drop_nulls().unique()
+    texts = pl.Series(list(map(spell, distinct)), dtype=pl.String)
+    return cells.replace_strict(distinct, texts, return_dtype=pl.String).cast(pl.String)
 
 
 def _blank(values: pl.Series, where: pl.Series) -> pl.Series:

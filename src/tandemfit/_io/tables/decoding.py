@@ -52,6 +52,21 @@ def parse_records(
     return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
 
 
+def require_short_rows(file: File) -> None:
+    """Refuse a line past the limit, in leaps from one line end to the last within that reach."""
+    limit, start = _limits.MAX_ROW_BYTES, 0
+    while (reach := start + limit) < file.size:
+        for near in max(reach - 4096, start), start:
+            if (end := file.read(near, reach).rfind(b"\n")) >= 0:
+                start = near + end + 1
+                break
+        else:
+            raise TandemfitError(
+                f"{file.name} has a row longer than the limit of {format_bytes(limit)}. Is it a "
+                "table?"
+            )
+
+
 def row_ends(file: File, separator: str) -> list[int] | None:
     """The offsets of row ends about a megabyte apart, or None if the quotes are irregular.
 
@@ -63,12 +78,7 @@ def row_ends(file: File, separator: str) -> list[int] | None:
     with file.open() as stream:
         stream.seek(offset)
         while block := stream.read(_BLOCK_BYTES):
-            rest = stream.readline(_limits.MAX_ROW_BYTES)
-            if len(rest) == _limits.MAX_ROW_BYTES:
-                raise TandemfitError(
-                    f"{file.name} has a row longer than the limit of "
-                    f"{format_bytes(_limits.MAX_ROW_BYTES)}. Is it a table?"
-                )
+            rest = stream.readline()
             size = len(block) + len(rest)
             if _QUOTE in block or _QUOTE in rest:
                 data = np.frombuffer(b"".join((b"\n", block, rest, b"\n")), np.uint8)

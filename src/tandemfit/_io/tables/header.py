@@ -1,15 +1,15 @@
-"""Where the table lies in a text file: its separator, header and footer."""
+"""Where the table lies in a text file: its separator and header."""
 
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
-from itertools import islice, pairwise
+from itertools import accumulate, islice, pairwise
 
 from tandemfit._errors import TandemfitError
 from tandemfit._io.tables.decoding import parse_records
 from tandemfit._io.tables.guesses import Guesses
-from tandemfit._io.tables.numbers import MISSING_MARKS
-from tandemfit._text import listing, name_key
+from tandemfit._io.tables.numbers import MISSING_MARKS, UNCALCULATED
+from tandemfit._text import listing, name_key, quoted
 
 Record = Sequence[str]
 
@@ -19,8 +19,9 @@ _SAMPLE_CELLS = 10_000
 # On a tie the earlier wins: a comma is the likeliest of these to stand inside a cell.
 _SEPARATORS = "\t;|,"
 _VALUE = re.compile(r"[-+−(.,$€£¥ ]*\d[-+−\d\s.,:/'%$€£¥()eETZ]*")
-_DATE = re.compile(r"\d+[-/]\d+|\d\d?\.\d\d?\.\d\d")
-_TOTAL = re.compile(r"(grand )?totals?:?|sum|summe|gesamt|totale|totaal|合计|合計|итого", re.I)
+DATE = re.compile(r"\d+[-/]\d+|\d\d?\.\d\d?\.\d\d")
+_COMPACT_DATE = re.compile(r"(19|20)\d\d([1-4]|[0-5]\d|[01]\d[0-3]\d)")
+_ROW_NUMBERS = re.compile(r"column_1|Unnamed: 0|\.\.\.1")
 
 
 def tidy_name(cell: str) -> str:
@@ -48,7 +49,7 @@ def guess_separator(lines: Sequence[str]) -> str:
     if scores[best]:
         return best
     # Spaces separate cells only if numbers stand among them; else this is one column of phrases.
-    spaced = agreement(" ") >= len(body) and any(map(_is_value, "".join(body[:1]).split()[1:]))
+    spaced = agreement(" ") >= len(body) and any(map(is_value, "".join(body[:1]).split()[1:]))
     return " " if spaced and " " in lines[0].strip() else ","
 
 
@@ -67,13 +68,15 @@ def find_header(
     width = Counter(map(len, reversed(filled.values()))).most_common(1)[0][0]
     body = [cells for cells in list(filled.values())[len(filled) // 2 :] if len(cells) == width]
     body = body[: max(_SAMPLE_CELLS // width, 3)]
-    numeric = [j for j, cells in enumerate(zip(*body, strict=True)) if _mostly_values(cells)]
+    numeric = [j for j, cells in enumerate(zip(*body, strict=True)) if mostly_values(cells)]
 
     if stated_row == 0:
         return _name_columns([""] * width, list(filled.values()))[0], 0
     if stated_row is None:
         row = _row_with_names(filled, expected, width)
         row = _guess_row(filled, body, numeric, name) if row is None else row
+        if row - 1 in filled and _joined(rows[row - 1], rows[row], expected, rows[row]):
+            row -= 1
         if row > min(filled):
             guesses.tell(
                 "header",
@@ -86,56 +89,57 @@ def find_header(
     cells, below = rows[row], [cells for index, cells in filled.items() if index > row]
     if _lacks_corner(cells, below):
         cells = ["", *cells]
-    if units := len(below) > 1 and _is_units(rows[row + 1], numeric):
-        guesses.tell("units", f"Row {row + 2} of {name} holds units, and was left out.")
-    names, renamed = _name_columns(cells, below[units:])
+    extra = _rows_of_notes(rows, row, numeric) if len(below) > 1 else 0
+    under = rows.get(row + 1, [])
+    is_text = len(below) > 1 and not mostly_values([under[j] for j in numeric if j < len(under)])
+    if numeric and is_text and (joined := _joined(cells, under, expected, cells)):
+        cells, extra = joined, max(extra, 1)
+        guesses.tell(
+            "levels", f"The names in {name} join rows {row + 1} and {row + 2}: {quoted(cells[-1])}."
+        )
+    elif extra:
+        which = (
+            f"Row {row + 2} of {name} holds units, and was"
+            if extra == 1
+            else (f"Rows {row + 2} and {row + 3} of {name} describe the columns, and were")
+        )
+        guesses.tell("units", f"{which} left out.")
+    if extra == 1 and _names_index(rows.get(row + 2, []), below[2:]):
+        cells, extra = [rows[row + 2][0], *cells[1:]], 2
+    names, renamed = _name_columns(cells, below[extra:])
     if renamed:
         message = f"{name} repeats a column's name; repeats are called {listing(renamed)}."
         guesses.tell("repeats", message)
-    return names, row + 1 + units
+    return names, row + 1 + extra
 
 
-def count_footer(records: Sequence[Record], width: int) -> int:
-    """How many of a file's last rows are blank, notes or a row of totals."""
-    rows = [[cell.strip() for cell in record] for record in records]
-    end = len(rows)
-    while end and not any(rows[end - 1]):
-        end -= 1
-    if width > 1:
-        notes = end
-        while notes and _could_be_note(rows[notes - 1]):
-            notes -= 1
-        # A row with only its first cell filled could be data, unless something sets it apart.
-        apart = (i for i in range(notes, end) if len(rows[i]) < 2 or not rows[i][0])
-        end = next(apart, end) if notes else end
-    if end > 1:
-        words = [(j, c) for j, c in enumerate(rows[end - 1]) if c and not _is_value(c)]
-        is_dated = any(map(_DATE.match, rows[end - 1]))  # then "Total" is one series of many
-        if len(words) == 1 and _TOTAL.fullmatch(words[0][1]) and not is_dated:
-            column, word = words[0]
-            end -= not any(row[column : column + 1] == [word] for row in rows[: end - 1])
-    return len(rows) - end
+def row_number_column(
+    names: Sequence[str], above: Sequence[Record], below: Sequence[Record]
+) -> str | None:
+    """The first column, if it has no name of its own and holds whole numbers, as an index does."""
+    if not above or len(names) < 2 or not _ROW_NUMBERS.fullmatch(names[0]):
+        return None
+    if names[0] == "column_1" and any(cells[:1] == ["column_1"] for cells in above):
+        return None
+    cells = [row[0].strip() for row in below if any(row[:1])]
+    return names[0] if sum(map(str.isdecimal, cells)) > 0.9 * len(cells) else None
 
 
-def _could_be_note(cells: Record) -> bool:
-    return not any(cells[1:]) and not any(map(_is_value, cells[:1]))
-
-
-def _is_value(cell: str) -> bool:
+def is_value(cell: str) -> bool:
     """Whether a cell looks like a number or a date. Casting decides what it really is."""
     return _VALUE.fullmatch(cell) is not None
 
 
-def _is_word(cell: str) -> bool:
-    return cell.lower() not in MISSING_MARKS and not _is_value(cell)
+def is_word(cell: str) -> bool:
+    return cell.lower() not in MISSING_MARKS and cell != UNCALCULATED and not is_value(cell)
 
 
-def _mostly_values(cells: Sequence[str]) -> bool:
-    return sum(map(_is_value, cells)) > sum(map(_is_word, cells))
+def mostly_values(cells: Sequence[str]) -> bool:
+    return sum(map(is_value, cells)) > sum(map(is_word, cells))
 
 
 def _row_with_names(rows: dict[int, list[str]], names: Collection[str], width: int) -> int | None:
-    keys = {name_key(name) for name in names if not _is_value(name)}
+    keys = {name_key(name) for name in names if not is_value(name)}
     hits = {
         index: (len(keys.intersection(map(name_key, cells))), sum(map(bool, cells)))
         for index, cells in islice(rows.items(), 50 if keys else 0)
@@ -147,7 +151,7 @@ def _row_with_names(rows: dict[int, list[str]], names: Collection[str], width: i
 
 def _is_detail(cells: Record) -> bool:
     """A row such as "Date, 2024-01-31" above the table, whose key may be a column's name too."""
-    return len(cells) > 1 and _is_value(cells[1]) and not any(cells[2:])
+    return len(cells) > 1 and is_value(cells[1]) and not any(cells[2:])
 
 
 def _guess_row(
@@ -163,7 +167,7 @@ def _guess_row(
 
     def is_wordy(index: int) -> bool:
         cells = under_numbers(index)
-        return any(map(_is_word, cells)) and not any(map(_is_value, cells))
+        return any(map(is_word, cells)) and not any(map(is_value, cells))
 
     def distinct(index: int) -> int:
         return len(set(rows[index]) - {""})
@@ -179,10 +183,14 @@ def _guess_row(
 
     # A word over a column of dates marks a header, even if series are named by their numbers.
     for j, cell in enumerate(rows[first]):
-        if j in numeric and _is_word(cell) and all(_DATE.match(cells[j]) for cells in body):
+        if j in numeric and is_word(cell) and all(DATE.match(cells[j]) for cells in body):
             return first
     cells = under_numbers(first)
-    if len(rows) > 1 and _mostly_values(cells) and not _could_be_names(filter(_is_value, cells)):
+    # Dates over columns of plain numbers are their names: time runs across the table.
+    dated = [j for j in numeric if j < len(rows[first]) and DATE.match(rows[first][j])]
+    if len(dated) > len(cells) / 2 and not any(DATE.match(body[-1][j]) for j in dated):
+        return first
+    if len(rows) > 1 and mostly_values(cells) and not _could_be_names(filter(is_value, cells)):
         raise TandemfitError(
             f"{name} seems to have no header: row {first + 1} holds values. Pass --header-row 0 "
             "to call the columns column_1, column_2 and so on, or give the header's row."
@@ -197,7 +205,49 @@ def _could_be_names(values: Iterable[str]) -> bool:
         return False
     steps = {int(b) - int(a) for a, b in pairwise(cells)}
     years = len(cells) > 1 and all(1900 <= int(cell) <= 2100 for cell in cells)
-    return years or steps == {1} or (len(cells) > 2 and len(steps) == 1 and min(steps) > 0)
+    # Months and weeks as 202401, and days as 20240131, which jump at the turn of a year.
+    periods = len(cells) > 2 and min(steps) > 0 and all(map(_COMPACT_DATE.fullmatch, cells))
+    return (
+        years or periods or steps == {1} or (len(cells) > 2 and len(steps) == 1 and min(steps) > 0)
+    )
+
+
+def _joined(
+    upper: Record, lower: Record, expected: Collection[str], alone: Record
+) -> list[str] | None:
+    """Names from two rows, where neither tells the columns apart and the pair does.
+
+    A blank in the upper row continues the name on its left. A name that is `expected`, and that
+    the one row `alone` gives, shows that the user means that row.
+    """
+    if len(upper) != len(lower):
+        return None
+    spread = list(accumulate(upper, lambda left, cell: cell or left))
+    names = [
+        " ".join(dict.fromkeys(filter(None, pair))) for pair in zip(spread, lower, strict=True)
+    ]
+
+    def repeats(cells: Record) -> bool:
+        return len(set(filter(None, cells))) < sum(map(bool, cells))
+
+    if not (repeats(spread) and repeats(lower)) or repeats(names):
+        return None
+    lost = set(map(name_key, _name_columns(alone, [])[0])) - set(map(name_key, names))
+    return None if lost & set(map(name_key, expected)) else names
+
+
+def _rows_of_notes(rows: dict[int, list[str]], row: int, numeric: Sequence[int]) -> int:
+    """Under the header may stand units; survey exports have the questions, and then their ids."""
+    ids = rows.get(row + 2, [])
+    if any(ids) and all(cell.startswith('{"') for cell in ids if cell):
+        return 0 if any(cell.startswith('{"') for cell in rows[row + 1]) else 2
+    return int(_is_units(rows[row + 1], numeric))
+
+
+def _names_index(cells: Record, below: Sequence[Record]) -> bool:
+    """Under two rows of names, pandas gives the name of its index a row of its own."""
+    is_alone = any(map(is_word, cells[:1])) and not any(cells[1:])
+    return is_alone and bool(below) and all(any(row[1:]) or is_value(row[0]) for row in below)
 
 
 def _is_units(cells: Record, numeric: Sequence[int]) -> bool:
@@ -205,8 +255,8 @@ def _is_units(cells: Record, numeric: Sequence[int]) -> bool:
     under = [cells[j] for j in numeric if j < len(cells)]
     if len(under) > 1 and set("".join(cells)) == {"-"}:  # no units, or a rule under the header
         return True
-    words = [cell for cell in under if _is_word(cell)]
-    if any(map(_is_value, under)) or any(re.search(r"\d\d|^\d", word) for word in words):
+    words = [cell for cell in under if is_word(cell)]
+    if any(map(is_value, under)) or any(re.search(r"\d\d|^\d", word) for word in words):
         return False
     return len(words) > 1 or any(re.match(r"[(\[$€£¥%°]", word) for word in words)
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import polars as pl
 
 SPREADSHEET_ERRORS = ("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NULL!", "#NAME?")
+UNCALCULATED = "#UNCALCULATED"  # stands for a formula that a workbook stores without its result
 # In lower case. These mean "missing" among numbers and dates only: as labels they are real.
 MISSING_MARKS = frozenset(
     {"", "na", "n/a", "n.a.", "nan", "-nan", "nat", "<na>", "null", "none", "nil", "\\n"}

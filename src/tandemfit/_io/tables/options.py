@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from tandemfit._text import name_key
+
 DateOrder = Literal["dmy", "mdy", "ymd"]
 
 
@@ -18,4 +20,10 @@ class ReadOptions:
     sheet: str | None = None
     date_order: DateOrder | None = None
     time_zone: str | None = None  # for stamps that carry a UTC offset
-    missing_values: tuple[str, ...] = ()  # beside the usual marks
+    missing_values: tuple[str, ...] = ()  # beside the usual marks; COL=MARK holds in one column
+
+    def missing_in(self, column: str) -> tuple[str, ...]:
+        """The stated marks that hold in a column."""
+        pairs = (mark.rpartition("=") for mark in self.missing_values)
+        own = (mark for name, _, mark in pairs if name and name_key(name) == name_key(column))
+        return (*self.missing_values, *own)

@@ -1,13 +1,19 @@
 """A Parquet file as chunks of rows."""
 
+import json
+import os
+import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import datetime
+from functools import cache
 
 import polars as pl
 
 from tandemfit import _limits
 from tandemfit._errors import TandemfitError
+from tandemfit._io.tables import dates
 from tandemfit._io.tables.files import File
 from tandemfit._io.tables.header import tidy_name
 
@@ -27,12 +33,23 @@ class ParquetChunk:
 
     @property
     def schema(self) -> dict[str, pl.DataType]:
-        return {name: dtype for name, (_, dtype) in self.stored.items()}
+        return {name: _plain_type(dtype) for name, (_, dtype) in self.stored.items()}
 
     def load(self, columns: Sequence[str], plain: Collection[str] = ()) -> pl.DataFrame:
+        cells = self.as_stored(columns)
+        odd = [
+            name for name in columns if _plain_type(self.stored[name][1]) != self.stored[name][1]
+        ]
+        return cells.with_columns(_plain_values(cells[name]) for name in odd) if odd else cells
+
+    def as_stored(self, columns: Sequence[str]) -> pl.DataFrame:
+        """With the types that other libraries wrote, such as periods."""
         with _scanning(self.file) as rows:
             picked = (pl.selectors.by_name(self.stored[name][0]).alias(name) for name in columns)
             return rows.slice(self.start, self.stop - self.start).select(picked).collect()
+
+    def ending(self, index: int, count: int) -> str:
+        return ""
 
     def where(self, index: int) -> str:
         return f"{self.file.name}, row {self.start + index + 1}"
@@ -49,14 +66,57 @@ def parquet_chunks(file: File) -> list[ParquetChunk]:
         for name, dtype in schema.items()
         if not (name == _PANDAS_INDEX and dtype.is_integer())
     }
+    file = replace(file, is_excerpt=True) if len(stored) < len(schema) else file
     # Writers favour row groups of a power of two, which chunks of such a size never straddle.
     step = 1 << (CHUNK_CELLS // max(len(schema), 1)).bit_length() - 1
     starts = range(0, max(count, 1), step)
     return [ParquetChunk(file, stored, start, min(start + step, count)) for start in starts]
 
 
+def allow_fixed_offsets() -> None:
+    """Arrow allows a zone such as +05:30. Without this switch, polars opens no file with one."""
+    os.environ["POLARS_IGNORE_TIMEZONE_PARSE_ERROR"] = "1"
+
+
+def _plain_type(dtype: pl.DataType) -> pl.DataType:
+    """A period is its first moment, and a fixed offset is a zone that always has it."""
+    if isinstance(dtype, pl.Extension):
+        if dtype.ext_name() != "pandas.period":
+            return dtype.ext_storage()
+        return pl.Date() if re.match(r"\d*[YAQMWDB]", _period(dtype)) else pl.Datetime("us")
+    if isinstance(dtype, pl.Datetime) and (dtype.time_zone or "").startswith(("+", "-")):
+        return pl.Datetime(dtype.time_unit, _zone_at(dtype.time_zone))
+    return dtype
+
+
+def _plain_values(values: pl.Series) -> pl.Series:
+    dtype = values.dtype
+    if not isinstance(dtype, pl.Extension):
+        return values.to_physical().cast(_plain_type(dtype))
+    values = values.ext.storage()
+    if dtype.ext_name() != "pandas.period":
+        return values
+    import pandas as pd
+
+    ordinals = values.fill_null(pd.NaT.value).to_numpy()
+    starts = pd.PeriodIndex.from_ordinals(ordinals, freq=_period(dtype)).to_timestamp()
+    return pl.Series(values.name, starts.to_numpy("datetime64[us]")).cast(_plain_type(dtype))
+
+
+def _period(dtype: pl.Extension) -> str:
+    return json.loads(dtype.ext_metadata() or "")["freq"]
+
+
+@cache
+def _zone_at(offset: str) -> str:
+    minutes = int(offset[0] + "1") * (60 * int(offset[1:3]) + int(offset[3:].lstrip(":") or 0))
+    seasons = [datetime(year, month, 1) for year in (2010, 2025) for month in (1, 7)]
+    return dates.find_zone(pl.DataFrame({"local": seasons, "offset": minutes})) or "UTC"
+
+
 @contextmanager
 def _scanning(file: File) -> Iterator[pl.LazyFrame]:
+    allow_fixed_offsets()
     try:
         yield pl.scan_parquet(file.path, glob=False, hive_partitioning=False)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:

@@ -12,15 +12,17 @@ from dataclasses import dataclass, field, replace
 
 import polars as pl
 
-from tandemfit._errors import TandemfitError
-from tandemfit._io.tables.casting import BadCell, Number, Rule, Stored, Text, gently, narrow
-from tandemfit._io.tables.files import File, Paths, find_files, unpack
+from tandemfit._errors import TandemfitError, notify
+from tandemfit._io.tables.casting import BadCell, Named, Number, Rule, Stored, Text, gently, narrow
+from tandemfit._io.tables.files import File, unpack
+from tandemfit._io.tables.finding import Paths, find_files
 from tandemfit._io.tables.guesses import Guesses
 from tandemfit._io.tables.inference import Inference
+from tandemfit._io.tables.numbers import UNCALCULATED
 from tandemfit._io.tables.options import ReadOptions
 from tandemfit._io.tables.parquet import ParquetChunk, parquet_chunks
+from tandemfit._io.tables.statistical import as_parquet
 from tandemfit._io.tables.text_file import TextChunk, text_chunks
-from tandemfit._io.tables.workbook import sheet_as_csv
 from tandemfit._limits import require_memory
 from tandemfit._progress import progress
 from tandemfit._text import find_name, listing, match_name, quoted
@@ -34,14 +36,16 @@ class TablePart:
     """A bounded run of rows. It can be pickled, and read wherever its file can be seen."""
 
     chunk: TextChunk | ParquetChunk
-    spellings: dict[str, str]  # a column's name in the table -> its name in this file
+    spellings: dict[
+        str, str
+    ]  # a column's name in the table -> its name in this file, if it is there
     rules: dict[str, Rule] = field(default_factory=dict)
 
     @property
     def stored(self) -> dict[str, pl.DataType]:
         """Each column's type in the file."""
         schema = _schema(self.chunk)
-        return {name: schema[spelling] for name, spelling in self.spellings.items()}
+        return {name: schema[own] for name, own in self.spellings.items() if own in schema}
 
     def read(self) -> pl.DataFrame:
         """The chosen columns, with the same types in every part. Missing cells are null."""
@@ -50,28 +54,34 @@ class TablePart:
         }
         return self.cast(self.cells(list(self.rules), plain))
 
-    def cells(self, columns: Sequence[str], plain: Collection[str] = ()) -> pl.DataFrame:
+    def cells(
+        self, columns: Sequence[str], plain: Collection[str] = (), *, as_stored: bool = False
+    ) -> pl.DataFrame:
         """Columns as they stand in the file. Those that are `plain` may come as numbers."""
         own, keys = self.chunk.schema, dict(self.chunk.file.keys)
         wanted = {name: self.spellings[name] for name in columns}
         held = [spelling for spelling in wanted.values() if spelling in own] or list(own)[:1]
-        cells = self.chunk.load(held, {wanted[name] for name in plain})
+        if as_stored and isinstance(self.chunk, ParquetChunk):
+            cells = self.chunk.as_stored(held)
+        else:
+            cells = self.chunk.load(held, {wanted[name] for name in plain})
         return pl.DataFrame(
             {
                 name: cells[spelling]
                 if spelling in own
-                else pl.repeat(keys[spelling], len(cells), dtype=pl.String, eager=True)
+                else pl.repeat(keys.get(spelling), len(cells), dtype=pl.String, eager=True)
                 for name, spelling in wanted.items()
             }
         )
 
-    def whole_rows(self, *, as_typed: bool) -> pl.DataFrame:
-        """Every column, chosen or not, for an output that repeats the input.
+    def whole_rows(self, form: str) -> pl.DataFrame:
+        """Every column, chosen or not, for an output in this format that repeats the input.
 
-        Unless the cells are wanted `as_typed`, text becomes numbers and dates where that is safe.
+        In a text output cells stay as typed. In others, text becomes numbers and dates where that
+        is safe.
         """
-        cells = self.cells(list(self.spellings))
-        if as_typed or isinstance(self.chunk, ParquetChunk):
+        cells = self.cells(list(self.spellings), as_stored=form == "parquet")
+        if form in ("csv", "tsv") or isinstance(self.chunk, ParquetChunk):
             return cells
         cast = self.cast(cells)
         return pl.DataFrame([narrow(cast[c.name] if c.name in cast else gently(c)) for c in cells])
@@ -80,6 +90,8 @@ class TablePart:
         # The plain casts, which are most of the work, run in parallel.
         numbers = [name for name, rule in self.rules.items() if isinstance(rule, Number)]
         plain = cells[numbers].cast(pl.Float64, strict=False)
+        if self.chunk.file.is_excerpt:
+            self.require_calculated(cells[list(self.rules)])
         try:
             return pl.DataFrame(
                 [
@@ -91,7 +103,17 @@ class TablePart:
             )
         except BadCell as bad:
             place = f"{self.where(bad.index)}, column {quoted(bad.column)}"
-            raise TandemfitError(f"{place}: {bad}") from None
+            ending = self.chunk.ending(bad.index, len(cells)) if bad.is_word else ""
+            raise TandemfitError(f"{place}: {bad}{ending}") from None
+
+    def require_calculated(self, cells: pl.DataFrame) -> None:
+        for column in cells.select(pl.col(pl.String) == UNCALCULATED):
+            if column.any():
+                raise TandemfitError(
+                    f"{self.where(column.arg_true()[0])}, column {quoted(column.name)}: the "
+                    "formula has never been calculated, so the file holds no value for it. Open "
+                    "the workbook in a spreadsheet program, recalculate it and save it."
+                )
 
     def where(self, index: int) -> str:
         """The file and row of row `index` of this part, for a message."""
@@ -109,6 +131,12 @@ class Scan:
     @property
     def columns(self) -> list[str]:
         return list(self.parts[0].rules)
+
+    @property
+    def is_one_whole_file(self) -> bool:
+        """Whether its rows are all that a single file holds, so that they could replace it."""
+        file = self.parts[0].chunk.file
+        return not file.is_excerpt and all(part.chunk.file is file for part in self.parts)
 
     def read(self) -> pl.DataFrame:
         """All the rows. Columns read from text become integers or dates where nothing is lost."""
@@ -129,10 +157,10 @@ class Scan:
         table = pl.concat(frames, rechunk=False)
         if table.is_empty():
             raise TandemfitError(f"{self.name} has a header but no rows.")
-        typed = self.parts[0].chunk.schema if isinstance(self.parts[0].chunk, ParquetChunk) else {}
-        return pl.DataFrame(
-            [values if values.name in typed else narrow(values) for values in table]
-        )
+        chunk = self.parts[0].chunk
+        stored = chunk.schema if isinstance(chunk, ParquetChunk) else {}
+        typed = {name for name, dtype in stored.items() if not dtype.is_decimal()}
+        return pl.DataFrame([c if c.name in typed else narrow(c) for c in table])
 
 
 @dataclass(frozen=True)
@@ -147,6 +175,17 @@ class OpenTable:
     @property
     def columns(self) -> list[str]:
         return list(self.parts[0].spellings)
+
+    def row_numbers(self, wanted: Collection[str]) -> set[str]:
+        """The column in which pandas or R numbered the rows, if any, unless it is wanted."""
+        name = getattr(self.parts[0].chunk, "row_numbers", None)
+        if name is None or name in wanted:
+            return set()
+        notify(
+            f"Left out the first column of {self.name}, which has no name and numbers the rows. To "
+            f"use it, name it in a flag as {quoted(name)}."
+        )
+        return {name}
 
     def scan(
         self,
@@ -169,12 +208,18 @@ class OpenTable:
             {found for name in group if (found := match_name(name, names))}
             for group in (labels, numbers, dates)
         )
+        if only is None:
+            kept -= self.row_numbers([*labels, *numbers, *dates])
         by_file = {part.chunk.file.name: part.stored for part in self.parts}
+        _require_everywhere([name for name in names if name in kept], by_file)
         rules = {
             name: self._stored_rule(name, {f: s[name] for f, s in by_file.items()}, name in labels)
             for name in names
             if name in kept
         }
+        for name, names_of in self.parts[0].chunk.file.value_labels.items():
+            if name in rules and name not in numbers and name not in dates:
+                rules[name] = Named(names_of, self.options.missing_in(name))
         open_columns = [name for name, rule in rules.items() if rule is None]
         inferred = self._infer(open_columns, numbers, dates) if open_columns else {}
         settled = {name: rule or inferred[name] for name, rule in rules.items()}
@@ -184,11 +229,13 @@ class OpenTable:
         """The rule that follows from a column's type in each file; None if its text must tell."""
         types = {file: dtype for file, dtype in types.items() if dtype != pl.Null} or types
         (first_file, first), *others = types.items()
-        distinct, missing = set(types.values()), self.options.missing_values
+        distinct, missing = set(types.values()), self.options.missing_in(name)
         if all(dtype in (pl.String, pl.Categorical, pl.Enum) for dtype in distinct):
             if distinct == {pl.String()} and not is_label:
                 return None
             return Text(() if is_label else missing)
+        if is_label and all(t == pl.Binary or getattr(t, "scale", None) == 0 for t in distinct):
+            return Text()  # UUIDs, and decimals with more digits than a float has
         if all(dtype.is_numeric() or dtype == pl.Null for dtype in distinct):
             if len(distinct) > 1 and all(dtype.is_integer() for dtype in distinct) and is_label:
                 return Stored(pl.Int64())
@@ -211,6 +258,8 @@ class OpenTable:
         frames: list[pl.DataFrame] = []
         while len(frames) < len(self.parts) and sum(map(len, frames)) < _SAMPLE_ROWS:
             frames.append(self.parts[len(frames)].cells(columns).cast(pl.String))
+            if self.parts[len(frames) - 1].chunk.file.is_excerpt:
+                self.parts[len(frames) - 1].require_calculated(frames[-1])
 
         def later(name: str) -> Iterator[pl.Series]:
             return (part.cells([name])[name].cast(pl.String) for part in self.parts[len(frames) :])
@@ -225,29 +274,35 @@ def open_table(
     paths: Paths, options: ReadOptions = _GUESS_ALL, *, expected: Collection[str] = ()
 ) -> OpenTable:
     """Find the files and their layout. Column names that are `expected` help to find the header."""
-    files, guesses = find_files(paths), Guesses()
-    parts: list[TablePart] = []
-    size = 0
+    files, guesses = find_files(paths, expected), Guesses()
+    cut = []
     with progress("Opening the files", len(files)) as advance:
         for file in files:
-            chunks = _chunks(file, options, expected, guesses)
-            spellings = _align(chunks[0], parts[0] if parts else None)
-            parts += [TablePart(chunk, spellings) for chunk in chunks]
-            size += chunks[0].file.size
+            cut.append(_chunks(file, options, expected, guesses))
             advance()
+    spellings = _align([list(_schema(chunks[0])) for chunks in cut])
+    parts = [
+        TablePart(chunk, own)
+        for chunks, own in zip(cut, spellings, strict=True)
+        for chunk in chunks
+    ]
     name = files[0].name if len(files) == 1 else f"{files[0].name} and the files after it"
-    return OpenTable(name, size, parts, options)
+    return OpenTable(name, sum(chunks[0].file.size for chunks in cut), parts, options)
 
 
 def _chunks(
     file: File, options: ReadOptions, expected: Collection[str], guesses: Guesses
 ) -> Sequence[TextChunk | ParquetChunk]:
     file, form = unpack(file)
-    if form == "parquet":
-        return parquet_chunks(file)
     if form == "workbook":
+        from tandemfit._io.tables.workbook import sheet_as_csv
+
         file = sheet_as_csv(file, options, guesses)
         options = replace(options, separator=",", encoding="utf-8")
+    elif form != "text":
+        return parquet_chunks(
+            file if form == "parquet" else as_parquet(file, form, options.encoding)
+        )
     return text_chunks(file, options, expected, guesses)
 
 
@@ -256,19 +311,29 @@ def _schema(chunk: TextChunk | ParquetChunk) -> dict[str, pl.DataType]:
     return own | {key: pl.String() for key, _ in chunk.file.keys if key not in own}
 
 
-def _align(chunk: TextChunk | ParquetChunk, first: TablePart | None) -> dict[str, str]:
-    """Match a file's columns to the first file's, in any order and letter case."""
-    own = list(_schema(chunk))
-    if first is None:
-        return dict(zip(own, own, strict=True))
-    found = {name: match for name in first.spellings if (match := match_name(name, own))}
-    lacking = [name for name in first.spellings if name not in found]
-    extra = [name for name in own if name not in found.values()]
-    if lacking or extra:
-        changes = [f"lacks {listing(lacking)}"] * bool(lacking)
-        changes += [f"adds {listing(extra)}"] * bool(extra)
-        raise TandemfitError(
-            f"The columns change between files: beside {first.chunk.file.name}, {chunk.file.name} "
-            f"{' and '.join(changes)}. Give files that have the same columns."
-        )
-    return found
+def _align(files: Sequence[list[str]]) -> list[dict[str, str]]:
+    """For each file, its spelling of every column that any has, in any order and letter case."""
+    names = list(files[0])
+    found = []
+    for own in files:
+        exact = set(own)
+        matches = {n: m for n in names if (m := n if n in exact else match_name(n, own))}
+        taken = set(matches.values())
+        added = [name for name in own if name not in taken]
+        found.append(matches | {name: name for name in added})
+        names += added
+    return [{name: matches.get(name, "") for name in names} for matches in found]
+
+
+def _require_everywhere(names: Sequence[str], by_file: dict[str, dict[str, pl.DataType]]) -> None:
+    (first, usual), *others = by_file.items()
+    for file, own in others:
+        lacking = [name for name in names if name in usual and name not in own]
+        extra = [name for name in names if name in own and name not in usual]
+        if lacking or extra:
+            changes = [f"lacks {listing(lacking)}"] * bool(lacking)
+            changes += [f"adds {listing(extra)}"] * bool(extra)
+            raise TandemfitError(
+                f"The columns change between files: beside {first}, {file} "
+                f"{' and '.join(changes)}. Every file needs the columns that the command uses."
+            )

@@ -1,6 +1,7 @@
 """A delimited text file as chunks of rows, with every cell as text."""
 
 import io
+import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice, pairwise
@@ -14,13 +15,16 @@ from tandemfit._errors import TandemfitError
 from tandemfit._io.tables import decoding
 from tandemfit._io.tables.files import File
 from tandemfit._io.tables.guesses import Guesses
-from tandemfit._io.tables.header import SAMPLE_ROWS, count_footer, find_header, guess_separator
+from tandemfit._io.tables.header import SAMPLE_ROWS, find_header, guess_separator, row_number_column
 from tandemfit._io.tables.options import ReadOptions
+from tandemfit._io.tables.totals import count_footer, find_subtotals, may_hold_totals
 from tandemfit._text import counted, quoted
 
 CHUNK_BYTES = 32_000_000
 
 _SAMPLE_BYTES = 1 << 18
+_FOOTER_ROWS = 30
+_REPORT_BYTES = 8_000_000  # a file with subtotals was laid out for people, so it is small
 _SPARE_CELLS = 100  # empty cells that a row may have beyond the header's
 _SEPARATOR_NAMES = {"\t": "tabs", ";": "semicolons", " ": "spaces"}
 
@@ -34,6 +38,9 @@ class TextChunk:
     names: tuple[str, ...]
     start: int
     stop: int
+    row_numbers: str | None = None  # a first column that only numbers the rows
+    skipped: tuple[int, ...] = ()  # subtotals and repeats of the header, as positions in `_parse`
+    footer_rows: int | None = None  # how many rows follow, if this chunk ends the table
 
     @property
     def schema(self) -> dict[str, pl.DataType]:
@@ -55,12 +62,24 @@ class TextChunk:
         _, blank = self._parse()
         return self._place(index if blank is None else int((~blank).arg_true()[index]))
 
+    def ending(self, index: int, count: int) -> str:
+        """For a message about one of `count` loaded rows: how to end the table above it."""
+        if self.footer_rows is None or not 0 < count - index <= min(_FOOTER_ROWS, index):
+            return ""
+        rows = self.footer_rows + count - index
+        return f" If the table ends above this row, pass --footer-rows {rows}."
+
     def _place(self, index: int) -> str:
+        data = self.file.read(self.start, self.stop)
+        if self._is_mostly_blank(data):
+            rows = re.finditer(rb'(%s)?(?:[^"\n]++|"[^"]*+")*+\n?' % self._blank_rows, data)
+            index += sum(data.count(b"\n", *row.span(1)) for row in islice(rows, index + 1))
         # Counting rows costs a pass over the file, so it waits until there is something to report.
         row, inside = index + 1, False
         for offset in range(0, self.start, CHUNK_BYTES):
             data = self.file.read(offset, min(offset + CHUNK_BYTES, self.start))
-            row += len(_unquoted(data, "\n", inside))
+            plain = not inside and b'"' not in data
+            row += data.count(b"\n") if plain else len(_unquoted(data, "\n", inside))
             inside ^= data.count(b'"') % 2 == 1
         return f"{self.file.name}, row {row}"
 
@@ -69,12 +88,32 @@ class TextChunk:
         data = self.file.read(self.start, self.stop)
         if len(data) < self.stop - self.start:
             raise TandemfitError(f"{self.file.name} changed while it was being read.")
+        if self._is_mostly_blank(data):
+            data = re.sub(rb'("[^"]*+")|(?m:^)%s' % self._blank_rows, rb"\1", data)
+            if data and self._is_mostly_blank(data):
+                counts = _count_cells(data, self.separator)
+                self._refuse_rows(counts < len(self.names) / 2, counts)
         try:
             types = [pl.Float64() if name in plain else pl.String() for name in self.names]
             cells = self._split(data, types, has_header=False)
         except pl.exceptions.PolarsError:
-            return self._parse() if plain else self._mark_blanks(self._split_uneven(data), data)
-        return self._mark_blanks(cells, data)
+            if plain:
+                return self._parse()
+            cells = self._split_uneven(data)
+        cells, blank = self._mark_blanks(cells, data)
+        if self.skipped:
+            blank = pl.repeat(False, len(cells), eager=True) if blank is None else blank
+            blank = blank.scatter(self.skipped, True)
+        return cells, blank
+
+    def _is_mostly_blank(self, data: bytes) -> bool:
+        """The parser gives every line all its cells, so blank ones could fill any memory."""
+        lines = np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n"))
+        return len(self.names) > 1 and int(lines) * len(self.names) > 2 * len(data)
+
+    @property
+    def _blank_rows(self) -> bytes:
+        return rb"[\s%s]*\n" % re.escape(self.separator).encode()
 
     def _mark_blanks(
         self, cells: pl.DataFrame, data: bytes
@@ -134,6 +173,7 @@ def text_chunks(
 ) -> list[TextChunk]:
     """Work out a text file's layout, and cut its rows into at least one chunk."""
     file = decoding.as_utf8(file, options.encoding, guesses)
+    decoding.require_short_rows(file)
     separator = options.separator or _guess_separator(file, guesses)
     ends = None if separator == " " else decoding.row_ends(file, separator)
     if ends is None:
@@ -148,19 +188,58 @@ def text_chunks(
     names, first_row = find_header(records, file.name, options.header_row, expected, guesses)
 
     start = offsets[first_row]
-    whole = TextChunk(file, separator, tuple(names), start, file.size)
-    stop = _footer_start(whole, ends, options.footer_rows, guesses)
+    numbered = row_number_column(names, records[:first_row], records[first_row:])
+    whole = TextChunk(file, separator, tuple(names), start, file.size, numbered)
+    stop, footer_rows = _footer(whole, ends, options.footer_rows, guesses)
+    whole = replace(whole, stop=stop)
+    if options.footer_rows != 0 and stop - start <= min(_REPORT_BYTES, CHUNK_BYTES):
+        header = records[first_row - 1] if first_row else []
+        whole = replace(whole, skipped=_rows_within(whole, header, guesses))
+    if footer_rows or whole.skipped or sum(map(any, records[:first_row])) > 1 or not all(names):
+        whole = replace(whole, file=replace(file, is_excerpt=True))
     cuts = [start]
     for end in ends if stop - start > CHUNK_BYTES else ():
         # The first chunk is also parsed as the sample, so it is a small one.
         if cuts[-1] + (CHUNK_BYTES if len(cuts) > 1 else CHUNK_BYTES // 8) <= end < stop:
             cuts.append(end)
-    return [replace(whole, start=a, stop=b) for a, b in pairwise([*cuts, stop])]
+    chunks = [replace(whole, start=a, stop=b) for a, b in pairwise([*cuts, stop])]
+    return [*chunks[:-1], replace(chunks[-1], footer_rows=footer_rows)]
+
+
+def _rows_within(chunk: TextChunk, header: Sequence[str], guesses: Guesses) -> tuple[int, ...]:
+    """The positions of subtotals, and of the header where files were joined end to end."""
+    data = chunk.file.read(chunk.start, chunk.stop)
+    name = max(header, key=len, default="").encode()
+    repeats = len(header) == len(chunk.names) > 1 and name in data
+    if not repeats and not may_hold_totals(data.decode(errors="replace")):
+        return ()
+    cells, blank = chunk._parse()
+    cells = cells.select(pl.all().str.strip_chars())
+    is_header = pl.repeat(False, len(cells), eager=True)
+    if repeats:
+        same = (c.fill_null("") == word.strip() for c, word in zip(cells, header, strict=True))
+        is_header = pl.select(pl.all_horizontal(same)).to_series()
+    if is_header.any():
+        first = chunk._place(is_header.arg_true()[0])
+        guesses.tell("header again", f"Left out repeats of the header, the first in {first}.")
+    rows = (~is_header if blank is None else ~(is_header | blank)).arg_true()
+    found, are_series = find_subtotals(cells[rows])
+    if found:
+        what = f"{counted(len(found), 'row')} of totals or means of the rows above them"
+        first = chunk._place(rows[found[0]])
+        guesses.tell(
+            "subtotals",
+            f"Kept {what}, the first in {first}. Remove them, unless they are a series or task of "
+            "their own."
+            if are_series
+            else f"Left out {what}, the first in {first} (--footer-rows 0 keeps them).",
+        )
+    return (*is_header.arg_true(), *(() if are_series else rows.gather(found)))
 
 
 def _guess_separator(file: File, guesses: Guesses) -> str:
     with file.open() as stream:
-        head = stream.read(_SAMPLE_BYTES) + stream.readline(_limits.MAX_ROW_BYTES)
+        head = stream.read(_SAMPLE_BYTES) + stream.readline()
     text = head.decode("utf-8-sig", "replace")
     if text.lstrip().startswith(('{"', "[{", "{\n", "[\n", "<?xml", "<!DOCTYPE", "<html", "%PDF")):
         raise TandemfitError(f"{file.name} is not a CSV, Parquet or Excel file. Save it as one.")
@@ -179,10 +258,10 @@ def _guess_separator(file: File, guesses: Guesses) -> str:
     return separator
 
 
-def _footer_start(
+def _footer(
     chunk: TextChunk, ends: Sequence[int], stated: int | None, guesses: Guesses
-) -> int:
-    """The offset at which the table's rows end."""
+) -> tuple[int, int]:
+    """The offset at which the table's rows end, and the number of rows that follow."""
     file = chunk.file
     # Begin at a known row end, since no other place is sure to lie outside quotes.
     start = max([chunk.start, *(end for end in ends if end <= chunk.stop - _SAMPLE_BYTES)])
@@ -193,7 +272,7 @@ def _footer_start(
     records, offsets = _records(file, chunk.separator, start, None)
     filled = [index for index, record in enumerate(records) if any(map(str.strip, record))]
     if stated is not None:
-        return offsets[filled[-stated:][0]] if stated and filled else chunk.stop
+        return (offsets[filled[-stated:][0]] if stated and filled else chunk.stop), stated
     end = len(records) - count_footer(records, len(chunk.names))
     if dropped := [records[index] for index in filled if index >= end]:
         first = next(cell for cell in dropped[0] if cell.strip())
@@ -202,7 +281,7 @@ def _footer_start(
             f"Left out {counted(len(dropped), 'row')} of totals or notes at the end of "
             f"{file.name}, from {quoted(first)} on (override with --footer-rows).",
         )
-    return offsets[end]
+    return offsets[end], len(dropped)
 
 
 def _records(

@@ -1,0 +1,119 @@
+"""Typed files from other programs, and tables that are spread over folders."""
+
+import uuid
+from datetime import date, timedelta, timezone
+from decimal import Decimal
+
+import pandas as pd
+import polars as pl
+import pyreadstat
+import pytest
+from opening import read_table, scan_table
+from polars.testing import assert_frame_equal
+
+from tandemfit import TandemfitError
+from tandemfit._io.writing import write_table
+
+pytestmark = pytest.mark.filterwarnings("ignore::tandemfit.TandemfitWarning")
+
+TABLE = pl.DataFrame({"store": [7, 7, 8, 8], "town": ["Genève"] * 4, "y": [1.5, None, 2.5, 4.0]})
+WRITERS = {
+    "t.dta": pyreadstat.write_dta,
+    "t.sav": pyreadstat.write_sav,
+    "t.zsav": lambda table, path: pyreadstat.write_sav(table, path, compress=True),
+    "t.xpt": pyreadstat.write_xport,
+    "t.feather": lambda table, path: table.write_ipc(path, compression="zstd"),
+    "t.arrow": pl.DataFrame.write_ipc_stream,
+}
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_files_of_other_programs(name, tmp_path):
+    WRITERS[name](TABLE, name)
+    assert_frame_equal(read_table(".", labels=["store"]), TABLE)
+    (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:100])
+    with pytest.raises(TandemfitError, match=f"Cannot read the .* file {name}"):
+        read_table(name)
+
+
+def test_value_labels_and_declared_missing_values():
+    table = pl.DataFrame({"sex": [1.0, 2, 1], "mood": [1.0, 3, 5], "age": [30.0, 999, 41]})
+    labels = {"sex": {1: "woman", 2: "man"}, "mood": {1: "low", 5: "high"}}
+    pyreadstat.write_sav(
+        table, "t.sav", variable_value_labels=labels, missing_ranges={"age": [999]}
+    )
+    assert read_table("t.sav").rows() == [("woman", 1, 30), ("man", 3, None), ("woman", 5, 41)]
+    assert read_table("t.sav", numbers=["sex"])["sex"].to_list() == [1, 2, 1]
+
+
+def test_a_format_that_is_not_read_is_named(tmp_path):
+    (tmp_path / "t.db").write_bytes(b"SQLite format 3\0" + bytes(99))
+    with pytest.raises(TandemfitError, match="is an SQLite database"):
+        read_table("t.db")
+
+
+@pytest.mark.parametrize(
+    ("stored", "labels"),
+    [
+        ([Decimal(10**17), Decimal(10**17 + 1)], [10**17, 10**17 + 1]),
+        ([Decimal(10**30), Decimal(10**30 + 1)], [str(10**30), str(10**30 + 1)]),
+        ([uuid.UUID(int=n).bytes for n in (1, 2)], [str(uuid.UUID(int=n)) for n in (1, 2)]),
+        ([b"north", None], ["north", None]),
+    ],
+)
+def test_ids_stay_apart(stored, labels):
+    pl.DataFrame({"id": stored, "y": [1, 2]}).write_parquet("t.parquet")
+    assert read_table("t.parquet", labels=["id"])["id"].to_list() == labels
+
+
+def test_periods_and_fixed_offsets():
+    pytest.importorskip("pyarrow")
+    stamps = pd.date_range("2024-01-01", periods=2, tz=timezone(timedelta(hours=5.5)))
+    table = pd.DataFrame({"q": pd.PeriodIndex(["2024Q2", None], freq="Q"), "at": stamps})
+    table.to_parquet("t.parquet")
+    read = read_table("t.parquet")
+    assert read["q"].to_list() == [date(2024, 4, 1), None]
+    assert [stamp.isoformat() for stamp in read["at"]] == [stamp.isoformat() for stamp in stamps]
+    (part,) = scan_table("t.parquet").parts
+    write_table(part.whole_rows("csv"), "out.csv")
+    assert_frame_equal(read_table("out.csv"), read)
+    write_table(part.whole_rows("parquet"), "out.parquet")
+    assert_frame_equal(read_table("out.parquet"), read)
+
+
+@pytest.mark.parametrize(
+    "paths",
+    ["hive", "hive/*/*.parquet", "hive/**/*", "hive/*", ["hive/store=7", "hive/store=8/0.parquet"]],
+)
+def test_folders_give_their_column_however_they_are_reached(paths, tmp_path):
+    for (store,), rows in TABLE.group_by("store"):
+        (tmp_path / f"hive/store={store}").mkdir(parents=True)
+        rows.drop("store").write_parquet(f"hive/store={store}/0.parquet")
+        (tmp_path / f"hive/store={store}/_SUCCESS").touch()
+    assert_frame_equal(read_table(paths), TABLE, check_column_order=False)
+    assert read_table("hive/store=7/0.parquet").columns == ["town", "y"]
+    assert read_table("hive/store=7/0.parquet", labels=["store"])["store"].to_list() == [7, 7]
+
+
+@pytest.mark.parametrize("paths", ["lake", "lake/*.parquet", ["lake/0.parquet", "lake/1.parquet"]])
+def test_a_delta_table_is_refused(paths, tmp_path):
+    (tmp_path / "lake/_delta_log").mkdir(parents=True)
+    for number in 0, 1:
+        TABLE.write_parquet(f"lake/{number}.parquet")
+    with pytest.raises(TandemfitError, match=r"Delta Lake.*deleted"):
+        read_table(paths)
+
+
+def test_a_column_that_only_some_files_have_stops_only_what_uses_it():
+    TABLE.write_csv("a.csv")
+    TABLE.drop("town").with_columns(remark=pl.lit("late")).write_csv("b.csv")
+    scan = scan_table("*.csv", only=["store", "y"])
+    assert scan.read().shape == (8, 2)
+    assert scan.parts[1].whole_rows("csv").row(0) == ("7", None, "1.5", "late")
+    with pytest.raises(TandemfitError, match="lacks 'town'"):
+        read_table("*.csv", only=["town"])
