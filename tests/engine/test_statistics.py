@@ -51,10 +51,16 @@ def test_features_far_from_zero_keep_their_digits():
     assert_describes(merge(halves), rows, atol=1e-4)
 
 
-def test_a_very_long_task_is_summarized_in_pieces(monkeypatch):
-    monkeypatch.setattr(module, "_LAYER_CELLS", 100)
+def test_tasks_are_summarized_and_merged_in_several_jobs(monkeypatch):
+    monkeypatch.setattr(module, "_JOB_CELLS", 100)
     rows = random_rows(*SHAPES["mixed"])
     assert_describes(summarize(rows, 7), rows)
+    assert_describes(merge([summarize(rows.take(slice(i, None, 3)), 7) for i in range(3)]), rows)
+
+
+def test_many_targets_in_any_layout():
+    rows = random_rows([30, 3, 100], 9, q=20)
+    assert_describes(summarize(replace(rows, x=np.asfortranarray(rows.x)), 3), rows)
 
 
 def test_wide_tall_tasks_merge():

@@ -4,8 +4,8 @@
     def add_rows(values: Matrix, codes: Codes, sums: Out[Matrix]) -> None: ...
 
 A kernel has one signature, read from its annotations, so it is compiled once whatever it is given:
-inputs are converted, and arrays marked ``Out`` must already be right. It releases the GIL and starts
-no threads, so it runs on ``parallel_map``'s pool, in a forked child or on a Dask worker alike.
+inputs are converted, and arrays marked ``Out`` must already be right. It releases the GIL and
+starts no threads, so it runs alike on a thread pool, in a forked child or on a Dask worker.
 
 Nothing checks an index. Plain loops over arrays that the caller made compile in a fraction of the
 time that array expressions take. The cache sees only the kernel's own file, so the subroutines and
@@ -119,6 +119,8 @@ def _argument(hint: Any) -> tuple[Any, Callable[[Any], Any]]:
 def _numba() -> Any:
     import numba
     from numba.core import event
+
+    from tandemfit._engine import lanes_llvm  # noqa: F401
 
     class Announcer(event.Listener):
         def on_start(self, started: Any) -> None:

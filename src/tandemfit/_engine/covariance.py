@@ -11,8 +11,8 @@ import numpy as np
 
 from tandemfit._engine import likelihood, solver
 from tandemfit._engine.arrays import Floats
-from tandemfit._engine.batching import BATCH_CELLS
 from tandemfit._engine.factors import Block, Factors, squared_norm
+from tandemfit._engine.kernels.triangles import score_sums
 from tandemfit._engine.priors import Covariance, whiten
 
 _LOG_SPREAD = 2.0
@@ -23,29 +23,22 @@ _TOLERANCE = 0.01
 """For each coefficient: a change of 1 in the deviance is one standard error."""
 
 
-def _loaded(
-    block: Block, prior: Covariance, shared: solver.Shared
-) -> tuple[Floats, Floats, Floats]:
-    """With Ω = JJᵀ and W the whitened design: A = WJ, (I − W S⁻¹ Wᵀ) A, and the pulls Jᵀg."""
+def _sums(
+    block: Block, prior: Covariance, shared: solver.Shared, *, full: bool
+) -> tuple[Floats, Floats, Floats, Floats]:
+    """With Ω = JJᵀ and W the whitened design: WJ, the pulls Jᵀg, and the two ``score_sums``."""
     white = whiten(block, prior)
-    loaded = prior.root_times(white.design)
-    through = white.times(shared.spread)
-    net = loaded - through @ np.ascontiguousarray(through.mT) @ loaded
+    loaded, m = prior.root_times(white.design), white.design.shape[2]
+    trace, second = np.empty((m, m if full else 1)), np.empty((m, m))
+    score_sums(loaded, white.times(shared.spread), full, trace, second)
     residual = solver.white_residual(white, shared.coef) * likelihood.noise_scale(shared)
-    return loaded, net, (residual.mT @ loaded).reshape(-1, loaded.shape[2])
+    return loaded.reshape(-1, m), (residual.mT @ loaded).reshape(-1, m), trace, second
 
 
 def diagonal_scores(block: Block, prior: Covariance, shared: solver.Shared) -> tuple[Any, ...]:
     """The block's terms of ``Scores`` for each coefficient's variance."""
-    loaded, net, pull = _loaded(block, prior, shared)
-    m = loaded.shape[2]
-    fisher = np.zeros((m, m))
-    for part in np.array_split(loaded, min(len(loaded) * m * m // BATCH_CELLS + 1, len(loaded))):
-        gram = np.ascontiguousarray(part.mT) @ part
-        fisher += np.einsum("bij,bij->ij", gram, gram)
-    flat = loaded.reshape(-1, m)
-    trace = np.einsum("kj,kj->j", flat, net.reshape(-1, m))
-    return trace, squared_norm(pull.T), squared_norm(flat.T), fisher
+    loaded, pull, trace, fisher = _sums(block, prior, shared, full=False)
+    return trace[:, 0], squared_norm(pull.T), squared_norm(loaded.T), fisher
 
 
 @dataclass(frozen=True)
@@ -98,11 +91,8 @@ def learn_diagonal(
 
 def full_scores(block: Block, prior: Covariance, shared: solver.Shared) -> tuple[Any, ...]:
     """Σ Jᵀ(H − H S⁻¹ H)J, Σ Jᵀggᵀ J and Σ (JᵀHJ)² over the block."""
-    loaded, net, pull = _loaded(block, prior, shared)
-    m = loaded.shape[2]
-    twice = loaded @ np.ascontiguousarray(loaded.mT) @ loaded
-    net = net.reshape(-1, m)
-    return loaded.reshape(-1, m).T @ net, pull.T @ pull, twice.reshape(-1, m).T @ net
+    _, pull, trace, square = _sums(block, prior, shared, full=True)
+    return trace, pull.T @ pull, square
 
 
 @dataclass(frozen=True)

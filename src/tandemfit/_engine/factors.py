@@ -10,6 +10,9 @@ import numpy as np
 
 from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._engine.batching import BATCH_CELLS, Segments, batches
+from tandemfit._engine.kernels.moments import contrast_rows
+from tandemfit._engine.kernels.spectra import decompose
+from tandemfit._engine.lanes import WIDTH
 from tandemfit._engine.parallel import parallel_map
 from tandemfit._engine.scaling import Scaling
 from tandemfit._engine.statistics import Statistics
@@ -19,6 +22,8 @@ Arguments = ParamSpec("Arguments")
 _NULL = 1e-13
 """Eigenvalues below this share of a task's largest are rounding."""
 _BLOCK_CELLS = BATCH_CELLS // 2
+_LARGEST_IN_LANES = 110
+"""Eight larger matrices overflow a core's cache, and LAPACK is quicker."""
 
 
 @dataclass(frozen=True)
@@ -70,22 +75,22 @@ class Block:
         return np.reciprocal(self.eigen, out=np.zeros_like(self.eigen), where=self.eigen > 0)
 
     @cached_property
-    def mean_split(self) -> tuple[Floats, Floats]:
-        """``along`` (B, k) and ``apart`` (B, d), with mean_x = rootᵀ along + apart."""
-        along = np.einsum("bkd,bd->bk", self.root, self.mean_x) * self.inverse_eigen
-        apart = self.mean_x - np.einsum("bk,bkd->bd", along, self.root)
-        # What rounding leaves of a mean inside the span would be magnified by a tiny penalty.
-        apart[squared_norm(apart) < 1e-22 * squared_norm(self.mean_x)] = 0
-        return along, apart
+    def unexplained(self) -> Floats:
+        """(q,) the sum of ``residual``."""
+        return self.residual.sum(axis=0)
+
+    @cached_property
+    def squares(self) -> Floats:
+        """(q,) the targets' sum of squares."""
+        return self.unexplained + np.einsum("bkq,bkq->q", self.response, self.response)
 
     @cached_property
     def through_origin(self) -> tuple[Floats, Floats, Floats, Floats]:
         """``root``, ``eigen``, ``targets`` and ``residual`` with the mean as one more row."""
         rows = self.design[..., 1:]
         keep = min(rows.shape[1:])
-        eigen, vectors = np.linalg.eigh(rows @ rows.mT)
-        eigen, vectors = eigen[:, ::-1], np.ascontiguousarray(vectors.mT[:, ::-1])
-        real = (eigen > _NULL * np.abs(eigen[:, :1])) & (np.arange(rows.shape[1]) < keep)
+        eigen, vectors, _ = _spectrum(_row_products(rows))
+        real = (eigen > 0) & (np.arange(rows.shape[1]) < keep)
         targets = vectors @ self.response
         residual = self.residual + squared_norm((targets * ~real[..., None]).mT)
         real = real[:, :keep, None]
@@ -261,13 +266,24 @@ def factorize(statistics: Statistics, scaling: Scaling) -> Factors:
 
 
 def _even_batches(n: int, each: int, cells: int) -> list[Ints]:
-    return np.array_split(np.arange(n), min(-(-n * each // cells), n)) if n else []
+    step = -(-n // max(-(-n * each // cells), 1)) or 1
+    if each <= (_LARGEST_IN_LANES + 1) ** 2:
+        step += -step % WIDTH
+    return [np.arange(start, min(start + step, n)) for start in range(0, n, step)]
+
+
+def _row_products(rows: Floats) -> Floats:
+    """(B, n, n). On small matrices BLAS's general product is quicker than its symmetric one."""
+    return rows @ (rows.mT if rows.shape[1] > 32 else np.ascontiguousarray(rows.mT))
 
 
 def _spectrum(gram: Floats) -> tuple[Floats, Floats, int]:
     """Descending eigenvalues with the null ones zeroed, eigenvectors as rows, the top rank."""
     if gram.shape[-1] <= 1:
         eigen, vectors = np.diagonal(gram, 0, 1, 2), np.ones_like(gram)
+    elif gram.shape[-1] <= _LARGEST_IN_LANES:
+        eigen, vectors = np.empty(gram.shape[:2]), np.empty(gram.shape)
+        decompose(gram, eigen, vectors)
     else:
         eigen, vectors = np.linalg.eigh(gram)
         eigen, vectors = eigen[:, ::-1], np.ascontiguousarray(vectors.mT[:, ::-1])
@@ -276,39 +292,34 @@ def _spectrum(gram: Floats) -> tuple[Floats, Floats, int]:
 
 
 def _tall_block(statistics: Statistics, scaling: Scaling, slots: Ints) -> Block:
-    d = statistics.n_features
-    products = statistics.products[slots] * scaling.gain[:, None]
-    eigen, vectors, k = _spectrum(products[..., :d] * scaling.gain)
+    d, span = statistics.n_features, slice(slots[0], slots[-1] + 1)
+    products, gain = statistics.products[span], scaling.gain[:, None]
+    eigen, vectors, k = _spectrum(products[..., :d] * (gain * gain.T))
     eigen, vectors = eigen[:, :k], vectors[:, :k]
     length = np.sqrt(eigen)[..., None]
-    targets = vectors @ products[..., d:] / np.where(length > 0, length, np.inf)
-    residual = np.maximum(statistics.squares[slots] - squared_norm(targets.mT), 0)
-    tasks = statistics.tall[slots]
-    return _block(statistics, scaling, tasks, vectors * length, targets, eigen, residual)
+    targets = vectors @ (products[..., d:] * gain) / np.where(length > 0, length, np.inf)
+    residual = np.maximum(statistics.squares[span] - squared_norm(targets.mT), 0)
+    block = _block(statistics, scaling, statistics.tall[span], targets, eigen, residual)
+    np.multiply(vectors, length, out=block.root)
+    return block
 
 
 def _short_block(statistics: Statistics, scaling: Scaling, groups: Segments, tasks: Ints) -> Block:
-    d = statistics.n_features
-    index, real = groups.padded(tasks)
-    values = statistics.values[index]
-    values = values - values[:, :1]
-    weight = (statistics.row_weight[index] * real)[..., None]
-    # Each row's gap from the mean of the rows before it: n − 1 contrasts with the same scatter.
-    before = np.cumsum(weight, axis=1)
-    running = np.cumsum(weight[:, :-1] * values[:, :-1], axis=1) / before[:, :-1]
-    contrasts = (values[:, 1:] - running) * np.sqrt(weight[:, 1:] * before[:, :-1] / before[:, 1:])
-    x = contrasts[..., :d] * scaling.gain
-    eigen, vectors, k = _spectrum(np.einsum("bid,bjd->bij", x, x) if d < 8 else x @ x.mT)
-    kept = (eigen > 0)[..., None]
-    targets = vectors @ contrasts[..., d:]
+    d, q, sizes = statistics.n_features, statistics.n_targets, groups.sizes[tasks]
+    x, y = np.zeros((len(tasks), sizes[0] - 1, d)), np.zeros((len(tasks), sizes[0] - 1, q))
+    rows = statistics.values, statistics.row_weight, groups.order, groups.starts[tasks], sizes
+    contrast_rows(*rows, scaling.gain, np.empty(d + q), x, y)
+    eigen, vectors, k = _spectrum(_row_products(x))
+    kept, targets = (eigen > 0)[..., None], vectors @ y
     residual = squared_norm((targets * ~kept).mT)
-    root = (vectors * kept)[:, :k] @ x
-    return _block(statistics, scaling, tasks, root, (targets * kept)[:, :k], eigen[:, :k], residual)
+    block = _block(statistics, scaling, tasks, (targets * kept)[:, :k], eigen[:, :k], residual)
+    np.matmul((vectors * kept)[:, :k], x, out=block.root)
+    return block
 
 
 def _empty_block(statistics: Statistics, scaling: Scaling, tasks: Ints) -> Block:
-    b, d, q = len(tasks), statistics.n_features, statistics.n_targets
-    nothing = np.zeros((b, 0, d)), np.zeros((b, 0, q)), np.zeros((b, 0)), np.zeros((b, q))
+    b, q = len(tasks), statistics.n_targets
+    nothing = np.zeros((b, 0, q)), np.zeros((b, 0)), np.zeros((b, q))
     return _block(statistics, scaling, tasks, *nothing)
 
 
@@ -316,19 +327,19 @@ def _block(
     statistics: Statistics,
     scaling: Scaling,
     tasks: Ints,
-    root: Floats,
     targets: Floats,
     eigen: Floats,
     residual: Floats,
 ) -> Block:
-    b, k, d = root.shape
+    """A block whose ``root`` is still to be filled in."""
+    (b, k), d = eigen.shape, statistics.n_features
     weight, mean = statistics.weight[tasks], statistics.mean[tasks]
-    present, length = (weight > 0)[:, None], np.sqrt(weight)[:, None]
-    mean_x, mean_y = scaling.features(mean[:, :d]) * present, scaling.targets(mean[:, d:]) * present
-    design = np.zeros((b, k + 1, 1 + d))
-    design[:, :k, 1:] = root
+    mean[weight == 0] = scaling.centre
+    mean_x, mean_y = scaling.features(mean[:, :d]), scaling.targets(mean[:, d:])
+    design, length = np.empty((b, k + 1, 1 + d)), np.sqrt(weight)[:, None]
+    design[:, :k, 0] = 0
     design[:, k, :1] = length * scaling.intercept
-    design[:, k, 1:] = length * mean_x
+    np.multiply(length, mean_x, out=design[:, k, 1:])
     response = np.concatenate([targets, (length * mean_y)[:, None]], axis=1)
-    count = statistics.count[tasks]
+    count, eigen = statistics.count[tasks], np.ascontiguousarray(eigen)
     return Block(tasks, count, weight, design, response, eigen, residual, mean_x, mean_y)

@@ -46,7 +46,7 @@ _worker = threading.local()
 
 
 def _allowed_threads() -> int:
-    """For a BLAS that cannot be asked, as Apple's cannot: the cores, or the usual variables' limit."""
+    """For a BLAS that cannot be asked, like Apple's: the cores, or the environment's limit."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     limits = (os.environ.get(name, "") for name in ("OMP_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"))
     return max(min([cores or 1, *(int(limit) for limit in limits if limit.isdecimal())]), 1)

@@ -13,7 +13,7 @@ from typing import Protocol
 import numpy as np
 
 from tandemfit._engine.arrays import Floats, Ints
-from tandemfit._engine.factors import Block, Factors, squared_norm
+from tandemfit._engine.factors import Block, Factors
 from tandemfit._engine.whitened import Arrow, Triangle, Whitened, right_multiply
 
 
@@ -50,11 +50,10 @@ class Isotropic:
 
     def of_tasks(self, tasks: Ints) -> tuple[Floats, Floats]:
         """The slope and intercept variances, (B,) each."""
-        slope, intercept = (
-            np.asarray(v)[tasks] if np.ndim(v) else np.full(len(tasks), v)
-            for v in (self.slope, self.intercept)
-        )
-        return slope, intercept
+        result = np.empty((2, len(tasks)))
+        for row, variance in enumerate((self.slope, self.intercept)):
+            result[row] = variance[tasks] if getattr(variance, "ndim", 0) else variance  # type: ignore[index]
+        return result[0], result[1]
 
     def typical(self) -> "Isotropic":
         return Isotropic(float(np.median(self.slope)), float(np.median(self.intercept)))
@@ -80,26 +79,10 @@ class Isotropic:
         return _scale_parts(vectors, *self.of_tasks(tasks))
 
     def whiten(self, block: Block) -> Arrow:
-        # The directions are orthogonal, so I + ZΩZᵀ is diagonal but for the mean's row and
-        # column. Its Cholesky factor scales each direction, and takes from the mean row the part
-        # that the directions already explain.
         slope, intercept = self.of_tasks(block.tasks)
         if block.freedom is not None:
             slope, intercept = slope + block.freedom[:, 0], intercept + block.freedom[:, 1]
-        along, apart = block.mean_split
-        signal = slope[:, None] * block.eigen
-        kept = 1 / (1 + signal)
-        left = along * kept
-        unexplained = squared_norm(apart) + np.einsum("bk,bk,bk->b", left, along, block.eigen)
-        variance = 1 + block.design[:, -1, 0] ** 2 * intercept + block.weight * slope * unexplained
-        scale = np.concatenate([np.sqrt(kept), variance[:, None] ** -0.5], axis=1)
-        length = np.sqrt(block.weight / variance)[:, None]
-        explained = left * signal * length
-
-        mean_row = np.empty((len(scale), block.design.shape[2]))
-        mean_row[:, 0] = block.design[:, -1, 0] * scale[:, -1]
-        mean_row[:, 1:] = length * (apart + (left[:, None] @ block.root)[:, 0])
-        return Arrow(block, scale, explained, mean_row)
+        return Arrow(block, slope, intercept)
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,15 +127,10 @@ class Covariance:
 
     def whiten(self, block: Block) -> Triangle:
         loaded = self.root_times(block.design)
-        marginal = loaded @ np.ascontiguousarray(loaded.mT)
-        if block.freedom is not None:
-            freed = np.flatnonzero(block.freedom.any(axis=1))
-            design = block.design[freed]
-            marginal[freed] += _scale_parts(design, *block.freedom[freed].T) @ design.mT
-        diagonal = np.einsum("bkk->bk", marginal)
-        # The relative nudge keeps the matrix positive when ZΩZᵀ is so large that I is rounded off.
-        diagonal += 1 + 1e-14 * diagonal
-        return Triangle(block, _invert_lower(np.linalg.cholesky(marginal)))
+        if block.freedom is not None and block.freedom.any():
+            freed = _scale_parts(block.design, *np.sqrt(block.freedom).T)
+            loaded = np.concatenate([loaded, freed], axis=2)
+        return Triangle(block, loaded)
 
 
 class _WhitenedBlock(Block):
@@ -203,14 +181,3 @@ def _scale_parts(vectors: Floats, slope: Floats, intercept: Floats) -> Floats:
 
 def _apply(vectors: Floats, matrix: Floats) -> Floats:
     return vectors * matrix if matrix.ndim == 1 else right_multiply(vectors, matrix)
-
-
-def _invert_lower(lower: Floats) -> Floats:
-    """Forward substitution on the whole batch at once: a quarter of the time of ``inv``."""
-    pivots = 1 / np.diagonal(lower, 0, 1, 2)
-    steps = lower * -pivots[..., None]
-    inverse = np.zeros_like(lower)
-    np.einsum("bkk->bk", inverse)[...] = pivots
-    for i in range(1, lower.shape[1]):
-        np.matmul(steps[:, i : i + 1, :i], inverse[:, :i, :i], out=inverse[:, i : i + 1, :i])
-    return inverse

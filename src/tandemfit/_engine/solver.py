@@ -189,10 +189,9 @@ def _pooled_sums(block: Block, prior: Prior, basis: Floats | None) -> tuple[Any,
     white = whiten(block, prior)
     design = white.design if basis is None else white.times(basis)
     design = design.reshape(-1, design.shape[2])
-    response, raw = (a.reshape(len(design), -1) for a in (white.response, block.response))
-    residual = block.residual.sum(axis=0)
-    energy, total = residual + squared_norm(response.T), residual + squared_norm(raw.T)
-    return design.T @ design, design.T @ response, energy, total, -2 * np.log(white.pivots).sum()
+    response = white.response.reshape(len(design), -1)
+    energy, logdet = block.unexplained + squared_norm(response.T), -2 * np.log(white.pivots).sum()
+    return design.T @ design, design.T @ response, energy, block.squares, logdet
 
 
 @dataclass(frozen=True)

@@ -2,20 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate
+from itertools import pairwise
 
 import numpy as np
 import scipy
 
 from tandemfit._engine.arrays import Bools, Floats, Ints
-from tandemfit._engine.batching import BATCH_CELLS, Segments, batches
+from tandemfit._engine.batching import BATCH_CELLS, Segments
+from tandemfit._engine.kernels.moments import summarize_tasks
 from tandemfit._engine.parallel import parallel_each
 from tandemfit._engine.rows import Rows
 
-_LAYER_CELLS = 8 * BATCH_CELLS
-"""A task with more numbers than this is summarized in pieces, to bound the memory."""
-_WIDE = 80
-"""From this many features, BLAS's symmetric product is quicker than its general one."""
+_JOB_CELLS = 4 * BATCH_CELLS
+"""The numbers that a thread reads in one job: enough to outweigh handing it over."""
 
 
 @dataclass(frozen=True)
@@ -114,7 +113,7 @@ class Statistics:
         """The same statistics with every task tall, so ``products`` is (T, d, d + q)."""
         if len(self.tall) == self.n_tasks:
             return self
-        return _combine([self], np.arange(self.n_tasks))
+        return _combine([self], np.ones(self.n_tasks, bool))
 
     def merged_with(self, others: Sequence["Statistics"]) -> "Statistics":
         """As ``merge``. It is a method so that statistics kept elsewhere can merge there."""
@@ -123,7 +122,7 @@ class Statistics:
         is_tall = np.bincount(owner, minlength=self.n_tasks) > self.n_features
         for part in parts:
             is_tall[part.tall] = True
-        return _combine(parts, np.flatnonzero(is_tall))
+        return _combine(parts, is_tall)
 
     def scatter(self) -> Floats:
         """(T, d + q) each column's weighted sum of squares about its task's mean."""
@@ -158,83 +157,46 @@ def summarize(rows: Rows, n_tasks: int, weight: Floats | None = None) -> Statist
     if rows.count is not None:
         weight = rows.count if weight is None else weight * rows.count
     groups = Segments.of(rows.task, n_tasks)
-    is_tall = groups.sizes > d
-    tall_groups = replace(groups, sizes=groups.sizes * is_tall)
-    layers = tall_groups.layers(max(_LAYER_CELLS // max(d, 1), 4 * d))
-    result = merge([_moments(rows.x, rows.y, weight, layer) for layer in layers])
-    short_groups = replace(groups, sizes=groups.sizes * ~is_tall)
-    return _with_rows(replace(result, count=count), rows, weight, short_groups)
+    return _summarize(rows.x, rows.y, weight, groups, groups.sizes > d, count)
 
 
-def _moments(x: Floats, y: Floats, weight: Floats | None, groups: Segments) -> Statistics:
-    """Tall statistics of every non-empty group."""
-    d, q = x.shape[1], y.shape[1]
-    tall = np.flatnonzero(groups.sizes)
-    total, mean = groups.sizes.astype(float), np.zeros((len(groups.sizes), d + q))
+def _summarize(
+    x: Floats,
+    y: Floats,
+    weight: Floats | None,
+    groups: Segments,
+    is_tall: Bools,
+    count: Floats,
+    added: Sequence[Statistics] = (),
+) -> Statistics:
+    """Cross-products for the groups that are tall, plus those in ``added``; else the rows."""
+    d, q, n_tasks = x.shape[1], y.shape[1], len(count)
+    tall, kept = np.flatnonzero(is_tall), groups.sizes * ~is_tall
+    owner = np.repeat(np.arange(n_tasks), kept)
+    total, mean = np.empty(n_tasks), np.empty((n_tasks, d + q))
     products, squares = np.empty((len(tall), d, d + q)), np.empty((len(tall), q))
+    values, weights = np.empty((len(owner), d + q)), np.zeros(0) if weight is None else weight
 
-    def fill(slots: Ints) -> None:
-        tasks = tall[slots]
-        index, real = groups.padded(tasks)
-        roots = real if weight is None else np.sqrt(weight[index]) * real
-        # Measuring from one of the task's own rows keeps the digits of features far from zero,
-        # and makes a constant column exactly zero. The heaviest row cannot lie far out.
-        pivot = np.take_along_axis(index, roots.argmax(axis=1)[:, None], axis=1)
-        x_pivot, y_pivot = gather(x, pivot), gather(y, pivot)
-        # With a column of ones beside the rows, one product gives their sums too.
-        table = np.empty((*index.shape, d + q + 1))
-        np.subtract(gather(x, index), x_pivot, out=table[..., :d])
-        np.subtract(gather(y, index), y_pivot, out=table[..., d:-1])
-        table[..., -1] = real
-        # Unweighted padding repeats the pivot, and so is zero already.
-        if weight is not None:
-            table *= roots[..., None]
-        block, rest = _feature_products(table, d), np.ascontiguousarray(table[..., d:].mT)
-        sums = np.vecdot(rest, rest[:, -1:])
-        total[tasks], moment = sums[:, q], np.hstack([block[..., -1], sums[:, :q]])
-        offset = moment / sums[:, q:]
-        mean[tasks] = np.concatenate([x_pivot, y_pivot], axis=2)[:, 0] + offset
-        shift = np.einsum("bi,bj->bij", moment[:, :d], offset)
-        products[slots] = np.subtract(block[..., :-1], shift, out=shift)
-        squares[slots] = np.vecdot(rest[:, :q], rest[:, :q]) - (moment * offset)[:, d:]
+    def fill(ends: tuple[int, int]) -> None:
+        tasks = slice(*ends)
+        slots, rows = slice(*tall.searchsorted(ends)), slice(*owner.searchsorted(ends))
+        own = groups.order[groups.starts[ends[0]] :], groups.sizes[tasks], is_tall[tasks]
+        results = total[tasks], mean[tasks], products[slots], squares[slots], values[rows]
+        summarize_tasks(x, y, weights, *own, *results)
+        for part in added:
+            there = slice(*part.tall.searchsorted(ends))
+            same = there.stop - there.start == slots.stop - slots.start
+            here = slots if same else tall.searchsorted(part.tall[there])
+            products[here] += part.products[there]
+            squares[here] += part.squares[there]
 
-    parallel_each(fill, batches(groups.sizes[tall], d + q))
-    moments = Statistics.from_moments(total, mean, products, squares)
-    return replace(moments, tall=tall)
-
-
-def _with_rows(tall: Statistics, rows: Rows, weight: Floats | None, groups: Segments) -> Statistics:
-    """Add the groups' rows as they are. The arrays of ``tall`` are filled in, and reused."""
-    n, width = int(groups.sizes.sum()), tall.mean.shape[1]
-    if not n:
-        return tall
-    owner, values, row_weight = np.empty(n, np.intp), np.empty((n, width)), np.empty(n)
-
-    def fill(job: tuple[Ints, int]) -> None:
-        tasks, start = job
-        index, real = groups.padded(tasks)
-        own = real.astype(float) if weight is None else weight[index] * real
-        table = np.concatenate([gather(rows.x, index), gather(rows.y, index)], axis=2)
-        kept = np.flatnonzero(real)
-        place = slice(start, start + len(kept))
-        owner[place], row_weight[place] = np.repeat(tasks, groups.sizes[tasks]), own.take(kept)
-        table.reshape(-1, width).take(kept, axis=0, out=values[place], mode="clip")
-        first = table[:, 0].copy()
-        table -= first[:, None]
-        tall.weight[tasks] = total = own.sum(axis=1)
-        tall.mean[tasks] = first + (own[:, None] @ table)[:, 0] / total[:, None]
-
-    jobs = batches(groups.sizes, width)
-    starts = accumulate((int(groups.sizes[tasks].sum()) for tasks in jobs), initial=0)
-    parallel_each(fill, list(zip(jobs, starts, strict=False)))
-    return replace(tall, owner=owner, values=values, row_weight=row_weight)
-
-
-def _feature_products(table: Floats, d: int) -> Floats:
-    """(B, d, m) the first d columns of each table (n, m) times all of them."""
-    if d >= _WIDE and 4 * table.shape[2] < 5 * d:
-        return (table.mT @ table)[:, :d]
-    return table[..., :d].mT @ table
+    job = np.cumsum((groups.sizes + d * is_tall * (1 + len(added))) * (d + q)) // _JOB_CELLS
+    edges = [0, *(np.flatnonzero(job[1:] != job[:-1]) + 1).tolist(), n_tasks]
+    parallel_each(fill, list(pairwise(edges)) if n_tasks else [])
+    row_weight = np.ones(len(owner))
+    if weight is not None and len(owner):
+        row_weight = weight[groups.order[np.repeat(~is_tall, groups.sizes)]]
+    return Statistics(count, total, mean, tall, products, squares, owner, values, row_weight)
 
 
 def gather(values: Floats, index: Ints) -> Floats:
@@ -247,48 +209,13 @@ def merge(parts: Sequence[Statistics]) -> Statistics:
     return parts[0] if len(parts) == 1 else parts[0].merged_with(parts[1:])
 
 
-def _combine(parts: Sequence[Statistics], tall: Ints) -> Statistics:
-    """Merge, turning the kept rows of the tasks in ``tall`` into cross-products."""
-    n_tasks, d, q = parts[0].n_tasks, parts[0].n_features, parts[0].n_targets
-    weights = np.stack([part.weight for part in parts], axis=1)
-    means = np.stack([part.mean for part in parts], axis=1)
-    weight = weights.sum(axis=1)
-    anchor = means[np.arange(n_tasks), weights.argmax(axis=1)]
-    offset = np.einsum("tp,tpm->tm", weights, means - anchor[:, None])
-    mean = anchor + offset / np.where(weight > 0, weight, 1)[:, None]
-
-    is_tall = np.zeros(n_tasks, bool)
-    is_tall[tall] = True
-    holders = [part for part in parts if len(part.owner)] or parts[:1]
-    owner, values, row_weight = (
-        np.concatenate(arrays) if len(arrays) > 1 else arrays[0]
-        for arrays in zip(*((p.owner, p.values, p.row_weight) for p in holders), strict=True)
-    )
-    groups = Segments.of(owner, n_tasks)
-    place = np.full((n_tasks, len(parts)), -1)
-    for i, part in enumerate(parts):
-        place[part.tall, i] = np.arange(len(part.tall))
-    products, squares = np.empty((len(tall), d, d + q)), np.empty((len(tall), q))
-
-    def fill(slots: Ints) -> None:
-        # The scatter of a union is its tall pieces' own, plus that of their means and of the kept
-        # rows about the common mean.
-        tasks = tall[slots]
-        index, real = groups.padded(tasks)
-        present = place[tasks] >= 0
-        table = np.concatenate([means[tasks], gather(values, index)], axis=1)
-        table -= mean[tasks, None]
-        table *= np.sqrt(np.hstack([weights[tasks] * present, row_weight[index] * real]))[..., None]
-        block = _feature_products(table, d)
-        own = np.einsum("bnq,bnq->bq", table[..., d:], table[..., d:])
-        for i in np.flatnonzero(present.any(axis=0)).tolist():
-            here = _as_slice(np.flatnonzero(present[:, i]))
-            there = _as_slice(place[tasks[here], i])
-            block[here] += parts[i].products[there]
-            own[here] += parts[i].squares[there]
-        products[slots], squares[slots] = block, own
-
-    parallel_each(fill, batches(groups.sizes[tall] + len(parts) + d, d + q))
-    count, stays = np.sum([part.count for part in parts], axis=0), ~is_tall[owner]
-    short = owner[stays], values[stays], row_weight[stays]
-    return Statistics(count, weight, mean, tall, products, squares, *short)
+def _combine(parts: Sequence[Statistics], is_tall: Bools) -> Statistics:
+    """Merge, turning the kept rows of the tasks that are to be tall into cross-products."""
+    # The scatter of a union is its tall pieces' own, plus that of their means and of the kept rows.
+    added = [part for part in parts if len(part.tall)]
+    pieces = [(part.owner, part.values, part.row_weight) for part in parts]
+    pieces += [(part.tall, part.mean[part.tall], part.weight[part.tall]) for part in added]
+    owner, values, weight = map(np.concatenate, zip(*pieces, strict=True))
+    d, count = parts[0].n_features, sum((part.count for part in parts[1:]), parts[0].count)
+    groups = Segments.of(owner, len(count))
+    return _summarize(values[:, :d], values[:, d:], weight, groups, is_tall, count, added)

@@ -10,7 +10,8 @@ import scipy
 
 from tandemfit._engine import likelihood, solver
 from tandemfit._engine.arrays import Floats
-from tandemfit._engine.factors import Block, Factors, squared_norm
+from tandemfit._engine.factors import Block, Factors
+from tandemfit._engine.kernels.arrows import arrow_scores
 from tandemfit._engine.passes import RowSource, add_terms
 from tandemfit._engine.posterior import in_sample, leave_one_out
 from tandemfit._engine.priors import Isotropic, whiten
@@ -98,25 +99,10 @@ class _IsotropicSearch:
 def isotropic_scores(block: Block, prior: Isotropic, shared: solver.Shared) -> tuple[Any, ...]:
     """The block's terms of ``Scores`` for the slope and the intercept variance."""
     white = whiten(block, prior)
-    slope, intercept = prior.of_tasks(block.tasks)
     residual = solver.white_residual(white, shared.coef) * likelihood.noise_scale(shared)
-    through = white.times(shared.spread)
-    # W Ω_slope Wᵀ is an arrow matrix, like the covariance: a diagonal, and the mean's border.
-    mean = white.mean_row[:, 1:]
-    lengths = np.column_stack([block.eigen * white.pivots[:, :-1] ** 2, squared_norm(mean)])
-    diagonal = lengths * slope[:, None]
-    border = np.einsum("bkd,bd->bk", block.root, mean) * white.pivots[:, :-1] * slope[:, None]
-    corner = white.mean_row[:, 0] ** 2 * intercept
-
-    def forms(vectors: Floats) -> Floats:
-        own, last = squared_norm(vectors), np.einsum("bkc,bc->bk", vectors[:, :-1], vectors[:, -1])
-        return np.array([np.vdot(diagonal, own) + 2 * np.vdot(border, last), corner @ own[:, -1]])
-
-    full_trace = np.array([diagonal.sum(), corner.sum()])
-    both = corner @ diagonal[:, -1]
-    own = np.vdot(diagonal, diagonal) + 2 * np.vdot(border, border)
-    fisher = np.array([[own, both], [both, corner @ corner]])
-    return full_trace - forms(through), forms(residual), full_trace, fisher
+    sums, through = np.zeros((5, 2)), white.times(shared.spread)
+    arrow_scores(white.design, through, residual, *prior.of_tasks(block.tasks), sums)
+    return sums[2] - sums[0], sums[1], sums[2], sums[3:]
 
 
 def tune_by_likelihood(

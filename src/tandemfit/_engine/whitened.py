@@ -1,9 +1,13 @@
 """A block's pseudo-rows times L⁻¹, for the two shapes that L takes."""
 
+from abc import ABC, abstractmethod
+
 import numpy as np
 
 from tandemfit._engine.arrays import Floats
 from tandemfit._engine.factors import Block, squared_norm
+from tandemfit._engine.kernels.arrows import whiten_arrows
+from tandemfit._engine.kernels.triangles import invert_factors
 
 
 def right_multiply(stack: Floats, matrix: Floats) -> Floats:
@@ -12,24 +16,31 @@ def right_multiply(stack: Floats, matrix: Floats) -> Floats:
     return (rows @ matrix).reshape(*stack.shape[:2], matrix.shape[1])
 
 
-class Triangle:
-    """L⁻¹ is any lower triangle. Below, W is ``design`` and K = k + 1."""
+class Whitened(ABC):
+    """Below, W is ``design`` and K = k + 1."""
 
-    def __init__(self, block: Block, inverse: Floats) -> None:
-        self._inverse = inverse
-        self.pivots: Floats = np.diagonal(inverse, 0, 1, 2)
-        """(B, K) the diagonal of L⁻¹."""
-        self.design: Floats = inverse @ block.design
-        self.mean_row = self.design[:, -1]
-        self.response: Floats = inverse @ block.response
+    design: Floats
+    """(B, K, 1 + d)"""
+    response: Floats
+    """(B, K, q)"""
+    pivots: Floats
+    """(B, K) the diagonal of L⁻¹."""
 
+    @abstractmethod
     def inverse(self) -> Floats:
         """(B, K, K)"""
-        return self._inverse
 
+    @abstractmethod
     def inverse_squares(self) -> Floats:
         """(B, K) the squared lengths of the columns of L⁻¹."""
-        return squared_norm(self._inverse.mT)
+
+    @abstractmethod
+    def backward(self, vectors: Floats) -> Floats:
+        """L⁻ᵀv for vectors (B, K, c)."""
+
+    @property
+    def mean_row(self) -> Floats:
+        return self.design[:, -1]
 
     def times(self, matrix: Floats) -> Floats:
         """W matrix, (B, K, c)."""
@@ -39,28 +50,35 @@ class Triangle:
         """vᵀW (B, c, 1 + d) for vectors (B, K, c)."""
         return vectors.mT @ self.design
 
+
+class Triangle(Whitened):
+    """L⁻¹ is any lower triangle. ``loaded`` (B, K, ·) is a root of ZΩZᵀ."""
+
+    def __init__(self, block: Block, loaded: Floats) -> None:
+        self._inverse = inverse = np.empty((*loaded.shape[:2], loaded.shape[1]))
+        invert_factors(loaded, inverse)
+        self.pivots = inverse.diagonal(0, 1, 2)
+        self.design, self.response = inverse @ block.design, inverse @ block.response
+
+    def inverse(self) -> Floats:
+        return self._inverse
+
+    def inverse_squares(self) -> Floats:
+        return squared_norm(self._inverse.mT)
+
     def backward(self, vectors: Floats) -> Floats:
-        """L⁻ᵀv for vectors (B, K, c)."""
         return self._inverse.mT @ vectors
 
 
-class Arrow:
-    """L⁻¹ is diagonal but for its last row, so each of ``Triangle``'s products is K times cheaper.
+class Arrow(Whitened):
+    """L⁻¹ is diagonal but for its last row, given ``slope`` and ``intercept`` variances (B,)."""
 
-    The whitened mean row is given, because computing it from L⁻¹ would cancel to rounding.
-    """
-
-    def __init__(self, block: Block, pivots: Floats, explained: Floats, mean_row: Floats) -> None:
-        self._rows, self._explained = block.design, explained
-        self.pivots, self.mean_row = pivots, mean_row
-        self.response: Floats = block.response * pivots[..., None]
-        self.response[:, -1] -= np.einsum("bk,bkq->bq", explained, block.targets)
-
-    @property
-    def design(self) -> Floats:
-        design = self._rows * self.pivots[..., None]
-        design[:, -1] = self.mean_row
-        return design
+    def __init__(self, block: Block, slope: Floats, intercept: Floats) -> None:
+        self.design, self.response = np.empty(block.design.shape), np.empty(block.response.shape)
+        self.pivots, self._explained = np.empty(block.design.shape[:2]), np.empty(block.eigen.shape)
+        tasks = block.design, block.response, block.eigen, block.weight, block.mean_x
+        results = self.pivots, self._explained, self.design, self.response
+        whiten_arrows(*tasks, slope, intercept, np.empty(block.mean_x.shape[1]), *results)
 
     def inverse(self) -> Floats:
         matrix = self.pivots[..., None] * np.eye(self.pivots.shape[1])
@@ -72,20 +90,7 @@ class Arrow:
         squares[:, :-1] += np.square(self._explained)
         return squares
 
-    def times(self, matrix: Floats) -> Floats:
-        result = right_multiply(self._rows, matrix)
-        result *= self.pivots[..., None]
-        result[:, -1] = self.mean_row @ matrix
-        return result
-
-    def pull(self, vectors: Floats) -> Floats:
-        directions = (vectors[:, :-1] * self.pivots[:, :-1, None]).mT @ self._rows[:, :-1]
-        return directions + vectors[:, -1, :, None] * self.mean_row[:, None]
-
     def backward(self, vectors: Floats) -> Floats:
         result = vectors * self.pivots[..., None]
         result[:, :-1] -= self._explained[..., None] * vectors[:, -1:]
         return result
-
-
-Whitened = Triangle | Arrow

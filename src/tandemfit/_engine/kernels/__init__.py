@@ -1,0 +1,1 @@
+"""The engine's compiled loops. Each has a slow, obvious version in the tests."""
