@@ -134,7 +134,7 @@ def _inverse_root(information: Floats) -> Floats:
 
 def _no_noise() -> TandemfitError:
     return TandemfitError(
-        "The terms reproduce the response exactly, which leaves no noise to measure errors by. Look "
-        "for a term that is computed from it, for a response that is constant within levels, or "
-        "for as many random effects as rows."
+        "The terms reproduce the response exactly, which leaves no noise to measure errors by. "
+        "Look for a term that is computed from it, for a response that is constant within "
+        "levels, or for as many random effects as rows."
     )

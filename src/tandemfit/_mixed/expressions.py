@@ -142,6 +142,10 @@ class Variable:
         return True
 
     @property
+    def is_column(self) -> bool:
+        return isinstance(self.tree, ast.Name)
+
+    @property
     def makes_factor(self) -> bool:
         return isinstance(self.tree, ast.Call) and _function(self.tree) in _FACTORS
 

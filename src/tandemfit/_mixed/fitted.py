@@ -69,7 +69,7 @@ class FixedEffects:
     coef: Floats
     covariance: Floats
     wobble: Floats
-    """(k, p, p) independent changes of ``covariance``, as the variances move by a standard error."""
+    """(k, p, p) independent changes of ``covariance``, as the variances move by their errors."""
 
 
 @dataclass(frozen=True)
@@ -91,6 +91,8 @@ class FittedMixed:
     digest: str
     success: str | None
     singular: bool
+    doubts: Sequence[str]
+    """What makes some of the figures unfit to quote."""
     notes: Sequence[str]
 
     @cached_property

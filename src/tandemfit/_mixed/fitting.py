@@ -98,7 +98,8 @@ def fit_mixed(formula: Formula, settings: Settings, sample: Sample) -> FittedMix
         digest=sample.digest,
         success=sample.success,
         singular=bool(zeros),
-        notes=[*doubts, *notes],
+        doubts=doubts,
+        notes=notes,
     )
 
 
@@ -177,7 +178,6 @@ def _zeros(own: _Varying, span: Span, estimate: Estimate) -> list[str]:
 
 
 def _doubts(estimate: Estimate, change: Floats, names: Sequence[str]) -> list[str]:
-    """What makes some of the figures unfit to quote."""
     doubts = []
     if not estimate.converged:
         doubts.append(

@@ -63,6 +63,11 @@ class Formula:
     def predictors(self) -> list[Variable]:
         return [*self.variables(), *self.groupings(), *self.offsets]
 
+    def labels(self) -> list[str]:
+        """The columns that it takes as labels, whatever they hold."""
+        variables = [*self.groupings(), *(v for v in self.predictors() if v.makes_factor)]
+        return [name for variable in variables for name, computed in variable.uses() if not computed]
+
     def uses(self) -> list[tuple[str, bool]]:
         """Every column that is read, and whether it is computed with."""
         return [use for own in [*self.response, *self.predictors()] for use in own.uses()]

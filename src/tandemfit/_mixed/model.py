@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any, Self
 
 import narwhals.stable.v2 as nw
+import numpy as np
 
 from tandemfit._arguments import require_choice, require_count
 from tandemfit._columns.table import Columns, as_columns
@@ -20,6 +21,8 @@ from tandemfit._mixed.summary import MixedSummary
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from tandemfit._mixed.sample import Sample
 
 
 class _NoFitError(TandemfitError, AttributeError):
@@ -161,6 +164,25 @@ class MixedModel(Saveable, home="tandemfit"):
     def redundant_(self) -> list[str]:
         """The columns that were left out, being combinations of earlier ones."""
         return self._fitted.names(kept=False)
+
+    def _fit_within(self, columns: Columns, larger: "MixedModel") -> Self:
+        """Fit to those rows that are complete for ``larger``."""
+        return self.fit(columns.take(larger._sample(columns).rows))
+
+    def _sample(self, data: Any) -> "Sample":
+        from tandemfit._mixed.sample import read_sample
+
+        model = self._fitted
+        return read_sample(model.formula, model.settings, _as_columns(data), _declared_orders(data))
+
+    def _observed(self, data: Any) -> tuple[Floats, Floats, Floats]:
+        """The complete rows' responses, as shares if binomial, their predictions and weights."""
+        sample, model = self._sample(data), self._fitted
+        actual = sample.y / sample.weight if model.settings.family == "binomial" else sample.y
+        actual = actual if sample.success == model.success else 1 - actual
+        predicted = self.predict(data)[sample.rows]
+        known = ~np.isnan(predicted)
+        return actual[known], predicted[known], sample.weight[known]
 
     @property
     def _fitted(self) -> FittedMixed:

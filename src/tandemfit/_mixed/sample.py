@@ -22,6 +22,8 @@ _MANY_LEVELS = 12
 
 @dataclass(frozen=True)
 class Sample:
+    rows: Bools
+    """Which of the table's rows these n are."""
     y: Floats
     """(n,) measurements, successes or counts."""
     weight: Floats
@@ -101,7 +103,7 @@ def read_sample(
     for note in notes:
         notify(note)
     return Sample(
-        *(y[rows], weight[rows], offset[rows], success, kept, groupings),
+        *(rows, y[rows], weight[rows], offset[rows], success, kept, groupings),
         *(Encoder(codings), evaluator.memory, notes),
     )
 

@@ -47,6 +47,7 @@ def mixed_to_file(model: FittedMixed) -> Section:
         n_codings=len(model.encoder.codings),
         n_groupings=len(model.groupings),
         maximum_likelihood=model.maximum_likelihood(),
+        doubts=list(model.doubts),
         notes=list(model.notes),
     )
 
@@ -83,6 +84,7 @@ def mixed_from_file(file: ModelFile) -> FittedMixed:
         digest=file.value("digest", str),
         success=file.optional("success", str),
         singular=file.value("singular", bool),
+        doubts=list(map(str, file.value("doubts", list))),
         notes=list(map(str, file.value("notes", list))),
     )
 

@@ -150,7 +150,7 @@ class MixedSummary(Table):
             **{"icc": model.icc, "dispersion": model.alpha},
             **{"log_likelihood": model.log_likelihood, "aic": model.aic, "bic": model.bic},
             **{"singular": model.singular, "redundant": model.names(kept=False)},
-            "notes": list(model.notes),
+            "notes": [*model.doubts, *model.notes],
         }
         return dict(jsonable(facts))
 
@@ -162,6 +162,6 @@ class MixedSummary(Table):
             [f"{kind}: {formula}", "; ".join(sizes)],
             effects_table(model, self._level),
             components_table(model),
-            [fit_sentence(model), scale_sentence(model), *model.notes],
+            [fit_sentence(model), scale_sentence(model), *model.doubts, *model.notes],
         ]
         return [part for part in parts if len(part)]
