@@ -6,10 +6,12 @@ from typing import Any
 
 from tandemfit._errors import TandemfitError
 from tandemfit._io.atomic import atomic_write, require_writable
+from tandemfit._mixed.model import MixedModel
 from tandemfit._models.estimators.regressor import TaskRegressor
 from tandemfit._progress import progress
 from tandemfit.forecast._base import BaseForecaster
 from tandemfit.report._forecast import forecast_page
+from tandemfit.report._mixed import mixed_page
 from tandemfit.report._page import render
 from tandemfit.report._regression import regression_page
 
@@ -17,7 +19,7 @@ __all__ = ["write_report"]
 
 
 def write_report(
-    model: TaskRegressor | BaseForecaster,
+    model: TaskRegressor | MixedModel | BaseForecaster,
     path: str | PathLike[str],
     *,
     data: Any = None,
@@ -26,13 +28,13 @@ def write_report(
     title: str | None = None,
     notes: str | Iterable[str] = (),
 ) -> None:
-    """Write the report on a fitted regressor or forecaster to ``path``.
+    """Write the report on a fitted regressor, mixed model or forecaster to ``path``.
 
     Parameters
     ----------
     data
-        For a regressor, the rows whose residuals to show. For a forecaster, the history to draw
-        and to backtest on, which costs one more fit. Without it, those parts are left out.
+        The rows whose residuals to show. For a forecaster, the history to draw and to backtest on,
+        which costs one more fit. Without it, those parts are left out.
     y
         A regressor's targets, unless ``data`` has them under the names that they were fitted with.
     future
@@ -50,6 +52,10 @@ def write_report(
             if y is not None and data is None:
                 raise TandemfitError("y= needs the rows that it belongs to. Give them as data=.")
             page = regression_page(model, data, y, _sentences(notes))
+        elif isinstance(model, MixedModel):
+            if y is not None or future is not None:
+                raise TandemfitError("A mixed model's report reads data= alone.")
+            page = mixed_page(model, data, _sentences(notes))
         elif isinstance(model, BaseForecaster):
             if y is not None:
                 raise TandemfitError("y= is for regressors. A forecaster reads data= alone.")
