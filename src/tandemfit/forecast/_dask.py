@@ -21,7 +21,7 @@ from tandemfit._text import find_name, match_name
 from tandemfit.forecast._series.blank_ends import Ends
 from tandemfit.forecast._series.calendar import Calendar
 from tandemfit.forecast._series.covariates import Covariates, text_columns
-from tandemfit.forecast._series.grid import place_on_grid
+from tandemfit.forecast._series.grid import extent, place_on_grid, settle
 from tandemfit.forecast._series.reading import Points, read_points, require_same_time
 from tandemfit.forecast._series.roles import SeriesRoles
 from tandemfit.forecast._series.series_set import SeriesSet
@@ -83,13 +83,14 @@ def read_dask(
     most, style = max(found, key=lambda pair: pair[0])
     if calendar is None:
         # The largest partition speaks for all, and a time off its grid is named where it lies.
-        calendars = points.collect(
-            lambda p: p.calendar(roles.freq) if len(p.values) == most else None
-        )
+        calendars = points.collect(lambda p: p.calendar(roles) if len(p.values) == most else None)
         calendar = next(filter(None, calendars))
     for _, own in found:
         require_same_time(own.time_type, calendar, "the Dask frame")
     grid = calendar
+    if grid.rounding or grid.gathered:
+        extents = points.collect(lambda part: extent(part, grid))
+        points = _with_notices(points, lambda part: [settle(part, grid, roles, extents)])
     tallies, ends = zip(*points.collect(lambda p: (p.known.tally(), Ends.of(p))), strict=True)
     covariates = like.covariates if like else Covariates.of(roles.known, tallies)
     end = Ends.merge(ends)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tandemfit._columns.labels import Labels
+from tandemfit._columns.table import Place
 from tandemfit._engine.arrays import Bools, Ints
 from tandemfit._errors import TandemfitError, notify
 from tandemfit._sources.dask.client import is_dask
@@ -122,12 +123,15 @@ class Data:
 
 
 def open_data(
-    table: Any, roles: SeriesRoles, fitted: tuple[Calendar, FrameStyle] | None = None
+    table: Any,
+    roles: SeriesRoles,
+    fitted: tuple[Calendar, FrameStyle] | None = None,
+    place: Place | None = None,
 ) -> Data:
     """Read a frame of any library, as the ``fitted`` one was read or else on its own terms."""
     if isinstance(table, Data):
         return table
     if is_dask(table):
         return Data(*read_dask(table, roles, fitted), roles.gaps)
-    series, style = read_series(table, roles, fitted)
+    series, style = read_series(table, roles, fitted, place)
     return Data(Shards([series]), series.calendar, style, roles.gaps)

@@ -1,5 +1,6 @@
 """Dates and times as people write them: 2024-01-31, 31/01/2024 17:30, Jan 31, 2024, 2024Q1."""
 
+import re
 import zoneinfo
 from datetime import UTC, date, timedelta
 from itertools import pairwise
@@ -10,15 +11,18 @@ from tandemfit._io.tables.options import DateOrder
 
 FIRST_YEAR = 1969
 """Two-digit years run from here, as in POSIX, unless their column shows otherwise."""
-_MONTHS = (
+MONTHS = (
     *("january", "february", "march", "april", "may", "june", "july"),
     *("august", "september", "october", "november", "december"),
 )
-_MONTH_NUMBERS = {
+MONTH_NUMBERS = {
     spelling: number
-    for number, name in enumerate(_MONTHS, 1)
+    for number, name in enumerate(MONTHS, 1)
     for spelling in (name, name[:3], name[:4], str(number), f"{number:02}")
 }
+MONTH_NAME = re.compile(
+    f"(?<![a-z])(?:{'|'.join(filter(str.isalpha, MONTH_NUMBERS))})(?![a-z])", re.IGNORECASE
+)
 _CLOCK = (
     r"(?i)^(?<date>.+?)(?:(?:T|,? +)(?<hour>\d\d?):(?<minute>\d\d)"
     r"(?::(?<second>\d\d)(?:[.,](?<fraction>\d+))?)? ?(?<half>[ap]m)?"
@@ -146,7 +150,7 @@ def first_year_for(years: list[int], is_history: bool) -> int:
     if turn[0] <= _LONGEST_SKIP and max([turn, *gaps]) != turn:
         width, _, end = max(gaps)
         start = end + width - 100
-    elif is_history and start > date.today().year:
+    elif is_history and start > date.today().year and end > date.today().year + _LONGEST_SKIP:
         start, end = start - 100, end - 100
     else:
         return FIRST_YEAR
@@ -199,7 +203,7 @@ def _assemble(pieces: pl.DataFrame, first_year: int) -> pl.Series:
     month = (
         3 * pl.col("quarter").cast(pl.Int32) - 2
         if "quarter" in pieces
-        else pl.col("month").replace_strict(_MONTH_NUMBERS, default=None)
+        else pl.col("month").replace_strict(MONTH_NUMBERS, default=None)
     )
     day = pl.col("day") if "day" in pieces else pl.lit("1")
     iso = pl.concat_str(year, month, day, separator="-")

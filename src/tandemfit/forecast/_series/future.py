@@ -14,10 +14,8 @@ from tandemfit.forecast._series import reading
 from tandemfit.forecast._series.covariates import read_known
 from tandemfit.forecast._series.roles import SeriesRoles
 from tandemfit.forecast._series.series_set import SeriesSet
-from tandemfit.forecast._series.times import read_times
+from tandemfit.forecast._series.settling import rounded
 from tandemfit.forecast._series.writing import FrameStyle
-
-_WHERE = "the future"
 
 
 def with_future(
@@ -65,7 +63,7 @@ def name_new_series(table: Any, roles: SeriesRoles, labels: Labels) -> None:
 def _id_factors(columns: Columns, roles: SeriesRoles) -> list[Any]:
     if not any(match_name(name, columns.names) for name in roles.ids):
         return []
-    return [columns.factor(name) for name in reading.id_columns(columns, roles, _WHERE)]
+    return [columns.factor(name) for name in reading.id_columns(columns, roles)]
 
 
 def _read(
@@ -73,16 +71,16 @@ def _read(
 ) -> Floats:
     """(T, H, k) known values at (T, H) stamps, or NaN. Rows without ids hold for all series."""
     table, columns = reading.open_frame(table, roles, "The future")
-    time = reading.time_column(columns, roles, _WHERE)
-    stamps, present, time_type = read_times(
-        table, columns, time, plain_integers=not history.calendar.dated
-    )
-    reading.require_same_time(time_type, history.calendar, _WHERE)
     cells = read_known(columns, roles.known, style.covariates.text, roles.missing_value)
     series: Ints = np.zeros(len(columns), dtype=np.intp)
     own = np.zeros(len(history), dtype=np.intp)
     if factors := _id_factors(columns, roles):
         series, own = history.labels.locate(factors, len(columns)), np.arange(len(history))
+    stamps, present, time_type = reading.read_time(table, columns, roles, series, style)
+    calendar = history.calendar
+    reading.require_same_time(time_type, calendar, "the future")
+    if calendar.rounding:
+        stamps = rounded(np.where(present, stamps, 0), calendar.rounding, calendar.zone)
     used = present & (series >= 0) & np.isin(stamps, np.unique(wanted))
     rows = pd.DataFrame(style.covariates.encode(cells.take(used)))
     rows = rows.assign(series=series[used], stamp=stamps[used])

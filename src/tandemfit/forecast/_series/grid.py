@@ -1,37 +1,52 @@
 """Points placed on their calendar: repeated times, times off the grid, and gaps."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from tandemfit._engine.arrays import Floats, Ints
+from tandemfit._columns.table import Place
+from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._errors import TandemfitError, notify
 from tandemfit._limits import MAX_HORIZON, require_memory
 from tandemfit._text import counted, listing, quoted
 from tandemfit.forecast._series.blank_ends import Ends
 from tandemfit.forecast._series.calendar import Calendar
 from tandemfit.forecast._series.covariates import Covariates, KnownCells
+from tandemfit.forecast._series.periods import DAY
 from tandemfit.forecast._series.reading import Points, read_points, require_same_time
 from tandemfit.forecast._series.roles import SeriesRoles
 from tandemfit.forecast._series.series_set import SeriesSet, subset
+from tandemfit.forecast._series.settling import gather, rounded
 from tandemfit.forecast._series.writing import FrameStyle
+
+_ROWS_TO_TELL = 8
+"""Fewer rows of a sparse series can lie evenly apart by chance."""
+_CLOCK_CHANGE = (
+    "That looks like a clock change: if these are local times, name their zone with time_zone= "
+    "(--time-zone), such as Europe/Berlin. "
+)
 
 
 def read_series(
-    table: Any, roles: SeriesRoles, fitted: tuple[Calendar, FrameStyle] | None = None
+    table: Any,
+    roles: SeriesRoles,
+    fitted: tuple[Calendar, FrameStyle] | None = None,
+    place: Place | None = None,
 ) -> tuple[SeriesSet, FrameStyle]:
     """The series in a frame, read as the ``fitted`` ones were or else on their own terms."""
     if fitted is None:
-        points = read_points(table, roles)
-        calendar = points.calendar(roles.freq)
+        points = read_points(table, roles, place=place)
+        calendar = points.calendar(roles)
         covariates = Covariates.of(roles.known, [points.known.tally()])
     else:
-        points = read_points(table, roles, fitted[1])
+        points = read_points(table, roles, fitted[1], place=place)
         calendar, covariates = fitted[0], fitted[1].covariates
         require_same_time(points.style.time_type, calendar, "the new data")
+    points = settle(points, calendar, roles, [extent(points, calendar)])
     placed = place_on_grid(points, calendar, roles, covariates, Ends.of(points))
     return placed, replace(points.style, covariates=covariates)
 
@@ -45,7 +60,7 @@ def read_by_position(table: Any, roles: SeriesRoles) -> tuple[SeriesSet, FrameSt
         name = points.name(begins[empty.argmax()])
         raise TandemfitError(f"Rows are taken by position, and series {name} has no first value.")
     try:
-        calendar = points.calendar(roles.freq)
+        calendar = points.calendar(roles)
     except TandemfitError:
         if roles.freq is not None:
             raise
@@ -59,6 +74,46 @@ def read_by_position(table: Any, roles: SeriesRoles) -> tuple[SeriesSet, FrameSt
     _fill_known(placed, int(np.isnan(known).sum()), covariates)
     _treat_gaps(placed, roles.gaps)
     return placed, replace(points.style, covariates=covariates)
+
+
+def extent(points: Points, calendar: Calendar) -> tuple[int, int, int]:
+    """For rows to be gathered: the first and last stamp with a value, and the longest pause."""
+    if calendar.gathered is None:
+        return 0, 0, 0
+    stamps = np.unique(points.stamps[~np.isnan(points.values)])
+    return int(stamps[0]), int(stamps[-1]), int(np.diff(stamps).max(initial=1))
+
+
+def settle(
+    points: Points, calendar: Calendar, roles: SeriesRoles, extents: Sequence[tuple[int, int, int]]
+) -> Points:
+    """The points with their stamps rounded or gathered. ``extents`` are those of all parts."""
+    if calendar.rounding:
+        stamps = rounded(points.stamps, calendar.rounding, calendar.zone)
+        if (moved := np.abs(stamps - points.stamps)).any():
+            notify(
+                f"Rounded {counted(int((moved > 0).sum()), 'time')} to the grid of frequency "
+                f"{calendar.name!r}, by at most {moved.max() / 1e6:,g} s."
+            )
+        return replace(points, stamps=stamps)
+    if calendar.gathered is None:
+        return points
+    points = replace(points, stamps=gather(points.stamps, calendar.gathered, calendar.zone))
+    notify(f"Took the {roles.duplicates} of the rows in each period of frequency {roles.freq!r}.")
+    first, last, pause = (
+        np.min(extents, axis=0)[0],
+        np.max(extents, axis=0)[1],
+        min(e[2] for e in extents),
+    )
+    # Had the data gone on, a row would have come within the longest pause that it shows.
+    edges = np.array([first, last, first - pause, last + pause])
+    own, beyond = gather(edges, calendar.gathered, calendar.zone).reshape(2, 2)
+    cut = np.isin(points.stamps, own[own == beyond]) & ~np.isnan(points.values)
+    if roles.duplicates != "sum" or not cut.any() or cut.all():
+        return points
+    shown = " and ".join(map(calendar.show, np.unique(points.stamps[cut])))
+    notify(f"Left out the period of {shown}: the data covers only a part, so the sum is too low.")
+    return points.take(~cut)
 
 
 def place_on_grid(
@@ -75,14 +130,10 @@ def place_on_grid(
     position, remainder = np.divmod(ticks - ticks[begins][series], calendar.step)
     off_grid = ~calendar.holds(distinct)[inverse] | (remainder != 0)
     if off_grid.any():
-        row = int(off_grid.argmax())
-        raise TandemfitError(
-            f"The time {calendar.show(points.stamps[row])} of series {points.name(row)} is not on "
-            f"the grid of frequency {calendar.name!r} that starts at "
-            f"{calendar.show(points.stamps[begins[series[row]]])}. Correct it, or resample the "
-            "data to regular times."
-        )
+        raise _off_grid(points, calendar, off_grid)
     lengths = np.maximum.reduceat(position, begins) + 1
+    if roles.freq is None and roles.gaps != "zero":
+        _require_one_frequency(points, calendar, position, begins)
     size = float(lengths.sum(dtype=np.float64))
     if is_mostly_gaps(size, len(series)):
         row = int(np.diff(position).argmax())
@@ -130,6 +181,48 @@ def _plan(series: Ints, position: Ints, known: Floats, lengths: Ints) -> Floats:
     return plan
 
 
+def _off_grid(points: Points, calendar: Calendar, wrong: Bools) -> TandemfitError:
+    row = int(wrong.argmax())
+    own = np.flatnonzero(points.series == points.series[row])
+    # If all the rest are off the first one's grid, it is the first that is off theirs.
+    row, other = (own[0], row) if len(own) > 2 and wrong[own[1:]].all() else (row, own[0])
+    fix = "Correct it. If the series differ in frequency, forecast them apart."
+    if calendar.clock == "cycle":
+        fix = "The fit saw no such weekday or hour: fit again with these rows, or leave them out."
+    elif calendar.dated:
+        fix += (
+            " To gather irregular rows into periods, state the period with freq= (--freq), and add "
+            "duplicates='sum' or duplicates='mean'."
+        )
+    return TandemfitError(
+        f"The time {calendar.show(points.stamps[row])} of series {points.name(row)} is not on the "
+        f"grid of frequency {calendar.name!r} through {calendar.show(points.stamps[other])}. {fix}"
+    )
+
+
+def _require_one_frequency(
+    points: Points, calendar: Calendar, position: Ints, begins: Ints
+) -> None:
+    """Refuse a series that plainly takes longer steps than the others, as quarters beside months."""
+    stride, rows = np.gcd.reduceat(position, begins), np.diff(begins, append=len(position))
+    span = np.maximum.reduceat(position, begins)
+    coarser = (stride > 1) & (rows >= _ROWS_TO_TELL) & ((rows - 1) * stride >= 0.8 * span)
+    if coarser.any():
+        first = int(coarser.argmax())
+        raise TandemfitError(
+            f"The series differ in frequency: most are {calendar.name!r} apart, but "
+            f"{listing(points.labels.values[coarser].tolist())} only every {stride[first]:,} such "
+            "steps. Forecast them apart. If the times between are missing or zero, state freq= "
+            "(--freq) or gaps='zero'."
+        )
+
+
+def _at_clock_change(stamps: Ints, calendar: Calendar) -> bool:
+    """Whether all the stamps lie in the small hours of Sundays, when clocks go back."""
+    sunday_night = ((stamps // DAY + 3) % 7 == 6) & (stamps % DAY < DAY // 6)
+    return calendar.step_days < 1 and calendar.zone is None and bool(sunday_night.all())
+
+
 def _without_repeats(points: Points, calendar: Calendar, roles: SeriesRoles) -> Points:
     repeats = np.r_[False, (np.diff(points.series) == 0) & (np.diff(points.stamps) == 0)]
     if not repeats.any():
@@ -140,6 +233,7 @@ def _without_repeats(points: Points, calendar: Calendar, roles: SeriesRoles) -> 
         raise TandemfitError(
             f"Series {points.name(row)} has the time {calendar.show(points.stamps[row])} more than "
             f"once ({counted(count, 'repeat')} in all). "
+            + (_CLOCK_CHANGE if _at_clock_change(points.stamps[repeats], calendar) else "")
             + ("If the rows are of several series, name them with id_col= (--id). " if many else "")
             + "To add the values up, as for transactions, give duplicates='sum'; to keep one, "
             "duplicates='first' or duplicates='mean'."

@@ -1,6 +1,6 @@
-"""Long and wide frames as sorted points: which column is what, and missing marks."""
+"""Frames of any layout as sorted points: which column is what."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,19 +9,24 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from tandemfit._columns.labels import Labels, as_text
+from tandemfit._columns.look_alikes import report_look_alikes
+from tandemfit._columns.missing_codes import Fringe, report_codes
 from tandemfit._columns.table import Columns, Place, as_columns
-from tandemfit._columns.vectors import Coded
-from tandemfit._engine.arrays import Floats, Ints
+from tandemfit._columns.vectors import Coded, code_values
+from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._engine.batching import stable_order
 from tandemfit._errors import TandemfitError, notify
 from tandemfit._text import counted, find_name, listing, match_name, quoted
-from tandemfit.forecast._series.calendar import Calendar, find_calendar
+from tandemfit.forecast._series.across import row_names, time_names
+from tandemfit.forecast._series.calendar import Calendar
 from tandemfit.forecast._series.covariates import KnownCells, read_known, read_numbers, text_columns
+from tandemfit.forecast._series.fields import read_fields
+from tandemfit.forecast._series.frequency import find_calendar
+from tandemfit.forecast._series.periods import DAY
 from tandemfit.forecast._series.roles import DEFAULT_ID, DEFAULT_TARGET, DEFAULT_TIME, SeriesRoles
-from tandemfit.forecast._series.times import TimeType, read_times
+from tandemfit.forecast._series.time_type import TimeType
+from tandemfit.forecast._series.times import Times, in_zone, read_times
 from tandemfit.forecast._series.writing import FrameStyle
-
-_MISSING_MARKS = (-99999.0, -9999.9, -9999.0, -999.9, -999.0)
 
 
 @dataclass(frozen=True)
@@ -44,11 +49,10 @@ class Points:
     def name(self, row: int) -> str:
         return quoted(self.labels.values[self.series[row] :][:1].tolist()[0])
 
-    def calendar(self, freq: str | int | None) -> Calendar:
+    def calendar(self, roles: SeriesRoles) -> Calendar:
         follows = np.r_[False, self.series[1:] == self.series[:-1]]
         before = np.where(follows, np.roll(self.stamps, 1), self.stamps)
-        time = self.style.time_type
-        return find_calendar(before, self.stamps, dated=time.dated, zone=time.zone, freq=freq)
+        return find_calendar(before, self.stamps, self.style.time_type, roles)
 
 
 def read_points(
@@ -66,54 +70,159 @@ def read_points(
     keeps every row, in the frame's order.
     """
     table, columns = open_frame(table, roles, "The data", place)
-    time = time_column(columns, roles)
-    stamps, present, time_type = read_times(
-        table, columns, time, plain_integers=str(roles.freq).isdigit()
-    )
-    known_names = [find_name(name, columns.names) for name in roles.known]
-    if text is None:
-        text = fitted.covariates.text if fitted else text_columns(columns, roles.known)
-    known = read_known(columns, roles.known, text, roles.missing_value)
-    ids = id_columns(columns, roles)
-    targets = _target_columns(columns, roles, ids, [time, *ids, *known_names])
-    values = read_numbers(columns, targets, roles.missing_value)
     # A fitted series keeps its kind, so newer data need not repeat it.
-    grouped = not fitted or all(match_name(name, columns.names) for name in roles.share_within)
-    share_within = roles.share_within if grouped else ()
-    _warn_of_marks(values, targets)
-
-    if ids:
-        labels, series = Labels.of([columns.factor(name) for name in ids], len(columns))
-        present = present & (series >= 0)
-        kinds = _kinds(columns, share_within, labels, series)
-    elif share_within:
-        raise TandemfitError(
-            "share_within= (--share-within) labels the series of a long table, and this one has no "
-            "id. Name it with id_col= (--id)."
-        )
+    if fitted and not all(match_name(name, columns.names) for name in roles.share_within):
+        roles = replace(roles, share_within=())
+    if across := _times_across(columns, roles):
+        points, present = _read_across(table, columns, across, roles, fitted)
     else:
-        names = Coded(np.arange(len(targets)), np.array(targets, dtype=object))
-        labels, codes = Labels.of([names], len(targets))
-        rows = np.tile(np.arange(len(columns)), len(targets))
-        series, stamps, known = np.repeat(codes, len(columns)), stamps[rows], known.take(rows)
-        kinds = _kinds(columns, (), labels, series)
-    if not present.all():
-        notify(f"Left out {counted(int((~present).sum()), 'row')} without a time or an id.")
-    style = FrameStyle.of(table, columns, ids, roles.ids, roles.times[0], roles.target, time_type)
-    points = Points(labels, series, stamps, values.T.ravel(), known, kinds, style)
-    if len(targets) > 1:
-        # An empty cell in a wide frame is no row of that series, so each ends at its last value.
-        present, filled = np.tile(present, len(targets)), ~np.isnan(points.values)
-        planned = bool(roles.known) & (stamps > stamps[present & filled].max(initial=-(2**62)))
-        present &= as_they_stand | filled | planned
+        if text is None:
+            text = fitted.covariates.text if fitted else text_columns(columns, roles.known)
+        points, present = _read_down(table, columns, roles, fitted, text, as_they_stand)
     points = points if present.all() else points.take(present)
-    if np.isnan(points.values).all():
-        raise TandemfitError(f"There is no value to forecast in {listing(targets)}.")
     if (np.diff(points.series) < 0).any():
         points = points.take(stable_order(points.series))
     if not as_they_stand and ((np.diff(points.series) == 0) & (np.diff(points.stamps) < 0)).any():
         points = points.take(np.lexsort((points.stamps, points.series)))
     return points
+
+
+def _read_down(
+    table: Any,
+    columns: Columns,
+    roles: SeriesRoles,
+    fitted: FrameStyle | None,
+    text: Collection[str],
+    as_they_stand: bool,
+) -> tuple[Points, Bools]:
+    """The unsorted points of a long or wide frame, and which of them to keep."""
+    time, ids = time_columns(columns, roles), id_columns(columns, roles)
+    known_names = [find_name(name, columns.names) for name in roles.known]
+    labels, series = _series(columns, ids)
+    stamps, present, time_type = read_time(table, columns, roles, series, fitted)
+    known = read_known(columns, roles.known, text, roles.missing_value)
+    targets = _target_columns(columns, roles, ids, [*time, *ids, *known_names])
+    values = read_numbers(columns, targets, roles.missing_value)
+    numbers = zip(known_names, known.values.T, known.labels, strict=True)
+    _report_codes(
+        dict(zip(targets, values.T, strict=True))
+        | {name: cells for name, cells, its_labels in numbers if its_labels is None}
+    )
+    _require_rows(present, f"The time column {listing(time)} is empty.")
+    present = present & (series >= 0)
+    _require_rows(
+        present[:, None] & ~np.isnan(values),
+        f"There is no value to forecast in {listing(targets)}.",
+    )
+    if not present.all():
+        notify(f"Left out {counted(int((~present).sum()), 'row')} without a time or an id.")
+    kinds = _kinds(columns, roles.share_within, labels, series)
+    if not ids:
+        if roles.share_within:
+            raise TandemfitError(
+                "share_within= (--share-within) labels the series of a long table, and this one "
+                "has no id. Name it with id_col= (--id)."
+            )
+        names = Coded(np.arange(len(targets)), np.array(targets, dtype=object))
+        labels, codes = Labels.of([names], len(targets))
+        rows = np.tile(np.arange(len(columns)), len(targets))
+        series, stamps, known = np.repeat(codes, len(columns)), stamps[rows], known.take(rows)
+        kinds, present = _kinds(columns, (), labels, series), present[rows]
+    style = FrameStyle.of(table, columns, ids, roles, time_type)
+    points = Points(labels, series, stamps, values.T.ravel(), known, kinds, style)
+    if len(targets) > 1 and not as_they_stand:
+        # An empty cell in a wide frame is no row of that series, so each ends at its last value.
+        filled = ~np.isnan(points.values)
+        present &= filled | (bool(roles.known) & (stamps > stamps[present & filled].max()))
+    return points, present
+
+
+def _read_across(
+    table: Any, columns: Columns, across: list[str], roles: SeriesRoles, fitted: FrameStyle | None
+) -> tuple[Points, Bools]:
+    """As `_read_down`, for a frame with a column for each time."""
+    if roles.known:
+        raise TandemfitError(
+            "The table has a column for each time, which leaves no place for known= (--known). "
+            "Give a long table: an id, a time, the value and the known columns in each row."
+        )
+    taken = set(across)
+    others = [name for name in columns.names if name not in taken]
+    ids = id_columns(columns, roles) or row_names(columns, others)
+    notify(
+        f"Took the columns from {quoted(across[0])} to {quoted(across[-1])} as the times, and each "
+        f"row as a series{f' named by {listing(ids)} (--id)' if ids else ''}."
+    )
+    if ids:
+        labels, series = _series(columns, ids)
+    else:
+        index = table.index if isinstance(table, pd.DataFrame) else pd.RangeIndex(len(columns))
+        labels, series = Labels.of([code_values(index.to_numpy())], len(columns))
+    header = pd.DataFrame({roles.times[0]: across})
+    place = Place(columns.place.name, lambda _: "the header")
+    stamps, _, time_type = read_time(
+        header, as_columns(header, place=place), roles, np.zeros(len(across), np.intp), fitted
+    )
+    if time_type.kind == "datetime" and columns.place.judged and not (stamps % DAY).any():
+        time_type = replace(time_type, kind="date")
+    values = read_numbers(columns, across, roles.missing_value)
+    _report_codes({f"{across[0]} to {across[-1]}": values.T.ravel()})
+    keep = ~np.isnan(values) & (series >= 0)[:, None]
+    _require_rows(keep, f"There is no value to forecast in {listing(across)}.")
+    if unnamed := int(((series < 0) & ~np.isnan(values).all(axis=1)).sum()):
+        notify(f"Left out {counted(unnamed, 'row')} without an id.")
+    points = Points(
+        labels,
+        np.repeat(series, len(across)),
+        np.tile(stamps, len(series)),
+        values.ravel(),
+        KnownCells(np.empty((values.size, 0)), ()),
+        _kinds(columns, roles.share_within, labels, series),
+        FrameStyle.of(table, columns, ids, roles, time_type),
+    )
+    return points, keep.ravel()
+
+
+def _times_across(columns: Columns, roles: SeriesRoles) -> list[str]:
+    """The columns that are times, where no column holds the times."""
+    if len(roles.times) > 1 or match_name(roles.times[0], columns.names):
+        return []
+    across = time_names(columns.names)
+    if across and roles.times == (DEFAULT_TIME,) and len(_date_columns(columns)) == 1:
+        # Series may be called 1, 2 and 3 or d1, d2 and d3, and an item may have a date of launch.
+        codes, levels = columns.factor(_date_columns(columns)[0])
+        return [] if len(levels) == (codes >= 0).sum() else across
+    return across
+
+
+def _series(columns: Columns, ids: Sequence[str]) -> tuple[Labels, Ints]:
+    labels, series = Labels.of([columns.factor(name) for name in ids], len(columns))
+    _require_rows(series >= 0, f"The id column {listing(ids, last='or')} is empty in every row.")
+    for name, levels in zip(ids, labels.levels, strict=True):
+        report_look_alikes(name, levels)
+    return labels, series
+
+
+def _require_rows(usable: Bools, message: str) -> None:
+    if not usable.any():
+        raise TandemfitError(message)
+
+
+def _report_codes(columns: Mapping[str, Floats]) -> None:
+    fringes = {name: Fringe.of(values) for name, values in columns.items()}
+    report_codes(fringes, "give missing_value={}")
+
+
+def read_time(
+    table: Any, columns: Columns, roles: SeriesRoles, series: Ints, fitted: FrameStyle | None
+) -> Times:
+    """The time of each row, from one column or several. ``series`` are the rows' (n,) codes."""
+    names, like = time_columns(columns, roles), fitted.time_type if fitted else None
+    if len(names) > 1:
+        times = read_fields(table, columns, names, like)
+    else:
+        times = read_times(table, columns, names[0], like, plain=str(roles.freq).isdigit())
+    return in_zone(times, series, roles.time_zone, like)
 
 
 def open_frame(
@@ -142,22 +251,26 @@ def open_frame(
     return table, columns
 
 
-def time_column(columns: Columns, roles: SeriesRoles, where: str = "the data") -> str:
+def time_columns(columns: Columns, roles: SeriesRoles) -> list[str]:
+    where = columns.place.name
     if roles.times != (DEFAULT_TIME,) or match_name(DEFAULT_TIME, columns.names):
-        return find_name(roles.times[0], columns.names, where)
-    dates = [name for name in columns.names if columns.kind(name) == "date"]
-    if len(dates) == 1:
-        return dates[0]
+        return [find_name(name, columns.names, where) for name in roles.times]
+    if len(dates := _date_columns(columns)) == 1:
+        return dates
     raise TandemfitError(
         f"There is no column 'ds' in {where}, and no single column of dates. Say which of "
         f"{listing(dates or columns.names, 12, last='or')} is the time with time_col= (--time)."
     )
 
 
-def id_columns(columns: Columns, roles: SeriesRoles, where: str = "the data") -> list[str]:
+def _date_columns(columns: Columns) -> list[str]:
+    return [name for name in columns.names if columns.kind(name) == "date"]
+
+
+def id_columns(columns: Columns, roles: SeriesRoles) -> list[str]:
     if roles.ids == (DEFAULT_ID,) and not match_name(DEFAULT_ID, columns.names):
         return []
-    return [find_name(name, columns.names, where) for name in roles.ids]
+    return [find_name(name, columns.names, columns.place.name) for name in roles.ids]
 
 
 def _target_columns(
@@ -209,19 +322,6 @@ def _kinds(
             "share_within= (--share-within) needs one label for each series."
         )
     return text[own]
-
-
-def _warn_of_marks(values: Floats, names: list[str]) -> None:
-    low = values[values < 0.5 * _MISSING_MARKS[-1]]
-    for mark in _MISSING_MARKS:
-        count = int((low == mark).sum())
-        if count > ((low != mark) & (np.abs(low / mark - 1) < 0.5)).sum():
-            where = [n for n, has in zip(names, (values == mark).any(axis=0), strict=True) if has]
-            notify(
-                f"{mark:g} occurs {counted(count, 'time')} in {listing(where)}, and is taken as a "
-                f"real value. If it marks missing data, give missing_value={mark:g} "
-                f"(--missing-value {mark:g})."
-            )
 
 
 def require_same_time(time_type: TimeType, calendar: Calendar, what: str) -> None:

@@ -9,9 +9,10 @@ from tandemfit._columns.labels import Labels
 from tandemfit._io.model_file import ModelFile, Section
 from tandemfit.forecast._series.calendar import CLOCKS, Calendar
 from tandemfit.forecast._series.covariates import Covariates
+from tandemfit.forecast._series.periods import UNITS, Periods
 from tandemfit.forecast._series.roles import SeriesRoles
 from tandemfit.forecast._series.series_set import SeriesSet
-from tandemfit.forecast._series.times import TimeType
+from tandemfit.forecast._series.time_type import Field, TimeType
 from tandemfit.forecast._series.writing import LIBRARIES, FrameStyle
 
 # The id types that the labels' own arrays do not bring back, by their name in the file.
@@ -30,6 +31,12 @@ def write_layout(calendar: Calendar, style: FrameStyle, tail: SeriesSet | None) 
             "zone": calendar.zone,
             "days": list(calendar.days),
             "time_of_day": calendar.time_of_day,
+            "cycle": calendar.cycle,
+            "slots": list(calendar.slots),
+            "leaps": list(calendar.leaps),
+            "rounding": list(calendar.rounding),
+            "gathered": calendar.gathered,
+            "periods": calendar.periods and _write_periods(calendar.periods),
         },
         "frame": {
             "library": style.library,
@@ -38,6 +45,9 @@ def write_layout(calendar: Calendar, style: FrameStyle, tail: SeriesSet | None) 
             "time": style.time,
             "time_kind": style.time_type.kind,
             "time_unit": style.time_type.unit,
+            "time_naive": style.time_type.naive,
+            "time_fields": [[f.name, f.role, f.form, f.minutes] for f in style.time_type.fields],
+            "time_ends_day": style.time_type.ends_day,
             "target": style.target,
             "known_labels": [list(labels) for labels in style.covariates.labels],
         },
@@ -56,6 +66,43 @@ def _id_type_name(dtype: object) -> str | None:
     return name if name in _ID_TYPES else None
 
 
+def _write_periods(periods: Periods) -> dict[str, Any]:
+    return {
+        "texts": list(periods.texts),
+        "fields": list(periods.fields),
+        "widths": list(periods.widths),
+        "unit": periods.unit,
+        "per_year": periods.per_year,
+        "first_year": periods.first_year,
+        "anchor": periods.anchor,
+        "long_years": list(periods.long_years),
+    }
+
+
+def _read_periods(part: ModelFile) -> Periods | None:
+    if not part.header:
+        return None
+    periods = Periods(
+        tuple(map(str, part.value("texts", list))),
+        tuple(map(str, part.value("fields", list))),
+        _numbers(part, "widths"),
+        part.value("unit", str),
+        part.value("per_year", int),
+        part.value("first_year", int),
+        part.value("anchor", int),
+        _numbers(part, "long_years"),
+    )
+    sizes = {len(periods.texts) - 1, len(periods.fields), len(periods.widths)}
+    sound = 0 < periods.per_year <= 366 and all(0 < width < 16 for width in periods.widths)
+    if periods.unit not in UNITS or len(sizes) > 1 or not sound:
+        raise part.damaged("its labels of periods are not of a known form")
+    return periods
+
+
+def _numbers(part: ModelFile, key: str) -> tuple[int, ...]:
+    return tuple(map(int, part.optional(key, list) or ()))
+
+
 def read_calendar(file: ModelFile) -> Calendar:
     part = file.section("calendar")
     calendar = Calendar(
@@ -64,8 +111,15 @@ def read_calendar(file: ModelFile) -> Calendar:
         part.optional("zone", str),
         tuple(int(day) for day in part.value("days", list)),
         part.value("time_of_day", int),
+        part.optional("cycle", int) or 0,
+        _numbers(part, "slots"),
+        _numbers(part, "leaps"),
+        _numbers(part, "rounding"),
+        part.optional("gathered", str),
+        _read_periods(part.section("periods")),
     )
-    if calendar.clock not in CLOCKS or calendar.step < 1:
+    whole = calendar.clock != "cycle" or (calendar.cycle > 0 and len(calendar.slots) > 1)
+    if calendar.clock not in CLOCKS or calendar.step < 1 or not whole:
         raise file.damaged("its calendar is not a known one")
     calendar.stamps(np.zeros(1, dtype=np.int64))
     return calendar
@@ -85,7 +139,15 @@ def read_style(file: ModelFile, roles: SeriesRoles, calendar: Calendar) -> Frame
         ids,
         tuple(pair[library != "pandas"] for pair in types),
         frame.value("time", str),
-        TimeType(frame.value("time_kind", str), frame.value("time_unit", str), calendar.zone),
+        TimeType(
+            frame.value("time_kind", str),
+            frame.value("time_unit", str),
+            calendar.zone,
+            bool(frame.optional("time_naive", bool)),
+            calendar.periods,
+            tuple(Field(*field) for field in frame.optional("time_fields", list) or ()),
+            bool(frame.optional("time_ends_day", bool)),
+        ),
         frame.value("target", str),
         Covariates(roles.known, tuple(tuple(map(str, labels)) for labels in known)),
     )

@@ -1,101 +1,136 @@
-"""A column of times as stamps (see `calendar`), and stamps as such a column again."""
+"""A column of times as stamps (see `calendar`), whether it holds dates, text or numbers."""
 
 import datetime
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
+import polars as pl
 
-from tandemfit._columns.table import ISO_DATE, Columns
-from tandemfit._engine.arrays import Bools, Ints
+from tandemfit._columns.labels import as_text
+from tandemfit._columns.table import Columns
+from tandemfit._columns.vectors import Coded, code_values
+from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._errors import TandemfitError, notify
+from tandemfit._io.tables import dates
+from tandemfit._io.tables.options import DateOrder
 from tandemfit._text import quoted
+from tandemfit.forecast._series.periods import DAY, Periods, find_periods
+from tandemfit.forecast._series.time_type import JOINT, TimeType, from_wall, to_wall
 
 
-@dataclass(frozen=True)
-class TimeType:
-    """How the user's column holds time."""
-
-    kind: str
-    """``integer``, ``date`` or ``datetime``."""
-    unit: str = "us"
-    zone: str | None = None
-
-    @property
-    def dated(self) -> bool:
-        return self.kind != "integer"
-
-    def column(self, name: str, stamps: Ints, library: str) -> Any:
-        """Stamps as a column of the library, in this type."""
-        if library == "pandas":
-            if not self.dated:
-                return stamps
-            times = pd.DatetimeIndex(stamps.astype("M8[us]")).as_unit(self.unit)
-            if self.zone is not None:
-                times = times.tz_localize("UTC").tz_convert(self.zone)
-            return times.date if self.kind == "date" else times
-        backend: Any = library
-        if not self.dated:
-            return nw.new_series(name, stamps, backend=backend)
-        series = nw.new_series(name, stamps.astype("M8[us]"), backend=backend)
-        if self.kind == "date":
-            return series.cast(nw.Date)
-        unit: Any = self.unit
-        series = series.cast(nw.Datetime(unit))
-        if self.zone is None:
-            return series
-        return series.dt.replace_time_zone("UTC").dt.convert_time_zone(self.zone)
+class Times(NamedTuple):
+    stamps: Ints
+    """(n,) of no meaning where a time is not present."""
+    present: Bools
+    type: TimeType
 
 
 def read_times(
-    table: Any, columns: Columns, name: str, *, plain_integers: bool = False
-) -> tuple[Ints, Bools, TimeType]:
-    """The (n,) stamps of a column, which of them are present, and the column's type."""
+    table: Any, columns: Columns, name: str, fitted: TimeType | None = None, *, plain: bool = False
+) -> Times:
+    """Read a column as the ``fitted`` one was, if it can be. ``plain`` numbers are never dates."""
     kind = columns.kind(name)
     if kind == "date":
-        times = columns.vectors[name].stamps(slice(None))
-        return times.view(np.int64), ~np.isnat(times), _date_type(table, columns, name)
-    if kind == "number":
-        return _from_numbers(columns, name, plain_integers)
-    codes, levels = columns.factor(name)
-    if levels.dtype.kind in "iuf":
-        return _from_numbers(columns, name, plain_integers)
-    text = [str(level).strip() for level in levels]
-    parsed = pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce")
-    whole = np.array([bool(ISO_DATE.fullmatch(t) or ISO_DATE.fullmatch(f"{t}-01")) for t in text])
-    wrong = np.append(parsed.isna() | ~whole, False)[codes]
-    if wrong.any():
-        row = int(wrong.argmax())
-        raise TandemfitError(
-            f"The time column {quoted(name)} holds {quoted(text[codes[row]])} in "
-            f"{columns.where(row)}, which is not a date like 2024-03-31 14:00. Convert the column "
-            "to dates or to whole numbers."
+        times, time_type = (
+            columns.vectors[name].stamps(slice(None)),
+            _date_type(table, columns, name),
         )
-    stamps = np.append(parsed.as_unit("us").asi8, 0)[codes]
-    zoned = bool(text) and pd.Timestamp(text[0]).tzinfo is not None
-    return stamps, codes >= 0, TimeType("datetime", "us", "UTC" if zoned else None)
+        if time_type is not None:
+            return Times(times.view(np.int64), ~np.isnat(times), time_type)
+        codes, moments = code_values(table.iloc[:, columns.names.index(name)].to_numpy())
+        return read_labels(Coded(codes, moments), columns, name, fitted)
+    if kind == "number":
+        return _from_numbers(columns.numbers(name), columns, name, fitted, plain)
+    codes, levels = columns.factor(name)
+    if all(as_text(level).strip().isdecimal() for level in levels) or levels.dtype.kind in "iuf":
+        numbers = np.append(levels.astype(np.float64), np.nan)[codes]
+        return _from_numbers(numbers, columns, name, fitted, plain)
+    return read_labels(Coded(codes, levels), columns, name, fitted)
 
 
-def read_moment(moment: object, time_type: TimeType) -> int:
-    """The stamp of one time that a user typed. Without a zone it is taken in the data's."""
-    try:
-        if not time_type.dated:
-            return int(str(moment))
-        time = pd.NaT if isinstance(moment, int | float) else pd.Timestamp(moment)
-        if time.tzinfo is None and time_type.zone is not None:
-            time = time.tz_localize(time_type.zone, ambiguous=True)
-        return int(time.as_unit("us").to_datetime64().astype(np.int64))
-    except (ValueError, TypeError, AttributeError):
-        wanted = "a date like 2024-03-31" if time_type.dated else "a whole number"
+def own_periods(labels: Sequence[str], name: str) -> Periods | None:
+    """The form of labels that number periods, unless they are also dates, as 2024-03 is."""
+    periods = find_periods(labels, name)
+    if periods is None:
+        return None
+    stamps, fits = periods.read(labels)
+    local = dates.parse_stamps(pl.Series(labels, dtype=pl.String), "ymd")["local"]
+    same = local.to_numpy().astype(np.int64)[fits] == stamps[fits]
+    # Jan-24 and 1 May 2024 have numbers in fixed text too, if there is only one month.
+    named = local.count() == len(labels) and any(dates.MONTH_NAME.search(t) for t in periods.texts)
+    return None if same.all() or named else periods
+
+
+def read_labels(
+    labels: Coded, columns: Columns, name: str, fitted: TimeType | None, *, spread: bool = False
+) -> Times:
+    """Text as periods or as dates. Labels that are ``spread`` over columns are always periods."""
+    text = [str(level).strip() for level in labels.levels]
+    codes = np.append(np.where([bool(cell) for cell in text], np.arange(len(text)), -1), -1)
+    codes = codes[labels.codes]
+    # In the order of the rows, which tells where a century of two-digit years ends.
+    used = pd.unique(codes[codes >= 0])
+    cells = [text[code] for code in used]
+    periods = fitted.periods if fitted else None
+    if periods is None or not periods.read(cells)[1].any():
+        periods = find_periods(cells, name) if spread else own_periods(cells, name)
+    if periods is None:
+        stamps, fits, time_type = _dates(pl.Series(cells, dtype=pl.String), name)
+        problem = "a date like 2024-03-31 14:00, or a period like 2024-W13"
+    else:
+        (stamps, fits), time_type = periods.read(cells), TimeType("text", periods=periods)
+        example = periods.write(stamps[fits][:1]) or ["2024-W01"]
+        problem = f"a period like {quoted(example[0].replace(JOINT, ' '))}, numbered from 1"
+    if not fits.all():
+        row = int((codes == used[fits.argmin()]).argmax())
         raise TandemfitError(
-            f"origin must be 'own', 'common' or {wanted}, not {quoted(moment)}."
-        ) from None
+            f"The time column {quoted(name)} holds {quoted(text[codes[row]].replace(JOINT, ' '))} "
+            f"in {columns.where(row)}, which is not {problem}. Correct it, or convert the column "
+            "to dates."
+        )
+    by_code = np.zeros(len(text) + 1, dtype=np.int64)
+    by_code[used] = stamps
+    return Times(by_code[codes], codes >= 0, time_type)
 
 
-def _from_numbers(columns: Columns, name: str, plain: bool) -> tuple[Ints, Bools, TimeType]:
-    numbers = columns.numbers(name)
+def _dates(cells: pl.Series, name: str) -> tuple[Ints, Bools, TimeType]:
+    if (iso := dates.parse_iso(cells)) is not None:
+        return iso.to_numpy().astype(np.int64), np.ones(len(iso), dtype=bool), TimeType("datetime")
+    order = _order(cells, name)
+    years = dates.short_years(cells, order)
+    first_year = dates.first_year_for(years, True) if years else dates.FIRST_YEAR
+    parsed = dates.parse_stamps(cells, order, first_year)
+    fits, zone = parsed["local"].is_not_null().to_numpy(), None
+    stamps = parsed["local"].cast(pl.Int64).fill_null(0).to_numpy()
+    if parsed["offset"].count():
+        # Days and months follow the local clock, which only a zone can continue.
+        daily = len(np.unique(stamps[fits] % DAY)) == 1
+        zone = dates.find_zone(parsed) if daily else "UTC"
+        if zone is not None:
+            stamps = stamps - 60_000_000 * parsed["offset"].fill_null(0).to_numpy()
+    return stamps, fits, TimeType("datetime", "us", zone)
+
+
+def _order(cells: pl.Series, name: str) -> DateOrder:
+    orders = dates.likely_orders(cells)
+    if len(orders) > 1:
+        orders = [order for order in orders if dates.is_regular(cells, order)]
+    if len(orders) != 1:
+        raise TandemfitError(
+            f"The time column {quoted(name)} holds {quoted(cells[0])}, which is not a date like "
+            "2024-03-31, and can be read day first or month first. Write the year first, or "
+            "convert the column to dates."
+        )
+    return orders[0]
+
+
+def _from_numbers(
+    numbers: Floats, columns: Columns, name: str, fitted: TimeType | None, plain: bool
+) -> Times:
     present = ~np.isnan(numbers)
     numbers = np.where(present, numbers, 0)
     wrong = ~(np.abs(numbers) < 2**62) | (numbers != np.round(numbers))
@@ -106,29 +141,93 @@ def _from_numbers(columns: Columns, name: str, plain: bool) -> tuple[Ints, Bools
             "must be dates or whole numbers: convert it, or name another with time_col= (--time)."
         )
     stamps = numbers.astype(np.int64)
-    dates = None if plain else _packed_dates(stamps[present])
-    if dates is None:
-        return stamps, present, TimeType("integer")
-    notify(
-        f"The numbers in {quoted(name)}, such as {stamps[present][0]}, were read as dates. To "
-        "count them as plain numbers, give the step with freq= (--freq)."
-    )
-    stamps[present] = dates
-    return stamps, present, TimeType("date")
+    given = stamps[present]
+    counts = plain or (fitted == TimeType("integer"))
+    if counts or not len(given) or not 19_000 < given.min() <= given.max() < 22_000_000:
+        return Times(stamps, present, TimeType("integer"))
+    distinct, index = np.unique(given, return_inverse=True)
+    if (packed := _unpacked(distinct, name, fitted)) is None:
+        return Times(stamps, present, TimeType("integer"))
+    if fitted is None:
+        periods = packed[1].periods
+        notify(
+            f"The numbers in {quoted(name)}, such as {given[0]}, were read as "
+            f"{'a year and a period of it' if periods else 'dates'}. To count them as plain "
+            "numbers, give the step with freq= (--freq)."
+        )
+    stamps[present] = packed[0][index]
+    return Times(stamps, present, packed[1])
 
 
-def _packed_dates(numbers: Ints) -> Ints | None:
-    """Stamps, if all the numbers read as YYYYMM or YYYYMMDD and jump where such dates do."""
-    for width, layout in ((100, "%Y%m"), (10_000, "%Y%m%d")):
-        if len(numbers) and 1900 * width < numbers.min() and numbers.max() < 2200 * width:
-            distinct, index = np.unique(numbers, return_inverse=True)
-            dates = pd.to_datetime(distinct.astype(str), format=layout, errors="coerce")
-            if not dates.isna().any() and distinct[-1] // 100 > distinct[0] // 100:
-                return np.asarray(dates.as_unit("us").asi8[index])
-    return None
+def _unpacked(numbers: Ints, name: str, fitted: TimeType | None) -> tuple[Ints, TimeType] | None:
+    """Stamps, if sorted numbers are YYYYMMDD or YYYYWW and the like, and jump where those do."""
+    labels, jumps = numbers.astype(str).tolist(), numbers[-1] // 100 > numbers[0] // 100
+    if numbers[0] > 19_000_000 and (jumps or fitted):
+        days = pd.to_datetime(labels, format="%Y%m%d", errors="coerce")
+        if not days.isna().any():
+            return np.asarray(days.as_unit("us").asi8), TimeType("date")
+    periods = (fitted.periods if fitted else None) or find_periods(labels, name)
+    if periods is None:
+        return None
+    stamps, fits = periods.read(labels)
+    one_year = labels[0][:4] == labels[-1][:4]
+    if not fits.all() or (one_year and not fitted and (np.diff(numbers) > 1).any()):
+        return None
+    if (periods.unit, periods.per_year) == ("months", 12):
+        return stamps, TimeType("date")
+    return stamps, TimeType("integer", periods=periods)
 
 
-def _date_type(table: Any, columns: Columns, name: str) -> TimeType:
+def in_zone(times: Times, series: Ints, zone: str | None, fitted: TimeType | None) -> Times:
+    """Times in the stated zone. Those without an offset are what its clocks showed.
+
+    Where a series has a time twice because the clocks went back, the rows' order tells them apart.
+    """
+    stamps, present, time_type = times
+    if zone is None or time_type.periods or not time_type.dated:
+        return times
+    if time_type.zone is not None:
+        return Times(stamps, present, replace(time_type, zone=zone))
+    wall = np.where(present, stamps, 0)
+    distinct = np.unique(wall[present])
+    if not (fitted.zone if fitted else len(np.unique(distinct % DAY)) > 1):
+        return times
+    if fitted is None and (to_wall(from_wall(distinct, zone), zone) != distinct).any():
+        notify(f"The times include an hour that clocks in {zone} skip, so the zone was not used.")
+        return times
+    keep: Any = "last" if np.sign(np.diff(wall)).sum() < 0 else "first"
+    again = pd.DataFrame({"series": series, "wall": wall}).duplicated(keep=keep).to_numpy()
+    return Times(from_wall(wall, zone, ~again), present, replace(time_type, zone=zone, naive=True))
+
+
+def read_moment(moment: object, time_type: TimeType) -> int:
+    """The stamp of one time that a user typed. Without a zone it is taken in the data's."""
+    wanted = "a date like 2024-03-31" if time_type.dated else "a whole number"
+    if periods := time_type.periods:
+        typed = str(moment).strip()
+        spread = [JOINT.join(typed.rsplit(mark, 1)) for mark in "-, "]
+        stamps, fits = periods.read([typed, *spread])
+        if fits.any():
+            return int(stamps[fits][0])
+        example = periods.write(np.array([19_800 * DAY if periods.dated else 1]))[0]
+        wanted = f"a period like {quoted(example.replace(JOINT, '-'))}"
+    try:
+        if periods and not (periods.dated and len(typed) >= len("2024-03-31")):
+            raise ValueError
+        if not time_type.dated:
+            return int(str(moment))
+        time = pd.NaT if isinstance(moment, int | float) else pd.Timestamp(moment)
+        if time.tzinfo is None and time_type.zone is not None:
+            time = time.tz_localize(time_type.zone, ambiguous=True)
+        return int(time.as_unit("us").to_datetime64().astype(np.int64))
+    except (ValueError, TypeError, AttributeError):
+        raise TandemfitError(
+            f"origin must be 'own', 'common' or {wanted}, not {quoted(moment)}."
+        ) from None
+
+
+def _date_type(table: Any, columns: Columns, name: str) -> TimeType | None:
+    """None for times that each have an offset of their own, and so share no zone."""
     if not isinstance(table, pd.DataFrame):
         dtype = nw.from_native(table, eager_only=True).schema[name]
         if isinstance(dtype, nw.Datetime):
@@ -138,9 +237,9 @@ def _date_type(table: Any, columns: Columns, name: str) -> TimeType:
     example = column.iloc[int(column.notna().to_numpy().argmax())]
     if not isinstance(example, datetime.datetime):
         return TimeType("date" if isinstance(example, datetime.date) else "datetime")
-    # Times with a different offset each can only be held as objects, and share no zone but UTC.
-    zone = "UTC" if column.dtype == object and example.tzinfo else _zone_name(example.tzinfo)
-    return TimeType("datetime", getattr(example, "unit", "us"), zone)
+    if column.dtype == object and example.tzinfo:
+        return None
+    return TimeType("datetime", getattr(example, "unit", "us"), _zone_name(example.tzinfo))
 
 
 def _zone_name(zone: datetime.tzinfo | None) -> str | None:

@@ -12,7 +12,8 @@ from tandemfit._columns.labels import Labels
 from tandemfit._columns.table import Columns
 from tandemfit._engine.arrays import Floats, Ints
 from tandemfit.forecast._series.covariates import Covariates
-from tandemfit.forecast._series.times import TimeType
+from tandemfit.forecast._series.roles import SeriesRoles
+from tandemfit.forecast._series.time_type import TimeType
 
 LIBRARIES = ("pandas", "polars", "pyarrow")
 
@@ -36,9 +37,7 @@ class FrameStyle:
         table: Any,
         columns: Columns,
         found_ids: Sequence[str],
-        ids: tuple[str, ...],
-        time: str,
-        target: str,
+        roles: SeriesRoles,
         time_type: TimeType,
     ) -> "FrameStyle":
         if isinstance(table, pd.DataFrame):
@@ -48,7 +47,8 @@ class FrameStyle:
             frame = nw.from_native(table, eager_only=True)
             library = str(frame.implementation)
             types = [frame.schema[name] for name in found_ids]
-        return cls(library, ids, tuple(types) or (None,), time, time_type, target)
+        time = ",".join(roles.times)
+        return cls(library, roles.ids, tuple(types) or (None,), time, time_type, roles.target)
 
     def frame(
         self, labels: Labels, series: Ints, times: Mapping[str, Ints], values: Mapping[str, Floats]
@@ -59,7 +59,10 @@ class FrameStyle:
             for name, part, dtype in zip(self.ids, labels.parts, self.id_types, strict=True)
         }
         for name, stamps in times.items():
-            columns[name] = self.time_type.column(name, stamps, self.library)
+            if name == self.time:
+                columns |= self.time_type.columns(name, stamps, self.library)
+            else:
+                columns[name] = self.time_type.column(name, stamps, self.library)
         if self.library == "pandas":
             ids = {name: pd.Series(columns[name], dtype=columns[name].dtype) for name in self.ids}
             return pd.DataFrame({**columns, **ids, **values}, copy=False)
