@@ -88,13 +88,12 @@ def command(
         return
     protect(request.data, output)
     protect([*request.data, output], report)
-    forecaster = request.forecaster()
     refit = request.model == "linear" if refit is None else refit
     with connect(scheduler) as client:
-        frame, _ = request.read(client)
-        result = forecaster._backtest(frame, windows or 3, step, levels or [80], refit, origin)
+        forecaster, data, found = request.open(client)
+        result = forecaster._backtest(data, windows or 3, step, levels or [80], refit, origin)
         if output is not None:
-            write_result(as_polars(result.frame(), forecaster), output)
+            write_result(as_polars(result.frame(), found), output)
         models, by_step, by_series = result.overall(), result.by_step(), result.by_series()
         if as_json:
             own = {name: models[name][0] for name in models.columns[1:]}
@@ -112,8 +111,9 @@ def command(
 def _by_protocol(request: Request, split: list[int], as_json: bool) -> None:
     from tandemfit.forecast._long_horizon import score_split
 
-    forecaster = request.forecaster()
-    scores = score_split(forecaster, request.read()[0], split)
+    found = request.read()
+    forecaster = request.forecaster(found)
+    scores = score_split(forecaster, found.frame, split)
     choices = forecaster.summary() if hasattr(forecaster, "summary") else Table({})
     errors = {"mse": scores.mse, "mae": scores.mae, "naive_mse": scores.naive_mse}
     if as_json:

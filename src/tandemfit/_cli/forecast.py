@@ -10,6 +10,12 @@ from tandemfit._cli.series import Request, as_polars, series_options
 from tandemfit._cli.session import Command, notices_so_far
 from tandemfit._errors import TandemfitError
 
+_GO_TOGETHER = (
+    "--known and --future go together: the first names the covariates, and the second is a file "
+    "with their values for each series and coming step. Such rows may instead end the data, with "
+    "their value left empty."
+)
+
 
 @click.command(
     "forecast",
@@ -33,9 +39,9 @@ def command(
 ) -> None:
     """Forecast every series in a table.
 
-    The table is long (an id, a time and a value in each row) or wide (a time, and a column for
-    each series). The result is long: the id, the time, forecast and any bands. With -o, what was
-    chosen is printed.
+    The table is long (an id, a time and a value in each row), or has a column for each series,
+    or a column for each time. The result is long: the id, the time, forecast and any bands. With
+    -o, what was chosen is printed.
     """
     from tandemfit._levels import checked_levels
     from tandemfit._sources.dask.client import connect
@@ -43,17 +49,19 @@ def command(
     request, levels = Request(**flags), checked_levels(levels)
     protect([*request.data, request.future], output)
     protect([*request.data, request.future, output], report)
-    if bool(request.known) != bool(request.future):
-        raise TandemfitError(
-            "--known and --future go together: the first names the covariates, and the second is "
-            "a file with their values for each series and coming step."
-        )
-    forecaster = request.forecaster()
+    if request.future and not request.known:
+        raise TandemfitError(_GO_TOGETHER)
     with connect(scheduler) as client:
-        frame, future = request.read(client)
-        data = forecaster._open(frame).until(origin)
+        forecaster, whole, found = request.open(client)
+        data = whole.until(origin)
+        future = found.read_future(request.future) if request.future else None
+        if request.known and future is None:
+            if data.census.last.max() < whole.census.last.max():
+                future = found.frame
+            elif not any(data.parts.collect(lambda part: part.plan.shape[1])):
+                raise TandemfitError(_GO_TOGETHER)
         result = forecaster.fit(data).predict(future=future, level=levels)
-        write_result(as_polars(result, forecaster), output, as_json=as_json)
+        write_result(as_polars(result, found), output, as_json=as_json)
         if output is not None and not as_json and hasattr(forecaster, "summary"):
             print_text(forecaster.summary())
         if report is not None:

@@ -10,10 +10,11 @@ from tandemfit._cli import options
 from tandemfit._cli.regression import data_argument
 from tandemfit._errors import TandemfitError
 from tandemfit._io.tables.options import ReadOptions
-from tandemfit._text import find_name, match_name
 
 if TYPE_CHECKING:
+    from tandemfit._cli.series_files import SeriesFile
     from tandemfit.forecast._base import BaseForecaster
+    from tandemfit.forecast._data import Data
 
 _MODELS = (
     *("linear", "dlinear-u", "dlinear-m"),
@@ -26,7 +27,11 @@ series_options = options.stacked(
     click.option(
         "--horizon", required=True, metavar="H", type=click.IntRange(min=1), help="Steps ahead."
     ),
-    click.option("--time", metavar="COL", help="The time.  [default: ds, or the column of dates]"),
+    click.option(
+        "--time",
+        metavar="COLS",
+        help="The time, in one column or as in YEAR,WEEK.  [default: ds, or the column of dates]",
+    ),
     options.columns_option("--id", "ids", help="What tells series apart.  [default: unique_id]"),
     click.option(
         "--value",
@@ -34,7 +39,11 @@ series_options = options.stacked(
         help="What to forecast.  [default: y; without ids, every column of numbers]",
     ),
     options.columns_option("--known", help="Covariates whose future is known, such as a price."),
-    click.option("--future", metavar="FILE", help="Their values for the steps to forecast."),
+    click.option(
+        "--future",
+        metavar="FILE",
+        help="Their values for the steps to forecast.  [default: last rows without a value]",
+    ),
     click.option(
         "--freq", metavar="F", help="15min, h, D, B, W, MS, ME, QS...  [default: inferred]"
     ),
@@ -53,10 +62,10 @@ series_options = options.stacked(
     ),
     click.option(
         "--duplicates",
-        type=click.Choice(["error", "first", "mean"]),
+        type=click.Choice(["error", "first", "mean", "sum"]),
         default="error",
         show_default=True,
-        help="For a time that a series has twice.",
+        help="For a time that a series has twice. With --freq, sum and mean gather finer rows.",
     ),
     click.option(
         "--origin",
@@ -102,17 +111,19 @@ class Request:
     multi_task: bool
     reading: ReadOptions
 
-    def forecaster(self) -> "BaseForecaster":
+    def forecaster(self, found: "SeriesFile | None" = None) -> "BaseForecaster":
+        """The model that the flags ask for, on the columns that were ``found``."""
         common: dict[str, Any] = {
             "horizon": self.horizon,
             "freq": self.freq,
             "season_length": self.season_length,
             "known": list(self.known) or None,
-            "id_col": list(self.ids) or "unique_id",
-            "time_col": self.time or "ds",
-            "target_col": self.value or "y",
+            "id_col": list(found.roles.ids if found else self.ids) or "unique_id",
+            "time_col": list(found.roles.times) if found else self.time or "ds",
+            "target_col": found.roles.target if found else self.value or "y",
             "gaps": self.gaps,
             "duplicates": self.duplicates,
+            "time_zone": self.reading.time_zone,
         }
         forecaster: BaseForecaster
         if self.model == "linear":
@@ -134,62 +145,29 @@ class Request:
         forecaster._check_arguments()
         return forecaster
 
-    def read(self, client: Any = None) -> tuple[Any, Any]:
-        """The series and their future, if given. A column that was guessed gets its usual name."""
-        from tandemfit._cli.series_columns import guess_columns
-        from tandemfit._io.tables.reading import open_table
+    def read(self, client: Any = None) -> "SeriesFile":
+        from tandemfit._cli.series_files import read_series_file
 
-        stated = [name for name in (self.time, self.value, *self.ids, *self.known) if name]
-        table = open_table(self.data, self.reading, expected=stated)
+        return read_series_file(self.data, self.reading, self.forecaster()._roles, client)
 
-        def find(name: str | None, usual: str) -> str | None:
-            if name is None:
-                return match_name(usual, table.columns)
-            return find_name(name, table.columns, table.name)
+    def open(self, client: Any) -> tuple["BaseForecaster", "Data", "SeriesFile"]:
+        """The model, and the series on their calendar."""
+        from tandemfit.forecast._data import open_data
 
-        time, value = find(self.time, "ds"), find(self.value, "y")
-        named: Sequence[str | None] = self.ids or (None,)
-        ids = [found for name in named if (found := find(name, "unique_id"))]
-        known = [find_name(name, table.columns, table.name) for name in self.known]
-        scan = table.scan(
-            labels=ids,
-            numbers=[*known, *filter(None, [value])],
-            dates=[time] if time else [],
-            only=[*ids, time, value, *known] if ids and time and value else None,
-        )
-        frame = scan.read() if client is None else scan.parts[0].read()
-        names = guess_columns(frame, table.name, time, ids, value, known)
-        frame = frame.rename(names) if client is None else _dask_frame(scan, client, names)
-        if self.future is None:
-            return frame, None
-        ids += [name for name, usual in names.items() if usual == "unique_id"]
-        times = [time] if time else [name for name, usual in names.items() if usual == "ds"]
-        coming = open_table(self.future, self.reading, expected=known)
-        future = coming.scan(labels=ids, numbers=known, dates=times).read()
-        return frame, future.rename(names, strict=False)
+        found = self.read(client)
+        forecaster = self.forecaster(found)
+        return forecaster, open_data(found.frame, forecaster._roles, place=found.place), found
 
 
-def _dask_frame(scan: Any, client: Any, names: dict[str, str]) -> Any:
-    from tandemfit._sources.dask.client import call, dask_module
-    from tandemfit._sources.files import Files
-
-    parts = [
-        call(lambda part: part.rename(names).to_pandas(), p) for p in Files(scan, client).delayed()
-    ]
-    frame = dask_module("dask.dataframe").from_delayed(parts, verify_meta=False)
-    return frame.repartition(npartitions=max(len(parts), sum(client.nthreads().values())))
-
-
-def as_polars(result: Any, forecaster: "BaseForecaster") -> Any:
-    """A result as the polars frame that it would have been without a cluster."""
+def as_polars(result: Any, found: "SeriesFile") -> Any:
+    """A result as a polars frame, the same with or without a cluster."""
     import polars as pl
 
     from tandemfit._io.tables.casting import narrow
 
-    if isinstance(result, pl.DataFrame):
-        return result
-    frame, roles = pl.from_pandas(result.compute()), forecaster._roles
-    keys = [name for name in (*roles.ids, *roles.times, "cutoff") if name in frame]
-    return frame.with_columns(narrow(frame[key]) for key in keys).sort(
-        roles.ids, maintain_order=True
-    )
+    if not isinstance(result, pl.DataFrame):
+        result, roles = pl.from_pandas(result.compute()), found.roles
+        keys = [name for name in (*roles.ids, *roles.times, "cutoff") if name in result]
+        result = result.with_columns(narrow(result[key]) for key in keys)
+        result = result.sort(roles.ids, maintain_order=True)
+    return result.rename(found.usual, strict=False)

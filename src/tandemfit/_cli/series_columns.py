@@ -7,94 +7,176 @@ from itertools import combinations
 import polars as pl
 
 from tandemfit._errors import TandemfitError, notify
-from tandemfit._text import listing, name_key, printable, quoted
+from tandemfit._io.tables import dates
+from tandemfit._text import listing, name_key, printable
+from tandemfit.forecast._series.fields import role_of
+from tandemfit.forecast._series.periods import words
+from tandemfit.forecast._series.times import own_periods
 
 _TIME_NAMES = frozenset(
     word + ending
     for word in (
-        "t",
-        "date",
-        "time",
-        "period",
-        "step",
-        "hour",
-        "day",
-        "week",
-        "month",
-        "quarter",
-        "year",
+        *("t", "date", "time", "period", "step"),
+        *("hour", "day", "week", "month", "quarter", "year"),
     )
     for ending in ("", "s", "stamp")
 )
+# The parts that make a time together, longest first.
+_SPREAD = (
+    *(("year", "month", "day", "hour", "minute")[:size] for size in (5, 4, 3)),
+    *(("year", part) for part in ("week", "month", "period", "quarter")),
+)
 _MOST_ID_CANDIDATES = 8
+_CELLS_JUDGED = 3_000
 
 
-def guess_columns(
+def distinct_text(cells: pl.Series, most: int = _CELLS_JUDGED) -> pl.Series:
+    if cells.dtype not in (pl.String, pl.Categorical, pl.Enum):
+        return pl.Series([], dtype=pl.String)
+    text = cells.drop_nulls().unique(maintain_order=True).head(most).cast(pl.String)
+    return text.str.strip_chars().filter(text != "")
+
+
+def holds_dates(cells: pl.Series) -> bool:
+    if cells.dtype in (pl.Date, pl.Datetime):
+        return True
+    text = distinct_text(cells.head(_CELLS_JUDGED), 30)
+    if text.cast(pl.Float64, strict=False).count() == len(text):
+        return False
+    read = (dates.parse_stamps(text, order)["local"].count() for order in ("dmy", "mdy"))
+    return any(2 * count > len(text) for count in read)
+
+
+def holds_periods(cells: pl.Series) -> bool:
+    """Whether the cells are labels such as 2024-W07, which are to be kept as they are typed."""
+    text = distinct_text(cells)
+    if text.cast(pl.Float64, strict=False).count() == len(text):
+        return False
+    return own_periods(text.to_list(), cells.name) is not None
+
+
+def guess_time(sample: pl.DataFrame) -> list[str]:
+    """The column or columns of a file's first cells that are plainly its time, if any."""
+    texts = sample.select(pl.exclude(pl.Float32, pl.Float64)).head(_CELLS_JUDGED)
+    # A wide file may have thousands of columns of numbers.
+    words_in = texts.select(pl.col(pl.String).cast(pl.Float64, strict=False).null_count())
+    plain = {cells.name for cells in words_in if cells[0] == texts[cells.name].null_count()}
+    others = [name for name in texts.columns if name not in plain]
+    if dated := [name for name in others if holds_dates(texts[name])]:
+        return [] if len(dated) > 1 else with_companions(sample, dated[0]) or dated
+    named = [name for name in sample.columns if name_key(name) in _TIME_NAMES]
+    if named:
+        spread = next(filter(None, (with_companions(sample, name) for name in named)), None)
+        return spread or named * (len(named) == 1)
+    labelled = [
+        name
+        for name in others
+        if (periods := own_periods(distinct_text(texts[name]).to_list(), name))
+        and periods.dated
+        and (periods.texts[0] == "" or role_of(name))
+    ]
+    return labelled * (len(labelled) == 1)
+
+
+def with_companions(frame: pl.DataFrame, time: str) -> list[str] | None:
+    """The columns that make a finer time with ``time``: a year with a week, an hour with a date."""
+    by_role = {
+        role: name
+        for name in reversed(frame.columns)
+        if len(words(name)) <= 2 and (role := role_of(name)) and name != time
+    }
+    if holds_dates(frame[time]):
+        hour = frame[by_role["hour"]] if "hour" in by_role else None
+        if hour is None or not _is_time_of_day(hour):
+            return None
+        found = [time, hour.name]
+    else:
+        by_role[role_of(time) or ""] = time
+        fitting = (roles for roles in _SPREAD if role_of(time) in roles and {*roles} <= {*by_role})
+        found = [by_role[role] for role in next(fitting, ())]
+    finer = len(found) > 1 and frame.n_unique(found) > frame[time].n_unique()
+    return found if finer else None
+
+
+def _is_time_of_day(cells: pl.Series) -> bool:
+    text = cells.head(_CELLS_JUDGED).cast(pl.String).drop_nulls()
+    clock = text.str.contains(r"^\s*\d\d?:\d\d").all()
+    return clock or (name_key(cells.name) != "time" and text.str.contains(r"^\d\d?$").all())
+
+
+def needs_time(sample: pl.DataFrame, file: str) -> TandemfitError:
+    likely = [c.name for c in sample[:, :200] if holds_dates(c) or name_key(c.name) in _TIME_NAMES]
+    return TandemfitError(
+        f"{file} needs --time with its column of dates or of whole numbers that count time: "
+        f"{listing(likely or sample.columns, 12, last='or')}."
+    )
+
+
+def guess_id_and_value(
     frame: pl.DataFrame,
     file: str,
-    time: str | None,
+    times: Sequence[str],
     ids: Sequence[str],
     value: str | None,
-    known: Sequence[str],
-) -> dict[str, str]:
-    """The usual name for each column whose role is clear. What is not clear is one error."""
-    guessed: dict[str, str] = {}
-    free = [name for name in frame.columns if name not in (time, value, *ids, *known)]
-    if time is None:
-        time = _time(frame, file, free)
-        guessed[time] = "ds"
-        free.remove(time)
+    free: Sequence[str],
+    adds_up: bool,
+) -> tuple[str | None, str | None]:
+    """The id and the value among the ``free`` columns, where they are wanted and clear.
 
-    needs = []
-    long = bool(ids) or frame[time].drop_nulls().n_unique() < 0.8 * frame[time].count()
+    What is not clear is one error. If the rows are to be added up, times may repeat in a series.
+    """
+    needs, id_found, value_found = [], None, None
+    numbers = [name for name in free if _are_numbers(frame[name])]
+    long = bool(ids) or frame.n_unique(times) < 0.8 * frame[times[0]].count()
     if long and not ids:
-        found = _ids(frame, time, free)
-        free = [name for name in free if name not in found]
-        if len(found) == 1 and not frame[found[0]].dtype.is_numeric():
-            guessed[found[0]] = "unique_id"
+        labels = [name for name in free if _could_be_id(frame[name])]
+        labels = sorted(labels, key=numbers.__contains__)[:_MOST_ID_CANDIDATES]
+        texts = [name for name in labels if name not in numbers]
+        found = _ids(frame, times, texts if adds_up else labels)
+        if adds_up and not (len(found) == 1 and len(texts) == 1):
+            found = texts * (len(texts) == 1)
+            if len(texts) > 1:
+                notify(
+                    f"A time's rows are all added up; --id would part {listing(texts, last='or')}."
+                )
+        numbers = [name for name in numbers if name not in found]
+        if len(found) == 1 and found[0] in texts:
+            id_found = found[0]
         elif found:
-            needs.append(f"--id {printable(shlex.quote(','.join(found)))}, since its times repeat")
+            needs.append(f"--id {flag_value(found)}, since its times repeat")
         else:
             long = False
     if long and value is None:
-        numbers = [name for name in free if frame[name].dtype.is_numeric()]
         if len(numbers) == 1:
-            guessed[numbers[0]] = "y"
+            value_found = numbers[0]
         else:
             needs.append(f"--value with what to forecast: {listing(numbers or free, 8, last='or')}")
     if needs:
         raise TandemfitError(f"{file} needs {', and '.join(needs)}.")
-
-    flags = {"ds": "the time (--time)", "unique_id": "the id (--id)", "y": "the value (--value)"}
-    if guessed:
-        roles = [f"{quoted(name)} as {flags[usual]}" for name, usual in guessed.items()]
-        notify(f"Took {', '.join(roles)}.")
-    others = [name for name in free if frame[name].dtype.is_numeric()]
-    if not long and others and value is not None and name_key(value) == "y":
-        notify(f"Only {quoted(value)} is forecast (--value); {listing(others)} are not used.")
-    return guessed
+    if not long and numbers and value is not None and name_key(value) == "y":
+        notify(f"Only {listing([value])} is forecast (--value); {listing(numbers)} are not used.")
+    return id_found, value_found
 
 
-def _time(frame: pl.DataFrame, file: str, free: Sequence[str]) -> str:
-    dates = [name for name in free if frame[name].dtype in (pl.Date, pl.Datetime)]
-    found = dates or [name for name in free if name_key(name) in _TIME_NAMES]
-    if len(found) != 1:
-        raise TandemfitError(
-            f"{file} needs --time with its column of dates or of whole numbers that count time: "
-            f"{listing(found or free, 12, last='or')}."
-        )
-    return found[0]
+def flag_value(names: Sequence[str]) -> str:
+    return printable(shlex.quote(",".join(name.replace(",", "\\,") for name in names)))
 
 
-def _ids(frame: pl.DataFrame, time: str, free: Sequence[str]) -> list[str]:
-    """The fewest columns of labels that leave hardly any time repeated, text before numbers."""
-    labels = [
-        name
-        for name in sorted(free, key=lambda name: frame[name].dtype.is_numeric())
-        if not frame[name].dtype.is_float() and 1 < frame[name].n_unique() <= len(frame) / 3
-    ][:_MOST_ID_CANDIDATES]
+def _are_numbers(cells: pl.Series) -> bool:
+    if cells.dtype != pl.String:
+        return cells.dtype.is_numeric()
+    return 2 * cells.cast(pl.Float64, strict=False).count() > cells.count()
+
+
+def _could_be_id(cells: pl.Series) -> bool:
+    fractions = cells.dtype == pl.String and _are_numbers(cells) and cells.str.contains(r"\.").any()
+    return not (fractions or cells.dtype.is_float()) and 1 < cells.n_unique() <= len(cells) / 3
+
+
+def _ids(frame: pl.DataFrame, times: Sequence[str], labels: Sequence[str]) -> list[str]:
+    """The fewest and first of the labels that leave hardly any time repeated."""
     for size in (1, 2, 3):
         for names in combinations(labels, size):
-            if frame.n_unique([*names, time]) >= 0.98 * len(frame):
+            if frame.n_unique([*names, *times]) >= 0.98 * len(frame):
                 return list(names)
     return []

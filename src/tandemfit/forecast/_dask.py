@@ -81,6 +81,11 @@ def read_dask(
     if not found:
         raise TandemfitError("The Dask frame has no value to forecast.")
     most, style = max(found, key=lambda pair: pair[0])
+    if like is None and any(own.time_type.periods != style.time_type.periods for _, own in found):
+        # A partition with few rows may have taken weeks for months.
+        read = partial(read, fitted=style, text=text or ())
+        points = _with_notices(frames, lambda f: [read(f)] if _has_values(f, roles) else [])
+        found = points.collect(lambda part: (len(part.values), part.style))
     if calendar is None:
         # The largest partition speaks for all, and a time off its grid is named where it lies.
         calendars = points.collect(lambda p: p.calendar(roles) if len(p.values) == most else None)

@@ -6,12 +6,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
+import polars as pl
 
 from tandemfit._columns.labels import as_text
 from tandemfit._columns.table import Columns
 from tandemfit._engine.arrays import Floats
 from tandemfit._errors import TandemfitError, notify
+from tandemfit._io.tables import numbers
+from tandemfit._io.tables.casting import TRUTHS
 from tandemfit._limits import require_at_most, require_memory
 from tandemfit._text import find_name, listing, quoted
 
@@ -114,13 +116,23 @@ class Covariates:
         return np.hstack(blocks)
 
 
+def are_labels(distinct: pl.Series) -> bool:
+    """Whether a column's distinct cells of text are labels, and not numbers with a few typos."""
+    present = distinct.filter(~numbers.is_missing(distinct, ()))
+    if present.is_empty():
+        return not distinct.is_empty()
+    are_numbers = numbers.spell(present).is_number | present.str.to_lowercase().is_in(list(TRUTHS))
+    return 2 * int(are_numbers.sum()) <= len(present)
+
+
 def text_columns(columns: Columns, known: Sequence[str]) -> list[str]:
-    """Those of the known columns that hold labels, and not numbers."""
+    """Those of the known columns that hold labels."""
 
     def is_text(name: str) -> bool:
-        if columns.kind(name) != "category":
-            return columns.holds(name) == "text"
-        return bool(pd.isna(pd.to_numeric(columns.factor(name).levels, errors="coerce")).any())
+        if columns.kind(name) not in ("text", "category"):
+            return False
+        levels = columns.factor(name).levels[: 10 * MAX_LABELS].tolist()
+        return are_labels(pl.Series([as_text(level).strip() for level in levels], dtype=pl.String))
 
     return [name for name in known if is_text(find_name(name, columns.names, columns.place.name))]
 
@@ -146,16 +158,16 @@ def read_known(
 
 def read_numbers(columns: Columns, names: Sequence[str], missing_value: float | None) -> Floats:
     """(n, k) finite numbers or NaN, in an array of their own."""
-    numbers = np.empty((len(names), len(columns))).T
+    values = np.empty((len(names), len(columns))).T
     for position, name in enumerate(names):
-        numbers[:, position] = columns.numbers(name)
-        if (huge := np.abs(numbers[:, position]) > 1e100).any():
+        values[:, position] = columns.numbers(name)
+        if (huge := np.abs(values[:, position]) > 1e100).any():
             row = int(huge.argmax())
             raise TandemfitError(
-                f"The column {quoted(name)} holds {numbers[row, position]} in "
+                f"The column {quoted(name)} holds {values[row, position]} in "
                 f"{columns.where(row)}. Values must be finite and below 1e100: correct it, or "
                 "leave it empty."
             )
     if missing_value is not None:
-        numbers[numbers == missing_value] = np.nan
-    return numbers
+        values[values == missing_value] = np.nan
+    return values

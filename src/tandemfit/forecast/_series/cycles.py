@@ -60,6 +60,6 @@ def describe(cycle: Calendar) -> str:
     if len(slots) < (cycle.cycle // DAY - len(shut)) * (DAY // even.step):
         never.append("certain hours")
     return (
-        f"No row falls on {' or '.join(never)}, so those times are not forecast. To keep them, give "
-        f"freq={even.name!r} (--freq {even.name}), or gaps='zero' if nothing happens then."
+        f"No row falls on {' or '.join(never)}, so those times are not forecast. To keep them, "
+        f"give freq={even.name!r} (--freq {even.name}), or gaps='zero' if nothing happens then."
     )

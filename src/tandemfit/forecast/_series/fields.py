@@ -39,7 +39,7 @@ def role_of(name: str) -> str | None:
 def read_fields(
     table: Any, columns: Columns, names: Sequence[str], fitted: TimeType | None
 ) -> Times:
-    """The time that the columns hold together. Their names say what each is, or else their order."""
+    """The time that columns hold together. Their names say what each is, or else their order."""
     cells = {name: _cells(table, columns, name) for name in names}
     dated = [name for name in names if _holds_dates(cells[name])]
     if len(names) == 2 and not dated:

@@ -203,7 +203,7 @@ def _off_grid(points: Points, calendar: Calendar, wrong: Bools) -> TandemfitErro
 def _require_one_frequency(
     points: Points, calendar: Calendar, position: Ints, begins: Ints
 ) -> None:
-    """Refuse a series that plainly takes longer steps than the others, as quarters beside months."""
+    """Refuse a series that plainly takes longer steps than the rest: quarters beside months."""
     stride, rows = np.gcd.reduceat(position, begins), np.diff(begins, append=len(position))
     span = np.maximum.reduceat(position, begins)
     coarser = (stride > 1) & (rows >= _ROWS_TO_TELL) & ((rows - 1) * stride >= 0.8 * span)

@@ -54,11 +54,11 @@ def read_times(
 
 def own_periods(labels: Sequence[str], name: str) -> Periods | None:
     """The form of labels that number periods, unless they are also dates, as 2024-03 is."""
-    periods = find_periods(labels, name)
-    if periods is None:
+    cells = pl.Series(labels, dtype=pl.String)
+    if dates.parse_iso(cells) is not None or (periods := find_periods(labels, name)) is None:
         return None
     stamps, fits = periods.read(labels)
-    local = dates.parse_stamps(pl.Series(labels, dtype=pl.String), "ymd")["local"]
+    local = dates.parse_stamps(cells, "ymd")["local"]
     same = local.to_numpy().astype(np.int64)[fits] == stamps[fits]
     # Jan-24 and 1 May 2024 have numbers in fixed text too, if there is only one month.
     named = local.count() == len(labels) and any(dates.MONTH_NAME.search(t) for t in periods.texts)
@@ -197,7 +197,13 @@ def in_zone(times: Times, series: Ints, zone: str | None, fitted: TimeType | Non
         return times
     keep: Any = "last" if np.sign(np.diff(wall)).sum() < 0 else "first"
     again = pd.DataFrame({"series": series, "wall": wall}).duplicated(keep=keep).to_numpy()
-    return Times(from_wall(wall, zone, ~again), present, replace(time_type, zone=zone, naive=True))
+    stamps = from_wall(wall, zone, ~again)
+    if (twice := present & (stamps != from_wall(wall, zone))).any():
+        notify(
+            f"A clock change in {zone} repeats {pd.Timestamp(wall[twice][0], unit='us')}. The rows "
+            "of such an hour were told apart by their order."
+        )
+    return Times(stamps, present, replace(time_type, zone=zone, naive=True))
 
 
 def read_moment(moment: object, time_type: TimeType) -> int:
