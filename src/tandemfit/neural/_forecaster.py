@@ -91,15 +91,16 @@ class NeuralForecaster(BaseForecaster, home="tandemfit.neural"):
         season_length: int | None = None,
         known: str | Sequence[str] | None = None,
         id_col: str | Sequence[str] = "unique_id",
-        time_col: str = "ds",
+        time_col: str | Sequence[str] = "ds",
         target_col: str = "y",
         gaps: str = "interpolate",
         duplicates: str = "error",
         missing_value: float | None = None,
+        time_zone: str | None = None,
     ) -> None:
         super().__init__(horizon, freq=freq, season_length=season_length, known=known, gaps=gaps)
         self.id_col, self.time_col, self.target_col = id_col, time_col, target_col
-        self.duplicates, self.missing_value = duplicates, missing_value
+        self.duplicates, self.missing_value, self.time_zone = duplicates, missing_value, time_zone
         self.model = model
         self.multi_task = multi_task
         self.lookback = lookback
