@@ -5,7 +5,7 @@ structure is shrunk towards the next simpler one, so the optimum is always insid
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -95,30 +95,39 @@ def full_scores(block: Block, prior: Covariance, shared: solver.Shared) -> tuple
     return trace, pull.T @ pull, square
 
 
+class _FullPoint(NamedTuple):
+    """A root J of the covariance, with what would cost a factorisation to find from it."""
+
+    root: Floats
+    relative: Floats
+    """J⁻¹ times the centre's root."""
+    logdet: float
+    """Of ``relative``."""
+
+    @classmethod
+    def of(cls, root: Floats, centre: Floats) -> "_FullPoint":
+        relative = np.linalg.inv(root / np.sqrt(centre)[:, None])
+        return cls(root, relative, float(np.linalg.slogdet(relative)[1]))
+
+
 @dataclass(frozen=True)
 class _FullSearch:
-    """Points are priors. The hyperprior is worth ``pseudo_tasks`` draws from the diagonal fit."""
+    """The hyperprior is worth ``pseudo_tasks`` draws from the diagonal fit, its centre."""
 
-    centre: Floats
     pseudo_tasks: float
 
-    def prior(self, point: Covariance) -> Covariance:
-        return point
+    def prior(self, point: _FullPoint) -> Covariance:
+        return Covariance.of_root(point.root)
 
-    def _relative(self, point: Covariance) -> Floats:
-        """J⁻¹ times the centre's root."""
-        return np.linalg.inv(point.root / np.sqrt(self.centre)[:, None])
-
-    def penalty(self, point: Covariance) -> float:
-        relative = self._relative(point)
-        excess = np.square(relative).sum() - len(relative)
-        return float(self.pseudo_tasks * (excess - 2 * np.linalg.slogdet(relative)[1]))
+    def penalty(self, point: _FullPoint) -> float:
+        excess = np.vdot(point.relative, point.relative) - len(point.relative)
+        return float(self.pseudo_tasks * (excess - 2 * point.logdet))
 
     def step(
-        self, factors: Factors, point: Covariance, prior: Covariance, shared: solver.Shared
-    ) -> likelihood.Step[Covariance]:
+        self, factors: Factors, point: _FullPoint, prior: Covariance, shared: solver.Shared
+    ) -> likelihood.Step[_FullPoint]:
         trace, energy, square = factors.total(full_scores, prior, shared)
-        q, relative = np.count_nonzero(shared.noise), self._relative(point)
+        q, relative = np.count_nonzero(shared.noise), point.relative
         drawn = self.pseudo_tasks * relative @ relative.T
         gradient = q * trace + self.pseudo_tasks * np.eye(len(trace)) - energy - drawn
         # Σ_t H_t ⊗ H_t is taken as one Kronecker square, which is exact for a balanced design.
@@ -128,11 +137,12 @@ class _FullSearch:
         change, turn = np.linalg.eigh(-gradient / np.outer(information, information))
         change = np.clip(change, likelihood.SHRINK_AT_MOST - 1, likelihood.GROW_AT_MOST)
         gain = -np.einsum("ij,ij,j->", gradient @ turn, turn, change)
-        directions = point.root @ axes @ turn
+        turn = axes @ turn
 
-        def to(length: float) -> Covariance:
-            ratios = np.maximum(1 + length * change, likelihood.SHRINK_AT_MOST)
-            return Covariance((directions * ratios) @ directions.T)
+        def to(length: float) -> _FullPoint:
+            stretch = np.sqrt(np.maximum(1 + length * change, likelihood.SHRINK_AT_MOST))
+            logdet = point.logdet - float(np.log(stretch).sum())
+            return _FullPoint(point.root @ turn * stretch, (turn / stretch).T @ relative, logdet)
 
         return likelihood.Step(float(gain), to)
 
@@ -149,12 +159,14 @@ def learn_full(
     centre = _matrix(diagonal)
     # About a pseudo-task for each slope, and less where there are few correlations to learn.
     d = max(int(np.count_nonzero(factors.scaling.gain)), 1)
-    search = _FullSearch(centre, pseudo_tasks=d * d / (d + 3))
-    if like is None:
-        return _learn(factors, search, Covariance(np.diag(centre)))
-    # A variance near zero may differ a hundredfold between two centres, and would take many steps.
-    ratio = np.sqrt(centre / _matrix(like[0]))
-    return _learn(factors, search, Covariance(_matrix(like[1]) * np.outer(ratio, ratio)))
+    search = _FullSearch(pseudo_tasks=d * d / (d + 3))
+    root = np.diag(np.sqrt(centre))
+    if like is not None:
+        # A variance near zero may differ a hundredfold between two centres, and take many steps.
+        root = (
+            np.sqrt(centre / _matrix(like[0]))[:, None] * like[1].prior.covariance(len(root)).root
+        )
+    return _learn(factors, search, _FullPoint.of(root, centre))
 
 
 def _matrix(solution: solver.Solution) -> Floats:

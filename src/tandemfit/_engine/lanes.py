@@ -34,6 +34,14 @@ def put(stack: Floats, first: int, i: int, j: int, value: Lanes) -> None:
     """The reverse of ``fetch``."""
 
 
+def load(stack: Floats, b: int, i: int, j: int) -> Lanes:
+    """The j-th eight numbers of row i of matrix b; 0 past the row's end."""
+
+
+def store(stack: Floats, b: int, i: int, j: int, value: Lanes) -> None:
+    """The reverse of ``load``."""
+
+
 def spread(value: float) -> Lanes:
     """The value in every lane."""
 

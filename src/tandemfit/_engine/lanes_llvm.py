@@ -53,7 +53,7 @@ class _GridModel(models.StructModel):
 
 
 def _define(functions, result, *signatures):
-    """Give each function these argument types, and the instructions that the decorated one emits."""
+    """Give each function these argument types, and the instructions that ``emit`` makes."""
 
     def typer(*given):
         given = tuple(map(_plain, given))
@@ -81,8 +81,9 @@ def _plain(kind):
 def _vector(builder, value):
     if value.type == _VECTOR:
         return value
-    first = builder.insert_element(_ZERO, value, _INT(0))
-    return builder.shuffle_vector(first, _ZERO, ir.Constant(ir.VectorType(_INT, lanes.WIDTH), None))
+    zero = ir.Constant(ir.VectorType(value.type, lanes.WIDTH), None)
+    first = builder.insert_element(zero, value, _INT(0))
+    return builder.shuffle_vector(first, zero, ir.Constant(ir.VectorType(_INT, lanes.WIDTH), None))
 
 
 def _lanewise(functions, signatures, emit):
@@ -233,4 +234,30 @@ def _put(context, builder, signature, arguments):
     # Backwards, so that the last matrix's own lane overwrites the idle ones.
     for lane, (_, entry) in reversed([*enumerate(_entries(context, builder, _STACK, *place))]):
         builder.store(builder.extract_element(values, _INT(lane)), entry, align=1)
+    return context.get_dummy_value()
+
+
+def _piece(context, builder, kind, stack, b, i, j):
+    """The address of a row's j-th eight numbers, their alignment, and which lie inside the row."""
+    stack = context.make_array(kind)(context, builder, stack)
+    _, rows, columns = cgutils.unpack_tuple(builder, stack.shape)
+    column = builder.mul(j, j.type(lanes.WIDTH))
+    offset = builder.add(builder.mul(builder.add(builder.mul(b, rows), i), columns), column)
+    address = builder.bitcast(builder.gep(stack.data, [offset]), _VECTOR.as_pointer())
+    places = ir.Constant(ir.VectorType(j.type, lanes.WIDTH), list(range(lanes.WIDTH)))
+    inside = builder.icmp_signed("<", places, _vector(builder, builder.sub(columns, column)))
+    return address, _INT(1), inside
+
+
+@_define([lanes.load], _LANES, (_STACK, *_PLACE), (_STACK.copy(readonly=True), *_PLACE))
+def _load_piece(context, builder, signature, arguments):
+    piece = _piece(context, builder, signature.args[0], *arguments)
+    return _call(builder, f"llvm.masked.load.v{lanes.WIDTH}f64.p0", _VECTOR, *piece, _ZERO)
+
+
+@_define([lanes.store], types.none, (_STACK, *_PLACE, _LANES))
+def _store_piece(context, builder, signature, arguments):
+    *place, values = arguments
+    piece = _piece(context, builder, _STACK, *place)
+    _call(builder, f"llvm.masked.store.v{lanes.WIDTH}f64.p0", ir.VoidType(), values, *piece)
     return context.get_dummy_value()

@@ -10,16 +10,17 @@ expected curvature is q Σ_t tr(H_t dΩ H_t dΩ). Steps are relative changes of 
 exact for a balanced design, and real tables take a handful.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Generic, Protocol, TypeVar
 
 import numpy as np
-import scipy
 
 from tandemfit._engine.arrays import Floats
 from tandemfit._engine.factors import Factors
+from tandemfit._engine.kernels.search import descend_in_box
 from tandemfit._engine.priors import Prior, whitened_under
 from tandemfit._engine.solver import Shared, Solution, pool
 from tandemfit._errors import notify
@@ -113,7 +114,7 @@ def maximise_likelihood(
 def noise_scale(shared: Shared) -> Floats:
     """(q,) 1/σ for each target, and 0 for a constant one, which has no say in tuning."""
     noise = shared.noise
-    return np.divide(1, np.sqrt(noise), out=np.zeros_like(noise), where=noise > 0)
+    return np.where(noise > 0, noise, np.inf) ** -0.5
 
 
 def noise_rows(factors: Factors) -> float:
@@ -146,60 +147,26 @@ def scoring_step(
 ) -> Step[Floats]:
     """One step on log-variances inside ``bounds``; ``hyperprior`` is a gradient and a Hessian."""
     # The shared part absorbs a share of each variance's information; so does the profiled noise.
-    left = np.sqrt(np.clip(scores.trace / np.maximum(scores.full_trace, 1e-300), 0, 1))
-    fisher = scores.fisher * np.outer(left, left)
-    n_rows = max(n_rows - (scores.full_trace - scores.trace).sum(), scores.trace.sum(), 1e-9)
-    size = n_targets * np.diagonal(fisher)
-    fisher = n_targets * (fisher - np.outer(scores.trace, scores.trace) / n_rows)
-    gradient = n_targets * scores.trace - scores.energy
+    trace = scores.trace
+    left = np.sqrt(np.minimum(np.maximum(trace, 0) / (scores.full_trace + 1e-300), 1))
+    fisher = scores.fisher * (n_targets * left * left[:, None])
+    taken = float(trace.sum())
+    n_rows = max(n_rows - float(scores.full_trace.sum()) + taken, taken, 1e-9)
+    size, gradient = fisher.diagonal(), n_targets * trace - scores.energy
+    fisher = fisher - trace * (n_targets / n_rows) * trace[:, None]
     if hyperprior is not None:
         gradient, fisher = gradient + hyperprior[0], fisher + hyperprior[1]
-        size = size + np.diagonal(hyperprior[1])
-    low = np.maximum(bounds[0] - logs, np.log(SHRINK_AT_MOST))
+        size = size + hyperprior[1].diagonal()
+    low = np.maximum(bounds[0] - logs, math.log(SHRINK_AT_MOST))
     # A variance too small to matter yet may grow by any factor: the likelihood is linear there.
-    headroom = -np.log(np.clip(size, 1e-24, 1)) / 2
-    high = np.minimum(bounds[1] - logs, np.log(GROW_AT_MOST) + headroom)
-    change = _bounded_newton(gradient, fisher, size, np.expm1(low), np.expm1(high))
-    noise_change = np.clip(-(scores.trace @ change) / n_rows, SHRINK_AT_MOST - 1, 0)
+    room = GROW_AT_MOST / np.sqrt(np.minimum(np.maximum(size, 1e-24), 1))
+    high, change = np.minimum(bounds[1] - logs, np.log(room)), np.zeros(len(logs))
+    descend_in_box(gradient, fisher, size, np.expm1(low), np.expm1(high), change)
+    noise_change = min(max(-float(trace @ change) / n_rows, SHRINK_AT_MOST - 1), 0)
 
     def to(length: float) -> Floats:
         # The variances are ratios to the noise, which falls as they rise.
-        ratio = 1 + length * change / max(1 + length * noise_change, SHRINK_AT_MOST)
-        return logs + np.clip(np.log(np.maximum(ratio, SHRINK_AT_MOST)), low, high)
+        ratio = 1 + length / max(1 + length * noise_change, SHRINK_AT_MOST) * change
+        return logs + np.minimum(np.maximum(np.log(np.maximum(ratio, SHRINK_AT_MOST)), low), high)
 
     return Step(float(-gradient @ change), to)
-
-
-def _bounded_newton(
-    gradient: Floats, hessian: Floats, size: Floats, low: Floats, high: Floats
-) -> Floats:
-    """Roughly minimise gᵀs + sᵀHs/2 in a box, pinning the entries that leave it one by one."""
-    unit = np.sqrt(np.where(size > 1e-24, size, np.inf))
-    hessian = hessian / np.outer(unit, unit) + 1e-4 * np.eye(len(unit))
-    if scipy.linalg.lapack.dpotrf(hessian)[1]:
-        eigen, vectors = np.linalg.eigh(hessian)
-        hessian = (vectors * np.maximum(eigen, 1e-4)) @ vectors.T
-    free = np.isfinite(unit) & (low < high)
-    unit = np.where(free, unit, 1)
-    gradient, low, high = gradient / unit, low * unit, high * unit
-    step: Floats = np.zeros_like(unit)
-    step[free] = -np.linalg.solve(hessian[free][:, free], gradient[free])
-    if ((low <= step) & (step <= high)).all():
-        return step / unit
-    # An entry whose own Newton step leaves the box is all but sure to end on that side.
-    step = np.clip(-gradient / np.diagonal(hessian), low, high) * free
-    for _ in range(20):
-        slope = gradient + hessian @ step
-        moving = free & ~((step <= low) & (slope > 0)) & ~((step >= high) & (slope < 0))
-        newton = np.zeros_like(step)
-        newton[moving] = -np.linalg.solve(hessian[np.ix_(moving, moving)], slope[moving])
-        for length in 0.25 ** np.arange(6):
-            move = (np.clip(step + length * newton, low, high) - step) * free
-            if slope @ move + move @ hessian @ move / 2 < 0:
-                break
-        else:
-            break
-        step += move
-        if np.abs(move - newton).max() < 1e-9 * np.abs(step).max():
-            break
-    return step / unit

@@ -8,14 +8,11 @@ import numpy as np
 from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._engine.batching import BATCH_CELLS, Segments, batches
 from tandemfit._engine.factors import Block, Factors, squared_norm
+from tandemfit._engine.kernels.leverages import leave_rows_out, remove_seen
 from tandemfit._engine.parallel import parallel_each
 from tandemfit._engine.priors import prior_times, whiten
 from tandemfit._engine.rows import Rows
 from tandemfit._engine.solver import Solution, white_residual
-from tandemfit._engine.statistics import gather
-
-_INTERPOLATED = 1e-9
-"""A row this close to leverage 1 in its task's own least-squares fit has exactly 1."""
 
 
 @dataclass(frozen=True)
@@ -86,31 +83,15 @@ def leave_one_out(
     variances = np.empty((len(solutions), len(rows)))
 
     def fill(block: Block) -> None:
-        fits = []
-        for solution in solutions:
+        own = groups.order, groups.starts[block.tasks], groups.sizes[block.tasks]
+        centres = scaling.centre, scaling.gain, block.mean_x, block.mean_y
+        share = np.where(block.weight > 0, block.weight, np.inf) ** -0.5
+        dual = np.multiply(block.root.mT, block.inverse_eigen[:, None], order="C")
+        given = rows.x, rows.y, unit, *own, *centres, share, dual, block.targets
+        for solution, *results in zip(solutions, errors, variances, strict=True):
             white, shared = whiten(block, solution.prior), solution.shared
-            through = white.times(shared.spread)
-            fits.append((_transposed(white.inverse()), white_residual(white, shared.coef), through))
-        dual = _transposed(block.root * block.inverse_eigen[..., None])
-        for local, index, real in row_batches(block, groups):
-            x, places = scaling.features(gather(rows.x, index)), index[real]
-            x -= block.mean_x[local, None]
-            y = scaling.targets(gather(rows.y, index)) - block.mean_y[local, None]
-            # Each row as a combination of its task's pseudo-rows.
-            mix = np.empty((*index.shape, block.design.shape[1]))
-            mix[..., :-1] = x @ dual[local]
-            mix[..., -1] = block.weight[local, None] ** -0.5
-            removed, reach = unit[index], squared_norm(mix)
-            own_slack, own_residual = 1 - removed * reach, y - mix[..., :-1] @ block.targets[local]
-            exact = np.abs(own_slack) < _INTERPOLATED
-            own_slack[exact], own_residual[exact] = 0, 0
-            for c, (inverse, pull, through) in enumerate(fits):
-                whitened = mix @ inverse[local]
-                added = squared_norm(whitened) - squared_norm(whitened @ through[local])
-                slack = np.maximum(own_slack + removed * added, 1e-60)
-                residual = (own_residual + whitened @ pull[local]) / slack[..., None]
-                errors[c, places] = residual[real]
-                variances[c, places] = (np.maximum(reach - added, 0) / slack)[real]
+            fit = white.inverse().mT, white_residual(white, shared.coef), white.times(shared.spread)
+            leave_rows_out(*given, *fit, *results)
 
     factors.each(fill, groups.sizes > 0)
     return errors, variances
@@ -139,24 +120,29 @@ def _softest_direction(block: Block) -> tuple[Floats, Floats, Floats]:
     return block.weight, block.mean_x, block.inverse_eigen.max(axis=1, initial=0)
 
 
-def _transposed(stack: Floats) -> Floats:
-    """A copy, because small batched products are twice as fast on contiguous matrices."""
-    return np.ascontiguousarray(stack.mT)
-
-
 def fitted_variance(factors: Factors, solution: Solution, design: Floats, task: Ints) -> Floats:
     """vᵀP_tt v (n,) for scaled vectors ``design`` (n, 1 + d), in units of the noise."""
     groups, result = Segments.of(task, factors.n_tasks), np.empty(len(task))
 
     def fill(block: Block) -> None:
         # With W the whitened design, R = Ω − ΩWᵀWΩ and Mᵀ = I − WᵀWΩ; P = R + M S⁻¹ Mᵀ.
-        whitened = whiten(block, solution.prior).design
-        for local, index, real in row_batches(block, groups):
-            white, vectors = whitened[local], design[index]
-            loaded = prior_times(block, solution.prior, vectors, local)
-            seen = loaded @ _transposed(white)
-            own = np.maximum(np.einsum("bnm,bnm->bn", vectors, loaded) - squared_norm(seen), 0)
-            result[index[real]] = (own + solution.shared.variance_of(vectors - seen @ white))[real]
+        white, sizes = whiten(block, solution.prior).design, groups.sizes[block.tasks]
+        owner = np.repeat(np.arange(len(sizes)), sizes)
+        skipped = groups.starts[block.tasks] - (np.cumsum(sizes) - sizes)
+        places = groups.order[np.arange(len(owner)) + skipped[owner]]
+
+        def some(start: int) -> None:
+            index, local = places[start : start + step], owner[start : start + step]
+            vectors, own = (
+                design[None, index].astype(float, order="C", copy=False),
+                np.empty(len(index)),
+            )
+            loaded = prior_times(block, solution.prior, vectors.swapaxes(0, 1), local)
+            remove_seen(loaded.swapaxes(0, 1), white, local, vectors, own)
+            result[index] = own + solution.shared.variance_of(vectors)[0]
+
+        step = max(BATCH_CELLS // (4 * white.shape[2]), 256)
+        parallel_each(some, range(0, len(owner), step))
 
     factors.each(fill, groups.sizes > 0)
     return result

@@ -48,15 +48,16 @@ class Isotropic:
     slope: float | Floats
     intercept: float | Floats = 0.0
 
-    def of_tasks(self, tasks: Ints) -> tuple[Floats, Floats]:
-        """The slope and intercept variances, (B,) each."""
+    def of_tasks(self, tasks: Ints) -> Floats:
+        """(2, B) the slope and the intercept variances."""
         result = np.empty((2, len(tasks)))
-        for row, variance in enumerate((self.slope, self.intercept)):
-            result[row] = variance[tasks] if getattr(variance, "ndim", 0) else variance  # type: ignore[index]
-        return result[0], result[1]
+        for row, given in enumerate((self.slope, self.intercept)):
+            result[row] = given[tasks] if isinstance(given, np.ndarray) and given.ndim else given
+        return result
 
     def typical(self) -> "Isotropic":
-        return Isotropic(float(np.median(self.slope)), float(np.median(self.intercept)))
+        slope, intercept = (np.median(v) if np.ndim(v) else v for v in (self.slope, self.intercept))
+        return Isotropic(float(slope), float(intercept))
 
     def among(self, place: Ints, n_tasks: int) -> "Isotropic":
         if not np.ndim(self.slope):
@@ -79,10 +80,8 @@ class Isotropic:
         return _scale_parts(vectors, *self.of_tasks(tasks))
 
     def whiten(self, block: Block) -> Arrow:
-        slope, intercept = self.of_tasks(block.tasks)
-        if block.freedom is not None:
-            slope, intercept = slope + block.freedom[:, 0], intercept + block.freedom[:, 1]
-        return Arrow(block, slope, intercept)
+        variances = self.of_tasks(block.tasks)
+        return Arrow(block, variances if block.freedom is None else variances + block.freedom.T)
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,6 +89,12 @@ class Covariance:
     """Any covariance (1 + d, 1 + d), or its diagonal (1 + d,); the intercept comes first."""
 
     matrix: Floats
+
+    @classmethod
+    def of_root(cls, root: Floats) -> "Covariance":
+        result = cls(root @ root.T)
+        vars(result)["root"] = root
+        return result
 
     @cached_property
     def root(self) -> Floats:

@@ -5,14 +5,13 @@ shared intercept unpenalised. Coefficients are (1 + d, q), intercept first, in s
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
-import scipy
 
 from tandemfit._engine.arrays import Floats
 from tandemfit._engine.factors import Block, BlockSums, Factors, squared_norm
+from tandemfit._engine.kernels.search import deviances
 from tandemfit._engine.priors import Prior, prior_times, whiten
 from tandemfit._engine.whitened import Whitened, right_multiply
 
@@ -22,7 +21,8 @@ SMALLEST_INTERCEPT_PENALTY = 1e-12
 LARGEST_VARIANCE = 1e8
 """The most that tuning gives a prior variance, in the inverse of those units."""
 _NOISE_FLOOR = 1e-14
-_TRIAL_LOGS = np.linspace(-32, np.log(LARGEST_VARIANCE), 51)
+_TRIALS = np.geomspace(np.exp(-32), LARGEST_VARIANCE, 51)
+_FINER = np.geomspace(1, _TRIALS[2] / _TRIALS[0], 33)
 
 
 @dataclass(frozen=True)
@@ -82,42 +82,36 @@ class Pooled:
     unit: float
     known_noise: bool = False
 
-    @cached_property
-    def _varying(self) -> tuple[Floats, Floats]:
-        live = self.floor > 0
-        return np.square(self.cross[:, live]), np.stack([self.energy[live], self.floor[live]])
-
-    def _squares(self, posterior: Floats) -> Floats:
-        explained, (energy, floor) = self._varying
-        return np.maximum(energy - posterior @ explained, 0) + floor
+    def _profile(self, variances: Floats) -> tuple[Floats, Floats]:
+        """The deviance at each of the ``variances``, and the sums of squares (q,) at the last."""
+        values, squares = np.empty(len(variances)), np.empty(len(self.floor))
+        sums = self.eigen, self.cross, self.energy, self.floor, self.logdet, self.dof
+        deviances(variances, *sums, self.known_noise, squares, values)
+        return values, squares
 
     def deviance(self, variance: float | Floats) -> Floats:
         """−2 log restricted likelihood, any unknown noise profiled out, up to a constant."""
-        prior = np.asarray(variance)[..., None]
-        squares = self._squares(prior / (1 + prior * self.eigen))
-        logdet = self.logdet + np.log1p(prior * self.eigen).sum(axis=-1)
-        misfit = squares if self.known_noise else self.dof * np.log(squares)
-        return misfit.sum(axis=-1) + squares.shape[-1] * logdet
+        variances = np.asarray(variance)
+        return self._profile(variances.ravel())[0].reshape(variances.shape)
 
     def likeliest_variance(self) -> float:
         """The shared slopes' prior variance that maximises the likelihood."""
-        logs = _TRIAL_LOGS - np.log(self.unit)
         if not len(self.eigen):
             return 0.0
-        values = self.deviance(np.exp(logs))
+        values = self._profile(_TRIALS / self.unit)[0]
         best = int(values.argmin())
         # Where the data cannot tell, rounding must not choose.
         if values[best] > values[0] - 1e-7 * max(self.dof, 1) ** 0.5:
             return 0.0
-        if best == len(logs) - 1:
-            return float(np.exp(logs[best]))
-        logs = np.linspace(logs[best - 1], logs[best + 1], 33)
-        values = self.deviance(np.exp(logs))
-        best = int(np.clip(values.argmin(), 1, len(logs) - 2))
-        below, middle, above = values[best - 1 : best + 2]
+        if best == len(values) - 1:
+            return float(_TRIALS[best] / self.unit)
+        trials = _TRIALS[best - 1] / self.unit * _FINER
+        values = self._profile(trials)[0]
+        best = min(max(int(values.argmin()), 1), len(trials) - 2)
+        below, middle, above = values[best - 1 : best + 2].tolist()
         bend = below + above - 2 * middle
-        vertex = np.clip((below - above) / (2 * bend), -1, 1) if bend > 0 else 0
-        return float(np.exp(logs[best] + vertex * (logs[1] - logs[0])))
+        vertex = min(max((below - above) / (2 * bend), -1), 1) if bend > 0 else 0
+        return float(trials[best] * _FINER[1] ** vertex)
 
     def prior_variance(self, alpha_shared: float | None) -> float:
         """1 / alpha_shared, floored; ``None`` asks for the likeliest."""
@@ -131,7 +125,7 @@ class Pooled:
         d = len(self.axes)
         posterior = variance / (1 + variance * self.eigen)
         slopes = self.axes @ (posterior[:, None] * self.cross)
-        coef = np.vstack([self.anchor[d:] - self.anchor[:d] @ slopes, slopes])
+        coef = np.concatenate([(self.anchor[d:] - self.anchor[:d] @ slopes)[None], slopes])
         r = len(posterior) if variance else 0
         spread = np.zeros((1 + d, 1 + r))
         spread[1:, 1:] = (self.axes * np.sqrt(posterior))[:, :r]
@@ -139,15 +133,17 @@ class Pooled:
         spread[0, 0] = np.sqrt(self.anchor_variance)
         if self.known_noise:
             return Shared(coef, spread, variance, np.ones_like(self.floor))
-        squares = np.zeros_like(self.floor)
-        squares[self.floor > 0] = self._squares(posterior)
+        squares = self._profile(np.array([variance]))[1]
         return Shared(coef, spread, variance, squares / max(self.dof, 1e-9))
 
 
 def pool(factors: BlockSums, prior: Prior, *, share_slopes: bool = True) -> Pooled:
     """Eliminate the tasks. Without ``share_slopes``, a_0 is infinite and no d × d sum is formed."""
     basis = factors.span if share_slopes else np.zeros((len(factors.scaling.gain), 0))
-    columns = None if basis is None else scipy.linalg.block_diag(1.0, basis)
+    columns = None
+    if basis is not None:
+        columns = np.zeros((1 + len(basis), 1 + basis.shape[1]))
+        columns[0, 0], columns[1:, 1:] = 1, basis
     gram, cross, energy, total, logdet = factors.total(_pooled_sums, prior, columns)
     r, anchor_variance = len(gram) - 1, 0.0
     edge = np.concatenate([gram[0, 1:], cross[0]])
@@ -155,9 +151,9 @@ def pool(factors: BlockSums, prior: Prior, *, share_slopes: bool = True) -> Pool
         anchor_variance = 1 / gram[0, 0]
         logdet += np.log(gram[0, 0])
     anchor = edge * anchor_variance
-    eigen, axes = np.linalg.eigh(gram[1:, 1:] - np.outer(edge[:r], anchor[:r]))
-    real = eigen > 1e-14 * np.trace(gram[1:, 1:])
-    cross = axes.T @ (cross[1:] - np.outer(edge[:r], anchor[r:])) * real[:, None]
+    eigen, axes = np.linalg.eigh(gram[1:, 1:] - edge[:r, None] * anchor[:r])
+    real = eigen > 1e-14 * gram.diagonal()[1:].sum()
+    cross = axes.T @ (cross[1:] - edge[:r, None] * anchor[r:]) * real[:, None]
     energy = energy - edge[r:] * anchor[r:]
     if basis is not None:
         axes, anchor = basis @ axes, np.concatenate([basis @ anchor[:r], anchor[r:]])
@@ -181,7 +177,7 @@ def free_intercepts(factors: BlockSums, prior: Prior) -> int:
 
     Were the tasks' own not counted, their exact fit would pass for a sign of no noise.
     """
-    flat = np.min(prior.isotropic().intercept) >= 1 / SMALLEST_INTERCEPT_PENALTY
+    flat = np.asarray(prior.isotropic().intercept).min() >= 1 / SMALLEST_INTERCEPT_PENALTY
     return factors.scaling.intercept * (int(np.count_nonzero(factors.count)) if flat else 1)
 
 

@@ -101,7 +101,7 @@ def isotropic_scores(block: Block, prior: Isotropic, shared: solver.Shared) -> t
     white = whiten(block, prior)
     residual = solver.white_residual(white, shared.coef) * likelihood.noise_scale(shared)
     sums, through = np.zeros((5, 2)), white.times(shared.spread)
-    arrow_scores(white.design, through, residual, *prior.of_tasks(block.tasks), sums)
+    arrow_scores(white.design, through, residual, prior.of_tasks(block.tasks), sums.ravel())
     return sums[2] - sums[0], sums[1], sums[2], sums[3:]
 
 

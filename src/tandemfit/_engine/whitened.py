@@ -71,17 +71,19 @@ class Triangle(Whitened):
 
 
 class Arrow(Whitened):
-    """L⁻¹ is diagonal but for its last row, given ``slope`` and ``intercept`` variances (B,)."""
+    """L⁻¹ is diagonal but for its last row. ``variances`` (2, B): the slopes', the intercept's."""
 
-    def __init__(self, block: Block, slope: Floats, intercept: Floats) -> None:
+    def __init__(self, block: Block, variances: Floats) -> None:
         self.design, self.response = np.empty(block.design.shape), np.empty(block.response.shape)
-        self.pivots, self._explained = np.empty(block.design.shape[:2]), np.empty(block.eigen.shape)
-        tasks = block.design, block.response, block.eigen, block.weight, block.mean_x
-        results = self.pivots, self._explained, self.design, self.response
-        whiten_arrows(*tasks, slope, intercept, np.empty(block.mean_x.shape[1]), *results)
+        self.pivots, explained = np.empty(block.design.shape[:2]), np.empty(block.eigen.shape)
+        results = self.pivots, explained, self.design, self.response
+        whiten_arrows(block.design, block.response, block.eigen, variances, *results)
+        self._explained = explained * self.pivots[:, -1:]
 
     def inverse(self) -> Floats:
-        matrix = self.pivots[..., None] * np.eye(self.pivots.shape[1])
+        b, n = self.pivots.shape
+        matrix = np.zeros((b, n, n))
+        matrix.reshape(b, n * n)[:, :: n + 1] = self.pivots
         matrix[:, -1, :-1] = -self._explained
         return matrix
 

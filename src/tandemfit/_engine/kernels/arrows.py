@@ -3,6 +3,7 @@
 import math
 
 from tandemfit._engine.compiled import Matrix, Out, Stack, Vector, kernel
+from tandemfit._engine.lanes import WIDTH, grid, load, spread, store, total
 
 
 @kernel
@@ -10,11 +11,7 @@ def whiten_arrows(
     design: Stack,
     response: Stack,
     eigen: Matrix,
-    weight: Vector,
-    mean_x: Matrix,
-    slope: Vector,
-    intercept: Vector,
-    apart: Out[Vector],
+    variances: Matrix,
     pivots: Out[Matrix],
     explained: Out[Matrix],
     white: Out[Stack],
@@ -22,85 +19,86 @@ def whiten_arrows(
 ) -> None:
     """L⁻¹ scales each direction, and takes from the mean row what the directions explain.
 
-    That row is built from the mean's parts along the directions and ``apart`` from them, because
-    computing it from L⁻¹ would cancel to rounding.
+    That row is built from the mean's parts along the directions and apart from them, because
+    computing it from L⁻¹ would cancel to rounding. ``variances`` (2, B) are the slopes' and the
+    intercept's.
     """
-    k, d, q = eigen.shape[1], mean_x.shape[1], response.shape[2]
+    k, tiles = eigen.shape[1], (design.shape[2] - 1) // WIDTH + 1
+    rows, apart, kept = grid(2, tiles), 0, 1
     for b in range(len(design)):
-        size = unexplained = outside = 0.0
-        for j in range(d):
-            apart[j], white[b, k, 1 + j] = mean_x[b, j], 0.0
-            size += mean_x[b, j] * mean_x[b, j]
+        slope, level = variances[0, b], design[b, k, 0]
+        for j in range(tiles):
+            rows[apart, j], rows[kept, j] = load(design, b, k, j), 0.0
+        rows[apart, 0, 0] = unexplained = 0.0
+        size = outside = spread(0.0)
+        for j in range(tiles):
+            size += rows[apart, j] * rows[apart, j]
         for i in range(k):
-            signal = slope[b] * eigen[b, i]
+            signal, terms = slope * eigen[b, i], spread(0.0)
             pivots[b, i] = pivot = 1 / math.sqrt(1 + signal)
-            along = white[b, i, 0] = 0.0
-            for j in range(d):
-                along += design[b, i, 1 + j] * mean_x[b, j]
-                white[b, i, 1 + j] = pivot * design[b, i, 1 + j]
-            along = along / eigen[b, i] if eigen[b, i] > 0 else 0.0
+            for j in range(tiles):
+                terms += load(design, b, i, j) * load(design, b, k, j)
+            along = total(terms) / eigen[b, i] if eigen[b, i] > 0 else 0.0
             left = along * pivot * pivot
-            for j in range(d):
-                apart[j] -= along * design[b, i, 1 + j]
-                white[b, k, 1 + j] += left * design[b, i, 1 + j]
+            for j in range(tiles):
+                direction = load(design, b, i, j)
+                store(white, b, i, j, pivot * direction)
+                rows[apart, j] -= along * direction
+                rows[kept, j] += left * direction
             unexplained += left * along * eigen[b, i]
             explained[b, i] = left * signal
-        for j in range(d):
-            outside += apart[j] * apart[j]
+        for j in range(tiles):
+            outside += rows[apart, j] * rows[apart, j]
         # What rounding leaves of a mean inside the span would be magnified by a tiny penalty.
-        real = 0.0 if outside < 1e-22 * size else 1.0
-        level = design[b, k, 0] * design[b, k, 0] * intercept[b]
-        variance = 1 + level + weight[b] * slope[b] * (unexplained + real * outside)
-        pivots[b, k] = 1 / math.sqrt(variance)
-        length = math.sqrt(weight[b] / variance)
-        white[b, k, 0] = design[b, k, 0] * pivots[b, k]
-        for j in range(d):
-            white[b, k, 1 + j] = length * (white[b, k, 1 + j] + real * apart[j])
-        for j in range(q):
-            white_response[b, k, j] = pivots[b, k] * response[b, k, j]
-        for i in range(k):
-            explained[b, i] *= length
-            for j in range(q):
-                white_response[b, i, j] = pivots[b, i] * response[b, i, j]
-                white_response[b, k, j] -= explained[b, i] * response[b, i, j]
+        real = 0.0 if total(outside) < 1e-22 * total(size) else 1.0
+        unexplained += real * total(outside)
+        last = 1 / math.sqrt(1 + level * level * variances[1, b] + slope * unexplained)
+        pivots[b, k], rows[kept, 0, 0] = last, level
+        for j in range(tiles):
+            store(white, b, k, j, last * (rows[kept, j] + real * rows[apart, j]))
+        for j in range((response.shape[2] - 1) // WIDTH + 1):
+            terms = load(response, b, k, j)
+            for i in range(k):
+                store(white_response, b, i, j, pivots[b, i] * load(response, b, i, j))
+                terms -= explained[b, i] * load(response, b, i, j)
+            store(white_response, b, k, j, last * terms)
 
 
 @kernel
 def arrow_scores(
-    white: Stack,
-    through: Stack,
-    residual: Stack,
-    slope: Vector,
-    intercept: Vector,
-    sums: Out[Matrix],
+    white: Stack, through: Stack, residual: Stack, variances: Matrix, sums: Out[Vector]
 ) -> None:
-    """Add the slope's and the intercept's terms to the rows of ``sums`` (5, 2).
+    """The slope's and the intercept's absorbed trace, energy and whole trace, then Fisher's matrix.
 
-    The rows are: what the shared part absorbs of the trace, the energy, the whole trace, and the
-    Fisher matrix. W Ω_slope Wᵀ is an arrow too: a diagonal, and the mean's border.
+    W Ω_slope Wᵀ is an arrow too: a diagonal, and the mean's border.
     """
-    k = white.shape[1] - 1
+    k, slopes = white.shape[1] - 1, grid(1, (white.shape[2] - 1) // WIDTH + 1)
+    for j in range(1, white.shape[2]):
+        slopes[0, 0, j] = 1.0
+    absorbed = energy = last_absorbed = last_energy = spread(0.0)
     for b in range(len(white)):
+        level = white[b, k, 0]
+        corner = variances[1, b] * level * level
         for i in range(k + 1):
-            own = border = absorbed = passed = energy = shared = 0.0
-            for j in range(white.shape[2] - 1):
-                own += white[b, i, 1 + j] * white[b, i, 1 + j]
-                border += white[b, i, 1 + j] * white[b, k, 1 + j]
-            for j in range(through.shape[2]):
-                absorbed += through[b, i, j] * through[b, i, j]
-                passed += through[b, i, j] * through[b, k, j]
-            for j in range(residual.shape[2]):
-                energy += residual[b, i, j] * residual[b, i, j]
-                shared += residual[b, i, j] * residual[b, k, j]
-            own, border = slope[b] * own, slope[b] * border if i < k else 0.0
-            corner = intercept[b] * white[b, i, 0] * white[b, i, 0]
-            sums[0, 0] += own * absorbed + 2 * border * passed
-            sums[0, 1] += corner * absorbed
-            sums[1, 0] += own * energy + 2 * border * shared
-            sums[1, 1] += corner * energy
-            sums[2, 0] += own
-            sums[2, 1] += corner
-            sums[3, 0] += own * own + 2 * border * border
-            sums[3, 1] += own * corner
-            sums[4, 1] += corner * corner
-    sums[4, 0] = sums[3, 1]
+            square = cross = spread(0.0)
+            for j in range(slopes.columns):
+                row = load(white, b, i, j) * slopes[0, j]
+                square += row * row
+                cross += row * load(white, b, k, j)
+            own, last = variances[0, b] * total(square), corner if i == k else 0.0
+            border = 0.0 if i == k else 2 * variances[0, b] * total(cross)
+            for j in range((through.shape[2] - 1) // WIDTH + 1):
+                row = load(through, b, i, j)
+                absorbed += row * (own * row + border * load(through, b, k, j))
+                last_absorbed += last * row * row
+            for j in range((residual.shape[2] - 1) // WIDTH + 1):
+                row = load(residual, b, i, j)
+                energy += row * (own * row + border * load(residual, b, k, j))
+                last_energy += last * row * row
+            sums[4] += own
+            sums[6] += own * own + border * border / 2
+            sums[7] += own * last
+        sums[5] += corner
+        sums[9] += corner * corner
+    sums[0], sums[1] = total(absorbed), total(last_absorbed)
+    sums[2], sums[3], sums[8] = total(energy), total(last_energy), sums[7]
