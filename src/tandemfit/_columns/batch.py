@@ -10,7 +10,7 @@ from tandemfit._columns.labels import Labels
 from tandemfit._columns.layout import Layout, read_targets
 from tandemfit._columns.table import Columns, as_columns, checked_array
 from tandemfit._columns.vectors import Coded
-from tandemfit._engine.arrays import Bools, Floats
+from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._errors import TandemfitError
 from tandemfit._text import counted, format_number, listing, quoted
 
@@ -32,7 +32,7 @@ class Batch:
     def __len__(self) -> int:
         return len(self.y)
 
-    def take(self, index: slice | Bools) -> "Batch":
+    def take(self, index: slice | Bools | Ints) -> "Batch":
         count = None if self.count is None else self.count[index]
         return Batch(self.columns.take(index), self.y[index], count)
 

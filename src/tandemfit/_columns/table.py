@@ -64,11 +64,11 @@ class Columns:
     def names(self) -> list[str]:
         return list(self.vectors)
 
-    def take(self, index: slice | Bools) -> "Columns":
+    def take(self, index: slice | Bools | Ints) -> "Columns":
         if isinstance(index, slice):
             return replace(self, rows=self.rows[index])
         if isinstance(self.rows, range):
-            return replace(self, rows=np.flatnonzero(index) + self.rows.start)
+            return replace(self, rows=np.arange(self.rows.start, self.rows.stop)[index])
         return replace(self, rows=self.rows[index])
 
     def find(self, key: ColumnKey, argument: str) -> str:

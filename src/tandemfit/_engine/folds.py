@@ -10,6 +10,8 @@ from tandemfit._engine.arrays import Floats, Ints
 
 _CACHED_VALUES = 2**16
 _SAMPLE_SIZE = 4096
+_TIED = 0.01
+"""Fewer chance ties a row than this do no harm by sharing a fold."""
 
 Hashes = NDArray[np.uint64]
 
@@ -36,17 +38,38 @@ def fingerprints(x: Floats, y: Floats, bounds: Floats, seed: int) -> Floats:
     return result
 
 
-def deal_folds(fingerprint: Floats, task: Ints, n_folds: int, seed: int) -> Ints:
-    """(n,) folds: each task's distinct rows are shuffled and dealt in turn, like cards.
+def ties_are_by_chance(x: Floats, y: Floats, count: Floats | None) -> bool:
+    """Whether equal rows are separate observations, as equal ratings are, and not copies.
 
-    Within a task the folds' numbers of distinct rows differ by at most one.
+    ``x`` and ``y`` (n,) are equal where the rows' features and targets are. Pairs with equal
+    features and different targets show that features recur; the pairs with different features
+    show how often targets agree anyway. Their product is the ties to expect by chance.
+    """
+
+    def pairs(codes: Ints) -> float:
+        return float(np.square(np.bincount(codes, count).astype(float)).sum())
+
+    (_, by_x), (targets, by_y) = (np.unique(key, return_inverse=True) for key in (x, y))
+    both = pairs(np.unique(by_x * len(targets) + by_y, return_inverse=True)[1])
+    n, same_x = len(x) if count is None else float(count.sum()), pairs(by_x)
+    agree = (pairs(by_y) - both) / (n**2 - same_x) if by_x.any() else float(both > n)
+    return (same_x - both) * agree > _TIED * n
+
+
+def deal_folds(
+    fingerprint: Floats, task: Ints, n_folds: int, seed: int, *, copies: bool = True
+) -> Ints:
+    """(n,) folds: each task's rows are shuffled and dealt in turn, like cards.
+
+    If equal rows are ``copies``, they go together as one card. Within a task the folds' numbers of
+    cards differ by at most one.
     """
     n = len(task)
     if n == 0:
         return np.empty(0, dtype=np.intp)
     order = _sort_within(task, fingerprint)
     task, value = task[order], fingerprint[order]
-    distinct = np.r_[True, (task[1:] != task[:-1]) | (value[1:] != value[:-1])]
+    distinct = np.r_[True, (task[1:] != task[:-1]) | (value[1:] != value[:-1])] | (not copies)
     task, value = task[distinct], value[distinct]
     starts = np.flatnonzero(np.r_[True, task[1:] != task[:-1]])
     sizes = np.diff(starts, append=len(task))
@@ -66,17 +89,23 @@ def deal_folds(fingerprint: Floats, task: Ints, n_folds: int, seed: int) -> Ints
     return fold
 
 
-def hash_folds(columns: Iterable[NDArray[Any]], n_rows: int, n_folds: int, seed: int) -> Ints:
-    """(n,) folds from each row's own values, for rows that are never all in one place.
-
-    A missing value counts as zero. Folds are balanced only on average.
-    """
+def project(columns: Iterable[NDArray[Any]], n_rows: int, seed: int) -> Floats:
+    """(n,) a number that is equal for equal rows. A missing value counts as zero."""
     generator = np.random.default_rng(seed)
-    projection, term = np.zeros((2, n_rows))
+    projection: Floats = np.zeros(n_rows)
+    term = np.empty(n_rows)
     for column in columns:
         np.multiply(column, generator.standard_normal(), out=term, dtype=np.float64)
         projection += np.nan_to_num(term) if np.isnan(term.sum()) else term
-    high_bits = _hash(projection) >> np.uint64(32)
+    return projection
+
+
+def hash_folds(columns: Iterable[NDArray[Any]], n_rows: int, n_folds: int, seed: int) -> Ints:
+    """(n,) folds from each row's own values, for rows that are never all in one place.
+
+    They are balanced only on average.
+    """
+    high_bits = _hash(project(columns, n_rows, seed)) >> np.uint64(32)
     return ((high_bits * np.uint64(n_folds)) >> np.uint64(32)).astype(np.intp)
 
 

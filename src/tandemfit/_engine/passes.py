@@ -1,6 +1,6 @@
 """Passes over rows, wherever they are kept."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, Protocol, TypeVar, cast
 
@@ -35,6 +35,21 @@ def add_terms(parts: list[Result]) -> Result:
     if isinstance(first, tuple):
         return cast(Result, tuple(add_terms(list(terms)) for terms in zip(*parts, strict=True)))
     return sum(cast(list[Any], parts[1:]), first)
+
+
+def join_terms(parts: Sequence[Sequence[Any]]) -> tuple[Any, ...]:
+    """Merge tuples of arrays, end to end."""
+    return tuple(map(np.concatenate, zip(*parts, strict=True)))
+
+
+def even_spread(n_rows: int) -> Floats:
+    """(n,) numbers in [0, 1). Those below p pick a share p of the rows.
+
+    Steps of the golden ratio are as even as a stride, and cannot lock onto a period in the table.
+    """
+    spread = np.arange(n_rows) * ((5**0.5 - 1) / 2)
+    spread -= np.floor(spread)
+    return spread
 
 
 def summarize_folds(

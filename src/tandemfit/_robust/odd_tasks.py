@@ -6,12 +6,12 @@ part nor is pulled towards it.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from tandemfit._engine.arrays import Floats
+from tandemfit._engine.arrays import Bools, Floats
 from tandemfit._engine.factors import Block, Factors, squared_norm
 from tandemfit._engine.likelihood import noise_scale
 from tandemfit._engine.noise import NoisePrior, normal_score, own_noise
@@ -19,6 +19,7 @@ from tandemfit._engine.posterior import InSample, in_sample
 from tandemfit._engine.priors import prior_times, whiten
 from tandemfit._engine.solver import Solution, white_residual
 from tandemfit._engine.tuning import Penalties, tune_by_likelihood
+from tandemfit._robust.fences import fences
 
 _ROUNDS = 4
 _POWERS = {0.0: 0.0, 0.5: 0.002, 1.0: 0.015}
@@ -31,8 +32,8 @@ _HEAVIEST = 100.0
 _FAR = 25.0
 """An outlier needs this many times the variance that the prior gives."""
 _NOISELESS = 1e-7
-_GROSS = 25.0
-"""Noise variance beyond this multiple of the usual is always weighted for."""
+_TOKEN = 1e-30
+"""A freedom that changes nothing, but marks a task as an outlier."""
 _SUSPECT = 16.0
 """A target this many times the median task's in mean square starts as an outlier."""
 
@@ -53,6 +54,11 @@ class TaskWeights:
     @cached_property
     def are_equal(self) -> bool:
         return bool((self.weight == 1).all() and not self.freedom.any())
+
+    @cached_property
+    def outliers(self) -> Bools:
+        """(T,) the tasks that set nothing for the rest."""
+        return self.freedom.any(axis=1) | (self.weight < 1e-3)
 
     def apply(self, factors: Factors) -> Factors:
         return factors if self.are_equal else factors.reweighted(self.weight, self.freedom)
@@ -82,25 +88,19 @@ def weigh_tasks(factors: Factors) -> tuple[TaskWeights, Solution]:
     # A noisy task often has large deviations too, and then deserves no more shrinkage than the
     # rest. Whether it does here is a question of test error.
     def trial(power: float) -> tuple[float, TaskWeights, Solution, InSample]:
-        candidate = TaskWeights(
-            _tempered(precision, power, weights.freedom), weights.freedom, power
-        )
+        candidate = _tempered(precision, power, weights.freedom)
         weighted = candidate.apply(factors)
         solution = tuned(weighted)
         fit = in_sample(weighted, solution)
         errors = fit.gcv() @ unit / candidate.weight
-        return (
-            _loss(errors, factors.count, weights.weight) + _POWERS[power],
-            candidate,
-            solution,
-            fit,
-        )
+        loss = _loss(errors, factors.count, weights.weight) + _POWERS[power]
+        return loss, candidate, solution, fit
 
     powers = list(_POWERS) if np.log(precision).std() > 0.1 else [0.0]
     _, weights, solution, fit = min(map(trial, powers), key=lambda result: result[0])
     if weights.power == 1:
-        precision = _precision(factors, fit, weights.weight, None)
-        weights = replace(weights, weight=_tempered(precision, 1.0, weights.freedom))
+        precision = _precision(factors, fit, weights.weight, None)[0]
+        weights = _tempered(precision, 1.0, weights.freedom)
         solution = tuned(weights.apply(factors))
     return weights, solution
 
@@ -125,49 +125,55 @@ def refine_weights(
 
     Without ``noise_prior``, it is learned too.
     """
-    precision = weights.weight
+    precision, gross = weights.weight, np.zeros(factors.n_tasks, bool)
     for _ in range(_ROUNDS):
         weighted = weights.apply(factors)
         solution, freedom = fit(weighted), weights.freedom
         if n_peers >= _FEWEST_TASKS:
             # A task that is merely noisy must not pass for an odd one.
             bound = factors.reweighted(np.minimum(weights.weight, precision))
-            (freedom,) = bound.collect(_freedom, solution, n_peers)
+            (freedom,) = bound.collect(_freedom, solution, n_peers, gross)
         # Freedom comes first: a task held to a prior that it does not follow looks noisy.
         changed = bool(np.any((freedom > 2 * weights.freedom) | (weights.freedom > 2 * freedom)))
         if changed:
             weighted = factors.reweighted(weights.weight, freedom)
             solution = fit(weighted)
-        precision = _precision(factors, in_sample(weighted, solution), weights.weight, noise_prior)
-        weight = _tempered(precision, weights.power, freedom)
-        moved = np.abs(np.log(weight / weights.weight)).max()
-        weights = TaskWeights(weight, freedom, weights.power)
-        if moved < 0.7 and not changed:
+        errors = in_sample(weighted, solution)
+        precision, gross = _precision(factors, errors, weights.weight, noise_prior)
+        freedom = np.maximum(freedom, _TOKEN * gross[:, None])
+        before, weights = weights, _tempered(precision, weights.power, freedom)
+        if np.abs(np.log(weights.weight / before.weight)).max() < 0.7 and not changed:
             break
     return weights, precision
 
 
-def _precision(factors: Factors, fit: InSample, weight: Floats, prior: NoisePrior | None) -> Floats:
+def _precision(
+    factors: Factors, fit: InSample, weight: Floats, prior: NoisePrior | None
+) -> tuple[Floats, Bools]:
+    """(T,) each task's relative precision, and whether its noise is beyond the others' tail."""
     # A task whose target never moves, as in a shop with no sales, is not the precise one. Were it
     # counted so, many such tasks would drown out the rest.
     variance, dof = own_noise(fit, weight)
     own = variance, dof * factors.collect(_target_moments)[0].any(axis=1)
-    prior = prior or NoisePrior.of(*own)
+    known, prior = prior is not None, prior or NoisePrior.of(*own)
     live = prior.level > 0
     if not live.any():
-        return np.ones(len(own[1]))
+        return np.ones(len(dof)), np.zeros(len(dof), bool)
     relative = (prior.shrink(*own)[:, live] / prior.level[live]).mean(axis=1)
-    return 1 / np.maximum(relative, 1 / _HEAVIEST)
+    spread = np.sqrt(relative)
+    # Newcomers, and a task among few, are judged as if all the others were alike.
+    few = known or np.count_nonzero(own[1]) <= _FEWEST_TASKS
+    limit = fences(np.ones(1), np.ones(1)) if few else fences(spread, 1.0 * (own[1] > 0))
+    return 1 / np.maximum(relative, 1 / _HEAVIEST), spread > limit[1]
 
 
-def _tempered(precision: Floats, power: float, freedom: Floats) -> Floats:
-    """The precisions to a power. Those of odd tasks, and those far below 1 / gross, count whole."""
-    ordinary = np.clip(precision, 1 / _GROSS, None) ** power
-    lowered = ordinary * np.minimum(_GROSS * precision, 1) ** 2 * ~freedom.any(axis=1)
-    return np.where(precision < 1, np.maximum(precision, lowered), ordinary)
+def _tempered(precision: Floats, power: float, freedom: Floats) -> TaskWeights:
+    """The precisions to a power. The noise of a task with freedom counts whole."""
+    whole = freedom.any(axis=1) & (precision < 1)
+    return TaskWeights(np.where(whole, precision, precision**power), freedom, power)
 
 
-def _freedom(block: Block, solution: Solution, n_peers: int) -> tuple[Floats]:
+def _freedom(block: Block, solution: Solution, n_peers: int, gross: Bools) -> tuple[Floats]:
     """Moment estimates of the variance that a task needs, where it needs it beyond doubt."""
     # Under the prior the whitened residuals are standard normal: k for the slopes, and the last
     # for the intercept.
@@ -181,11 +187,15 @@ def _freedom(block: Block, solution: Solution, n_peers: int) -> tuple[Floats]:
     )
     # Targets may be correlated, so several count as no more evidence than one.
     certain = normal_score(excess / dof, dof) > np.sqrt(2 * np.log(n_peers)) + 1.5
+    # Noise often grows with the level. A task that loses its weight must keep its own mean.
+    apart = gross[block.tasks, None] & (excess > dof)
+    certain |= apart
     needed = np.divide(excess - dof, reach, out=np.zeros_like(reach), where=certain & (reach > 0))
     # An ordinary heavy tail does no harm. Among few tasks, the prior has grown to fit the odd one.
     pulls = prior_times(block, solution.prior, white.design) * white.design
     usual = np.column_stack([pulls[:, :-1].sum(axis=(1, 2)), pulls[:, -1, 0]])
-    return (needed * (excess - dof > min(_FAR, n_peers / 3) * usual),)
+    needed *= apart | (excess - dof > min(_FAR, n_peers / 3) * usual)
+    return (np.maximum(needed, _TOKEN * gross[block.tasks, None]),)
 
 
 def _suspects(factors: Factors) -> TaskWeights:

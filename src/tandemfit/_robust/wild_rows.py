@@ -1,196 +1,231 @@
-"""Down-weight wild rows, found by their leave-one-out residuals.
+"""Down-weight wild rows: those whose leave-one-out residuals lie beyond the tail of the others'.
 
-A row's weight is a function of the row and of earlier fits, so no per-row state is kept and any
-source can be passed over again.
+Gross errors distort the fit that is to find them. While a few rows hold most of the squared error,
+they are therefore cut strictly, as if the noise were normal. The last verdict is then lenient, and
+gives back all that skew or heavy tails can explain.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
-from tandemfit._engine.arrays import Floats
-from tandemfit._engine.factors import Factors
-from tandemfit._engine.passes import SAMPLE_ROWS, RowSource, add_terms, split_folds, summarize_folds
-from tandemfit._engine.posterior import leave_one_out, leverage_bound, residuals
+from tandemfit._engine.arrays import Floats, Ints
+from tandemfit._engine.passes import (
+    SAMPLE_ROWS,
+    RowSource,
+    add_terms,
+    join_terms,
+    split_folds,
+    summarize_folds,
+)
 from tandemfit._engine.rows import Rows
-from tandemfit._engine.solver import Solution
 from tandemfit._engine.statistics import Statistics, merge, sum_by
-from tandemfit._robust.odd_tasks import TaskWeights
+from tandemfit._robust.far_features import FarFeatures
+from tandemfit._robust.fences import fences
+from tandemfit._robust.judging import Pilot, RowJudge, beyond, fade
 
-WILD = 4.0
-"""Rows within this many standard deviations keep their whole weight; beyond, it falls as z⁻⁴."""
+_STRICT = 4.0
+"""Standard deviations."""
 _ROUNDS = 4
-_LEAST_SLACK = 0.1
-"""Nearer to interpolation a plain residual is mostly rounding, and clears no row."""
+_UNMOVED = 0.9
+"""Weights above this are not worth another fit."""
 # The mean and variance of log χ² with one degree of freedom.
 _LOG_MEAN, _LOG_VARIANCE = -1.2704, 4.9348
 
 
 def tame(squares: Floats) -> Floats:
-    """(n,) the weights of rows with squared residuals (n, q), in units of the noise variance."""
-    return np.clip(squares.max(axis=1) / WILD**2, 1, 1e50) ** -2
+    """(n,) the strict weights of squared residuals (n, q), in units of the noise variance."""
+    return fade(np.sqrt(squares) / _STRICT)
 
 
-@dataclass(frozen=True)
-class Pilot:
-    """A fit that judges rows."""
+class Wild(NamedTuple):
+    """What was taken out."""
 
-    factors: Factors
-    """Before the task weights."""
-    weights: TaskWeights
-    solution: Solution
+    rows: Floats
+    """(T,) those that lost more than half of their weight."""
+    by_feature: Floats
+    """(d,) the same, for a far value of each feature."""
+    powers: Floats
+    """(3, T, q) sums of the first, second and fourth powers of the wild targets' errors."""
 
-    def leave_out(self, rows: Rows, row_weight: Floats) -> tuple[Floats, Floats]:
-        """Leave-one-out residuals (n, q), and their squares without the part due to leverage."""
-        own = self.weights.weight[rows.task]
-        factors = self.weights.apply(self.factors)
-        errors, variance = leave_one_out(factors, [self.solution], rows, row_weight * own)
-        return errors[0], np.square(errors[0]) / (1 + own * variance[0])[:, None]
-
-    def weigh(self, rows: Rows, row_weight: Floats, scale: Floats) -> Floats:
-        """(n,) new weights, given the tasks' noise variances ``scale`` (T, q).
-
-        The square from ``leave_out`` is at most e² / (1 − h). In a tall task that clears nearly
-        every row in d operations, where leaving it out takes d².
-        """
-        slack = 1 - row_weight * leverage_bound(self.factors, rows)
-        limit = WILD**2 * scale[rows.task] * np.maximum(slack, 1e-300)[:, None]
-        clear = (slack > _LEAST_SLACK) & (residuals(rows, self._coef) ** 2 < limit).all(axis=1)
-        doubtful = np.flatnonzero(~clear) if clear.any() else slice(None)
-        weight, rest = np.ones(len(rows)), rows.take(doubtful)
-        weight[doubtful] = tame(self.leave_out(rest, row_weight[doubtful])[1] / scale[rest.task])
-        return weight
-
-    @cached_property
-    def _coef(self) -> Floats:
-        coef = self.solution.coefficients(self.weights.apply(self.factors))
-        return self.factors.scaling.to_user(coef)
-
-
-@dataclass(frozen=True)
-class RowJudge:
-    """A chain of pilots, each fitted under the weights that the one before it gave."""
-
-    pilots: tuple[Pilot, ...] = ()
-    scales: tuple[Floats, ...] = ()
-    """For each pilot, the tasks' robust noise variances (T, q)."""
-
-    def weigh(self, rows: Rows) -> list[Floats]:
-        """The weights (n,) before and after every pilot."""
-        weights: list[Floats] = [np.ones(len(rows))]
-        for pilot, scale in zip(self.pilots, self.scales, strict=True):
-            weights.append(pilot.weigh(rows, weights[-1], scale))
-        return weights
+    @classmethod
+    def none(cls, statistics: Statistics) -> "Wild":
+        n, q = statistics.n_tasks, statistics.n_targets
+        return cls(np.zeros(n), np.zeros(statistics.n_features), np.zeros((3, n, q)))
 
 
 class Cleaned(NamedTuple):
-    """The statistics of each fold with the wild rows down-weighted."""
-
     cells: list[Statistics]
+    """The statistics of each fold, with the wild rows down-weighted."""
     pilot: Pilot
-    wild: Floats
-    """(T,) rows that lost more than half of their weight."""
+    wild: Wild
 
 
 def downweight_rows(
-    source: RowSource, cells: list[Statistics], n_folds: int, fit: Callable[[Statistics], Pilot]
+    source: RowSource,
+    cells: list[Statistics],
+    n_folds: int,
+    bounds: Floats,
+    fit: Callable[[Statistics], Pilot],
 ) -> Cleaned:
-    """Alternate between ``fit`` and the rows' weights, starting from the plain ``cells``."""
-    n_tasks = cells[0].n_tasks
-    plain = result = Cleaned(cells, fit(merge(cells)), np.zeros(n_tasks))
-    sample, judge = source.thinned(SAMPLE_ROWS), RowJudge()
+    """Alternate between ``fit`` and the rows' weights. ``bounds`` (2, d) hold the features."""
+    whole, sample = merge(cells), source.thinned(SAMPLE_ROWS)
+    plain = cache(lambda: Cleaned(cells, fit(whole), Wild.none(whole)))
+
+    def refit(judge: RowJudge) -> Cleaned:
+        if source.reduce(partial(_lightest, judge), min) > _UNMOVED:
+            return plain()
+        stacked, wild = source.reduce(partial(_reweigh, judge, whole.n_tasks, n_folds), _merge)
+        cleaned = split_folds(stacked, whole.n_tasks, n_folds)
+        return Cleaned(cleaned, fit(merge(cleaned)), Wild(*wild))
+
+    judge = RowJudge(FarFeatures.of(sample, bounds, whole))
+    first = result = refit(judge) if len(judge.features.columns) else plain()
     settled = False
     for rounds_left in range(_ROUNDS, -1, -1):
-        survey = partial(_survey, judge, result.pilot)
-        count, logs, loss, loss_squares = sample.reduce(survey, add_terms)
-        # Rare large values may be the very thing to predict. Then dropping them shows as a loss.
-        if loss > 2 * np.sqrt(loss_squares):
-            return plain
+        seen = _Survey(
+            whole.n_tasks, *sample.reduce(partial(_survey, judge, result.pilot), join_terms)
+        )
+        if judge.pilots and seen.lost_signal():
+            return first
         if settled or not rounds_left:
             break
-        scale = _robust_scale(count, logs, result.pilot.solution.shared.noise)
-        judge = RowJudge((*judge.pilots, result.pilot), (*judge.scales, scale))
-        stacked, wild, moved, limits = source.reduce(partial(_reweigh, judge, n_folds), _merge)
-        # If the other rows all hold one value, the wild ones are all there is to the target.
-        if ((limits[0] >= limits[1]) & np.isfinite(scale[0])).any():
-            return plain
-        if moved < 0.1:
+        masked = rounds_left > 1 and seen.is_masked()
+        strict = masked or (bool(judge.pilots) and seen.is_even())
+        limits = seen.strict_limits if strict else seen.lenient_limits()
+        judge, before = judge.then(result.pilot, limits), result
+        if sample is source and seen.weights(limits).min() > _UNMOVED:
+            return plain()
+        if (result := refit(judge)).cells is cells:
             break
-        cells = split_folds(stacked, n_tasks, n_folds)
-        before, result = result, Cleaned(cells, fit(merge(cells)), wild)
-        # Another round can only find rows that the ones just dropped were hiding.
-        settled = bool((_typical_noise(result.pilot) >= 0.8 * _typical_noise(before.pilot)).all())
+        # Rows outside the sample may have been hiding others.
+        settled = not masked and (_noise(result.pilot) > _noise(before.pilot) / 2).all()
     return result
 
 
-def _typical_noise(pilot: Pilot) -> Floats:
-    return pilot.solution.shared.noise * np.average(
-        1 / pilot.weights.weight, weights=pilot.factors.count
-    )
+def _noise(pilot: Pilot) -> Floats:
+    inverse = np.average(1 / pilot.weights.weight, weights=pilot.factors.count)
+    return pilot.solution.shared.noise * inverse
 
 
-def _survey(judge: RowJudge, pilot: Pilot, rows: Rows) -> tuple[Floats, Floats, float, float]:
-    """Per task, the rows and their log squared residuals; and the loss against the first pilot."""
-    weight: Floats = np.ones(len(rows))
-    errors = []
-    for earlier, scale in zip(judge.pilots, judge.scales, strict=True):
-        error, squares = earlier.leave_out(rows, weight)
-        weight = tame(squares / scale[rows.task])
-        errors.append(error)
-    error, squares = pilot.leave_out(rows, weight)
-    n_tasks, count = pilot.factors.n_tasks, np.ones(len(rows)) if rows.count is None else rows.count
-    floor = 1e-12 * pilot.solution.shared.noise + 1e-300
-    logs = sum_by(rows.task, np.log(squares + floor), n_tasks, count)
-    loss = np.zeros(len(rows))
-    if errors:
-        unit = judge.pilots[0].solution.shared.noise + 1e-300
-        loss = ((np.square(error) - np.square(errors[0])) / unit).sum(axis=1)
-        loss *= judge.pilots[0].weights.weight[rows.task]
-    return sum_by(rows.task, count, n_tasks), logs, count @ loss, count @ np.square(loss)
+def _survey(judge: RowJudge, pilot: Pilot, rows: Rows) -> tuple[Floats | Ints, ...]:
+    verdicts = judge.weigh(rows)
+    start, weight = verdicts[0].weight, verdicts[-1].weight
+    error, scores = pilot.leave_out(rows, weight, start < 0.5)
+    earlier = judge.pilots[0].leave_out(rows, start, start < 0.5)[0] if judge.pilots else error
+    count = (start >= 0.5) * (1.0 if rows.count is None else rows.count)
+    trust = (judge.pilots or (pilot,))[0].weights.weight[rows.task]
+    return rows.task, count, weight, trust, rows.y, scores, error, earlier
 
 
-def _robust_scale(count: Floats, logs: Floats, noise: Floats) -> Floats:
-    """(T, q) noise variances from geometric means, which a few wild rows barely move.
+@dataclass(frozen=True)
+class _Survey:
+    """A sample of n rows under the latest pilot."""
 
-    A task's own mean is shrunk towards everyone's and raised by its standard error, so that a
-    task that looks quiet by luck does not lose ordinary rows.
-    """
-    overall = logs.sum(axis=0) / count.sum()
-    rows = np.maximum(count, 1e-300)[:, None]
-    gap = (logs - overall * count[:, None]) / rows
-    excess = count @ np.square(gap) - _LOG_VARIANCE * (np.count_nonzero(count) - 1)
-    between = np.maximum(excess / count.sum(), 0)
-    trust = rows * between / (rows * between + _LOG_VARIANCE)
-    doubt = np.sqrt(between * (1 - trust))
-    scale: Floats = np.exp(overall + trust * gap + doubt - _LOG_MEAN)
-    return np.where(noise > 0, scale, np.inf)
+    n_tasks: int
+    task: Ints
+    count: Floats
+    """(n,) 0 for a row with far features."""
+    weight: Floats
+    """(n,) in that pilot."""
+    trust: Floats
+    """(n,) the task's weight in the first pilot."""
+    y: Floats
+    scores: Floats
+    error: Floats
+    earlier: Floats
+    """(n, q) the errors of the first pilot."""
+
+    @cached_property
+    def _telling(self) -> Floats:
+        """(n, q) counts without the targets that equal their median, as most of a sparse one do."""
+        weights = self.count + 1e-300 if (self.count != 1).any() else None
+        median = np.quantile(self.y, 0.5001, axis=0, weights=weights, method="inverted_cdf")
+        return self.count[:, None] * (self.y != median)
+
+    @cached_property
+    def _spread(self) -> Floats:
+        """(T, q) standard deviations from geometric means, which a few wild rows barely move.
+
+        A task's own mean is shrunk towards everyone's and raised by its standard error, so that a
+        task that looks quiet by luck does not lose ordinary rows.
+        """
+        squares = np.square(self.scores)
+        squares += 1e-12 * np.median(squares, axis=0) + 1e-300
+        count = sum_by(self.task, self._telling, self.n_tasks)
+        logs = sum_by(self.task, self._telling * np.log(squares), self.n_tasks)
+        rows, total = np.maximum(count, 1e-300), np.maximum(count.sum(axis=0), 1e-300)
+        overall = logs.sum(axis=0) / total
+        gap = (logs - overall * count) / rows
+        chance = _LOG_VARIANCE * (np.count_nonzero(count, axis=0) - 1).clip(0)
+        between = np.maximum((count * np.square(gap)).sum(axis=0) - chance, 0) / total
+        trust = rows * between / (rows * between + _LOG_VARIANCE)
+        spread = np.exp((overall + trust * gap + np.sqrt(between * (1 - trust)) - _LOG_MEAN) / 2)
+        # Without noise, the residuals are rounding.
+        noisy = np.exp(overall / 2) > 1e-9 * np.abs(self.y).mean(axis=0)
+        return np.where(count.any(axis=0) & noisy, spread, np.inf)
+
+    @cached_property
+    def strict_limits(self) -> Floats:
+        return np.repeat(_STRICT * self._spread[:, None], 2, axis=1)
+
+    def lenient_limits(self) -> Floats:
+        """A row must stand out both among all the rows and by its own task's standard."""
+        limits = self.strict_limits.copy()
+        for j in np.flatnonzero(np.isfinite(self._spread[0])):
+            scores, count, spread = self.scores[:, j], self._telling[:, j], self._spread[:, j]
+            own = spread[:, None] * fences(scores / spread[self.task], count)
+            limits[..., j] = np.maximum(limits[..., j], np.maximum(own, fences(scores, count)))
+        return limits
+
+    def weights(self, limits: Floats) -> Floats:
+        return fade(beyond(self.scores, limits[self.task]))
+
+    def is_masked(self) -> bool:
+        """Whether a strict cut would remove most of the squared error that the pilot has."""
+        squares = self.count[:, None] * np.square(self.scores)
+        return bool((self.weights(self.strict_limits) @ squares < self.weight @ squares / 2).any())
+
+    def is_even(self) -> bool:
+        """Whether a strict cut takes as much from either side, and so biases no mean."""
+        cut = (1 - self.weights(self.strict_limits))[:, None] * self.scores
+        net, gross = np.abs(self.count @ cut), self.count @ np.abs(cut)
+        return bool((net <= np.minimum(gross / 2, 2.5 * np.sqrt(self.count @ cut**2))).all())
+
+    def lost_signal(self) -> bool:
+        """Whether the first pilot clearly predicts better, and not just by its mean.
+
+        Rare large values may be the very thing to predict.
+        """
+        mass = self.count * self.trust
+        now, before = (e - mass @ e / mass.sum() for e in (self.error, self.earlier))
+        loss = ((now**2 - before**2) / (mass @ before**2 + 1e-300)).sum(axis=1) * self.trust
+        return bool(self.count @ loss > 2 * np.sqrt(self.count @ loss**2))
 
 
-class _Reweighed(NamedTuple):
-    statistics: Statistics
-    wild: Floats
-    moved: float
-    """The largest change in the logarithm of a weight."""
-    limits: Floats
-    """(2, q) the smallest and largest target among the rows that are not wild."""
+def _lightest(judge: RowJudge, rows: Rows) -> float:
+    return float(judge.weigh(rows)[-1].weight.min(initial=1))
 
 
-def _reweigh(judge: RowJudge, n_folds: int, rows: Rows) -> _Reweighed:
-    *_, before, weight = judge.weigh(rows)
-    n_tasks = judge.pilots[0].factors.n_tasks
-    kept = rows.y[weight >= 0.5]
-    return _Reweighed(
-        summarize_folds(rows, n_tasks, n_folds, weight),
-        sum_by(rows.task, (weight < 0.5).astype(float), n_tasks, rows.count),
-        float(np.abs(np.log(weight / before)).max(initial=0)),
-        np.stack([kept.min(axis=0, initial=np.inf), kept.max(axis=0, initial=-np.inf)]),
-    )
+_Reweighed = tuple[Statistics, tuple[Floats, ...]]
+
+
+def _reweigh(judge: RowJudge, n_tasks: int, n_folds: int, rows: Rows) -> _Reweighed:
+    weight, error = judge.weigh(rows)[-1]
+    index = np.flatnonzero(weight < 1)
+    cut, error, lost = rows.take(index), error[index], 1 - weight[index]
+    count = np.ones(len(cut)) if cut.count is None else cut.count
+    far, gone = judge.features.excess(cut) > 1, count * (lost > 0.5)
+    by_feature = np.zeros(rows.x.shape[1])
+    by_feature[judge.features.columns] = gone @ far
+    mass = count * lost * ~far.any(axis=1)
+    powers = np.stack([sum_by(cut.task, error**k, n_tasks, mass) for k in (1, 2, 4)])
+    wild = np.bincount(cut.task, gone, n_tasks).astype(float), by_feature, powers
+    return summarize_folds(rows, n_tasks, n_folds, weight), wild
 
 
 def _merge(parts: list[_Reweighed]) -> _Reweighed:
-    statistics, wild, moved, ends = zip(*parts, strict=True)
-    limits = np.stack([np.min(ends, axis=0)[0], np.max(ends, axis=0)[1]])
-    return _Reweighed(merge(statistics), np.sum(wild, axis=0), max(moved), limits)
+    return merge([part[0] for part in parts]), add_terms([part[1] for part in parts])

@@ -43,6 +43,8 @@ class DigestRules:
     """For missing numbers: a value of the column's own size, so that no digits are lost."""
     max_bytes: float = np.inf
     """Statistics that grow past this are given up, and only the survey goes on."""
+    copies: bool = True
+    """Whether equal rows share a fold."""
 
     @classmethod
     def of(
@@ -53,7 +55,9 @@ class DigestRules:
             low = float(np.fmin.reduce(first.columns.numbers(name).astype(float), initial=np.nan))
             if np.isfinite(low) and name not in layout.log_features:
                 stand_ins[name] = low
-        return cls(layout, roles.missing, count_folds(roles, n_folds), seed, stand_ins)
+        copies = not n_folds or Folding(layout).finds_copies(first)
+        n_folds = count_folds(roles, n_folds)
+        return cls(layout, roles.missing, n_folds, seed, stand_ins, copies=copies)
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,7 +92,8 @@ class Digest:
         layout, n_folds = self.rules.layout, self.rules.n_folds
         if n_folds and layout.fold:
             return Folding(layout, len(self.survey.folds), labels=self.survey.folds)
-        return Folding(layout, n_folds, seed=self.rules.seed if n_folds else None)
+        seed = self.rules.seed if n_folds else None
+        return Folding(layout, n_folds, seed=seed, copies=self.rules.copies)
 
     @property
     def size(self) -> float:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from numbers import Integral
 from typing import Any
 
@@ -17,12 +18,13 @@ from tandemfit._columns.survey import Survey, fold_labels, read_times
 from tandemfit._columns.table import checked_array
 from tandemfit._columns.vectors import code_values
 from tandemfit._engine.arrays import Floats, Ints
-from tandemfit._engine.folds import hash_folds, time_edges
+from tandemfit._engine.folds import hash_folds, project, ties_are_by_chance, time_edges
 from tandemfit._errors import TandemfitError, notify
 from tandemfit._limits import require_at_most
 from tandemfit._text import quoted
 
 MAX_FOLDS = 100
+_ROWS_FOR_TIES = 20_000
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,8 @@ class Folding:
     """Set for blocks of time."""
     labels: Labels | None = None
     """Set for a column of fold labels."""
+    copies: bool = True
+    """Whether equal rows are copies, and so share a fold; else a row's place counts too."""
 
     def of(self, batch: Batch) -> Ints | None:
         layout = self.layout
@@ -47,11 +51,18 @@ class Folding:
             return self.labels.locate([batch.columns.factor(layout.fold)], len(batch))
         if self.seed is None:
             return None
-        return hash_folds(self._values(batch), len(batch), self.n_folds, self.seed)
+        place = [] if self.copies else [np.asarray(batch.columns.rows)]
+        values = chain(batch.y.T, self._values(batch), place)
+        return hash_folds(values, len(batch), self.n_folds, self.seed)
+
+    def finds_copies(self, batch: Batch) -> bool:
+        """Whether equal rows are copies, as far as the start of a stream shows."""
+        batch = batch.take(slice(_ROWS_FOR_TIES))
+        x, y = (project(values, len(batch), 0) for values in (self._values(batch), batch.y.T))
+        return not (len(batch) and ties_are_by_chance(x, y, batch.count))
 
     def _values(self, batch: Batch) -> Iterator[NDArray[Any]]:
-        """Each column as numbers that do not depend on what else is in the batch."""
-        yield from batch.y.T
+        """Each feature as numbers that do not depend on what else is in the batch."""
         for name, kind in self.layout.features.items():
             if kind == "category":
                 codes, levels = batch.columns.factor(name)
@@ -72,7 +83,7 @@ def count_folds(roles: Roles, default: int) -> int:
 
 
 def choose_folding(
-    layout: Layout, roles: Roles, survey: Survey, n_folds: int, seed: int
+    layout: Layout, roles: Roles, survey: Survey, n_folds: int, seed: int, *, copies: bool = True
 ) -> Folding:
     """The rule for any ``cv`` that does not list rows."""
     if n_folds == 0:
@@ -91,7 +102,7 @@ def choose_folding(
         labels = survey.folds
         about = f"a row with a value of {quoted(layout.fold)} that the model has not seen"
         return Folding(layout, _checked_count(len(labels)), about, labels=labels)
-    return Folding(layout, n_folds, seed=seed)
+    return Folding(layout, n_folds, seed=seed, copies=copies)
 
 
 def listed_folds(cv: Any, table: Any, y: Floats, task: Ints) -> tuple[Ints, int]:

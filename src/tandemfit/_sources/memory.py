@@ -16,11 +16,12 @@ from tandemfit._columns.schema import Schema
 from tandemfit._columns.survey import survey
 from tandemfit._columns.table import as_columns
 from tandemfit._engine.arrays import Floats, Ints
-from tandemfit._engine.folds import deal_folds, fingerprints
+from tandemfit._engine.folds import deal_folds, fingerprints, project, ties_are_by_chance
+from tandemfit._engine.passes import even_spread, join_terms
 from tandemfit._engine.rows import Rows
 from tandemfit._sources.folding import Folding, choose_folding, listed_folds, lists_rows
-from tandemfit._sources.shards import Merge, R, join_terms, merge_in_turn
-from tandemfit._sources.source import Source, even_spread, training_layout
+from tandemfit._sources.shards import Merge, R, merge_in_turn
+from tandemfit._sources.source import Source, training_layout
 
 BATCH_BYTES = 100_000_000
 
@@ -76,8 +77,7 @@ class MemorySource(Source):
         self._kept = self._make_rows(self._batch) if whole else None
         self._fingerprints: Floats | None = None
         if deal:
-            self._fingerprints, task = self._fingerprint(seed)
-            self._fold = deal_folds(self._fingerprints, task, self.n_folds, seed)
+            self._deal(seed)
 
     def reduce(self, function: Callable[[Rows], R], merge: Merge[R]) -> R:
         return merge_in_turn(map(function, self.batches()), merge)
@@ -111,8 +111,31 @@ class MemorySource(Source):
         rows = self._make_rows(self._batch.take(span))
         return rows if self._fold is None else replace(rows, fold=self._fold[span])
 
-    def _fingerprint(self, seed: int) -> tuple[Floats, Ints]:
-        bounds = np.hstack([self.schema.bounds, self.survey.target_range])
-        return self.reduce(
+    def _deal(self, seed: int) -> None:
+        bounds, d = (
+            np.hstack([self.schema.bounds, self.survey.target_range]),
+            self.schema.n_features,
+        )
+        whole, task = self.reduce(
             lambda rows: (fingerprints(rows.x, rows.y, bounds, seed), rows.task), join_terms
         )
+        count, copies = self._batch.count, True
+        counted = count is not None and count.max() > 1 and not (count % 1).any()
+        if counted or not np.diff(np.sort(whole)).all():
+            (x,) = self.reduce(
+                lambda rows: (fingerprints(rows.x, rows.y[:, :0], bounds[:, :d], seed),), join_terms
+            )
+            keys = ([x, task], self._batch.y.T)
+            copies = not ties_are_by_chance(*(project(k, len(x), seed) for k in keys), count)
+        self._fingerprints = whole if copies else None
+        if copies or not counted:
+            self._fold = deal_folds(whole, task, self.n_folds, seed, copies=copies)
+            return
+        # Each repeat is an observation of its own, so a row is divided among the folds.
+        order, chances = np.argsort(whole), np.full(self.n_folds, 1 / self.n_folds)
+        repeats = np.asarray(count)[order].astype(np.int64)
+        shares = np.random.default_rng(seed).multinomial(repeats, chances)[np.argsort(order)]
+        row, self._fold = np.nonzero(shares)
+        self._batch = replace(self._batch.take(row), count=shares[row, self._fold].astype(float))
+        self.n_rows = len(row)
+        self._kept = None if self._kept is None else self._make_rows(self._batch)

@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 import numpy as np
 
 from tandemfit._engine.parallel import parallel_map
-from tandemfit._engine.passes import add_terms
+from tandemfit._engine.passes import add_terms, join_terms
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -57,11 +57,6 @@ class Shards(Generic[T]):
         """Join arrays (B, ...) in the order of a first one, (B,), which is not returned."""
         order, *arrays = join_terms(self.collect(function))
         return tuple(map(partial(np.take, indices=np.argsort(order), axis=0), arrays))
-
-
-def join_terms(parts: Sequence[Sequence[Any]]) -> tuple[Any, ...]:
-    """Merge tuples of arrays, end to end."""
-    return tuple(map(np.concatenate, zip(*parts, strict=True)))
 
 
 def merge_in_turn(results: Iterable[R | None], merge: Merge[R]) -> R:

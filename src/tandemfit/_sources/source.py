@@ -6,8 +6,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from tandemfit._columns import choices
 from tandemfit._columns.batch import Batch
 from tandemfit._columns.labels import Labels
@@ -134,13 +132,3 @@ class RowMaker:
 def training_layout(fitted: Schema, *, folds: bool) -> Layout:
     """A fitted layout for further rows, which need time and fold columns only to make folds."""
     return fitted.layout if folds else replace(fitted.layout, time=None, fold=None, cluster=())
-
-
-def even_spread(n_rows: int) -> Floats:
-    """(n,) numbers in [0, 1). Those below p pick a share p of the rows.
-
-    Steps of the golden ratio are as even as a stride, and cannot lock onto a period in the table.
-    """
-    spread = np.arange(n_rows) * ((5**0.5 - 1) / 2)
-    spread -= np.floor(spread)
-    return spread

@@ -18,14 +18,14 @@ from tandemfit._columns.roles import Roles
 from tandemfit._columns.schema import Schema
 from tandemfit._columns.table import Columns
 from tandemfit._engine.arrays import Ints
-from tandemfit._engine.passes import add_terms
+from tandemfit._engine.passes import add_terms, even_spread
 from tandemfit._engine.rows import Rows
 from tandemfit._errors import TandemfitError, notify
 from tandemfit._sources import digest
 from tandemfit._sources.dask.sharded import most_merged_bytes, shard_folds
 from tandemfit._sources.folding import choose_folding, lists_rows
 from tandemfit._sources.shards import Merge, R, Shards
-from tandemfit._sources.source import Chunk, RowMaker, Source, even_spread, training_layout
+from tandemfit._sources.source import Chunk, RowMaker, Source, training_layout
 from tandemfit._text import format_bytes
 
 # A sample of the rows comes from this many chunks, evenly spaced, or from more if they are small.
@@ -99,7 +99,9 @@ class StreamSource(digest.DigestSource):
         found = chunks.reduce(partial(_digest, rules), digest.merge_digests, "Reading the rows")
 
         self._learn(layout, roles, found.survey, schema)
-        self.folding = choose_folding(layout, roles, found.survey, n_folds, seed)
+        self.folding = choose_folding(
+            layout, roles, found.survey, n_folds, seed, copies=rules.copies
+        )
         if found.statistics is not None:
             self._take_statistics(found)
         elif self.schema.roles.missing == "impute":

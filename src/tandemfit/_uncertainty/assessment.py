@@ -52,6 +52,12 @@ class Assessment:
         covariance = self.covariance * factor[:, :, None] * factor[:, None]
         return Assessment(self.count, self.squares * factor[..., None], covariance)
 
+    def with_misses(self, squares: Floats, fourths: Floats) -> "Assessment":
+        """With wild rows, which every fit misses alike; sums (T, q) of their errors' powers."""
+        scored = (self.count > 0)[:, None, None]
+        covariance = self.covariance + fourths.sum(axis=1)[:, None, None] * scored
+        return Assessment(self.count, self.squares + squares[:, None] * scored, covariance)
+
     def contrast(self, weights: Floats) -> tuple[Floats, Floats]:
         """A combination (3,) of the fits' summed errors for each task (T,), and its variance."""
         variance = np.maximum(self.covariance @ weights @ weights, 0)

@@ -9,10 +9,11 @@ import numpy as np
 
 from tandemfit._arguments import require_choice, require_count
 from tandemfit._engine.arrays import Floats, Ints
+from tandemfit._engine.passes import join_terms
 from tandemfit._errors import TandemfitError, notify
 from tandemfit._io.model_file import ModelFile
 from tandemfit._limits import MAX_FEATURES, require_at_most
-from tandemfit._sources.shards import Shards, join_terms
+from tandemfit._sources.shards import Shards
 from tandemfit._text import Table, counted, format_number, format_percent
 from tandemfit.forecast._base import BaseForecaster
 from tandemfit.forecast._blend import ForecastBlend, refit_blend, train_blend

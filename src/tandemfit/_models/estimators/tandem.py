@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from tandemfit._arguments import require_choice
 from tandemfit._columns.schema import Schema
-from tandemfit._engine.arrays import Floats
 from tandemfit._models.estimators.base import TaskEstimator
 from tandemfit._models.estimators.regressor import TaskRegressor
 from tandemfit._models.fitted.group_fit import GroupFit
@@ -22,9 +21,10 @@ from tandemfit._text import counted, format_percent, listing
 class TandemRegressor(TaskRegressor, home="tandemfit"):
     """One linear model for each task: a blend of pooled, separate and shared fits.
 
-    The candidates are one pooled ridge, a ridge for each task, ``SharedRidge`` and both forms of
-    ``CovarianceRidge``; and the spectral ``SubspaceRegressor`` where the tasks differ in few
-    directions. Their weights minimise the error on folds that refit all tuning.
+    The candidates are one pooled ridge, a ridge for each task, random intercepts, ``SharedRidge``
+    and both forms of ``CovarianceRidge``; and the spectral ``SubspaceRegressor`` where the tasks
+    differ in few directions. Their weights minimise the error on held-out rows. The line for
+    unseen tasks is chosen on held-out tasks.
 
     Parameters
     ----------
@@ -46,10 +46,7 @@ class TandemRegressor(TaskRegressor, home="tandemfit"):
         return self.tasks_[self._outliers()]
 
     def _outliers(self) -> NDArray[np.bool_]:
-        def odd(part: GroupFit) -> Floats:
-            return np.asarray(part.weights.freedom.sum(axis=1) + (part.weights.weight < 1e-3))
-
-        return self._fitted.by_task(odd) > 0
+        return self._fitted.by_task(lambda part: part.weights.outliers * 1.0) > 0
 
     def _check_arguments(self) -> None:
         super()._check_arguments()

@@ -16,6 +16,7 @@ from tandemfit._engine.statistics import Statistics
 from tandemfit._models.fitted.rules import Rule
 from tandemfit._robust.odd_tasks import TaskWeights
 from tandemfit._uncertainty.assessment import Assessment
+from tandemfit._uncertainty.new_tasks import population_error
 from tandemfit._uncertainty.widths import Widths
 
 _TASKS_TO_JUDGE = 10
@@ -37,7 +38,7 @@ class GroupFit:
     coef: Floats
     """(T, 1 + d, q), intercept first."""
     population: Floats
-    """(1 + d, q)"""
+    """(1 + d, q) what a task without rows gets."""
     noise: Floats
     """(T, q) variances."""
     noise_prior: NoisePrior
@@ -49,6 +50,8 @@ class GroupFit:
     errors: Assessment
     widths: Widths
     notes: tuple[str, ...]
+    chosen_error: Floats | None = None
+    """(q,) the error on new tasks, if ``population`` was chosen by it."""
 
     @cached_property
     def factors(self) -> Factors:
@@ -64,6 +67,14 @@ class GroupFit:
             self.weights.weight > 1e-3 * np.median(self.weights.weight)
         )
         return count @ self.noise / count.sum()
+
+    @cached_property
+    def new_task_error(self) -> Floats:
+        """(q,) the mean squared error on tasks without rows; NaN for a lone task."""
+        if self.chosen_error is not None:
+            return self.chosen_error
+        plain = factorize(self.statistics, self.scaling)
+        return population_error(self.statistics, plain, self.weights, self.reference)
 
     @cached_property
     def _original(self) -> Bools:

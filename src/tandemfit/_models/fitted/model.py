@@ -56,6 +56,14 @@ class FittedModel:
             self.by_task(lambda part: part.errors.covariance),
         )
 
+    @cached_property
+    def new_task_error(self) -> Floats:
+        """(q,) the mean squared error on a task without rows; NaN if no group has two tasks."""
+        errors = np.array([part.new_task_error for part in self.parts])
+        rows = np.array([part.statistics.count.sum() for part in self.parts])
+        known = ~np.isnan(errors[:, 0])
+        return rows[known] @ errors[known] / rows[known].sum() if known.any() else errors[0]
+
     @property
     def method(self) -> str:
         """How the errors were estimated, for the part with the most rows."""

@@ -10,9 +10,12 @@ from tandemfit._engine.factors import Block, Factors
 from tandemfit._engine.statistics import Statistics, sum_by
 from tandemfit._errors import notify
 from tandemfit._models.fitted.model import FittedModel
-from tandemfit._text import format_percent, listing, quoted
+from tandemfit._robust.wild_rows import Wild
+from tandemfit._text import counted, format_number, format_percent, listing, quoted
 
 _FEWEST_PEERS = 4
+_NOTICED = 0.02
+"""A total that moves by this share gets a notice."""
 _NEGLIGIBLE = 0.01
 """Deviations that move predictions by less than this share of the noise variance do no harm."""
 
@@ -37,6 +40,32 @@ def suggest_share_within(model: FittedModel) -> None:
             "the tasks' coefficients, yet all are shrunk towards one mean. With "
             f"share_within={name} (--share-within in commands), a task shares only with those of "
             f"its own {name}, and a new task starts from theirs."
+        )
+
+
+def warn_of_wild_rows(model: FittedModel, wild: list[Wild]) -> None:
+    """Name what was taken out, where the user would notice it in a slope or a total."""
+    schema, by_feature = model.schema, sum(part.by_feature for part in wild)
+    fix = "If they are real, use robust=False (--no-robust in commands)."
+    for j in np.flatnonzero(np.asarray(by_feature) >= 0.5):
+        notify(
+            f"Left out of the fit: {counted(round(np.asarray(by_feature)[j]), 'row')} whose "
+            f"{quoted(schema.coef_names[j])} lies far beyond its other values, with a target that "
+            f"does not follow. They may be typing errors or codes for a missing value. {fix}"
+        )
+    statistics = [part.statistics for part in model.parts]
+    n, d = sum(own.count.sum() for own in statistics), schema.n_features
+    mean = sum(own.count @ own.mean[:, d:] for own in statistics) / n
+    noise = sum(part.statistics.count @ part.noise for part in model.parts) / n
+    shift = sum(part.powers[0].sum(axis=0) for part in wild) / n
+    size = np.where(schema.log_targets, 1, np.maximum(np.abs(mean), np.sqrt(noise)))
+    for j in np.flatnonzero(np.abs(shift) > _NOTICED * size):
+        rows = counted(max(round(sum(part.rows.sum() for part in wild)), 1), "row")
+        notify(
+            f"Down-weighted as wild: {rows}, far beyond the tail of the others. That "
+            f"{'lowers' if shift[j] > 0 else 'raises'} the mean prediction of "
+            f"{'log ' * int(schema.log_targets[j])}{quoted(schema.target_names[j])} by "
+            f"{format_number(abs(shift[j]))}. {fix}"
         )
 
 

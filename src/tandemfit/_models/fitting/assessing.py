@@ -10,12 +10,10 @@ from tandemfit._engine import posterior
 from tandemfit._engine.arrays import Bools, Floats
 from tandemfit._engine.factors import Factors
 from tandemfit._engine.noise import NoisePrior, own_noise
-from tandemfit._engine.passes import SAMPLE_ROWS, add_terms
+from tandemfit._engine.passes import SAMPLE_ROWS, add_terms, even_spread, join_terms
 from tandemfit._engine.rows import Rows
 from tandemfit._engine.solver import Solution
 from tandemfit._models.fitting.training import Fit, Learned, Training
-from tandemfit._sources.shards import join_terms
-from tandemfit._sources.source import even_spread
 from tandemfit._uncertainty.assessment import Assessment, unit_sums
 from tandemfit._uncertainty.widths import Scored, Widths
 

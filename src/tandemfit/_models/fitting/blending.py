@@ -6,16 +6,19 @@ import numpy as np
 
 from tandemfit._engine.arrays import Bools, Floats
 from tandemfit._engine.blend import blend_weights
+from tandemfit._engine.factors import Block
 from tandemfit._engine.posterior import error_products
+from tandemfit._engine.solver import Solution, task_coefficients
 from tandemfit._models.fitted.rules import Blend
 from tandemfit._models.fitting.candidates import CANDIDATES
 from tandemfit._models.fitting.training import Learned, Training
+from tandemfit._uncertainty.new_tasks import choose_for_new_tasks
 
+_LEAST_GAIN = 0.05
+"""Tasks that barely follow the shared intercept keep their own totals anyway."""
 _PLAINLY_WORSE = 1.25
 _CLEAR = 6.0
 """A saving, in the same units, that a useless candidate makes by chance one time in a hundred."""
-_WILD_CELL = 400.0
-"""A cell whose error exceeds its size by this many noise variances holds a row 20σ out."""
 
 
 def learn_blend(training: Training) -> Learned:
@@ -32,14 +35,56 @@ def learn_blend(training: Training) -> Learned:
             fits[name] = learned
     weights, coefs = _weigh(training, fits)
     rules = {name: fits[name].rule for name, weight in weights.items() if weight > 0}
-    best = max((name for name in fits if CANDIDATES[name].prior_weight), key=weights.__getitem__)
+    best = max((name for name in fits if CANDIDATES[name].describes), key=weights.__getitem__)
     # The weight of a candidate that knows nothing of a new task passes to the best sharer.
     population = sum(
         weight * fits[name if CANDIDATES[name].shares else best].rule.population
         for name, weight in weights.items()
     )
-    rule = Blend(weights, rules, np.asarray(population))
-    return Learned(rule, coefs, fits[best].references, notes)
+    references = fits[best].references
+    coefs, shift = _keep_totals(training, coefs, references[0].solution)
+    rule = Blend(weights, rules, population + shift)
+    new_tasks = choose_for_new_tasks(
+        training.statistics,
+        training.splits[0].plain,
+        training.weights,
+        rule.population,
+        references[0].solution,
+        training.pooled[0].solution,
+    )
+    return Learned(rule, coefs, references, notes, new_tasks)
+
+
+def _keep_totals(
+    training: Training, coefs: list[Floats], reference: Solution
+) -> tuple[list[Floats], Floats]:
+    """Move the shared intercept until the predictions add up; also return the move (1 + d, q).
+
+    Where noise grows with the level, weighting by it favours the low tasks. Outliers do not count.
+    """
+    whole, none = training.whole, np.zeros_like(reference.population)
+    if not (training.weights.power and whole.scaling.intercept):
+        return coefs, none
+    unit = none.copy()
+    unit[0] = 1
+    response = task_coefficients(whole, reference.prior, reference.population + unit)
+    response -= reference.coefficients(whole)
+    moves = []
+    for split, coef in zip(training.splits, coefs, strict=True):
+        x, y = (sums[~training.weights.outliers] for sums in split.plain.collect(_sums))
+        missed, gain = (
+            np.einsum("tm,tmq->q", x, own[~training.weights.outliers]) for own in (coef, response)
+        )
+        moves.append((y.sum(axis=0) - missed) / np.maximum(gain, _LEAST_GAIN * x[:, 0].sum()))
+    return [coef + move * response for coef, move in zip(coefs, moves, strict=True)], moves[
+        0
+    ] * unit
+
+
+def _sums(block: Block) -> tuple[Floats, Floats]:
+    """Each task's sums of the intercept's column and the features, and of the targets."""
+    weight = block.weight[:, None]
+    return np.hstack([weight, weight * block.mean_x]), weight * block.mean_y
 
 
 def _weigh(
@@ -76,20 +121,11 @@ def fold_losses(products: Floats, count: Floats, task_weight: Floats) -> Floats:
     ``products`` (F, T, q, C, C) are the candidates' on each fold's rows of each task, of which
     there are ``count`` (F, T).
     """
-    products = products * task_weight[:, None, None, None]
-    best = np.diagonal(products, 0, 3, 4).min(axis=-1)
-    held = count > 0
-    unit = np.median(best[held] / count[held][:, None], axis=0)
-    unit = np.where(unit > 0, unit, best.sum(axis=(0, 1)) / count.sum())
-    unit = np.where(unit > 0, unit, np.inf)
-    # An absurd row is missed by every candidate, and would decide between them by chance.
-    allowed = (4 * count[..., None] + _WILD_CELL) * unit
-    share = np.square(np.divide(allowed, best, out=np.ones_like(best), where=best > allowed)) / unit
-    cells = np.einsum("ftq,ftqab->ftab", share, products)
+    unit = np.diagonal(np.einsum("t,ftqab->qab", task_weight, products), 0, 1, 2).min(axis=1)
+    gain = np.divide(count.sum(), unit, out=np.zeros_like(unit), where=unit > 0)
+    cells = np.einsum("t,q,ftqab->ftab", task_weight, gain, products)
     losses: Floats = cells.sum(axis=1)
-    # The median of small cells lies well below the mean.
-    mean = np.diagonal(losses.sum(axis=0)).min() / (count.sum() * products.shape[2])
-    return losses / (mean * _overdispersion(cells / mean, count)) if mean > 0 else losses
+    return losses / _overdispersion(cells, count) if gain.any() else losses
 
 
 def _overdispersion(cells: Floats, count: Floats) -> float:

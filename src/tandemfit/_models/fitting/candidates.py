@@ -32,6 +32,8 @@ class BlendCandidate:
     """On small tasks it is so noisy that it joins only if it clearly helps."""
     shares: bool = True
     """Whether it knows anything of a new task."""
+    describes: bool = False
+    """Whether its posterior can stand for the blend's, in intervals and standard errors."""
 
 
 def diagonal_fits(training: Training, start: Solution) -> Learned:
@@ -71,16 +73,23 @@ CANDIDATES = {
     "separate": BlendCandidate(
         lambda training, _: Learned.gaussian(training.separate), doubted=True, shares=False
     ),
+    "intercepts": BlendCandidate(
+        lambda training, _: Learned.gaussian(training.ridges(Penalties(task=np.inf))), 0.2
+    ),
     "ridge": BlendCandidate(
-        lambda training, _: Learned.gaussian(training.ridges(Penalties())), 0.6
+        lambda training, _: Learned.gaussian(training.ridges(Penalties())), 0.4, describes=True
     ),
     "diagonal": BlendCandidate(
         lambda training, fits: diagonal_fits(training, fits["ridge"].references[0].solution),
         prior_weight=0.2,
         most_features=300,
+        describes=True,
     ),
     "full": BlendCandidate(
-        lambda training, fits: full_fits(training, fits["diagonal"]), 0.2, most_features=60
+        lambda training, fits: full_fits(training, fits["diagonal"]),
+        0.2,
+        most_features=60,
+        describes=True,
     ),
     "subspace": BlendCandidate(_subspace, doubted=True),
 }

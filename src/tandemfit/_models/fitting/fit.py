@@ -29,8 +29,9 @@ from tandemfit._models.fitting.cluster_errors import cluster_errors, wants_clust
 from tandemfit._models.fitting.share_within import rows_by_group
 from tandemfit._models.fitting.training import Learned, Split, Training
 from tandemfit._progress import progress
+from tandemfit._robust.judging import Pilot
 from tandemfit._robust.odd_tasks import TaskWeights, weigh_tasks
-from tandemfit._robust.wild_rows import Pilot, downweight_rows
+from tandemfit._robust.wild_rows import Wild, downweight_rows
 from tandemfit._sources.source import Source
 from tandemfit._uncertainty.assessment import MODEL
 
@@ -57,12 +58,12 @@ class _Weighed(NamedTuple):
     whole: Statistics
     plain: Factors
     weights: TaskWeights
-    wild: Floats
+    wild: Wild
     start: Solution | None
 
 
 def fit_model(source: Source, method: Method) -> FittedModel:
-    schema, parts = source.schema, []
+    schema, parts, wild = source.schema, [], []
     _require_room(source)
     with (
         one_blas_thread() if schema.n_features < _SMALL_MATRICES else nullcontext(),
@@ -73,8 +74,9 @@ def fit_model(source: Source, method: Method) -> FittedModel:
         members = Segments.of(schema.groups, 0).members()
         for tasks, rows in zip(members, rows_by_group(source), strict=True):
             cells = folds if schema.n_groups == 1 else [fold.take(tasks) for fold in folds]
-            weighed = _weigh(cells, source.n_folds, rows, method)
-            training = _split(tasks, cells, source.n_folds, rows, weighed)
+            weighed = _weigh(cells, source.n_folds, rows, schema.bounds, method)
+            training = _split(tasks, source.n_folds, rows, weighed)
+            wild.append(weighed.wild)
             learned = method.learn(training, schema)
             parts.append(_assess(training, learned, resize=not schema.roles.asks_for_folds))
             advance(1)
@@ -83,6 +85,7 @@ def fit_model(source: Source, method: Method) -> FittedModel:
     model = FittedModel(schema, family, tuple(parts), source.folds_about, clustered)
     nonnegative = (source.survey.target_range[0] >= 0) & ~schema.log_targets
     model = replace(model, nonnegative=np.tile(nonnegative, (schema.n_tasks + 1, 1)))
+    advice.warn_of_wild_rows(model, wild)
     advice.suggest_share_within(model)
     advice.warn_of_lone_rows(model)
     return model
@@ -97,13 +100,13 @@ def _require_room(source: Source) -> None:
 
 
 def _weigh(
-    cells: list[Statistics], n_folds: int, rows: RowSource | None, method: Method
+    cells: list[Statistics], n_folds: int, rows: RowSource | None, bounds: Floats, method: Method
 ) -> _Weighed:
     """Down-weight wild rows and noisy tasks. ``cells`` are the folds', then any other rows'."""
     n_tasks, pilot = cells[0].n_tasks, None
-    wild: Floats = np.zeros(n_tasks)
+    wild = Wild.none(cells[0])
     if method.robust and rows is not None:
-        cells, pilot, wild = downweight_rows(rows, cells, n_folds, partial(_pilot, method))
+        cells, pilot, wild = downweight_rows(rows, cells, n_folds, bounds, partial(_pilot, method))
     whole = merge(cells)
     if not method.robust:
         plain = factorize(whole, method.scaling(whole))
@@ -123,23 +126,21 @@ def _pilot(method: Method, statistics: Statistics) -> Pilot:
     return Pilot(factors, *weigh_tasks(factors))
 
 
-def _split(
-    tasks: Ints, cells: list[Statistics], n_folds: int, rows: RowSource | None, weighed: _Weighed
-) -> Training:
-    """Factor each fold's rows as they are, to be scored on, and the others as weighed."""
-    weights, plain = weighed.weights, weighed.plain
+def _split(tasks: Ints, n_folds: int, rows: RowSource | None, weighed: _Weighed) -> Training:
+    """Factor each fold's rows, to be scored on, and the others."""
+    cells, weights, plain = weighed.cells, weighed.weights, weighed.plain
     advice.warn_of_repeats(plain)
     sizes = [cell.count.sum() for cell in cells]
     folds = [i for i in range(n_folds) if sizes[i] and np.count_nonzero(sizes) > 1]
 
     def others(fold: int) -> Factors:
-        return factorize(merge(weighed.cells[:fold] + weighed.cells[fold + 1 :]), plain.scaling)
+        return factorize(merge(cells[:fold] + cells[fold + 1 :]), plain.scaling)
 
     trains = list(parallel_map(others, folds))
-    weighed.cells.clear()  # they are as large as the factors still to come
-    helds = parallel_map(lambda fold: factorize(cells[fold], plain.scaling), folds)
+    helds = list(parallel_map(lambda fold: factorize(cells[fold], plain.scaling), folds))
+    cells.clear()
     splits = [Split(weights.apply(plain), plain)]
-    for fold, train, held in zip(folds, trains, list(helds), strict=True):
+    for fold, train, held in zip(folds, trains, helds, strict=True):
         splits.append(Split(weights.apply(train), train, held, fold))
     return Training(tasks, weighed.whole, splits, rows, weights, weighed.wild, weighed.start)
 
@@ -151,7 +152,10 @@ def _assess(training: Training, learned: Learned, *, resize: bool) -> GroupFit:
     noise_prior = NoisePrior.of(*own)
     noise = noise_prior.shrink(*own)
     assessed = assess(training, learned, noise_prior, resize=resize)
-    errors = assessed.errors
+    errors = assessed.errors.with_misses(*training.wild.powers[1:])
+    coef, new_error = learned.new_tasks or (learned.rule.population, None)
+    if new_error is not None:
+        new_error = new_error + training.wild.powers[1].sum(axis=0) / plain.count.sum()
     test = np.divide(
         errors.squares[:, MODEL],
         errors.count[:, None],
@@ -162,11 +166,11 @@ def _assess(training: Training, learned: Learned, *, resize: bool) -> GroupFit:
         statistics=training.statistics,
         scaling=plain.scaling,
         weights=training.weights,
-        wild=training.wild,
+        wild=training.wild.rows,
         rule=learned.rule,
         reference=reference.solution,
         coef=plain.scaling.to_user(learned.coefs[0]),
-        population=plain.scaling.to_user(learned.rule.population),
+        population=plain.scaling.to_user(coef),
         noise=noise,
         noise_prior=noise_prior,
         train=squared_errors(plain, learned.coefs[0]) / training.statistics.weight[:, None],
@@ -175,6 +179,7 @@ def _assess(training: Training, learned: Learned, *, resize: bool) -> GroupFit:
         errors=errors,
         widths=assessed.widths,
         notes=tuple(learned.notes),
+        chosen_error=new_error,
     )
     vars(fit)["factors"] = training.whole  # a model from a file factors its statistics again
     return fit

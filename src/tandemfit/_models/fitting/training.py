@@ -15,6 +15,8 @@ from tandemfit._engine.statistics import Statistics
 from tandemfit._engine.tuning import POOLED, SEPARATE, Penalties, tune_by_likelihood
 from tandemfit._models.fitted.rules import Rule
 from tandemfit._robust.odd_tasks import TaskWeights
+from tandemfit._robust.wild_rows import Wild
+from tandemfit._uncertainty.new_tasks import NewTasks
 
 Result = TypeVar("Result")
 
@@ -63,8 +65,7 @@ class Training:
     """All the rows, then each fold."""
     rows: RowSource | None
     weights: TaskWeights
-    wild: Floats
-    """(T,) the rows that were down-weighted."""
+    wild: Wild
     start: Solution | None = None
     """A tuned shared ridge, if weighing the tasks left one."""
 
@@ -112,6 +113,8 @@ class Learned:
     """A Gaussian fit close to the model, whose posterior gives intervals and standard errors."""
     notes: Sequence[str] = field(default_factory=tuple)
     """Sentences for the summary."""
+    new_tasks: NewTasks | None = None
+    """The line for a task without rows, where that is not just the rule's population."""
 
     @classmethod
     def gaussian(cls, fits: Sequence[Fit]) -> "Learned":

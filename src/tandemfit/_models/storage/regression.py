@@ -80,6 +80,8 @@ def _write_part(part: GroupFit) -> Section:
         noise_weighting=part.weights.power,
         notes=list(part.notes),
     )
+    if part.chosen_error is not None:
+        arrays["new_task_error"] = part.chosen_error
     return header, arrays | {
         "centre": part.scaling.centre,
         "gain": part.scaling.gain,
@@ -137,6 +139,9 @@ def _read_part(file: ModelFile, shape: rules.Shape) -> GroupFit:
             _read_counts(file, q),
         ),
         notes=tuple(map(str, file.value("notes", list))),
+        chosen_error=file.array("new_task_error", (q,))
+        if "new_task_error" in file.arrays
+        else None,
     )
 
 

@@ -18,13 +18,14 @@ import numpy as np
 from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._engine.batching import Segments
 from tandemfit._engine.factors import Block, Factors, factorize
+from tandemfit._engine.passes import join_terms
 from tandemfit._engine.rows import Rows
 from tandemfit._engine.scaling import Scaling
 from tandemfit._engine.statistics import Statistics, merge, summarize
 from tandemfit._limits import require_memory
 from tandemfit._sources.dask import client as dask_client
 from tandemfit._sources.dask.shards import DaskShards
-from tandemfit._sources.shards import Shards, T, join_terms
+from tandemfit._sources.shards import Shards, T
 
 MAX_MERGED_BYTES = 1_000_000_000
 """Larger statistics stay on the workers."""

@@ -1,0 +1,63 @@
+"""Feature values far beyond their column's tail, such as a code for "missing".
+
+Such a row draws the fit to itself, and so hides its own residual. It is left out of the first fit,
+and comes back if that fit predicts it.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from tandemfit._engine.arrays import Floats, Ints
+from tandemfit._engine.passes import RowSource, even_spread, join_terms
+from tandemfit._engine.rows import Rows
+from tandemfit._engine.statistics import Statistics
+from tandemfit._robust.fences import fences
+
+_SAMPLE_ROWS = 4096
+
+
+@dataclass(frozen=True)
+class FarFeatures:
+    """The k columns whose range reaches beyond their fences."""
+
+    columns: Ints
+    centre: Floats
+    """(k,) medians."""
+    limits: Floats
+    """(2, k) the distances below and above them."""
+    task_mean: Floats
+    """(T, k), or the centre for a task too small to have a place of its own."""
+
+    @classmethod
+    def of(cls, sample: RowSource, bounds: Floats, statistics: Statistics) -> "FarFeatures":
+        """``bounds`` (2, d) are the features' smallest and largest values."""
+        x, count = sample.reduce(partial(_some, -(-sample.n_rows // _SAMPLE_ROWS)), join_terms)
+        if not len(x):
+            x, count = bounds.mean(axis=0, keepdims=True), np.ones(1)
+        weights = count if (count != 1).any() else None
+        centre = np.quantile(x, 0.5001, axis=0, weights=weights, method="inverted_cdf")
+        gaps, reach = x - centre, np.abs(bounds - centre)
+        # Rows on the median say nothing of the tail: most of a dummy's are, or of a rare amount's.
+        moved = count[:, None] * (gaps != 0)
+        # No fence is nearer than this, which spares most columns the search.
+        near = (moved * (3 * np.abs(gaps) < reach.max(axis=0))).sum(axis=0)
+        columns = np.flatnonzero(near > 0.8 * moved.sum(axis=0))
+        limits = np.array([fences(gaps[:, j], moved[:, j]) for j in columns]).reshape(-1, 2).T
+        beyond = (reach[:, columns] > limits).any(axis=0)
+        columns = columns[beyond]
+        mean = np.where(statistics.count[:, None] > 2, statistics.mean[:, columns], centre[columns])
+        return cls(columns, centre[columns], limits[:, beyond], mean)
+
+    def excess(self, rows: Rows) -> Floats:
+        """(n, k) each value's distance over its limit; 0 where most of its task lies out there."""
+        x, mean = rows.x[:, self.columns], self.task_mean[rows.task]
+        gaps = x - self.centre
+        apart = np.abs(x - mean) > np.abs(mean - self.centre)
+        return np.maximum(-gaps / self.limits[0], gaps / self.limits[1]) * apart
+
+
+def _some(step: int, rows: Rows) -> tuple[Floats, Floats]:
+    rows = rows.take(slice(None) if step == 1 else even_spread(len(rows)) < 1 / step)
+    return rows.x, np.ones(len(rows)) if rows.count is None else rows.count

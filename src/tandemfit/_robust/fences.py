@@ -1,0 +1,42 @@
+"""How far out a value can lie and still belong with the others.
+
+Skew and heavy tails are ordinary, so no multiple of the spread will do. The tail is extrapolated
+instead, by Tukey's g family: the size at normal score z is proportional to (exp(g z) − 1) / g. That
+is the normal at g = 0 and the log-normal at g = σ, and two quantiles give g.
+"""
+
+import numpy as np
+
+from tandemfit._engine.arrays import Floats
+
+_SCORE = 5.5
+"""The normal score to which the tail is followed."""
+_ONE_AND_TWO = np.array([0.6827, 0.9545])
+"""The shares of a normal's sizes below scores of 1 and 2."""
+_BULK = 0.8001
+"""The search starts from this share of the values, so the rest may be corrupt."""
+
+
+def fences(values: Floats, count: Floats) -> Floats:
+    """(2,) the furthest that ``values`` (n,), each ``count`` times, lead below and above zero."""
+    if not count.any():
+        return np.full(2, np.inf)
+    order = np.argsort(np.abs(values))
+    values, count = values[order], count[order]
+    sizes, running = np.abs(values), np.cumsum(count)
+    start = 3 * sizes[np.searchsorted(running, _BULK * running[-1])]
+    if not start:
+        return np.full(2, np.inf)
+    sides = (values < 0) & (count > 0), (values > 0) & (count > 0)
+    return np.array([_follow(sizes[side], np.cumsum(count[side]), start) for side in sides])
+
+
+def _follow(sizes: Floats, running: Floats, limit: float) -> float:
+    """Move the limit outwards, for as long as the ascending ``sizes`` within it lead to more."""
+    inside = 0
+    while (reached := int(np.searchsorted(sizes, limit, side="right"))) > inside:
+        inside = reached
+        one, two = sizes[np.searchsorted(running, _ONE_AND_TWO * running[inside - 1])]
+        growth = np.clip(np.log(max(two / one - 1, 1)), 1e-6, 10)
+        limit = max(limit, one * np.expm1(growth * _SCORE) / np.expm1(growth))
+    return limit

@@ -1,0 +1,113 @@
+"""The error on tasks that have no rows yet, and the best line for them, by holding out tasks.
+
+The population's slopes are learned mostly within tasks. Between tasks they may be quite wrong: a
+person's wage rises fast with experience, yet older people earn little more. Known tasks make up
+for that in their intercepts, but a new one cannot, and is then better served by one pooled fit.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tandemfit._engine.arrays import Bools, Floats, Ints
+from tandemfit._engine.blend import blend_weights
+from tandemfit._engine.factors import Factors
+from tandemfit._engine.posterior import error_products, squared_errors
+from tandemfit._engine.priors import Isotropic
+from tandemfit._engine.solver import Solution, pool
+from tandemfit._engine.statistics import Statistics
+from tandemfit._robust.fences import fences
+from tandemfit._robust.odd_tasks import TaskWeights
+
+_FOLDS = 5
+_FEWEST_TASKS = 4
+"""Among fewer, held-out tasks cannot tell one line from another."""
+_AS_GOOD = 1.02
+"""Within this factor of the best error, the population stays: its slopes are the more precise."""
+
+
+class NewTasks(NamedTuple):
+    coef: Floats
+    """(1 + d, q) in scaled units."""
+    error: Floats
+    """(q,) mean squared error; NaN if there is one task."""
+
+
+def population_error(
+    statistics: Statistics, plain: Factors, weights: TaskWeights, solution: Solution
+) -> Floats:
+    """(q,) the mean squared error of the ``solution``'s population on tasks it has not seen."""
+    fold = _task_folds(statistics)
+    if not fold.any():
+        return np.full(statistics.n_targets, np.nan)
+    coefs = _held_out_populations(plain, weights, solution, fold)
+    return squared_errors(plain, coefs[fold]).sum(axis=0) / statistics.count.sum()
+
+
+def choose_for_new_tasks(
+    statistics: Statistics,
+    plain: Factors,
+    weights: TaskWeights,
+    population: Floats,
+    reference: Solution,
+    pooled: Solution,
+) -> NewTasks:
+    """The ``population``, which is close to that of ``reference``, or a mix with pooled ridges."""
+    if statistics.n_tasks < _FEWEST_TASKS:
+        return NewTasks(population, population_error(statistics, plain, weights, reference))
+    fold, sound = _task_folds(statistics), _sound_tasks(statistics, plain, weights, population)
+
+    def ridges(kept: Bools) -> Floats:
+        # The likelihood counts rows, but a feature of the tasks has only as many values as they.
+        sums = pool(plain.reweighted((kept & sound).astype(float)), Isotropic(0.0))
+        strong = max(pooled.shared.alpha, 0.3 * sums.unit * float(plain.count @ (kept & sound)))
+        return np.stack([sums.shared(alpha).coef for alpha in (pooled.shared.alpha, strong)])
+
+    own = _held_out_populations(plain, weights, reference, fold)
+    coefs = np.concatenate([own[:, None], [ridges(fold != k) for k in range(len(own))]], axis=1)
+    products = error_products(plain, coefs[fold])
+    chosen, errors = population.copy(), []
+    every = np.concatenate([population[None], ridges(sound)])
+    for target in range(statistics.n_targets):
+        loss, share = products[sound, target].sum(axis=0), np.array([1.0, 0, 0])
+        if (least := np.diagonal(loss).min()) > 0:
+            # The evidence is in tasks, not in rows.
+            best = blend_weights(loss * (sound.sum() / least), np.array([0, 1.0, 0]))
+            share = best if loss[0, 0] > _AS_GOOD * (best @ loss @ best) else share
+        chosen[:, target] = share @ every[..., target]
+        errors.append(share @ products[:, target].sum(axis=0) @ share)
+    return NewTasks(chosen, np.array(errors) / statistics.count.sum())
+
+
+def _task_folds(statistics: Statistics) -> Ints:
+    """(T,) dealt in the order of their mean targets, which does not depend on their names."""
+    fold = np.empty(statistics.n_tasks, np.intp)
+    fold[np.argsort(statistics.mean[:, -1], kind="stable")] = np.arange(len(fold)) % _FOLDS
+    return fold
+
+
+def _held_out_populations(
+    plain: Factors, weights: TaskWeights, solution: Solution, fold: Ints
+) -> Floats:
+    """(folds, 1 + d, q) at the ``solution``'s penalties, without each fold's tasks."""
+    others = (
+        plain.reweighted(weights.weight * (fold != k), weights.freedom)
+        for k in range(fold.max() + 1)
+    )
+    alpha = solution.shared.alpha
+    return np.stack([pool(kept, solution.prior).shared(alpha).coef for kept in others])
+
+
+def _sound_tasks(
+    statistics: Statistics, plain: Factors, weights: TaskWeights, population: Floats
+) -> Bools:
+    """(T,) all but the outliers that lie beyond the tail of the other tasks' errors."""
+    sound = ~weights.outliers
+    if sound.all():
+        return sound
+    squares = squared_errors(plain, np.broadcast_to(population, (len(sound), *population.shape)))
+    sizes = np.sqrt(squares / statistics.weight[:, None])
+    moves = statistics.scatter()[:, statistics.n_features :] > 0
+    moves |= statistics.count[:, None] <= 1
+    limits = [fences(size, own * 1.0)[1] for size, own in zip(sizes.T, moves.T, strict=True)]
+    return sound | (sizes <= limits).all(axis=1)
