@@ -32,6 +32,8 @@ _HEAVIEST = 100.0
 _FAR = 25.0
 """An outlier needs this many times the variance that the prior gives."""
 _NOISELESS = 1e-7
+_SKEWED = 10.0
+"""Where noise follows the level, gross noise begins this many times further out."""
 _TOKEN = 1e-30
 """A freedom that changes nothing, but marks a task as an outlier."""
 _SUSPECT = 16.0
@@ -80,7 +82,8 @@ def weigh_tasks(factors: Factors) -> tuple[TaskWeights, Solution]:
     spread = np.median(factors.collect(_target_moments)[0][factors.count > 0], axis=0)
     if present < 2 or (first.shared.noise <= _NOISELESS * spread).all():
         return weights, first
-    weights, precision = refine_weights(factors, weights, tuned, present)
+    weights, noise = refine_weights(factors, weights, tuned, present)
+    precision = noise.precision
 
     assert latest is not None
     unit = noise_scale(latest.shared) ** 2
@@ -96,10 +99,10 @@ def weigh_tasks(factors: Factors) -> tuple[TaskWeights, Solution]:
         loss = _loss(errors, factors.count, weights.weight) + _POWERS[power]
         return loss, candidate, solution, fit
 
-    powers = list(_POWERS) if np.log(precision).std() > 0.1 else [0.0]
+    powers = list(_POWERS) if np.log(precision).std() > 0.1 and not noise.follows_level else [0.0]
     _, weights, solution, fit = min(map(trial, powers), key=lambda result: result[0])
     if weights.power == 1:
-        precision = _precision(factors, fit, weights.weight, None)[0]
+        precision = _Noise.of(factors, fit, weights.weight, None).precision
         weights = _tempered(precision, 1.0, weights.freedom)
         solution = tuned(weights.apply(factors))
     return weights, solution
@@ -120,51 +123,76 @@ def refine_weights(
     fit: Callable[[Factors], Solution],
     n_peers: int,
     noise_prior: NoisePrior | None = None,
-) -> tuple[TaskWeights, Floats]:
-    """Alternate between ``fit`` and the weights; also return the tasks' relative precisions.
+) -> tuple[TaskWeights, "_Noise"]:
+    """Alternate between ``fit`` and the weights; also return the tasks' noise.
 
     Without ``noise_prior``, it is learned too.
     """
-    precision, gross = weights.weight, np.zeros(factors.n_tasks, bool)
+    noise = _Noise(weights.weight, np.zeros(factors.n_tasks, bool))
     for _ in range(_ROUNDS):
         weighted = weights.apply(factors)
         solution, freedom = fit(weighted), weights.freedom
         if n_peers >= _FEWEST_TASKS:
             # A task that is merely noisy must not pass for an odd one.
-            bound = factors.reweighted(np.minimum(weights.weight, precision))
-            (freedom,) = bound.collect(_freedom, solution, n_peers, gross)
+            bound = factors.reweighted(np.minimum(weights.weight, noise.precision))
+            (freedom,) = bound.collect(_freedom, solution, n_peers)
+        freedom = np.maximum(freedom, noise.freedom(solution))
         # Freedom comes first: a task held to a prior that it does not follow looks noisy.
         changed = bool(np.any((freedom > 2 * weights.freedom) | (weights.freedom > 2 * freedom)))
         if changed:
             weighted = factors.reweighted(weights.weight, freedom)
             solution = fit(weighted)
-        errors = in_sample(weighted, solution)
-        precision, gross = _precision(factors, errors, weights.weight, noise_prior)
-        freedom = np.maximum(freedom, _TOKEN * gross[:, None])
-        before, weights = weights, _tempered(precision, weights.power, freedom)
+        noise = _Noise.of(factors, in_sample(weighted, solution), weights.weight, noise_prior)
+        freedom = np.maximum(freedom, noise.freedom(solution))
+        before, weights = weights, _tempered(noise.precision, weights.power, freedom)
         if np.abs(np.log(weights.weight / before.weight)).max() < 0.7 and not changed:
             break
-    return weights, precision
+    return weights, noise
 
 
-def _precision(
-    factors: Factors, fit: InSample, weight: Floats, prior: NoisePrior | None
-) -> tuple[Floats, Bools]:
-    """(T,) each task's relative precision, and whether its noise is beyond the others' tail."""
-    # A task whose target never moves, as in a shop with no sales, is not the precise one. Were it
-    # counted so, many such tasks would drown out the rest.
-    variance, dof = own_noise(fit, weight)
-    own = variance, dof * factors.collect(_target_moments)[0].any(axis=1)
-    known, prior = prior is not None, prior or NoisePrior.of(*own)
-    live = prior.level > 0
-    if not live.any():
-        return np.ones(len(dof)), np.zeros(len(dof), bool)
-    relative = (prior.shrink(*own)[:, live] / prior.level[live]).mean(axis=1)
-    spread = np.sqrt(relative)
-    # Newcomers, and a task among few, are judged as if all the others were alike.
-    few = known or np.count_nonzero(own[1]) <= _FEWEST_TASKS
-    limit = fences(np.ones(1), np.ones(1)) if few else fences(spread, 1.0 * (own[1] > 0))
-    return 1 / np.maximum(relative, 1 / _HEAVIEST), spread > limit[1]
+@dataclass(frozen=True)
+class _Noise:
+    precision: Floats
+    """(T,) relative to a typical task's."""
+    gross: Bools
+    """(T,) noise beyond the tail of the other tasks'."""
+    follows_level: bool = False
+    """Whether the high tasks are clearly the noisy ones, or the quiet ones. Weights would then
+    bias the fit, and a few large values can make an ordinary task look very noisy."""
+
+    @classmethod
+    def of(
+        cls, factors: Factors, fit: InSample, weight: Floats, prior: NoisePrior | None
+    ) -> "_Noise":
+        # A task whose target never moves, as in a shop with no sales, is not the precise one.
+        # Were it counted so, many such tasks would drown out the rest.
+        (variance, dof), (within, mean) = own_noise(fit, weight), factors.collect(_target_moments)
+        dof = dof * within.any(axis=1)
+        # Newcomers, and a task among few, are judged as if all the others were alike.
+        alone = prior is not None or np.count_nonzero(dof) <= _FEWEST_TASKS
+        prior = prior or NoisePrior.of(variance, dof)
+        if not (live := prior.level > 0).any():
+            return cls(np.ones(len(dof)), np.zeros(len(dof), bool))
+        relative = (prior.shrink(variance, dof)[:, live] / prior.level[live]).mean(axis=1)
+        spread, known = np.sqrt(relative), dof >= 0.5
+        follows = not alone and _go_together(variance[known], mean[known])
+        limit = fences(np.ones(1), np.ones(1)) if alone else fences(spread, 1.0 * known)
+        gross = spread > limit[1] * (_SKEWED if follows else 1)
+        return cls(1 / np.maximum(relative, 1 / _HEAVIEST), gross, follows)
+
+    def freedom(self, solution: Solution) -> Floats:
+        """(T, 2) a task that loses its weight gains as much room, and so is shrunk no further."""
+        usual = solution.prior.typical().isotropic()
+        room = np.maximum([usual.slope, usual.intercept], _TOKEN)
+        return np.outer(self.gross / self.precision, room)
+
+
+def _go_together(first: Floats, second: Floats) -> bool:
+    """Whether the ranks in any pair of columns (T, q) are correlated beyond chance."""
+    if (n := len(first)) < 2:
+        return False
+    a, b = (v.argsort(axis=0).argsort(axis=0) - (n - 1) / 2 for v in (first, second))
+    return bool((np.abs((a * b).sum(axis=0)) * np.sqrt(n - 1) > 3 * (a * a).sum(axis=0)).any())
 
 
 def _tempered(precision: Floats, power: float, freedom: Floats) -> TaskWeights:
@@ -173,7 +201,7 @@ def _tempered(precision: Floats, power: float, freedom: Floats) -> TaskWeights:
     return TaskWeights(np.where(whole, precision, precision**power), freedom, power)
 
 
-def _freedom(block: Block, solution: Solution, n_peers: int, gross: Bools) -> tuple[Floats]:
+def _freedom(block: Block, solution: Solution, n_peers: int) -> tuple[Floats]:
     """Moment estimates of the variance that a task needs, where it needs it beyond doubt."""
     # Under the prior the whitened residuals are standard normal: k for the slopes, and the last
     # for the intercept.
@@ -187,15 +215,11 @@ def _freedom(block: Block, solution: Solution, n_peers: int, gross: Bools) -> tu
     )
     # Targets may be correlated, so several count as no more evidence than one.
     certain = normal_score(excess / dof, dof) > np.sqrt(2 * np.log(n_peers)) + 1.5
-    # Noise often grows with the level. A task that loses its weight must keep its own mean.
-    apart = gross[block.tasks, None] & (excess > dof)
-    certain |= apart
     needed = np.divide(excess - dof, reach, out=np.zeros_like(reach), where=certain & (reach > 0))
     # An ordinary heavy tail does no harm. Among few tasks, the prior has grown to fit the odd one.
     pulls = prior_times(block, solution.prior, white.design) * white.design
     usual = np.column_stack([pulls[:, :-1].sum(axis=(1, 2)), pulls[:, -1, 0]])
-    needed *= apart | (excess - dof > min(_FAR, n_peers / 3) * usual)
-    return (np.maximum(needed, _TOKEN * gross[block.tasks, None]),)
+    return (needed * (excess - dof > min(_FAR, n_peers / 3) * usual),)
 
 
 def _suspects(factors: Factors) -> TaskWeights:

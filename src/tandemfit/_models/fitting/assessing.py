@@ -1,7 +1,7 @@
 """Estimate a fitted model's error on new rows, and calibrate its intervals."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -36,7 +36,6 @@ class _TaskNoise:
     prior: Floats
     own: Floats
     rows: Floats
-    overall: Floats
     telling: Bools
 
     @classmethod
@@ -47,15 +46,7 @@ class _TaskNoise:
             prior,
             own,
             strength + np.maximum(dof - 1, 0)[:, None],
-            learned.references[0].solution.shared.noise,
             _telling_tasks(training),
-        )
-
-    def relative(self, solution: Solution) -> Floats:
-        """(q,) a fold's overall noise variance over that of all rows."""
-        own = solution.shared.noise
-        return np.divide(
-            own, self.overall, out=np.ones_like(own), where=(own > 0) & (self.overall > 0)
         )
 
     def score(self, rows: Rows, errors: Floats, inflation: Floats) -> Scored:
@@ -165,7 +156,12 @@ def _by_folds(
         sums.append(unit_sums(np.arange(n_tasks), n_tasks, squares, split.held.count))
         reference = learned.references[i]
         coef = split.train.scaling.to_user(coefs[0])
-        judges[split.fold] = split.train, reference.solution, coef
+        judges[split.fold] = (
+            split.train,
+            reference.solution,
+            coef,
+            _fold_noise(reference, learned, weight, noise),
+        )
     errors = Assessment.of_units(add_terms(sums))
     if resize:
         # A pooled fit has all the tasks' rows, so a fifth more changes little.
@@ -175,44 +171,53 @@ def _by_folds(
             _gain_from_all_rows(training.separate),
         )
         errors = errors.scaled(np.column_stack(gains))
-    score = partial(_score_held_out, judges, _TaskNoise.of(training, learned, noise), weight)
+    score = partial(_score_held_out, judges, _telling_tasks(training), weight)
     scored = None if sample is None else sample.reduce(score, join_terms)
     return ErrorEstimate("folds", errors, _widths(training, scored))
+
+
+def _fold_noise(fit: Fit, learned: Learned, weight: Floats, prior: NoisePrior) -> Floats:
+    """(T, q) the tasks' noise variances, as a fold's training rows show them."""
+    # A fold may split the same total variance differently between noise and coefficients.
+    own, whole = fit.solution.shared.noise, learned.references[0].solution.shared.noise
+    ratio = np.divide(own, whole, out=np.ones_like(own), where=(own > 0) & (whole > 0))
+    return replace(prior, level=prior.level * ratio).shrink(*own_noise(fit.errors, weight))
 
 
 def _gain_from_all_rows(fits: Sequence[Fit]) -> Floats:
     """(T,) the error with all rows over that with a fold's, by the random-matrix estimate.
 
     One task's ratio is noisy, so all get the typical one. A task with no more rows than there are
-    folds loses one row to each, which is leave-one-out already, and gets 1.
+    folds loses one row to each, which is leave-one-out already. That row's absence
+    still costs a small task's mean: with leverage h, the error is 1 / (1 − h) in place of 1 + h.
     """
     whole, *folds = (fit.errors.gcv() for fit in fits)
     count, smaller = fits[0].errors.count, np.mean(folds, axis=0)
     large = count > len(folds)
     known = large[:, None] & (whole > 0) & (np.min(folds, axis=0) > 0)
+    leverage = np.clip(count - fits[0].errors.slack, 0, 1) / np.maximum(count, 2) * (count > 1)
     if not known.any():
-        return np.ones(len(count))
+        return 1 - leverage**2
     logs = np.clip(np.log(whole[known] / smaller[known]), -1, 1)
     typical = np.average(logs, weights=count[np.nonzero(known)[0]])
-    return np.where(large, np.clip(np.exp(typical), 0.6, 1), 1)
+    return np.where(large, np.clip(np.exp(typical), 0.6, 1), 1) * (1 - leverage**2)
 
 
 def _score_held_out(
-    judges: dict[int, tuple[Factors, Solution, Floats]],
-    noise: _TaskNoise,
+    judges: dict[int, tuple[Factors, Solution, Floats, Floats]],
+    telling: Bools,
     weight: Floats,
     rows: Rows,
 ) -> tuple[Floats, ...]:
     parts = []
-    for fold, (factors, solution, coef) in judges.items():
+    for fold, (factors, solution, coef, noise) in judges.items():
         held = rows.take(rows.in_fold(fold))
         fitted = posterior.fitted_variance(
             factors, solution, factors.scaling.design(held.x), held.task
         )
         errors = posterior.residuals(held, coef)
-        # A fold may split the same total variance differently between noise and coefficients.
-        expected = (1 + weight[held.task] * fitted)[:, None] * noise.relative(solution)
-        parts.append(noise.score(held, errors, expected))
+        expected = (1 + weight[held.task] * fitted)[:, None] * noise[held.task]
+        parts.append(_scored(held, errors, expected, telling))
     return join_terms(parts)
 
 
