@@ -16,8 +16,8 @@ from tandemfit._engine.rows import Rows
 from tandemfit._engine.scaling import Scaling
 from tandemfit._engine.solver import solve
 from tandemfit._engine.statistics import summarize
+from tandemfit._robust.judging import Pilot, beyond, fade
 from tandemfit._robust.odd_tasks import TaskWeights
-from tandemfit._robust.wild_rows import Pilot, tame
 
 
 def fitted(shape, weighted=True, intercept=True, general=False):
@@ -66,13 +66,15 @@ def test_clearing_rows_by_a_bound_gives_the_weights_of_leaving_each_out(intercep
     factors = factorize(statistics, Scaling.of(statistics, intercept=intercept, standardize=True))
     weights = TaskWeights(rng.uniform(0.5, 2, 12), np.zeros((12, 2)))
     solution = solve(weights.apply(factors), Isotropic(1e6, 2.0), 1e-6)
-    pilot, scale = Pilot(factors, weights, solution), rng.uniform(1, 2, (12, 2))
-    expected = tame(pilot.leave_out(rows, before)[1] / scale[task])
+    pilot, limits = Pilot(factors, weights, solution), rng.uniform(4, 6, (12, 2, 2))
+    expected = fade(beyond(pilot.leave_out(rows, before, task < 0)[1], limits[task]))
     assert expected[0] < 1 and (expected < 1).sum() > 50
 
     judged, leave_out = [], Pilot.leave_out
     monkeypatch.setattr(Pilot, "leave_out", lambda *a: judged.append(len(a[1])) or leave_out(*a))
-    assert_allclose(pilot.weigh(rows, before, scale), expected, rtol=1e-9)
+    assert_allclose(
+        pilot.weigh(rows, before, np.ones(len(task)), limits).weight, expected, rtol=1e-9
+    )
     assert 0 < sum(judged) < len(rows) / 4
 
 

@@ -77,10 +77,11 @@ class FittedAttributes:
 
     @property
     def risk_(self) -> TaskRisk:
-        """``train`` and ``test`` error for each task, and the ``method`` behind ``test``."""
+        """``train`` and ``test`` error for each task, the ``method``, and a ``new_task``'s."""
         model = self._fitted
         train = model.by_task(lambda part: part.train.sum(axis=1))
-        return TaskRisk(train, model.by_task(lambda part: part.test.sum(axis=1)), model.method)
+        test = model.by_task(lambda part: part.test.sum(axis=1))
+        return TaskRisk(train, test, model.method, float(model.new_task_error.sum()))
 
     @property
     def n_features_in_(self) -> int:

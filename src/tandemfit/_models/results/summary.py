@@ -6,8 +6,9 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import scipy
 
-from tandemfit._engine.arrays import Floats, Ints
+from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._models.fitted.model import FittedModel
 from tandemfit._text import Table, counted, format_number, format_percent, jsonable, listing
 from tandemfit._uncertainty.assessment import MODEL, POOLED, SEPARATE
@@ -35,6 +36,8 @@ class TaskRisk:
     """Estimated for new rows."""
     method: str
     """``"loo"``, ``"folds"`` or ``"gcv"``."""
+    new_task: float = np.nan
+    """One value, for a task that has no rows yet; NaN where there is only one task."""
 
 
 class Report(Table):
@@ -93,9 +96,8 @@ def summarize_model(
     scored = np.where(errors.count > 0, errors.count, np.nan)
     total = float(errors.count.sum()) or np.nan
     saved, saved_variance = errors.contrast(unit[SEPARATE] - unit[MODEL])
-    # A handful of rows says little about its own spread, so it has to show more.
-    doubt = _CLEAR * np.sqrt(saved_variance) * (1 + 4 / scored)
-    clear = (np.abs(saved) > doubt) & (np.abs(saved) > 0.01 * errors.squares[:, MODEL].sum(axis=1))
+    clear = _beyond_chance(saved, saved_variance, errors.count)
+    clear &= np.abs(saved) > 0.01 * errors.squares[:, MODEL].sum(axis=1)
     verdict = np.array(["", "gains", "loses"], object)[clear * np.where(saved > 0, 1, 2)]
     mse = errors.squares.sum(axis=-1) / scored[:, None]
     table = {
@@ -126,6 +128,7 @@ def summarize_model(
     }
     facts["error"], facts["error_se"] = overall(unit[MODEL])
     facts["error_by_target"] = errors.squares[:, MODEL].sum(axis=0) / total
+    facts["new_task_error"] = float(model.new_task_error.sum())
     for baseline, index in ("pooled", POOLED), ("separate", SEPARATE):
         error, se = overall(unit[index])
         gain_se = overall(unit[index] - unit[MODEL])[1] / error if error > 0 else np.nan
@@ -141,6 +144,23 @@ def summarize_model(
         note="Errors are mean squared errors; gain is the share of a separate model's error saved.",
         formats={"gain": partial(format_percent, signed=True, decimals=0), "outlier": _flag},
     )
+
+
+def _beyond_chance(saved: Floats, variance: Floats, rows: Floats) -> Bools:
+    """(T,) the savings that stand out, so that one in twenty of those named is a false alarm."""
+    clear, tested = np.zeros(len(rows), bool), np.flatnonzero(rows > 1)
+    if not len(tested):
+        return clear
+    # A handful of rows says little about its own spread, so no task counts as unusually steady.
+    each = variance[tested] / rows[tested]
+    spread = np.sqrt(np.maximum(each, np.median(each)) * rows[tested] + 1e-300)
+    for side in 1, -1:
+        chance = scipy.special.stdtr(rows[tested] - 1, -side * saved[tested] / spread)
+        # Benjamini and Hochberg's rule.
+        ranked = np.sort(chance)
+        passed = ranked[ranked <= 0.025 * np.arange(1, len(tested) + 1) / len(tested)]
+        clear[tested] |= chance <= passed.max(initial=-1)
+    return clear
 
 
 def is_clear(gain: float, standard_error: float) -> bool:
@@ -173,6 +193,9 @@ def _headline(
             size += f" in its logarithm, or about {share}"
         lines.append(f"Expected error in {listing([target])} (root mean square): {size}.")
     lines.append(f"That is for {model.about}, by {_METHODS.get(model.method, model.method)}.")
+    if not np.isnan(facts["new_task_error"]):
+        sizes_new = ", ".join(map(format_number, np.sqrt(model.new_task_error)))
+        lines.append(f"For a new task with no rows yet, by holding out tasks: {sizes_new}.")
 
     def estimate(entry: Mapping[str, Any]) -> str:
         return f"{format_number(entry['error'])} ± {format_number(entry['error_se'], 2)}"
