@@ -133,7 +133,13 @@ def reading_options(function: Callback) -> Callback:
             "missing_values",
             metavar="V",
             multiple=True,
-            help="A further mark for missing values, such as -9999. Repeatable.",
+            help="A further mark for missing values: -9999, or age=99 for one column. Repeatable.",
+        ),
+        columns_option("--dates", help="Numbers that are dates: 45322 in Excel, or 20240131."),
+        click.option(
+            "--fill-down/--no-fill-down",
+            default=None,
+            help="Whether a blank label repeats the one above it.",
         ),
     )
     @functools.wraps(function)

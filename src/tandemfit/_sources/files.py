@@ -15,7 +15,8 @@ from tandemfit._columns.roles import Roles, column_keys
 from tandemfit._columns.table import Columns, Place, as_columns
 from tandemfit._io.tables.casting import narrow
 from tandemfit._io.tables.parquet import ParquetChunk
-from tandemfit._io.tables.reading import Scan, TablePart
+from tandemfit._io.tables.parts import TablePart
+from tandemfit._io.tables.reading import Scan
 from tandemfit._progress import Advance, progress
 from tandemfit._sources.dask import client as dask_client
 from tandemfit._sources.dask.shards import DaskShards

@@ -12,6 +12,9 @@ from tandemfit._io.tables import dates, numbers
 from tandemfit._io.tables.options import DateOrder
 from tandemfit._text import quoted
 
+# A spreadsheet's days are wrong before March 1900, and from 2173 on would pass for 202401.
+_SHEET_DAYS, _SHEET_DAYS_BEFORE_1970 = (61, 99_999), 25_569
+_MOST_MARKS = 3
 _SIMPLER: dict[pl.DataType, pl.DataType] = {
     pl.String(): pl.Int64(),
     pl.Float64(): pl.Int64(),
@@ -152,6 +155,45 @@ class Stamp:
 
 
 @dataclass(frozen=True)
+class DayNumber:
+    """Days as a spreadsheet counts them, or as 20240131."""
+
+    missing: tuple[str, ...] = ()
+
+    def cast(self, cells: pl.Series) -> pl.Series:
+        values, day = Number(".", missing=self.missing).cast(cells), pl.first()
+        compact = (
+            day.cast(pl.Int64, strict=False).cast(pl.String).str.to_date("%Y%m%d", strict=False)
+        )
+        seconds = ((day - _SHEET_DAYS_BEFORE_1970) * 86_400).round().cast(pl.Int64, strict=False)
+        stamps = values.to_frame().select(
+            pl.when(day.is_between(*_SHEET_DAYS))
+            .then((seconds * 1_000_000).cast(pl.Datetime("us")))
+            .when(day.is_between(1e7, 3e7))
+            .then(compact.cast(pl.Datetime("us")))
+        )
+        if (wrong := stamps.to_series().is_null() & values.is_not_null()).any():
+            problem = "is neither a spreadsheet's day number nor a date like 20240131"
+            raise BadCell(cells, wrong, problem, _mend(cells, wrong))
+        return stamps.to_series().alias(cells.name)
+
+
+@dataclass(frozen=True)
+class Duration:
+    """Hours and minutes, as days."""
+
+    missing: tuple[str, ...] = ()
+
+    def cast(self, cells: pl.Series) -> pl.Series:
+        cells = cells.cast(pl.String)
+        absent = numbers.is_missing(cells, self.missing)
+        days = _blank(numbers.spell_durations(cells), absent)
+        if (wrong := days.is_null() & ~absent).any():
+            raise BadCell(cells, wrong, "is not a duration like the others", _mend(cells, wrong))
+        return days
+
+
+@dataclass(frozen=True)
 class Truth:
     missing: tuple[str, ...] = ()
 
@@ -186,7 +228,7 @@ class Named:
         return Text(self.missing).cast(codes.replace_strict(names, return_dtype=pl.String))
 
 
-Rule = Text | Number | Stamp | Truth | Stored | Named
+Rule = Text | Number | Stamp | DayNumber | Duration | Truth | Stored | Named
 
 TRUTHS = {"true": True, "false": False}
 _ASK_DECIMAL = "Say which mark is the decimal one: --decimal . or --decimal ,"
@@ -234,5 +276,9 @@ def _blank(values: pl.Series, where: pl.Series) -> pl.Series:
 def _mend(cells: pl.Series, wrong: pl.Series, could_be_codes: bool = False) -> str:
     cell = quoted(str(cells.filter(wrong)[0]).strip())
     fix = f"Correct it, or pass --missing-value {cell} to treat it as missing."
+    if (2 * int(wrong.sum()) > cells.count() and cells.filter(wrong).n_unique() > _MOST_MARKS) or (
+        wrong.sum() > 1 and not cells.cast(pl.String).str.contains(r"\d").any()
+    ):
+        fix = "Nor is most of the column: check that it is the one meant."
     codes = f" If the column holds categories, fit with --categorical {quoted(cells.name)}."
     return fix + codes * could_be_codes

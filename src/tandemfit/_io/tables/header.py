@@ -15,6 +15,7 @@ Record = Sequence[str]
 
 SAMPLE_ROWS = 200
 _SAMPLE_CELLS = 10_000
+_OUTLINE_COLUMNS = 20
 
 # On a tie the earlier wins: a comma is the likeliest of these to stand inside a cell.
 _SEPARATORS = "\t;|,"
@@ -123,6 +124,16 @@ def row_number_column(
         return None
     cells = [row[0].strip() for row in below if any(row[:1])]
     return names[0] if sum(map(str.isdecimal, cells)) > 0.9 * len(cells) else None
+
+
+def sparse_columns(names: Sequence[str], below: Sequence[Record]) -> tuple[str, ...]:
+    """Those of the first few columns that may give each label only on its group's first row."""
+    rows = [row[:_OUTLINE_COLUMNS] for row in below if len(row) >= len(names) and any(row)]
+    return tuple(
+        name
+        for name, cells in zip(names, zip(*rows, strict=False), strict=False)
+        if cells[0].strip() and 2 * sum(bool(cell.strip()) for cell in cells) <= len(cells)
+    )
 
 
 def is_value(cell: str) -> bool:

@@ -20,6 +20,11 @@ _LOOKALIKES = {
 }
 _CURRENCY = r"(?:[A-Z]{0,2}\p{Sc}|USD|EUR|GBP|CHF|JPY|CNY|CAD|AUD|INR|SEK|NOK|DKK|PLN|kr\.?|zł)"
 MONEY = f"^{_CURRENCY}$"
+_CURRENCY_SIGNS = {"USD": "$", "US$": "$", "EUR": "€", "GBP": "£", "JPY": "¥", "INR": "₹"}
+_DURATION = (
+    r"^(?:(?<days>-?\d+) days?,? )?(?<sign>[-+])?(?<h>\d+):(?<m>[0-5]\d)"
+    r"(?::(?<s>[0-5]\d(?:\.\d+)?))?$"
+)
 _UNIT = r"(?: [\p{L}°][\p{L}/²³]{0,7}|kg|km|cm|mm|ms|°[CF]?)"
 _SHAPE = (
     rf"^(?<open>\()?(?<sign>[-+])? ?(?<before>{_CURRENCY})? ?(?<inner>[-+(])?"
@@ -59,6 +64,26 @@ class Spelled:
 def is_missing(cells: pl.Series, stated: tuple[str, ...]) -> pl.Series:
     cells = cells.fill_null("").str.strip_chars()
     return cells.str.to_lowercase().is_in(list(MISSING_MARKS)) | cells.is_in(stated)
+
+
+def same_unit(first: str, second: str) -> bool:
+    """Whether two spellings can be of one unit. No unit at all passes for any."""
+
+    def key(unit: str) -> str:
+        return _CURRENCY_SIGNS.get(unit.upper(), unit).lower().rstrip("s.") or unit
+
+    return not first or not second or key(first) == key(second)
+
+
+def spell_durations(cells: pl.Series) -> pl.Series:
+    """Text such as 27:30, 1:02:03.5 or 2 days 03:00:00, in days. Null for any other."""
+    pieces = cells.str.strip_chars().str.extract_groups(_DURATION).struct.unnest()
+    days, hours, minutes, seconds = (
+        pl.col(name).cast(pl.Float64, strict=False) for name in ("days", "h", "m", "s")
+    )
+    clock = (3600 * hours + 60 * minutes + seconds.fill_null(0)) / 86_400
+    signed = pl.when(pl.col("sign") == "-").then(-clock).otherwise(clock)
+    return pieces.select((days.fill_null(0) + signed).alias(cells.name)).to_series()
 
 
 def spell(cells: pl.Series) -> Spelled:

@@ -1,4 +1,4 @@
-"""What a user can state about a file instead of leaving it to be guessed."""
+"""What a user can state about a file, or a model remember, instead of leaving it to be guessed."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -21,9 +21,27 @@ class ReadOptions:
     date_order: DateOrder | None = None
     time_zone: str | None = None  # for stamps that carry a UTC offset
     missing_values: tuple[str, ...] = ()  # beside the usual marks; COL=MARK holds in one column
+    dates: tuple[str, ...] = ()  # columns of numbers that stand for days
+    fill_down: bool | None = None  # whether a blank label repeats the one above
 
     def missing_in(self, column: str) -> tuple[str, ...]:
         """The stated marks that hold in a column."""
         pairs = (mark.rpartition("=") for mark in self.missing_values)
         own = (mark for name, _, mark in pairs if name and name_key(name) == name_key(column))
         return (*self.missing_values, *own)
+
+
+@dataclass(frozen=True)
+class Habit:
+    """How a column was written. A model keeps it, to settle what later rows leave open."""
+
+    unit: str = ""
+    decimal: str = ""
+    date_order: str = ""
+    first_year: int = 0  # of the century in which two-digit years lie
+    day_numbers: bool = False
+    fill_down: bool = False
+    missing: tuple[str, ...] = ()
+
+
+NO_HABIT = Habit()

@@ -6,21 +6,29 @@
 values.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 
 import polars as pl
 
 from tandemfit._errors import TandemfitError, notify
-from tandemfit._io.tables.casting import BadCell, Named, Number, Rule, Stored, Text, gently, narrow
+from tandemfit._io.tables.casting import (
+    DayNumber,
+    Named,
+    Number,
+    Rule,
+    Stored,
+    Text,
+    narrow,
+)
 from tandemfit._io.tables.files import File, unpack
 from tandemfit._io.tables.finding import Paths, find_files
 from tandemfit._io.tables.guesses import Guesses
-from tandemfit._io.tables.inference import Inference
-from tandemfit._io.tables.numbers import UNCALCULATED
-from tandemfit._io.tables.options import ReadOptions
+from tandemfit._io.tables.inference import Inference, Later
+from tandemfit._io.tables.options import NO_HABIT, Habit, ReadOptions
 from tandemfit._io.tables.parquet import ParquetChunk, parquet_chunks
+from tandemfit._io.tables.parts import TablePart, chunk_schema
 from tandemfit._io.tables.statistical import as_parquet
 from tandemfit._io.tables.text_file import TextChunk, text_chunks
 from tandemfit._limits import require_memory
@@ -32,101 +40,13 @@ _GUESS_ALL = ReadOptions()
 
 
 @dataclass(frozen=True)
-class TablePart:
-    """A bounded run of rows. It can be pickled, and read wherever its file can be seen."""
-
-    chunk: TextChunk | ParquetChunk
-    spellings: dict[
-        str, str
-    ]  # a column's name in the table -> its name in this file, if it is there
-    rules: dict[str, Rule] = field(default_factory=dict)
-
-    @property
-    def stored(self) -> dict[str, pl.DataType]:
-        """Each column's type in the file."""
-        schema = _schema(self.chunk)
-        return {name: schema[own] for name, own in self.spellings.items() if own in schema}
-
-    def read(self) -> pl.DataFrame:
-        """The chosen columns, with the same types in every part. Missing cells are null."""
-        plain = {
-            name for name, rule in self.rules.items() if isinstance(rule, Number) and rule.plain
-        }
-        return self.cast(self.cells(list(self.rules), plain))
-
-    def cells(
-        self, columns: Sequence[str], plain: Collection[str] = (), *, as_stored: bool = False
-    ) -> pl.DataFrame:
-        """Columns as they stand in the file. Those that are `plain` may come as numbers."""
-        own, keys = self.chunk.schema, dict(self.chunk.file.keys)
-        wanted = {name: self.spellings[name] for name in columns}
-        held = [spelling for spelling in wanted.values() if spelling in own] or list(own)[:1]
-        if as_stored and isinstance(self.chunk, ParquetChunk):
-            cells = self.chunk.as_stored(held)
-        else:
-            cells = self.chunk.load(held, {wanted[name] for name in plain})
-        return pl.DataFrame(
-            {
-                name: cells[spelling]
-                if spelling in own
-                else pl.repeat(keys.get(spelling), len(cells), dtype=pl.String, eager=True)
-                for name, spelling in wanted.items()
-            }
-        )
-
-    def whole_rows(self, form: str) -> pl.DataFrame:
-        """Every column, chosen or not, for an output in this format that repeats the input.
-
-        In a text output cells stay as typed. In others, text becomes numbers and dates where that
-        is safe.
-        """
-        cells = self.cells(list(self.spellings), as_stored=form == "parquet")
-        if form in ("csv", "tsv") or isinstance(self.chunk, ParquetChunk):
-            return cells
-        cast = self.cast(cells)
-        return pl.DataFrame([narrow(cast[c.name] if c.name in cast else gently(c)) for c in cells])
-
-    def cast(self, cells: pl.DataFrame) -> pl.DataFrame:
-        # The plain casts, which are most of the work, run in parallel.
-        numbers = [name for name, rule in self.rules.items() if isinstance(rule, Number)]
-        plain = cells[numbers].cast(pl.Float64, strict=False)
-        if self.chunk.file.is_excerpt:
-            self.require_calculated(cells[list(self.rules)])
-        try:
-            return pl.DataFrame(
-                [
-                    rule.cast(cells[n], plain[n])
-                    if isinstance(rule, Number)
-                    else rule.cast(cells[n])
-                    for n, rule in self.rules.items()
-                ]
-            )
-        except BadCell as bad:
-            place = f"{self.where(bad.index)}, column {quoted(bad.column)}"
-            ending = self.chunk.ending(bad.index, len(cells)) if bad.is_word else ""
-            raise TandemfitError(f"{place}: {bad}{ending}") from None
-
-    def require_calculated(self, cells: pl.DataFrame) -> None:
-        for column in cells.select(pl.col(pl.String) == UNCALCULATED):
-            if column.any():
-                raise TandemfitError(
-                    f"{self.where(column.arg_true()[0])}, column {quoted(column.name)}: the "
-                    "formula has never been calculated, so the file holds no value for it. Open "
-                    "the workbook in a spreadsheet program, recalculate it and save it."
-                )
-
-    def where(self, index: int) -> str:
-        """The file and row of row `index` of this part, for a message."""
-        return self.chunk.where(index)
-
-
-@dataclass(frozen=True)
 class Scan:
     """A table whose columns have been chosen and whose guesses have been made."""
 
     name: str
     size: int  # bytes on disk, unpacked
     parts: list[TablePart]
+    habits: dict[str, Habit] = field(default_factory=dict)
 
     @property
     def columns(self) -> list[str]:
@@ -194,11 +114,14 @@ class OpenTable:
         numbers: Iterable[str] = (),
         dates: Iterable[str] = (),
         only: Iterable[str] | None = None,
+        known: Mapping[str, Habit] | None = None,
+        features: bool = True,
     ) -> Scan:
         """Choose the columns, and decide how to read each.
 
         `labels` stay as typed, `numbers` must be numbers, and `dates` may also be written 20240131;
         any of these may be absent. Columns outside `only` are never cast, so cannot stop the work.
+        For `known` and `features`, see `Inference`.
         """
         names = self.columns
         kept = set(names)
@@ -210,26 +133,94 @@ class OpenTable:
         )
         if only is None:
             kept -= self.row_numbers([*labels, *numbers, *dates])
+        names = [name for name in names if name in kept]
         by_file = {part.chunk.file.name: part.stored for part in self.parts}
-        _require_everywhere([name for name in names if name in kept], by_file)
-        rules = {
-            name: self._stored_rule(name, {f: s[name] for f, s in by_file.items()}, name in labels)
-            for name in names
-            if name in kept
-        }
-        for name, names_of in self.parts[0].chunk.file.value_labels.items():
-            if name in rules and name not in numbers and name not in dates:
-                rules[name] = Named(names_of, self.options.missing_in(name))
-        open_columns = [name for name, rule in rules.items() if rule is None]
-        inferred = self._infer(open_columns, numbers, dates) if open_columns else {}
-        settled = {name: rule or inferred[name] for name, rule in rules.items()}
-        return Scan(self.name, self.size, [replace(part, rules=settled) for part in self.parts])
+        _require_everywhere(names, by_file)
 
-    def _stored_rule(self, name: str, types: dict[str, pl.DataType], is_label: bool) -> Rule | None:
+        fitted = {own: habit for n, habit in (known or {}).items() if (own := match_name(n, names))}
+        counted_days = {find_name(name, self.columns, self.name) for name in self.options.dates}
+        counted_days |= {name for name, habit in fitted.items() if habit.day_numbers}
+        parts = self._filled_down(labels, names, None if known is None else fitted)
+        missing = {
+            n: (*self.options.missing_in(n), *fitted.get(n, NO_HABIT).missing) for n in names
+        }
+        value_labels = parts[0].chunk.file.value_labels
+        rules: dict[str, Rule | None] = {}
+        for name in names:
+            types = {file: own[name] for file, own in by_file.items()}
+            if name in counted_days and all(dtype.is_numeric() for dtype in types.values()):
+                rules[name] = DayNumber(missing[name])
+            elif name in value_labels and name not in numbers and name not in dates:
+                rules[name] = Named(value_labels[name], missing[name])
+            else:
+                rules[name] = self._stored_rule(name, types, name in labels, missing[name])
+
+        sample, later = _sample(parts, [name for name, rule in rules.items() if rule is None])
+        # Semicolons are what spreadsheets use where the comma is the decimal mark.
+        points = getattr(parts[0].chunk, "separator", ",") != ";"
+        inference = Inference(
+            self.options, self.name, later, points, known=fitted, features=features
+        )
+        inferred = (
+            inference.rules(sample, numbers, dates | counted_days, counted_days)
+            if sample.width
+            else {}
+        )
+        settled = {name: rule or inferred[name] for name, rule in rules.items()}
+        habits = {
+            name: replace(
+                inference.habit(name, rule),
+                day_numbers=isinstance(rule, DayNumber),
+                fill_down=name in parts[0].above,
+                missing=() if name in labels else missing[name],
+            )
+            for name, rule in settled.items()
+        }
+        habits = {name: habit for name, habit in habits.items() if habit != NO_HABIT}
+        return Scan(self.name, self.size, [replace(part, rules=settled) for part in parts], habits)
+
+    def _filled_down(
+        self, labels: Collection[str], names: Sequence[str], fitted: Mapping[str, Habit] | None
+    ) -> list[TablePart]:
+        """The parts, told of any labels that stand only on the first row of their group."""
+        stated, first = self.options.fill_down, self.parts[0]
+        texts = [
+            name for name, dtype in first.stored.items() if dtype == pl.String and name in names
+        ]
+        sparse = getattr(first.chunk, "sparse", ())
+        if stated is not None:
+            chosen = [
+                n
+                for n in texts
+                if stated and (n in labels or (n in self.columns[:1] and n in sparse))
+            ]
+        elif fitted is not None:
+            chosen = [n for n in texts if fitted.get(n, NO_HABIT).fill_down and n in sparse]
+        else:
+            chosen = [n for n in texts if n in sparse and (n in labels or n == self.columns[0])]
+        if not chosen:
+            return self.parts
+        own = [pl.DataFrame(map(Text().cast, part.cells(chosen))) for part in self.parts]
+        if stated is None:
+            if not (chosen := _outlined(pl.concat(own), labels)):
+                return self.parts
+            notify(
+                f"A blank in {listing(chosen)} was taken to repeat the label above it, since each "
+                "label stands just once (override with --no-fill-down)."
+            )
+        parts, above = [], dict.fromkeys(chosen)
+        for part, cells in zip(self.parts, own, strict=True):
+            parts.append(replace(part, above=above))
+            above = {name: cells[name].drop_nulls().last() or above[name] for name in chosen}
+        return parts
+
+    def _stored_rule(
+        self, name: str, types: dict[str, pl.DataType], is_label: bool, missing: tuple[str, ...]
+    ) -> Rule | None:
         """The rule that follows from a column's type in each file; None if its text must tell."""
         types = {file: dtype for file, dtype in types.items() if dtype != pl.Null} or types
         (first_file, first), *others = types.items()
-        distinct, missing = set(types.values()), self.options.missing_in(name)
+        distinct = set(types.values())
         if all(dtype in (pl.String, pl.Categorical, pl.Enum) for dtype in distinct):
             if distinct == {pl.String()} and not is_label:
                 return None
@@ -252,22 +243,33 @@ class OpenTable:
             f"{dtype} in {file}. Write them with one type."
         )
 
-    def _infer(
-        self, columns: Sequence[str], numbers: Collection[str], dates: Collection[str]
-    ) -> dict[str, Rule]:
-        frames: list[pl.DataFrame] = []
-        while len(frames) < len(self.parts) and sum(map(len, frames)) < _SAMPLE_ROWS:
-            frames.append(self.parts[len(frames)].cells(columns).cast(pl.String))
-            if self.parts[len(frames) - 1].chunk.file.is_excerpt:
-                self.parts[len(frames) - 1].require_calculated(frames[-1])
 
-        def later(name: str) -> Iterator[pl.Series]:
-            return (part.cells([name])[name].cast(pl.String) for part in self.parts[len(frames) :])
+def _sample(parts: Sequence[TablePart], columns: Sequence[str]) -> tuple[pl.DataFrame, Later]:
+    """The first rows of some columns as text, and a way to the rest."""
+    frames: list[pl.DataFrame] = []
+    for part in parts if columns else ():
+        frames.append(part.cells(columns).cast(pl.String))
+        if part.chunk.file.is_excerpt:
+            part.require_calculated(frames[-1])
+        if sum(map(len, frames)) >= _SAMPLE_ROWS:
+            break
 
-        # Semicolons are what spreadsheets use where the comma is the decimal mark.
-        trust_points = getattr(self.parts[0].chunk, "separator", ",") != ";"
-        inference = Inference(self.options, self.name, later, trust_points)
-        return inference.rules(pl.concat(frames), numbers, dates)
+    def later(name: str) -> Iterator[pl.Series]:
+        return (part.cells([name])[name].cast(pl.String) for part in parts[len(frames) :])
+
+    return pl.concat(frames) if frames else pl.DataFrame(), later
+
+
+def _outlined(cells: pl.DataFrame, labels: Collection[str]) -> list[str]:
+    """The columns in which each label stands once, or once within each label further left."""
+    found: list[str] = []
+    for column in cells:
+        given = column.is_not_null()
+        paths = cells[[*found, column.name]].select(pl.all().forward_fill()).filter(given)
+        is_label = column.name in labels or not column.str.contains(r"^[-\d.,]+$").any()
+        if is_label and 1 < len(paths) == paths.n_unique() <= len(cells) / 2:
+            found.append(column.name)
+    return found
 
 
 def open_table(
@@ -280,7 +282,7 @@ def open_table(
         for file in files:
             cut.append(_chunks(file, options, expected, guesses))
             advance()
-    spellings = _align([list(_schema(chunks[0])) for chunks in cut])
+    spellings = _align([list(chunk_schema(chunks[0])) for chunks in cut])
     parts = [
         TablePart(chunk, own)
         for chunks, own in zip(cut, spellings, strict=True)
@@ -304,11 +306,6 @@ def _chunks(
             file if form == "parquet" else as_parquet(file, form, options.encoding)
         )
     return text_chunks(file, options, expected, guesses)
-
-
-def _schema(chunk: TextChunk | ParquetChunk) -> dict[str, pl.DataType]:
-    own = chunk.schema
-    return own | {key: pl.String() for key, _ in chunk.file.keys if key not in own}
 
 
 def _align(files: Sequence[list[str]]) -> list[dict[str, str]]:

@@ -15,7 +15,13 @@ from tandemfit._errors import TandemfitError
 from tandemfit._io.tables import decoding
 from tandemfit._io.tables.files import File
 from tandemfit._io.tables.guesses import Guesses
-from tandemfit._io.tables.header import SAMPLE_ROWS, find_header, guess_separator, row_number_column
+from tandemfit._io.tables.header import (
+    SAMPLE_ROWS,
+    find_header,
+    guess_separator,
+    row_number_column,
+    sparse_columns,
+)
 from tandemfit._io.tables.options import ReadOptions
 from tandemfit._io.tables.totals import count_footer, find_subtotals, may_hold_totals
 from tandemfit._text import counted, quoted
@@ -39,6 +45,7 @@ class TextChunk:
     start: int
     stop: int
     row_numbers: str | None = None  # a first column that only numbers the rows
+    sparse: tuple[str, ...] = ()  # columns that begin with a value and are then mostly blank
     skipped: tuple[int, ...] = ()  # subtotals and repeats of the header, as positions in `_parse`
     footer_rows: int | None = None  # how many rows follow, if this chunk ends the table
 
@@ -190,6 +197,7 @@ def text_chunks(
     start = offsets[first_row]
     numbered = row_number_column(names, records[:first_row], records[first_row:])
     whole = TextChunk(file, separator, tuple(names), start, file.size, numbered)
+    whole = replace(whole, sparse=sparse_columns(names, records[first_row:]))
     stop, footer_rows = _footer(whole, ends, options.footer_rows, guesses)
     whole = replace(whole, stop=stop)
     if options.footer_rows != 0 and stop - start <= min(_REPORT_BYTES, CHUNK_BYTES):
