@@ -3,7 +3,7 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -52,8 +52,8 @@ def with_tables(page: str, results: Sequence[Run]) -> str:
     cells: Cells = defaultdict(list)
     for run in sorted(results, key=lambda run: run["seed"]):
         cells[run["data"], run["horizon"], run["model"], run["multi_task"]].append(run)
-    tables = {"errors": _errors(cells), "times": _times(cells), "layer": _layer(cells)}
-    pattern = r"(<!-- (errors|times|layer) -->\n).*?(<!-- end -->)"
+    tables = {"errors": _errors(cells), "layer": _layer(cells)}
+    pattern = r"(<!-- (errors|layer) -->\n).*?(<!-- end -->)"
     return re.sub(pattern, lambda m: m[1] + tables[m[2]] + m[3], page, flags=re.DOTALL)
 
 
@@ -68,61 +68,42 @@ def paired_p_value(without: Sequence[float], with_layer: Sequence[float]) -> flo
 
 
 def _errors(cells: Cells) -> str:
-    def text(row: int, column: tuple[str, bool], runs: list[Run]) -> str:
-        mse = _mean(runs, "mse")
-        gap = f" ({1000 * mse / PAPER[column][row] - 1:+.1%})" if column in PAPER else ""
-        return f"{mse:.3f}{gap}"
+    """A table for each set of cells on which the same models were run."""
+    groups = defaultdict(list)
+    for row in ROWS:
+        if columns := tuple(column for column in PAPER if cells[*row, *column]):
+            groups[columns].append(row)
 
-    return _grid(cells, text)
+    def text(row: tuple[str, int], column: tuple[str, bool]) -> str:
+        mse, seconds = (_mean(cells[*row, *column], key) for key in ("mse", "cpu_seconds"))
+        return (
+            f"{mse:.3f} ({1000 * mse / PAPER[column][ROWS.index(row)] - 1:+.1%}), {seconds:.0f} s"
+        )
 
-
-def _times(cells: Cells) -> str:
-    def text(row: int, column: tuple[str, bool], runs: list[Run]) -> str:
-        seeds = f" ({len(runs)})" if column[0] != "linear" else ""
-        return f"{_mean(runs, 'cpu_seconds'):.0f}{seeds}"
-
-    return _grid(cells, text, skip_empty=True)
-
-
-def _grid(
-    cells: Cells, text: Callable[[int, tuple[str, bool], list[Run]], str], skip_empty: bool = False
-) -> str:
-    columns = [("linear", False), *PAPER]
-    lines = []
-    for row, (data, horizon) in enumerate(ROWS):
-        found = {column: cells[data, horizon, *column] for column in columns}
-        if any(found.values()) or not skip_empty:
-            texts = [text(row, c, runs) if runs else "not run" for c, runs in found.items()]
-            lines.append([f"{data}-{horizon}", *texts])
-    return _markdown(["", *("+ layer" if layer else NAMES[m] for m, layer in columns)], lines)
+    tables = []
+    for columns, rows in groups.items():
+        lines = [["", *(NAMES[model] + " + layer" * layer for model, layer in columns)]]
+        lines += [[f"{row[0]}-{row[1]}", *(text(row, c) for c in columns)] for row in rows]
+        header, *body = lines if len(columns) <= 3 else zip(*lines, strict=True)
+        tables.append(_markdown(header, body))
+    return "\n".join(tables)
 
 
 def _layer(cells: Cells) -> str:
     lines = []
-    for model, (data, horizon) in product(NAMES, ROWS):
-        base, wrapped = (cells[data, horizon, model, layer] for layer in (False, True))
-        if not wrapped:
-            continue
-        without, with_layer = ([run["mse"] for run in runs] for runs in (base, wrapped))
-        p_value = paired_p_value(without, with_layer)
-        kept = sum(int(np.argmin(run["validation"]) > 0) for run in wrapped)
-        lines.append(
-            [
-                NAMES[model],
-                f"{data}-{horizon}",
-                f"{np.mean(without):.4f}",
-                f"{np.mean(with_layer) / np.mean(without) - 1:+.1%}" if kept else "none",
-                f"{kept} of {len(wrapped)}",
-                _p_text(p_value),
-            ]
-        )
-    return _markdown(["Base", "", "MSE without", "Change", "Seeds that kept it", "p"], lines)
-
-
-def _p_text(value: float | None) -> str:
-    if value is None:
-        return "–"
-    return ("< 0.001" if value < 0.001 else f"{value:.3f}") + " *" * (value < 0.05)
+    for model, name in NAMES.items():
+        changes, kept, clear = [], 0, 0
+        for row in (row for row in ROWS if cells[*row, model, True]):
+            runs = [cells[*row, model, layer] for layer in (False, True)]
+            without, with_layer = ([run["mse"] for run in own] for own in runs)
+            changes.append(np.mean(with_layer) / np.mean(without) - 1)
+            kept += any(np.argmin(run["validation"]) > 0 for run in runs[1])
+            p_value = paired_p_value(without, with_layer)
+            clear += p_value is not None and p_value < 0.05 and changes[-1] < 0
+        if changes:
+            span = f"{min(changes):+.1%} to {max(changes):+.1%}"
+            lines.append([name, str(len(changes)), span, str(kept), str(clear)])
+    return _markdown(["Base", "Cells", "Change in MSE", "Layer kept", "Gain with p < 0.05"], lines)
 
 
 def _mean(runs: Sequence[Run], key: str) -> float:

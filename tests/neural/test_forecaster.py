@@ -3,6 +3,7 @@
 # ruff: noqa: E402
 
 import pickle
+from contextlib import contextmanager
 
 import numpy as np
 import pandas as pd
@@ -203,3 +204,30 @@ def test_a_file_whose_sizes_do_not_match_its_weights_is_damaged(mixing, tmp_path
     write_model(path, file.kind, file.header, file.arrays)
     with pytest.raises(TandemfitError, match="damaged"):
         load(path)
+
+
+@contextmanager
+def double_by_default():
+    torch.set_default_dtype(torch.float64)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+@pytest.mark.parametrize("setting", [double_by_default, torch.no_grad, torch.inference_mode])
+def test_the_callers_torch_settings_change_nothing(setting, tmp_path):
+    frame = long({name: (0, weekly(name, range(60))) for name in LEVELS})
+    model = NeuralForecaster(3, model="dlinear-m", **QUICK | GIVEN | {"max_epochs": 1})
+    expected = model.fit(frame).predict()
+    with setting():
+        model.fit(frame).save(tmp_path / "model.npz")
+        pd.testing.assert_frame_equal(load(tmp_path / "model.npz").predict(), expected)
+
+
+def test_a_module_in_double_precision_trains():
+    frame = long({name: (0, weekly(name, range(60))) for name in LEVELS})
+    with double_by_default(), seeded(0):
+        module = torch.nn.Linear(14, 3)
+    model = NeuralForecaster(3, model=module, **QUICK | GIVEN).fit(frame)
+    np.testing.assert_allclose(model.predict()["forecast"][:3], weekly("a", range(60, 63)), atol=10)

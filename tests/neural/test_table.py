@@ -10,14 +10,17 @@ def test_the_page_shows_the_committed_results():
     assert with_tables(page, read_results()) == page != with_tables(page, [])
 
 
-def test_a_cell_is_the_mean_of_its_seeds_and_others_are_not_run():
+def test_a_cell_is_the_mean_of_its_seeds():
     cell = {"data": "ETTh1", "horizon": 96, "model": "dlinear-m", "multi_task": False}
     runs = [
         {**cell, "seed": seed, "mse": mse, "cpu_seconds": 1} for seed, mse in [(0, 0.4), (1, 0.5)]
     ]
     table = with_tables("<!-- errors -->\n<!-- end -->", runs)
-    assert "0.450 (+16.6%)" in table
-    assert table.count("not run") == 12 * 10 - 1
+    assert table.splitlines()[1:-1] == [
+        "|  | DLinearM |",
+        "| --- | --- |",
+        "| ETTh1-96 | 0.450 (+16.6%), 1 s |",
+    ]
 
 
 def test_the_t_test_is_paired():

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
+from torch import nn
 
 from tandemfit._errors import TandemfitError
 
@@ -40,11 +41,35 @@ def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
             yield
 
 
+def precision(network: nn.Module) -> torch.dtype:
+    """The type of the numbers that a network computes with."""
+    weights = (weight for weight in network.parameters() if weight.is_floating_point())
+    return next((weight.dtype for weight in weights), torch.float32)
+
+
+@contextmanager
+def single_precision() -> Iterator[None]:
+    """Build in float32 whatever the caller's default, so that a seed gives one model."""
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float32)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(before)
+
+
+@contextmanager
+def with_gradients() -> Iterator[None]:
+    """Allow training inside a caller's `no_grad` or `inference_mode`."""
+    with torch.inference_mode(False), torch.enable_grad():
+        yield
+
+
 @contextmanager
 def flushed_denormals() -> Iterator[None]:
     """Round denormal numbers to zero: softmax makes many, and a CPU is very slow on them."""
     # PyTorch has no getter for the mode, but a flushed product shows it.
-    before = bool(torch.tensor(1e-30) * 1e-10 == 0)
+    before = bool(torch.tensor(1e-30, dtype=torch.float32) * 1e-10 == 0)
     torch.set_flush_denormal(True)
     try:
         yield

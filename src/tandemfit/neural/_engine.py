@@ -14,7 +14,7 @@ from tandemfit._io.model_file import Section
 from tandemfit._text import counted
 from tandemfit.forecast._windows.panel import Panel, look_back
 from tandemfit.neural._catalogue import Channels
-from tandemfit.neural._devices import flushed_denormals
+from tandemfit.neural._devices import flushed_denormals, precision
 from tandemfit.neural._multi_task import MultiTaskLayer
 from tandemfit.neural._storage import network_state
 from tandemfit.neural._training import History
@@ -111,10 +111,10 @@ class NeuralEngine:
 @torch.no_grad()
 def _run(network: nn.Module, inputs: NDArray[Any]) -> Floats:
     """(n, channels, horizon) forecasts from (n, channels, lookback) inputs."""
-    step = max(ROWS_PER_CALL // inputs.shape[1], 1)
+    step, dtype = max(ROWS_PER_CALL // inputs.shape[1], 1), precision(network)
     with flushed_denormals():
         parts = [
-            network(torch.from_numpy(np.array(inputs[at : at + step], np.float32, order="C")))
+            network(torch.from_numpy(np.array(inputs[at : at + step], order="C")).to(dtype))
             for at in range(0, len(inputs), step)
         ]
     return np.asarray(torch.cat(parts), dtype=np.float64)

@@ -19,7 +19,7 @@ from tandemfit.forecast._base import BaseForecaster
 from tandemfit.forecast._windows.panel import Panel
 from tandemfit.neural._catalogue import NETWORKS, Channels
 from tandemfit.neural._channels import Standardised, choose_lookback
-from tandemfit.neural._devices import find_device, seeded
+from tandemfit.neural._devices import find_device, seeded, single_precision, with_gradients
 from tandemfit.neural._dlinear import DLinearU
 from tandemfit.neural._engine import ROWS_PER_CALL, NeuralEngine
 from tandemfit.neural._multi_task import MultiTaskLayer
@@ -151,6 +151,8 @@ class NeuralForecaster(BaseForecaster, home="tandemfit.neural"):
             return "mixed"
         return NETWORKS[self.model].channels
 
+    @single_precision()
+    @with_gradients()
     def _train(self, panels: Shards[Panel]) -> NeuralEngine:
         if not panels.local:
             raise TandemfitError("A network trains in one process. Give it frame.compute().")

@@ -12,7 +12,7 @@ from torch import nn
 
 from tandemfit._errors import TandemfitError
 from tandemfit._limits import require_memory
-from tandemfit.neural._devices import seeded
+from tandemfit.neural._devices import precision, seeded, with_gradients
 from tandemfit.neural._multi_task import MultiTaskLayer, is_trainable
 from tandemfit.neural._training import BYTES_PER_WEIGHT, History, Trainer
 from tandemfit.neural._windows import Windows
@@ -23,6 +23,7 @@ _BASE_PENALTIES = (0.0, 0.03, 0.3)
 _TRIAL_STEPS = 96
 
 
+@with_gradients()
 def train_multi_task(
     base: nn.Module,
     train: Windows,
@@ -53,7 +54,7 @@ def train_multi_task(
             correction_penalty=0.0 if isinstance(correction_penalty, str) else correction_penalty,
             base_penalty=0.0 if isinstance(base_penalty, str) else base_penalty,
             weight_decay=weight_decay,
-        )
+        ).to(precision(base))
     short = replace(trainer, max_epochs=1, epoch_steps=_TRIAL_STEPS)
 
     def trial(penalty: str, value: float) -> float:

@@ -14,7 +14,7 @@ from torch import nn
 from tandemfit._io.model_file import ModelFile, Section
 from tandemfit.neural._blocks import Network
 from tandemfit.neural._catalogue import NETWORKS
-from tandemfit.neural._devices import seeded
+from tandemfit.neural._devices import seeded, single_precision
 from tandemfit.neural._multi_task import MultiTaskLayer
 
 _PENALTIES = ("correction_penalty", "base_penalty", "weight_decay")
@@ -36,6 +36,7 @@ def network_state(network: nn.Module) -> Section:
     return header, {name: value.detach().numpy() for name, value in tensors.items()}
 
 
+@single_precision()
 def read_network(file: ModelFile, channels: int, horizon: int) -> nn.Module:
     name, sizes = file.value("network", str), file.value("sizes", dict)
     if name not in NETWORKS or (sizes["channels"], sizes["horizon"]) != (channels, horizon):

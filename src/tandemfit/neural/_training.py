@@ -12,7 +12,13 @@ from torch import Tensor, nn
 
 from tandemfit._errors import TandemfitError
 from tandemfit._progress import progress
-from tandemfit.neural._devices import find_device, flushed_denormals, seeded
+from tandemfit.neural._devices import (
+    find_device,
+    flushed_denormals,
+    precision,
+    seeded,
+    with_gradients,
+)
 from tandemfit.neural._multi_task import MultiTaskLayer
 from tandemfit.neural._windows import Windows, errors, mean_squared_error
 
@@ -73,6 +79,7 @@ class Trainer:
         if not 0 <= self.sharpness < math.inf:
             raise TandemfitError(f"sharpness must be 0 or more, not {self.sharpness!r}.")
 
+    @with_gradients()
     def fit(self, network: nn.Module, train: Windows, validation: Windows) -> History:
         """Train `network` in place, and leave it on the device with its best weights.
 
@@ -91,7 +98,7 @@ class Trainer:
             flushed_denormals(),
             progress(f"Training {type(network).__name__}", self.max_epochs) as advance,
         ):
-            batches = self._batches(train, device)
+            batches = self._batches(train, device, precision(network))
             history = History((self._validate(network, validation, epoch=0),))
             best = _copy_state(network)
             try:
@@ -120,10 +127,10 @@ class Trainer:
         device = find_device(self.device)
         network.to(device).eval()
         windows = windows.to(device)
-        sums = []
+        sums, dtype = [], precision(network)
         for start in range(0, len(windows), self.batch_size):
             x, y = windows[start : start + self.batch_size]
-            error, count = errors(network(x), y)
+            error, count = errors(network(x.to(dtype)), y)
             sums.append(torch.stack([error.square().sum(), error.abs().sum(), count]))
         squared, absolute, total = torch.stack(sums).cpu().double().sum(0).tolist()
         return squared / total, absolute / total
@@ -131,11 +138,14 @@ class Trainer:
     def _steps(self, train: Windows) -> int:
         return self.epoch_steps or max(math.ceil(len(train) / self.batch_size), _FEWEST_STEPS)
 
-    def _batches(self, train: Windows, device: torch.device) -> Iterator[tuple[Tensor, Tensor]]:
+    def _batches(
+        self, train: Windows, device: torch.device, dtype: torch.dtype
+    ) -> Iterator[tuple[Tensor, Tensor]]:
         while True:
             order = torch.randperm(len(train)).to(device)
             for start in range(0, len(train), self.batch_size):
-                yield train[order[start : start + self.batch_size]]
+                x, y = train[order[start : start + self.batch_size]]
+                yield x.to(dtype), y.to(dtype)
 
     def _run_epoch(
         self,
