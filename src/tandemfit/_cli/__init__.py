@@ -14,7 +14,7 @@ from tandemfit._cli.session import Command, session
 
 _COMMANDS = (
     *("fit", "predict", "evaluate", "adapt", "coef", "inspect", "plan"),
-    *("forecast", "backtest"),
+    *("mixed", "forecast", "backtest"),
 )
 
 
@@ -45,6 +45,7 @@ class _Commands(click.Group, Command):
     epilog="""
     tandemfit fit sales.csv --task store --target units -o model.npz
     tandemfit predict model.npz next_week.csv --level 90 -o predictions.csv
+    tandemfit mixed growth.csv --formula 'height ~ week * feed + (week | plant)'
     tandemfit forecast demand.csv --horizon 14
     tandemfit fit --help
     """,

@@ -62,7 +62,7 @@ if TYPE_CHECKING:
     help="Test a term, or equations such as 'a - b = 0'. Repeatable.",
 )
 @click.option("--compare", "smaller", metavar="F", help="Test against this smaller formula.")
-@options.output_option(metavar="MODEL", help="Save the model, for predict, coef and inspect.")
+@options.output_option(metavar="MODEL", help="Save the model, for predict and inspect.")
 @options.output_option("--effects", metavar="TABLE", help="Write the fixed effects, unrounded.")
 @options.output_option("--level-effects", metavar="TABLE", help="Write each level's effects.")
 @options.output_option("--report", metavar="PAGE", help="Write a report, as one HTML page.")
