@@ -8,6 +8,7 @@ from tandemfit._errors import TandemfitError, TandemfitWarning
 if TYPE_CHECKING:
     from tandemfit._load import load
     from tandemfit._mixed.model import MixedModel
+    from tandemfit._models.estimators.classifier import TandemClassifier
     from tandemfit._models.estimators.covariance import CovarianceRidge
     from tandemfit._models.estimators.ridge import SharedRidge
     from tandemfit._models.estimators.subspace import SubspaceRegressor
@@ -19,6 +20,7 @@ __all__ = [
     "MixedModel",
     "SharedRidge",
     "SubspaceRegressor",
+    "TandemClassifier",
     "TandemRegressor",
     "TandemfitError",
     "TandemfitWarning",
@@ -31,6 +33,7 @@ _HOMES = {
     "MixedModel": "_mixed.model",
     "SharedRidge": "_models.estimators.ridge",
     "SubspaceRegressor": "_models.estimators.subspace",
+    "TandemClassifier": "_models.estimators.classifier",
     "TandemRegressor": "_models.estimators.tandem",
     "load": "_load",
 }

@@ -16,6 +16,7 @@ _HOMES = {
     "NeuralForecaster": "tandemfit.neural",
     "SharedRidge": "tandemfit._models.estimators.ridge",
     "SubspaceRegressor": "tandemfit._models.estimators.subspace",
+    "TandemClassifier": "tandemfit._models.estimators.classifier",
     "TandemRegressor": "tandemfit._models.estimators.tandem",
 }
 

@@ -27,7 +27,7 @@ _MODELS: dict[str, tuple[str, dict[str, str]]] = {
     "subspace": ("SubspaceRegressor", {}),
 }
 # Flags that name columns. Those of the first kind are arguments of every estimator.
-_ROLES = ("task", "share_within", "time", "cluster", "categorical", "random_intercepts")
+_ROLES = ("task", "share_within", "time", "cluster", "categorical", "random_intercepts", "exposure")
 _COLUMN_FLAGS = (*_ROLES, "target", "features", "drop", "curves")
 _EVERY_FEATURE = "*"
 
@@ -42,6 +42,17 @@ def fitting_options(target_required: bool = True) -> options.Decorator:
         options.columns_option("--target", required=target_required, help="What to predict."),
         options.columns_option(
             "--features", help="What to predict it from.  [default: every other column]"
+        ),
+        click.option(
+            "--family",
+            type=click.Choice(["gaussian", "binomial", "poisson"]),
+            help="The kind of target: a number; two classes or more; or a count, or another amount "
+            "that is never negative.  [default: gaussian]",
+        ),
+        options.columns_option(
+            "--exposure",
+            metavar="COL",
+            help="What a count is in proportion to, such as a duration.",
         ),
         options.columns_option("--drop", help="Columns to leave out."),
         options.columns_option(
@@ -116,20 +127,37 @@ def fitted(
     clusters = [name for name in columns["cluster"] if name not in columns["time"]]
     labels = [*columns["task"], *columns["share_within"], *columns["categorical"], *clusters]
     labels += [name for name in columns["random_intercepts"] if name not in columns["time"]]
+    classifies = flags["family"] == "binomial"
     scan = table.scan(
-        labels=[*labels, *fold_column],
-        numbers=columns["target"],
+        labels=[*labels, *fold_column, *columns["target"] * classifies],
+        numbers=[*columns["target"] * (not classifies), *columns["exposure"]],
         dates=columns["time"],
         only=_used(table.columns, columns, fold_column),
     )
 
-    name, own = _MODELS[kind]
+    name, own = _estimator(kind, flags.pop("family"), exposed=bool(columns["exposure"]))
     roles = {role: _one_or_several(columns[role]) for role in _ROLES}
     flags["curves"] = all_curved or columns["curves"] or False
     model = getattr(tandemfit, name)(missing="impute", **own, **given(cv=folds, **roles, **flags))
     with connect(scheduler) as client:
         files = Files(scan, client)
         yield model.fit(files, _one_or_several(columns["target"])), files
+
+
+def _estimator(kind: str, family: str | None, *, exposed: bool) -> tuple[str, dict[str, str]]:
+    """The class, and its arguments that the two flags set."""
+    if exposed and family != "poisson":
+        raise TandemfitError("--exposure is for counts, so it needs --family poisson.")
+    if family in (None, "gaussian"):
+        return _MODELS[kind]
+    if family == "poisson" and kind in ("auto", "ridge"):
+        return _MODELS[kind][0], {"family": family}
+    if kind != "auto":
+        raise TandemfitError(
+            f"--model {kind} is for squared loss. With --family {family}, leave it out: the fit "
+            "learns how far each slope is shared."
+        )
+    return "TandemClassifier", {}
 
 
 def _resolve(names: Sequence[str], table: "OpenTable") -> list[str]:

@@ -22,6 +22,9 @@ if TYPE_CHECKING:
     from tandemfit._sources.files import Files
 
 
+_FLAGS = "unseen_task", "imputed", "out_of_range"
+
+
 @click.command(
     "predict",
     cls=Command,
@@ -57,7 +60,7 @@ def command(
     """Add predictions to a table's rows.
 
     The rows keep their order and their cells. After them come prediction, any intervals, and the
-    flags unseen_task, imputed and out_of_range.
+    flags unseen_task, imputed and out_of_range. A classifier adds each probability-CLASS.
     """
     import polars as pl
 
@@ -100,9 +103,7 @@ def _with_predictions(
                 notify(
                     notice if len(parts) == 1 else f"In the batch from {part.where(0)}: {notice}"
                 )
-        flagged.update(
-            {flags.name: int(flags.sum()) for flags in added if not flags.dtype.is_float()}
-        )
+        flagged.update({flags.name: int(flags.sum()) for flags in added if flags.name in _FLAGS})
         rows = part.whole_rows(form)
         yield _make_room(rows, added.columns).hstack(added)
     if len(parts) > 1 and flagged.total():

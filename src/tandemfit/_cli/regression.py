@@ -57,10 +57,10 @@ def given(**arguments: Any) -> dict[str, Any]:
 
 def load_regressor(path: str, **policies: str | None) -> Any:
     from tandemfit._load import load
-    from tandemfit._models.estimators.regressor import TaskRegressor
+    from tandemfit._models.estimators.base import TaskEstimator
 
     model = load(path)
-    if not isinstance(model, TaskRegressor):
+    if not isinstance(model, TaskEstimator):
         raise TandemfitError(
             f"{path} holds a forecaster, but this command needs a regression model."
         )
@@ -80,7 +80,9 @@ def scan_for(
 
     layout = model._fitted.schema.layout
     labels = [*layout.membership, *layout.groupings, *layout.of_kind("category")]
-    numbers = [*layout.of_kind("number"), *(layout.targets if targets else ())]
+    numbers = [*layout.of_kind("number"), *filter(None, [layout.exposure])]
+    if targets:
+        (numbers if layout.classes is None else labels).extend(layout.targets)
     dates = layout.of_kind("date")
     needed = [*labels, *numbers, *dates, *also]
     table = open_table(data, reading, expected=needed)

@@ -23,6 +23,8 @@ _ROWS_TO_JUDGE = 30
 _TASKS_TO_JUDGE = 5
 _LABELS_COMPARED = 20_000
 _PLAIN_SKEWNESS = 1.5
+_COUNT_SKEWNESS = 0.4
+"""That of a Poisson count of mean 6, which is seldom zero any more."""
 _VALUES_PER_BLOCK = 2**20
 
 
@@ -39,6 +41,7 @@ def learn_schema(layout: Layout, roles: Roles, survey: Survey) -> Schema:
     _report_look_alikes(layout, survey)
     if layout.family == "gaussian":
         _suggest_log(layout, survey)
+        _suggest_family(layout, survey)
     return Schema(
         roles,
         _encoder(layout, survey),
@@ -259,4 +262,29 @@ def _suggest_log(layout: Layout, survey: Survey) -> None:
                 f"The target {name} is positive and strongly skewed (skewness "
                 f"{skewness[target]:.1f}). With log={name} (--log in commands), errors are in "
                 "proportion to its size and intervals stay above zero."
+            )
+
+
+def _suggest_family(layout: Layout, survey: Survey) -> None:
+    if survey.n_rows < _ROWS_TO_JUDGE:
+        return
+    with np.errstate(all="ignore"):
+        powers = survey.target_powers[1:] / survey.target_powers[0]
+    for name, (low, high), (mean, square, cube) in zip(
+        layout.targets, survey.target_range.T, powers.T, strict=True
+    ):
+        if name in survey.fractional_targets or not 0 <= low < high < 1e15:
+            continue
+        variance, name = square - mean**2, quoted(name)
+        # Only a target that never lies between its extremes has the largest possible variance.
+        if high <= 2 and variance > (1 - 1e-9) * (high - mean) * (mean - low):
+            notify(
+                f"The target {name} is only ever {low:.0f} or {high:.0f}, but is fitted as a "
+                "number. For probabilities, use TandemClassifier (--family binomial in commands)."
+            )
+        elif low == 0 and cube - 3 * mean * variance - mean**3 > _COUNT_SKEWNESS * variance**1.5:
+            notify(
+                f"The target {name} looks like a count, but is fitted as a number. With "
+                "family='poisson' (--family poisson in commands), no prediction is negative and "
+                "intervals grow with the mean."
             )

@@ -42,10 +42,12 @@ class Likelihood:
         return cls(hits, trials, 0.0)
 
     @classmethod
-    def counts(cls, y: Floats, size: float = POISSON_SIZE, scale: float = 1.0) -> "Likelihood":
+    def counts(
+        cls, y: Floats, size: Floats | float = POISSON_SIZE, scale: Floats | float = 1.0
+    ) -> "Likelihood":
         """η is the log of a mean μ, and the variance is scale · μ + μ² / size."""
         hits = y / scale
-        return cls(hits, hits + size, -float(np.log(size * scale)))
+        return cls(hits, hits + size, -np.log(size * scale))
 
     def log(self, eta: Floats) -> Floats:
         return self.hits * eta - self.trials * softplus(eta + self.shift)

@@ -78,12 +78,6 @@ def _checked(digest: Digest) -> Digest:
 
 
 def _require_streamable(roles: Roles) -> None:
-    if roles.family != "gaussian":
-        raise TandemfitError(
-            f"partial_fit keeps only each task's statistics, but the {roles.family} family weighs "
-            "the rows again as the fit improves. Give fit a Dask DataFrame, or the command your "
-            "files: both are read in chunks. To add tasks or rows to a fitted model, use adapt."
-        )
     if roles.asks_for_terms:
         raise TandemfitError(
             "partial_fit keeps only each task's statistics, but random_intercepts and curves need "

@@ -94,6 +94,12 @@ class Fitted:
     """Per-task arrays are in the order of ``tasks_``."""
 
     def __init__(self, estimator: TaskRegressor) -> None:
+        if (family := getattr(estimator, "family", None)) in ("binomial", "poisson"):
+            raise TandemfitError(
+                f"The risk theory is for squared loss, so it does not hold for the {family} "
+                "family. The summary gives the expected loss; to see what more data would bring, "
+                "fit the model to a part of the rows too, and compare."
+            )
         if not isinstance(estimator, TaskRegressor):
             raise TandemfitError(
                 f"The theory needs a fitted tandemfit regressor, not a {type(estimator).__name__}. "

@@ -10,6 +10,7 @@ from sklearn.exceptions import NotFittedError
 from tandemfit._engine.arrays import Floats
 from tandemfit._models.fitted.group_fit import GroupFit
 from tandemfit._models.fitted.model import FittedModel
+from tandemfit._models.fitted.outcome_fit import OutcomeFit
 from tandemfit._models.results.summary import TaskRisk
 from tandemfit._sources.accumulator import Accumulator
 
@@ -68,12 +69,12 @@ class FittedAttributes:
     @property
     def noise_var_(self) -> Floats:
         """The noise variance of a typical row: a number, or one for each target."""
-        return self._targets_last(self._stacked(lambda part: part.typical_noise))
+        return self._targets_last(self._stacked(lambda part: _noisy(part).typical_noise))
 
     @property
     def task_noise_var_(self) -> Floats:
         """Each task's own, shrunk towards the others'."""
-        return self._targets_last(self._fitted.by_task(lambda part: part.noise))
+        return self._targets_last(self._fitted.by_task(lambda part: _noisy(part).noise))
 
     @property
     def risk_(self) -> TaskRisk:
@@ -81,7 +82,8 @@ class FittedAttributes:
         model = self._fitted
         train = model.by_task(lambda part: part.train.sum(axis=1))
         test = model.by_task(lambda part: part.test.sum(axis=1))
-        return TaskRisk(train, test, model.method, float(model.new_task_error.sum()))
+        new_task = float(model.new_task_error.sum())
+        return TaskRisk(train, test, model.method, new_task, model.family.loss)
 
     @property
     def n_features_in_(self) -> int:
@@ -111,3 +113,12 @@ class FittedAttributes:
         values = [value(part) for part in self._fitted.parts]
         groups = self.groups_
         return values[0] if groups is None else dict(zip(groups.tolist(), values, strict=True))
+
+
+def _noisy(part: GroupFit) -> GroupFit:
+    if isinstance(part, OutcomeFit):
+        raise AttributeError(
+            "A class or a count has no one noise variance: it follows the mean. A model of counts "
+            "has dispersion_."
+        )
+    return part

@@ -1,7 +1,7 @@
 """The interface that all task estimators share."""
 
 import pickle
-from abc import abstractmethod
+from collections.abc import Callable
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, fields
@@ -18,24 +18,50 @@ from tandemfit._columns.roles import Roles
 from tandemfit._columns.schema import Schema
 from tandemfit._engine.arrays import Ints
 from tandemfit._engine.statistics import merge
+from tandemfit._engine.tuning import Penalties
 from tandemfit._errors import TandemfitError
 from tandemfit._io.model_file import ModelFile, Saveable, Section
 from tandemfit._levels import checked_level
 from tandemfit._models.estimators.attributes import FittedAttributes
+from tandemfit._models.fitted.families import Linked
 from tandemfit._models.fitted.group_fit import GroupFit
 from tandemfit._models.fitted.model import FittedModel
 from tandemfit._models.fitting.adapting import adapt_model
 from tandemfit._models.fitting.fit import Method, fit_model
+from tandemfit._models.fitting.outcome_adapting import adapt_outcomes
+from tandemfit._models.fitting.outcomes import OutcomeMethod, fit_outcomes
 from tandemfit._models.fitting.training import Learned, Training
 from tandemfit._models.results.coefficients import coefficient_table, find_clusters
 from tandemfit._models.results.evaluation import Evaluation, Scorer
 from tandemfit._models.results.inspection import INFINITY, inspect_model, spell_infinity
+from tandemfit._models.results.outcomes import outcome_choices, outcome_sentences
 from tandemfit._models.results.summary import Report, Summary, summarize_model
 from tandemfit._models.storage.regression import model_from_file, model_to_file
 from tandemfit._sources import open_source
 from tandemfit._sources.accumulator import Accumulator
 
 N_FOLDS = 5
+
+
+class _NotOfferedError(TandemfitError, AttributeError):
+    """scikit-learn asks ``hasattr`` what an estimator can do."""
+
+
+class _GaussianOnly:
+    """A method that needs only the rows' statistics, which no other family can do with."""
+
+    def __init__(self, method: Callable[..., Any]) -> None:
+        self._method = method
+
+    def __get__(self, estimator: Any, owner: type | None = None) -> Callable[..., Any]:
+        if (family := getattr(estimator, "family", "gaussian")) in ("binomial", "poisson"):
+            raise _NotOfferedError(
+                f"partial_fit keeps only each task's statistics, but the {family} family weighs "
+                "the rows again as the fit improves. Give fit a Dask DataFrame, or the command "
+                "your files: both are read in chunks. To add tasks or rows to a model, use adapt."
+            )
+        bound: Callable[..., Any] = self._method.__get__(estimator, owner)
+        return bound
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -105,9 +131,13 @@ class TaskEstimator(FittedAttributes, Saveable, BaseEstimator):  # type: ignore[
         source = open_source(
             X, y, sample_weight, self._roles(), n_folds=self._n_folds(), seed=self._seed()
         )
-        self._adopt(fit_model(source, self._method()))
+        if source.schema.layout.family == "gaussian":
+            self._adopt(fit_model(source, self._method()))
+        else:
+            self._adopt(fit_outcomes(source, self._outcome_method()))
         return self
 
+    @_GaussianOnly
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add a chunk of rows to those seen so far. New tasks and categories may come at any time.
 
@@ -168,6 +198,9 @@ class TaskEstimator(FittedAttributes, Saveable, BaseEstimator):  # type: ignore[
         model, old = self._fitted, self._fitted.schema
         source = open_source(X, y, sample_weight, old.roles, n_folds=0, seed=0, schema=old)
         grown = copy(self)
+        if isinstance(model.family, Linked):
+            grown._adopt(adapt_outcomes(model, source, existing))
+            return grown
         grown._adopt(
             adapt_model(model, source, existing, self._before_adapting, robust=self._is_robust())
         )
@@ -176,7 +209,9 @@ class TaskEstimator(FittedAttributes, Saveable, BaseEstimator):  # type: ignore[
     def summary(self) -> Summary:
         """The expected error beside that of pooled and separate fits, overall and for each task."""
         name, model = type(self).__name__, self._fitted
-        return summarize_model(name, model, self._choices(), *self._diagnostics())
+        linked = isinstance(model.family, Linked)
+        columns, sentences = ({}, outcome_sentences(model)) if linked else self._diagnostics()
+        return summarize_model(name, model, self._all_choices(), columns, sentences)
 
     def coef_table(
         self,
@@ -207,7 +242,7 @@ class TaskEstimator(FittedAttributes, Saveable, BaseEstimator):  # type: ignore[
     def inspect(self) -> Report:
         """Each column's role, and every argument and choice behind the fit."""
         name, schema = type(self).__name__, self._fitted.schema
-        return inspect_model(name, schema, self._saved_arguments(), self._choices())
+        return inspect_model(name, schema, self._saved_arguments(), self._all_choices())
 
     def _has_model(self) -> bool:
         return self.__sklearn_is_fitted__()
@@ -258,6 +293,14 @@ class TaskEstimator(FittedAttributes, Saveable, BaseEstimator):  # type: ignore[
         intercept, standardize = bool(self.fit_intercept), bool(self.standardize)
         return Method(self._learn, intercept, standardize, self._is_robust())
 
+    def _outcome_method(self) -> OutcomeMethod:
+        intercept, standardize = bool(self.fit_intercept), bool(self.standardize)
+        return OutcomeMethod(self._penalties, intercept, standardize, not self._slopes_vary_alike())
+
+    def _all_choices(self) -> dict[str, Any]:
+        model = self._fitted
+        return outcome_choices(model) if isinstance(model.family, Linked) else self._choices()
+
     @property
     def _predicting(self) -> FittedModel:
         """The model under the arguments that may change after a fit."""
@@ -283,11 +326,20 @@ class TaskEstimator(FittedAttributes, Saveable, BaseEstimator):  # type: ignore[
 
     # What follows is for subclasses to supply or refine.
 
-    @abstractmethod
-    def _learn(self, training: Training, schema: Schema) -> Learned: ...
+    def _learn(self, training: Training, schema: Schema) -> Learned:
+        """The Gaussian fit."""
+        raise NotImplementedError
+
+    def _penalties(self, schema: Schema, tasks: Ints) -> Penalties:
+        """Those of a fit to classes or counts."""
+        return Penalties()
+
+    def _slopes_vary_alike(self) -> bool:
+        return False
 
     def _n_folds(self) -> int:
-        return N_FOLDS
+        roles = self._roles()
+        return N_FOLDS if roles.family == "gaussian" or roles.asks_for_folds else 0
 
     def _is_robust(self) -> bool:
         return False

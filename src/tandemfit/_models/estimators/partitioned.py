@@ -10,9 +10,12 @@ import pandas as pd
 from tandemfit._columns.batch import checked_weights
 from tandemfit._columns.table import as_columns
 from tandemfit._engine.arrays import Floats
+from tandemfit._engine.passes import add_terms
 from tandemfit._engine.rows import Rows
 from tandemfit._engine.statistics import Statistics, merge, summarize
+from tandemfit._errors import TandemfitError
 from tandemfit._models.fitted.model import FittedModel
+from tandemfit._sources.dask.client import is_dask
 from tandemfit._sources.dask.partitions import frame_partitions, partition_place, require_frame
 from tandemfit._sources.source import Chunk
 
@@ -44,6 +47,24 @@ def score_partitions(model: FittedModel, frame: Any, y: Any, sample_weight: Any)
     errors = errors + moments.weight[0] * np.square(np.split(moments.mean[0], 2)[1])
     unexplained = np.divide(errors, scatter, out=(errors > 0) * 1.0, where=scatter > 0)
     return float(1 - unexplained.mean())
+
+
+def accuracy(model: FittedModel, table: Any, y: Any, sample_weight: Any) -> float:
+    """A class that the model has not seen counts as a miss."""
+    count = partial(_count_hits, model)
+    if is_dask(table):
+        hits, rows = frame_partitions(table, y, sample_weight).reduce(count, add_terms, "Scoring")
+    else:
+        hits, rows = count(Chunk(as_columns(table), y, sample_weight))
+    if not rows:
+        raise TandemfitError("No row has both a class and a positive weight to score.")
+    return hits / rows
+
+
+def _count_hits(model: FittedModel, chunk: Chunk) -> tuple[float, float]:
+    actual, predicted, count = scored_rows(model, *chunk)
+    count = np.ones(len(actual)) if count is None else count
+    return float(count @ (predicted.argmax(axis=1) == actual[:, 0])), float(count.sum())
 
 
 class _PartitionPredictor:

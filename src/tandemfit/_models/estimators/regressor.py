@@ -1,17 +1,21 @@
 """What the estimators of numeric targets add: predictions, intervals and R²."""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import pandas as pd
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.metrics import r2_score
 
+from tandemfit._arguments import require_choice
 from tandemfit._engine.arrays import Floats
 from tandemfit._errors import TandemfitError
 from tandemfit._levels import checked_level, checked_levels
 from tandemfit._models.estimators import partitioned
 from tandemfit._models.estimators.base import TaskEstimator
+from tandemfit._models.fitted.families import Poisson
+from tandemfit._models.results.outcomes import Dispersion, dispersion
 from tandemfit._sources.dask.client import is_dask
 
 
@@ -57,3 +61,29 @@ class TaskRegressor(MultiOutputMixin, RegressorMixin, TaskEstimator):  # type: i
     def _predict(self, X: Any, levels: list[float]) -> tuple[Floats, Floats, Floats]:
         model = self._predicting
         return model.predict(model.schema.encode(X), levels)
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class FamilyRegressor(TaskRegressor):
+    """A regressor that also fits counts."""
+
+    family: Literal["gaussian", "poisson"] = "gaussian"
+    exposure: Any = None
+
+    @property
+    def dispersion_(self) -> Dispersion:
+        """``scale`` and ``excess``: a count of mean μ has the variance scale · μ + excess · μ²."""
+        if not isinstance(self._fitted.family, Poisson):
+            raise AttributeError("dispersion_ is for family='poisson'. See noise_var_.")
+        return dispersion(self._fitted)
+
+    def _check_arguments(self) -> None:
+        super()._check_arguments()
+        if str(self.family) == "binomial":
+            raise TandemfitError("For family='binomial', use TandemClassifier.")
+        require_choice("family", self.family, ["gaussian", "poisson"])
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.positive_only = self.family == "poisson"
+        return tags

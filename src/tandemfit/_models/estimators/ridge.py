@@ -16,23 +16,23 @@ from tandemfit._engine.priors import Isotropic
 from tandemfit._engine.solver import SMALLEST_PENALTY
 from tandemfit._errors import TandemfitError, notify
 from tandemfit._models.estimators.base import N_FOLDS
-from tandemfit._models.estimators.regressor import TaskRegressor
+from tandemfit._models.estimators.penalties import Penalty, fixed, is_penalty, require_penalty
+from tandemfit._models.estimators.regressor import FamilyRegressor
 from tandemfit._models.fitted.group_fit import GroupFit
 from tandemfit._models.fitting.assessing import gcv_will_do
 from tandemfit._models.fitting.training import Fit, Learned, Split, Training
 from tandemfit._text import jsonable, listing
 
-Penalty = float | Literal["auto"]
-
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class SharedRidge(TaskRegressor, home="tandemfit"):
+class SharedRidge(FamilyRegressor, home="tandemfit"):
     """Coefficients B_t = B_0 + V_t and intercepts c + c_t that minimise
 
         Σ_t ‖y_t − X_t B_t − c − c_t‖² + a_0 ‖B_0‖² + Σ_t (a_t ‖V_t‖² + a_I c_t²)
 
-    exactly, with the penalties tuned unless given. It never reweights rows. The arguments that
-    all estimators share are described in ``TandemRegressor``.
+    exactly, with the penalties tuned unless given. It never down-weights rows. With
+    ``family="poisson"`` and all three penalties given, the Poisson deviance takes the place of the
+    squared error. The other arguments are described in ``TandemRegressor``.
 
     Parameters
     ----------
@@ -87,35 +87,37 @@ class SharedRidge(TaskRegressor, home="tandemfit"):
             value = getattr(self, name)
             if name == "alpha_task" and hasattr(value, "to_dict"):
                 raise TandemfitError("alpha_task takes a dict, not a series. Add .to_dict().")
-            if name == "alpha_task" and isinstance(value, Mapping):
-                wrong = [item for item in value.values() if not _is_penalty(item)]
-            else:
-                wrong = (
-                    []
-                    if _is_penalty(value) or (isinstance(value, str) and value == "auto")
-                    else [value]
-                )
-            if wrong:
-                mapping = ", or a mapping from labels to such numbers" * (name == "alpha_task")
-                raise TandemfitError(
-                    f"{name} must be 'auto' or a number from 0 to infinity{mapping}; "
-                    f"got {wrong[0]!r}."
-                )
+            mapping = ", or a mapping from labels to such numbers" * (name == "alpha_task")
+            if mapping and isinstance(value, Mapping):
+                # Within a mapping, "auto" is no penalty.
+                value = next((v for v in value.items() if not is_penalty(v[1])), 0)
+            require_penalty(name, value, mapping)
+        if self.family != "gaussian" and self.criterion != "likelihood":
+            raise TandemfitError(
+                f"criterion={self.criterion!r} estimates a squared error, so it does not apply to "
+                f"family={self.family!r}. Leave it out."
+            )
 
     def _n_folds(self) -> int:
         return N_FOLDS if self._roles().asks_for_folds else 0
 
+    def _slopes_vary_alike(self) -> bool:
+        return True
+
     def _tunes_sharing(self) -> bool:
         return isinstance(self.alpha_task, str)
 
-    def _learn(self, training: Training, schema: Schema) -> Learned:
-        task = self._task_penalties(schema, training.tasks)
+    def _penalties(self, schema: Schema, tasks: Ints) -> tuning.Penalties:
+        task = self._task_penalties(schema, tasks)
         if isinstance(task, np.ndarray) and np.isnan(task).any():
-            labels = schema.tasks.values[training.tasks[np.isnan(task)]].tolist()
+            labels = schema.tasks.values[tasks[np.isnan(task)]].tolist()
             raise TandemfitError(
                 f"alpha_task has no penalty for {listing(labels)}. Give each task one."
             )
-        penalties = tuning.Penalties(_fixed(self.alpha_shared), task, _fixed(self.alpha_intercept))
+        return tuning.Penalties(fixed(self.alpha_shared), task, fixed(self.alpha_intercept))
+
+    def _learn(self, training: Training, schema: Schema) -> Learned:
+        penalties = self._penalties(schema, training.tasks)
         if self.criterion == "loo" and training.rows is None:
             notify("The rows are gone, so the penalties are tuned by gcv, not by leave-one-out.")
 
@@ -136,7 +138,7 @@ class SharedRidge(TaskRegressor, home="tandemfit"):
     def _task_penalties(self, schema: Schema, tasks: Ints) -> float | Floats | None:
         """For a mapping (T,), with NaN where it is silent. It may name tasks that are absent."""
         if not isinstance(self.alpha_task, Mapping):
-            return _fixed(self.alpha_task)
+            return fixed(self.alpha_task)
         penalties = np.full(schema.n_tasks + 1, np.nan)
         penalties[schema.tasks.codes(list(self.alpha_task))] = list(self.alpha_task.values())
         return penalties[tasks]
@@ -172,14 +174,6 @@ class SharedRidge(TaskRegressor, home="tandemfit"):
                 for label, value in pairs
             }
         return arguments
-
-
-def _is_penalty(value: object) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool) and float(value) >= 0
-
-
-def _fixed(penalty: Penalty) -> float | None:
-    return None if isinstance(penalty, str) else float(penalty)
 
 
 def _prior(part: GroupFit) -> Isotropic:

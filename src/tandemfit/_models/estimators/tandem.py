@@ -9,16 +9,18 @@ from numpy.typing import NDArray
 from tandemfit._arguments import require_choice
 from tandemfit._columns.schema import Schema
 from tandemfit._models.estimators.base import TaskEstimator
-from tandemfit._models.estimators.regressor import TaskRegressor
+from tandemfit._models.estimators.regressor import FamilyRegressor
 from tandemfit._models.fitted.group_fit import GroupFit
+from tandemfit._models.fitted.outcome_fit import OutcomeFit
 from tandemfit._models.fitted.rules import Blend
 from tandemfit._models.fitting.blending import learn_blend
 from tandemfit._models.fitting.training import Learned, Training
+from tandemfit._models.results.outcomes import prior_name
 from tandemfit._text import counted, format_percent, listing
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class TandemRegressor(TaskRegressor, home="tandemfit"):
+class TandemRegressor(FamilyRegressor, home="tandemfit"):
     """One linear model for each task: a blend of pooled, separate and shared fits.
 
     The candidates are one pooled ridge, a ridge for each task, random intercepts, ``SharedRidge``
@@ -28,6 +30,10 @@ class TandemRegressor(TaskRegressor, home="tandemfit"):
 
     Parameters
     ----------
+    family, exposure
+        ``"poisson"`` is for counts and other amounts that are never negative. The model is then
+        linear in the logarithm of their mean, and learns how overdispersed they are, which takes
+        the place of ``robust`` and of the blend. Means are in proportion to an ``exposure`` column.
     robust
         Down-weight wild rows, weight each task by its noise level, and let outlier tasks go
         their own way, so that none of them sets the amount of sharing for the rest.
@@ -84,6 +90,8 @@ class TandemRegressor(TaskRegressor, home="tandemfit"):
 
 
 def _blend(part: GroupFit) -> Blend:
+    if isinstance(part, OutcomeFit):
+        return Blend({prior_name(part): 1.0}, {}, part.population)
     assert isinstance(part.rule, Blend)
     return part.rule
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tandemfit._columns.labels import as_text
 from tandemfit._columns.roles import Roles
 from tandemfit._columns.schema import Encoded, Schema
 from tandemfit._engine.arrays import Bools, Floats, Ints
@@ -80,7 +81,8 @@ class FittedModel:
         """(n, q) the sum of the terms."""
         fallback = np.where(rows.group < 0, -1, self.schema.n_tasks + rows.group)
         lines = linear_prediction(rows.x, np.where(rows.task < 0, fallback, rows.task), self.coef)
-        return sum((term.predict(rows) for term in self.terms), lines)
+        total = sum((term.predict(rows) for term in self.terms), lines)
+        return total if rows.offset is None else total + rows.offset[:, None]
 
     def spread(self, rows: Encoded, centre: Floats, levels: list[float]) -> tuple[Floats, Floats]:
         """The variance (n, q) of each row's error, and the intervals' reach below and above.
@@ -145,7 +147,8 @@ class FittedModel:
         """Predictions (n, q), and lower and upper bounds (levels, n, q), in the user's units."""
         centre = self.centre(rows)
         spread = cache(partial(self.spread, rows, centre, levels))
-        bounds = self.family.bounds(centre, spread) if levels else (centre[None][:0],) * 2
+        none = (centre[None][:0],) * 2
+        bounds = self.family.bounds(centre, spread, rows.group, levels) if levels else none
         return self.family.point(centre, spread, mean=self.predicts_mean), *bounds
 
     def predict_columns(self, table: Any, levels: list[float]) -> dict[str, Any]:
@@ -153,6 +156,9 @@ class FittedModel:
         rows = self.schema.encode(table)
         centre, lower, upper = self.predict(rows, levels)
         targets, columns = self.schema.target_names, dict[str, Any]()
+        if (classes := self.schema.layout.classes) is not None:
+            columns["prediction"], targets = classes.values[centre.argmax(axis=1)], []
+            columns.update(zip(probability_names(self.schema), centre.T, strict=True))
         for j, target in enumerate(targets):
             name = "prediction" if len(targets) == 1 else f"prediction-{target}"
             columns[name] = centre[:, j]
@@ -172,7 +178,12 @@ class FittedModel:
 
     def portable(self, *, intervals: bool) -> "FittedModel":
         """A copy to send to workers. The statistics, which are most of it, go only if needed."""
-        if intervals or (self.predicts_mean and self.schema.log_targets.any()):
+        if intervals or self.family.needs_spread(mean=self.predicts_mean):
             return self
         absent: Any = None
         return replace(self, parts=tuple(replace(part, statistics=absent) for part in self.parts))
+
+
+def probability_names(schema: Schema) -> list[str]:
+    assert schema.layout.classes is not None
+    return [f"probability-{as_text(label)}" for label in schema.layout.classes.values.tolist()]

@@ -33,13 +33,13 @@ def adapt_model(
     """``prepare`` sees each part once it has room for its new tasks, and before they are fitted."""
     old, schema, new = model.schema, source.schema, source.statistics()
     place = old.index_in(schema).tasks
-    _check_newcomers(old, schema, new.count[place] > 0 if existing == "refuse" else None)
+    check_newcomers(old, schema, new.count[place] > 0 if existing == "refuse" else None)
     parts = []
     for part, before, tasks in zip(
         model.parts, model.members, Segments.of(schema.groups, 0).members(), strict=True
     ):
         if new.count[tasks].any():
-            part = _with_room(part, np.searchsorted(tasks, place[before]), len(tasks))
+            part = with_room(part, np.searchsorted(tasks, place[before]), len(tasks))
             part = _refitted(
                 prepare(part, schema, tasks),
                 new.take(tasks),
@@ -57,7 +57,7 @@ def adapt_model(
     return replace(model, nonnegative=nonnegative)
 
 
-def _check_newcomers(old: Schema, grown: Schema, repeated: Bools | None) -> None:
+def check_newcomers(old: Schema, grown: Schema, repeated: Bools | None) -> None:
     if repeated is not None and repeated.any():
         labels = old.tasks.values[repeated].tolist()
         raise TandemfitError(
@@ -73,7 +73,7 @@ def _check_newcomers(old: Schema, grown: Schema, repeated: Bools | None) -> None
         )
 
 
-def _with_room(part: GroupFit, place: Ints, n_tasks: int) -> GroupFit:
+def with_room(part: GroupFit, place: Ints, n_tasks: int) -> GroupFit:
     """The part with task t moved to ``place[t]``, among new tasks that have no rows yet."""
 
     def spread(values: Floats, fill: float = 0.0) -> Floats:

@@ -1,14 +1,21 @@
 """Cluster-robust errors: found while the rows are at hand, and kept with the model."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from tandemfit._engine.arrays import Floats
 from tandemfit._engine.batching import Segments
+from tandemfit._engine.passes import RowSource
 from tandemfit._errors import TandemfitError
+from tandemfit._families.lines import Lines
+from tandemfit._families.working import Linearised, WorkingSource
 from tandemfit._limits import require_memory
 from tandemfit._models.fitted.cluster_errors import ClusterErrors
+from tandemfit._models.fitted.families import Binomial, Family, Poisson
 from tandemfit._models.fitted.group_fit import GroupFit
+from tandemfit._models.fitted.outcome_fit import columns_of
 from tandemfit._models.fitting.share_within import rows_by_group
 from tandemfit._sources import Source
 from tandemfit._text import listing
@@ -27,7 +34,9 @@ def wants_clusters(source: Source) -> bool:
     return source.has_rows and bool(source.n_clusters) and (asked or cheap)
 
 
-def cluster_errors(source: Source, parts: Sequence[GroupFit]) -> ClusterErrors:
+def cluster_errors(
+    source: Source, parts: Sequence[GroupFit], family: Family | None = None
+) -> ClusterErrors:
     """Two more passes over the rows that the ``parts`` were fitted to."""
     schema = source.schema
     if source.n_clusters < 2 and schema.roles.cluster is not None:
@@ -35,14 +44,19 @@ def cluster_errors(source: Source, parts: Sequence[GroupFit]) -> ClusterErrors:
             f"cluster needs several labels, but {listing(schema.layout.cluster)} has one."
         )
     variance, counts = np.empty((schema.n_tasks, *parts[0].coef.shape[1:])), []
-    for part, tasks, rows in zip(
-        parts, Segments.of(schema.groups, 0).members(), rows_by_group(source), strict=True
+    members = Segments.of(schema.groups, 0).members()
+    for group, (part, tasks, rows) in enumerate(
+        zip(parts, members, rows_by_group(source), strict=True)
     ):
         assert rows is not None
-        fit, width = _jackknife(part, source.n_clusters), part.reference.shared.spread.shape[1]
+        fit = _jackknife(columns_of(part)[0], source.n_clusters)
+        width = part.reference.shared.spread.shape[1]
         fix = "Use fewer features, or leave out cluster."
         require_memory(8 * 4 * fit.n_clusters * width**2, "clustering the errors", fix)
-        variance[tasks], count = cluster_variance(rows, fit)
+        if isinstance(family, Binomial | Poisson):
+            variance[tasks], count = _of_working_rows(rows, part, family, group, source.n_clusters)
+        else:
+            variance[tasks], count = cluster_variance(rows, fit)
         counts.append(count)
     return ClusterErrors(variance, np.array(counts, float))
 
@@ -53,3 +67,21 @@ def _jackknife(part: GroupFit, n_labels: int) -> Jackknife:
     tamed = (statistics.weight < (1 - 1e-9) * statistics.count)[:, None] & (part.noise > 0)
     wild_noise = np.where(tamed, part.noise, np.inf)
     return Jackknife(part.factors, part.weights, part.reference, coef, wild_noise, n_labels)
+
+
+def _of_working_rows(
+    rows: RowSource, part: GroupFit, family: Binomial | Poisson, group: int, n_labels: int
+) -> tuple[Floats, int]:
+    """Classes and counts: the same jackknife, on each linear predictor's working rows."""
+    columns, variances = columns_of(part), []
+    lines = [Lines.of(own.statistics, own.factors, own.reference, None) for own in columns]
+    linearised = Linearised(family.outcome(group), lines, family.averaged)
+    for column, own in enumerate(columns):
+        usual = own.statistics.weight / own.statistics.count
+        fit = _jackknife(own, n_labels)
+        fit = replace(
+            fit, weights=replace(fit.weights, weight=usual), wild_noise=own.noise * np.inf
+        )
+        variance, count = cluster_variance(WorkingSource(rows, linearised, column, usual), fit)
+        variances.append(variance)
+    return np.concatenate(variances, axis=-1), count

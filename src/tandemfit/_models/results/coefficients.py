@@ -13,9 +13,12 @@ from tandemfit._engine.arrays import Bools, Floats
 from tandemfit._engine.statistics import Statistics
 from tandemfit._errors import TandemfitError, notify
 from tandemfit._models.fitted.cluster_errors import ClusterErrors
+from tandemfit._models.fitted.families import Linked
 from tandemfit._models.fitted.group_fit import GroupFit
 from tandemfit._models.fitted.model import FittedModel
+from tandemfit._models.fitted.outcome_fit import OutcomeFit, columns_of
 from tandemfit._models.fitting.cluster_errors import cluster_errors
+from tandemfit._models.results.outcomes import predictor_labels, ratio_columns
 from tandemfit._sources import open_source
 from tandemfit._text import counted, find_name, format_number, listing, match_name
 from tandemfit._uncertainty.standard_errors import posterior, tuning_variance, unidentified
@@ -38,7 +41,8 @@ def coefficient_table(
     own, added, spread = np.empty((3, *coef.shape))
     marked = np.empty(coef.shape[:2], bool)
     for part, tasks in zip(model.parts, model.members, strict=True):
-        own[tasks], added[tasks], spread[tasks] = _variances(part, tuned)
+        each = zip(*(_variances(column, tuned) for column in columns_of(part)), strict=True)
+        own[tasks], added[tasks], spread[tasks] = (np.concatenate(v, axis=-1) for v in each)
         marked[tasks] = unidentified(part.factors)
     variance, dof = own, np.array([_residual_dof(part) for part in model.parts])
     if clustered is not None:
@@ -71,8 +75,11 @@ def coefficient_table(
         "rows": (count.astype(np.int64) if (count % 1 == 0).all() else count)[by_task],
         "unidentified": marked[..., None],
     }
+    if isinstance(model.family, Linked):
+        values |= ratio_columns(schema, coef, half)
     if coef.shape[2] > 1:
-        values = {"target": np.array(schema.target_names, object), **values}
+        kind = "target" if schema.layout.classes is None else "class"
+        values = {kind: np.array(predictor_labels(schema), object), **values}
     labels = label_columns(schema, schema.tasks, taken=list(values))
     for name, own_labels in zip(schema.layout.within, schema.group_labels.parts, strict=True):
         if name not in labels and name not in values:
@@ -113,6 +120,8 @@ def _variances(part: GroupFit, tuned: bool) -> tuple[Floats, Floats, Floats]:
 
 
 def _residual_dof(part: GroupFit) -> float:
+    if isinstance(part, OutcomeFit):
+        return np.inf
     return float(part.statistics.count.sum()) - np.count_nonzero(part.scaling.gain) - 1
 
 
@@ -197,7 +206,7 @@ def _from_rows(
     asked = replace(schema, roles=roles, encoder=replace(schema.encoder, layout=layout))
     source = open_source(X, y, weight, roles, n_folds=2, seed=0, schema=asked)
     _require_training_rows(model, source.schema, source.statistics())
-    return cluster_errors(source, model.parts)
+    return cluster_errors(source, model.parts, model.family)
 
 
 def _require_training_rows(model: FittedModel, schema: Schema, statistics: Statistics) -> None:
@@ -205,6 +214,7 @@ def _require_training_rows(model: FittedModel, schema: Schema, statistics: Stati
     if schema.n_tasks == len(count) and np.allclose(statistics.count, count):
         # Down-weighted rows move a task's means, so only the others can be compared.
         whole = model.by_task(lambda part: part.statistics.weight) > (1 - 1e-9) * count
+        whole &= not isinstance(model.family, Linked)
         gap = np.abs(model.by_task(lambda part: part.statistics.mean) - statistics.mean)
         size = np.sqrt(statistics.scatter() / count[:, None]) + np.abs(statistics.mean)
         if (gap <= 1e-5 * size + 1e-12)[whole].all():

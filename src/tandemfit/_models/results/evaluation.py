@@ -4,19 +4,23 @@ import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tandemfit._columns.batch import require_usable
 from tandemfit._columns.labels import Labels
-from tandemfit._columns.schema import Schema
+from tandemfit._columns.outcomes import require_outcomes
+from tandemfit._columns.schema import Encoded
 from tandemfit._columns.table import Columns, as_columns
-from tandemfit._engine.arrays import Floats
+from tandemfit._engine.arrays import Bools, Floats
 from tandemfit._engine.statistics import sum_by
 from tandemfit._errors import TandemfitError, TandemfitWarning, notify
+from tandemfit._families.reliability import in_shares, tally
+from tandemfit._models.fitted.families import Binomial, Linked, Poisson
 from tandemfit._models.fitted.model import FittedModel
 from tandemfit._models.results.coefficients import label_columns
+from tandemfit._models.results.outcomes import plural, predictor_labels
 from tandemfit._models.results.summary import Report
 from tandemfit._sources.dask.client import is_dask
 from tandemfit._sources.dask.partitions import frame_partitions
@@ -24,8 +28,10 @@ from tandemfit._sources.files import Files
 from tandemfit._sources.shards import merge_in_turn
 from tandemfit._sources.source import Chunk
 from tandemfit._text import counted, format_number, format_percent, quoted
+from tandemfit._uncertainty.assessment import MODEL
 
 _MEANS = ("error", "expected_error", "bias", "coverage", "mse", "mae")
+_CLASS_MEANS = ("error", "expected_error", "bias", "accuracy", "brier")
 _FLAGS = {
     "unseen_task": "of an unseen task",
     "imputed": "with imputed values",
@@ -34,6 +40,7 @@ _FLAGS = {
 _BINS = 4096
 _ALL_SHOWN, _WORST_SHOWN = 20, 10
 _ROWS_FOR_FIFTHS = 250
+_CURVES_SHOWN = 5
 
 
 class Evaluation(Report):
@@ -55,15 +62,24 @@ class _Scores:
 
     tasks: Labels
     sums: Floats
-    """(L + 1, q, 7) the rows with a target, then each of ``_MEANS``; last, rows without a task."""
+    """(L + 1, q, 1 + means) the rows with a target, then each mean's; last, rows without a task."""
     by_size: Floats
     """(q, bins, 2) the rows, and those covered, by the size of the prediction."""
+    reliability: Floats
+    """(K, bins, 3) for classes and counts, a ``tally`` of predictions beside outcomes."""
     flagged: Floats
     """The rows without a target, then those with each of ``_FLAGS``."""
 
     def on(self, tasks: Labels) -> Floats:
         place = np.append(self.tasks.index_in(tasks), len(tasks))
         return sum_by(place, self.sums, len(tasks) + 1)
+
+
+class _Terms(NamedTuple):
+    means: list[Floats | Bools]
+    """(n, q) each row's term in each mean."""
+    by_size: Floats
+    reliability: Floats
 
 
 @dataclass(frozen=True)
@@ -86,7 +102,7 @@ class Scorer:
                 "These are the rows that the model was fitted on, so it looks better than it is. "
                 "Evaluate it on rows that it has not seen."
             )
-        return _report(self.model.schema, self.level, scores)
+        return _report(self.model, self.level, scores)
 
     def _are_training_rows(self, scores: _Scores) -> bool:
         model = self.model
@@ -95,7 +111,8 @@ class Scorer:
         if not np.array_equal(sums[:, 0], model.by_task(lambda part: part.statistics.count)):
             return False
         # Down-weighted rows lower a task's training error, so not every task need agree.
-        train = model.by_task(lambda part: part.train)[:, 0]
+        train = model.by_task(lambda part: part.train)
+        train = train.sum(axis=1) if isinstance(model.family, Binomial) else train[:, 0]
         return bool(np.isclose(sums[:, 1] / sums[:, 0], train, rtol=1e-7, atol=0).mean() > 0.1)
 
     def _on_chunk(self, chunk: Chunk) -> _Scores:
@@ -111,32 +128,60 @@ class Scorer:
         actual = schema.targets(columns, y)
         for name, values, is_logged in zip(schema.target_names, actual.T, logged, strict=True):
             require_usable(columns, name, values, is_logged)
+        require_outcomes(schema.layout, columns, actual)
         rows, known = schema.encode(columns), ~np.isnan(actual)
-        centre = model.centre(rows)
+        holes = np.zeros(len(actual), bool) if rows.imputed is None else rows.imputed.any(axis=1)
+        terms = (
+            self._linked(model.family, rows, actual)
+            if isinstance(model.family, Binomial | Poisson)
+            else self._gaussian(rows, actual, holes)
+        )
+        values = np.where(known[..., None], np.stack([known, *terms.means], axis=-1), 0)
+
+        aligned = schema.layout.align(columns)
+        tasks, code = Labels.of([aligned.factor(name) for name in schema.layout.task], len(actual))
+        sums = sum_by(np.where(code < 0, len(tasks), code), values, len(tasks) + 1)
+        flags = np.stack([rows.task < 0, holes, rows.out_of_range]) & known.any(axis=1)
+        flagged = np.append((~known.any(axis=1)).sum(), flags.sum(axis=1))
+        return _Scores(tasks, sums, terms.by_size, terms.reliability, flagged)
+
+    def _gaussian(self, rows: Encoded, actual: Floats, holes: Bools) -> _Terms:
+        model, centre = self.model, self.model.centre(rows)
         spread = variance, reach = model.spread(rows, centre, [self.level])
         error = centre - model.family.link(actual)
         missed = model.family.point(centre, lambda: spread, mean=model.predicts_mean) - actual
         # The summary's estimate speaks of complete rows of known tasks; for others, the intervals'.
-        holes = np.zeros(len(centre), bool) if rows.imputed is None else rows.imputed.any(axis=1)
         expected = model.by_task(lambda part: part.test)[rows.task]
         expected = np.where(
             ((rows.task < 0) | holes)[:, None] | np.isnan(expected), variance, expected
         )
         covered = (error <= reach[0, 0]) & (-error <= reach[1, 0])
-        loss = model.family.loss(actual, centre)
-        terms = known, loss, expected, error, covered, missed**2, np.abs(missed)
-        values = np.where(known[..., None], np.stack(terms, axis=-1), 0)
+        counts = np.stack([~np.isnan(actual), covered], axis=-1) * 1.0
+        by_size = [sum_by(own, counts[:, k], _BINS) for k, own in enumerate(self._bins(centre).T)]
+        means = [error**2, expected, error, covered, missed**2, np.abs(missed)]
+        return _Terms(means, np.stack(by_size), np.zeros(0))
 
-        aligned = schema.layout.align(columns)
-        tasks, code = Labels.of([aligned.factor(name) for name in schema.layout.task], len(centre))
-        sums = sum_by(np.where(code < 0, len(tasks), code), values, len(tasks) + 1)
-        by_size = [
-            sum_by(own, values[:, target, [0, 4]], _BINS)
-            for target, own in enumerate(self._bins(centre).T)
-        ]
-        flags = np.stack([rows.task < 0, holes, rows.out_of_range]) & known.any(axis=1)
-        flagged = np.append((~known.any(axis=1)).sum(), flags.sum(axis=1))
-        return _Scores(tasks, sums, np.stack(by_size), flagged)
+    def _linked(self, family: Binomial | Poisson, rows: Encoded, y: Floats) -> _Terms:
+        model, outcome, known = self.model, family.outcome(0), 1.0 * ~np.isnan(y)
+        counts, actual = isinstance(family, Poisson), outcome.actual(np.nan_to_num(y))
+        point, lower, upper = model.predict(rows, [self.level] * counts)
+        predicted = point[:, -actual.shape[1] :]
+        loss, missed = outcome.loss(actual, predicted), predicted - actual
+        expected = model.by_task(lambda part: part.test)[rows.task]
+        unknown = (rows.task < 0)[:, None] | np.isnan(expected)
+        usual = model.errors.squares[:, MODEL].sum(axis=0) / max(model.errors.count.sum(), 1e-300)
+        new = np.where(np.isnan(model.new_task_error), usual, model.new_task_error)
+        expected = np.where(unknown, np.where((rows.task < 0)[:, None], new, usual), expected)
+        found = tally(predicted, actual, known, bounded=not counts)
+        if counts:
+            covered = (lower[0] <= actual) & (actual <= upper[0])
+            by_size = tally(predicted, 1.0 * covered, known, bounded=False)[..., ::2]
+            means = [loss, expected, missed, covered, missed**2, np.abs(missed)]
+            return _Terms(means, by_size, found)
+        right = point.argmax(axis=1)[:, None] == y
+        bias = point.max(axis=1)[:, None] - right if outcome.coupled else missed
+        loss, expected, brier = (own.sum(axis=1)[:, None] for own in (loss, expected, missed**2))
+        return _Terms([loss, expected, bias, right, brier], np.zeros(0), found)
 
     def _bins(self, centre: Floats) -> Any:
         """A grid that is the same for every batch, and fine where the training targets lie."""
@@ -147,31 +192,37 @@ class Scorer:
 
 def _merge(parts: list[_Scores]) -> _Scores:
     tasks = Labels.union([part.tasks for part in parts])
-    terms = ((part.on(tasks), part.by_size, part.flagged) for part in parts)
+    terms = ((part.on(tasks), part.by_size, part.reliability, part.flagged) for part in parts)
     return _Scores(tasks, *(np.sum(term, axis=0) for term in zip(*terms, strict=True)))
 
 
-def _fifths(by_size: Floats) -> Floats:
-    """(5,) the coverage in each fifth of the predictions. A bin on a border is split."""
-    rows, covered = np.vstack([np.zeros(2), np.cumsum(by_size, axis=0)]).T
-    borders = np.linspace(0, rows[-1], 6)
-    return np.diff(np.interp(borders, rows, covered)) / np.diff(borders)
-
-
-def _report(schema: Schema, level: float, scores: _Scores) -> Evaluation:
-    totals = scores.sums.sum(axis=0)
-    by_target = [
-        {
-            "target": name,
-            "log": bool(logged),
+def _by_target(model: FittedModel, names: tuple[str, ...], scores: _Scores) -> list[dict[str, Any]]:
+    schema, entries = model.schema, []
+    for k, total in enumerate(scores.sums.sum(axis=0)):
+        entry = {
+            "target": schema.target_names[k],
+            "log": bool(schema.log_targets[k]),
             "n_rows": int(total[0]),
-            **dict(zip(_MEANS, total[1:] / total[0], strict=True)),
-            "coverage_by_fifth": _fifths(by_size),
+            **dict(zip(names, total[1:] / total[0], strict=True)),
         }
-        for name, logged, total, by_size in zip(
-            schema.target_names, schema.log_targets, totals, scores.by_size, strict=True
-        )
-    ]
+        if "coverage" in names:
+            rows, covered = in_shares(scores.by_size[k], 5).T
+            entry["coverage_by_fifth"] = covered / rows
+        if isinstance(model.family, Linked):
+            shares = in_shares(scores.reliability, 5)
+            entry["calibration"] = [
+                {"of": name, "predicted": own[:, 1] / own[:, 0], "observed": own[:, 2] / own[:, 0]}
+                for j, (name, own) in enumerate(zip(predictor_labels(schema), shares, strict=True))
+                if j == k or isinstance(model.family, Binomial)
+            ]
+        entries.append(entry)
+    return entries
+
+
+def _report(model: FittedModel, level: float, scores: _Scores) -> Evaluation:
+    schema, totals = model.schema, scores.sums.sum(axis=0)
+    names = _CLASS_MEANS if isinstance(model.family, Binomial) else _MEANS
+    by_target = _by_target(model, names, scores)
     # Spelled as the model spells them, whatever type this table gave the labels.
     tasks = Labels.union([schema.tasks, scores.tasks])
     sums = scores.on(tasks)[:-1]
@@ -180,17 +231,18 @@ def _report(schema: Schema, level: float, scores: _Scores) -> Evaluation:
     table: dict[str, Any] = {"target": np.array(schema.target_names, object)[target]}
     table = table if len(by_target) > 1 else {}
     table["rows"] = sums[:, 0].astype(np.int64)
-    table |= dict(zip(_MEANS[:4], sums[:, 1:5].T / sums[:, 0], strict=True))
+    table |= dict(zip(names[:4], sums[:, 1:5].T / sums[:, 0], strict=True))
     table["unseen_task"] = tasks.index_in(schema.tasks)[task] < 0
     labels = label_columns(schema, tasks, taken=list(table))
 
     # As in the summary, errors add over the targets.
-    overall = dict(zip(_MEANS, (totals[:, 1:] / totals[:, :1]).sum(axis=0), strict=True))
-    overall["coverage"] /= len(by_target)
+    overall = dict(zip(names, (totals[:, 1:] / totals[:, :1]).sum(axis=0), strict=True))
+    overall[names[3]] /= len(by_target)
     facts: dict[str, Any] = {
         "n_rows": int(totals[:, 0].max()),
         "n_tasks": len(np.unique(task)),
         "level": level,
+        "loss": model.family.loss,
         **overall,
         "by_target": by_target,
         "flagged": dict(zip(("no_target", *_FLAGS), scores.flagged.astype(int), strict=True)),
@@ -200,13 +252,24 @@ def _report(schema: Schema, level: float, scores: _Scores) -> Evaluation:
         "tasks",
         facts,
         title="\n".join([*_headline(facts), "", ""]),
-        note="Errors are mean squared errors, and bias is prediction less outcome"
-        + (", both in logarithms for a logged target." if schema.log_targets.any() else "."),
+        note=_note(model),
         formats={
             "coverage": partial(format_percent, decimals=0),
+            "accuracy": partial(format_percent, decimals=0),
             "unseen_task": lambda unseen: "yes" if unseen else "",
         },
     )
+
+
+def _note(model: FittedModel) -> str:
+    classes, bias = model.schema.layout.classes, "prediction less outcome"
+    if classes is not None and len(classes) == 2:
+        bias = f"the probability of {quoted(classes.values[1])} less its share"
+    elif classes is not None:
+        bias = "the probability of the predicted class less the accuracy"
+    elif model.schema.log_targets.any():
+        bias += ", both in logarithms for a logged target"
+    return f"Errors are mean {plural(model.family.loss)}, and bias is {bias}."
 
 
 def _headline(facts: Mapping[str, Any]) -> list[str]:
@@ -217,21 +280,44 @@ def _headline(facts: Mapping[str, Any]) -> list[str]:
     if among := [f"{flagged[flag]:,} {words}" for flag, words in _FLAGS.items() if flagged[flag]]:
         lines.append(f"Among them: {', '.join(among)}.")
     for own in facts["by_target"]:
-        size, bias = format_number(np.sqrt(own["error"])), format_number(own["bias"], 3)
-        if own["log"]:
-            size += f", or about {format_percent(np.expm1(np.sqrt(own['error'])), decimals=0)}"
-            bias += f", or {format_percent(np.expm1(own['bias']), signed=True)}"
         lines += [
             "",
             f"{'The logarithm of ' if own['log'] else ''}{quoted(own['target'])}:",
-            f"  mean squared error {format_number(own['error'])}, where the model expected "
+            f"  mean {facts['loss']} {format_number(own['error'])}, where the model expected "
             f"{format_number(own['expected_error'])}",
-            f"  root mean square {size}; bias {bias}",
-            f"  mean absolute error {format_number(own['mae'])}"
-            + (f" in the units of {quoted(own['target'])}" if own["log"] else ""),
-            f"  {facts['level']:g}% intervals hold {format_percent(own['coverage'])} of the rows",
+            *(_class_lines(own) if "accuracy" in own else _number_lines(own, facts["level"])),
         ]
-        if own["n_rows"] >= _ROWS_FOR_FIFTHS:
-            shares = ", ".join(format_percent(s, decimals=0) for s in own["coverage_by_fifth"])
-            lines.append(f"  from the lowest fifth of the predictions to the highest: {shares}")
+        for curve in own.get("calibration", [])[
+            : _CURVES_SHOWN * (own["n_rows"] >= _ROWS_FOR_FIFTHS)
+        ]:
+            show = format_percent if "accuracy" in own else partial(format_number, digits=3)
+            lines.append(f"  {quoted(curve['of'])} by fifth of its predictions, from the lowest:")
+            for key in "predicted", "observed":
+                lines.append(f"    {key:<9}" + "".join(f"  {show(v):>7}" for v in curve[key]))
+    return lines
+
+
+def _class_lines(own: Mapping[str, Any]) -> list[str]:
+    return [
+        f"  the likeliest class is right for {format_percent(own['accuracy'])} of the rows",
+        f"  Brier score {format_number(own['brier'])}; "
+        f"bias {format_percent(own['bias'], signed=True)}",
+    ]
+
+
+def _number_lines(own: Mapping[str, Any], level: float) -> list[str]:
+    root = np.sqrt(own["mse" if "calibration" in own else "error"])
+    size, bias = format_number(root), format_number(own["bias"], 3)
+    if own["log"]:
+        size += f", or about {format_percent(np.expm1(root), decimals=0)}"
+        bias += f", or {format_percent(np.expm1(own['bias']), signed=True)}"
+    lines = [
+        f"  root mean square {size}; bias {bias}",
+        f"  mean absolute error {format_number(own['mae'])}"
+        + (f" in the units of {quoted(own['target'])}" if own["log"] else ""),
+        f"  {level:g}% intervals hold {format_percent(own['coverage'])} of the rows",
+    ]
+    if own["n_rows"] >= _ROWS_FOR_FIFTHS:
+        shares = ", ".join(format_percent(s, decimals=0) for s in own["coverage_by_fifth"])
+        lines.append(f"  from the lowest fifth of the predictions to the highest: {shares}")
     return lines

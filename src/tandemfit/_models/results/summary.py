@@ -9,7 +9,9 @@ import numpy as np
 import scipy
 
 from tandemfit._engine.arrays import Bools, Floats, Ints
+from tandemfit._models.fitted.families import Linked
 from tandemfit._models.fitted.model import FittedModel
+from tandemfit._models.results.outcomes import plural
 from tandemfit._text import Table, counted, format_number, format_percent, jsonable, listing
 from tandemfit._uncertainty.assessment import MODEL, POOLED, SEPARATE
 
@@ -29,7 +31,7 @@ _METHODS = {
 
 @dataclass(frozen=True, eq=False)
 class TaskRisk:
-    """Mean squared errors per row, summed over the targets: a value for each task."""
+    """Mean losses per row, summed over the targets: a value for each task."""
 
     train: Floats
     test: Floats
@@ -38,6 +40,8 @@ class TaskRisk:
     """``"loo"``, ``"folds"`` or ``"gcv"``."""
     new_task: float = np.nan
     """One value, for a task that has no rows yet; NaN where there is only one task."""
+    loss: str = "squared error"
+    """Or ``"log loss"`` for classes, and ``"Poisson deviance"`` for counts."""
 
 
 class Report(Table):
@@ -123,11 +127,15 @@ def summarize_model(
         "n_tasks": schema.n_tasks,
         "n_features": schema.n_features,
         "targets": schema.target_names,
+        "loss": model.family.loss,
         "method": model.method,
         "about": model.about,
     }
     facts["error"], facts["error_se"] = overall(unit[MODEL])
     facts["error_by_target"] = errors.squares[:, MODEL].sum(axis=0) / total
+    if schema.layout.classes is not None:
+        facts["error_by_target"] = facts["error_by_target"].sum(keepdims=True)
+        facts["classes"] = schema.layout.classes.values
     facts["new_task_error"] = float(model.new_task_error.sum())
     for baseline, index in ("pooled", POOLED), ("separate", SEPARATE):
         error, se = overall(unit[index])
@@ -141,7 +149,8 @@ def summarize_model(
         "tasks",
         facts,
         title="\n".join([*_headline(model, facts, verdict), *notes, "", ""]),
-        note="Errors are mean squared errors; gain is the share of a separate model's error saved.",
+        note=f"Errors are mean {plural(model.family.loss)}; gain is the share of a separate model's "
+        "error saved.",
         formats={"gain": partial(format_percent, signed=True, decimals=0), "outlier": _flag},
     )
 
@@ -187,20 +196,27 @@ def _headline(
     for target, error, logged in zip(
         schema.target_names, facts["error_by_target"], schema.log_targets, strict=True
     ):
+        if isinstance(model.family, Linked):
+            lines.append(
+                f"Expected {facts['loss']} in {listing([target])}: {format_number(error)}."
+            )
+            continue
         size = format_number(np.sqrt(error))
         if logged:
             share = format_percent(np.expm1(np.sqrt(error)), decimals=0)
             size += f" in its logarithm, or about {share}"
         lines.append(f"Expected error in {listing([target])} (root mean square): {size}.")
     lines.append(f"That is for {model.about}, by {_METHODS.get(model.method, model.method)}.")
-    if not np.isnan(facts["new_task_error"]):
+    if isinstance(model.family, Linked) and not np.isnan(facts["new_task_error"]):
+        lines.append(f"For a new task with no rows yet: {format_number(facts['new_task_error'])}.")
+    elif not np.isnan(facts["new_task_error"]):
         sizes_new = ", ".join(map(format_number, np.sqrt(model.new_task_error)))
         lines.append(f"For a new task with no rows yet, by holding out tasks: {sizes_new}.")
 
     def estimate(entry: Mapping[str, Any]) -> str:
         return f"{format_number(entry['error'])} ± {format_number(entry['error_se'], 2)}"
 
-    lines += ["", f"Mean squared error ± its standard error: {estimate(facts)}"]
+    lines += ["", f"Mean {facts['loss']} ± its standard error: {estimate(facts)}"]
     for label, key in ("one pooled model", "pooled"), ("one model per task", "separate"):
         gain, se = facts[key]["gain"], facts[key]["gain_se"]
         direction = "lower" if gain > 0 else "higher"

@@ -13,25 +13,30 @@ from tandemfit._engine.scaling import Scaling
 from tandemfit._engine.statistics import Statistics
 from tandemfit._io.model_file import ModelFile, Section, nest
 from tandemfit._models.fitted.cluster_errors import ClusterErrors
-from tandemfit._models.fitted.families import Family, Gaussian
+from tandemfit._models.fitted.families import Linked
 from tandemfit._models.fitted.group_fit import GroupFit
 from tandemfit._models.fitted.model import FittedModel
+from tandemfit._models.fitted.outcome_fit import OutcomeFit, columns_of
 from tandemfit._models.fitted.terms import Term
 from tandemfit._models.storage import rules
+from tandemfit._models.storage.families import n_predictors, read_family, write_family
 from tandemfit._robust.odd_tasks import TaskWeights
 from tandemfit._uncertainty.assessment import Assessment
 from tandemfit._uncertainty.calibration import N_BINS
 from tandemfit._uncertainty.widths import N_BANDS, Widths
 
-FAMILIES: dict[str, Callable[[ModelFile, Schema], Family]] = {
-    "gaussian": lambda _, schema: Gaussian(schema.log_targets)
-}
 TERMS: dict[str, Callable[[ModelFile, Schema], Term]] = {}
-"""The readers, by the name that a file gives. To add to either is to raise the format."""
+"""The readers, by the name that a file gives. To add one is to raise the format."""
 
 
 def model_to_file(model: FittedModel) -> Section:
-    parts = {f"part{i}": _write_part(part) for i, part in enumerate(model.parts)}
+    parts = {
+        _part_key(i, k): _write_part(column)
+        for i, part in enumerate(model.parts)
+        for k, column in enumerate(columns_of(part))
+    }
+    if isinstance(model.family, Linked):
+        parts["outcome"] = write_family(model.family)
     if model.clustered is not None:
         parts["clusters"] = model.clustered.to_file()
     parts |= {term.kind: term.to_file() for term in model.terms}
@@ -47,13 +52,18 @@ def model_from_file(file: ModelFile) -> FittedModel:
     if len(sizes) != schema.n_groups or not all(sizes):
         raise file.damaged("one of its groups has no tasks")
     d, q = schema.n_features, len(schema.target_names)
-    parts = [_read_part(file.section(f"part{i}"), (n, d, q)) for i, n in enumerate(sizes)]
+    family = read_family(file, schema)
+    parts = [
+        _read_outcome_part(file, i, (n, d, n_predictors(schema)))
+        if isinstance(family, Linked)
+        else _read_part(file.section(_part_key(i, 0)), (n, d, q))
+        for i, n in enumerate(sizes)
+    ]
     clustered = (
         ClusterErrors.from_file(file.section("clusters"), schema)
         if "clusters" in file.header
         else None
     )
-    family = FAMILIES[file.optional("family", str) or "gaussian"](file, schema)
     terms = [
         read(file.section(kind), schema) for kind, read in TERMS.items() if kind in file.header
     ]
@@ -64,6 +74,18 @@ def model_from_file(file: ModelFile) -> FittedModel:
     if "nonnegative" not in file.arrays:
         return model
     return replace(model, nonnegative=file.numbers("nonnegative", schema.n_tasks + 1, q) > 0)
+
+
+def _part_key(group: int, column: int) -> str:
+    return f"part{group}" + f".{column}" * (column > 0)
+
+
+def _read_outcome_part(file: ModelFile, group: int, shape: rules.Shape) -> GroupFit:
+    n, d, q = shape
+    columns = [_read_part(file.section(_part_key(group, k)), (n, d, 1)) for k in range(q)]
+    return OutcomeFit.of(
+        [replace(c, scaling=replace(c.scaling, known_noise=True)) for c in columns]
+    )
 
 
 def _write_part(part: GroupFit) -> Section:

@@ -1,0 +1,48 @@
+"""Solve the working rows and improve them in turn, until the posterior stops moving."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from tandemfit._families.outcome import Outcome
+from tandemfit._families.working import Kept, Latent, Streamed
+
+Kind = TypeVar("Kind", bound=Latent)
+Solver = Callable[[Any, int, Kind | None], Kind]
+"""From working rows, the number of a linear predictor, and its last posterior."""
+
+
+@dataclass(frozen=True)
+class Propagated(Generic[Kind]):
+    """The ``latents`` are the posterior under the sites that ``working`` holds."""
+
+    working: Kept | Streamed
+    outcome: Outcome
+    latents: list[Kind]
+    settled: bool
+
+
+def propagate(
+    working: Kept | Streamed,
+    outcome: Outcome,
+    solver: Solver[Kind],
+    *,
+    tolerance: float,
+    most: int,
+    start: Sequence[Kind] | None = None,
+) -> Propagated[Kind]:
+    """At ``most`` so many solves. ``tolerance`` is the move to come, in standard deviations."""
+    latents: list[Any] = list(start) if start else [None] * len(outcome.level)
+    last = np.inf
+    for sweep in range(1, most + 1):
+        latents = [solver(working, column, own) for column, own in enumerate(latents)]
+        move = working.observe(outcome, latents)
+        # Moves shrink geometrically, so two of them show what the rest add up to.
+        ratio = float(np.clip(move / last, 0.1, 0.8)) if 0 < last < np.inf else 0.5
+        settled = move * ratio / (1 - ratio) < tolerance
+        if settled or sweep == most:
+            break
+        outcome, last = working.improve(outcome, latents), move
+    return Propagated(working, outcome, latents, settled)

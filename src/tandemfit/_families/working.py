@@ -1,0 +1,295 @@
+"""The working rows of a fit: kept beside the real ones, or found again on every pass."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Protocol
+
+import numpy as np
+
+from tandemfit._engine.arrays import Floats
+from tandemfit._engine.factors import Block
+from tandemfit._engine.passes import Result, RowSource
+from tandemfit._engine.posterior import in_sample
+from tandemfit._engine.rows import Rows
+from tandemfit._engine.statistics import Statistics, merge, summarize
+from tandemfit._families.lines import Lines
+from tandemfit._families.outcome import Outcome
+from tandemfit._families.sites import Normal, Sites, cavity, refine
+
+_ROUNDS = 3
+_LONGEST_MOVE = 1.5
+"""Without its old sites a pass is a Newton step, which overshoots on longer moves of a log."""
+_SLOWEST = 0.1
+
+
+class Latent(Protocol):
+    """The posterior of one linear predictor."""
+
+    def at(self, rows: Rows) -> Normal: ...
+
+
+Beliefs = Callable[[Rows], tuple[Normal, Normal]]
+"""Gives the posterior of a fit's own rows, and each row's without it. It can be pickled."""
+
+
+def belief_at(latents: Sequence[Latent], rows: Rows) -> Normal:
+    """(n, K)"""
+    means, variances = zip(*(latent.at(rows) for latent in latents), strict=True)
+    return Normal(np.column_stack(means), np.column_stack(variances))
+
+
+def new_sites(
+    outcome: Outcome, rows: Rows, posterior: Normal, sites: Sites, rounds: int = 1
+) -> Sites:
+    """A site stands for one repeat of its row, or for all of a row that counts as less."""
+    if outcome.coupled and rounds > 1:
+        sites, rounds = new_sites(outcome, rows, posterior, sites, rounds - 1), 1
+    left_out = cavity(posterior, sites) if outcome.coupled else posterior
+    likelihood, doubt = outcome.likelihood(rows, left_out)
+    if rows.count is not None:
+        part = np.minimum(rows.count, 1)[:, None]
+        likelihood = replace(
+            likelihood, hits=likelihood.hits * part, trials=likelihood.trials * part
+        )
+    return refine(likelihood, doubt, posterior, sites, rounds)
+
+
+def row_weight(rows: Rows, sites: Sites, column: int) -> Floats:
+    """(n,) the precision of each of a row's ``count`` repeats."""
+    precision = np.ascontiguousarray(sites.precision[:, column])
+    return precision if rows.count is None else precision / np.minimum(rows.count, 1)
+
+
+def summarize_sites(rows: Rows, sites: Sites, column: int, n_tasks: int) -> Statistics:
+    task = rows.task if n_tasks > 1 else np.zeros_like(rows.task)
+    working = Rows(rows.x, sites.response[:, column, None], task, rows.count)
+    return summarize(working, n_tasks, row_weight(rows, sites, column))
+
+
+def first_stride(outcome: Outcome) -> float:
+    """Two classes that compete for a row would each make the whole move: twice too much."""
+    return 2 / 3 if outcome.coupled else 1.0
+
+
+def _paced(stride: float, most: float, along: float, before: float) -> float:
+    """Aitken's rule: a move that undoes part of the one ``before`` asks for shorter strides."""
+    ratio = along / before if before > 0 else 0.0
+    return float(np.clip(stride / max(1 - ratio, 1e-3), _SLOWEST, most))
+
+
+@dataclass
+class Kept:
+    """Rows in memory, each with its sites."""
+
+    rows: Rows
+    sites: Sites
+    stride: float
+    averaged: bool = True
+    """False takes each likelihood at the posterior's mode, and so minimises the penalised loss."""
+    posterior: Normal | None = None
+    _change: Floats | None = None
+
+    def statistics(self, column: int, n_tasks: int) -> Statistics:
+        return summarize_sites(self.rows, self.sites, column, n_tasks)
+
+    def observe(self, outcome: Outcome, latents: Sequence[Latent]) -> float:
+        """Take a new posterior, and say by how many of its standard deviations it moved."""
+        before, self.posterior = self.posterior, belief_at(latents, self.rows)
+        if before is None:
+            return np.inf
+        weight, taken = self.sites.precision, self.stride
+        if self.rows.count is not None:
+            weight = weight * np.maximum(self.rows.count, 1)[:, None]
+        change = self.posterior.mean - before.mean
+        if self._change is not None:
+            earlier = weight * self._change
+            along, length = float(np.vdot(earlier, change)), float(np.vdot(earlier, self._change))
+            self.stride = _paced(taken, first_stride(outcome), along / taken, length)
+        self._change = change / taken
+        squares = change**2 + np.square(np.sqrt(self.posterior.variance) - np.sqrt(before.variance))
+        dof = np.vdot(weight, self.posterior.variance) + 1e-300
+        return float(np.sqrt(np.vdot(weight, squares) / dof)) / taken
+
+    def improve(self, outcome: Outcome, latents: Sequence[Latent]) -> Outcome:
+        """Make the sites follow the observed posterior, and step the outcome's own parameters."""
+        assert self.posterior is not None
+        posterior = self.posterior if self.averaged else _at_mode(outcome, self.posterior)
+        sites = new_sites(outcome, self.rows, posterior, self.sites)
+        if outcome.learns:
+            left_out = cavity(self.posterior, self.sites)
+            outcome = outcome.stepped(outcome.evidence(self.rows, left_out, sites))
+            sites = new_sites(outcome, self.rows, posterior, self.sites)
+        self.sites = sites if self.stride == 1 else self.sites.towards(sites, self.stride)
+        return outcome
+
+    def beliefs(self, latents: Sequence[Latent]) -> Beliefs:
+        assert self.posterior is not None
+        found = self.posterior, cavity(self.posterior, self.sites)
+        return lambda _: found
+
+    def outside(self, fold: int | None) -> "Kept":
+        """A start for another fit: to the same rows, or to those outside a fold."""
+        if fold is None:
+            return Kept(self.rows, self.sites, self.stride, self.averaged, self.posterior)
+        kept = ~self.rows.in_fold(fold)
+        sites = Sites(*(values[kept] for values in self.sites))
+        return Kept(self.rows.take(kept), sites, self.stride, self.averaged)
+
+    def reduce(
+        self, function: Callable[[Rows], Result], merge: Callable[[list[Result]], Result]
+    ) -> Result:
+        return function(self.rows)
+
+
+@dataclass(frozen=True)
+class Linearised:
+    """Gives any rows their sites, from a posterior alone."""
+
+    outcome: Outcome
+    latents: Sequence[Latent]
+    averaged: bool = True
+    doubt: float | None = None
+    """Set for a posterior that has not seen the rows: the variance to add to it."""
+
+    def __call__(self, rows: Rows) -> tuple[Normal, Sites]:
+        posterior = belief_at(self.latents, rows)
+        if self.doubt is not None:
+            posterior = Normal(posterior.mean, posterior.variance + self.doubt)
+            return posterior, new_sites(self.outcome, rows, posterior, Sites.none())
+        used = posterior if self.averaged else _at_mode(self.outcome, posterior)
+        return posterior, new_sites(self.outcome, rows, used, Sites.none(), _ROUNDS)
+
+
+@dataclass
+class Streamed:
+    """Rows that are read again for each set of sites. Only the statistics are kept."""
+
+    source: RowSource
+    linearised: Linearised
+    stride: float
+    held: int | None = None
+    """A fold to leave out."""
+    _sums: tuple[list[Statistics], Floats] | None = None
+    _next: list[Lines] | None = None
+    _change: Floats | None = None
+
+    def statistics(self, column: int, n_tasks: int) -> Statistics:
+        if self._sums is None or self._sums[0][0].n_tasks != n_tasks:
+            function = partial(_sweep, self.linearised, self.held, n_tasks)
+            self._sums = self.source.reduce(function, _merge_sweeps)
+        return self._sums[0][column]
+
+    def observe(self, outcome: Outcome, latents: Sequence[Lines]) -> float:
+        """As ``Kept.observe``, from the statistics. It settles where the next pass linearises."""
+        before, self._next = self._next, list(latents)
+        if before is None:
+            return np.inf
+        change = np.concatenate([a.coef - b.coef for a, b in zip(latents, before, strict=True)], 2)
+        pair = np.stack([change, change if self._change is None else self._change], axis=2)
+        products = np.stack(
+            [own.factors.collect(_products, pair[..., k])[0] for k, own in enumerate(latents)]
+        )
+        (squares, along), (_, length) = products.sum(axis=(0, 1))
+        if self._change is not None:
+            self.stride = _paced(self.stride, first_stride(outcome), along, length)
+        self._change, dof = change, 1e-300
+        for k, (own, old) in enumerate(zip(latents, before, strict=True)):
+            size = np.sqrt(products[k, :, 0, 0] / np.maximum(own.statistics.weight, 1e-300))
+            share = self.stride * _LONGEST_MOVE / np.maximum(size, _LONGEST_MOVE)
+            coef = old.coef + share[:, None, None] * change[..., k, None]
+            self._next[k] = replace(own, coef=coef)
+            fit = in_sample(own.factors, own.solution)
+            dof += float((fit.count - fit.slack).sum())
+        return float(np.sqrt(squares / dof))
+
+    def improve(self, outcome: Outcome, latents: Sequence[Latent]) -> Outcome:
+        assert self._sums is not None and self._next is not None
+        if outcome.learns and self.linearised.doubt is None:
+            outcome = outcome.stepped(self._sums[1])
+        self.linearised, self._sums = (
+            Linearised(outcome, self._next, self.linearised.averaged),
+            None,
+        )
+        return outcome
+
+    def beliefs(self, latents: Sequence[Latent]) -> Beliefs:
+        return partial(_beliefs, self.linearised, latents)
+
+    def outside(self, fold: int | None) -> "Streamed":
+        if fold is None:
+            return replace(self, _change=None)
+        return Streamed(self.source, self.linearised, self.stride, fold)
+
+    def reduce(
+        self, function: Callable[[Rows], Result], merge: Callable[[list[Result]], Result]
+    ) -> Result:
+        return self.source.reduce(function, merge)
+
+
+@dataclass(frozen=True)
+class WorkingSource:
+    """One predictor's working rows, for what takes Gaussian rows. Their counts are precisions."""
+
+    source: RowSource
+    linearised: Linearised
+    column: int
+    unit: Floats
+    """(T,) the precision that counts as one row."""
+
+    @property
+    def n_rows(self) -> int:
+        return self.source.n_rows
+
+    def reduce(
+        self, function: Callable[[Rows], Result], merge: Callable[[list[Result]], Result]
+    ) -> Result:
+        on_rows = partial(_on_working_rows, function, self.linearised, self.column, self.unit)
+        return self.source.reduce(on_rows, merge)
+
+    def thinned(self, max_rows: int) -> "WorkingSource":
+        return replace(self, source=self.source.thinned(max_rows))
+
+
+def _on_working_rows(
+    function: Callable[[Rows], Result], linearised: Linearised, k: int, unit: Floats, rows: Rows
+) -> Result:
+    sites = linearised(rows)[1]
+    count = row_weight(rows, sites, k) * (1 if rows.count is None else rows.count)
+    return function(replace(rows, y=sites.response[:, k, None], count=count / unit[rows.task]))
+
+
+def _at_mode(outcome: Outcome, posterior: Normal) -> Normal:
+    mean = posterior.mean
+    if outcome.coupled:
+        # Only the penalty sees what all classes have in common, and it would remove it slowly.
+        mean = mean - mean.mean(axis=1, keepdims=True)
+    return Normal(mean, np.zeros_like(mean))
+
+
+def _sweep(
+    linearised: Linearised, held: int | None, n_tasks: int, rows: Rows
+) -> tuple[list[Statistics], Floats]:
+    rows = rows if held is None else rows.take(~rows.in_fold(held))
+    posterior, sites = linearised(rows)
+    columns = range(sites.response.shape[1])
+    evidence = linearised.outcome.evidence(rows, cavity(posterior, sites), sites)
+    return [summarize_sites(rows, sites, k, n_tasks) for k in columns], evidence
+
+
+def _merge_sweeps(parts: list[tuple[list[Statistics], Floats]]) -> tuple[list[Statistics], Floats]:
+    statistics, evidence = zip(*parts, strict=True)
+    return [merge(column) for column in zip(*statistics, strict=True)], np.sum(evidence, axis=0)
+
+
+def _beliefs(
+    linearised: Linearised, latents: Sequence[Latent], rows: Rows
+) -> tuple[Normal, Normal]:
+    # These are the very sites behind the latents, so even a row of high leverage comes out whole.
+    posterior = belief_at(latents, rows)
+    return posterior, cavity(posterior, linearised(rows)[1])
+
+
+def _products(block: Block, changes: Floats) -> tuple[Floats]:
+    moved = block.design @ changes[block.tasks]
+    return (moved.mT @ moved,)
