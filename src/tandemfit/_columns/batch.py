@@ -8,6 +8,7 @@ import numpy as np
 from tandemfit._columns import outcomes
 from tandemfit._columns.labels import Labels
 from tandemfit._columns.layout import Layout, read_targets
+from tandemfit._columns.missing_codes import as_code, as_missing
 from tandemfit._columns.table import Columns, as_columns, checked_array
 from tandemfit._columns.vectors import Coded
 from tandemfit._engine.arrays import Bools, Floats, Ints
@@ -82,7 +83,7 @@ def find_classes(layout: Layout, table: Any, y: Any, sample_weight: Any) -> Labe
 
 def target_values(layout: Layout, columns: Columns, y: Any) -> Floats:
     """(n, q) targets in the user's units, NaN where missing. ``y=None`` finds them in the table."""
-    holder, names = target_columns(layout, columns, y)
+    holder, names = target_columns(layout, layout.with_habits(columns), y)
     if layout.classes is not None:
         return outcomes.class_codes(layout.classes, holder, names[0])
     pieces = list(holder.pieces(names))
@@ -139,7 +140,9 @@ def require_usable(columns: Columns, name: str, values: Floats, logged: bool) ->
     wrong = (np.abs(values) >= LARGEST_VALUE) | (logged & (values <= 0))
     if wrong.any():
         row = int(wrong.argmax())
-        if np.isinf(values[row]):
+        if as_code(values[row]) and values[row] != -1:
+            problem = f"It has no logarithm. {as_missing(values[row])}"
+        elif np.isinf(values[row]):
             problem = "Replace infinity with a number, or mark it as missing."
         elif abs(values[row]) >= LARGEST_VALUE:
             problem = f"The limit is {LARGEST_VALUE:g}: rescale the column, or correct the value."
@@ -152,8 +155,12 @@ def require_usable(columns: Columns, name: str, values: Floats, logged: bool) ->
 
 
 def checked_weights(sample_weight: Any, columns: Columns) -> Floats | None:
+    name = "sample_weight"
     if sample_weight is None:
-        return None
+        if columns.place.weights is None:
+            return None
+        name = f"The weight {quoted(columns.place.weights)}"
+        sample_weight = columns.numbers(columns.place.weights)
     if isinstance(sample_weight, str):
         raise TandemfitError(
             f"sample_weight is {quoted(sample_weight)}, but it takes the weights and not a "
@@ -177,7 +184,7 @@ def checked_weights(sample_weight: Any, columns: Columns) -> Floats | None:
     if wrong.any():
         row = int(wrong.argmax())
         raise TandemfitError(
-            f"sample_weight is {weights[row]} in {columns.where(row)}. A weight counts repeats of "
-            "its row, so it must be finite and not negative."
+            f"{name} is {weights[row]} in {columns.where(row)}. A weight counts repeats of its "
+            "row, so it must be finite and not negative."
         )
     return weights

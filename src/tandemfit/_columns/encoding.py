@@ -11,8 +11,10 @@ from numpy.typing import NDArray
 from tandemfit._columns.batch import require_usable
 from tandemfit._columns.labels import as_text
 from tandemfit._columns.layout import Layout
+from tandemfit._columns.look_alikes import as_known
 from tandemfit._columns.survey import Tally
 from tandemfit._columns.table import Columns, runs
+from tandemfit._columns.vectors import Coded
 from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._engine.parallel import parallel_each
 
@@ -111,9 +113,17 @@ class Encoder:
             require_usable(columns, name, values, logged=True)
             x[:, self.spans[name].start] = np.log(values)
 
+    def label_codes(self, name: str, levels: NDArray[Any]) -> Ints:
+        """Each level's position among a category's labels, or -1; then -1 for a missing one."""
+        labels = self.tallies[name].labels
+        codes = labels.locate([Coded(np.arange(len(levels)), levels)], len(levels))
+        if self.layout.any_case and (new := codes < 0).any():
+            codes[new] = as_known(levels[new], labels.values)
+        return np.append(codes, -1)
+
     def _write_category(self, columns: Columns, name: str, x: Floats) -> None:
         tally, factor = self.tallies[name], columns.factor(name)
-        codes = tally.labels.locate([factor], len(x))
+        codes = self.label_codes(name, factor.levels)[factor.codes]
         np.equal(codes[:, None], np.arange(x.shape[1]), out=x)
         if (unknown := codes < 0).any():
             # All zeros is a row like none that was seen; the labels' shares are the average row.

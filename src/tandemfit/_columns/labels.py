@@ -157,7 +157,7 @@ def _match(ours: NDArray[Any], theirs: NDArray[Any]) -> Ints:
     kinds = {ours.dtype.kind, theirs.dtype.kind}
     if ours.dtype == theirs.dtype and np.array_equal(ours, theirs):
         return np.arange(len(ours))
-    if kinds <= set("biuf") or kinds == {"M"}:
+    if kinds <= set("biuf") or kinds in ({"M"}, {"m"}):
         order = np.argsort(ours, kind="stable")
         nearest = order[np.searchsorted(ours, theirs, sorter=order).clip(max=len(ours) - 1)]
         return np.where(ours[nearest] == theirs, nearest, -1)

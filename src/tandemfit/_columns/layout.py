@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
+from itertools import chain
 from numbers import Integral
 from typing import Any, Literal
 
@@ -14,10 +15,12 @@ from tandemfit._columns.labels import Labels
 from tandemfit._columns.roles import Roles, column_keys
 from tandemfit._columns.table import Columns, as_columns, checked_array
 from tandemfit._errors import TandemfitError, notify
+from tandemfit._io.tables.options import NO_HABIT, Habit
 from tandemfit._text import counted, find_name, listing, match_name, name_key, quoted
 
 FeatureKind = Literal["number", "category", "date"]
 
+_INDEX_ROLES = ("task", "share_within", "random_intercepts", "cluster", "time", "categorical")
 _WHOLE = re.compile(r"\s*[-+]?\d+(\.0*)?\s*")
 _LEADING_ZERO = re.compile(r"\s*0\d+\s*")
 
@@ -53,6 +56,12 @@ class Layout:
     exposure: str | None = None
     classes: Labels | None = None
     """A classifier's, once a pass over the rows has found them. Its target is a code in these."""
+    weights: str | None = None
+    """The column that gave a command its weights."""
+    habits: dict[str, Habit] = field(default_factory=dict)
+    """How columns were written, where that may settle how later rows are read."""
+    any_case: bool = False
+    """Whether a new label of a category finds a known one that differs only in case or spacing."""
 
     def of_kind(self, kind: FeatureKind) -> list[str]:
         return [name for name, its_kind in self.features.items() if its_kind == kind]
@@ -67,15 +76,22 @@ class Layout:
         curved = tuple(name for name in self.curved if name in features)
         return replace(self, features=features, left_out=self.left_out | reasons, curved=curved)
 
+    def with_habits(self, columns: Columns) -> Columns:
+        """Have text in later data read as the first was."""
+        if not self.habits or columns.place.habits is self.habits:
+            return columns
+        return replace(columns, place=replace(columns.place, habits=self.habits))
+
     def align(self, columns: Columns, also: Iterable[str | None] = ()) -> Columns:
         """Give later data the names of the first: by name if both have them, else by position.
 
         Columns that are not needed, as features or tasks or in ``also``, may be absent.
         """
+        columns = self.with_habits(columns.with_index(self.names))
         if tuple(columns.names) == self.names:
             return columns
         if self.named and columns.named:
-            others = filter(None, [self.exposure, *also])
+            others = filter(None, [self.exposure, columns.place.weights, *also])
             needed = dict.fromkeys([*self.membership, *self.groupings, *self.features, *others])
             found = {
                 name: name
@@ -136,6 +152,9 @@ def infer_layout(columns: Columns, y: Any, roles: Roles) -> Layout:
         keys = column_keys(getattr(roles, argument), argument)
         return tuple(dict.fromkeys(columns.find(key, argument) for key in keys))
 
+    if columns.index:
+        named = [column_keys(getattr(roles, role), role) for role in _INDEX_ROLES]
+        columns = columns.with_index([*chain.from_iterable(named), roles.cv])
     targets, flat = read_targets(y, columns)
     in_x = targets if isinstance(targets, list) else []
     target_names = targets if isinstance(targets, list) else targets.names
@@ -169,6 +188,7 @@ def infer_layout(columns: Columns, y: Any, roles: Roles) -> Layout:
         )
 
     taken = {*task, *within, *groupings, *cluster, *time, *fold, *exposure, *in_x}
+    taken.update(filter(None, [columns.place.weights]))
     declared = frozenset(find("categorical")) - taken
     features: dict[str, FeatureKind] = {}
     left_out = {}
@@ -197,6 +217,9 @@ def infer_layout(columns: Columns, y: Any, roles: Roles) -> Layout:
             f"log names the target {listing(sorted(both))}, but the {roles.family} family has a "
             "scale of its own. Log only features."
         )
+    spelled = [name for name, kind in features.items() if kind != "category"]
+    spelled += [*time, *exposure, *(() if roles.family == "binomial" else in_x)]
+    habits = {name: columns.habit(name) for name in spelled} | dict(columns.place.habits)
     return Layout(
         names=tuple(columns.names),
         named=columns.named,
@@ -217,6 +240,9 @@ def infer_layout(columns: Columns, y: Any, roles: Roles) -> Layout:
         curved=curved,
         family=roles.family,
         exposure=exposure[0] if exposure else None,
+        weights=columns.place.weights,
+        habits={name: habit for name, habit in habits.items() if habit != NO_HABIT},
+        any_case=True,
     )
 
 

@@ -4,9 +4,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from tandemfit._columns.labels import as_text
+from tandemfit._engine.arrays import Ints
 from tandemfit._errors import notify
 from tandemfit._text import counted, listing, name_key, quoted
 
@@ -33,17 +35,27 @@ def report_look_alikes(name: str, levels: NDArray[Any]) -> None:
         )
 
 
+def as_known(new: NDArray[Any], known: NDArray[Any]) -> Ints:
+    """For each new label, the position of the only known one that is like it; else -1."""
+    positions: dict[str, int] = {}
+    for position, key in enumerate(map(label_key, known.tolist())):
+        positions[key] = -1 if key in positions else position
+    return np.array([positions.get(label_key(label), -1) for label in new.tolist()], np.intp)
+
+
 def probably_meant(new: Sequence[Any], known: NDArray[Any]) -> str:
     """A sentence, after a space, on the first new label that is a known one spelled otherwise."""
 
     def key(label: Any) -> str:
         return label_key(label).lstrip("0")
 
-    if len(known) > _LABELS_COMPARED:
+    has_text = known.dtype.kind == "O" or any(isinstance(label, str) for label in new[:1])
+    if not has_text or len(known) > _LABELS_COMPARED:
         return ""
     by_key = {key(label): label for label in known.tolist()}
+    own = set(map(as_text, known.tolist()))
     for label in new[:_LABELS_COMPARED]:
-        if (meant := by_key.get(key(label))) is not None and meant != label:
+        if (meant := by_key.get(key(label))) is not None and as_text(label) not in own:
             how = (
                 "case, spacing or a full stop"
                 if label_key(label) == label_key(meant)

@@ -15,6 +15,8 @@ from numpy.typing import NDArray
 from tandemfit._errors import notify
 from tandemfit._text import counted, listing, printable, quoted
 
+IN_FRAMES = "replace it with NaN and fit with missing='impute'"
+
 _NINES = [10**digits - 1 for digits in range(2, 11)]
 _UNSIGNED = [
     *(nines - less for nines in _NINES for less in (0, 1, 2)),  # surveys: 99, 98, 97
@@ -97,7 +99,7 @@ def _is_apart(code: float, count: int, low: float, high: float) -> bool:
     return gap >= width or code < 0 <= low
 
 
-def report_codes(fringes: Mapping[str, Fringe], in_python: str) -> None:
+def report_codes(fringes: Mapping[str, Fringe], in_python: str = IN_FRAMES) -> None:
     """Give a notice for each code found. ``in_python`` is the fix there, with {} for the code."""
     found = {name: fringe.suspects() for name, fringe in fringes.items() if fringe.codes}
     for code in dict.fromkeys(code for suspects in found.values() for code in suspects):
@@ -116,3 +118,9 @@ def report_codes(fringes: Mapping[str, Fringe], in_python: str) -> None:
             f"values, and is taken as a real value. If it marks missing data, "
             f"{in_python.format(text)} (in commands: {flags})."
         )
+
+
+def as_missing(code: float) -> str:
+    """Advice on a single value that has the form of a code."""
+    flag = f"--missing-value {code:.11g}"
+    return f"If it marks missing data, {IN_FRAMES} (in commands: {flag})."

@@ -17,6 +17,8 @@ from tandemfit._columns.batch import (
 from tandemfit._columns.encoding import Encoder
 from tandemfit._columns.labels import Labels
 from tandemfit._columns.layout import Layout
+from tandemfit._columns.look_alikes import probably_meant
+from tandemfit._columns.missing_codes import Fringe, as_code, as_missing, report_codes
 from tandemfit._columns.outcomes import log_exposure
 from tandemfit._columns.roles import Roles
 from tandemfit._columns.table import Columns, as_columns
@@ -78,6 +80,8 @@ class Schema:
     """(T + 1, d) each task's mean features, then the overall mean. Kept only for imputing."""
     levels: tuple[Labels, ...] = ()
     """Of each of the layout's ``groupings``."""
+    task_ranges: Floats | None = None
+    """(T + 1, 2, len(ranges)) each task's, then an unseen task's, once adapting parts them."""
 
     @property
     def layout(self) -> Layout:
@@ -121,12 +125,34 @@ class Schema:
     @cached_property
     def bounds(self) -> Floats:
         """(2, d) the smallest and largest training value of each encoded feature."""
-        bounds = np.tile([[0.0], [1.0]], self.n_features)
-        for name, limits in self.ranges.items():
-            span = self.encoder.spans[name]
-            bounds[0, span] = -1  # a date's sine and cosine
-            bounds[:, span.start] = np.log(limits) if name in self.layout.log_features else limits
+        return self._encoded_bounds(np.array([*self.ranges.values()]).reshape(-1, 2).T)
+
+    def _encoded_bounds(self, ranges: Floats) -> Floats:
+        """(..., 2, d) from (..., 2, len(ranges))."""
+        bounds = np.tile([[0.0], [1.0]], (*ranges.shape[:-2], 1, self.n_features))
+        for position, name in enumerate(self.ranges):
+            span, limits = self.encoder.spans[name], ranges[..., position]
+            bounds[..., 0, span] = -1  # a date's sine and cosine
+            bounds[..., span.start] = np.log(limits) if name in self.layout.log_features else limits
         return bounds
+
+    @cached_property
+    def _allowed(self) -> Floats:
+        """(4, 1 or T + 1, d) the lowest and highest value in range; then again, with some slack."""
+        own = (
+            self.bounds[None]
+            if self.task_ranges is None
+            else self._encoded_bounds(self.task_ranges)
+        )
+        low, high = own.transpose(1, 0, 2).copy()
+        # Rounding in a mean or a logarithm must not put a training value out of range.
+        slack = 1e-12 * np.maximum(abs(low), abs(high))
+        for name in self.layout.of_kind("date"):
+            # Later dates are what a model is for, so allow as long again, and at least a year.
+            trend = self.encoder.spans[name].start
+            reach = np.maximum(high[:, trend] - low[:, trend], 1.0)
+            low[:, trend], high[:, trend] = low[:, trend] - reach, high[:, trend] + reach
+        return np.stack([low, high, low - slack, high + slack])
 
     def with_policies(self, roles: Roles) -> "Schema":
         """Follow the ``unseen`` and ``out_of_range`` of other roles, which need no new fit."""
@@ -175,12 +201,15 @@ class Schema:
             if imputed is not None:
                 rows = counted(int(imputed.any(axis=1).sum()), "row")
                 notify(f"Missing values in {rows} were filled with their task's mean.")
-        x, outside = self._apply_ranges(columns, x)
+        x, outside = self._apply_ranges(columns, x, task)
         return Encoded(x, task, group, imputed, outside, level, log_exposure(self.layout, columns))
 
     def targets(self, table: Any, y: Any = None) -> Floats:
         """(n, q) targets in the user's units, NaN if missing. By default they are found by name."""
-        return target_values(self.layout, as_columns(table), y)
+        values = target_values(self.layout, as_columns(table), y)
+        if self.layout.classes is None:
+            report_codes(dict(zip(self.layout.targets, map(Fringe.of, values.T), strict=True)))
+        return values
 
     def index_in(self, grown: "Schema") -> IndexMaps:
         return IndexMaps(
@@ -197,6 +226,7 @@ class Schema:
             "share within": layout.within,
             "random intercepts": layout.groupings,
             "exposure": [layout.exposure],
+            "weights": [layout.weights],
             "time": [layout.time],
             "fold": [layout.fold],
             "cluster": () if self.roles.cluster is None else layout.cluster,
@@ -246,8 +276,11 @@ class Schema:
             details.append(f"{self.n_missing[name]:,} imputed")
         return "; ".join(details)
 
-    def _range_text(self, name: str) -> str:
-        return " to ".join(self._value_text(name, value) for value in self.ranges[name])
+    def _range_text(self, name: str, task: int | None = None) -> str:
+        ends = self.ranges[name]
+        if task is not None and self.task_ranges is not None:
+            ends = self.task_ranges[task, :, list(self.ranges).index(name)].tolist()
+        return " to ".join(self._value_text(name, value) for value in ends)
 
     def _value_text(self, name: str, value: float) -> str:
         if self.layout.features[name] == "date":
@@ -269,28 +302,41 @@ class Schema:
             f"{counted(len(columns), 'row')} of {counted(max(len(labels), 1), 'unseen task')} "
             f"({listing(labels) or 'no label'})"
         )
+        meant = "".join(
+            probably_meant(levels[np.unique(codes[codes >= 0])].tolist(), known)
+            for (codes, levels), known in zip(factors, self.tasks.levels, strict=True)
+        )
         if self.roles.unseen == "error":
             raise TandemfitError(
                 f"There {'is' if len(columns) == 1 else 'are'} {problem}, first in "
                 f"{columns.where(0)}. Add the tasks with adapt, or set unseen='warn' to use the "
-                "population model."
+                f"population model.{meant}"
             )
-        notify(f"The population model predicts {problem}.")
+        notify(f"The population model predicts {problem}.{meant}")
 
     def _report_new_categories(self, columns: Columns) -> None:
-        for name, tally in self.encoder.tallies.items():
-            factor = columns.factor(name)
-            new = (tally.labels.locate([factor], len(columns)) < 0) & (factor.codes >= 0)
-            if new.any() and self.roles.unseen != "ignore":
-                labels = factor.levels[np.unique(factor.codes[new])].tolist()
+        for name, tally in self.encoder.tallies.items() if self.roles.unseen != "ignore" else ():
+            codes, levels = factor = columns.factor(name)
+            new = (tally.labels.locate([factor], len(columns)) < 0) & (codes >= 0)
+            if not new.any():
+                continue
+            known, used = self.encoder.label_codes(name, levels), np.unique(codes[new])
+            if len(alike := used[known[used] >= 0]):
+                notify(
+                    f"In column {quoted(name)}, {listing(levels[alike].tolist())} counted as the "
+                    f"model's {listing(tally.labels.values[known[alike]].tolist())}: they differ "
+                    "only in case, spacing or a full stop."
+                )
+            if labels := levels[used[known[used] < 0]].tolist():
+                rows = counted(int((new & (known[codes] < 0)).sum()), "row")
                 notify(
                     f"Column {quoted(name)} has labels that the model has not seen "
-                    f"({listing(labels)}) in {counted(int(new.sum()), 'row')}. They count as the "
-                    "average of the known ones."
+                    f"({listing(labels)}) in {rows}. They count as the average of the known "
+                    f"ones.{probably_meant(labels, tally.labels.values)}"
                 )
 
     def _report_new_levels(self, columns: Columns, unknown: Bools) -> None:
-        for name, own in zip(self.layout.groupings, unknown.T, strict=True):
+        for name, known, own in zip(self.layout.groupings, self.levels, unknown.T, strict=True):
             if not own.any():
                 continue
             codes, levels = columns.factor(name)
@@ -308,7 +354,8 @@ class Schema:
                     f"{problem}, first in {columns.where(int(new.argmax()))}. Add them with adapt, "
                     "or set unseen='warn' to give them an intercept of zero."
                 )
-            notify(f"{problem}. Their intercept is zero, and their intervals are wider.")
+            meant = probably_meant(levels[np.unique(codes[new])].tolist(), known.values)
+            notify(f"{problem}. Their intercept is zero, and their intervals are wider.{meant}")
 
     def _check_values(self, columns: Columns, x: Floats) -> None:
         for name, span in self.encoder.spans.items():
@@ -317,37 +364,36 @@ class Schema:
             if self.means is None and (hole := np.isnan(values)).any():
                 raise missing_value(name, columns.where(int(hole.argmax())))
 
-    def _apply_ranges(self, columns: Columns, x: Floats) -> tuple[Floats, Bools]:
-        low, high = self.bounds.copy()
-        # Rounding in a mean or a logarithm must not put a training value out of range.
-        slack = 1e-12 * np.maximum(abs(low), abs(high))
-        for name in self.layout.of_kind("date"):
-            # Later dates are what a model is for, so allow as long again, and at least a year.
-            trend = self.encoder.spans[name].start
-            reach = max(high[trend] - low[trend], 1.0)
-            low[trend], high[trend] = low[trend] - reach, high[trend] + reach
-        outside: Bools = ((x < low - slack) | (x > high + slack)).any(axis=1)
+    def _apply_ranges(self, columns: Columns, x: Floats, task: Ints) -> tuple[Floats, Bools]:
+        whose = slice(None) if self.task_ranges is None else task
+        least, most = self._allowed[2:, whose]
+        outside: Bools = ((x < least) | (x > most)).any(axis=1)
         policy = self.roles.out_of_range
         if policy == "ignore" or not outside.any():
             return x, outside
         if policy == "clip":
-            return np.clip(x, low, high), outside
-        margin = slack + (_WARNING_MARGIN * (high - low) if policy == "warn" else 0)
+            return np.clip(x, *self._allowed[:2, whose]), outside
         suspects = np.flatnonzero(outside)
-        far = (x[suspects] < low - margin) | (x[suspects] > high + margin)
+        least, most = self._allowed[2:, whose if self.task_ranges is None else task[suspects]]
+        margin = _WARNING_MARGIN * (most - least) if policy == "warn" else 0
+        far = (x[suspects] < least - margin) | (x[suspects] > most + margin)
         if far.any():
             first, feature = np.unravel_index(far.argmax(), far.shape)
+            row = int(suspects[first])
             name = next(name for name, span in self.encoder.spans.items() if feature < span.stop)
-            value = x[suspects[first], feature]
+            value = x[row, feature]
             value = np.exp(value) if name in self.layout.log_features else value
             problem = (
                 f"Column {quoted(name)} is {self._value_text(name, float(value))} in "
-                f"{columns.where(int(suspects[first]))}, outside its training range of "
-                f"{self._range_text(name)}"
+                f"{columns.where(row)}, outside its training range of "
+                f"{self._range_text(name, int(task[row]))}"
             )
             if (others := int(far.any(axis=1).sum()) - 1) > 0:
                 problem += f", with such a value in {counted(others, 'more row')}"
+            code = f" {as_missing(value)}" if abs(as_code(value) or 0) > 9 else ""
             if policy == "error":
-                raise TandemfitError(f"{problem}. Correct it, or set out_of_range='clip'.")
-            notify(f"{problem}. The model extrapolates there; out_of_range='clip' prevents that.")
+                raise TandemfitError(f"{problem}. Correct it, or set out_of_range='clip'.{code}")
+            notify(
+                f"{problem}. The model extrapolates there; out_of_range='clip' prevents that.{code}"
+            )
         return x, outside

@@ -16,6 +16,7 @@ from tandemfit._columns.vectors import Coded
 from tandemfit._engine.arrays import Ints
 from tandemfit._errors import TandemfitError
 from tandemfit._io.model_file import ModelFile
+from tandemfit._io.tables.options import NO_HABIT, Habit
 from tandemfit._text import jsonable
 
 Arrays = dict[str, NDArray[Any]]
@@ -28,7 +29,7 @@ _COLUMN_LISTS = {
     "groupings": "random_intercepts",
     "curved": "curves",
 }
-_SINGLE_COLUMNS = {"time": "time", "fold": "fold", "exposure": "exposure"}
+_SINGLE_COLUMNS = {"time": "time", "fold": "fold", "exposure": "exposure", "weights": "weights"}
 
 
 def schema_to_file(schema: Schema) -> tuple[dict[str, Any], Arrays]:
@@ -37,6 +38,11 @@ def schema_to_file(schema: Schema) -> tuple[dict[str, Any], Arrays]:
     arrays: Arrays = {"groups": schema.groups.astype(np.int64)}
     if schema.means is not None:
         arrays["means"] = schema.means
+    if schema.task_ranges is not None:
+        order = [
+            list(schema.ranges).index(name) for name in layout.features if name in schema.ranges
+        ]
+        arrays["task_ranges"] = schema.task_ranges[..., order]
     features = []
     for position, (name, kind) in enumerate(layout.features.items()):
         entry: dict[str, Any] = {"name": name, "kind": kind}
@@ -60,6 +66,8 @@ def schema_to_file(schema: Schema) -> tuple[dict[str, Any], Arrays]:
         "flat_target": layout.flat,
         "features": features,
         "left_out": layout.left_out,
+        "habits": {name: vars(habit) for name, habit in layout.habits.items()},
+        "labels_in_any_case": layout.any_case,
         "rows_left_out": schema.n_incomplete,
         "tasks": write_labels(schema.tasks, "tasks", arrays),
         "group_labels": write_labels(schema.group_labels, "group_labels", arrays),
@@ -124,6 +132,10 @@ def schema_from_file(file: ModelFile) -> Schema:
         left_out={name: str(why) for name, why in file.value("left_out", dict).items()},
         family=roles.family,
         classes=classes,
+        habits={
+            n: _read_habit(file, own) for n, own in (file.optional("habits", dict) or {}).items()
+        },
+        any_case=bool(file.optional("labels_in_any_case", bool)),
     )
     others = {*singles.values(), *layout.left_out}.union(*lists.values()) - {None}
     others.update(layout.targets if layout.targets_in_x else ())
@@ -149,7 +161,17 @@ def schema_from_file(file: ModelFile) -> Schema:
         file.value("rows_left_out", int),
         file.array("means", shape, finite=True) if roles.missing == "impute" else None,
         levels,
+        task_ranges=file.numbers("task_ranges", len(tasks) + 1, 2, len(ranges))
+        if "task_ranges" in file.arrays
+        else None,
     )
+
+
+def _read_habit(file: ModelFile, header: Any) -> Habit:
+    entry = ModelFile(file.kind, header if isinstance(header, dict) else {}, {}, file.name)
+    usual = {key: value for key, value in vars(NO_HABIT).items() if key != "missing"}
+    own = {key: entry.optional(key, type(value)) or value for key, value in usual.items()}
+    return Habit(**own, missing=_names(entry, "missing"))
 
 
 def _names(file: ModelFile, key: str) -> tuple[str, ...]:
@@ -183,7 +205,7 @@ def read_labels(file: ModelFile, header: list[Any], key: str, n_parts: int) -> L
     factors: list[Coded] = []
     for part, listed in enumerate(header):
         if listed is None:
-            levels = file.array(f"{key}.levels{part}", [None], kinds="biufM")
+            levels = file.array(f"{key}.levels{part}", [None], kinds="biufMm")
         elif isinstance(listed, list) and all(isinstance(v, str | int | float) for v in listed):
             levels = np.array(listed, dtype=object)
         else:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import compress
 from typing import Any, NamedTuple
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from tandemfit._columns.batch import LARGEST_VALUE, Batch, require_usable
 from tandemfit._columns.labels import Labels
 from tandemfit._columns.layout import Layout
+from tandemfit._columns.missing_codes import Fringe
 from tandemfit._columns.table import Columns
 from tandemfit._columns.vectors import Coded
 from tandemfit._engine.arrays import Bools, Floats, Ints
@@ -88,6 +89,8 @@ class Survey:
     """Of each of the layout's ``groupings``."""
     fractional_targets: frozenset[str] = frozenset()
     """Those with a value that is not a whole number."""
+    fringes: dict[str, Fringe] = field(default_factory=dict)
+    """For number features and numeric targets."""
 
     def nearly_unique(self, name: str) -> bool:
         sample = self.serials.get(name)
@@ -140,6 +143,11 @@ def survey(layout: Layout, batch: Batch) -> Survey:
     for name in (name for name in layout.cluster if name != layout.time):
         _require_complete(columns, name, columns.factor(name).codes < 0, "cluster")
     y = np.ascontiguousarray(batch.y.T)
+    target_range = np.stack([y.min(axis=1, initial=np.inf), y.max(axis=1, initial=-np.inf)])
+    fringes = {n: Fringe.within(*ranges[n], partial(columns.numbers, n)) for n in numbers}
+    for j, name in enumerate(layout.targets if layout.classes is None else ()):
+        as_given = _before_logarithm if layout.log_targets[j] else np.asarray
+        fringes[name] = Fringe.within(*as_given(target_range[:, j]), partial(as_given, y[j]))
     return Survey(
         n_rows=n_rows,
         n_incomplete=batch.n_incomplete,
@@ -153,7 +161,8 @@ def survey(layout: Layout, batch: Batch) -> Survey:
             for name in numbers
             if layout.named and _named_like_id(name) and name not in layout.log_features
         },
-        target_range=np.stack([y.min(axis=1, initial=np.inf), y.max(axis=1, initial=-np.inf)]),
+        target_range=target_range,
+        fringes=fringes,
         target_powers=_power_sums(y, batch.count),
         times=sample_distinct(read_times(columns, layout.time)) if layout.time else np.empty(0),
         folds=fold_labels(columns.factor(layout.fold))[0] if layout.fold else labels_of([]),
@@ -205,11 +214,20 @@ def merge_surveys(parts: Sequence[Survey]) -> Survey:
         target_range=np.stack([targets[:, 0].min(axis=0), targets[:, 1].max(axis=0)]),
         target_powers=np.sum([part.target_powers for part in parts], axis=0),
         times=sample_distinct(np.concatenate([part.times for part in parts])),
+        fringes={
+            name: Fringe.merge([part.fringes[name] for part in parts if name in part.fringes])
+            for name in parts[-1].fringes
+        },
         folds=Labels.union([part.folds for part in parts]),
         clusters=Labels.union([part.clusters for part in parts]),
         levels=tuple(map(Labels.union, zip(*(part.levels for part in parts), strict=True))),
         fractional_targets=frozenset().union(*(part.fractional_targets for part in parts)),
     )
+
+
+def _before_logarithm(logs: Floats) -> Floats:
+    """Rounded, since the way there and back leaves 999 a little off."""
+    return np.exp(logs).astype(np.float32).astype(np.float64)
 
 
 def _one_to_one(

@@ -1,7 +1,7 @@
 """A lazy view of some rows of a table, whichever library holds it."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
@@ -23,7 +23,8 @@ from tandemfit._columns.vectors import (
 )
 from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._errors import TandemfitError
-from tandemfit._text import find_name, quoted
+from tandemfit._io.tables.options import NO_HABIT, Habit
+from tandemfit._text import find_name, match_name, quoted
 
 ISO_DATE = re.compile(r"\d{4}-(0[1-9]|1[0-2])(-\d\d([T ]\d\d:\d\d.*)?)?")
 _DAYS_IN_YEAR = 365.2425
@@ -42,6 +43,10 @@ class Place:
     row: Callable[[int], str] = field(default_factory=lambda: _position)
     judged: bool = False
     """Whether a reader of files has made numbers and dates of all the text that holds them."""
+    habits: Mapping[str, Habit] = field(default_factory=dict)
+    """How columns were written: in the file that was read, or else in a model's training data."""
+    weights: str | None = None
+    """The column of a file that holds the rows' weights."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +61,8 @@ class Columns:
     place: Place = Place()
     matrix: NDArray[Any] | None = None
     """The vectors side by side, when they came as one numeric array."""
+    index: Mapping[str, Vector] = field(default_factory=dict)
+    """The named levels of a pandas index. They are columns only once something names them."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -70,6 +77,15 @@ class Columns:
         if isinstance(self.rows, range):
             return replace(self, rows=np.arange(self.rows.start, self.rows.stop)[index])
         return replace(self, rows=self.rows[index])
+
+    def with_index(self, keys: Iterable[object]) -> "Columns":
+        """With the levels of the index that these keys name, and that no column answers to."""
+        if not self.index:
+            return self
+        lacking = [key for key in keys if isinstance(key, str) and not match_name(key, self.names)]
+        named = {match_name(key, list(self.index)) for key in lacking}
+        added = {name: vector for name, vector in self.index.items() if name in named}
+        return replace(self, vectors=self.vectors | added, named=True) if added else self
 
     def find(self, key: ColumnKey, argument: str) -> str:
         """The name of the column that the user means, forgiving padding and case."""
@@ -101,6 +117,14 @@ class Columns:
         from tandemfit._columns.text import guess_kind
 
         return guess_kind(name, self.vectors[name], tell)
+
+    def habit(self, name: str) -> Habit:
+        """How a column of numbers or dates was written, if it was text."""
+        if name in self.place.habits or self.kind(name) != "text":
+            return self.place.habits.get(name, NO_HABIT)
+        from tandemfit._columns.text import guess_habit
+
+        return guess_habit(name, self.vectors[name])
 
     def factor(self, name: str) -> Coded:
         """A column as labels. Levels may include some that only unselected rows hold."""
@@ -154,7 +178,8 @@ class Columns:
     def _parse(self, name: str, kind: Kind) -> NDArray[Any]:
         from tandemfit._columns.text import parse_text
 
-        return parse_text(name, self.vectors[name], self.factor(name).codes, kind, self.where)
+        codes, known = self.factor(name).codes, self.place.habits.get(name)
+        return parse_text(name, self.vectors[name], codes, kind, self.where, known)
 
 
 def runs(positions: Sequence[int]) -> list[slice]:
@@ -169,7 +194,7 @@ def runs(positions: Sequence[int]) -> list[slice]:
 
 
 def as_columns(table: Any, *, argument: str = "X", place: Place | None = None) -> Columns:
-    """View a frame, an array or a list of rows as columns. Nothing large is copied."""
+    """View a frame, an array, a dict or a list of rows as columns. Nothing large is copied."""
     if isinstance(table, Columns):
         return table
     place = place or Place()
@@ -177,23 +202,26 @@ def as_columns(table: Any, *, argument: str = "X", place: Place | None = None) -
     if isinstance(table, np.ndarray) and table.dtype.names:
         fields: dict[str, Vector] = {n: ArrayVector(table[n], n) for n in table.dtype.names}
         return Columns(fields, range(len(table)), True, place)
-    if type(table) is dict:
-        raise WrongTypeError(
-            f"{argument} is a dict. Make it a frame: pandas.DataFrame({argument})."
-        )
+    if isinstance(table, list | tuple) and table and all(isinstance(r, Mapping) for r in table):
+        keys = dict.fromkeys(key for row in table for key in row)
+        table = {key: [row.get(key) for row in table] for key in keys}
+    # A sparse matrix of SciPy's may be a dict too.
+    if isinstance(table, Mapping) and not hasattr(table, "shape"):
+        return _from_mapping(table, argument, place)
     if nw.dependencies.is_pandas_dataframe(table):
         named = any(isinstance(name, str) for name in table.columns)
         names = [str(name) for name in table.columns] if named else _positional(table.shape[1])
         if len(set(names)) < len(names):
             twice = next(name for name in names if names.count(name) > 1)
             raise TandemfitError(f"{argument} has two columns named {quoted(twice)}. Rename one.")
-        vectors = [
-            ArrayVector(column.values, name)
-            if isinstance(column.dtype, np.dtype)
-            else ExtensionVector(column.array, name)
-            for name, (_, column) in zip(names, table.items(), strict=True)
-        ]
-        return Columns(dict(zip(names, vectors, strict=True)), range(len(table)), named, place)
+        vectors = [_pandas_vector(c, n) for n, (_, c) in zip(names, table.items(), strict=True)]
+        index = {
+            name: _pandas_vector(table.index.get_level_values(level), name)
+            for level, name in enumerate(table.index.names)
+            if isinstance(name, str)
+        }
+        by_name = dict(zip(names, vectors, strict=True))
+        return Columns(by_name, range(len(table)), named, place, index=index)
     if not isinstance(table, np.ndarray):
         frame = nw.from_native(table, pass_through=True)
         if isinstance(frame, nw.LazyFrame):
@@ -206,6 +234,42 @@ def as_columns(table: Any, *, argument: str = "X", place: Place | None = None) -
     vectors = [ArrayVector(column, name) for name, column in zip(names, array.T, strict=True)]
     matrix = array if array.dtype.kind in "biuf" else None
     return Columns(dict(zip(names, vectors, strict=True)), range(len(array)), False, place, matrix)
+
+
+def _pandas_vector(column: Any, name: str) -> Vector:
+    if isinstance(column.dtype, np.dtype):
+        return ArrayVector(column.values, name)
+    return ExtensionVector(column.array, name)
+
+
+def _from_mapping(table: Mapping[Any, Any], argument: str, place: Place) -> Columns:
+    """Each value is a column, or a single cell that holds for every row."""
+    cells = {str(name): own for name, own in table.items()}
+    lengths = {
+        name: len(own)
+        for name, own in cells.items()
+        if isinstance(own, Sized) and not isinstance(own, str | bytes) and getattr(own, "ndim", 1)
+    }
+    length = max(lengths.values(), default=1)
+    vectors: dict[str, Vector] = {}
+    for name, own in cells.items():
+        if isinstance(own, Mapping) or getattr(own, "ndim", 1) > 1:
+            raise WrongTypeError(
+                f"{argument}[{quoted(name)}] must be a value or a flat list of values."
+            )
+        if lengths.get(name, length) != length:
+            raise TandemfitError(
+                f"The columns of {argument} differ in length: {quoted(name)} has "
+                f"{lengths[name]:,} values, and another has {length:,}."
+            )
+        if name not in lengths:
+            own = [own[()] if isinstance(own, np.ndarray) else own] * length
+        if nw.dependencies.is_pandas_series(own):
+            vectors[name] = _pandas_vector(own, name)
+        else:
+            array = own if type(own) is np.ndarray else np.fromiter(own, object, length)
+            vectors[name] = ArrayVector(array, name)
+    return Columns(vectors, range(length), True, place)
 
 
 def checked_array(values: Any, argument: str, *, table: bool = True) -> NDArray[Any]:

@@ -12,8 +12,8 @@ from tandemfit._columns.vectors import Kind, Vector
 from tandemfit._engine.arrays import Ints
 from tandemfit._errors import TandemfitError, notify
 from tandemfit._io.tables.casting import BadCell, Rule, Stamp, Text
-from tandemfit._io.tables.inference import JUDGED_CELLS, Inference
-from tandemfit._io.tables.options import ReadOptions
+from tandemfit._io.tables.inference import JUDGED_CELLS, Inference, Tell
+from tandemfit._io.tables.options import Habit, ReadOptions
 from tandemfit._text import quoted
 
 # A column is read in blocks, all of which must follow one rule.
@@ -21,16 +21,25 @@ _RULES: WeakKeyDictionary[Vector, Rule] = WeakKeyDictionary()
 
 
 def guess_kind(name: str, vector: Vector, tell: bool) -> Kind:
-    rule = _rule(name, vector, None, notify if tell else lambda _: None)
+    rule = _judge(name, vector, None, notify if tell else _silent)[0]
     return "text" if isinstance(rule, Text) else "date" if isinstance(rule, Stamp) else "number"
 
 
+def guess_habit(name: str, vector: Vector) -> Habit:
+    return _judge(name, vector, None, _silent)[1]
+
+
 def parse_text(
-    name: str, vector: Vector, codes: Ints, kind: Kind, where: Callable[[int], str]
+    name: str,
+    vector: Vector,
+    codes: Ints,
+    kind: Kind,
+    where: Callable[[int], str],
+    known: Habit | None,
 ) -> NDArray[Any]:
     """The numbers or UTC times that rows spell. Each of their distinct cells is read once."""
     if vector not in _RULES:
-        _RULES[vector] = _rule(name, vector, kind, lambda _: None)
+        _RULES[vector] = _judge(name, vector, kind, _silent, known)[0]
     used, index = np.unique(codes, return_inverse=True)
     cells = _cells(name, vector, used)
     try:
@@ -45,17 +54,25 @@ def parse_text(
     return values.cast(pl.Float64 if kind == "number" else pl.Datetime("us")).to_numpy()[index]
 
 
-def _rule(name: str, vector: Vector, kind: Kind | None, tell: Callable[[str], None]) -> Rule:
+def _silent(_: str) -> None:
+    pass
+
+
+def _judge(
+    name: str, vector: Vector, kind: Kind | None, tell: Tell, known: Habit | None = None
+) -> tuple[Rule, Habit]:
     codes, levels = vector.factor
     sample = _cells(name, vector, codes[:: len(codes) // JUDGED_CELLS + 1])
 
     def later(_: str) -> Any:
         yield _cells(name, vector, np.arange(len(levels)))
 
-    inference = Inference(ReadOptions(), "the data", later, True, tell)
+    habits = {name: known} if known else {}
+    inference = Inference(ReadOptions(), "the data", later, True, tell, known=habits)
     numbers, dates = [name] * (kind == "number"), [name] * (kind == "date")
     rule = inference.rules(sample.to_frame(), numbers, dates)[name]
-    return Stamp("ymd") if dates and not isinstance(rule, Stamp) else rule
+    rule = Stamp("ymd") if dates and not isinstance(rule, Stamp) else rule
+    return rule, inference.habit(name, rule)
 
 
 def _cells(name: str, vector: Vector, codes: Ints) -> pl.Series:

@@ -6,6 +6,7 @@ from functools import cached_property
 from itertools import accumulate
 from numbers import Number
 from typing import Any, Literal, NamedTuple
+from uuid import UUID
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -150,7 +151,10 @@ class ArrayVector(Vector):
 
     @cached_property
     def _coded(self) -> Coded:
-        return code_values(self._values)
+        codes, levels = code_values(self._values)
+        if len(levels) and isinstance(levels[0], UUID):
+            levels = np.array([str(level) for level in levels], object)
+        return Coded(codes, levels)
 
 
 class ExtensionVector(ArrayVector):
@@ -246,6 +250,11 @@ class SeriesVector(Vector):
     @cached_property
     def factor(self) -> Coded:
         series = self._series
+        if self.kind == "other":
+            raise WrongTypeError(
+                f"Column {series.name!r} is of the type {self._dtype}, which cannot be labels. "
+                "Convert it to text."
+            )
         if self.kind == "date":
             stamps = self.stamps(slice(None))
             return code_values(stamps.astype("datetime64[D]") if self._dtype == nw.Date else stamps)

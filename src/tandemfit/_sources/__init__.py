@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tandemfit._columns.disguises import report_digits
 from tandemfit._columns.roles import Roles
 from tandemfit._columns.schema import Schema
 from tandemfit._sources.dask.client import is_dask
@@ -33,7 +34,11 @@ def open_source(
     chunks: Shards[Chunk] | None = None
     if is_dask(table):
         chunks = frame_partitions(table, y, sample_weight)
-    elif isinstance(table, InFiles):
+        source = StreamSource(chunks, roles, n_folds=n_folds, seed=seed, schema=schema)
+        if schema is None:
+            report_digits(source.schema)
+        return source
+    if isinstance(table, InFiles):
         if table.fits_in_memory:
             table = table.read()
         else:

@@ -40,6 +40,12 @@ class Files(InFiles):
 
     scan: Scan
     client: Any = None
+    weights: str | None = None
+    """The column that holds the rows' weights."""
+
+    @property
+    def _place(self) -> Place:
+        return Place(self.scan.name, habits=self.scan.habits, weights=self.weights)
 
     @property
     def fits_in_memory(self) -> bool:
@@ -47,14 +53,14 @@ class Files(InFiles):
         return small and self.client is None
 
     def read(self) -> Columns:
-        place = Place(self.scan.name, partial(_where, self.scan.parts, ()))
+        place = replace(self._place, row=partial(_where, self.scan.parts, ()))
         return as_columns(self.scan.read(), place=place)
 
     def chunks(self, y: Any, roles: Roles) -> Shards[Chunk]:
         # Labels that are all whole numbers are read as such, as they are from a small file.
         keys = [key for role in _LABELS for key in column_keys(getattr(roles, role), role)]
         labels = {match_name(key, self.scan.columns) for key in keys if isinstance(key, str)}
-        load = partial(_load, self.scan.name, y, [name for name in labels if name])
+        load = partial(_load, self._place, y, [name for name in labels if name])
         if self.client is None:
             return FileShards(self.scan.parts, load)
         return RemoteFiles(self.scan.parts, self.client, load=load)
@@ -68,7 +74,7 @@ class Files(InFiles):
 
         ``columns`` is the frame again, in a form whose errors name the file and the row.
         """
-        on_part = partial(_on_part, function, self.scan.name)
+        on_part = partial(_on_part, function, self._place)
         parts, client = self.scan.parts, self.client
         with progress(f"Reading {self.scan.name}", len(parts)) as advance:
             if client is not None:
@@ -143,13 +149,13 @@ def _runs(parts: Sequence[TablePart], size: float) -> list[list[TablePart]]:
     return runs
 
 
-def _load(name: str, y: Any, labels: Sequence[str], parts: Sequence[TablePart]) -> Chunk:
+def _load(place: Place, y: Any, labels: Sequence[str], parts: Sequence[TablePart]) -> Chunk:
     parts = _joined(parts)
     frames = [part.read() for part in parts]
     frame = pl.concat(frames, rechunk=False)
     if not isinstance(parts[0].chunk, ParquetChunk):
         frame = frame.with_columns(narrow(frame[label]) for label in labels)
-    place = Place(name, partial(_where, parts, [len(frame) for frame in frames]))
+    place = replace(place, row=partial(_where, parts, [len(frame) for frame in frames]))
     return Chunk(as_columns(frame, place=place), y)
 
 
@@ -174,9 +180,9 @@ def _where(parts: Sequence[TablePart], lengths: Sequence[int], row: int) -> str:
     return parts[-1].where(row)
 
 
-def _on_part(function: Callable[[pl.DataFrame, Columns], R], name: str, part: TablePart) -> R:
+def _on_part(function: Callable[[pl.DataFrame, Columns], R], place: Place, part: TablePart) -> R:
     frame = part.read()
-    return function(frame, as_columns(frame, place=Place(name, part.where)))
+    return function(frame, as_columns(frame, place=replace(place, row=part.where)))
 
 
 def _call_on(part: TablePart, function: Callable[[TablePart], R]) -> R:
