@@ -8,7 +8,7 @@ import pytest
 torch = pytest.importorskip("torch", reason="the neural extra is not installed")
 
 from tandemfit import TandemfitError
-from tandemfit.forecast._blend import direct_coefficients
+from tandemfit.forecast._training import direct_coefficients
 from tandemfit.forecast._windows.moments import direct_forecast
 from tandemfit.neural import DLinearM, DLinearU, PatchTST, RevIN, Trainer, Windows
 from tandemfit.neural._blocks import Attention, Dropout

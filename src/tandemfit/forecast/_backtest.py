@@ -13,10 +13,11 @@ from tandemfit._levels import band_names
 from tandemfit._progress import progress
 from tandemfit._sources.shards import Shards
 from tandemfit._text import Table, counted, format_percent, listing
+from tandemfit.forecast._calibration import calibrate
 from tandemfit.forecast._dask import series_frame
 from tandemfit.forecast._data import Data
 from tandemfit.forecast._engine import Naive
-from tandemfit.forecast._predictor import Predictor, calibrate
+from tandemfit.forecast._predictor import Predictor
 from tandemfit.forecast._series.series_set import SeriesSet
 from tandemfit.forecast._windows.panel import Panel, observed_mean, training_lengths
 

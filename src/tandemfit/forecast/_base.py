@@ -21,10 +21,11 @@ from tandemfit._sources.shards import Shards
 from tandemfit._text import counted, listing
 from tandemfit.forecast import _storage
 from tandemfit.forecast._backtest import Backtest, roll
+from tandemfit.forecast._calibration import Bands, calibrate
 from tandemfit.forecast._dask import series_frame
 from tandemfit.forecast._data import Data, open_data
 from tandemfit.forecast._engine import Engine
-from tandemfit.forecast._predictor import Predictor, calibrate
+from tandemfit.forecast._predictor import Predictor, checked_quantiles
 from tandemfit.forecast._series.future import with_future
 from tandemfit.forecast._series.roles import SeriesRoles
 from tandemfit.forecast._series.series_set import SeriesSet
@@ -63,9 +64,13 @@ class BaseForecaster(Saveable, BaseEstimator):  # type: ignore[misc]
         """
         raise NotImplementedError
 
-    def _refit(self, engine: Engine, panels: Shards[Panel]) -> Engine:
-        """The engine to keep once the intervals are measured; it may train on everything."""
-        return engine
+    def _learn(self, data: Data, panels: Shards[Panel], *, refit: bool) -> tuple[Engine, Bands]:
+        """The engine and its bands. With ``refit`` the engine may then train on everything."""
+        engine = self._train(panels)
+        return engine, self._calibrate(engine, panels)
+
+    def _calibrate(self, engine: Engine, panels: Shards[Panel]) -> Bands:
+        return calibrate(engine, panels, len(self.series_), int(self.horizon), self.season_length_)
 
     def _restore(self, file: ModelFile) -> Engine:
         """The engine whose ``state()`` the file holds. The fitted attributes are already set."""
@@ -118,13 +123,12 @@ class BaseForecaster(Saveable, BaseEstimator):  # type: ignore[misc]
         self._fitted_with = self.get_params()
         self.series_, self.freq_ = labels.values, data.calendar.name
         self.season_length_ = self._season(panels, longest)
-        engine = self._train(panels)
-        bands = calibrate(engine, panels, len(labels), horizon, self.season_length_)
-        engine = self._refit(engine, panels) if refit else engine
+        engine, bands = self._learn(data, panels, refit=refit)
         self._predictor = Predictor(engine, bands, labels, np.r_[census.signed, False], together)
         kept = max(engine.context, bands.memory) + 1
         tails = data.parts.map(lambda part: part.tail(kept))
         self._history: Data | None = replace(data, parts=tails)
+        self._whole: Data | None = data
         return self
 
     def _season(self, panels: Shards[Panel], longest: int) -> int:
@@ -155,8 +159,11 @@ class BaseForecaster(Saveable, BaseEstimator):  # type: ignore[misc]
         future: Any = None,
         level: float | Sequence[float] | None = None,
         origin: Any = "own",
+        quantiles: float | Sequence[float] | None = None,
+        cumulative: bool = False,
+        components: bool = False,
     ) -> Any:
-        """Forecast ``horizon`` steps, as a long frame: id, time, ``forecast`` and any bands.
+        """Forecast ``horizon`` steps, as a long frame: id, time, ``forecast`` (the mean) and more.
 
         Parameters
         ----------
@@ -170,8 +177,15 @@ class BaseForecaster(Saveable, BaseEstimator):  # type: ignore[misc]
         origin
             ``"own"`` continues each series from its own end, and ``"common"`` from the latest
             end of all. A time forecasts what follows it, and reads nothing later.
+        quantiles
+            Shares; 0.9 adds ``forecast-q-90``. Those of counts are whole numbers.
+        cumulative
+            Whether every column is of the running total from the first step, as for safety stock.
+        components
+            Whether to add the ``component-`` columns, which sum to the forecast.
         """
-        predict = self._forecasting(checked_levels(level))
+        options = checked_quantiles(quantiles), bool(cumulative), bool(components)
+        predict = self._forecasting(checked_levels(level), *options)
         data = self._recent(df, origin)
         data.check_future(future, self._roles)
         data.tell_of_early_ends()
@@ -186,16 +200,52 @@ class BaseForecaster(Saveable, BaseEstimator):  # type: ignore[misc]
         return series_frame(data.parts, rows, future)
 
     def _forecasting(
-        self, levels: Sequence[float]
+        self,
+        levels: Sequence[float],
+        quantiles: Sequence[float] = (),
+        cumulative: bool = False,
+        components: bool = False,
     ) -> Callable[[SeriesSet, Any], dict[str, Floats]]:
         """A function from series and their future to (T, horizon) columns. Workers can run it."""
         predictor, roles, style = self._fitted, self._roles, self._style
+        options = {"cumulative": cumulative, "components": components}
+        predictor.require(spread=bool(levels or quantiles), **options)
 
         def predict(part: SeriesSet, plan: Any) -> dict[str, Floats]:
             extended = with_future(part, plan, roles, style, predictor.horizon)
-            return predictor.columns(extended, part.lengths, levels)
+            return predictor.columns(
+                extended,
+                part.lengths,
+                levels,
+                "forecast",
+                quantiles=quantiles,
+                tell=True,
+                **options,
+            )
 
         return predict
+
+    def fitted(self, df: Any = None) -> Any:
+        """The history beside what the model forecasts of each value, one step before.
+
+        The long frame has the id, the time, the target and ``forecast``, for every value but a
+        series' first. The model has seen these values, so a backtest errs more. ``df`` is by default
+        what was fitted, of which a model from a file has only the end.
+        """
+        predictor = self._fitted
+        data = self._whole if df is None and self._whole else self._recent(df)
+        if df is None and self._whole is None:
+            notify("A saved model has only the end of its history. For all of it give fitted(df).")
+        style = data.style
+
+        def rows(part: SeriesSet, _: None) -> Any:
+            forecast, (series, position) = predictor.fitted(part), part.points()
+            kept = ~np.isnan(forecast + part.values)
+            times = {style.time: part.stamps(series[kept], position[kept])}
+            values = {style.target: part.values[kept], "forecast": forecast[kept]}
+            return style.frame(part.labels, series[kept], times, values)
+
+        return series_frame(data.parts, rows)
 
     def _recent(self, df: Any, origin: Any = "own") -> Data:
         """The history to forecast from."""
@@ -264,7 +314,11 @@ class BaseForecaster(Saveable, BaseEstimator):  # type: ignore[misc]
         """The file also holds the last points of every series."""
         predictor = self._fitted
         saved = _storage.Saved(self._calendar, self._style, self.season_length_, self._history)
-        return _storage.section(self._fitted_with, predictor, saved)
+        return _storage.section(self._plain_arguments(), predictor, saved)
+
+    def _plain_arguments(self) -> dict[str, Any]:
+        """Those of the fit that JSON can hold."""
+        return dict(self._fitted_with)
 
     @classmethod
     def _from_file(cls, file: ModelFile) -> Self:
@@ -275,8 +329,8 @@ class BaseForecaster(Saveable, BaseEstimator):  # type: ignore[misc]
         labels, saved = _storage.read_series(file, model._roles)
         model._calendar, model._style, model._history = saved.calendar, saved.style, saved.history
         model.series_, model.freq_ = labels.values, saved.calendar.name
-        model.season_length_ = saved.season
+        model.season_length_, model._whole = saved.season, None
         engine = model._restore(file.section("engine"))
-        bands, signed = _storage.read_bands(file, len(labels), model.horizon)
+        bands, signed = _storage.read_bands(file, len(labels), model.horizon, saved.season)
         model._predictor = Predictor(engine, bands, labels, signed, cls._together)
         return model

@@ -8,142 +8,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tandemfit._engine.arrays import Bools, Floats, Ints
-from tandemfit._engine.blend import blend_weights
-from tandemfit._errors import TandemfitError
-from tandemfit._io.model_file import ModelFile, Section
-from tandemfit._progress import progress
-from tandemfit._sources.shards import Shards
-from tandemfit.forecast._candidate import Candidate, CandidateFitter, Form
+from tandemfit._io.model_file import ModelFile, Section, nest
+from tandemfit.forecast._candidate import Candidate, Form
+from tandemfit.forecast._effects.adjustment import Adjustment, Preparation, Prepared
+from tandemfit.forecast._effects.terms import Terms
 from tandemfit.forecast._engine import Naive
-from tandemfit.forecast._plan import long_preference
-from tandemfit.forecast._transform import Transform, learn_transform
-from tandemfit.forecast._windows.panel import Panel, look_ahead, observed_mean, validation_origins
+from tandemfit.forecast._first_format import LinearCovariates
+from tandemfit.forecast._series.calendar import Calendar
+from tandemfit.forecast._transform import Adjusted, Transform
+from tandemfit.forecast._windows.bands import Outlook
+from tandemfit.forecast._windows.panel import Panel, slices
 
 Transforms = Mapping[tuple[bool, bool], Transform]
-"""By whether they take logarithms, and whether they use the covariates."""
-
-_BLEND_ORIGINS = 256
-_BLEND_CELLS = 2**20
-# Validation covers one stretch of time, so however long it is the weights are pulled to a prior.
-_LEAST_PULL = 0.1
-# A few long series show fewer regimes than many short ones that end at different times.
-_LONG_PULL = 0.2
-# The prior halves a forecast's weight for every so much more squared error than the best has.
-_HALVING = 0.2
-# Unless it beats the naive forecasts by this share of squared error, the blend moves towards them.
-_CLEAR_GAIN = 0.1
-
-
-@dataclass(frozen=True)
-class ForecastBlend:
-    horizon: int
-    season: int
-    transforms: Transforms
-    candidates: Sequence[Candidate]
-    weights: Floats
-    """One for each candidate, then the naive and the seasonal naive forecast."""
-    errors: Floats
-    """Their validation errors, then the blend's, relative to the naive forecast's; or NaN."""
-
-    @property
-    def context(self) -> int:
-        lookbacks = (candidate.form.lookback + 1 for candidate in self.candidates)
-        return max([*lookbacks, Naive(self.horizon, self.season).context])
-
-    def forecast(self, panel: Panel, origins: Ints) -> Floats:
-        total = np.zeros((*origins.shape, self.horizon))
-        for weight, forecast in self._weighted(panel, origins):
-            forecast *= weight
-            total += forecast
-        return total
-
-    def _weighted(self, panel: Panel, origins: Ints) -> Iterator[tuple[Any, Floats]]:
-        adjusted, available = self._prepare(panel, origins)
-        # The weight of a candidate that a series is too short for goes to the others alike.
-        own, (naive, seasonal) = self.weights[:-2, None, None], self.weights[-2:]
-        spare, takers = (own * ~available).sum(axis=0), available.sum(axis=0)
-        shares = available * (own + spare / np.maximum(takers, 1))
-        for candidate, values, share in zip(self.candidates, adjusted, shares, strict=True):
-            if share.any():
-                yield share[..., None], candidate.forecast(panel, values, origins, self.horizon)
-        for season, share in (1, naive + spare * (takers == 0)), (self.season, np.array(seasonal)):
-            if share.any():
-                yield share[..., None], Naive(self.horizon, season).forecast(panel, origins)
-
-    def _prepare(self, panel: Panel, origins: Ints) -> tuple[list[Any], Bools]:
-        """Each candidate's view of the panel, and (C, B, m) where it can forecast."""
-        visible = origins.min(axis=1)
-        views = {key: t.apply(panel, self.horizon, visible) for key, t in self.transforms.items()}
-        adjusted = [views[_key(candidate.form)] for candidate in self.candidates]
-        available = np.zeros((len(adjusted), *origins.shape), dtype=bool)
-        for i, candidate in enumerate(self.candidates):
-            available[i] = candidate.available(panel, adjusted[i], origins)
-        return adjusted, available
-
-    def each(self, panel: Panel, origins: Ints) -> Floats:
-        """(C + 2, B, m, horizon) the forecasts that ``weights`` combine."""
-        adjusted, available = self._prepare(panel, origins)
-        each = np.empty((len(self.weights), *origins.shape, self.horizon))
-        for i, candidate in enumerate(self.candidates):
-            each[i] = candidate.forecast(panel, adjusted[i], origins, self.horizon)
-        for i, season in (-2, 1), (-1, self.season):
-            each[i] = Naive(self.horizon, season).forecast(panel, origins)
-        if not available.all():
-            takers = available.sum(axis=0)[..., None]
-            others = np.einsum("cbm,cbmh->bmh", available, each[:-2]) / np.maximum(takers, 1)
-            np.copyto(each[:-2], np.where(takers, others, each[-2]), where=~available[..., None])
-        return each
-
-    def state(self) -> Section:
-        arrays: dict[str, NDArray[Any]] = {"weights": self.weights, "errors": self.errors}
-        for key, transform in self.transforms.items():
-            name = _TRANSFORM_NAMES[key]
-            arrays[f"{name}/usable"], arrays[f"{name}/change"] = transform.usable, transform.change
-            arrays[f"{name}/profile"] = transform.profile
-            arrays[f"{name}/effects"] = transform.effects
-        header: dict[str, Any] = {"candidates": len(self.candidates)}
-        for i, candidate in enumerate(self.candidates):
-            form = candidate.form
-            header[f"candidate{i}"] = {
-                "strategy": form.strategy,
-                "lookback": form.lookback,
-                "log": form.log,
-                "profile": form.profile,
-                "covariates": form.covariates,
-            }
-            arrays[f"candidate{i}/coef"] = candidate.coef
-            arrays[f"candidate{i}/alphas"] = np.array(
-                [candidate.alpha_task, candidate.alpha_shared]
-            )
-        return header, arrays
-
-    @classmethod
-    def from_file(
-        cls, file: ModelFile, horizon: int, season: int, n_series: int, n_known: int
-    ) -> "ForecastBlend":
-        candidates, transforms = [], {}
-        for i in range(file.value("candidates", int)):
-            part = file.section(f"candidate{i}")
-            flags = (part.value(name, bool) for name in ("log", "profile", "covariates"))
-            form = Form(part.value("strategy", str), part.value("lookback", int), *flags)
-            shape = (None, form.lookback + 1, horizon if form.direct else 1)
-            coef = part.array("coef", shape, finite=True)
-            if len(coef) not in (1, n_series + 1) or form.lookback < 1:
-                raise file.damaged("its coefficients do not match its series")
-            alpha_task, alpha_shared = part.array("alphas", (2,)).tolist()
-            candidates.append(Candidate(form, alpha_task, alpha_shared, coef))
-            part = file.section(_TRANSFORM_NAMES[_key(form)])
-            transforms[_key(form)] = Transform(
-                form.log,
-                part.array("usable", (n_series,), kinds="b"),
-                part.array("change", (n_series,), finite=True),
-                part.array("profile", (n_series, season), finite=True),
-                part.array("effects", (n_series + 1, n_known * form.covariates), finite=True),
-            )
-        weights = file.array("weights", (len(candidates) + 2,), finite=True)
-        errors = file.array("errors", (len(candidates) + 3,))
-        return cls(horizon, season, transforms, candidates, weights, errors)
-
+"""By `Form.view`."""
 
 _TRANSFORM_NAMES = {
     (False, False): "plain",
@@ -153,122 +30,192 @@ _TRANSFORM_NAMES = {
 }
 
 
-def _key(form: Form) -> tuple[bool, bool]:
-    return form.log, form.covariates
+@dataclass(frozen=True)
+class ForecastBlend:
+    horizon: int
+    season: int
+    preparation: Preparation
+    transforms: Transforms
+    candidates: Sequence[Candidate]
+    weights: Floats
+    """(T + 1, C + 2) for each candidate, then the naive and the seasonal naive forecast.
 
-
-def _transforms(fitter: CandidateFitter, forms: Sequence[Form], season: int) -> Transforms:
-    history = fitter.panels.map(lambda panel: panel.head(panel.training))
-    return {
-        key: learn_transform(history, fitter.n_series, season, log=key[0], covariates=key[1])
-        for key in dict.fromkeys(map(_key, forms))
-    }
-
-
-def train_blend(fitter: CandidateFitter, forms: Sequence[Form], season: int) -> ForecastBlend:
-    """Tune each candidate on the validation parts, and weigh them by their errors there."""
-    horizons = fitter.panels.total(lambda p: int((p.length - p.training).sum())) / fitter.horizon
-    fitter = replace(fitter, tolerance=0.02 / np.sqrt(max(horizons, 1)))
-    transforms, candidates = _transforms(fitter, forms, season), []
-    with progress("Tuning", sum(form.lookback for form in forms)) as advance:
-        for form in forms:
-            if candidate := fitter.tuned(form, transforms[_key(form)]):
-                candidates.append(candidate)
-            advance(form.lookback)
-    transforms = {_key(c.form): transforms[_key(c.form)] for c in candidates}
-    blank = np.zeros(len(candidates) + 2)
-    blend = ForecastBlend(fitter.horizon, season, transforms, candidates, blank, blank)
-    most = int(np.clip(64 * _BLEND_ORIGINS // fitter.n_series, 4, _BLEND_ORIGINS))
-    loss = fitter.panels.total(lambda panel: _error_products(blend, panel, most))
-    weights = _weights(loss, [candidate.form for candidate in candidates], horizons, season)
-    errors = np.r_[np.diagonal(loss), weights @ loss @ weights] / (loss[-2, -2] or np.nan)
-    return replace(blend, weights=weights, errors=np.sqrt(np.maximum(errors, 0)))
-
-
-def refit_blend(fitter: CandidateFitter, blend: ForecastBlend) -> ForecastBlend:
-    """The same choices, fitted on the validation parts too."""
-    fitter = replace(fitter, panels=fitter.panels.map(lambda p: replace(p, training=p.length)))
-    forms = [candidate.form for candidate in blend.candidates]
-    transforms, candidates = _transforms(fitter, forms, blend.season), []
-    with progress("Refitting", sum(form.lookback for form in forms)) as advance:
-        for old in blend.candidates:
-            settings = old.form, transforms[_key(old.form)], old.alpha_task, old.alpha_shared
-            candidates.append(old if old.form.strategy == "level" else fitter.fitted(*settings))
-            advance(old.form.lookback)
-    return replace(blend, transforms=transforms, candidates=candidates)
-
-
-def _error_products(blend: ForecastBlend, panel: Panel, most: int) -> Floats:
-    """(C + 2, C + 2) sums of products of validation errors, with the series made comparable."""
-    origins, counts = validation_origins(panel, blend.horizon, most)
-    products, scored = np.zeros((len(panel), *blend.weights.shape * 2)), np.zeros(len(panel))
-    chunk = max(_BLEND_CELLS // (len(panel) * blend.horizon), 1)
-    for first in range(0, origins.shape[1], chunk):
-        at = origins[:, first : first + chunk]
-        truth = look_ahead(panel.values, at, blend.horizon)
-        seen = ~np.isnan(truth) & counts[:, first : first + chunk, None]
-        errors = blend.each(panel, at)
-        errors -= np.nan_to_num(truth)
-        errors *= seen
-        errors = errors.reshape(len(errors), len(panel), -1).swapaxes(0, 1)
-        products += errors @ errors.mT
-        scored += seen.sum(axis=(1, 2))
-    # The unit is the one that the candidates were fitted in. Dividing by the typical error too
-    # makes each series count by its root mean squared error, and not by the square.
-    values = panel.head(panel.training).values
-    unit = observed_mean(np.abs(values[:, blend.season :] - values[:, : -blend.season]))
-    if any(candidate.form.direct for candidate in blend.candidates):
-        unit = np.sqrt(observed_mean((values - observed_mean(values)[:, None]) ** 2))
-    typical = np.sqrt(np.median(np.einsum("bcc->bc", products), axis=1) / np.maximum(scored, 1))
-    size = np.maximum(unit, 0.1 * typical) * typical
-    return np.tensordot(1 / np.where(size > 0, size, np.inf), products, 1)
-
-
-def _weights(loss: Floats, forms: Sequence[Form], horizons: float, season: int) -> Floats:
-    """Weights from the error products of the candidates and the two naive forecasts."""
-    weights, used = np.zeros(len(loss)), len(loss) - (season == 1)
-    loss = loss[:used, :used]
-    if not np.diagonal(loss).max() > 0:
-        weights[-2] = 1
-        return weights
-    loss = loss / max(np.diagonal(loss).min(), 1e-12 * np.diagonal(loss).max())
-    preference, pull = np.ones(used), _LEAST_PULL + 1 / max(horizons, 1)
-    if (favoured := long_preference(forms)) is not None:
-        preference = np.r_[favoured, [min(favoured)] * (used - len(forms))]
-        pull += _LONG_PULL
-
-    def combine(part: Floats, preference: Floats, pull: float) -> Floats:
-        excess = np.diagonal(part) - np.diagonal(part).min()
-        prior = preference * 0.5 ** (excess / (_HALVING + pull))
-        return blend_weights(part, prior / prior.sum(), pull=pull)
-
-    blended, naive = combine(loss, preference, pull), np.zeros(used)
-    pair = slice(len(forms), used)
-    naive[pair] = combine(loss[pair, pair], np.ones(used - len(forms)), pull / 10)
-    gain = 1 - blended @ loss @ blended / max(naive @ loss @ naive, 1e-300)
-    retreat = np.clip(1 - gain / _CLEAR_GAIN, 0, 1) * horizons / (horizons + 2)
-    weights[:used] = (1 - retreat) * blended + retreat * naive
-    return weights
-
-
-def direct_coefficients(
-    values: Floats, train_end: int, validation_end: int, lookback: int, horizon: int
-) -> Floats:
-    """(B, L + 1, horizon) of one direct candidate, for (B, n) aligned series.
-
-    A window x forecasts mean(x) + (x − mean(x)) @ coef[:L] + std(x) · coef[L].
+    The last row is for series that were not fitted. It is the only one if all series have it.
     """
-    values, index = np.asarray(values, dtype=np.float64)[:, :validation_end], np.arange(len(values))
-    ends = (np.full(len(values), end) for end in (values.shape[1], train_end, 0))
-    panel = Panel(values, np.empty((*values.shape, 0)), *ends, index, index)  # type: ignore[call-arg]
-    fitter, form = (
-        CandidateFitter(Shards([panel]), len(values), horizon, 1e-3),
-        Form("direct", lookback),
-    )
-    candidate = fitter.tuned(form, _transforms(fitter, [form], 1)[_key(form)])
-    if candidate is None:
-        raise TandemfitError(
-            f"A look-back of {lookback:,} and a horizon of {horizon:,} leave too few unbroken "
-            f"windows in {train_end:,} training rows. Shorten the look-back."
+    errors: Floats
+    """Their validation errors, then the blend's, relative to the naive forecast's; or NaN."""
+    terms: Terms | None = None
+
+    @property
+    def context(self) -> int:
+        lookbacks = (candidate.form.lookback + 1 for candidate in self.candidates)
+        own = self.preparation.context, Naive(self.horizon, self.season).context
+        return max([*lookbacks, *own])
+
+    def next_step(self) -> "ForecastBlend":
+        """The same blend for one step ahead."""
+        candidates = [replace(own, coef=own.coef[..., :1]) for own in self.candidates]
+        return replace(self, horizon=1, candidates=candidates)
+
+    def forecast(self, panel: Panel, origins: Ints) -> Floats:
+        prepared = self.preparation.prepare(panel, self.horizon, origins.min(axis=1))
+        total = np.zeros((*origins.shape, self.horizon))
+        for _, _, share, forecast in self._weighted(prepared.panel, origins):
+            forecast *= share
+            total += forecast
+        return total * self.alive(prepared, origins)
+
+    def outlook(self, panel: Panel, origins: Ints) -> Outlook:
+        prepared = self.preparation.prepare(panel, self.horizon, origins.min(axis=1))
+        mean, squares, weight = np.zeros((3, *origins.shape, self.horizon))
+        for _, _, share, forecast in self._weighted(prepared.panel, origins):
+            weight += share
+            forecast -= mean
+            squares += share * (1 - share / np.maximum(weight, 1e-300)) * forecast**2
+            mean += share / np.maximum(weight, 1e-300) * forecast
+        alive, closed = (
+            self.alive(prepared, origins),
+            slices(prepared.closed, origins, self.horizon),
         )
-    return candidate.coef[index % len(candidate.coef)]
+        return Outlook(mean * alive, prepared.genuine, closed, np.sqrt(squares) * alive)
+
+    def components(self, panel: Panel, origins: Ints) -> dict[str, Floats]:
+        """(B, m, horizon) what the season, the named days and each known column add."""
+        visible = origins.min(axis=1)
+        prepared = self.preparation.prepare(panel, self.horizon, visible)
+        parts = self.preparation.parts(panel, self.horizon, visible)
+        total, shape = np.zeros((*origins.shape, self.horizon)), (*origins.shape, self.horizon)
+        added = {name: np.zeros(shape) for name in ["season"] * (self.season > 1) + list(parts)}
+        for form, adjusted, share, forecast in self._weighted(prepared.panel, origins):
+            total += share * forecast
+            if form is None or adjusted is None:
+                continue
+            own = {name: part[..., int(form.log)] for name, part in parts.items() if form.effects}
+            if form.profile:
+                own["season"] = own.get("season", 0) + adjusted.profile
+            own = {name: slices(part, origins, self.horizon) for name, part in own.items()}
+            # Factors share what they add together in proportion to their logarithms.
+            joint = np.clip(sum(own.values(), np.zeros(shape)), -250, 250)
+            joint = np.where(np.abs(joint) > 1e-12, joint, 1e-12)
+            worth = -forecast * np.expm1(-joint) / joint if form.log else 1.0
+            for name, part in own.items():
+                added[name] += share * worth * part
+        if isinstance(self.preparation, Adjustment) and self.preparation.closures.table.any():
+            added["closed"] = -total * slices(prepared.closed, origins, self.horizon)
+        living = ~np.take_along_axis(prepared.dead, origins - 1, axis=1)[..., None]
+        return {name: part * living for name, part in added.items()}
+
+    def alive(self, prepared: Prepared, origins: Ints) -> Bools:
+        """(B, m, horizon) false where the forecast is zero whatever the candidates say."""
+        dead = np.take_along_axis(prepared.dead, origins - 1, axis=1)[..., None]
+        return ~(dead | slices(prepared.closed, origins, self.horizon))
+
+    def _weighted(
+        self, panel: Panel, origins: Ints
+    ) -> Iterator[tuple[Form | None, Adjusted | None, Floats, Floats]]:
+        adjusted, available = self._views(panel, origins)
+        weights = self.weights[panel.task if len(self.weights) > 1 else [0]].T[..., None]
+        # The weight of a forecast that a series cannot have goes to the other candidates alike.
+        spare, takers = (weights * ~available).sum(axis=0), available[:-2].sum(axis=0)
+        shares = available * weights
+        shares[:-2] += available[:-2] * spare / np.maximum(takers, 1)
+        shares[-2] += spare * (takers == 0)
+        for number, share in enumerate(shares):
+            if share.any():
+                fitted = number < len(adjusted)
+                view = (self.candidates[number].form, adjusted[number]) if fitted else (None, None)
+                yield *view, share[..., None], self._one(number, panel, adjusted, origins)
+
+    def _one(self, number: int, panel: Panel, adjusted: list[Adjusted], origins: Ints) -> Floats:
+        if number < len(adjusted):
+            return self.candidates[number].forecast(panel, adjusted[number], origins, self.horizon)
+        season = 1 if number == len(adjusted) else self.season
+        return Naive(self.horizon, season).forecast(panel, origins)
+
+    def _views(self, panel: Panel, origins: Ints) -> tuple[list[Adjusted], Bools]:
+        """Each candidate's view of a prepared panel, and (C + 2, B, m) where each can forecast."""
+        visible = origins.min(axis=1)
+        views = {key: t.apply(panel, self.horizon, visible) for key, t in self.transforms.items()}
+        adjusted = [views[candidate.form.view] for candidate in self.candidates]
+        available = np.ones((len(adjusted) + 2, *origins.shape), dtype=bool)
+        for i, candidate in enumerate(self.candidates):
+            available[i] = candidate.available(panel, adjusted[i], origins)
+        if isinstance(self.preparation, Adjustment):
+            # Until a series has been through a whole cycle, only its siblings know what comes.
+            shared = np.array([own.form.effects for own in self.candidates] + [False, False])
+            young = (origins < self.preparation.design.cycle) & available[shared].any(axis=0)
+            available[~shared] &= ~young
+        return adjusted, available
+
+    def each(self, panel: Panel, origins: Ints) -> Floats:
+        """(C + 2, B, m, horizon) the forecasts that ``weights`` combine, for a prepared panel."""
+        adjusted, available = self._views(panel, origins)
+        each = np.empty((len(available), *origins.shape, self.horizon))
+        for number in range(len(each)):
+            each[number] = self._one(number, panel, adjusted, origins)
+        if not available.all():
+            takers = available[:-2].sum(axis=0)[..., None]
+            others = np.einsum("cbm,cbmh->bmh", available[:-2], each[:-2]) / np.maximum(takers, 1)
+            np.copyto(each, np.where(takers, others, each[-2]), where=~available[..., None])
+        return each
+
+    def state(self) -> Section:
+        sections = {} if self.terms is None else {"terms": self.terms.state()}
+        arrays: dict[str, NDArray[Any]] = {"weights": self.weights[-1], "errors": self.errors}
+        if len(self.weights) > 1:
+            arrays["own_weights"] = self.weights[:-1]
+        for key, own in self.transforms.items():
+            found = {"usable": own.usable, "change": own.change, "profile": own.profile}
+            arrays |= {f"{_TRANSFORM_NAMES[key]}/{name}": array for name, array in found.items()}
+        for i, candidate in enumerate(self.candidates):
+            form, alphas = candidate.form, np.array([candidate.alpha_task, candidate.alpha_shared])
+            header = {"strategy": form.strategy, "lookback": form.lookback, "log": form.log}
+            header |= {"profile": form.profile, "covariates": form.effects, "damped": form.damped}
+            sections[f"candidate{i}"] = header, {"coef": candidate.coef, "alphas": alphas}
+        if isinstance(self.preparation, Adjustment):
+            sections["adjustment"] = self.preparation.state()
+        else:
+            arrays |= self.preparation.state()[1]
+        header, nested = nest(sections, candidates=len(self.candidates))
+        return header, {**arrays, **nested}
+
+    @classmethod
+    def from_file(
+        cls,
+        file: ModelFile,
+        calendar: Calendar,
+        horizon: int,
+        season: int,
+        n_series: int,
+        sources: tuple[str, ...],
+    ) -> "ForecastBlend":
+        candidates, transforms = [], {}
+        for i in range(file.value("candidates", int)):
+            part = file.section(f"candidate{i}")
+            flags = [part.value(name, bool) for name in ("log", "profile", "covariates")]
+            flags.append(bool(part.optional("damped", bool)))
+            form = Form(part.value("strategy", str), part.value("lookback", int), *flags)
+            coef = part.numbers("coef", None, form.lookback + 1, horizon if form.direct else 1)
+            if len(coef) not in (1, n_series + 1) or form.lookback < 1:
+                raise file.damaged("its coefficients do not match its series")
+            alpha_task, alpha_shared = part.array("alphas", (2,)).tolist()
+            candidates.append(Candidate(form, alpha_task, alpha_shared, coef))
+            part = file.section(_TRANSFORM_NAMES[form.view])
+            transforms[form.view] = Transform(
+                *form.view,
+                part.array("usable", (n_series,), kinds="b"),
+                part.numbers("change", n_series),
+                part.numbers("profile", n_series, season),
+            )
+        weights = file.numbers("weights", len(candidates) + 2)[None]
+        if "own_weights" in file.arrays:
+            weights = np.r_[file.numbers("own_weights", n_series, weights.size), weights]
+        errors = file.array("errors", (len(candidates) + 3,))
+        preparation: Preparation
+        if file.optional("adjustment", dict) is None:
+            preparation = LinearCovariates.from_file(file, sources, season, n_series)
+        else:
+            part = file.section("adjustment")
+            preparation = Adjustment.from_file(part, calendar, season, sources, n_series)
+        terms = Terms.from_file(file.section("terms")) if file.optional("terms", dict) else None
+        return cls(horizon, season, preparation, transforms, candidates, weights, errors, terms)

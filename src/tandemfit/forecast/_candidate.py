@@ -33,6 +33,7 @@ _USUAL = 6
 # sharing than the refit wants. Only a clear gain moves the penalty.
 _RECURSIVE_TOLERANCE = 0.01
 _HALF_LIVES = 4  # in the look-back of a level
+_COMPOUNDING = 0.5  # in logarithms, above the highest value in the window
 _TUNING_STEPS = 16
 _TUNING_ORIGINS = 4096
 # Two numbers need no more than a few thousand short series, or a few dozen long ones.
@@ -51,7 +52,15 @@ class Form:
     log: bool = False
     profile: bool = False
     """Whether the fixed seasonal pattern is taken out of the windows."""
-    covariates: bool = False
+    effects: bool = False
+    """Whether the effects of the calendar and the known columns are taken out."""
+    damped: bool = True
+    """Whether growth in logarithms turns into a straight line."""
+
+    @property
+    def view(self) -> tuple[bool, bool]:
+        """What tells one `Transform` from another."""
+        return self.log, self.effects
 
     @property
     def direct(self) -> bool:
@@ -87,6 +96,8 @@ class Candidate:
             forecast = np.repeat(_level(windows, origins, coef[0, :-1, 0]), horizon, axis=2)
         else:
             forecast = _iterate(windows / unit, coef, horizon) * unit
+        if form.log and form.damped:
+            _damp(forecast, windows.max(axis=2, keepdims=True) + _COMPOUNDING)
         if form.profile:
             forecast += slices(adjusted.profile, origins, horizon)
         if adjusted.effect is not None:
@@ -101,6 +112,13 @@ class Candidate:
             zeros = moving_sum((panel.values <= 0).astype(np.float64), self.form.lookback)
             available &= np.take_along_axis(zeros, origins - 1, axis=1) == 0
         return available
+
+
+def _damp(logs: Floats, ceiling: Floats) -> None:
+    """Above the ceiling, let the values rise along their tangent there."""
+    excess = np.maximum(logs - ceiling, 0)
+    if excess.any():
+        logs += np.log1p(excess) - excess
 
 
 def _positive(unit: Floats) -> Floats:

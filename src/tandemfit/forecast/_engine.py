@@ -1,12 +1,13 @@
 """What a forecasting method must offer, and the two naive methods."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
 from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._io.model_file import Section
+from tandemfit.forecast._windows.bands import Outlook
 from tandemfit.forecast._windows.panel import Panel, look_back, staleness
 
 
@@ -25,6 +26,24 @@ class Engine(Protocol):
 
     def state(self) -> Section:
         """A JSON header and arrays for the model file."""
+
+
+@runtime_checkable
+class Explained(Protocol):
+    """An engine that can say more than its forecast."""
+
+    def outlook(self, panel: Panel, origins: Ints) -> Outlook: ...
+
+    def components(self, panel: Panel, origins: Ints) -> dict[str, Floats]: ...
+
+    def next_step(self) -> Engine: ...
+
+
+def outlook_of(engine: Engine, panel: Panel, origins: Ints) -> Outlook:
+    if isinstance(engine, Explained):
+        return engine.outlook(panel, origins)
+    forecast = engine.forecast(panel, origins)
+    return Outlook(forecast, panel.values, np.zeros(forecast.shape, bool), np.zeros(forecast.shape))
 
 
 @dataclass(frozen=True)

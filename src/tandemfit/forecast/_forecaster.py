@@ -1,26 +1,29 @@
 """The closed-form forecaster."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any, cast
 
 import numpy as np
 
 from tandemfit._arguments import require_choice, require_count
-from tandemfit._engine.arrays import Floats, Ints
-from tandemfit._engine.passes import join_terms
 from tandemfit._errors import TandemfitError, notify
 from tandemfit._io.model_file import ModelFile
+from tandemfit._levels import checked_level
 from tandemfit._limits import MAX_FEATURES, require_at_most
 from tandemfit._sources.shards import Shards
-from tandemfit._text import Table, counted, format_number, format_percent
+from tandemfit._text import Table, counted, format_number, format_percent, listing
 from tandemfit.forecast._base import BaseForecaster
-from tandemfit.forecast._blend import ForecastBlend, refit_blend, train_blend
-from tandemfit.forecast._candidate import CandidateFitter
+from tandemfit.forecast._blend import ForecastBlend
+from tandemfit.forecast._calibration import Bands
+from tandemfit.forecast._data import Data
+from tandemfit.forecast._effects.adjustment import Adjuster, Adjustment
+from tandemfit.forecast._effects.days import read_events, read_holidays
+from tandemfit.forecast._effects.design import Design, Times
 from tandemfit.forecast._engine import Engine
-from tandemfit.forecast._plan import TrainingShape, plan
-from tandemfit.forecast._windows.moments import usable_windows
+from tandemfit.forecast._plan import Planner
+from tandemfit.forecast._training import Trainer
 from tandemfit.forecast._windows.panel import Panel
 
 _SMALLEST_PENALTY = 1e-8
@@ -34,7 +37,8 @@ class Forecaster(BaseForecaster, home="tandemfit.forecast"):
 
         Σ_t ‖Y_t − X_t (B_0 + V_t)‖² + alpha_shared ‖B_0‖² + alpha_task Σ_t ‖V_t‖²
 
-    for one strategy, look-back and transform. The penalties, and the weights with which the
+    for one strategy, look-back and transform, once another shared ridge has taken out the effects
+    of the calendar and the known columns. The penalties, and the weights with which the
     candidates and the naive forecasts are averaged, are chosen on the end of each series. Then
     everything is fitted again on all the data.
 
@@ -68,6 +72,12 @@ class Forecaster(BaseForecaster, home="tandemfit.forecast"):
     alpha_shared, alpha_task
         The penalties, on series scaled to vary by about 1. An infinite ``alpha_task`` is one pooled
         model, and an infinite ``alpha_shared`` a separate model for each series.
+    holidays
+        A code of the ``holidays`` package, such as ``"US"`` or ``"DE-BY"``.
+    events
+        A frame of dates and names, for the past and the future. Days of one name share an effect.
+    share_within
+        A column that tells kinds of series. A series' season and effects lean on those of its kind.
 
     Attributes
     ----------
@@ -82,9 +92,17 @@ class Forecaster(BaseForecaster, home="tandemfit.forecast"):
     log: bool | str = "auto"
     alpha_shared: float | str = "auto"
     alpha_task: float | str = "auto"
+    holidays: str | None = None
+    events: Any = None
+    share_within: str | Sequence[str] | None = None
 
     def _check_arguments(self) -> None:
         super()._check_arguments()
+        if not isinstance(self.holidays, str | None):
+            raise TandemfitError(
+                "holidays must be a country's code, such as 'US' or 'DE-BY'. Give dates of your own "
+                "as events= (--events)."
+            )
         require_choice("strategy", self.strategy, ("auto", "direct", "recursive"))
         if self._lookbacks == []:
             raise TandemfitError("lookback must be 'auto', a number or a list of numbers.")
@@ -104,41 +122,77 @@ class Forecaster(BaseForecaster, home="tandemfit.forecast"):
             return None
         return list(np.ravel(self.lookback).tolist())
 
-    def _fitter(self, panels: Shards[Panel]) -> CandidateFitter:
-        alphas = [
+    def _learn(self, data: Data, panels: Shards[Panel], *, refit: bool) -> tuple[Engine, Bands]:
+        horizon, season, covariates = int(self.horizon), self.season_length_, self._style.covariates
+        kinds = tuple(sorted(set(data.census.kinds.tolist()) - {""}))
+        adjuster = Adjuster(
+            self._design(data), tuple(covariates.sources), kinds, len(self.series_), horizon
+        )
+        alpha_task, alpha_shared = (
             None if alpha == "auto" else max(float(alpha), _SMALLEST_PENALTY)
             for alpha in (self.alpha_task, self.alpha_shared)
-        ]
-        return CandidateFitter(panels, len(self.series_), int(self.horizon), 0.0, *alphas)
-
-    def _train(self, panels: Shards[Panel]) -> Engine:
-        horizon, season = int(self.horizon), self.season_length_
-        shape = _training_shape(panels, horizon, bool(self._style.covariates))
+        )
+        trainer = Trainer(adjuster, tuple(covariates.names), alpha_task, alpha_shared)
         log = None if self.log == "auto" else bool(self.log)
-        if log and not shape.positive:
-            raise TandemfitError("log=True needs positive values, and no series has only those.")
-        forms = plan(shape, season, horizon, self.strategy, self._lookbacks, log)
-        blend = train_blend(self._fitter(panels), forms, season)
-        if not blend.candidates and (self._lookbacks or self.strategy == "direct"):
-            lookback = min(self._lookbacks or [2])
-            needed = (
-                lookback + (horizon if forms and forms[0].direct else 1) + max(lookback // 2, 3)
-            )
-            raise TandemfitError(
-                f"A look-back of {lookback:,} needs varying series with about {needed:,} unbroken "
-                f"rows before the validation part, and they have {shape.length:,}. Leave lookback "
-                "and strategy at 'auto'."
-            )
-        if not blend.candidates and blend.errors[-1] > 0:
+        if refit:
+            panels = panels.map(lambda panel: _with_a_season_to_train_on(panel, season))
+        trained = trainer.train(
+            panels, Planner(season, horizon, self.strategy, self._lookbacks, log)
+        )
+        if not trained.blend.candidates and trained.blend.errors[-1] > 0:
             notify("There are too few unbroken values to fit anything, so forecasts are naive.")
-        return blend
+        bands = self._calibrate(trained.blend, panels)
+        if refit:
+            trained = trainer.refit(panels.map(lambda p: replace(p, training=p.length)), trained)
+        return trainer.explained(trained), bands
 
-    def _refit(self, engine: Engine, panels: Shards[Panel]) -> Engine:
-        return refit_blend(self._fitter(panels), cast(ForecastBlend, engine))
+    def _design(self, data: Data) -> Design:
+        calendar, census, events = self._calendar, data.census, read_events(self.events)
+        first, last = (
+            int((census.last - (census.lengths - 1) * calendar.step).min()),
+            int(census.last.max()),
+        )
+        days = [0, 0]
+        if calendar.dated:
+            days = Times(calendar, np.array([first, last])).day.tolist()
+        elif self.holidays is not None or self.events is not None:
+            raise TandemfitError(
+                "holidays and events need dates, and the times are whole numbers. Convert the time "
+                "column, or give such days as a known column."
+            )
+        past = events.count(np.array(days[:1]), np.array(days[1:]) + 1)[0]
+        if unseen := [name for name, count in zip(events.names, past, strict=True) if not count]:
+            notify(
+                f"The history has no day of {listing(unseen)}, so its effect is taken from the other "
+                "events, if there are any. Give its past dates too."
+            )
+        holidays = read_holidays(self.holidays, *days)
+        return Design.of(
+            calendar, self.season_length_, (last - first) // calendar.step + 1, holidays, events
+        )
 
     def _restore(self, file: ModelFile) -> Engine:
-        sizes = self.horizon, self.season_length_, len(self.series_), len(self._style.covariates)
-        return ForecastBlend.from_file(file, *sizes)
+        sizes = self.horizon, self.season_length_, len(self.series_)
+        sources = tuple(self._style.covariates.sources)
+        blend = ForecastBlend.from_file(file, self._calendar, *sizes, sources)
+        if isinstance(blend.preparation, Adjustment) and blend.preparation.design.events.names:
+            self.events = self._fitted_with["events"] = blend.preparation.design.events.frame()
+        return blend
+
+    def _plain_arguments(self) -> dict[str, Any]:
+        return {**self._fitted_with, "events": None}
+
+    def effects(self, level: float = 95) -> Table:
+        """What each known column, holiday and event adds to a step of the average series.
+
+        ``estimate``, ``std_error``, ``lower`` and ``upper`` are in the target's units: for a flag,
+        a label or a day against its absence, and for a number per unit. ``percent`` is the estimate
+        beside the level without it, and ``rows`` counts the values that it was learned from.
+        """
+        terms = cast(ForecastBlend, self._fitted.engine).terms
+        if terms is None:
+            raise TandemfitError("This model was saved without its effects. Fit it again.")
+        return terms.table(checked_level(level))
 
     def summary(self) -> Table:
         """What was chosen: a row for each forecast in the average.
@@ -148,8 +202,9 @@ class Forecaster(BaseForecaster, home="tandemfit.forecast"):
         blend = cast(ForecastBlend, self._fitted.engine)
         candidates, blank = blend.candidates, [None, None]
         forms = [candidate.form for candidate in candidates]
+        effects = "covariates" if self._style.covariates else "calendar"
         steps = [
-            [("log", form.log), ("covariates", form.covariates), ("profile", form.profile)]
+            [("log", form.log), (effects, form.effects), ("profile", form.profile)]
             for form in forms
         ]
         columns = {
@@ -159,7 +214,7 @@ class Forecaster(BaseForecaster, home="tandemfit.forecast"):
             "alpha_shared": [candidate.alpha_shared for candidate in candidates] + blank,
             "alpha_task": [candidate.alpha_task for candidate in candidates] + blank,
             "error": blend.errors[:-1].tolist(),
-            "weight": blend.weights.tolist(),
+            "weight": blend.weights.mean(axis=0).tolist(),
         }
         season = f"a season of {blend.season:,}" if blend.season > 1 else "no season"
         title = (
@@ -176,13 +231,13 @@ class Forecaster(BaseForecaster, home="tandemfit.forecast"):
         return table.take(range(len(table) - (blend.season == 1)))
 
 
-def _training_shape(panels: Shards[Panel], horizon: int, covariates: bool) -> TrainingShape:
-    def look(panel: Panel) -> tuple[Ints, Ints, Floats]:
-        values = panel.head(panel.training).values
-        windows = usable_windows(values, 1, horizon, np.zeros_like(panel.training), panel.training)
-        return panel.training, windows.sum(axis=1), np.where((values <= 0).any(axis=1), 0.0, 1.0)
+def _with_a_season_to_train_on(panel: Panel, season: int) -> Panel:
+    """Under three seasons, hold out at most half of what follows the first.
 
-    lengths, windows, positive = panels.reduce(look, join_terms)
-    length = int(np.quantile(lengths, 0.5, weights=lengths, method="inverted_cdf"))
-    unbroken = windows.sum() / max(np.maximum(lengths - horizon, 0).sum(), 1)
-    return TrainingShape(length, float(unbroken), float(positive.mean()), covariates)
+    A fit on less than a season would be judged on a pattern that it cannot know.
+    """
+    least = np.minimum((panel.length + season) // 2, 2 * season)
+    return replace(
+        panel,
+        training=np.where(panel.length > season, np.maximum(panel.training, least), panel.training),
+    )

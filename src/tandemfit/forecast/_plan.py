@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from tandemfit._errors import TandemfitError
 from tandemfit.forecast._candidate import Form
 
 _LONGEST = 720
@@ -32,61 +33,88 @@ class TrainingShape:
     """The share of origins that are followed by a horizon without gaps."""
     positive: float
     """The share of series that are always above zero."""
-    covariates: bool
+    effects: bool
+    """Whether there are any to take out."""
+    declared: bool
+    """Whether the user named some: known columns, holidays or events."""
 
 
-def plan(
-    shape: TrainingShape,
-    season: int,
-    horizon: int,
-    strategy: str,
-    lookbacks: Sequence[int] | None,
-    log: bool | None,
-) -> list[Form]:
-    """The forms to fit, shortest look-back first. ``None`` leaves a choice to validation."""
-    length = shape.length
-    # The direct strategy needs many windows of look-back plus horizon.
-    ample = shape.unbroken * length >= max(4 * horizon, 200)
-    forms: list[Form] = []
-    if strategy == "direct" or (strategy == "auto" and ample):
-        reach = min(max(_LONGEST, 2 * season), 2 * _LONGEST, 30 * max(season, horizon))
-        longest = max(min(reach, (length - horizon) // 4), 2)
-        forms += [
-            Form("direct", _whole_seasons(s * longest, season), *rest) for s, *rest in _DIRECT
-        ]
-    if strategy != "direct":
-        fits = 2 <= season <= max(12, min(length // 3, _LONGEST // 4))
-        unit = season if fits else min(max(length // 8, 2), 12)
-        ladder = [Form("recursive", int(s * unit) + 1, *rest) for s, *rest in _RECURSIVE]
-        if not fits and 1 < season < min(length - 2, _LONGEST):
-            ladder.append(Form("recursive", season + 1))
-        # Beside direct candidates on long series, these mainly serve the short series among them.
-        forms += ladder[:1] if forms and length >= 1000 else ladder
-    if lookbacks is not None:
-        kinds = dict.fromkeys(
-            (form.strategy, form.log, form.profile)
-            for form in forms[:4]
-            if form.strategy == forms[0].strategy
-        )
-        forms = [Form(kind[0], lookback, *kind[1:]) for lookback in lookbacks for kind in kinds]
-    else:
-        forms = [form for form in forms if form.lookback < length]
-    if strategy == "auto" and lookbacks is None:
-        memory = min(max(8 * horizon, 48), _LONGEST)
-        forms.append(Form("level", memory, profile=True))
-        # Once prices and promotions are accounted for, a level is often all that is left.
-        if shape.covariates:
-            forms += [Form("level", memory // share, True, True) for share in (1, 3)]
+@dataclass(frozen=True)
+class Planner:
+    """What the user fixed. ``None`` leaves a choice to validation."""
 
-    def settled(form: Form) -> Form:
-        logged = form.log and shape.positive >= 0.5 if log is None else log
-        profile = form.profile and season > 1
-        return replace(form, log=logged, profile=profile, covariates=shape.covariates)
+    season: int
+    horizon: int
+    strategy: str
+    lookbacks: Sequence[int] | None
+    log: bool | None
 
-    forms = [settled(form) for form in forms]
-    if shape.covariates:
-        forms += [replace(form, covariates=False) for form in forms[len(forms) // 3 :][:1]]
-    return sorted(dict.fromkeys(forms), key=lambda form: form.lookback)
+    def forms(self, shape: TrainingShape) -> list[Form]:
+        """The forms to fit, shortest look-back first."""
+        if self.log and not shape.positive:
+            raise TandemfitError("log=True needs positive values, and no series has only those.")
+        forms = self._windows(shape)
+        if self.lookbacks is not None:
+            kinds = dict.fromkeys(
+                replace(form, lookback=0)
+                for form in forms[:4]
+                if form.strategy == forms[0].strategy
+            )
+            forms = [replace(kind, lookback=n) for n in self.lookbacks for kind in kinds]
+        else:
+            forms = [form for form in forms if form.lookback < shape.length]
+        if self.strategy == "auto" and self.lookbacks is None:
+            memory = min(max(8 * self.horizon, 48), _LONGEST)
+            forms.append(Form("level", memory, profile=True))
+            # Once the effects are accounted for, a level is often all that is left.
+            if shape.effects:
+                forms += [Form("level", memory // share, True, True) for share in (1, 3)]
+
+        def settled(form: Form) -> Form:
+            logged = form.log and shape.positive >= 0.5 if self.log is None else self.log
+            effects = shape.effects and (shape.declared or form.profile)
+            return replace(
+                form, log=logged, profile=form.profile and self.season > 1, effects=effects
+            )
+
+        forms = [settled(form) for form in forms]
+        if shape.declared:
+            forms += [replace(form, effects=False) for form in forms[len(forms) // 3 :][:1]]
+        return sorted(dict.fromkeys(forms), key=lambda form: form.lookback)
+
+    def _windows(self, shape: TrainingShape) -> list[Form]:
+        length, season, horizon = shape.length, self.season, self.horizon
+        # The direct strategy needs many windows of look-back plus horizon.
+        ample = shape.unbroken * length >= max(4 * horizon, 200)
+        forms: list[Form] = []
+        if self.strategy == "direct" or (self.strategy == "auto" and ample):
+            reach = min(max(_LONGEST, 2 * season), 2 * _LONGEST, 30 * max(season, horizon))
+            longest = max(min(reach, (length - horizon) // 4), 2)
+            forms += [
+                Form("direct", _whole_seasons(s * longest, season), *rest) for s, *rest in _DIRECT
+            ]
+        if self.strategy != "direct":
+            fits = 2 <= season <= max(12, min(length // 3, _LONGEST // 4))
+            unit = season if fits else min(max(length // 8, 2), 12)
+            ladder = [Form("recursive", int(s * unit) + 1, *rest) for s, *rest in _RECURSIVE]
+            if not fits and 1 < season < min(length - 2, _LONGEST):
+                ladder.append(Form("recursive", season + 1))
+            # Beside direct candidates on long series, these mainly serve the short ones among them.
+            forms += ladder[:1] if forms and length >= 1000 else ladder
+        return forms
+
+    def require_some(
+        self, fitted: Sequence[object], forms: Sequence[Form], shape: TrainingShape
+    ) -> None:
+        """Refuse a look-back or strategy of the user's that nothing could be fitted with."""
+        if not fitted and (self.lookbacks or self.strategy == "direct"):
+            lookback = min(self.lookbacks or [2])
+            targets = self.horizon if forms and forms[0].direct else 1
+            raise TandemfitError(
+                f"A look-back of {lookback:,} needs varying series with about "
+                f"{lookback + targets + max(lookback // 2, 3):,} unbroken rows before the validation "
+                f"part, and they have {shape.length:,}. Leave lookback and strategy at 'auto'."
+            )
 
 
 def long_preference(forms: Sequence[Form]) -> list[float] | None:

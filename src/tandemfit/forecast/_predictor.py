@@ -1,27 +1,49 @@
-"""An engine with its intervals: all that turns series into forecasts, here or on a worker."""
+"""An engine with its bands: all that turns series into forecasts, here or on a worker."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from numbers import Real
 
 import numpy as np
 
 from tandemfit._columns.labels import Labels
 from tandemfit._engine.arrays import Bools, Floats, Ints
+from tandemfit._errors import TandemfitError
 from tandemfit._levels import band_names
-from tandemfit._sources.shards import Shards
-from tandemfit.forecast._engine import Engine
+from tandemfit.forecast._calibration import Bands
+from tandemfit.forecast._engine import Engine, Explained, outlook_of
+from tandemfit.forecast._first_format import SymmetricBands
+from tandemfit.forecast._remarks import Remarks
 from tandemfit.forecast._series.series_set import SeriesSet
-from tandemfit.forecast._windows import bands
-from tandemfit.forecast._windows.panel import Panel, look_ahead, validation_origins
+from tandemfit.forecast._windows.bands import Outlook
+from tandemfit.forecast._windows.panel import Panel
 
-# Errors at neighbouring origins are nearly the same, so more origins add cost and little else.
-_CALIBRATION_ORIGINS = 128
+_FITTED_CELLS = 2**22
+
+
+def checked_quantiles(quantiles: object) -> list[float]:
+    """None, one quantile or several, as a list that holds each once."""
+    if quantiles is None:
+        return []
+    several = isinstance(quantiles, Iterable) and not isinstance(quantiles, str)
+    shares = []
+    for share in quantiles if several else [quantiles]:  # type: ignore[attr-defined]
+        if not isinstance(share, Real) or not 0 < float(share) < 1:
+            raise TandemfitError(
+                f"A quantile is a share above 0 and below 1, such as 0.5 or 0.9, not {share!r}."
+            )
+        shares.append(float(share))
+    return list(dict.fromkeys(shares))
+
+
+def quantile_name(name: str, share: float) -> str:
+    return f"{name}-q-{100 * share:.10g}"
 
 
 @dataclass(frozen=True)
 class Predictor:
     engine: Engine
-    bands: bands.Bands
+    bands: Bands | SymmetricBands
     labels: Labels
     """The fitted series."""
     signed: Bools
@@ -31,54 +53,108 @@ class Predictor:
 
     @property
     def horizon(self) -> int:
-        return int(self.bands.growth.shape[1])
+        return self.bands.horizon
+
+    def require(self, *, spread: bool, cumulative: bool, components: bool) -> None:
+        """Refuse what this model cannot give."""
+        if components and not isinstance(self.engine, Explained):
+            raise TandemfitError(
+                "A network's forecast has no components. Use the linear Forecaster."
+            )
+        if cumulative and spread and isinstance(self.bands, SymmetricBands):
+            raise TandemfitError(
+                "This model was saved before the errors of running totals were measured. Fit it "
+                "again to get their bands and quantiles."
+            )
 
     def columns(
-        self, series: SeriesSet, origins: Ints, levels: Sequence[float], name: str = "forecast"
+        self,
+        series: SeriesSet,
+        origins: Ints,
+        levels: Sequence[float],
+        name: str = "forecast",
+        *,
+        quantiles: Sequence[float] = (),
+        cumulative: bool = False,
+        components: bool = False,
+        tell: bool = False,
     ) -> dict[str, Floats]:
-        """(T, horizon) forecasts and bounds from (T,) origins, by the name of their column."""
-        task = series.labels.index_in(self.labels)
-        result = np.empty((1 + 2 * len(levels), len(series), self.horizon))
+        """(T, horizon) forecasts, bounds and parts from (T,) origins, by the name of their column.
+
+        With ``tell``, what a user should know of them is given as notices.
+        """
+        task, result = series.labels.index_in(self.labels), dict[str, Floats]()
+        shares = np.array([0.5 + side * level / 200 for level in levels for side in (-1, 1)])
+        names = [bound for level in levels for bound in band_names(name, level)]
+        names += [quantile_name(name, share) for share in quantiles]
+        remarks = Remarks(series)
         for panel in series.panels(task, origins, together=self.together):
             at = origins[panel.row, None]
-            forecast = self.engine.forecast(panel, at)
-            before = np.arange(panel.values.shape[1]) < at
-            signed = self.signed[panel.task] | ((panel.values < 0) & before).any(axis=1)
-            floor = np.where(signed, -np.inf, 0)[:, None, None]
-            forecast = np.maximum(forecast, floor)
-            width = self.bands.half_widths(panel.values, panel.task, at, np.array(levels))
-            result[0, panel.row] = forecast[:, 0]
-            result[1::2, panel.row] = np.maximum(forecast - width, floor)[:, :, 0]
-            result[2::2, panel.row] = (forecast + width)[:, :, 0]
-        names = [bound for level in levels for bound in band_names(name, level)]
-        return dict(zip([name, *names], result, strict=True))
+            floor, outlook = self._floor(panel, at[:, 0]), outlook_of(self.engine, panel, at)
+            outlook = outlook._replace(forecast=np.maximum(outlook.forecast, floor))
+            forecast = outlook.forecast.cumsum(axis=2) if cumulative else outlook.forecast
+            bounds, whole, low, high = self._spread(
+                outlook, panel, at, np.r_[shares, quantiles], cumulative
+            )
+            # A band holds its forecast, also where nine in ten counts are zero and the mean is not.
+            lower, upper = bounds[: len(shares) : 2], bounds[1 : len(shares) : 2]
+            np.minimum(lower, np.where(whole, np.floor(forecast + 1e-6), forecast), out=lower)
+            np.maximum(upper, np.where(whole, np.ceil(forecast - 1e-6), forecast), out=upper)
+            found = {name: forecast, **dict(zip(names, np.maximum(bounds, floor), strict=True))}
+            if components:
+                parts = self._components(panel, at, outlook.forecast)
+                found |= {key: a.cumsum(axis=2) if cumulative else a for key, a in parts.items()}
+            for key, array in found.items():
+                result.setdefault(key, np.empty((len(series), self.horizon)))[panel.row] = array[
+                    :, 0
+                ]
+            if tell:
+                remarks.add(self.engine, panel, at, outlook, low, high)
+        remarks.tell()
+        return result or {key: np.zeros((0, self.horizon)) for key in [name, *names]}
 
+    def _floor(self, panel: Panel, ends: Ints) -> Floats:
+        """(B, 1, 1) zero for a series that has never been negative."""
+        before = np.arange(panel.values.shape[1]) < ends[:, None]
+        signed = self.signed[panel.task] | ((panel.values < 0) & before).any(axis=1)
+        return np.where(signed, -np.inf, 0)[:, None, None]
 
-def calibrate(
-    engine: Engine, panels: Shards[Panel], n_series: int, horizon: int, season: int
-) -> bands.Bands:
-    """Measure the bands on the validation parts, which the engine must not have trained on."""
-    memory = 4 * max(2 * season, horizon, 12)
+    def _spread(
+        self, outlook: Outlook, panel: Panel, at: Ints, shares: Floats, cumulative: bool
+    ) -> tuple[Floats, Bools, Floats, Floats]:
+        """The quantiles, (B, 1, 1) whether they are counts, and the history's (B,) extremes."""
+        if isinstance(self.bands, SymmetricBands):
+            past = panel.head(at[:, 0]).values
+            found = self.bands.quantiles(outlook, panel.task, at, shares)
+            return found, np.zeros((1, 1, 1), dtype=bool), np.nanmin(past, 1), np.nanmax(past, 1)
+        situation = self.bands.situation(outlook, panel.task, at)
+        spread, traits = self.bands.totals if cumulative else self.bands.steps, situation.traits
+        found = np.zeros((0, *outlook.forecast.shape))
+        if len(shares):
+            found = spread.quantiles(situation, panel.task, shares)
+        return found, traits.whole[:, None, None] > 0, traits.low, traits.high
 
-    def errors(panel: Panel) -> tuple[Ints, Ints, Floats]:
-        origins, counts = validation_origins(panel, horizon, _CALIBRATION_ORIGINS)
-        error = look_ahead(panel.values, origins, horizon) - engine.forecast(panel, origins)
-        error[~counts] = np.nan
-        relative = bands.relative_errors(error, panel.values, origins, memory)
-        return panel.task, panel.length - panel.training, relative
+    def _components(self, panel: Panel, at: Ints, forecast: Floats) -> dict[str, Floats]:
+        assert isinstance(self.engine, Explained)
+        parts = self.engine.components(panel, at)
+        named = {"component-baseline": forecast - sum(parts.values())}
+        for key, part in parts.items():
+            # A known column may have the name of another component.
+            short = key.removeprefix("known/")
+            clash = short != key and short in ("baseline", "season", "holidays", "events", "closed")
+            named[f"component-{'known-' * clash}{short}"] = part
+        return named
 
-    measured = panels.map(errors)
-    pooled = bands.pooled_growth(
-        *measured.total(lambda part: bands.error_sums(part[2]).sum(axis=1))
-    )
-
-    def spread(part: tuple[Ints, Ints, Floats]) -> tuple[Ints, Floats, Floats, int]:
-        task, held_out, relative = part
-        own = bands.own_growth(relative, pooled, held_out)
-        return task, own, bands.error_histogram(relative, own), int(held_out.sum())
-
-    tasks, owns, histograms, held_out = zip(*measured.collect(spread), strict=True)
-    growth = np.tile(pooled.astype(np.float32), (n_series + 1, 1))
-    growth[np.concatenate(tasks)] = np.concatenate(owns)
-    share = bands.cumulative_share(np.sum(histograms, axis=0), sum(held_out), horizon)
-    return bands.Bands(growth, share, memory)
+    def fitted(self, series: SeriesSet) -> Floats:
+        """(N,) each point's forecast from the points before it; NaN for a series' first."""
+        engine = self.engine.next_step() if isinstance(self.engine, Explained) else self.engine
+        task, found = series.labels.index_in(self.labels), np.full(len(series.values), np.nan)
+        for panel in series.panels(task, series.lengths, together=self.together):
+            chunk = max(_FITTED_CELLS // (len(panel) * max(engine.context, self.horizon)), 64)
+            for first in range(1, panel.values.shape[1], chunk):
+                steps = np.arange(first, min(first + chunk, panel.values.shape[1]))
+                forecast = engine.forecast(panel, np.minimum(steps, panel.length[:, None]))
+                forecast = np.maximum(forecast, self._floor(panel, panel.length))[..., 0]
+                real = steps < panel.length[:, None]
+                found[(series.offsets[panel.row, None] + steps)[real]] = forecast[real]
+        return found

@@ -12,13 +12,14 @@ from tandemfit._engine.arrays import Bools
 from tandemfit._io.model_file import ModelFile, Section
 from tandemfit._sources.shards import Shards
 from tandemfit._text import jsonable
+from tandemfit.forecast._calibration import Bands
 from tandemfit.forecast._data import Data
+from tandemfit.forecast._first_format import SymmetricBands
 from tandemfit.forecast._predictor import Predictor
 from tandemfit.forecast._series.calendar import Calendar
 from tandemfit.forecast._series.roles import SeriesRoles
 from tandemfit.forecast._series.storage import read_calendar, read_style, read_tail, write_layout
 from tandemfit.forecast._series.writing import FrameStyle
-from tandemfit.forecast._windows.bands import EDGES, Bands
 
 
 @dataclass(frozen=True)
@@ -34,11 +35,9 @@ class Saved:
 def section(arguments: Mapping[str, Any], predictor: Predictor, saved: Saved) -> Section:
     engine, engine_arrays = predictor.engine.state()
     arrays = {f"engine/{name}": array for name, array in engine_arrays.items()}
-    arrays |= {
-        "bands/growth": predictor.bands.growth,
-        "bands/cumulative": predictor.bands.cumulative,
-        "signed": predictor.signed[:-1],
-    }
+    bands, bands_arrays = predictor.bands.state()
+    arrays |= {f"bands/{name}": array for name, array in bands_arrays.items()}
+    arrays["signed"] = predictor.signed[:-1]
     labels = write_labels(predictor.labels, "series", arrays)
     tail = None
     # Series on a cluster stay there.
@@ -52,7 +51,7 @@ def section(arguments: Mapping[str, Any], predictor: Predictor, saved: Saved) ->
         "season": saved.season,
         **layout,
         "series": labels,
-        "bands": {"memory": predictor.bands.memory},
+        "bands": bands,
         "engine": engine,
     }
     return header, arrays | history
@@ -69,14 +68,11 @@ def read_series(file: ModelFile, roles: SeriesRoles) -> tuple[Labels, Saved]:
     return labels, Saved(calendar, style, season, history)
 
 
-def read_bands(file: ModelFile, n_series: int, horizon: int) -> tuple[Bands, Bools]:
+def read_bands(
+    file: ModelFile, n_series: int, horizon: int, season: int
+) -> tuple[Bands | SymmetricBands, Bools]:
     """The bands, and which series have had a negative value, as `Predictor` takes them."""
-    part = file.section("bands")
-    bands = Bands(
-        part.array("growth", (n_series + 1, horizon), finite=True),
-        part.array("cumulative", EDGES.shape, finite=True),
-        part.value("memory", int),
-    )
-    if bands.memory < 4:
-        raise file.damaged("its bands look back on nothing")
-    return bands, np.r_[file.array("signed", (n_series,), kinds="b"), False]
+    part, signed = file.section("bands"), np.r_[file.array("signed", (n_series,), kinds="b"), False]
+    if "growth" in part.arrays:
+        return SymmetricBands.from_file(part, n_series, horizon), signed
+    return Bands.from_file(part, n_series, horizon, season), signed

@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from tandemfit._errors import TandemfitError
-from tandemfit.forecast._blend import direct_coefficients
+from tandemfit.forecast._training import direct_coefficients
 from tandemfit.neural._blocks import Network, RevIN
 
 

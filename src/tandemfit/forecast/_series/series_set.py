@@ -111,9 +111,8 @@ class SeriesSet:
             source = offsets[rows, None] + np.minimum(columns, length[:, None] - 1)
             values = np.where(columns < length[:, None], self.values[source], np.nan)
             start = self.first[rows] // self.calendar.step
-            panels.append(
-                Panel(values, self.known[source], length, training[rows], start, task[rows], rows)
-            )
+            places = start, task[rows], rows, self.first[rows], self.kinds[rows]
+            panels.append(Panel(values, self.known[source], length, training[rows], *places))
         return panels
 
 

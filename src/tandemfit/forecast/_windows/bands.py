@@ -1,22 +1,30 @@
-"""Forecast intervals from out-of-sample errors.
+"""Quantiles of forecasts, and of their running totals, from out-of-sample errors.
 
-An error is modelled as  volatility(series, origin) × growth(series, step) × ε,  with one
-distribution of |ε| for all. Volatility is read from the values before the origin, so it exists for
-series that were never fitted; growth and ε are measured on validation forecasts. Both measurements
-are sums over series.
+A series that is never negative is measured on the scale of square roots, so its errors grow with
+its level and lean upwards. There an error is
+
+    (volatility(series, origin) + doubt(series, origin, step)) × growth(series, step) × ε,
+
+with one distribution of ε for all. Volatility is read from the values before the origin, so it
+exists for series that were never fitted; growth and ε are measured on validation forecasts, as sums
+over series. Series that are often zero take their quantiles from `counts` instead.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import isotonic_regression
 from scipy.special import stdtr
 
-from tandemfit._engine.arrays import Floats, Ints
-from tandemfit.forecast._windows.panel import last_observed, moving_sum, staleness
+from tandemfit._engine.arrays import Bools, Floats, Ints
+from tandemfit.forecast._windows import counts
+from tandemfit.forecast._windows.panel import last_observed, moving_sum, observed_mean, staleness
 
-EDGES = np.geomspace(1e-3, 1e3, 601)
-"""Upper edges of the bins of |ε|."""
+_REACH, _BINS = 11.0, 880
+EDGES = 0.02 * np.sinh(np.linspace(-_REACH, _REACH, _BINS + 1))
+"""Upper edges of the bins of ε."""
 
 # With little to measure, the bands lean on a random walk with Student's errors. These say how many
 # independent errors that prior is worth, and how many horizons earn a series its own growth.
@@ -25,57 +33,213 @@ _PRIOR_FREEDOM = 3
 _OWN_HORIZONS = 4.0
 # One error after a flat stretch can be any multiple of the volatility. It must not set the mean.
 _LARGEST_ERROR = 20.0
+_LIFELONG = 0.1
+"""The weight of a series' whole past in its volatility, which keeps it above zero."""
+_DOUBT = 1.0
+_POWER = 0.5
+_SEASONAL = 0.5
+_SPARSE_ZEROS, _SPARSE_MEAN = 0.1, 5.0
+_LEAST_MEAN = 0.02
+"""The share of its lifelong mean that a sparse series may still sell when the forecast is zero."""
+
+
+class Outlook(NamedTuple):
+    """Forecasts from (B, m) origins, with what else their errors depend on."""
+
+    forecast: Floats
+    """(B, m, H)"""
+    values: Floats
+    """(B, n) the history, with NaN for closures and spikes."""
+    closed: Bools
+    """(B, m, H) where the value is sure to be zero."""
+    doubt: Floats
+    """(B, m, H) the spread of the forecasts that were averaged."""
+
+
+class Traits(NamedTuple):
+    """(B,) each, of a series' whole past."""
+
+    low: Floats
+    high: Floats
+    whole: Floats
+    """1 if it holds only whole numbers."""
+    change: Floats
+    """The mean absolute change, on the scale of its errors."""
+    mean: Floats
+    grain: Floats
+    lumpiness: Floats
+    """Variance over mean, in grains."""
+
+    @classmethod
+    def of(cls, values: Floats, season: int) -> "Traits":
+        seen, sold = ~np.isnan(values), values > 0
+        low, high = (
+            values.min(1, where=seen, initial=np.inf),
+            values.max(1, where=seen, initial=-np.inf),
+        )
+        low, high = (np.where(seen.any(axis=1), end, 0) for end in (low, high))
+        whole = ((values == np.round(values)) | ~seen).all(axis=1)
+        size = observed_mean(np.where(sold, values, np.nan))
+        grain = np.maximum(values.min(1, where=sold, initial=np.inf), size / 10)
+        # A few sales cannot show that a count never is 1.
+        grain = np.where(whole, np.maximum(size / 10, 1), np.where(size > 0, grain, 1))
+        mean = observed_mean(values)
+        squares = [observed_mean(own**2) for own in _changes(values, season)]
+        variance = np.where(squares[1] > 0, np.minimum(*squares), squares[0]) / 2
+        lumpiness = variance / np.where(mean > 0, mean * grain, np.inf)
+        change = observed_mean(np.abs(_changes(_bent(values, low < 0), season)[0]))
+        return cls(low, high, 1.0 * whole, change, mean, grain, np.maximum(lumpiness, 1))
+
+
+def _bent(values: Floats, signed: Bools) -> Floats:
+    """On the scale of the errors; the first axis is the series'."""
+    signed = signed.reshape(-1, *[1] * (values.ndim - 1))
+    return np.where(signed, values, np.maximum(values, 0) ** _POWER)
+
+
+def _changes(values: Floats, season: int) -> tuple[Floats, Floats]:
+    """(B, n) since the last value, and since a season before."""
+    padded = np.pad(values, ((0, 0), (season, 0)), constant_values=np.nan)
+    before = padded[:, season - 1 : -1]
+    return values - np.take_along_axis(before, last_observed(before), axis=1), values - padded[
+        :, :-season
+    ]
 
 
 @dataclass(frozen=True)
-class Bands:
-    """Half-widths of intervals, in units of a series' volatility."""
+class Situation:
+    """An outlook as the bands see it: for single steps, or for running totals."""
 
+    outlook: Outlook
+    traits: Traits
+    origins: Ints
+    memory: int
+    season: int
+
+    @cached_property
+    def signed(self) -> Bools:
+        return self.traits.low < 0
+
+    @cached_property
+    def stale(self) -> Ints:
+        """(B, m) the points since the last value."""
+        return staleness(self.outlook.values, self.origins)
+
+    def _recent(self, array: Floats) -> tuple[Floats, Floats]:
+        """(B, m) the mean up to the last value, weighing the latest most, and its count."""
+        at = np.maximum(self.origins - 1 - self.stale, 0)
+        total, count = (
+            np.take_along_axis(
+                moving_sum(a, self.memory) + 4 * moving_sum(a, self.memory // 4), at, 1
+            )
+            for a in (array, 1.0 * ~np.isnan(array))
+        )
+        return np.maximum(total, 0) / np.maximum(count, 1), count
+
+    @cached_property
+    def sparse(self) -> Bools:
+        """(B, m)"""
+        values = self.outlook.values
+        zeros, _ = self._recent(np.where(np.isnan(values), np.nan, values == 0))
+        few = (self.traits.whole > 0)[:, None] & (self._recent(values)[0] < _SPARSE_MEAN)
+        varies = self.traits.low < self.traits.high
+        return np.asarray(((zeros >= _SPARSE_ZEROS) | few) & (varies & ~self.signed)[:, None])
+
+    @cached_property
+    def _unit(self) -> Floats:
+        """(B, m, H) volatility and doubt."""
+        values, forecast = _bent(self.outlook.values, self.signed), self.outlook.forecast
+        (change, count), (seasonal, cycles) = (
+            self._recent(np.abs(own)) for own in _changes(values, self.season)
+        )
+        seasonal = np.where(cycles >= 10, np.maximum(seasonal, 0.05 * change), change)
+        change = change ** (1 - _SEASONAL) * seasonal**_SEASONAL
+        change = change + _LIFELONG * self.traits.change[:, None]
+        # A mean of few changes is itself uncertain, and a single point says nothing but its size.
+        alone = np.abs(self._recent(values)[0]) / 4
+        volatility = np.where(count > 0, change * (1 + 5 / np.maximum(count, 1)), alone)
+        doubt = _bent(forecast + self.outlook.doubt, self.signed) - _bent(forecast, self.signed)
+        return volatility[..., None] + _DOUBT * doubt
+
+    def scale(self, counted: Bools, *, totals: bool) -> tuple[Floats, Floats]:
+        """(B, m, H) the forecast of the ``counted`` steps, and the unit of its error."""
+        forecast, unit = self.outlook.forecast * counted, self._unit * counted
+        if not totals:
+            return forecast, unit
+        # Independent errors make a total whose error is one such unit at every step.
+        steps = np.maximum(counted.cumsum(axis=2), 1)
+        power = np.where(self.signed, 1, _POWER)[:, None, None]
+        return forecast.cumsum(axis=2), unit.cumsum(axis=2) * steps ** (power - 1.5)
+
+    def grains(self, counted: Bools, *, totals: bool) -> Floats:
+        """(B, m, H) the mean of a sparse series, which is never quite zero."""
+        traits = self.traits
+        mean = np.maximum(self.outlook.forecast, _LEAST_MEAN * traits.mean[:, None, None]) * counted
+        return (mean.cumsum(axis=2) if totals else mean) / traits.grain[:, None, None]
+
+    def errors(self, truth: Floats, *, totals: bool) -> tuple[Floats, Floats]:
+        """(B, m, H) errors in their unit, NaN for sparse series; and those series' likelihoods."""
+        counted = ~np.isnan(truth) & ~self.outlook.closed
+        truth = np.where(counted, truth, 0)
+        truth = truth.cumsum(axis=2) if totals else truth
+        forecast, unit = self.scale(counted, totals=totals)
+        sparse, traits = self.sparse[..., None], self.traits
+        error = _bent(truth, self.signed) - _bent(forecast, self.signed)
+        relative = error / np.where(counted & ~sparse & (unit > 0), unit, np.nan)
+        likelihoods = counts.likelihoods(
+            truth / traits.grain[:, None, None],
+            self.grains(counted, totals=totals),
+            traits.lumpiness[:, None, None],
+            counted & sparse,
+        )
+        return relative.astype(np.float32), likelihoods
+
+
+@dataclass(frozen=True)
+class Spread:
+    """What validation showed of the errors of single steps, or of running totals."""
+
+    totals: bool
     growth: Floats
     """(T + 1, H); the last row is the population's, for series that were not fitted."""
     cumulative: Floats
-    """The share of |ε| up to each of ``EDGES``."""
-    memory: int
-    """The points that volatility looks back on."""
+    """The share of ε up to each of ``EDGES``."""
+    shape: Floats
+    """(H, 2) of sparse series."""
 
-    def half_widths(self, values: Floats, task: Ints, origins: Ints, levels: Floats) -> Floats:
-        """(levels, B, m, H) for (B, n) values, (B, m) origins and levels in percent."""
-        horizon = self.growth.shape[1]
-        # After a gap at the end of the history, step h is that much further from any data.
-        steps = np.arange(horizon) + staleness(values, origins)[..., None]
+    def quantiles(self, situation: Situation, task: Ints, shares: Floats) -> Floats:
+        """(shares, B, m, H)"""
+        counted, traits, signed = ~situation.outlook.closed, situation.traits, situation.signed
+        forecast, unit = situation.scale(counted, totals=self.totals)
+        size = unit * self._growth(task, situation.stale)
+        multiples = np.interp(shares, self.cumulative, EDGES)
+        found = _bent(forecast, signed) + np.multiply.outer(multiples, size)
+        found = np.where(signed[:, None, None], found, np.maximum(found, 0) ** (1 / _POWER))
+        mean = situation.grains(counted, totals=self.totals)
+        if (sparse := situation.sparse[..., None] & (mean > 0)).any():
+            series, _, step = np.nonzero(sparse)
+            grains = counts.quantiles(
+                mean[sparse], traits.lumpiness[series], self.shape[step], shares
+            )
+            found[:, sparse] = grains * traits.grain[series]
+        return np.where(traits.whole[:, None, None] > 0, np.ceil(found - 0.5) + 0.0, found)
+
+    def _growth(self, task: Ints, stale: Ints) -> Floats:
+        """(B, m, H). After a gap at the end of the history, each step is that much further ahead."""
+        horizon, pooled = self.growth.shape[1], self.growth[-1]
+        if self.totals:
+            return self.growth[task, None] * np.sqrt(1 + stale[..., None] / horizon)
+        steps = np.arange(horizon) + stale[..., None]
         growth = self.growth[task[:, None, None], np.minimum(steps, horizon - 1)]
-        growth = growth * np.sqrt(np.maximum((steps + 1) / horizon, 1))
-        size = volatility(values, origins, self.memory)[..., None] * growth
-        return np.asarray(np.multiply.outer(np.interp(levels / 100, self.cumulative, EDGES), size))
-
-
-def volatility(values: Floats, origins: Ints, memory: int) -> Floats:
-    """(B, m) mean absolute change before each origin, weighing the latest most."""
-    carried = np.take_along_axis(values, last_observed(values), axis=1)
-    change = np.abs(values - np.c_[np.full(len(values), np.nan), carried[:, :-1]])
-    seen = (~np.isnan(change)).astype(np.float64)
-
-    def before_origin(array: Floats) -> Floats:
-        weighted = moving_sum(array, memory) + 4 * moving_sum(array, memory // 4)
-        return np.take_along_axis(weighted, origins - 1, axis=1)
-
-    total, count = before_origin(change), before_origin(seen)
-    # A mean of few changes is itself uncertain, and a single point says nothing but its size.
-    measured = total / np.maximum(count, 1) * (1 + 5 / np.maximum(count, 1))
-    alone = np.abs(np.take_along_axis(carried, origins - 1, axis=1)) / 4
-    return np.where(count > 0, measured, alone)
-
-
-def relative_errors(errors: Floats, values: Floats, origins: Ints, memory: int) -> Floats:
-    """(B, m, H) absolute errors in units of volatility; NaN where either is lacking."""
-    unit = volatility(values, origins, memory)[..., None]
-    return (np.abs(errors) / np.where(unit > 0, unit, np.nan)).astype(np.float32)
+        # Past the horizon errors go on as they grew within it, at most as a random walk's.
+        power = np.log(pooled[-1] / pooled[0]) / np.log(horizon) if horizon > 1 else 0.5
+        return growth * np.maximum((steps + 1) / horizon, 1) ** np.clip(1.25 * power, 0.25, 0.5)
 
 
 def error_sums(relative: Floats) -> Floats:
-    """(2, B, H) sums and counts of the relative errors over the origins."""
+    """(2, B, H) sums and counts of the absolute relative errors over the origins."""
     cap = _LARGEST_ERROR * np.sqrt(np.arange(1, relative.shape[2] + 1))
-    return np.stack([np.nansum(np.minimum(relative, cap), 1), (~np.isnan(relative)).sum(1)])
+    return np.stack([np.nansum(np.minimum(np.abs(relative), cap), 1), (~np.isnan(relative)).sum(1)])
 
 
 def pooled_growth(total: Floats, count: Floats) -> Floats:
@@ -97,17 +261,26 @@ def own_growth(relative: Floats, pooled: Floats, held_out: Ints) -> Floats:
 
 
 def error_histogram(relative: Floats, growth: Floats) -> Floats:
-    """Counts of |ε| in the bins that end at ``EDGES``."""
+    """Counts of ε in the bins that end at ``EDGES``."""
     size = relative / growth[:, None]
-    size = np.maximum(size[~np.isnan(size)], EDGES[0])
-    bins = np.ceil(np.log(size / EDGES[0]) / np.log(EDGES[1] / EDGES[0]))
-    index = np.clip(bins, 0, len(EDGES) - 1).astype(np.intp)
+    place = (np.arcsinh(size[~np.isnan(size)] / 0.02) / _REACH + 1) * (_BINS / 2)
+    index = np.clip(np.ceil(place), 0, _BINS).astype(np.intp)
     return np.bincount(index, minlength=len(EDGES)).astype(np.float64)
 
 
-def cumulative_share(histogram: Floats, held_out: float, horizon: int) -> Floats:
-    """The distribution of |ε|, mixed with the prior by how few independent errors there were."""
-    independent = min(histogram.sum(), held_out / np.sqrt(horizon))
+_UNBIAS = 1.0
+_MIRROR = 0.3
+
+
+def cumulative_share(histogram: Floats, independent: float) -> Floats:
+    """The distribution of ε, mixed with the prior by how few independent errors there were."""
     measured = histogram.cumsum() / max(histogram.sum(), 1)
-    prior = 2 * stdtr(_PRIOR_FREEDOM, EDGES / 1.5) - 1
+    mirrored = 1 - measured[::-1]
+    # That validation erred to one side says more of its stretch of time than of the future.
+    measured = np.interp(EDGES + _UNBIAS * np.interp(0.5, measured, EDGES), EDGES, measured)
+    mirror = _MIRROR + (1 - _MIRROR) * 50 / (independent + 50)
+    measured = (1 - mirror) * measured + mirror * (
+        histogram.cumsum() / max(histogram.sum(), 1) + mirrored
+    ) / 2
+    prior = stdtr(_PRIOR_FREEDOM, EDGES / 1.5)
     return (independent * measured + _PRIOR_ERRORS * prior) / (independent + _PRIOR_ERRORS)

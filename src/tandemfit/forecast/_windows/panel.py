@@ -4,10 +4,11 @@ An *origin* is the number of points of a series that a forecast may see: the for
 ``o`` reads ``values[:o]`` and is compared with ``values[o : o + horizon]``.
 """
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
 
 from tandemfit._engine.arrays import Bools, Floats, Ints
 
@@ -30,12 +31,35 @@ class Panel:
     """(B,) index among the fitted series, or -1 for a series that the fit has not seen."""
     row: Ints
     """(B,) index among the series that the panel was cut from."""
+    first: Ints
+    """(B,) the calendar's tick at column 0."""
+    kind: NDArray[np.object_]
+    """(B,) the label of ``share_within``, or ''."""
+    effects: Floats | None = None
+    """(B, at least n, 2) what is known to add to the values, and to their logarithms."""
+
+    @classmethod
+    def aligned(cls, values: Floats, training: int) -> "Panel":
+        """(B, n) series that start and end together, without covariates."""
+        index, known = np.arange(len(values)), np.empty((*values.shape, 0))
+        length, split, start = (np.full(len(values), n) for n in (values.shape[1], training, 0))
+        return cls(
+            values,
+            known,
+            length,
+            split,
+            start,
+            index,
+            index,
+            start,
+            np.full(len(values), "", object),
+        )
 
     def __len__(self) -> int:
         return len(self.length)
 
     def take(self, index: Ints | Bools | slice) -> "Panel":
-        return Panel(**{field.name: getattr(self, field.name)[index] for field in fields(self)})
+        return Panel(**{name: a[index] for name, a in vars(self).items() if a is not None})
 
     def head(self, length: Ints) -> "Panel":
         """The panel as it was when each series had only ``length`` (B,) points."""

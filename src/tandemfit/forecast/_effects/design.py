@@ -1,0 +1,289 @@
+"""The columns that effects are regressed on, in blocks that each learn their own variances.
+
+A saved model holds the names of its blocks, so a block's columns must never change.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from tandemfit._engine.arrays import Bools, Floats, Ints
+from tandemfit.forecast._effects.days import NamedDays
+from tandemfit.forecast._series.calendar import Calendar
+from tandemfit.forecast._windows.panel import Panel
+
+YEAR = 365.2425
+_AROUND = (-3, -2, -1, 1, 2, 3)
+_MOST_KNOTS = 52
+
+
+@dataclass(frozen=True)
+class Times:
+    """(n,) ticks of a calendar, and where they fall in the day, the week, the month and the year."""
+
+    calendar: Calendar
+    ticks: Ints
+
+    @cached_property
+    def days(self) -> Floats:
+        """Since 1970, by the local clock."""
+        return np.asarray(self.calendar.local(self.ticks).astype(np.int64) / 86_400e6)
+
+    @cached_property
+    def day(self) -> Ints:
+        return np.floor(self.days).astype(np.int64)
+
+    @property
+    def weekday(self) -> Ints:
+        """Monday is 0."""
+        return (self.day + 3) % 7
+
+    def start_of(self, unit: str, ahead: int = 0) -> Ints:
+        """The first day of each time's month or year, or of a later one."""
+        periods = self.day.astype("M8[D]").astype(f"M8[{unit}]") + ahead
+        return periods.astype("M8[D]").astype(np.int64)
+
+    def through(self, unit: str) -> Floats:
+        """The share of the month or year that has passed."""
+        start = self.start_of(unit)
+        return (self.days - start) / (self.start_of(unit, 1) - start)
+
+    @property
+    def months(self) -> tuple[Ints, Ints]:
+        """The days ``first:end`` that a step of months stands for; a month's end closes it."""
+        count = round(self.calendar.step_days * 12 / YEAR)
+        back = (count - 1) * (self.calendar.days[-1:] == (31,))
+        return self.start_of("M", -back), self.start_of("M", count - back)
+
+
+def _indicators(codes: Ints, count: int) -> Floats:
+    return np.equal.outer(codes, np.arange(count)).astype(np.float64)
+
+
+def _waves(share: Floats, count: int) -> Floats:
+    """Harmonics of a cycle. The k-th has 1/k of the size, which is a prior for smoothness."""
+    order = np.arange(1, count + 1)
+    angle = 2 * np.pi * share[:, None] * order
+    return np.hstack([np.sin(angle) / order, np.cos(angle) / order])
+
+
+def _tents(share: Floats, count: int) -> Floats:
+    """Weights that interpolate between evenly spaced knots around a cycle."""
+    distance = (share[:, None] * count - np.arange(count) + count / 2) % count - count / 2
+    return np.maximum(1 - np.abs(distance), 0)
+
+
+def _crossed(left: Floats, right: Floats) -> Floats:
+    return (left[:, :, None] * right[:, None]).reshape(len(left), -1)
+
+
+@dataclass(frozen=True)
+class Design:
+    """Which blocks of columns a calendar gets."""
+
+    calendar: Calendar
+    season: int
+    blocks: tuple[str, ...]
+    holidays: NamedDays
+    events: NamedDays
+
+    @classmethod
+    def of(
+        cls, calendar: Calendar, season: int, span: float, holidays: NamedDays, events: NamedDays
+    ) -> "Design":
+        """For series that together cover ``span`` steps."""
+        step = calendar.step_days if calendar.dated else np.inf
+        blocks: list[str] = []
+        if season > 1 and (step >= 28 or season not in calendar.seasons):
+            blocks += ["cycle"]
+        if season > 1 and 28 <= step < 100:
+            blocks += ["trading days"]
+        if season > 1 and step < 28:
+            blocks += ["weekday"] * (step <= 1.5)
+            blocks += ["hour", "weekend hour", "weekday hour"] * (step < 0.9)
+            blocks += ["month"] * (step < 8 and span * step >= 90)
+            blocks += ["month days"] * (0.9 <= step <= 1.5 and span * step >= 90)
+            if span * step >= YEAR - 2:
+                blocks += ["year", "turn of year" if step <= 1.5 else "week"]
+        for kind, named in ("holidays", holidays), ("events", events):
+            if named.names:
+                blocks += [f"{kind}/each"] + [f"{kind}/any", f"{kind}/around"] * (step < 28)
+                blocks += [f"{kind}/hour"] * (step < 0.9)
+        return cls(calendar, season, tuple(blocks), holidays, events)
+
+    def over(self, span: float) -> "Design":
+        return self.of(self.calendar, self.season, span, self.holidays, self.events)
+
+    @property
+    def cycle(self) -> float:
+        """The steps in the longest cycle that has columns."""
+        return YEAR / self.calendar.step_days - 1 if "year" in self.blocks else self.season
+
+    @property
+    def by_weekday(self) -> bool:
+        return "weekday" in self.blocks
+
+    def component(self, block: str) -> str:
+        """Christmas and the days at the turn of the year cannot be told apart."""
+        if block == "turn of year" and self.holidays.names:
+            return "holidays"
+        return block.partition("/")[0] if "/" in block else "season"
+
+    @cached_property
+    def sizes(self) -> list[int]:
+        times = Times(self.calendar, np.zeros(1, np.int64))
+        return [self._block(name, times).shape[1] for name in self.blocks]
+
+    def times(self, panel: Panel, width: int) -> tuple[Times, Ints, Ints]:
+        """The distinct times in a panel, (U, width) places among them, and each series' row."""
+        firsts, row = np.unique(panel.first, return_inverse=True)
+        ticks = firsts[:, None] + np.arange(width) * self.calendar.step
+        distinct, places = np.unique(ticks, return_inverse=True)
+        return Times(self.calendar, distinct), places.reshape(ticks.shape), row
+
+    def columns(self, times: Times) -> Floats:
+        """(n, d) every block, side by side."""
+        blocks = (self._block(name, times) for name in self.blocks)
+        return np.hstack([np.zeros((len(times.ticks), 0)), *blocks])
+
+    def on(self, named: NamedDays, times: Times) -> Floats:
+        """(n, names) how much of each named day a step holds."""
+        step = self.calendar.step_days
+        if step >= 28:
+            return named.count(*times.months).astype(np.float64)
+        if step > 1.5:
+            return self._near(named, times, 0)
+        return named.count(times.day, times.day + 1).astype(np.float64)
+
+    def _near(self, named: NamedDays, times: Times, steps: int) -> Floats:
+        """Closeness to the day ``steps`` away: a week's date may be its start or its end."""
+        width = round(self.calendar.step_days)
+        centre = times.day - steps * width
+        ranges = (named.count(centre - reach, centre + reach + 1) for reach in range(width))
+        return np.asarray(sum(ranges) / width)
+
+    def _around(self, named: NamedDays, times: Times) -> Iterator[Floats]:
+        """(n, names) for each place before or after, the days of the name itself left out."""
+        if self.calendar.step_days > 1.5:
+            yield from (self._near(named, times, steps) for steps in (-1, 1))
+            return
+        for offset in _AROUND if self.calendar.step_days >= 0.9 else (-1, 1):
+            day = times.day - offset
+            between = np.minimum(day, times.day), np.maximum(day, times.day) + 1
+            yield 1.0 * (named.count(day, day + 1) > 0) * (named.count(*between) == 1)
+
+    def _block(self, name: str, times: Times) -> Floats:
+        kind, _, part = name.partition("/")
+        if part:
+            return self._named_block(
+                self.holidays if kind == "holidays" else self.events, part, times
+            )
+        if name == "cycle":
+            position = times.ticks // self.calendar.step % self.season
+            return _tents(position / self.season, min(self.season, _MOST_KNOTS))
+        if name == "trading days":
+            first, end = times.months
+            days = (end[:, None] + 3 - np.arange(1, 8)) // 7 - (
+                first[:, None] + 3 - np.arange(1, 8)
+            ) // 7
+            return days - self.calendar.step_days / 7
+        if name == "weekday":
+            return _indicators(times.weekday, 7)
+        if name in ("hour", "weekend hour"):
+            tents = _tents(times.days % 1, min(round(1 / self.calendar.step_days), 24))
+            return tents if name == "hour" else tents * (times.weekday >= 5)[:, None]
+        if name == "weekday hour":
+            return _crossed(_indicators(times.weekday, 7), _waves(times.days % 1, 2))
+        if name == "month":
+            return _waves(times.through("M"), 2)
+        if name == "month days":
+            since, left = times.day - times.start_of("M"), times.start_of("M", 1) - times.day - 1
+            return np.hstack(
+                [_indicators(since, 3), _indicators(since - 14, 2), _indicators(left, 3)]
+            )
+        if name == "year":
+            return _waves(times.through("Y"), 10 if self.calendar.step_days <= 1.5 else 4)
+        if name == "week":
+            return _tents(times.through("Y"), round(364 / self.calendar.step_days))
+        if name == "turn of year":
+            since, left = times.day - times.start_of("Y"), times.start_of("Y", 1) - times.day - 1
+            return np.hstack([_indicators(since, 6), _indicators(left, 14)])
+        raise KeyError(name)
+
+    def _named_block(self, named: NamedDays, part: str, times: Times) -> Floats:
+        if part == "each":
+            return self.on(named, times)
+        if part == "around":
+            return np.hstack(list(self._around(named, times)))
+        on = self.on(named, times).max(axis=1, keepdims=True)
+        if part == "hour":
+            return on * (times.weekday < 5)[:, None] * _waves(times.days % 1, 3)
+        if self.calendar.step_days > 1.5:
+            return np.hstack(
+                [on, *(a.max(axis=1, keepdims=True) for a in self._around(named, times))]
+            )
+        around = [a.max(axis=1, keepdims=True) * (1 - on) for a in self._around(named, times)]
+        # A day off matters less at a weekend, and a working day between the two is half off.
+        weekday, (before, after) = times.weekday[:, None], around[len(around) // 2 - 1 :][:2]
+        bridge = before * (weekday == 0) + after * (weekday == 4)
+        kinds = on * (weekday < 5), on * (weekday == 5), on * (weekday == 6)
+        return np.hstack([*kinds, bridge, *around])
+
+
+@dataclass(frozen=True)
+class KnownColumns:
+    """How the k known columns enter: standardised, bent, and by weekday."""
+
+    sources: tuple[str, ...]
+    """(k,) the user's column behind each; the labels of a text column have one source."""
+    flag: Bools
+    """(k,) whether it holds only 0 and 1."""
+    centred: Bools
+    """(k,) whether it is measured from the series' mean, and not from 0."""
+    relative: Bools
+    """(k,) whether it is measured in units of the series' mean, as prices of unlike goods are."""
+    scale: Floats
+    """(k,) 0 for a column that never varies."""
+    knots: Floats
+    """(k, 3) in standard units."""
+    limits: Floats
+    """(k, 2) in standard units: no effect is extrapolated past them."""
+
+    def gain(self, mean: Floats) -> Floats:
+        """(B, k) standard units in one of the user's, given the series' means."""
+        unit = np.where(self.relative, np.abs(mean), 1) * self.scale
+        return np.asarray(np.divide(1, unit, out=np.zeros_like(unit), where=unit > 0))
+
+    def standard(self, known: Floats, mean: Floats) -> Floats:
+        """(B, n, k) in standard units, not yet limited."""
+        return (known - (mean * self.centred)[:, None]) * self.gain(mean)[:, None]
+
+    def block(self, source: str) -> str:
+        return f"known/{self.sources.index(source)}"
+
+    def source(self, block: str) -> str:
+        return self.sources[int(block.split("/")[1])]
+
+    def blocks(
+        self, known: Floats, mean: Floats, weekday: Ints | None
+    ) -> Iterator[tuple[str, Floats]]:
+        """Each block's name and (B, n, c) columns. ``weekday`` is (B, n)."""
+        if not self.sources:
+            return
+        standard = np.clip(self.standard(known, mean), self.limits[:, 0], self.limits[:, 1])
+        days = None if weekday is None else (np.eye(7) - 1 / 7)[weekday]
+        for source in dict.fromkeys(self.sources):
+            own, block = np.flatnonzero(np.equal(self.sources, source)), self.block(source)
+            values, knots = standard[..., own], self.knots[own[0]]
+            yield block, values
+            if not self.flag[own[0]]:
+                yield f"{block}/bends", np.abs(values - knots) - np.abs(knots)
+            if days is not None:
+                yield f"{block}/weekday", values.sum(axis=2, keepdims=True) * days
+
+    def sizes(self, *, by_weekday: bool) -> dict[str, int]:
+        point = np.ones((1, 1, len(self.sources)))
+        blocks = self.blocks(point, point[0], np.zeros((1, 1), np.intp) if by_weekday else None)
+        return {name: columns.shape[2] for name, columns in blocks}
