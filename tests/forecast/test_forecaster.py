@@ -109,7 +109,7 @@ def test_ragged_series_continue_from_their_own_ends_or_a_common_one(long, season
     ends = frame.groupby("unique_id")["ds"].max()
     assert (own.groupby("unique_id")["ds"].min() == ends + pd.Timedelta(days=1)).all()
     assert (common.groupby("unique_id")["ds"].min() == ends.max() + pd.Timedelta(days=1)).all()
-    np.testing.assert_allclose(matrix(own)[1:], [[values[1, 32]] * 4, [values[2, 0]] * 4], atol=5)
+    np.testing.assert_allclose(matrix(own)[1:], [[values[1, 32]] * 4, [values[2, 0]] * 4], rtol=0.5)
     widths = [matrix(r, "forecast-hi-80") - matrix(r) for r in (own, common)]
     assert (widths[0] > 0).all()
     assert (widths[1][1:] > 2 * widths[0][1:]).all()

@@ -112,11 +112,10 @@ def test_inputs_are_never_filled_from_beyond_the_origin():
 
 
 def test_validation_origins_cover_every_hour_of_the_day():
-    length, training, zero = np.array([4000]), np.array([4000 - 24 * 128 - 23]), np.zeros(1, int)
-    panel = Panel.aligned(np.zeros((1, 4000)), training[0])
+    panel = Panel.aligned(np.zeros((1, 4000)), 4000 - 24 * 128 - 23)
     origins, counted = validation_origins(panel, 24, 128)
     assert counted.all()
-    assert training[0] <= origins.min() < origins.max() <= 4000 - 24
+    assert panel.training[0] <= origins.min() < origins.max() <= 4000 - 24
     assert len(np.unique(origins % 24)) == 24
 
 

@@ -32,6 +32,9 @@ from tandemfit.forecast._series.series_set import SeriesSet
 from tandemfit.forecast._windows.panel import Panel, training_lengths
 from tandemfit.forecast._windows.seasons import find_season, variogram_sums
 
+_LEAD_IN = 12
+"""Points kept beyond those that are read, for the screens that judge each by the few before it."""
+
 
 class UnfittedError(TandemfitError, NotFittedError):  # type: ignore[misc]
     """A forecaster was used before ``fit``."""
@@ -125,7 +128,7 @@ class BaseForecaster(Saveable, BaseEstimator):  # type: ignore[misc]
         self.season_length_ = self._season(panels, longest)
         engine, bands = self._learn(data, panels, refit=refit)
         self._predictor = Predictor(engine, bands, labels, np.r_[census.signed, False], together)
-        kept = max(engine.context, bands.memory) + 1
+        kept = max(engine.context, bands.memory + self.season_length_) + _LEAD_IN
         tails = data.parts.map(lambda part: part.tail(kept))
         self._history: Data | None = replace(data, parts=tails)
         self._whole: Data | None = data
@@ -229,8 +232,8 @@ class BaseForecaster(Saveable, BaseEstimator):  # type: ignore[misc]
         """The history beside what the model forecasts of each value, one step before.
 
         The long frame has the id, the time, the target and ``forecast``, for every value but a
-        series' first. The model has seen these values, so a backtest errs more. ``df`` is by default
-        what was fitted, of which a model from a file has only the end.
+        series' first. The model has seen these values, so a backtest errs more. By default ``df``
+        is what was fitted, of which a model from a file has only the end.
         """
         predictor = self._fitted
         data = self._whole if df is None and self._whole else self._recent(df)

@@ -29,7 +29,7 @@ class LinearCovariates:
     sources: tuple[str, ...]
     season: int
     coef: Floats
-    """(T + 1, k, 2) on the values and their logarithms; the last in units of a series' variation."""
+    """(T + 1, k, 2) on values and on logarithms; the last in units of a series' variation."""
 
     context = 0
 

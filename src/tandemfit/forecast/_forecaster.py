@@ -100,8 +100,8 @@ class Forecaster(BaseForecaster, home="tandemfit.forecast"):
         super()._check_arguments()
         if not isinstance(self.holidays, str | None):
             raise TandemfitError(
-                "holidays must be a country's code, such as 'US' or 'DE-BY'. Give dates of your own "
-                "as events= (--events)."
+                "holidays must be a country's code, such as 'US' or 'DE-BY'. Give dates of your "
+                "own as events= (--events)."
             )
         require_choice("strategy", self.strategy, ("auto", "direct", "recursive"))
         if self._lookbacks == []:
@@ -163,8 +163,8 @@ class Forecaster(BaseForecaster, home="tandemfit.forecast"):
         past = events.count(np.array(days[:1]), np.array(days[1:]) + 1)[0]
         if unseen := [name for name, count in zip(events.names, past, strict=True) if not count]:
             notify(
-                f"The history has no day of {listing(unseen)}, so its effect is taken from the other "
-                "events, if there are any. Give its past dates too."
+                f"The history has no day of {listing(unseen)}, so its effect is taken from the "
+                "other events, if there are any. Give its past dates too."
             )
         holidays = read_holidays(self.holidays, *days)
         return Design.of(

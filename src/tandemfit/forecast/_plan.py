@@ -112,8 +112,9 @@ class Planner:
             targets = self.horizon if forms and forms[0].direct else 1
             raise TandemfitError(
                 f"A look-back of {lookback:,} needs varying series with about "
-                f"{lookback + targets + max(lookback // 2, 3):,} unbroken rows before the validation "
-                f"part, and they have {shape.length:,}. Leave lookback and strategy at 'auto'."
+                f"{lookback + targets + max(lookback // 2, 3):,} unbroken rows before the "
+                f"validation part, and they have {shape.length:,}. Leave lookback and strategy "
+                "at 'auto'."
             )
 
 

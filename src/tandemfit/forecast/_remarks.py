@@ -61,8 +61,9 @@ class Remarks:
         for source, rows in self.beyond.items():
             if rows:
                 notify(
-                    f"The coming values of {quoted(source)} in {self._names(np.unique(rows))} lie far "
-                    "outside those that were fitted. Its effect is not carried that far; check its units."
+                    f"The coming values of {quoted(source)} in {self._names(np.unique(rows))} lie "
+                    "far outside those that were fitted. Its effect is not carried that far; check "
+                    "its units."
                 )
         if self.no_holidays:
             notify("The model's holidays end before these times. Fit it again.")
@@ -78,8 +79,8 @@ class Remarks:
             time = series.calendar.show(series.stamps(first, self.spike[first])[0])
             notify(
                 f"A recent value of {self._names(rows)} is far from those before it, such as "
-                f"{format_number(value)} at {time}. The forecast takes it for a lone spike, and leaves "
-                "it out."
+                f"{format_number(value)} at {time}. The forecast takes it for a lone spike, and "
+                "leaves it out."
             )
 
     def _tell_of_far_forecasts(self) -> None:
@@ -90,7 +91,7 @@ class Remarks:
             low, high, least, most = self.extremes[far[0]]
             notify(
                 f"The forecast of {self._names(far)} is far outside its history: it reaches "
-                f"{format_number(most if most - high > low - least else least)}, where the values lay "
-                f"between {format_number(low)} and {format_number(high)}. Check it before you use it, "
-                "and any known values for those times."
+                f"{format_number(most if most - high > low - least else least)}, where the "
+                f"values lay between {format_number(low)} and {format_number(high)}. Check it "
+                "before you use it, and any known values for those times."
             )

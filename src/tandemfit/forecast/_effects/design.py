@@ -21,7 +21,7 @@ _MOST_KNOTS = 52
 
 @dataclass(frozen=True)
 class Times:
-    """(n,) ticks of a calendar, and where they fall in the day, the week, the month and the year."""
+    """(n,) ticks of a calendar, and where they fall in the day, week, month and year."""
 
     calendar: Calendar
     ticks: Ints

@@ -20,7 +20,7 @@ LONGEST_PATIENCE = 1000
 
 
 def without_effects(values: Floats, effects: Floats, ratios: Bools, unit: Floats) -> Floats:
-    """(B, n) what (B, n, 2) effects leave: of the logarithms where ``ratios``, else of the values."""
+    """(B, n) what (B, n, 2) effects leave: of the values, or where ``ratios`` their logarithms."""
     logs = np.log(np.where(values > 0, values, np.where(unit > 0, 1e-3 * unit, 1)[:, None]))
     left = np.where(ratios[:, None], logs - effects[..., 1], values - effects[..., 0])
     return np.where(np.isnan(values), np.nan, left)

@@ -225,7 +225,7 @@ class Spread:
         return np.where(traits.whole[:, None, None] > 0, np.ceil(found - 0.5) + 0.0, found)
 
     def _growth(self, task: Ints, stale: Ints) -> Floats:
-        """(B, m, H). After a gap at the end of the history, each step is that much further ahead."""
+        """(B, m, H). After a gap at the history's end, each step is that much further ahead."""
         horizon, pooled = self.growth.shape[1], self.growth[-1]
         if self.totals:
             return self.growth[task, None] * np.sqrt(1 + stale[..., None] / horizon)

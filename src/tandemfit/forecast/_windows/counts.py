@@ -1,4 +1,4 @@
-"""Quantiles of series that are often zero, or count few things: negative binomial about the forecast.
+"""Quantiles of series that are often zero, or count few things: negative binomial ones.
 
 Values are counted in grains, the least that a series sells. With mean μ, the variance is
 a·φ·μ + b·μ², where φ is the series' own lumpiness, and a and b are chosen for each step.
