@@ -36,7 +36,7 @@ class LinearCovariates:
     def prepare(self, panel: Panel, horizon: int, visible: Ints) -> Prepared:
         effects = ahead(panel.known, horizon) @ self._coef(panel, visible)
         none = np.zeros(effects.shape[:2], dtype=bool)
-        return Prepared(replace(panel, effects=effects), none, none[:, :-horizon], none)
+        return Prepared(replace(panel, effects=effects), none, np.zeros(panel.values.shape), none)
 
     def parts(self, panel: Panel, horizon: int, visible: Ints) -> dict[str, Floats]:
         each = ahead(panel.known, horizon)[..., None] * self._coef(panel, visible)[:, None]

@@ -19,6 +19,7 @@ from tandemfit.forecast._series.calendar import Calendar
 from tandemfit.forecast._windows.panel import Panel
 
 _LEAST_DAYS_DEAD = 14
+_MOST_SPIKED = 0.1
 
 
 @dataclass(frozen=True)
@@ -29,8 +30,8 @@ class Prepared:
     """With its effects, and with ordinary values in place of spikes and closures."""
     closed: Bools
     """(B, n + horizon)"""
-    spikes: Bools
-    """(B, n)"""
+    spikes: Floats
+    """(B, n) by how much each value was changed as a spike; mostly 0."""
     dead: Bools
     """(B, n) as of each point."""
 
@@ -38,7 +39,7 @@ class Prepared:
     def genuine(self) -> Floats:
         """(B, n) the values, with NaN for those that were put in."""
         closed = self.closed[:, : self.spikes.shape[1]]
-        return np.where(closed | self.spikes, np.nan, self.panel.values)
+        return np.where(closed | (self.spikes != 0), np.nan, self.panel.values)
 
 
 class Preparation(Protocol):
@@ -89,7 +90,8 @@ class Adjustment:
             usual = screening.ordinary_values(np.where(spikes, np.nan, left), past, ratios)
             signed = np.logical_or.accumulate(values < 0, axis=1)
             values = np.where(replaced, np.where(signed, usual, np.maximum(usual, 0)), values)
-        return Prepared(replace(panel, values=values, effects=effects), closed, spikes, dead)
+        excess = np.where(spikes, panel.values - values, 0)
+        return Prepared(replace(panel, values=values, effects=effects), closed, excess, dead)
 
     def parts(self, panel: Panel, horizon: int, visible: Ints) -> dict[str, Floats]:
         if self.effects is None:
@@ -163,7 +165,8 @@ class Adjuster:
         learned = self._effects(living, design, start)
         adjustment = self._screened(history, closures, learned)
         prepared = self._prepared(panels, adjustment)
-        if learned is not None and prepared.total(_gross_spikes):
+        # A spike makes its series look noisy, which then leans on the others, if there are enough.
+        if learned is not None and prepared.total(_spiked) > _MOST_SPIKED * self.n_series:
             calm = prepared.map(lambda own: _living(_genuine(own), design))
             learned = self._effects(calm, design, start)
             adjustment = self._screened(history, closures, learned)
@@ -200,11 +203,12 @@ def _genuine(prepared: Prepared) -> Panel:
     return replace(prepared.panel, values=prepared.genuine).head(prepared.panel.training)
 
 
-def _gross_spikes(prepared: Prepared) -> int:
-    """The series in which spikes hold a good part of all variation, and so bent the effects."""
+def _spiked(prepared: Prepared) -> int:
+    """The series whose spikes outweigh all their other changes, and so have bent their effects."""
     panel = prepared.panel
-    spikes = prepared.spikes & (np.arange(panel.values.shape[1]) < panel.training[:, None])
-    return int(spikes.any(axis=1).sum())
+    spikes = prepared.spikes * (np.arange(panel.values.shape[1]) < panel.training[:, None])
+    changes = np.nansum(np.diff(panel.head(panel.training).values) ** 2, axis=1)
+    return int((np.square(spikes).sum(axis=1) > changes / 2).sum())
 
 
 def _living(panel: Panel, design: Design) -> Panel:

@@ -71,12 +71,13 @@ def country_calendar(code: str, years: Iterable[int] = ()) -> Any:
     import holidays
 
     country, _, region = code.upper().partition("-")
-    regions = holidays.list_supported_countries().get(country)
-    if regions is None:
+    try:
+        regions = holidays.country_holidays(country).subdivisions
+    except (NotImplementedError, AttributeError, TypeError):
         raise TandemfitError(
             f"There are no holidays for {quoted(code)}. Give a country's ISO code, such as 'US', "
             "or one with a region, such as 'DE-BY'."
-        )
+        ) from None
     spelled = {own.upper(): own for own in regions}
     if region and region not in spelled:
         raise TandemfitError(

@@ -9,14 +9,21 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
-import scipy
 
 from tandemfit._engine.arrays import Bools, Floats, Ints
+from tandemfit._engine.compiled import Out, Stack, kernel
 from tandemfit._limits import require_memory
 from tandemfit._sources.shards import Shards
 from tandemfit.forecast._effects.design import Design, KnownColumns
 from tandemfit.forecast._effects.effects import Effects, kind_codes, known_means, series_unit
-from tandemfit.forecast._effects.nested import SERIES, Children, Variances, solve_upper, tune
+from tandemfit.forecast._effects.nested import (
+    ROUNDING,
+    SERIES,
+    Children,
+    Variances,
+    solve_upper,
+    tune,
+)
 from tandemfit.forecast._windows.panel import Panel, observed_mean
 
 Start = Mapping[str, tuple[Floats, Floats]]
@@ -65,15 +72,18 @@ def learn_effects(
         return [panel.take(slice(at, at + size)) for at in range(0, len(panel), size)]
 
     def children(panel: Panel) -> tuple[Children, Floats]:
-        products, variation = _products(panel, design, known, unit[panel.task], mean[panel.task])
-        return Children.of(panel.task, kind_codes(panel.kind, kinds), products), variation
+        gram, count = _products(panel, design, known, unit[panel.task], mean[panel.task])
+        parent = kind_codes(panel.kind, kinds)
+        return Children.of_series(panel.task, parent, gram, count), gram[:, -1, -1] / count
 
     stride = -(-len(unit) // max(_TUNING_CELLS // d**2, 32))
     sample = history.expand(lambda panel: pieces(panel.take(panel.task % stride == 0))).map(
         children
     )
     variation = np.concatenate(sample.collect(lambda part: part[1]))
-    size = float(np.median(variation[variation > 0])) if variation.any() else 1.0
+    size = (
+        float(np.median(variation[variation > ROUNDING])) if (variation > ROUNDING).any() else 1.0
+    )
     steps = _WARM_STEPS if sizes.keys() <= start.keys() else _STEPS
     held = sample.map(lambda part: part[0])
     variances = tune(held, n_kinds, _first_variances(sizes, size, start), steps)
@@ -156,23 +166,35 @@ def is_positive(values: Floats) -> Bools:
     return np.asarray(~(values < 0).any(axis=1) & (zeros <= RARE_ZEROS))
 
 
+@kernel
+def _smooth_away(rows: Stack, weight: float, left: Out[Stack]) -> None:
+    """How each of (B, n, c) rows but the first departs from the smoothed rows before it."""
+    level = np.empty(rows.shape[2])
+    for b in range(rows.shape[0]):
+        memory = 0.0
+        for j in range(len(level)):
+            level[j] = 0.0
+        for i in range(rows.shape[1] - 1):
+            memory = memory * (1 - weight) + 1
+            # The level of the first few rows is less certain, so they count less.
+            gain, trust = 1 / memory, (1 + 1 / memory) ** -0.5
+            for j in range(len(level)):
+                level[j] += gain * (rows[b, i, j] - level[j])
+                left[b, i, j] = trust * (rows[b, i + 1, j] - level[j])
+
+
 def innovations(rows: Floats, design: Design) -> Floats:
-    """(..., n − 1, c) how each row but the first departs from the smoothed rows before it."""
+    """(B, n − 1, c) from (B, n, c): rows whose errors are independent."""
     step = design.calendar.step_days if design.calendar.dated else np.inf
-    kept = 1 - next(weight for most, weight in _SMOOTHING.items() if step <= most)
-    sums = scipy.signal.lfilter([1.0], [1.0, -kept], rows[..., :-1, :], axis=-2)
-    weight = ((1 - kept ** np.arange(1, rows.shape[-2])) / (1 - kept))[:, None]
-    # The level of the first few rows is less certain, so they count less.
-    sums /= -weight
-    sums += rows[..., 1:, :]
-    sums *= (1 + 1 / weight) ** -0.5
-    return np.asarray(sums)
+    left = np.empty((len(rows), rows.shape[1] - 1, rows.shape[2]))
+    _smooth_away(rows, next(weight for most, weight in _SMOOTHING.items() if step <= most), left)
+    return left
 
 
 def _products(
     panel: Panel, design: Design, known: KnownColumns, unit: Floats, mean: Floats
 ) -> tuple[Floats, Floats]:
-    """(B, d, d + 2) cross-products in units of the noise, and the (B,) targets' variation."""
+    """(B, d + 2, d + 2) cross-products of the columns and both targets, and (B,) rows."""
     width, seen = panel.values.shape[1], ~np.isnan(panel.values)
     shares = panel.values / np.where(unit > 0, unit, np.inf)[:, None]
     logs = np.log(np.where(shares > 0, shares, 0.1))
@@ -192,23 +214,9 @@ def _products(
         patterns.setdefault((row[series], seen[series].tobytes()), []).append(series)
     for alike in patterns.values():
         at = np.flatnonzero(seen[alike[0]])
-        common = innovations(table[places[row[alike[0]], at]], design)
+        common = innovations(table[places[row[alike[0]], at]][None], design)[0]
         each = innovations(own[np.ix_(alike, at)], design)
         gram[alike, :c, :c] = common.T @ common
         gram[alike, :c, c:] = cross = common.T @ each
         gram[alike, c:, :c], gram[alike, c:, c:] = cross.mT, each.mT @ each
-    count = np.maximum(seen.sum(axis=1) - 1.0, 1)
-    variation = gram[:, -1, -1] / count
-    variation[variation < 1e-24] = 0
-    noise = _noise(gram, count, variation)
-    return gram[:, :-2] / np.where(noise > 0, noise, np.inf)[:, None, None], variation
-
-
-def _noise(gram: Floats, count: Floats, variation: Floats) -> Floats:
-    """(B,) what a series' own least squares leave; with few rows to spare, a share of it all."""
-    d = gram.shape[1] - 2
-    own, cross = gram[:, :d, :d], gram[:, :d, -1]
-    used = (np.einsum("bdd->bd", own) > 0).sum(axis=1)
-    coef = np.linalg.solve(own + 1e-6 * np.eye(d), cross[..., None])[..., 0]
-    left, spare = np.maximum(gram[:, -1, -1] - np.vecdot(coef, cross), 0), count - used
-    return np.asarray((left * (spare > 0) + 0.5 * variation) / (np.maximum(spare, 0) + 2))
+    return gram, np.maximum(seen.sum(axis=1) - 1.0, 1)

@@ -20,6 +20,8 @@ from tandemfit.forecast._ridge import FactoredSeries
 from tandemfit.forecast._windows.moments import WindowMoments
 
 SERIES, KINDS, SHARED = range(3)
+ROUNDING = 1e-24
+"""A variation below this, in a series of size one, is none."""
 _LARGEST_STEP = 100.0
 
 
@@ -37,6 +39,23 @@ class Children:
         batch, d, width = products.shape
         moments = WindowMoments(np.ones(batch), products, np.zeros((batch, width - d)))
         return cls(task, parent, FactoredSeries.of(task, moments, np.ones(d)).factors)
+
+    @classmethod
+    def of_series(cls, task: Ints, parent: Ints, gram: Floats, count: Floats) -> "Children":
+        """From (B, d + 2, d + 2) cross-products of (B,) rows, which are divided by their noise."""
+        squares, d = np.einsum("bqq->bq", gram[:, -2:, -2:]), gram.shape[1] - 2
+        factors = FactoredSeries.of(
+            task, WindowMoments(count, gram[:, :d], squares), np.ones(d)
+        ).factors
+        left, rank = factors.collect(
+            lambda block: (block.residual[:, -1], (block.eigen > 0).sum(1))
+        )
+        # What a series' own least squares leave; with few rows to spare, a share of its variation.
+        variation = squares[:, -1] / count
+        noise = (left + 0.5 * variation) / (np.maximum(count - rank, 0) + 2)
+        return cls(
+            task, parent, factors.reweighted(1 / np.where(variation > ROUNDING, noise, np.inf))
+        )
 
     def eliminated(self, root: Floats) -> "Eliminated":
         prior = Covariance(np.pad(root @ root.T, (1, 0)))
@@ -83,13 +102,9 @@ class Eliminated:
     def evidence(self, above: Floats) -> Floats:
         """(2, f) for each column of J, its squared scores and what the prior expects of them."""
         scores = sum(np.square(own[..., -1]).sum(axis=0) for _, _, own in self._pulls(above))
-        precision = self.sums_of_all()
+        designs = [rows.reshape(-1, rows.shape[2])[:, : len(self.root)] for _, rows in self.rows]
+        precision = sum(design.T @ design for design in designs)
         return np.stack([scores, np.vecdot(self.root.T @ precision, self.root.T)])
-
-    def sums_of_all(self) -> Floats:
-        d = len(self.root)
-        designs = (rows.reshape(-1, rows.shape[2])[:, :d] for _, rows in self.rows)
-        return np.sum([design.T @ design for design in designs], axis=0)
 
 
 @dataclass(frozen=True)
