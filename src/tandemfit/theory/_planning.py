@@ -8,9 +8,11 @@ import numpy as np
 from scipy.optimize import brentq
 
 from tandemfit._engine.arrays import Floats
+from tandemfit._engine.covariance import learn_diagonal
 from tandemfit._engine.priors import Isotropic
 from tandemfit._errors import TandemfitError
 from tandemfit._models.estimators.regressor import TaskRegressor
+from tandemfit._models.fitting.candidates import CANDIDATES
 from tandemfit._text import Table, counted, format_number, format_percent, listing
 from tandemfit.theory._fitted import Fitted, RidgeView
 from tandemfit.theory._records import Printable
@@ -48,7 +50,8 @@ class Plan(Printable):
         self.rows_per_task: float = float(fitted.count.mean())
         self.n_tasks: int = len(fitted.count)
         self._noise = fitted.held_out / self._inflation(1, 1)
-        self.floor: float = fitted.mean(self._noise)
+        self._own_floor = fitted.mean(self._noise)
+        self.floor: float = min(self._own_floor, _floor_of_others(fitted, self._own_floor))
         self.doubts: list[str] = [*fitted.doubts(), *_tuning_doubts(fitted)]
 
     def error(self, rows_per_task: float | None = None, n_tasks: float | None = None) -> float:
@@ -59,7 +62,9 @@ class Plan(Printable):
             raise TandemfitError(
                 "One task cannot tell how tasks differ. Plan for rows, or add tasks to the pilot."
             )
-        return self._fitted.mean(self._noise * self._inflation(rows, tasks))
+        error = self._fitted.mean(self._noise * self._inflation(rows, tasks))
+        # What this model loses to a better one fades like any other error of estimation.
+        return error - (self._own_floor - self.floor) * max(1 - 1 / rows, 0)
 
     def rows_for(self, error: float, n_tasks: float | None = None) -> float:
         """The fewest whole rows per task that reach ``error``; ``inf`` below the floor."""
@@ -130,12 +135,28 @@ def _population(ridge: RidgeView) -> Population:
     )
 
 
+def _floor_of_others(fitted: Fitted, floor: float) -> float:
+    """The noise that another model shows, if its error is below ``floor`` already."""
+    errors = fitted.model.errors
+    reached = errors.squares.sum(axis=(0, 2)).min() / errors.count.sum()
+    schema = fitted.model.schema
+    if schema.roles.asks_for_folds or schema.n_features > CANDIDATES["diagonal"].most_features:
+        return float(min(floor, reached))
+
+    def diagonal(ridge: RidgeView) -> Floats:
+        train, test = ridge.risks(learn_diagonal(ridge.part.factors, ridge.likeliest)).T
+        return np.column_stack([np.sqrt(train * test), test])
+
+    noise, error = map(fitted.mean, fitted.by_task(diagonal).T)
+    return float(min(noise, reached)) if min(error, reached) < floor else floor
+
+
 def _tuning_doubts(fitted: Fitted) -> list[str]:
     doubts = []
     tuned = fitted.mean(fitted.by_task(lambda ridge: ridge.risks(ridge.likeliest))[:, 1])
     if fitted.mean(fitted.risks[:, 1]) > _BADLY_TUNED * tuned:
         doubts.append(
-            "The penalties are far from the best, so part of the floor is their doing. "
+            "The penalties are far from the best, so part of the error is their doing. "
             "Leave them at 'auto' for planning."
         )
     if not any(map(_shows_signal, fitted.ridges)):

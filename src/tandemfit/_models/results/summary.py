@@ -160,14 +160,16 @@ def _beyond_chance(saved: Floats, variance: Floats, rows: Floats) -> Bools:
     clear, tested = np.zeros(len(rows), bool), np.flatnonzero(rows > 1)
     if not len(tested):
         return clear
-    # A handful of rows says little about its own spread, so no task counts as unusually steady.
-    each = variance[tested] / rows[tested]
-    spread = np.sqrt(np.maximum(each, np.median(each)) * rows[tested] + 1e-300)
+    # A handful of rows says little about its own spread, which a typical task's makes up for.
+    n, each = rows[tested], variance[tested] / rows[tested]
+    spread = np.sqrt(
+        n * np.maximum(each, (4 * np.median(each) + (n - 1) * each) / (n + 3)) + 1e-300
+    )
     for side in 1, -1:
-        chance = scipy.special.stdtr(rows[tested] - 1, -side * saved[tested] / spread)
+        chance = scipy.special.stdtr(n + 1, -side * saved[tested] / spread)
         # Benjamini and Hochberg's rule.
         ranked = np.sort(chance)
-        passed = ranked[ranked <= 0.025 * np.arange(1, len(tested) + 1) / len(tested)]
+        passed = ranked[ranked <= 0.05 * np.arange(1, len(tested) + 1) / len(tested)]
         clear[tested] |= chance <= passed.max(initial=-1)
     return clear
 
