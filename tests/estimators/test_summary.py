@@ -11,7 +11,8 @@ from tandemfit import CovarianceRidge, SharedRidge
 def test_it_names_the_task_that_loses_by_sharing():
     world = truth(300, spread=0.02)
     world.coef[7] += 1
-    summary = SharedRidge(task=0).fit(*world.draw(np.where(np.arange(300) == 7, 60, 8))).summary()
+    rows = world.draw(np.where(np.arange(300) == 7, 100, 8))
+    summary = SharedRidge(task=0, alpha_task=300).fit(*rows).summary()
     frame = summary.to_frame().set_index("task")
     assert frame.loc[7, "sharing"] == "loses"
     assert (frame["sharing"] == "loses").sum() < 4

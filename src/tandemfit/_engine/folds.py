@@ -80,6 +80,9 @@ def deal_folds(
     key = _mix(sizes.astype(np.uint64) + np.uint64(seed))
     for extreme in (value[starts], value[starts + sizes - 1]):
         key = _mix(key + np.floor(128 * extreme + 0.37).astype(np.int64).view(np.uint64))
+    if not copies:
+        # Tasks of a few distinct rows have equal keys, and would all be dealt alike.
+        key = _mix(key + np.add.reduceat(value, starts).argsort().argsort().astype(np.uint64))
     first = (key % np.uint64(n_folds)).astype(np.intp)
     shuffle = _sort_within(task, _mix(np.repeat(key, sizes) + rank.astype(np.uint64)))
     dealt = np.empty(len(task), dtype=np.intp)

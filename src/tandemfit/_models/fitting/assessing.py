@@ -1,7 +1,7 @@
 """Estimate a fitted model's error on new rows, and calibrate its intervals."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -15,7 +15,8 @@ from tandemfit._engine.rows import Rows
 from tandemfit._engine.solver import Solution
 from tandemfit._models.fitting.training import Fit, Learned, Training
 from tandemfit._uncertainty.assessment import Assessment, unit_sums
-from tandemfit._uncertainty.widths import Scored, Widths
+from tandemfit._uncertainty.residuals import Residuals, calibrate
+from tandemfit._uncertainty.widths import Widths
 
 _GCV_SAMPLE_ROWS = 25_000
 _STILL_ROWS = 5
@@ -26,55 +27,53 @@ _STILL_ROWS = 5
 class ErrorEstimate:
     method: str
     errors: Assessment
+    noise: NoisePrior
     widths: Widths
 
 
 @dataclass(frozen=True)
 class _TaskNoise:
-    """The terms of each task's noise variance, so that a row's own part can be taken out."""
+    """What a fit knows of each task's noise."""
 
-    prior: Floats
-    own: Floats
-    rows: Floats
+    variance: Floats
+    """(T, q)"""
+    dof: Floats
     telling: Bools
+    """(T,) all but those whose target never moves: they say nothing of the others' errors."""
+    unit: Floats | float = 1.0
+    """(q,) the fit's overall noise variance, over that of the fit to all rows."""
 
     @classmethod
-    def of(cls, training: Training, learned: Learned, noise: NoisePrior) -> "_TaskNoise":
-        variance, dof = own_noise(learned.references[0].errors, training.weights.weight)
-        prior, own, strength = noise.posterior(variance, dof)
-        return cls(
-            prior,
-            own,
-            strength + np.maximum(dof - 1, 0)[:, None],
-            _telling_tasks(training),
-        )
+    def of(cls, training: Training, fit: Fit) -> "_TaskNoise":
+        statistics = training.statistics
+        moves = statistics.scatter()[:, statistics.n_features :].any(axis=1)
+        own = own_noise(fit.errors, training.weights.weight)
+        return cls(*own, moves | (statistics.count < _STILL_ROWS))
 
-    def score(self, rows: Rows, errors: Floats, inflation: Floats) -> Scored:
-        """For ``errors`` (n, q) whose variance is the noise's times ``inflation``."""
-        squares, task = np.square(errors) / inflation, rows.task
-        # A row must not vouch for itself through its task's noise.
-        own = np.maximum(self.own[task] - squares * posterior.left_out(rows)[:, None], 0)
-        rest = (self.prior[task] + own) / self.rows[task]
-        return _scored(rows, errors, inflation * rest, self.telling)
+    def in_fold(self, fit: Fit, whole: Fit, weight: Floats) -> "_TaskNoise":
+        # A fold may split the same total variance differently between noise and coefficients.
+        own, overall = fit.solution.shared.noise, whole.solution.shared.noise
+        unit = np.divide(own, overall, out=np.ones_like(own), where=(own > 0) & (overall > 0))
+        return _TaskNoise(*own_noise(fit.errors, weight), self.telling, unit)
 
-
-def _telling_tasks(training: Training) -> Bools:
-    """(T,) all but those whose target never moves: they say nothing of the others' errors."""
-    statistics = training.statistics
-    moves = statistics.scatter()[:, statistics.n_features :].any(axis=1)
-    return moves | (statistics.count < _STILL_ROWS)
+    def residuals(self, rows: Rows, errors: Floats, inflation: Floats) -> Residuals:
+        """For ``errors`` (n, q) whose variance is the noise's times ``inflation`` (n,)."""
+        count = self.telling[rows.task] * (1.0 if rows.count is None else rows.count)
+        scaled = errors / np.sqrt(inflation[:, None] * self.unit)
+        variance = self.variance[rows.task] / self.unit
+        return Residuals(scaled, rows.y - errors, count, variance, self.dof[rows.task])
 
 
-def _scored(rows: Rows, errors: Floats, variance: Floats, telling: Bools) -> Scored:
-    scores = errors / np.sqrt(np.maximum(variance, 1e-300))
-    count = telling[rows.task] * (1.0 if rows.count is None else rows.count)
-    return Scored(scores, rows.y - errors, count)
-
-
-def _widths(training: Training, terms: Sequence[Floats] | None) -> Widths:
-    if terms is None or not terms[2].any():
-        return Widths.normal(training.statistics)
-    return Widths.of(Scored(*(term[terms[2] > 0] for term in terms)))
+def _calibrated(
+    method: str,
+    errors: Assessment,
+    training: Training,
+    noise: NoisePrior,
+    terms: Sequence[Floats] | None,
+) -> ErrorEstimate:
+    if terms is None or not (residuals := Residuals(*terms)).count.any():
+        return ErrorEstimate(method, errors, noise, Widths.normal(training.statistics))
+    return ErrorEstimate(method, errors, *calibrate(residuals, noise))
 
 
 def gcv_will_do(training: Training) -> bool:
@@ -101,11 +100,11 @@ def assess(
         _score_left_out,
         training.whole,
         [fit.solution for fit in fits],
-        _TaskNoise.of(training, learned, noise),
+        _TaskNoise.of(training, fits[0]),
         -(-training.rows.n_rows // SAMPLE_ROWS),
     )
     scored, sums = training.rows.reduce(score, _merge_left_out)
-    return ErrorEstimate("loo", Assessment.of_units(sums), _widths(training, scored))
+    return _calibrated("loo", Assessment.of_units(sums), training, noise, scored)
 
 
 _LeftOut = tuple[tuple[Floats, ...], tuple[Floats, ...]]
@@ -117,7 +116,12 @@ def _score_left_out(
     """The scores of every ``step``-th row, and the sums over all."""
     errors, variances = posterior.leave_one_out(factors, solutions, rows)
     some = slice(None) if step == 1 else even_spread(len(rows)) < 1 / step
-    scored = noise.score(rows.take(some), errors[0, some], 1 + variances[0, some, None])
+    scored = noise.residuals(rows.take(some), errors[0, some], 1 + variances[0, some])
+    # A row must not vouch for itself through its task's noise.
+    own = np.square(scored.error) * posterior.left_out(rows)[some, None]
+    dof = np.maximum(scored.dof - 1, 0)
+    rest = np.maximum(scored.variance * scored.dof[:, None] - own, 0)
+    scored = scored._replace(variance=rest / np.maximum(dof, 0.5)[:, None], dof=dof)
     by_row = np.ascontiguousarray(np.square(errors).transpose(1, 0, 2))
     return scored, unit_sums(rows.task, factors.n_tasks, by_row, None, rows.count)
 
@@ -131,16 +135,16 @@ def _by_gcv(training: Training, fits: tuple[Fit, ...], noise: NoisePrior) -> Err
     model, scored = fits[0].errors, None
     if training.rows is not None:
         # A residual on a fitted row is smaller than the noise by its task's share of slack.
-        expected = noise.shrink(*own_noise(model)) * (model.slack / model.count)[:, None]
-        coef = training.whole.scaling.to_user(fits[0].coef)
-        score = partial(_score_fitted, coef, expected, _telling_tasks(training))
+        coef, slack = training.whole.scaling.to_user(fits[0].coef), model.slack / model.count
+        score = partial(_score_fitted, coef, slack, _TaskNoise.of(training, fits[0]))
         scored = training.rows.thinned(_GCV_SAMPLE_ROWS).reduce(score, join_terms)
     assessment = Assessment.normal(model.count * (model.slack > 0), errors)
-    return ErrorEstimate("gcv", assessment, _widths(training, scored))
+    return _calibrated("gcv", assessment, training, noise, scored)
 
 
-def _score_fitted(coef: Floats, expected: Floats, telling: Bools, rows: Rows) -> tuple[Floats, ...]:
-    return _scored(rows, posterior.residuals(rows, coef), expected[rows.task], telling)
+def _score_fitted(coef: Floats, slack: Floats, noise: _TaskNoise, rows: Rows) -> tuple[Floats, ...]:
+    errors = posterior.residuals(rows, coef)
+    return noise.residuals(rows, errors, np.maximum(slack[rows.task], 1e-30))
 
 
 def _by_folds(
@@ -148,7 +152,7 @@ def _by_folds(
 ) -> ErrorEstimate:
     n_tasks, weight = len(training.tasks), training.weights.weight
     sample = training.rows.thinned(SAMPLE_ROWS) if training.rows else None
-    sums, judges = [], {}
+    sums, judges, whole = [], {}, _TaskNoise.of(training, learned.references[0])
     for i, split in enumerate(training.splits[1:], 1):
         assert split.held is not None
         coefs = learned.coefs[i], training.pooled[i].coef, training.separate[i].coef
@@ -156,12 +160,8 @@ def _by_folds(
         sums.append(unit_sums(np.arange(n_tasks), n_tasks, squares, split.held.count))
         reference = learned.references[i]
         coef = split.train.scaling.to_user(coefs[0])
-        judges[split.fold] = (
-            split.train,
-            reference.solution,
-            coef,
-            _fold_noise(reference, learned, weight, noise),
-        )
+        own = whole.in_fold(reference, learned.references[0], weight)
+        judges[split.fold] = split.train, reference.solution, coef, own
     errors = Assessment.of_units(add_terms(sums))
     if resize:
         # A pooled fit has all the tasks' rows, so a fifth more changes little.
@@ -171,17 +171,9 @@ def _by_folds(
             _gain_from_all_rows(training.separate),
         )
         errors = errors.scaled(np.column_stack(gains))
-    score = partial(_score_held_out, judges, _telling_tasks(training), weight)
+    score = partial(_score_held_out, judges, weight)
     scored = None if sample is None else sample.reduce(score, join_terms)
-    return ErrorEstimate("folds", errors, _widths(training, scored))
-
-
-def _fold_noise(fit: Fit, learned: Learned, weight: Floats, prior: NoisePrior) -> Floats:
-    """(T, q) the tasks' noise variances, as a fold's training rows show them."""
-    # A fold may split the same total variance differently between noise and coefficients.
-    own, whole = fit.solution.shared.noise, learned.references[0].solution.shared.noise
-    ratio = np.divide(own, whole, out=np.ones_like(own), where=(own > 0) & (whole > 0))
-    return replace(prior, level=prior.level * ratio).shrink(*own_noise(fit.errors, weight))
+    return _calibrated("folds", errors, training, noise, scored)
 
 
 def _gain_from_all_rows(fits: Sequence[Fit]) -> Floats:
@@ -204,8 +196,7 @@ def _gain_from_all_rows(fits: Sequence[Fit]) -> Floats:
 
 
 def _score_held_out(
-    judges: dict[int, tuple[Factors, Solution, Floats, Floats]],
-    telling: Bools,
+    judges: dict[int, tuple[Factors, Solution, Floats, _TaskNoise]],
     weight: Floats,
     rows: Rows,
 ) -> tuple[Floats, ...]:
@@ -216,8 +207,7 @@ def _score_held_out(
             factors, solution, factors.scaling.design(held.x), held.task
         )
         errors = posterior.residuals(held, coef)
-        expected = (1 + weight[held.task] * fitted)[:, None] * noise[held.task]
-        parts.append(_scored(held, errors, expected, telling))
+        parts.append(noise.residuals(held, errors, 1 + weight[held.task] * fitted))
     return join_terms(parts)
 
 

@@ -149,9 +149,8 @@ def _assess(training: Training, learned: Learned, *, resize: bool) -> GroupFit:
     """Find each task's noise and error, calibrate the intervals, and keep the result."""
     reference, plain = learned.references[0], training.splits[0].plain
     own = own_noise(reference.errors, training.weights.weight)
-    noise_prior = NoisePrior.of(*own)
-    noise = noise_prior.shrink(*own)
-    assessed = assess(training, learned, noise_prior, resize=resize)
+    assessed = assess(training, learned, NoisePrior.of(*own), resize=resize)
+    noise = assessed.noise.shrink(*own)
     errors = assessed.errors.with_misses(*training.wild.powers[1:])
     coef, new_error = learned.new_tasks or (learned.rule.population, None)
     if new_error is not None:
@@ -172,7 +171,7 @@ def _assess(training: Training, learned: Learned, *, resize: bool) -> GroupFit:
         coef=plain.scaling.to_user(learned.coefs[0]),
         population=plain.scaling.to_user(coef),
         noise=noise,
-        noise_prior=noise_prior,
+        noise_prior=assessed.noise,
         train=squared_errors(plain, learned.coefs[0]) / training.statistics.weight[:, None],
         test=test,
         method=assessed.method,

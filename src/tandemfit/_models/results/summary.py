@@ -162,9 +162,8 @@ def _beyond_chance(saved: Floats, variance: Floats, rows: Floats) -> Bools:
         return clear
     # A handful of rows says little about its own spread, which a typical task's makes up for.
     n, each = rows[tested], variance[tested] / rows[tested]
-    spread = np.sqrt(
-        n * np.maximum(each, (4 * np.median(each) + (n - 1) * each) / (n + 3)) + 1e-300
-    )
+    moderated = (4 * np.median(each) + (n - 1) * each) / (n + 3)
+    spread = np.sqrt(n * np.maximum(each, moderated) + 1e-300)
     for side in 1, -1:
         chance = scipy.special.stdtr(n + 1, -side * saved[tested] / spread)
         # Benjamini and Hochberg's rule.
