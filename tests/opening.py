@@ -6,7 +6,8 @@ from tandemfit._io.tables.reading import open_table
 
 def scan_table(paths, options=None, **columns):
     expected = [name for names in columns.values() for name in names]
-    return open_table(paths, options or ReadOptions(), expected=expected).scan(**columns)
+    table = open_table(paths, options or ReadOptions(), expected=expected)
+    return table.scan(**columns, features=True)
 
 
 def read_table(paths, options=None, **columns):

@@ -5,8 +5,10 @@ import signal
 import subprocess
 import sys
 
+import polars as pl
 import pytest
 
+from tandemfit import TandemRegressor
 from tandemfit._cli import main
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="pipes and signals need POSIX")
@@ -76,3 +78,26 @@ def test_a_signal_leaves_the_old_output(tmp_path, number):
         assert b"Traceback" not in process.stderr.read()
         assert process.wait() == 128 + number
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+PREDICT = """
+import sys
+from tandemfit._cli import main
+
+for model in sys.argv[2:]:
+    main(["predict", model, sys.argv[1]], standalone_mode=False)
+print(*sys.modules)
+"""
+
+
+@pytest.mark.filterwarnings("ignore::tandemfit.TandemfitWarning")
+def test_predict_imports_only_what_a_prediction_needs(tmp_path, examples_dir):
+    rows = pl.read_csv(examples_dir / "flights.csv").head(300)
+    rows.head(1).write_csv(tmp_path / "row.csv")
+    TandemRegressor(task="dest", missing="impute").fit(rows, "air_time").save(tmp_path / "a.npz")
+    command = [sys.executable, "-c", PREDICT, "row.csv", "a.npz"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True, cwd=tmp_path)
+    assert result.stdout.count("prediction") == 1
+    heavy = {"dask", "lightgbm", "matplotlib", "numba", "pandas", "pyarrow", "rich", "sklearn"}
+    heavy |= {f"scipy.{part}" for part in ("linalg", "optimize", "sparse", "special", "stats")}
+    assert not heavy.intersection(result.stdout.splitlines()[-1].split())

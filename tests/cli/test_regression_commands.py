@@ -215,3 +215,65 @@ def test_public_tables_fit_straight_from_their_files(cli, data_dir, name, task, 
     summary = json.loads(cli("fit", data_dir / name, *flags).stdout)
     assert summary["n_rows"] == rows
     assert summary["error"] < 1.02 * summary["pooled"]["error"]
+
+
+def test_a_model_reads_later_files_as_it_read_the_first(cli, folder):
+    rows = SALES.with_columns(
+        pl.col("day").dt.strftime("%d/%m/%Y"),
+        serial=45_000 + pl.int_range(120) * 7 % 400,
+        mass=pl.format("{},500 kg", pl.int_range(120) % 3 + 1).replace("3,500 kg", "3,5 kg"),
+        price2=pl.when(pl.int_range(120) == 5).then(99).otherwise("price2"),
+    )
+    rows.write_csv("first.csv")
+    flags = ["--dates", "serial", "--missing-value", "price2=99"]
+    assert "Filled 1 missing" in cli("fit", "first.csv", *FIT, *flags, "-o", "m.npz").stderr
+    assert "serial:sin" in load("m.npz").coef_table()["feature"].tolist()
+    whole = parse(cli("predict", "m.npz", "first.csv").stdout)
+    assert whole["imputed"].arg_true().to_list() == [5]
+    open_ended = rows["day"].str.contains(r"^0") & rows["mass"].str.contains("500")
+    rows.filter(open_ended).write_csv("later.csv")
+    later = parse(cli("predict", "m.npz", "later.csv").stdout)
+    assert_allclose(later["prediction"], whole.filter(open_ended)["prediction"])
+    rows.with_columns(mass=pl.lit("3 lb")).write_csv("later.csv")
+    assert "fitted on 'kg'" in cli("predict", "m.npz", "later.csv", status=2).stderr
+
+
+@pytest.mark.parametrize("chunk_bytes", [1_000, 10**6])
+def test_weights_count_repeats(cli, monkeypatch, chunk_bytes):
+    monkeypatch.setattr(text_file, "CHUNK_BYTES", chunk_bytes)
+    monkeypatch.setattr(decoding, "_BLOCK_BYTES", 100)
+    monkeypatch.setattr("tandemfit._sources.files.WHOLE_BYTES", 1_000)
+    weights = np.arange(120) % 3
+    SALES.with_columns(n=weights).write_csv("weighted.csv")
+    cli("fit", "weighted.csv", *FIT, "--weights", "N", "-o", "m.npz")
+    direct = SharedRidge(task="store").fit(SALES, "units", weights)
+    assert_allclose(load("m.npz").coef_, direct.coef_, rtol=1e-5, atol=1e-5)
+    cli("predict", "m.npz", "sales.csv")
+    cli("adapt", "m.npz", "weighted.csv", "--existing", "update", "-o", "grown.npz")
+    grown = direct.adapt(SALES, "units", weights, existing="update")
+    assert_allclose(load("grown.npz").coef_, grown.coef_, rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize("chunk_bytes", [500, 10**6])
+def test_labels_that_stand_once_and_row_numbers(cli, expected, monkeypatch, chunk_bytes):
+    monkeypatch.setattr(text_file, "CHUNK_BYTES", chunk_bytes)
+    monkeypatch.setattr(decoding, "_BLOCK_BYTES", 100)
+    once = pl.when(pl.col("store").is_first_distinct()).then("store")
+    SALES.sort("store").with_columns(once).to_pandas().to_csv("outline.csv")
+    notices = cli("fit", "outline.csv", *FIT, "-o", "m.npz").stderr
+    assert "--no-fill-down" in notices and "numbers the rows" in notices
+    assert_allclose(load("m.npz").coef_, expected.coef_, rtol=1e-6)
+    assert "114 rows" in cli("fit", "outline.csv", *FIT, "--no-fill-down").stderr
+
+
+def test_robust_is_a_flag_of_the_default_model(cli):
+    cli("fit", "sales.csv", *FIT[:4], "--features", "price1", "--no-robust", "-o", "m.npz")
+    assert load("m.npz").robust is False
+    assert "leave them out" in cli("fit", "sales.csv", *FIT, "--robust", status=2).stderr
+
+
+def test_predict_follows_the_policies_that_were_saved(cli, expected):
+    load("model.npz").set_params(unseen="error").save("strict.npz")
+    make_sales(["Lyon"], rows=2).write_csv("new.csv")
+    cli("predict", "strict.npz", "new.csv", status=2)
+    assert cli("predict", "strict.npz", "new.csv", "--unseen", "ignore").stderr.count("Lyon") == 0

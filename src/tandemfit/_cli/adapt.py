@@ -1,5 +1,7 @@
 """`tandemfit adapt`."""
 
+from dataclasses import replace
+
 import click
 
 from tandemfit._cli import regression
@@ -28,6 +30,9 @@ from tandemfit._text import counted, listing
     show_default=True,
     help="For a task that the model has already: stop, add the rows to it, or refit it from them.",
 )
+@click.option(
+    "--weights", metavar="COL", help="How often each row counts; '' for once.  [default: as fitted]"
+)
 @json_option
 @scheduler_option
 @reading_options
@@ -36,6 +41,7 @@ def command(
     data: tuple[str, ...],
     output: str,
     existing: str,
+    weights: str | None,
     as_json: bool,
     scheduler: str | None,
     reading: ReadOptions,
@@ -46,13 +52,12 @@ def command(
     tasks' predictions.
     """
     from tandemfit._sources.dask.client import connect
-    from tandemfit._sources.files import Files
 
     regression.protect(data, output)
     model = regression.load_regressor(model_path)
-    scan = regression.scan_for(model, data, reading, targets=True)
+    rows = regression.training_rows(model, data, reading, weights)
     with connect(scheduler) as client:
-        grown = model.adapt(Files(scan, client), existing=existing)
+        grown = model.adapt(replace(rows, client=client), existing=existing)
         grown.save(output)
     is_new = grown._fitted.schema.tasks.index_in(model._fitted.schema.tasks) < 0
     added, total = grown.tasks_[is_new].tolist(), len(grown.tasks_)

@@ -50,7 +50,6 @@ def command(
     DATA, the rows that the model was fitted on, is needed only to cluster by a column that fit had
     as neither --cluster nor --time.
     """
-    from tandemfit._sources.files import Files
 
     if cluster and no_cluster:
         raise TandemfitError("Give --cluster or --no-cluster, not both.")
@@ -58,11 +57,7 @@ def command(
         raise TandemfitError("DATA is only read for --cluster. To write a file, use -o.")
     regression.protect([model_path, *data], output)
     model = regression.load_regressor(model_path)
-    rows = (
-        Files(regression.scan_for(model, data, reading, targets=True, also=cluster))
-        if data
-        else None
-    )
+    rows = regression.training_rows(model, data, reading, also=cluster) if data else None
     table = model.coef_table(level, cluster=False if no_cluster else list(cluster) or None, X=rows)
     if features:
         table = table[table["feature"].isin(_matching(features, table["feature"].unique()))]

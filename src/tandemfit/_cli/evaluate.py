@@ -45,7 +45,7 @@ def command(
 
     regression.protect([model_path, *data], output)
     model = regression.load_regressor(model_path, **policies)
-    scan = regression.scan_for(model, data, reading, targets=True)
+    scan = regression.scan_for(model._fitted.schema.layout, data, reading, targets=True)
     with connect(scheduler) as client:
         evaluation = model.evaluate(Files(scan, client), level=level)
     if output is not None:

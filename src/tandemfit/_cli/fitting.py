@@ -28,7 +28,7 @@ _MODELS: dict[str, tuple[str, dict[str, str]]] = {
 }
 # Flags that name columns. Those of the first kind are arguments of every estimator.
 _ROLES = ("task", "share_within", "time", "cluster", "categorical", "random_intercepts", "exposure")
-_COLUMN_FLAGS = (*_ROLES, "target", "features", "drop", "curves")
+_COLUMN_FLAGS = (*_ROLES, "target", "features", "drop", "curves", "weights")
 _EVERY_FEATURE = "*"
 
 
@@ -71,6 +71,14 @@ def fitting_options(target_required: bool = True) -> options.Decorator:
             type=click.Choice(list(_MODELS)),
             default="auto",
             help="How tasks share. The default, auto, blends the others by their held-out errors.",
+        ),
+        click.option(
+            "--robust/--no-robust",
+            default=None,
+            help="Whether the default model weighs down wild rows and odd tasks.  [default: yes]",
+        ),
+        options.columns_option(
+            "--weights", metavar="COL", help="How often each row counts: 2 is the row twice."
         ),
         options.columns_option("--categorical", help="Columns of codes, to treat as categories."),
         options.columns_option("--log", help="Features or targets to model as logarithms."),
@@ -119,6 +127,8 @@ def fitted(
         asked["curves"] = ()
     table = open_table(data, reading, expected=[name for names in asked.values() for name in names])
     columns = {flag: _resolve(names, table) for flag, names in asked.items()}
+    if len(columns["weights"]) > 1:
+        raise TandemfitError(f"--weights takes one column, not {listing(columns['weights'])}.")
     folds: int | str | None = None
     if cv is not None:
         folds = int(cv) if cv.isdecimal() else find_name(cv, table.columns, table.name)
@@ -130,17 +140,23 @@ def fitted(
     classifies = flags["family"] == "binomial"
     scan = table.scan(
         labels=[*labels, *fold_column, *columns["target"] * classifies],
-        numbers=[*columns["target"] * (not classifies), *columns["exposure"]],
+        numbers=[*columns["target"] * (not classifies), *columns["exposure"], *columns["weights"]],
         dates=columns["time"],
-        only=_used(table.columns, columns, fold_column),
+        features=True,
+        only=_used(table, columns, fold_column),
     )
 
     name, own = _estimator(kind, flags.pop("family"), exposed=bool(columns["exposure"]))
+    if flags["robust"] is not None and (name, own) != _MODELS["auto"]:
+        raise TandemfitError(
+            "--robust and --no-robust belong to the default --model for a numeric target. With "
+            "another --model or --family, leave them out."
+        )
     roles = {role: _one_or_several(columns[role]) for role in _ROLES}
     flags["curves"] = all_curved or columns["curves"] or False
     model = getattr(tandemfit, name)(missing="impute", **own, **given(cv=folds, **roles, **flags))
     with connect(scheduler) as client:
-        files = Files(scan, client)
+        files = Files(scan, client, *columns["weights"])
         yield model.fit(files, _one_or_several(columns["target"])), files
 
 
@@ -174,18 +190,23 @@ def _resolve(names: Sequence[str], table: "OpenTable") -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def _used(names: Sequence[str], columns: dict[str, list[str]], folds: list[str]) -> set[str]:
+def _used(table: "OpenTable", columns: dict[str, list[str]], folds: list[str]) -> set[str]:
     """The columns to read: those with a role, and the features that are not dropped."""
     needed = {*folds, *(name for flag in (*_ROLES, "target") for name in columns[flag])}
+    if both := needed.intersection(columns["weights"]):
+        raise TandemfitError(f"{listing(both)} cannot be the weights and have another role.")
+    needed.update(columns["weights"])
     if clash := [name for name in columns["drop"] if name in needed]:
         raise TandemfitError(f"--drop leaves out {listing(clash)}, which another flag needs.")
-    for flag in "time", "cluster":
+    for flag in "time", "cluster", "weights":
         if both := [name for name in columns[flag] if name in columns["features"]]:
             notify(
                 f"{listing(both)} is not a feature, because --{flag} names it. To use it as both, "
                 "give the table a copy of the column."
             )
-    features = set(columns["features"] or names) - set(columns["drop"]) - needed
+    features = set(columns["features"] or table.columns) - set(columns["drop"]) - needed
+    if not columns["features"]:
+        features -= table.row_numbers([*needed, *columns["drop"], *columns["curves"]])
     require_at_most(len(features), MAX_FEATURES, "features", "Use --features or --drop.")
     return needed | features
 

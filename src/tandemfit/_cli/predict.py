@@ -66,6 +66,7 @@ def command(
 
     from tandemfit._io.writing import output_format, write_table
     from tandemfit._levels import checked_levels
+    from tandemfit._load import load_core
     from tandemfit._sources.dask.client import connect
     from tandemfit._sources.files import Files
 
@@ -73,15 +74,16 @@ def command(
     written = output_format(output)
     form = "json" if as_json else written
     levels = checked_levels(levels or None)
-    model = regression.load_regressor(model_path, **policies)
-    scan = regression.scan_for(model, data, reading, targets=False)
+    model = load_core(model_path, **regression.given(**policies))
+    model = model or regression.load_regressor(model_path)._predicting
+    scan = regression.scan_for(model.schema.layout, data, reading, targets=False)
     if output is not None and regression.uses(data, output) and not scan.is_one_whole_file:
         raise TandemfitError(
             f"Writing {output} would destroy what it holds besides these rows, such as other "
             "sheets, formulas or notes, or would mix in other files' rows. Give another name."
         )
     with connect(scheduler) as client:
-        frames = _with_predictions(Files(scan, client), model._predicting, levels, form)
+        frames = _with_predictions(Files(scan, client), model, levels, form)
         if as_json:
             write_result(pl.concat(frames, how="vertical_relaxed"), output, as_json=True)
         else:

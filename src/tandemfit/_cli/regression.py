@@ -8,10 +8,13 @@ import click
 
 from tandemfit._cli.options import Decorator, stacked
 from tandemfit._errors import TandemfitError
-from tandemfit._io.tables.options import ReadOptions
+from tandemfit._io.tables.options import NO_HABIT, ReadOptions
+from tandemfit._text import find_name
 
 if TYPE_CHECKING:
+    from tandemfit._columns.layout import Layout
     from tandemfit._io.tables.reading import Scan
+    from tandemfit._sources.files import Files
 
 model_argument: Decorator = click.argument("model_path", metavar="MODEL")
 data_argument: Decorator = click.argument("data", metavar="DATA...", nargs=-1, required=True)
@@ -68,28 +71,49 @@ def load_regressor(path: str, **policies: str | None) -> Any:
 
 
 def scan_for(
-    model: Any,
+    layout: "Layout",
     data: Sequence[str],
     reading: ReadOptions,
     *,
     targets: bool,
     also: Sequence[str] = (),
+    weights: str | None = None,
 ) -> "Scan":
-    """Scan the columns that `model` needs, each as the kind that it was fitted on."""
+    """Scan the columns that a model needs, each as the kind that it was fitted on."""
     from tandemfit._io.tables.reading import open_table
 
-    layout = model._fitted.schema.layout
     labels = [*layout.membership, *layout.groupings, *layout.of_kind("category")]
     numbers = [*layout.of_kind("number"), *filter(None, [layout.exposure])]
     if targets:
         (numbers if layout.classes is None else labels).extend(layout.targets)
+    numbers += filter(None, [weights])
     dates = layout.of_kind("date")
     needed = [*labels, *numbers, *dates, *also]
     table = open_table(data, reading, expected=needed)
     if not layout.named:  # fitted on an array, so columns go by position
-        names = dict(zip(layout.names, table.columns, strict=False))
-        return table.scan(labels=[names[name] for name in labels if name in names])
-    return table.scan(labels=labels, numbers=numbers, dates=dates, only=needed or table.columns[:1])
+        numbered = table.row_numbers(()) if len(table.columns) > len(layout.names) else ()
+        own = [name for name in table.columns if name not in numbered]
+        names = dict(zip(layout.names, own, strict=False))
+        return table.scan(labels=[names[name] for name in labels if name in names], only=own)
+    known = {name: layout.habits.get(name, NO_HABIT) for name in needed}
+    only = needed or table.columns[:1]
+    return table.scan(labels=labels, numbers=numbers, dates=dates, only=only, known=known)
+
+
+def training_rows(
+    model: Any,
+    data: Sequence[str],
+    reading: ReadOptions,
+    weights: str | None = None,
+    also: Sequence[str] = (),
+) -> "Files":
+    """Rows with their targets, weighted as the model's were unless `weights` says otherwise."""
+    from tandemfit._sources.files import Files
+
+    layout = model._fitted.schema.layout
+    weights = layout.weights if weights is None else weights or None
+    scan = scan_for(layout, data, reading, targets=True, also=also, weights=weights)
+    return Files(scan, weights=weights and find_name(weights, scan.columns, scan.name))
 
 
 def protect(inputs: Sequence[str | None], output: str | None) -> None:

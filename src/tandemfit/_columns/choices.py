@@ -1,14 +1,16 @@
 """From a survey to a schema: the choices about columns, each with its notice."""
 
-from collections import defaultdict
 from dataclasses import replace
 
 import numpy as np
 
 from tandemfit._columns.batch import Batch, missing_value
+from tandemfit._columns.disguises import report_day_numbers
 from tandemfit._columns.encoding import Encoder
 from tandemfit._columns.labels import Labels
 from tandemfit._columns.layout import Layout
+from tandemfit._columns.look_alikes import report_look_alikes
+from tandemfit._columns.missing_codes import Fringe, report_codes
 from tandemfit._columns.roles import Roles
 from tandemfit._columns.schema import Schema
 from tandemfit._columns.survey import Survey
@@ -16,12 +18,11 @@ from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._engine.statistics import sum_by
 from tandemfit._errors import TandemfitError, notify
 from tandemfit._limits import MAX_CATEGORIES, MAX_FEATURES, require_at_most
-from tandemfit._text import counted, listing, name_key, quoted
+from tandemfit._text import counted, listing, quoted
 
 # With fewer rows than this, all-different values say little about a column.
 _ROWS_TO_JUDGE = 30
 _TASKS_TO_JUDGE = 5
-_LABELS_COMPARED = 20_000
 _PLAIN_SKEWNESS = 1.5
 _COUNT_SKEWNESS = 0.4
 """That of a Poisson count of mean 6, which is seldom zero any more."""
@@ -39,6 +40,8 @@ def learn_schema(layout: Layout, roles: Roles, survey: Survey) -> Schema:
     _suggest_random_intercepts(layout, survey)
     _report_holes(layout, survey)
     _report_look_alikes(layout, survey)
+    report_day_numbers(layout, survey)
+    report_codes({name: own for name, own in survey.fringes.items() if name not in layout.left_out})
     if layout.family == "gaussian":
         _suggest_log(layout, survey)
         _suggest_family(layout, survey)
@@ -64,13 +67,15 @@ def usable_layout(layout: Layout, survey: Survey, missing: str) -> Layout:
 
 
 def grow_schema(schema: Schema, survey: Survey) -> Schema:
-    """Add the tasks of further rows. The features stay as they are, and their ranges widen.
+    """Add the tasks of further rows, whose ranges widen. The features stay as they are.
 
     New tasks get the overall mean for imputing, until ``with_means`` gives them their own.
     """
     layout = schema.layout
     _refuse_holes(layout, survey, schema.roles.missing)
     _report_holes(layout, survey)
+    before = {name: [Fringe(*span)] for name, span in schema.ranges.items()}
+    report_codes({n: Fringe.merge([own, *before.get(n, ())]) for n, own in survey.fringes.items()})
     members = Labels.union([schema.members, survey.members])
     holes = {name: count for name, (count, _) in survey.holes.items()}
     grown = Schema(
@@ -89,11 +94,27 @@ def grow_schema(schema: Schema, survey: Survey) -> Schema:
         n_incomplete=schema.n_incomplete + survey.n_incomplete,
         levels=tuple(map(Labels.union, zip(schema.levels, survey.levels, strict=True))),
     )
+    grown = replace(grown, task_ranges=_task_ranges(schema, grown, survey))
     if schema.means is None:
         return grown
     means = np.tile(schema.means[-1], (grown.n_tasks + 1, 1))
     means[schema.tasks.index_in(grown.tasks)] = schema.means[:-1]
     return replace(grown, means=means)
+
+
+def _task_ranges(schema: Schema, grown: Schema, survey: Survey) -> Floats | None:
+    """Only the tasks of the further rows get wider ranges, or the others' clipping would change."""
+    if schema.task_ranges is None and grown.ranges == schema.ranges:
+        return None
+    before = schema.task_ranges
+    if before is None:
+        before = np.tile(np.array([*schema.ranges.values()]).T, (schema.n_tasks + 1, 1, 1))
+    ranges = np.tile(before[-1], (grown.n_tasks + 1, 1, 1))
+    ranges[schema.tasks.index_in(grown.tasks)] = before[:-1]
+    own = grown.tasks.locate(survey.members.factors[: len(grown.layout.task)], len(survey.members))
+    low, high = np.array([survey.ranges[name] for name in schema.ranges]).T
+    ranges[own, 0], ranges[own, 1] = np.fmin(ranges[own, 0], low), np.fmax(ranges[own, 1], high)
+    return ranges
 
 
 def require_rows(survey: Survey) -> None:
@@ -234,17 +255,7 @@ def _report_look_alikes(layout: Layout, survey: Survey) -> None:
         if tally := survey.tallies[name]:
             columns[name] = tally.labels.levels[0]
     for name, levels in columns.items():
-        if levels.dtype.kind != "O" or len(levels) > _LABELS_COMPARED:
-            continue
-        spellings = defaultdict(list)
-        for label in levels.tolist():
-            spellings[name_key(label).rstrip(".")].append(label)
-        if alike := [found for found in spellings.values() if len(found) > 1]:
-            others = f", as do {counted(len(alike) - 1, 'more set')}" if len(alike) > 1 else ""
-            notify(
-                f"In column {quoted(name)}, the labels {listing(alike[0])} differ only in case, "
-                f"spacing or a full stop{others}. They are kept apart; correct any that are one."
-            )
+        report_look_alikes(name, levels)
 
 
 def _suggest_log(layout: Layout, survey: Survey) -> None:
@@ -256,7 +267,8 @@ def _suggest_log(layout: Layout, survey: Survey) -> None:
     # powers accurate enough to give the skewness.
     skewed = (low > 0) & (high > 10 * low) & (skewness > _PLAIN_SKEWNESS)
     for target in np.flatnonzero(skewed & (survey.n_rows >= 100)):
-        if not layout.log_targets[target]:
+        fringe = survey.fringes.get(layout.targets[target])
+        if not layout.log_targets[target] and not (fringe and fringe.suspects()):
             name = quoted(layout.targets[target])
             notify(
                 f"The target {name} is positive and strongly skewed (skewness "

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pandas.util import hash_array
 
 from tandemfit._columns.batch import Batch
 from tandemfit._columns.labels import Labels, as_text
@@ -65,6 +64,8 @@ class Folding:
         """Each feature as numbers that do not depend on what else is in the batch."""
         for name, kind in self.layout.features.items():
             if kind == "category":
+                from pandas.util import hash_array
+
                 codes, levels = batch.columns.factor(name)
                 text = np.array([as_text(level) for level in levels.tolist()], dtype=object)
                 yield np.append(hash_array(text) / 2.0**64, 0)[codes]

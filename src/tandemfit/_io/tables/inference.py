@@ -99,12 +99,12 @@ class Inference:
                 continue
             if name in day_numbers:
                 rules[name] = DayNumber(number.missing)
-            elif not self._features:
-                rules[name] = replace(rule, could_be_codes=False)
-            elif has_zeros and number.could_be_codes:
+                continue
+            rules[name] = replace(rule, could_be_codes=rule.could_be_codes and self._features)
+            if has_zeros and number.could_be_codes:
                 self._tell(
-                    f"Column {quoted(name)} has leading zeros, but was read as numbers. If they "
-                    "are codes, fit with --categorical."
+                    f"Column {quoted(name)} has leading zeros, but was read as numbers."
+                    + " If they are codes, fit with --categorical." * self._features
                 )
         found = {name: rule for name, rule in rules.items() if isinstance(rule, Number)}
         if self._options.decimal is None:
@@ -266,11 +266,12 @@ class Inference:
         marks = {name: rule.decimal or _decimal(sample[name]) for name, rule in rules.items()}
         agreed = set(marks.values()) - {None}
         for name in [name for name, mark in marks.items() if mark is None]:
-            if len(agreed) == 1:
+            if fitted := self._known_decimal(sample[name]):
+                marks[name] = next(filter(None, map(_decimal, self._later(name))), fitted)
+            elif len(agreed) == 1:
                 marks[name] = next(iter(agreed))
             elif sample[name].str.contains(r"\d[.,]\d").any():
-                later = next(filter(None, map(_decimal, self._later(name))), None)
-                marks[name] = later or self._known_decimal(sample[name])
+                marks[name] = next(filter(None, map(_decimal, self._later(name))), None)
         if commas := [
             n for n, m in marks.items() if m == "," and sample[n].str.contains("[.,]").any()
         ]:

@@ -115,7 +115,7 @@ class OpenTable:
         dates: Iterable[str] = (),
         only: Iterable[str] | None = None,
         known: Mapping[str, Habit] | None = None,
-        features: bool = True,
+        features: bool = False,
     ) -> Scan:
         """Choose the columns, and decide how to read each.
 
