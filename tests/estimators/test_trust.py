@@ -69,8 +69,9 @@ def test_totals_estimates_and_intervals_hold(noise, seed):
     size = np.bincount(X[:, 0].astype(int))[new[0][:, 0].astype(int)]
     for key in prediction, size:
         thirds = np.array_split(inside[np.argsort(key, kind="stable")], 3)
-        # No interval can leave out a twentieth of the zeros.
-        assert all(0.85 < third.mean() < 0.97 for third in thirds)
+        # A lower bound takes in all of a task's zeros or none, so their coverage is rougher.
+        slack = 0.08 if noise == "zero-inflated" else 0.05
+        np.testing.assert_allclose([third.mean() for third in thirds], 0.9, atol=slack)
     assert model.predict_interval(new[0], 99)[0].min() >= 0 or y.min() < 0
 
 
