@@ -47,11 +47,8 @@ def lightgbm(X, y):
     return lambda new: model.booster_.predict(np.asarray(new, float))
 
 
-def gpboost(X, y):
-    """A random intercept and independent random slopes. It needs features of full rank."""
-    from gpboost import GPModel
-
-    task, x = _split(X)
+def _full_rank(x):
+    """How to make scaled features of full rank, alone and behind a column of ones."""
     scaler = StandardScaler().fit(x)
     triangle, order = qr(scaler.transform(x), mode="r", pivoting=True)
     pivots = np.abs(np.diagonal(triangle))
@@ -61,11 +58,42 @@ def gpboost(X, y):
         slopes = scaler.transform(x)[:, kept]
         return slopes, np.column_stack([np.ones(len(x)), slopes])
 
+    return design
+
+
+def glmm(X, y, slopes=False):
+    """A random intercept, and perhaps correlated slopes, without Satterthwaite's pass."""
+    from glmm import fit
+
+    task, x = _split(X)
+    design = _full_rank(x)
+    columns = {f"x{j}": column for j, column in enumerate(design(x)[0].T)}
+    terms = " + ".join(columns)
+    formula = f"y ~ {terms} + (1{f' + {terms}' * slopes} | task)"
+    model = fit(
+        {**columns, "y": y, "task": task.astype(str).tolist()}, formula, satterthwaite=False
+    )
+
+    def predict(new):
+        (block,), coef = model.ranef_blocks, np.tile(model.beta, (task.max() + 1, 1))
+        own = np.asarray(block["values"])
+        coef[np.array(block["levels"], int), : own.shape[1]] += own
+        return (design(_split(new)[1])[1] * coef[_split(new)[0]]).sum(axis=1)
+
+    return predict
+
+
+def gpboost(X, y):
+    """A random intercept and independent random slopes. It needs features of full rank."""
+    from gpboost import GPModel
+
+    task, x = _split(X)
+    design = _full_rank(x)
     slopes, fixed = design(x)
     model = GPModel(
         group_data=task,
         group_rand_coef_data=slopes,
-        ind_effect_group_rand_coef=[1] * len(kept),
+        ind_effect_group_rand_coef=[1] * slopes.shape[1],
         likelihood="gaussian",
     )
     model.fit(y=y, X=fixed)

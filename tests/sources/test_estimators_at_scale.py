@@ -21,6 +21,7 @@ from tandemfit import (
     TandemRegressor,
     load,
 )
+from tandemfit._models.fitting import candidates
 from tandemfit._sources.dask import client as dask_client
 from tandemfit._sources.dask import sharded, shards
 
@@ -171,6 +172,24 @@ def test_scores_and_several_targets_on_a_dask_frame(train_and_test):
         model.fit(frame, train.sold)
 
 
+def test_a_dask_fit_reads_only_the_columns_that_it_uses(train_and_test, tmp_path, monkeypatch):
+    dd = pytest.importorskip("dask.dataframe", reason="the dask extra is not installed")
+    from dask.dataframe.io.parquet.arrow import ArrowDatasetEngine
+
+    train, read, original = train_and_test[0], [], ArrowDatasetEngine.read_partition
+
+    def spy(*arguments, **options):
+        read.append(set((part := original(*arguments, **options)).columns))
+        return part
+
+    dd.from_pandas(train, npartitions=3).to_parquet(tmp_path)
+    monkeypatch.setattr(ArrowDatasetEngine, "read_partition", spy)
+    frame, used = dd.read_parquet(tmp_path), ["store", "a"]
+    ours = fixed_ridge().fit(frame[used], frame.sold)
+    assert read and all(columns == {"store", "a", "sold"} for columns in read)
+    assert_same_fit(ours, fixed_ridge().fit(train[used], train.sold), train)
+
+
 @pytest.fixture
 def always_shard(monkeypatch):
     monkeypatch.setattr(sharded, "MAX_MERGED_BYTES", 0)
@@ -193,7 +212,9 @@ def test_sharded_statistics_stay_on_the_workers(sales, client, always_shard, mon
     assert_same_fit(*grown, newcomers)
 
 
-def test_the_default_model_runs_on_shards(train_and_test, client, always_shard):
+def test_the_default_model_runs_on_shards(train_and_test, client, always_shard, monkeypatch):
+    # The subspace is tried only on tables far too small to be sharded, and fetches their factors.
+    monkeypatch.setattr(candidates, "_SUBSPACE_WORK", 0)
     chunks = pieces(train_and_test[0], [700])
     ours = TandemRegressor(task="store", cv=2).fit(dask_frame(chunks), "sold")
     assert_same_fit(ours, streamed(TandemRegressor(task="store", cv=2), chunks), chunks[0], 1e-5)

@@ -25,15 +25,22 @@ def frame_partitions(frame: Any, y: Any, sample_weight: Any) -> DaskShards[Chunk
                 f"With a Dask DataFrame, {argument} must be {choice}a Dask series in the same "
                 f"{frame.npartitions} partitions."
             )
-    # Optimising each collection alone could merge partitions of the narrow ones only.
-    delayed = [part.to_delayed(optimize_graph=False) for part in (frame, *others.values())]
+    # As one expression, the columns that are selected reach the reader, and X and y come from one
+    # run of any shuffle. Dask's further optimisations would merge partitions and renumber them.
+    joined = frame.map_partitions(
+        _together, *others.values(), meta=frame._meta, enforce_metadata=False
+    ).simplify()
     names = {"y": y} if "y" not in others else {}
     return DaskShards(
         [
-            (partial(_load_partition, number, names, list(others)), *inputs)
-            for number, inputs in enumerate(zip(*delayed, strict=True))
+            (partial(_load_partition, number, names, list(others)), inputs)
+            for number, inputs in enumerate(joined.to_delayed(optimize_graph=False))
         ]
     )
+
+
+def _together(*parts: Any) -> tuple[Any, ...]:
+    return parts
 
 
 def require_frame(frame: Any) -> None:
@@ -53,8 +60,9 @@ def _partition_row(number: int, row: int) -> str:
 
 
 def _load_partition(
-    number: int, given: dict[str, Any], arguments: list[str], frame: Any, *values: Any
+    number: int, given: dict[str, Any], arguments: list[str], parts: tuple[Any, ...]
 ) -> list[Chunk]:
+    frame, *values = parts
     if any(len(value) != len(frame) for value in values):
         raise TandemfitError(
             f"In partition {number}, X and {' or '.join(arguments)} differ in length. Take them "

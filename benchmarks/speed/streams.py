@@ -1,18 +1,13 @@
 """Streaming and Dask: time beside a plain scan, peak memory, and the gain from a second worker.
 
-    python -m benchmarks.scale [FOLDER] [--millions 50] [--only stream|default|workers]
-
-The Parquet files (250 MB a million rows) are written to FOLDER and kept for the next run; without
-it they go to a temporary folder. Each fit runs in a fresh process, whose whole peak is reported.
+The Parquet files take 250 MB for a million rows. Each fit runs in a fresh process.
 """
 
-import argparse
-import resource
-import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any, TypeVar
@@ -20,7 +15,9 @@ from typing import Any, TypeVar
 import numpy as np
 import polars as pl
 
-from benchmarks.harness import best_of, hardware, print_table
+from benchmarks.harness import best_of
+from benchmarks.speed import Figure
+from benchmarks.speed.one_fit import peak_gigabytes
 
 T = TypeVar("T")
 
@@ -94,9 +91,7 @@ def _import_readers() -> None:
 
 
 def _with_peak(function: Callable[..., T], *arguments: Any) -> tuple[T, float]:
-    result = function(*arguments)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return result, peak * (1 if sys.platform == "darwin" else 1024) / 1e9
+    return function(*arguments), peak_gigabytes()
 
 
 def measure(function: Callable[..., T], *arguments: Any) -> tuple[T, float]:
@@ -105,47 +100,29 @@ def measure(function: Callable[..., T], *arguments: Any) -> tuple[T, float]:
         return process.submit(_with_peak, function, *arguments).result()
 
 
-def stream(paths: list[Path], model: str, sizes: list[int]) -> None:
-    rows = []
-    for millions in sizes:
-        # The first scan also fills the page cache, so that neither side waits for the disk.
-        scanning = min(measure(scan, paths[:millions])[0] for _ in range(2))
-        seconds, peak = measure(fit, paths[:millions], model)
-        times = {"scan s": scanning, "fit s": seconds, "fit / scan": seconds / scanning}
-        rows.append({"million rows": millions, **times, "peak GB": peak})
-    print_table(rows, f"{model}, {N_FEATURES} features, {N_TASKS:,} tasks, from Parquet")
-
-
-def workers(paths: list[Path], rounds: int) -> None:
-    scan(paths)
-    rows = []
-    for _ in range(rounds):
-        one, two = (measure(on_workers, paths, n)[0] for n in (1, 2))
-        rows += [
-            {"job": job, "one s": one[job], "two s": two[job], "speed-up": one[job] / two[job]}
-            for job in one
-        ]
-    print_table(rows, f"SharedRidge on single-threaded Dask workers, {len(paths)} million rows")
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("folder", nargs="?", type=Path)
-    parser.add_argument("--millions", type=int, default=50)
-    parser.add_argument("--only", choices=["stream", "default", "workers"])
-    parser.add_argument("--rounds", type=int, default=2, help="of the comparison of workers")
-    options = parser.parse_args()
-    print(hardware("polars"), end="\n\n")
+@contextmanager
+def parquet_files(options: Any) -> Iterator[list[Path]]:
     with tempfile.TemporaryDirectory() as scratch:
-        paths = write_files(options.folder or Path(scratch), options.millions)
-        sizes = [max(len(paths) // 10, 1), len(paths)]
-        if options.only in (None, "stream"):
-            stream(paths, "SharedRidge", sizes)
-        if options.only in (None, "default"):
-            stream(paths, "TandemRegressor", sizes)
-        if options.only in (None, "workers"):
-            workers(paths, options.rounds)
+        yield write_files(options.folder or Path(scratch), max(round(50 * options.scale), 1))
 
 
-if __name__ == "__main__":
-    main()
+def stream(options: Any) -> Iterator[Figure]:
+    with parquet_files(options) as paths:
+        scan(paths)  # fills the page cache, so that neither side waits for the disk
+        for model, most, room in ("TandemRegressor", 5, 2), ("SharedRidge", None, None):
+            scanning, (seconds, peak) = measure(scan, paths)[0], measure(fit, paths, model)
+            work = f"{len(paths)}M rows from Parquet: {model}"
+            behind = f"{seconds:.0f} s and {scanning:.1f} s"
+            yield Figure(f"{work} over the scan", seconds / scanning, most, behind=behind)
+            yield Figure(f"{work}, GB", peak, room, behind="the whole process")
+
+
+def workers(options: Any) -> Iterator[Figure]:
+    with parquet_files(options) as paths:
+        scan(paths)
+        one, two = (measure(on_workers, paths, n)[0] for n in (1, 2))
+    for job in one:
+        behind = f"{one[job]:.1f} s and {two[job]:.1f} s"
+        yield Figure(
+            f"Speed-up from a second Dask worker: {job}", one[job] / two[job], behind=behind
+        )

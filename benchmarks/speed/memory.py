@@ -1,0 +1,71 @@
+"""Extreme shapes in memory."""
+
+from functools import partial
+
+import numpy as np
+from sklearn.linear_model import Ridge
+
+from benchmarks import peers
+from benchmarks.harness import best_of, peak_extra_memory
+from benchmarks.speed import Figure
+from tandemfit import SharedRidge, TandemRegressor
+
+
+def shuffled_tasks(n_tasks, rows_each, d):
+    """Rows in random order, with the task in column 0."""
+    rng = np.random.default_rng(0)
+    task = rng.permutation(n_tasks * rows_each) % n_tasks
+    X = rng.standard_normal((len(task), 1 + d))
+    coef = (rng.normal(size=1 + d) + 0.5 * rng.normal(size=(n_tasks, 1 + d))) / np.sqrt(1 + d)
+    y = coef[task, 0] + rng.normal(size=len(task))
+    for start in range(0, len(y), 10_000):
+        rows = slice(start, start + 10_000)
+        y[rows] += np.einsum("nd,nd->n", X[rows, 1:], coef[task[rows], 1:])
+    X[:, 0] = task
+    return X, y
+
+
+def grouped_tasks(n_groups):
+    """Two tasks of 20 rows and 5 features to a group, which is the last column."""
+    X, y = shuffled_tasks(2 * n_groups, 20, 5)
+    return np.column_stack([X, X[:, 0] // 2]), y
+
+
+def warm_up():
+    for kind in SharedRidge, TandemRegressor:
+        kind(task=0).fit(*shuffled_tasks(20, 20, 3))
+
+
+def seconds(estimator, X, y):
+    return best_of(partial(estimator.fit, X, y)).seconds
+
+
+def tall(options):
+    X, y = shuffled_tasks(round(500 * options.scale), 2000, 100)
+    ridge = seconds(Ridge(), np.ascontiguousarray(X[:, 1:]), y)
+    for kind, goal in (SharedRidge, 1), (TandemRegressor, 5):
+        ours, work = seconds(kind(task=0), X, y), f"1M × 100 over one Ridge: {kind.__name__}"
+        yield Figure(work, ours / ridge, goal, behind=f"{ours:.2f} s and {ridge:.2f} s")
+
+
+def groups(options):
+    X, y = grouped_tasks(round(500 * options.scale))
+    for kind, goal in (TandemRegressor, 10), (SharedRidge, None):
+        apart = seconds(kind(task=0, share_within=6), X, y)
+        together = seconds(kind(task=0), X[:, :-1], y)
+        work = f"500 share_within groups over none: {kind.__name__}"
+        yield Figure(work, apart / together, goal, behind=f"{apart:.2f} s and {together:.2f} s")
+
+
+def tiny(options):
+    X, y = shuffled_tasks(round(125_000 * options.scale), 2, 3)
+    ours, theirs = seconds(SharedRidge(task=0), X, y), best_of(partial(peers.gpboost, X, y), 1)[0]
+    work = "125,000 tasks of 2 rows: SharedRidge, times as fast as GPBoost"
+    yield Figure(work, theirs / ours, behind=f"{ours:.2f} s and {theirs:.1f} s")
+
+
+def wide(options):
+    X, y = shuffled_tasks(round(2000 * options.scale), 10, 1000)
+    taken, memory = best_of(lambda: peak_extra_memory(partial(SharedRidge(task=0).fit, X, y)), 1)
+    work = "2,000 tasks of 10 rows and 1,000 features: SharedRidge, seconds"
+    yield Figure(work, taken, behind=f"{(memory.bytes + X.nbytes) / 1e9:.2f} GB with X")
