@@ -85,7 +85,7 @@ def test_the_variances_maximise_the_restricted_likelihood(kind, known_noise):
 
 
 def test_probes_of_many_levels_come_near_the_exact_traces():
-    design, y, _ = problem("nested", n=6000, curves=False, n_own=1)
+    design, y, _ = problem("nested", n=2500, curves=False, n_own=1)
     rng = np.random.default_rng(1)
     level = np.column_stack([design.task * 20 + rng.integers(0, 20, len(y)), design.level[:, 1]])
     design = replace(design, level=level, n_levels=(600, design.n_levels[1]))
@@ -101,10 +101,12 @@ def test_probes_of_many_levels_come_near_the_exact_traces():
 def test_the_basis_is_flat_beyond_the_range_and_blind_to_order_and_units():
     rng = np.random.default_rng(0)
     x = np.column_stack([rng.lognormal(size=300), rng.integers(0, 2, 300), rng.normal(size=300)])
-    basis = Basis.of(x, np.arange(3))
+    basis = Basis.of(x, np.arange(3)).with_own(x, np.arange(300) % 10, np.ones(300))
+    assert basis.n_own
     far = 1e9 * rng.choice([-1, 1], (8, 3))
     np.testing.assert_allclose(basis.columns(far), basis.columns(far.clip(x.min(0), x.max(0))))
     coef = rng.normal(size=(basis.width, 2))
-    np.testing.assert_allclose(basis.times(x, coef), basis.columns(x) @ coef, atol=1e-9)
+    np.testing.assert_allclose(basis.times(x, coef)[0], basis.columns(x) @ coef, atol=1e-9)
     other = Basis.of(7 * x[::-1] + 100, np.arange(3)).columns(7 * x + 100)
-    np.testing.assert_allclose(other @ other.T, basis.columns(x) @ basis.columns(x).T, atol=1e-6)
+    ours = basis.columns(x)[:, basis.n_own :]
+    np.testing.assert_allclose(other @ other.T, ours @ ours.T, atol=1e-6)

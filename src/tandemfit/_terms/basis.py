@@ -2,20 +2,26 @@
 
 Each feature's *ramps* rise from 0 to 1 between neighbouring quantiles, so equal penalties make its
 curve a random walk in the feature's rank. The *kernel* columns are a Nyström map of a Gaussian
-kernel on all the ranks together, and carry the interactions. Both are flat beyond the last knot.
+kernel on all the ranks together, and carry the interactions. A few combinations of those are
+the tasks' *own* columns, on which each task may bend the shared curves. All are flat beyond the
+last knot.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from tandemfit._engine.arrays import Floats, Ints
+from tandemfit._engine.statistics import sum_by
 
 _SAMPLE_ROWS = 20_000
-_MOST_RAMPS = 400
-_MOST_CENTRES = 300
-_WIDTH = 1.0
+_RAMPS, _ALL_RAMPS = 20, 300
+_CENTRES = 200
+_OWN_COLUMNS = 12
+_OWN_SIZE = 0.3
+"""The first own column's spread within tasks, beside a scaled feature's 1."""
+_WIDTH = 0.5
 """The kernel falls to 1/e at this share of the mean squared distance between rows."""
 _SMALLEST_EIGEN = 1e-6
 _BAND_RATIO = 30.0
@@ -26,7 +32,7 @@ _CACHED_CELLS = 1 << 18
 
 @dataclass(frozen=True)
 class Basis:
-    """Over c of the encoded features. Feature j has the knots ``starts[j]`` to ``starts[j + 1]``."""
+    """Over c of the encoded features. The j-th has the knots from ``starts[j]`` on."""
 
     features: Ints
     """(c,)"""
@@ -41,65 +47,89 @@ class Basis:
     mixing: Floats
     """(k, r) from the kernel at the centres to columns of unit prior variance."""
 
+    own_mixing: Floats
+    """(k, o) the same for the columns on which each task has coefficients of its own."""
+    own_mean: Floats
+    """(o,) taken from those."""
+
     @classmethod
-    def of(
-        cls, x: Floats, features: Ints, count: Floats | None = None, share: float = 1
-    ) -> "Basis":
-        """For rows (n, d), of which one set of curves is to learn from the given ``share``."""
+    def of(cls, x: Floats, features: Ints, count: Floats | None = None) -> "Basis":
+        """For rows (n, d), without columns of the tasks' own."""
         values, weight = _distinct_rows(x, features, count)
-        n_rows = share * (len(x) if count is None else float(count.sum()))
-        ends = np.stack([[x[:, j].min(), x[:, j].max()] for j in features])
-        inside = (values > ends[:, 0]) & (values < ends[:, 1])
-        n_ramps = min(1.5 * n_rows ** (1 / 3), 32, _MOST_RAMPS / max(inside.any(axis=0).sum(), 1))
-        found = [
-            _knots(column, weight, *own, max(int(n_ramps), 3))
-            for column, own in zip(values.T, ends, strict=True)
-        ]
+        n_rows = len(x) if count is None else float(count.sum())
+        ends = np.stack([x.min(axis=0), x.max(axis=0)], axis=1)[features]
+        bent = ((values > ends[:, 0]) & (values < ends[:, 1])).any(axis=0).sum()
+        n_ramps = max(int(min(1.2 * n_rows ** (1 / 3), _RAMPS, _ALL_RAMPS / max(bent, 1))), 3)
+        found = [_knots(v, weight, *own, n_ramps) for v, own in zip(values.T, ends, strict=True)]
         starts = np.cumsum([0, *(len(knots) for knots, _ in found)])
         knots, ranks = map(np.concatenate, zip(*found, strict=True))
-        plain = cls(features, starts, knots, ranks, values[:0], np.zeros((0, 0)))
+        none = np.zeros((0, 0))
+        plain = cls(features, starts, knots, ranks, values[:0], none, none, np.zeros(0))
         places = plain.places(values)
         spread = weight @ np.square(places - weight @ places / weight.sum()) / weight.sum()
-        if len(values) < 3 or not spread.any():
+        if len(values) < 3:
             return plain
         scale = (2 * _WIDTH * spread.sum()) ** -0.5
-        n_centres = int(min(max(6 * n_rows**0.45, 10), _MOST_CENTRES))
-        centres = places[:n_centres] * scale
+        centres = places[: int(min(max(3 * n_rows**0.45, 10), _CENTRES))] * scale
         eigen, vectors = np.linalg.eigh(_kernel(centres, centres))
         kept = np.flatnonzero(eigen > _SMALLEST_EIGEN * eigen[-1])[::-1]
         mixing = vectors[:, kept] / np.sqrt(eigen[kept])
-        return cls(features, starts, knots, ranks * scale, centres, mixing)
+        kernel = {"centres": centres, "mixing": mixing, "own_mixing": mixing[:, :0]}
+        return replace(plain, ranks=ranks * scale, **kernel)
+
+    def with_own(self, x: Floats, task: Ints, weight: Floats) -> "Basis":
+        """Add the kernel's main directions among those that a line for each task cannot follow."""
+        sizes = np.bincount(task, weight)
+        n_own = int(min(sizes @ sizes / sizes.sum() / 2, _OWN_COLUMNS))
+        if not n_own or not len(self.centres):
+            return self
+        kernel = _kernel(self.places(x[:, self.features]), self.centres) @ self.mixing
+        table = np.hstack([(x - x[0]) / (np.ptp(x, axis=0) + 1e-300), kernel])
+        table -= (sum_by(task, table, len(sizes), weight) / (sizes + 1e-300)[:, None])[task]
+        table *= np.sqrt(weight / weight.sum())[:, None]
+        gram, d = table.T @ table, x.shape[1]
+        straight = np.linalg.solve(gram[:d, :d] + 1e-10 * np.eye(d), gram[:d, d:])
+        eigen, vectors = np.linalg.eigh(gram[d:, d:] - gram[d:, :d] @ straight)
+        kept = np.flatnonzero(eigen > max(1e-4 * eigen[-1], 1e-7))[::-1][:n_own]
+        turn = vectors[:, kept] * (_OWN_SIZE / np.sqrt(eigen[kept[:1]]))
+        mean = weight @ kernel @ turn / weight.sum()
+        return replace(self, own_mixing=self.mixing @ turn, own_mean=mean)
 
     def span(self, position: int) -> slice:
         return slice(self.starts[position], self.starts[position + 1])
 
+    @property
+    def n_own(self) -> int:
+        return len(self.own_mean)
+
     @cached_property
     def ramps(self) -> dict[int, slice]:
-        """The columns of each feature that has any, by position. Two values can only make a line."""
+        """The columns of each feature that has any, by position. Two values only make a line."""
         sizes = np.diff(self.starts) - 1
-        stops = np.cumsum(sizes * (sizes > 1)).tolist()
+        stops = (self.n_own + np.cumsum(sizes * (sizes > 1))).tolist()
         return {j: slice(stops[j] - n, stops[j]) for j, n in enumerate(sizes.tolist()) if n > 1}
 
-    @property
-    def n_ramps(self) -> int:
-        return max((span.stop for span in self.ramps.values()), default=0)
+    @cached_property
+    def smooth(self) -> slice:
+        """The kernel's columns."""
+        start = max((span.stop for span in self.ramps.values()), default=self.n_own)
+        return slice(start, start + self.mixing.shape[1])
 
     @property
     def width(self) -> int:
-        return self.n_ramps + int(self.mixing.shape[1])
+        return int(self.smooth.stop)
 
     @cached_property
     def blocks(self) -> Ints:
-        """(m,) columns with one number share a variance: each feature's ramps, then the bands."""
-        ramps = np.repeat(
-            np.arange(len(self.ramps)), [s.stop - s.start for s in self.ramps.values()]
-        )
+        """(m,) columns with one number share a variance. The features' ramps are numbered first."""
+        blocks = np.full(self.width, len(self.ramps))
+        for number, span in enumerate(self.ramps.values()):
+            blocks[span] = number
         inverse_eigen = np.square(self.mixing).sum(axis=0)
         # The first column is nearly constant, and so no measure of the others.
-        depth = np.log(inverse_eigen / inverse_eigen[1:2].sum()) if len(inverse_eigen) > 1 else 0
-        depth = np.broadcast_to(np.maximum(depth, 0), inverse_eigen.shape)
-        band = np.unique(depth // np.log(_BAND_RATIO), return_inverse=True)[1]
-        return np.concatenate([ramps, len(self.ramps) + band]).astype(np.intp)
+        depth = np.log(np.maximum(inverse_eigen / inverse_eigen[:2].max(initial=1e-300), 1))
+        blocks[self.smooth] += 1 + (depth // np.log(_BAND_RATIO)).astype(np.intp)
+        return np.unique(blocks, return_inverse=True)[1]
 
     def places(self, values: Floats) -> Floats:
         """(n, c) the kernel's coordinates of the curved features' ``values`` (n, c)."""
@@ -120,25 +150,33 @@ class Basis:
         return np.clip(steps[:, None] - np.arange(len(knots) - 1), 0, 1)
 
     def columns(self, x: Floats) -> Floats:
-        """(n, m) for rows (n, d): the ramps, then the kernel's."""
+        """(n, m) for rows (n, d): the tasks' own, the ramps, then the kernel's."""
         result = np.empty((len(x), self.width))
         for rows in self._chunks(len(x)):
             values = x[rows][:, self.features]
             for j, span in self.ramps.items():
                 result[rows, span] = self.ramp_columns(j, values[:, j])
-            result[rows, self.n_ramps :] = _kernel(self.places(values), self.centres) @ self.mixing
+            kernel = _kernel(self.places(values), self.centres)
+            result[rows, : self.n_own] = kernel @ self.own_mixing - self.own_mean
+            result[rows, self.smooth] = kernel @ self.mixing
         return result
 
-    def times(self, x: Floats, coef: Floats) -> Floats:
-        """``columns(x) @ coef`` for ``coef`` (m, q), without the columns."""
-        result, pull = np.empty((len(x), coef.shape[1])), self.mixing @ coef[self.n_ramps :]
+    def times(self, x: Floats, coef: Floats) -> tuple[Floats, Floats]:
+        """``columns(x) @ coef`` for ``coef`` (m, c), and the tasks' own columns (n, o)."""
+        pull = np.hstack([self.own_mixing, self.mixing @ coef[self.smooth]])
+        found = np.empty((len(x), pull.shape[1]))
         for rows in self._chunks(len(x)):
-            result[rows] = _kernel(self.places(x[rows][:, self.features]), self.centres) @ pull
+            found[rows] = _kernel(self.places(x[rows][:, self.features]), self.centres) @ pull
+        own = found[:, : self.n_own] - self.own_mean
+        result = found[:, self.n_own :] + own @ coef[: self.n_own]
         for j, span in self.ramps.items():
-            values = np.ascontiguousarray(x[:, self.features[j]])
-            for total, steps in zip(result.T, coef[span].T, strict=True):
-                total += np.interp(values, self.knots[self.span(j)], np.append(0, steps.cumsum()))
-        return result
+            knots = self.knots[self.span(j)]
+            steps = np.interp(x[:, self.features[j]], knots, np.arange(len(knots)))
+            ramp = np.minimum(steps.astype(np.intp), len(knots) - 2)
+            result += (
+                coef[span].cumsum(axis=0)[ramp] - (ramp + 1 - steps)[:, None] * coef[span][ramp]
+            )
+        return result, own
 
     def _chunks(self, n_rows: int) -> list[slice]:
         step = max(_CACHED_CELLS // max(len(self.centres), len(self.features), 1), 1)

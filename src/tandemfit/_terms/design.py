@@ -22,7 +22,7 @@ class Design:
     lines: Floats
     """(n, 1 + d) the intercept's column, then scaled features. Tasks share their coefficients."""
     n_own: int
-    """Tasks deviate on this many of those columns, counted from the first."""
+    """Tasks deviate on this many columns, counted from the first and on into ``curves``."""
     task: Ints
     n_tasks: int
     level: Ints
@@ -44,6 +44,11 @@ class Design:
     def level_starts(self) -> Ints:
         """(G + 1,) where each grouping's levels begin among all L."""
         return np.cumsum([0, *self.n_levels])
+
+    def own_columns(self, index: Ints | slice = slice(None)) -> Floats:
+        """(..., n_own)"""
+        beyond = max(self.n_own - self.lines.shape[1], 0)
+        return np.concatenate([self.lines[index, : self.n_own], self.curves[index, :beyond]], -1)
 
     def table(self, index: Ints, y: Floats, root: Floats) -> Floats:
         """(..., width + 1) the shared columns and the target of the rows at ``index``, weighted."""
@@ -113,7 +118,7 @@ def reduce_rows(design: Design, y: Floats, weight: Floats, *, with_basis: bool) 
         index, real = groups.padded(stack.tasks)
         roots = root[index] * real
         if is_tall[stack.tasks[0]]:
-            basis = _orthonormal(design.lines[index, :p] * roots[..., None])
+            basis = _orthonormal(design.own_columns(index) * roots[..., None])
             step = max(_CHUNK_CELLS // (width * len(index)), 1)
             for start in range(0, index.shape[1], step):
                 layer = slice(start, start + step)

@@ -8,21 +8,22 @@ that they use (MacKay's update). Those are traces of the posterior covariance. T
 it is never formed: it is probed with signed indicators, one a level where the levels are few.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._terms.design import Design, Reduced, reduce_rows
-from tandemfit._terms.system import Eliminated, Response, System
+from tandemfit._terms.system import Eliminated, Solved, System
 
 _LOWEST, _HIGHEST = 1e-10, 1e8
 _MOST_STEPS = 60
 _KINSHIP = 1.0
 """Variances of one kind are drawn to their mean as by this many degrees of freedom."""
-_PROBE_TOLERANCE, _TUNING_TOLERANCE = 3e-3, 1e-3
-_SKETCH_WORK, _SKETCH_COLUMNS = 1e8, 32
+_PROBE_TOLERANCE, _TUNING_TOLERANCE = 1e-2, 3e-3
+_PROBE_WORK = 3e6
+_SKETCH_WORK, _SKETCH_COLUMNS = 1e7, 16
 
 
 @dataclass(frozen=True)
@@ -76,24 +77,33 @@ class Joint:
     """(width, width) upper triangular: given the levels, ``shared`` has the covariance S Sᵀ."""
     effect_variance: Floats
     """(L,) exact in a grouping of few levels. In the others, its sum is."""
+    dof: float
+    """The degrees of freedom in use; NaN after no steps."""
     row_variance: Floats | None = None
     """(n,) of the whole sum on the rows that were fitted, if it was asked for."""
 
     def coef(self, design: Design) -> Floats:
         """(T, 1 + d) each task's line."""
-        coef = np.tile(self.shared[: design.lines.shape[1]], (len(self.own), 1))
-        coef[:, : self.own.shape[1]] += self.own
+        size = design.lines.shape[1]
+        coef = np.tile(self.shared[:size], (len(self.own), 1))
+        coef[:, : self.own.shape[1]] += self.own[:, :size]
         return coef
 
     def lines(self, design: Design) -> Floats:
         """(n,)"""
-        own = np.einsum("np,np->n", design.lines[:, : design.n_own], self.own[design.task])
-        return own + design.lines @ self.shared[: design.lines.shape[1]]
+        size = design.lines.shape[1]
+        own = self.own[:, :size].take(design.task, axis=0)
+        return (
+            np.einsum("np,np->n", design.lines[:, : design.n_own], own)
+            + design.lines @ self.shared[:size]
+        )
 
     def terms(self, design: Design) -> Floats:
         """(n,) the curves and the levels' intercepts."""
-        curves = design.curves @ self.shared[design.lines.shape[1] :]
-        return curves + design.level_sum(self.effects)
+        size = design.lines.shape[1]
+        own = self.own[:, size:].take(design.task, axis=0)
+        bent = np.einsum("np,np->n", design.curves[:, : own.shape[1]], own)
+        return bent + design.curves @ self.shared[size:] + design.level_sum(self.effects)
 
     def predict(self, design: Design) -> Floats:
         return self.lines(design) + self.terms(design)
@@ -105,7 +115,7 @@ def fit_joint(
     weight: Floats,
     *,
     n_rows: float | None = None,
-    squares: float = 0.0,
+    within: Floats | float = 0.0,
     known_noise: bool = False,
     start: Variances | None = None,
     steps: int = _MOST_STEPS,
@@ -116,16 +126,19 @@ def fit_joint(
     """Fit ``y`` (n,), each row with its ``weight`` (n,). A weight of zero leaves a row out.
 
     ``n_rows`` counts the rows, repeats included, and is the weights' sum by default. If the rows
-    are means of others, ``squares`` is the scatter about them. With ``known_noise`` the weights are
+    stand for others, ``within`` has the cross-products that they lack, as in ``Reduced``. With ``known_noise`` the weights are
     exact precisions. The variances take at most ``steps`` steps from ``start``, and stop once a step
     would gain less than ``enough`` in deviance. ``tolerance`` is that of the levels' last solve.
     """
-    intercept = bool(design.lines[:, 0].any())
-    centre = float(weight @ y / weight.sum()) * intercept
+    ones = design.lines[:, 0]
+    intercept = bool(ones.any())
+    centre = float((weight * ones) @ y / (weight @ ones**2)) if intercept else 0.0
+    y = y - centre * ones
     n_rows = (float(weight.sum()) if n_rows is None else n_rows) - intercept
-    reduced = reduce_rows(design, y - centre, weight, with_basis=row_variance)
-    floor = 1e-14 * float(weight @ np.square(y - centre)) + 1e-300
-    problem = _Problem(design, reduced, weight, n_rows, squares, floor, known_noise)
+    reduced = reduce_rows(design, y, weight, with_basis=row_variance)
+    reduced = replace(reduced, within=reduced.within + within)
+    floor = 1e-14 * float(weight @ np.square(y)) + 1e-300
+    problem = _Problem(design, reduced, weight, n_rows, floor, known_noise)
     variances = start or Variances.guess(design)
     state, pace, last = problem.solve(variances), np.ones(len(variances.flat)), None
     for _ in range(steps):
@@ -150,6 +163,7 @@ def fit_joint(
         state.effects,
         state.system.spread,
         state.effect_variance(),
+        float(state.dof.sum()) + intercept if steps else np.nan,
         state.row_variance() if row_variance else None,
     )
 
@@ -163,7 +177,6 @@ class _Problem:
     weight: Floats
     n_rows: float
     """Less one for a free intercept."""
-    squares: float
     floor: float
     """Keeps the noise positive on noiseless data."""
     known_noise: bool
@@ -173,21 +186,18 @@ class _Problem:
         self.block = np.concatenate([np.zeros(design.lines.shape[1] - 1, int), 1 + design.blocks])
         self.grouping = np.repeat(np.arange(len(design.n_levels)), design.n_levels)
         self.probes, self.exact = _probes(design, np.count_nonzero(self.weight))
+        # Among so many levels, the few degrees of freedom of the curves change little.
+        costly = self.probes.size * design.width > _PROBE_WORK
+        self.probed_width = design.lines.shape[1] if costly else design.width
         self.information: Floats | None = None
 
     def solve(self, variances: Variances, earlier: "_State | None" = None) -> "_State":
         penalty = np.append(0, 1 / variances.shared[self.block])
         eliminated = Eliminated(self.reduced, variances.own)
         system = System(eliminated, penalty, 1 / variances.levels[self.grouping])
-        solved = np.zeros((len(self.probes), 1 + self.probes.shape[1]))
-        if len(solved):
-            if self.information is None:
-                self.information = eliminated.level_information()
-            sides = np.column_stack([system.level_target(), self.probes])
-            tolerance = np.append(_TUNING_TOLERANCE, np.full(len(sides.T) - 1, _PROBE_TOLERANCE))
-            start = earlier.solved if earlier else solved
-            solved = system.solve_levels(sides, start, self.information, tolerance)
-        return _State(self, variances, system, solved)
+        if len(self.probes) and self.information is None:
+            self.information = eliminated.level_information
+        return _State(self, variances, system, earlier)
 
 
 def _probes(design: Design, n_rows: int) -> tuple[Floats, Ints]:
@@ -212,25 +222,36 @@ class _State:
     """The solution under some variances."""
 
     def __init__(
-        self, problem: _Problem, variances: Variances, system: System, solved: Floats
+        self, problem: _Problem, variances: Variances, system: System, earlier: "_State | None"
     ) -> None:
-        self.problem, self.variances, self.system, self.solved = problem, variances, system, solved
-        self._take(solved[:, 0])
+        self.problem, self.variances, self.system = problem, variances, system
+        self.effects: Floats = earlier.effects if earlier else np.zeros(len(problem.probes))
+        self._probe_start = earlier.probed.value if earlier else np.zeros_like(problem.probes)
+        self.refine(_TUNING_TOLERANCE)
 
-    def _take(self, effects: Floats) -> None:
-        design, eliminated = self.problem.design, self.system.eliminated
-        self.effects, self.target = effects, self.system.fit_target(effects)
+    @cached_property
+    def probed(self) -> Solved:
+        """The levels' posterior covariance times the probes."""
+        problem, start = self.problem, self._probe_start
+        if problem.information is None:
+            return Solved(start, start)
+        return self.system.solve_levels(
+            problem.probes, start, problem.information, _PROBE_TOLERANCE, problem.probed_width
+        )
+
+    def refine(self, tolerance: float) -> None:
+        """Solve for the coefficients, the levels' to within ``tolerance``."""
+        design, system, eliminated = self.problem.design, self.system, self.system.eliminated
+        if (information := self.problem.information) is not None:
+            side, start = system.level_target()[:, None], self.effects[:, None]
+            solved = system.solve_levels(side, start, information, tolerance, design.width)
+            self.effects = solved.value[:, 0]
+        self.target = system.fit_target(self.effects)
         self.own = np.zeros((design.n_tasks, design.n_own))
         for stack, inverse in zip(eliminated.reduced.stacks, eliminated.inverses, strict=True):
             pull = np.einsum("bjk,bk->bj", inverse, stack.of(self.target.left)[..., 0])
             rows = stack.of(eliminated.reduced.pseudo)[..., : design.n_own]
             self.own[stack.tasks] = np.einsum("bk,bkp->bp", pull, rows) * self.variances.own
-
-    def refine(self, tolerance: float) -> None:
-        if (information := self.problem.information) is not None:
-            side, start = self.system.level_target()[:, None], self.effects[:, None]
-            solved = self.system.solve_levels(side, start, information, np.array([tolerance]))
-            self._take(solved[:, 0])
 
     def _sums(self, own: Floats, shared: Floats, levels: Floats) -> Floats:
         """Values of the coefficients, summed over those that share a variance."""
@@ -252,9 +273,9 @@ class _State:
         total = shared @ eliminated.gram @ shared + self.system.penalty @ shared[:-1] ** 2
         if len(effects := self.effects):
             image = eliminated.level_times(effects[:, None])[:, 0]
-            image += self.system.level_penalty * effects - 2 * eliminated.level_cross @ shared
+            image += self.system.level_penalty * effects - eliminated.level_cross @ (2 * shared)
             total += effects @ image
-        total = max(total + problem.squares, problem.floor)
+        total = max(total, problem.floor)
         if dof is None or dof > problem.n_rows - 1:
             return float(total / max(problem.n_rows, 1))
         residual = max(total - (self.energy / self.variances.flat).sum(), problem.floor)
@@ -263,7 +284,10 @@ class _State:
     @cached_property
     def _level_dof(self) -> Floats:
         """(L,) each level's degrees of freedom, exactly or with an error of mean zero."""
-        variance = np.einsum("lp,lp->l", self.problem.probes, self.solved[:, 1:])
+        probes, (solved, residual) = self.problem.probes, self.probed
+        # zᵀx + xᵀ(z − Ax) is off from zᵀA⁻¹z by only the square of the error in x.
+        missed = np.einsum("lp,lp->p", solved, residual) / np.abs(probes).sum(axis=0)
+        variance = np.einsum("lp,lp->l", probes, solved + probes * missed)
         return 1 - self.system.level_penalty * variance
 
     @cached_property
@@ -279,7 +303,8 @@ class _State:
         # The doubt about the shared part and the levels, as it shows on the pseudo-rows.
         left = right = pseudo[:, :-1] @ spread
         if len(self.effects):
-            probed, solved = self._probed
+            probed = system.fit_levels(problem.probes, problem.probed_width)
+            solved = system.fit_levels(self.probed.value, problem.probed_width)
             variance = variance + np.einsum("ip,ip->i", probed.shared, solved.shared)
             left, right = np.hstack([left, probed.left]), np.hstack([right, solved.left])
         alone, lost = np.zeros((2, p))
@@ -295,11 +320,6 @@ class _State:
         # Each is below what it would be were the others known. Probing may err on either side.
         most = np.maximum(self._sums(own * alone, given_levels, 2 * levels), 1e-12)
         return np.clip(dof, 1e-3 * most, most)
-
-    @cached_property
-    def _probed(self) -> tuple[Response, Response]:
-        fit = self.system.fit_levels
-        return fit(self.problem.probes), fit(np.ascontiguousarray(self.solved[:, 1:]))
 
     def step(self) -> tuple[Floats, Floats]:
         """The change in each log variance that MacKay's update asks for, and its weight."""
@@ -318,7 +338,7 @@ class _State:
         problem, penalty = self.problem, self.system.level_penalty
         if not len(penalty):
             return np.zeros(0)
-        information = self.system.eliminated.level_information() / penalty
+        information = self.system.eliminated.level_information / penalty
         wanted = self.dof[-len(self.variances.levels) :]
         share = np.ones(len(wanted))
         for _ in range(8):
@@ -340,7 +360,7 @@ class _State:
         table -= basis.T @ eliminated.absorbed(problem.reduced.pseudo)[:, :-1]
         leverage = own + np.square(table @ self.system.spread).sum(axis=1)
         if len(self.effects):
-            precision = eliminated.level_information() + self.system.level_penalty
+            precision = eliminated.level_information + self.system.level_penalty
             entries, odds = basis.tocoo(), np.zeros(len(root))
             for level, first in zip(design.level.T, design.level_starts, strict=False):
                 code = np.maximum(level, 0) + first

@@ -28,6 +28,12 @@ class Response(NamedTuple):
     """(K, c) what the shared part leaves on the pseudo-rows, for the tasks to fit."""
 
 
+class Solved(NamedTuple):
+    value: Floats
+    """(L, c)"""
+    residual: Floats
+
+
 class Eliminated:
     """The cross-products of the shared columns, the target and the levels, without the tasks."""
 
@@ -57,7 +63,8 @@ class Eliminated:
     def level_cross(self) -> Floats:
         """(L, width + 1)"""
         reduced = self.reduced
-        return reduced.level_sums - reduced.pseudo_levels.T @ self.absorbed(reduced.pseudo)
+        taken = reduced.pseudo_levels.T @ self.absorbed(reduced.pseudo)
+        return np.subtract(reduced.level_sums, taken, out=taken)
 
     def level_times(self, effects: Floats) -> Floats:
         """The levels' own cross-products times ``effects`` (L, c)."""
@@ -82,6 +89,7 @@ class Eliminated:
         """(K, L)"""
         return self.absorbing @ self.reduced.pseudo_levels
 
+    @cached_property
     def level_information(self) -> Floats:
         """(L,) the diagonal of the levels' own cross-products."""
         taken = self.reduced.pseudo_levels.multiply(self.absorbed_levels).sum(axis=0)
@@ -101,38 +109,45 @@ class System:
         """Upper triangular. Given the levels, the shared covariance is spread spreadᵀ."""
 
     def _shared(self, cross: Floats) -> Floats:
-        return self.spread @ (self.spread.T @ cross)
+        """The first shared coefficients, as many as ``cross`` has rows, were the rest known."""
+        spread = self.spread[: len(cross), : len(cross)]
+        return spread @ (spread.T @ cross)
 
     def level_target(self) -> Floats:
         """(L,) the right side of the levels' system."""
-        cross = self.eliminated.level_cross
-        return cross[:, -1] - cross[:, :-1] @ self._shared(self.eliminated.gram[:-1, -1])
-
-    def _level_times(self, effects: Floats) -> Floats:
-        cross = self.eliminated.level_cross[:, :-1]
-        result = self.eliminated.level_times(effects)
-        result += self.level_penalty[:, None] * effects
-        result -= cross @ self._shared(cross.T @ effects)
-        return result
+        shared = self._shared(self.eliminated.gram[:-1, -1])
+        return self.eliminated.level_cross @ np.append(-shared, 1)
 
     def solve_levels(
-        self, sides: Floats, start: Floats, information: Floats, tolerance: Floats
-    ) -> Floats:
-        """Solve for right ``sides`` (L, c), each until its residual is ``tolerance`` (c,) of it."""
+        self, sides: Floats, start: Floats, information: Floats, tolerance: float, width: int
+    ) -> Solved:
+        """Solve for right ``sides`` (L, c), each until its residual is ``tolerance`` of it.
+
+        Shared coefficients past the first ``width`` are taken as known.
+        """
+        cross = self.eliminated.level_cross[:, :width]
+
+        def times(effects: Floats) -> Floats:
+            image = self.eliminated.level_times(effects)
+            image += self.level_penalty[:, None] * effects
+            image -= cross @ self._shared(cross.T @ effects)
+            return image
+
         scale = 1 / (information + self.level_penalty)[:, None]
-        result, enough = start.copy(), tolerance**2 * _dots(sides, scale * sides)
-        residual = sides - self._level_times(start) if start.any() else sides.copy()
-        direction = scale * residual
+        enough = tolerance**2 * _dots(sides, scale * sides)
+        result = Solved(start.copy(), sides - times(start) if start.any() else sides.copy())
+        residual, direction = result.residual, scale * result.residual
         size, active = _dots(residual, direction), np.arange(sides.shape[1])
         for _ in range(_MOST_ITERATIONS):
             if not (going := size > enough[active]).all():
+                result.residual[:, active] = residual
                 active, size = active[going], size[going]
                 residual, direction = residual.compress(going, 1), direction.compress(going, 1)
             if not len(active):
                 return result
-            image = self._level_times(direction)
+            image = times(direction)
             step = size / np.maximum(_dots(direction, image), 1e-300)
-            result[:, active] += step * direction
+            result.value[:, active] += step * direction
             residual -= step * image
             scaled = scale * residual
             before, size = size, _dots(residual, scaled)
@@ -153,11 +168,12 @@ class System:
         shared = self._shared(cross)
         return Response(shared[:, None], (left - reduced.pseudo[:, :-1] @ shared)[:, None])
 
-    def fit_levels(self, effects: Floats) -> Response:
-        """The fit to the levels' ``effects`` (L, c) themselves."""
+    def fit_levels(self, effects: Floats, width: int) -> Response:
+        """The fit of the first ``width`` shared columns to the levels' ``effects`` (L, c)."""
         reduced = self.eliminated.reduced
-        shared = self._shared(self.eliminated.level_cross[:, :-1].T @ effects)
-        return Response(shared, reduced.pseudo_levels @ effects - reduced.pseudo[:, :-1] @ shared)
+        shared = self._shared(self.eliminated.level_cross[:, :width].T @ effects)
+        left = reduced.pseudo_levels @ effects - reduced.pseudo[:, :width] @ shared
+        return Response(np.pad(shared, [(0, len(self.spread) - width), (0, 0)]), left)
 
 
 def _dots(a: Floats, b: Floats) -> Floats:

@@ -1,0 +1,198 @@
+"""Boosted trees, blended with a closed-form model as far as held-out rows say that they help.
+
+The trees learn the target itself. Learning the held-out residuals fails on small tables: a fold's
+residuals are negatively correlated with the other folds', which hides any gain. A blend also
+averages two quite different models, and hedges against a line that runs away on a mistyped value.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tandemfit._engine.arrays import Bools, Floats, Ints
+from tandemfit._engine.parallel import parallel_map
+from tandemfit._terms.forest import Forest, Trees
+
+FEWEST_ROWS = 80
+MANY_ROWS = 8000
+"""From here on, trees can follow the closed-form prediction closely enough to improve on it, so it
+is a feature. With fewer they do best as a second opinion, with thresholds drawn at random."""
+_ROUNDS, _MOST_ROUNDS = 20, 400
+_SHARES = np.linspace(0, 1, 21)
+_CHANCE = 3.0
+"""The deviance that trees must save to be let in."""
+_WORTH_MORE = 1e-3
+"""Further rounds must save this share of the loss."""
+
+_LOSSES: dict[str, Callable[[Floats, Floats], Floats]] = {
+    "l2": lambda y, link: np.square(y - link),
+    "binary": lambda y, link: 2 * (np.logaddexp(0, link) - y * link),
+    "poisson": lambda y, link: 2 * (np.exp(link) - y - y * (link - np.log(np.maximum(y, 1e-300)))),
+}
+
+
+class Seen(NamedTuple):
+    """Rows as one closed-form fit sees them."""
+
+    features: Floats
+    """(n, f)"""
+    closed: Floats
+    """(n,) its prediction on the link's scale, without any offset."""
+
+
+@dataclass(frozen=True)
+class Grown:
+    trees: Trees
+    held_out: Floats
+    """(n,) the addition for rows that neither the trees, their number nor their share have seen."""
+    scored: Bools
+    """(n,) the rows that have one."""
+    fitted: Floats
+    """(n,) the addition of ``trees`` to the final fit."""
+
+
+def grow(
+    held: Seen,
+    final: Seen,
+    y: Floats,
+    weight: Floats,
+    fold: Ints,
+    *,
+    objective: str = "l2",
+    offset: Floats | None = None,
+    blend: bool = True,
+) -> Grown | None:
+    """Trees for rows that ``held`` predicts without their ``fold`` (n,); ``None`` if none help.
+
+    ``objective`` is ``"l2"``, ``"binary"`` or ``"poisson"``, whose log exposure is the ``offset``.
+    Without ``blend`` the trees start from the closed form: for features that cannot replace it.
+    """
+    n, folds = len(y), np.unique(fold[fold >= 0])
+    mean = float(weight @ held.closed / weight.sum())
+    # The booster holds targets in single precision.
+    unit = float(np.sqrt(weight @ np.square(y - mean) / weight.sum())) if objective == "l2" else 1.0
+    if n < FEWEST_ROWS or not len(folds) or not unit:
+        return None
+    known = np.zeros(n) if offset is None else offset
+    start = np.full(n, mean) if blend else held.closed
+    folds = folds[-1:] if n >= MANY_ROWS else folds[:5]
+    holds = [np.flatnonzero(fold == k) for k in folds]
+    trains = [np.flatnonzero(fold != k) for k in folds] + [np.arange(n)] * (len(folds) < 3)
+    if min(map(len, trains)) < FEWEST_ROWS / 2:
+        return None
+    label, first = ((y - start) / unit, None) if objective == "l2" else (y, start + known)
+    boosters = _boosters(held.features, label, weight, first, trains, objective)
+
+    # Each half of a fold is scored under the choices that suit the other rows.
+    index = np.concatenate(holds)
+    part = np.concatenate([2 * i + np.arange(len(own)) % 2 for i, own in enumerate(holds)])
+    mass = (part == np.arange(2 * len(holds))[:, None]) * weight[index]
+    closed, gaps, losses = held.closed[index], [start[index] - held.closed[index]], []
+
+    def advance(i: int) -> Floats:
+        booster, done = boosters[i], boosters[i].current_iteration()
+        for _ in range(_ROUNDS):
+            booster.update()
+        if i >= len(holds) or booster.current_iteration() == done:
+            return np.zeros(len(holds[i]) if i < len(holds) else 0)
+        return _raw(booster, held.features[holds[i]], start_iteration=done)
+
+    while len(losses) * _ROUNDS < _MOST_ROUNDS:
+        gaps.append(gaps[-1] + unit * np.concatenate([*parallel_map(advance, range(len(trains)))]))
+        links = (closed + known[index])[:, None] + gaps[-1][:, None] * _SHARES
+        losses.append(mass @ _LOSSES[objective](y[index, None], links))
+        best = np.sum(losses, axis=1).min(axis=1)
+        if len(best) > 1 and best[-1] > (1 - _WORTH_MORE) * best[:-1].min():
+            break
+    table = np.array(losses)
+    chance = _CHANCE * table[0, :, 0].sum() / mass.sum() * (_SHARES > 0)
+
+    def choose(total: Floats) -> tuple[int, float]:
+        stage, share = np.unravel_index((total + chance).argmin(), total.shape)
+        return int(stage) + 1, float(_SHARES[share])
+
+    stage, share = choose(table.sum(axis=1))
+    if not share:
+        return None
+    held_out, scored = np.zeros(n), np.isin(fold, folds)
+    for i in range(len(mass)):
+        own_stage, own_share = choose(table.sum(axis=1) - table[:, i])
+        held_out[index[part == i]] = own_share * gaps[own_stage][part == i]
+    rounds, scale = stage * _ROUNDS, share * unit / len(boosters)
+    forests = [_forest(booster, rounds, scale) for booster in boosters]
+    ends = (
+        float(min(held.closed.min(), final.closed.min())),
+        float(max(held.closed.max(), final.closed.max())),
+    )
+    trees = Trees(Forest.join([*forests, _leaf(share * mean * blend)]), share * blend, *ends)
+    raw = sum(parallel_map(lambda own: _raw(own, final.features, num_iteration=rounds), boosters))
+    return Grown(trees, held_out, scored, scale * raw + trees.share * (mean - final.closed))
+
+
+def _boosters(
+    features: Floats,
+    label: Floats,
+    weight: Floats,
+    first: Floats | None,
+    trains: Sequence[Ints],
+    objective: str,
+) -> list[Any]:
+    import lightgbm
+
+    n = len(label)
+    settings = {
+        "objective": objective,
+        "learning_rate": 0.15 if n >= MANY_ROWS else 0.2,
+        "num_leaves": int(np.clip(n**0.5 / 3, 6, 48)),
+        "min_data_in_leaf": int(np.clip(n**0.5 / 8, 3, 20)),
+        "extra_trees": n < MANY_ROWS,
+        "feature_fraction": 0.6,
+        "lambda_l2": 1.0,
+        "max_bin": 255 if n >= MANY_ROWS else 63,
+        "min_data_in_bin": 1,
+        "boost_from_average": False,
+        "force_col_wise": True,
+        "deterministic": True,
+        "feature_pre_filter": False,
+        "metric": "none",
+        "num_threads": 1,
+        "verbosity": -1,
+    }
+    data = lightgbm.Dataset(features, label, weight=weight, init_score=first, params=settings)
+    data.construct()
+    return [
+        lightgbm.Booster(settings | {"seed": seed}, data if len(own) == n else data.subset(own))
+        for seed, own in enumerate(trains)
+    ]
+
+
+def _raw(booster: Any, features: Floats, **rounds: int) -> Floats:
+    return booster.predict(features, raw_score=True, num_threads=1, **rounds)
+
+
+def _leaf(value: float) -> Forest:
+    return Forest(np.zeros(1, np.intp), np.full(1, -1), np.zeros(1, np.intp), np.array([value]))
+
+
+def _forest(booster: Any, rounds: int, scale: float) -> Forest:
+    """Read LightGBM's text. A child c ≥ 0 is its c-th split, and one below 0 is the leaf ~c."""
+    trees = []
+    for text in booster.model_to_string(num_iteration=rounds).split("\nTree=")[1:]:
+        fields = dict(line.split("=") for line in text.partition("\n\n")[0].splitlines()[1:])
+        feature, left, right = (
+            np.array(fields[key].split(), np.intp)
+            for key in ("split_feature", "left_child", "right_child")
+        )
+        threshold, leaves = (
+            np.array(fields[k].split(), float) for k in ("threshold", "leaf_value")
+        )
+        # Split s puts its children at 2s + 1 and 2s + 2. Splits are numbered after their parents.
+        code = np.append(0 if len(left) else -1, np.column_stack([left, right]))
+        value = np.append(threshold, scale * leaves[::-1])[code]
+        used = np.append(feature, 0)[np.where(code < 0, -1, code)]
+        trees.append(
+            Forest(np.zeros(1, np.intp), np.where(code < 0, -1, 2 * code + 1), used, value)
+        )
+    return Forest.join([*trees, _leaf(0.0)])
