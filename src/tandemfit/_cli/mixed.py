@@ -90,7 +90,6 @@ def command(
     from tandemfit._mixed import inference
     from tandemfit._mixed.formula import Formula
     from tandemfit._mixed.model import MixedModel
-    from tandemfit._sources.files import Files
 
     outputs = [output, effects, level_effects, report]
     for place, path in enumerate(outputs):
@@ -98,7 +97,7 @@ def command(
     level, model = checked_level(level), MixedModel(**arguments)
     model._settings()
     formulas = [Formula.parse(text) for text in (model.formula, smaller) if text is not None]
-    rows = Files(_scan(formulas, model.weights, data, reading)).read()
+    rows = _read(_scan(formulas, model.weights, data, reading))
     fitted = model.fit(rows)._fitted
     tests = [Table(inference.test(fitted, text, level)) for text in hypotheses]
     comparison = None
@@ -140,6 +139,19 @@ def _scan(
     needed = list(dict.fromkeys(name for name, _ in uses))
     table = open_table(data, reading, expected=needed)
     return table.scan(labels=labels - numbers, numbers=numbers, only=needed)
+
+
+def _read(scan: "Scan") -> "Columns":
+    """The rows. R writes NA for a missing label, so it is one only among codes like Namibia's."""
+    from tandemfit._columns.table import as_columns
+    from tandemfit._io.tables.casting import narrow
+    from tandemfit._sources.files import Files
+
+    frame = scan.read()
+    for cells in frame.iter_columns():
+        if cells.dtype.to_python() is str and not cells.str.contains("^[A-Z]{2}$").all():
+            frame = frame.with_columns(narrow(cells.replace("NA", None)))
+    return as_columns(frame, place=Files(scan).place)
 
 
 def _p(value: float) -> str:

@@ -183,8 +183,9 @@ class FittedMixed:
                 continue
             coded = evaluator.factor(variable).coded
             values[variable] = codes = coding.labels.locate([coded], len(columns))
-            missing |= coded.codes < 0
-            if (new := (codes < 0) & (coded.codes >= 0)).any():
+            missing |= codes < 0
+            blank = np.array([*(level == "NA" for level in coded.levels.tolist()), True])
+            if (new := (codes < 0) & ~blank[coded.codes]).any():
                 row = int(new.argmax())
                 label = listing(coded.levels[coded.codes[[row]]].tolist())
                 raise TandemfitError(

@@ -1,6 +1,7 @@
 """From a sample to a fitted model: build the designs, minimise, and return to the user's units."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from tandemfit._columns.labels import Labels
 from tandemfit._engine.arrays import Floats, Ints
+from tandemfit._engine.parallel import one_blas_thread
 from tandemfit._errors import TandemfitError, notify
 from tandemfit._limits import MAX_COVARIANCES, require_at_most
 from tandemfit._mixed.basis import Basis
@@ -17,6 +19,9 @@ from tandemfit._mixed.formula import Formula, Term, term_name
 from tandemfit._mixed.random_design import RandomDesign, Span
 from tandemfit._mixed.sample import Sample
 from tandemfit._text import counted, listing, quoted
+
+_WORTH_THREADS = 5e8
+"""With fewer multiplications than this in the dense algebra, BLAS's threads only wait."""
 
 
 @dataclass(frozen=True)
@@ -38,15 +43,15 @@ class _Varying:
 
 
 def fit_mixed(formula: Formula, settings: Settings, sample: Sample) -> FittedMixed:
-    x = sample.encoder.matrix(formula.fixed, sample.values, len(sample))
-    basis = Basis.of(x)
+    with one_blas_thread():
+        x = sample.encoder.matrix(formula.fixed, sample.values, len(sample))
+        basis, varying = Basis.of(x), _varying(formula, settings, sample)
     names = np.array(sample.encoder.flat_names(formula.fixed), object)
     if not 0 < len(basis.change) < len(sample):
         raise TandemfitError(
             f"{counted(len(sample), 'row')} cannot give {counted(len(names), 'fixed effect')} and "
             "their errors. Use fewer terms, or terms that vary."
         )
-    varying = _varying(formula, settings, sample)
     ordered = sorted(varying, key=lambda own: -len(own.labels) * len(own.change))
     design = RandomDesign.of(
         [own.codes for own in ordered],
@@ -59,8 +64,10 @@ def fit_mixed(formula: Formula, settings: Settings, sample: Sample) -> FittedMix
         for block in own.slices
     ]
     fit = fit_gaussian if settings.family == "gaussian" else fit_laplace
+    dense = (design.pattern.size - design.pattern.head) ** 3 + len(sample) * len(names) ** 2
     try:
-        estimate = fit(design, slices, basis.applied(x), sample, settings)
+        with nullcontext() if dense > _WORTH_THREADS else one_blas_thread():
+            estimate = fit(design, slices, basis.applied(x), sample, settings)
     except np.linalg.LinAlgError:
         raise TandemfitError(
             "The likelihood cannot be computed for these data. Look for an offset that is not on "
