@@ -16,7 +16,7 @@ from tandemfit import SharedRidge, TandemfitError, TandemfitWarning, TandemRegre
 SHOCKS = {"shock": 1.5, "common": 0.9}
 COLUMNS = [
     *("feature", "estimate", "std_error", "lower", "upper"),
-    *("population", "between_task_sd", "rows", "unidentified"),
+    *("population", "between_task_sd", "rows", "unidentified", "constant_within_tasks", "note"),
 ]
 
 
@@ -249,6 +249,7 @@ def test_the_command_clusters_from_the_file_or_from_the_data(shocked, cli, tmp_p
 
     def check(expected, *arguments):
         table = pd.read_csv(io.StringIO(cli("coef", *arguments).stdout))
+        table["note"] = table["note"].fillna("").astype(str)
         pd.testing.assert_frame_equal(table, expected.reset_index(drop=True), rtol=1e-6)
 
     table = model.coef_table()
@@ -265,3 +266,62 @@ def test_the_command_clusters_from_the_file_or_from_the_data(shocked, cli, tmp_p
         (["-o", "plain.npz"], "would destroy"),
     ):
         assert message in cli("coef", "plain.npz", *arguments, status=2).stderr
+
+
+@pytest.fixture(scope="module")
+def confounded():
+    """Within a task the slope is -1; tasks with more x have far higher levels."""
+    rng = np.random.default_rng(0)
+    task = np.arange(240) // 6
+    level, size = rng.normal(size=(2, 40))[:, task]
+    x, kind = level + 0.5 * rng.normal(size=240), rng.choice(list("abc"), 240)
+    y = 3 * level - x + (kind == "b") + 0.3 * rng.normal(size=240)
+    return pd.DataFrame({"task": task, "x": x, "size": size, "kind": kind, "y": y})
+
+
+def test_the_table_says_how_to_read_each_coefficient(confounded):
+    model = SharedRidge(task="task").fit(confounded, "y")
+    with pytest.warns(TandemfitWarning) as notices:
+        table = model.coef_table().query("task == 0").set_index("feature")
+    constant, opposed = (str(notice.message) for notice in notices)
+    assert constant.startswith("Constant within tasks: 'size'.")
+    assert table.index[table["constant_within_tasks"]].tolist() == ["size"]
+    assert not table["unidentified"].any()
+    assert table["note"]["kind=b"] == "read only differences between the labels of kind"
+
+    rows = pd.get_dummies(confounded, drop_first=True, dtype=float)
+    means = rows.groupby("task").mean()
+    within, between = (
+        np.linalg.lstsq(own.drop(columns="y"), own["y"])[0][0]
+        for own in (rows.set_index("task") - means.loc[rows["task"]], means - means.mean())
+    )
+    assert f"its slope is {within:.3g} within tasks but {between:.3g} between them" in opposed
+    assert table["note"]["x"] in opposed
+
+
+def test_slopes_that_agree_raise_no_alarm():
+    for seed in range(5):
+        frame, _ = panel(seed, n_tasks=40, n_weeks=8, d=12)
+        table = SharedRidge(task="task").fit(frame.drop(columns="week"), "y").coef_table()
+        assert (table["note"] == "").all()
+
+
+@pytest.mark.filterwarnings("ignore::tandemfit.TandemfitWarning")
+def test_free_intercepts_have_the_errors_and_spread_of_fixed_effects(confounded):
+    free = {"alpha_task": np.inf, "alpha_shared": 0, "alpha_intercept": 0}
+    rows = confounded[["task", "x", "y"]]
+    model = SharedRidge(task="task", **free).fit(rows, "y")
+    table = model.coef_table(cluster="task", X=rows)
+    x, y = (rows[name] - rows.groupby("task")[name].transform("mean") for name in "xy")
+    xy, xx = ((x * other).groupby(rows["task"]).sum() for other in (y, x))
+    slope = xy.sum() / xx.sum()
+    sandwich = np.linalg.norm(xy - slope * xx) / xx.sum()
+    jackknife = np.linalg.norm((xy.sum() - xy) / (xx.sum() - xx) - slope) * (39 / 40) ** 0.5
+    floor = model.coef_table()["std_error"][1]
+    assert sandwich < table["std_error"][1] == pytest.approx(max(jackknife, floor), rel=0.01)
+    assert table["between_task_sd"][0] == pytest.approx(model.intercept_.std(ddof=1), rel=0.01)
+    lower, upper = model.predict_interval(rows.assign(task=-1), level=90)
+    assert 0.8 < np.mean((lower < rows["y"]) & (rows["y"] < upper)) < 0.99
+
+    table = SharedRidge(task="task", **free).fit(confounded, "y").coef_table()
+    assert set(table["feature"][table["unidentified"]]) == {"size"}

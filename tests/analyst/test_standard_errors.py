@@ -115,6 +115,25 @@ def test_jackknife_matches_refitting_without_each_cluster(kind, monkeypatch):
     np.testing.assert_allclose(variance, expected, rtol=1e-7)
 
 
+def test_jackknife_leaves_out_whole_tasks_exactly():
+    rows = random_rows([14, 3, 9, 14, 2, 12, 7, 5], 3)
+    rows = replace(rows, cluster=rows.task // 2)
+    factors, (prior, _) = factors_of(rows), prior_of("full", 4)
+    scaling, solution = factors.scaling, solve(factors, prior, ALPHA)
+    coef = solution.coefficients(factors)
+
+    def moved(label):
+        shared = solve(factors.reweighted(1.0 * (np.arange(8) // 2 != label)), prior, ALPHA).shared
+        other = replace(solution, shared=shared).coefficients(factors)
+        return scaling.to_user(other) - scaling.to_user(coef)
+
+    own = posterior(factors, solution).own_noise[..., None] * solution.shared.noise
+    expected = 3 / 4 * sum(np.square(moved(label)) for label in range(4)) + own
+    wild = np.full((8, 2), np.inf)
+    fit = Jackknife(factors, TaskWeights.equal(8), solution, scaling.to_user(coef), wild, 4)
+    np.testing.assert_allclose(jackknife_variance(Batches(rows, 3), fit)[0], expected, rtol=1e-7)
+
+
 @pytest.mark.parametrize("standardize", [True, False])
 def test_only_the_coefficients_in_a_dependency_are_unidentified(standardize):
     rows = random_rows([30, 40, 50], 4)

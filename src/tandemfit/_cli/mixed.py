@@ -151,7 +151,7 @@ def _read(scan: "Scan") -> "Columns":
     for cells in frame.iter_columns():
         if cells.dtype.to_python() is str and not cells.str.contains("^[A-Z]{2}$").all():
             frame = frame.with_columns(narrow(cells.replace("NA", None)))
-    return as_columns(frame, place=Files(scan).place)
+    return as_columns(frame, place=Files(scan).whole_place)
 
 
 def _p(value: float) -> str:

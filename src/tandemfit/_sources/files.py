@@ -52,9 +52,12 @@ class Files(InFiles):
         small = len(self.scan.parts) == 1 or sum(map(_bytes, self.scan.parts)) <= WHOLE_BYTES
         return small and self.client is None
 
+    @property
+    def whole_place(self) -> Place:
+        return replace(self._place, row=partial(_where, self.scan.parts, ()))
+
     def read(self) -> Columns:
-        place = replace(self._place, row=partial(_where, self.scan.parts, ()))
-        return as_columns(self.scan.read(), place=place)
+        return as_columns(self.scan.read(), place=self.whole_place)
 
     def chunks(self, y: Any, roles: Roles) -> Shards[Chunk]:
         # Labels that are all whole numbers are read as such, as they are from a small file.

@@ -6,7 +6,10 @@ two terms. With z = Mᵀx, h = w xᵀRx, residual e and u = w / (1 − h) for ea
 
     Δ_0 = (S − Σ u z zᵀ)⁻¹ Σ u z e          Δ_t = M_t Δ_0 + Σ u R_t x (e + zᵀΔ_0)
 
-This is exact when a task has one row in the cluster. Shrinkage's part comes on top.
+This is exact when a task has one row in the cluster. A task that lies wholly in one cluster leaves
+it as a whole, so its whitened pseudo-rows stand in for the z and e of its rows, and Δ_0 is exact
+again. No other cluster can check that task's own noise, which is taken as the model has it.
+Shrinkage's part comes on top.
 """
 
 from collections.abc import Iterator
@@ -23,12 +26,17 @@ from tandemfit._engine.passes import RowSource, add_terms
 from tandemfit._engine.posterior import residuals, row_batches
 from tandemfit._engine.priors import prior_times, whiten
 from tandemfit._engine.rows import Rows
-from tandemfit._engine.solver import Solution
+from tandemfit._engine.solver import Solution, free_intercepts, white_residual
 from tandemfit._engine.statistics import Statistics, merge, sum_by, summarize
 from tandemfit._engine.tuning import Penalties, tune_by_likelihood
 from tandemfit._robust.odd_tasks import TaskWeights
 from tandemfit._robust.wild_rows import tame
-from tandemfit._uncertainty.standard_errors import inherited_variance, shrinkage_variance, to_user
+from tandemfit._uncertainty.standard_errors import (
+    inherited_variance,
+    posterior,
+    shrinkage_variance,
+    to_user,
+)
 
 _MOST_CLUSTERS, _FEWEST_MERGED = 1000, 30
 """Neighbours are merged to bound the memory. Independent clusters stay so when merged."""
@@ -53,6 +61,8 @@ class Jackknife:
     wild_noise: Floats
     """(T, q) the noise variance by which a row is wild; infinite where none was."""
     n_labels: int
+    home: Ints | None = None
+    """(T,) the cluster that holds all of a task's several rows, or -1."""
 
     @property
     def n_clusters(self) -> int:
@@ -81,6 +91,8 @@ class Jackknife:
                 own[index[real]] = prior_times(block, prior, z, local)[real]
         leverage = weight * np.minimum(count, 1) * np.einsum("nm,nm->n", design, own)
         boosted = weight * count / np.maximum(1 - leverage, _LEAST_SLACK)
+        if self.home is not None:
+            boosted *= self.home[rows.task] < 0
         return _Terms(error, robust, weight * count, boosted, passed, own)
 
 
@@ -115,19 +127,27 @@ def cluster_variance(rows: RowSource, fit: Jackknife) -> tuple[Floats, int]:
     solution, factors = fit.solution, fit.factors
     noise, present, calm = jackknife_variance(rows, fit)
     # The likelihood takes a common shock for noise in each task's own rows, so it finds the tasks
-    # more alike than they are. Without the shocks, it sees how much they differ.
-    truths = solution, _retuned(fit.weights.apply(factorize(calm, factors.scaling)))
+    # more alike than they are. Without the shocks, it sees how much they differ. A model with free
+    # intercepts was stated, not tuned, and its errors are those of that model.
+    truths = [solution]
+    if free_intercepts(factors, solution.prior) < 2:
+        truths.append(_retuned(fit.weights.apply(factorize(calm, factors.scaling))))
     shrinkage = [
         shrinkage_variance(factors, solution, truth.prior)[..., None] * truth.shared.noise
         for truth in truths
     ]
-    return noise + np.maximum(*shrinkage), present
+    return noise + np.max(shrinkage, axis=0), present
 
 
 def jackknife_variance(rows: RowSource, fit: Jackknife) -> tuple[Floats, int, Statistics]:
     """The noise's part (T, 1 + d, q), the number of clusters, and the rows less their shocks."""
     solution, factors = fit.solution, fit.factors
-    size, total, scores, lost = rows.reduce(partial(_cluster_sums, fit), add_terms)
+    count, first, last = rows.reduce(partial(_extent, fit), _merge_extents)
+    home = np.where((first == last) & (count > 1), first, -1)
+    fit = replace(fit, home=home)
+    size, total, products = rows.reduce(partial(_cluster_sums, fit), add_terms)
+    _add_whole_tasks(fit, home, products)
+    scores, lost = np.split(products, [total.shape[1]], axis=2)
     eigen, axes = np.linalg.eigh(np.eye(lost.shape[1]) - lost)
     change = axes @ (axes.mT @ scores / np.maximum(eigen, _LEAST_SLACK)[..., None])
     change = (solution.shared.spread @ change).mT
@@ -139,7 +159,47 @@ def jackknife_variance(rows: RowSource, fit: Jackknife) -> tuple[Floats, int, St
     noise = np.stack([inherited_variance(factors, solution.prior, root) for root in roots], axis=-1)
     noise += _own_squares(fit, moves, change)
     present = int(np.count_nonzero(size))
-    return np.maximum(noise, 0) * (1 - 1 / max(present, 1)), present, moves.calm
+    noise = np.maximum(noise, 0) * (1 - 1 / max(present, 1))
+    if (whole := home >= 0).any():
+        noise[whole] += (
+            posterior(factors, solution).own_noise[whole, :, None] * solution.shared.noise
+        )
+    return noise, present, moves.calm
+
+
+def _extent(fit: Jackknife, rows: Rows) -> tuple[Ints, Ints, Ints]:
+    """Each task's number of rows, and the first and the last of its clusters."""
+    n_tasks, cluster = fit.factors.n_tasks, fit.clusters(rows)
+    first, last = np.full(n_tasks, fit.n_clusters), np.full(n_tasks, -1)
+    np.minimum.at(first, rows.task, cluster)
+    np.maximum.at(last, rows.task, cluster)
+    return np.bincount(rows.task, minlength=n_tasks), first, last
+
+
+def _merge_extents(parts: list[tuple[Ints, Ints, Ints]]) -> tuple[Ints, Ints, Ints]:
+    count, first, last = np.stack(parts, axis=1)
+    return count.sum(axis=0), first.min(axis=0), last.max(axis=0)
+
+
+def _add_whole_tasks(fit: Jackknife, home: Ints, products: Floats) -> None:
+    shared = fit.solution.shared
+    for block in fit.factors.blocks:
+        if (whole := home[block.tasks] >= 0).any():
+            white = whiten(block, fit.solution.prior)
+            sides = white_residual(white, shared.coef), white.times(shared.spread)
+            values = np.concatenate(sides, axis=2)[whole]
+            cluster = np.repeat(home[block.tasks[whole]], values.shape[1])
+            _add_products(values.reshape(len(cluster), -1), cluster, products)
+
+
+def _add_products(values: Floats, cluster: Ints, products: Floats) -> None:
+    """Add zᵀ[e z] of rows [e z] to their clusters' ``products`` (C, r, q + r)."""
+    n, r, width = products.shape
+    groups = Segments.of(cluster, n)
+    for some in batches(groups.sizes, width):
+        index, real = groups.padded(some)
+        padded = values[index] * real[..., None]
+        products[some] += padded[..., width - r :].mT @ padded
 
 
 def _retuned(factors: Factors) -> Solution:
@@ -162,12 +222,8 @@ def _cluster_sums(fit: Jackknife, batch: Rows) -> tuple[Floats, ...]:
         size += np.bincount(cluster, terms.weight, n)
         total += sum_by(cluster, terms.error, n, terms.weight)
         values = np.hstack([terms.error, terms.passed @ spread]) * np.sqrt(terms.boosted)[:, None]
-        groups = Segments.of(cluster, n)
-        for some in batches(groups.sizes, q + r):
-            index, real = groups.padded(some)
-            padded = values[index] * real[..., None]
-            products[some] += padded[..., q:].mT @ padded
-    return size, total, products[..., :q], products[..., q:]
+        _add_products(values, cluster, products)
+    return size, total, products
 
 
 def _own_moves(fit: Jackknife, change: Floats, shock: Floats, batch: Rows) -> _Moves:

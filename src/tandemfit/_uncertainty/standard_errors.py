@@ -9,7 +9,7 @@ Each term's variance is taken as a sum of squares, so a tiny penalty cancels no 
 are (T, 1 + d), for the user's intercept and slopes, in units of the noise variance.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,6 +35,8 @@ class Posterior:
     """The rest of P_tt's diagonal."""
     deviation: Floats
     """The variance of the task's deviation from the shared part."""
+    common: Floats
+    """The part of that which is the shared part's own error, and so is common to the tasks."""
 
 
 def to_user(scaling: Scaling, vectors: Floats) -> Floats:
@@ -94,18 +96,19 @@ def posterior(factors: Factors, solution: Solution) -> Posterior:
 def _posterior(block: Block, solution: Solution, scaling: Scaling) -> tuple[Floats, ...]:
     prior, shared, units = solution.prior, solution.shared, _units(scaling)
     inverse = whiten(block, prior).inverse()
-    own, borrowed, deviation = np.empty((3, len(block.tasks), len(units)))
+    own, borrowed, deviation, common = np.empty((4, len(block.tasks), len(units)))
     for chunk in _chunks(block, prior, scaling):
         local, keeping = chunk.local, chunk.keeping(units)
         own[local] = squared_norm(chunk.pull @ inverse[local])
         withheld = _inner(keeping, prior_times(block, prior, keeping, local))
         moved = chunk.pull @ right_multiply(chunk.white, shared.spread)
-        deviation[local] = own[local] + withheld + squared_norm(moved)
+        common[local] = squared_norm(moved)
+        deviation[local] = own[local] + withheld + common[local]
         if _is_partial(shared):
             borrowed[local] = withheld + shared.variance_of(keeping)
         else:
             borrowed[local] = withheld + squared_norm(to_user(scaling, shared.spread.T).T - moved)
-    return own, borrowed, deviation
+    return own, borrowed, deviation, common
 
 
 def tuning_variance(factors: Factors, prior: Prior, tuned_on: Bools) -> Floats:
@@ -183,10 +186,18 @@ def _shrinkage(
     return (result,)
 
 
-def unidentified(factors: Factors) -> Bools:
-    """(1 + d,) the coefficients that can change without changing any fitted value of any task."""
+def unidentified(factors: Factors, categories: Sequence[slice] = ()) -> Bools:
+    """(1 + d,) the coefficients that can change without changing any fitted value of any task.
+
+    A common shift of the labels of one of the ``categories`` does not count.
+    """
     scaling = factors.scaling
     (gram,) = factors.total(_gram)
+    for labels in categories:
+        # Pin the sum of the labels' coefficients, as one more row of the design would.
+        row, own = scaling.gain[labels], slice(labels.start + 1, labels.stop + 1)
+        if row.any():
+            gram[own, own] += np.outer(row, row) * (np.trace(gram[own, own]) / (row @ row))
     live = np.flatnonzero(np.diagonal(gram) > 0)
     length = np.sqrt(np.diagonal(gram)[live])
     eigen, vectors = np.linalg.eigh(gram[np.ix_(live, live)] / np.outer(length, length))

@@ -11,7 +11,7 @@ from tandemfit._engine.noise import NoisePrior
 from tandemfit._engine.posterior import fitted_variance
 from tandemfit._engine.priors import Prior, prior_variance
 from tandemfit._engine.scaling import Scaling
-from tandemfit._engine.solver import Solution
+from tandemfit._engine.solver import Solution, free_intercepts
 from tandemfit._engine.statistics import Statistics
 from tandemfit._models.fitted.rules import Rule
 from tandemfit._robust.odd_tasks import TaskWeights
@@ -126,8 +126,13 @@ class GroupFit:
         share = np.where(seen, self._doubt, 1)
         if (new := share > 1e-6).any():
             shared = self.reference.shared
-            estimated = shared.variance_of(self.scaling.design(x[new])[None])[0, :, None]
-            unseen = self.typical_noise + self.between_tasks(x[new]) + estimated * shared.noise
+            design = self.scaling.design(x[new])
+            if free_intercepts(self.factors, self.reference.prior) > 1:
+                # Their prior says nothing of a new task's level, so held-out tasks have to.
+                design[:, 0], unseen = 0, self.new_task_error
+            else:
+                unseen = self.typical_noise + self.between_tasks(x[new])
+            unseen = unseen + shared.variance_of(design[None])[0, :, None] * shared.noise
             result[new] = np.maximum(result[new], share[new, None] * unseen)
         return result
 

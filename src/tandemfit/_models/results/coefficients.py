@@ -9,7 +9,7 @@ import scipy
 from tandemfit._columns.labels import Labels
 from tandemfit._columns.roles import column_keys
 from tandemfit._columns.schema import Schema
-from tandemfit._engine.arrays import Bools, Floats
+from tandemfit._engine.arrays import Floats
 from tandemfit._engine.statistics import Statistics
 from tandemfit._errors import TandemfitError, notify
 from tandemfit._models.fitted.cluster_errors import ClusterErrors
@@ -19,14 +19,16 @@ from tandemfit._models.fitted.model import FittedModel
 from tandemfit._models.fitted.outcome_fit import OutcomeFit, columns_of
 from tandemfit._models.fitting.cluster_errors import cluster_errors
 from tandemfit._models.results.outcomes import predictor_labels, ratio_columns
+from tandemfit._models.results.reading import INTERCEPT, Reading, cautions
 from tandemfit._sources import open_source
 from tandemfit._text import counted, find_name, format_number, listing, match_name
-from tandemfit._uncertainty.standard_errors import posterior, tuning_variance, unidentified
+from tandemfit._uncertainty.standard_errors import posterior, tuning_variance
 
-INTERCEPT = "(intercept)"
 _FEW_CLUSTERS = 10
 _MISLEADING = 1.5
 """Cluster-robust errors this many times the model's own are worth a notice."""
+_VAGUE = 0.75
+"""Under a prior that fits T tasks, the shared part's error is 1 / T of their variance."""
 
 
 def coefficient_table(
@@ -39,11 +41,14 @@ def coefficient_table(
     schema = model.schema
     coef = model.coef[: schema.n_tasks]
     own, added, spread = np.empty((3, *coef.shape))
-    marked = np.empty(coef.shape[:2], bool)
-    for part, tasks in zip(model.parts, model.members, strict=True):
-        each = zip(*(_variances(column, tuned) for column in columns_of(part)), strict=True)
+    marked, constant = np.empty((2, *coef.shape[:2]), bool)
+    notes = np.empty(coef.shape, object)
+    readings = [Reading.of(schema, part) for part in model.parts]
+    for part, tasks, reading in zip(model.parts, model.members, readings, strict=True):
+        each = zip(*(task_variances(column, tuned) for column in columns_of(part)), strict=True)
         own[tasks], added[tasks], spread[tasks] = (np.concatenate(v, axis=-1) for v in each)
-        marked[tasks] = unidentified(part.factors)
+        marked[tasks], constant[tasks] = reading.unidentified, reading.constant
+        notes[tasks] = reading.notes
     variance, dof = own, np.array([_residual_dof(part) for part in model.parts])
     if clustered is not None:
         variance, dof = _with_clusters(model, clustered, own), clustered.n_clusters - 1
@@ -61,7 +66,8 @@ def coefficient_table(
 
     first = 0 if model.parts[0].scaling.intercept else 1
     names = np.array([INTERCEPT, *schema.coef_names], object)
-    _report_unidentified(names[first:], marked[:, first:])
+    for caution in cautions(schema, readings):
+        notify(caution)
     count = model.by_task(lambda part: part.statistics.count)
     by_task = (slice(None), None, None)
     values = {
@@ -77,6 +83,7 @@ def coefficient_table(
     }
     if isinstance(model.family, Linked):
         values |= ratio_columns(schema, coef, half)
+    values |= {"constant_within_tasks": constant[..., None], "note": notes}
     if coef.shape[2] > 1:
         kind = "target" if schema.layout.classes is None else "class"
         values = {kind: np.array(predictor_labels(schema), object), **values}
@@ -99,7 +106,7 @@ def label_columns(schema: Schema, tasks: Labels, taken: list[str]) -> dict[str, 
     return {"task": tasks.values, **free}
 
 
-def _variances(part: GroupFit, tuned: bool) -> tuple[Floats, Floats, Floats]:
+def task_variances(part: GroupFit, tuned: bool) -> tuple[Floats, Floats, Floats]:
     """The reference's variance and what the model adds to it (T, 1 + d, q); the tasks' spread."""
     reference, factors = part.reference, part.factors
     known, noise = posterior(factors, reference), reference.shared.noise
@@ -113,10 +120,19 @@ def _variances(part: GroupFit, tuned: bool) -> tuple[Floats, Floats, Floats]:
         tuned_on = scored if scored.any() else ~scored
         added += tuning_variance(factors, reference.prior, tuned_on)[..., None] * noise
     # Shrunk estimates differ less than the true values do, by their own uncertainty.
-    squares = np.square(part.coef - part.population) + known.deviation[..., None] * noise
+    centre = part.scaling.to_user(part.rule.population)
+    squares = np.square(part.coef - centre) + known.deviation[..., None] * noise
     usual = ~part.weights.freedom.any(axis=1)
-    spread = np.sqrt(squares[usual if usual.any() else ~usual].mean(axis=0))
-    return variance, added, spread if len(coef) > 1 else spread * np.nan
+    usual = usual if usual.any() else ~usual
+    spread, common = squares[usual].mean(axis=0), known.common[usual].mean(axis=0)[:, None] * noise
+    if usual.sum() > 1 and (free := common > _VAGUE * spread).any():
+        # A prior this wide shrinks nothing and says nothing. The estimates then differ more than
+        # the true values do, by their own noise.
+        chance = (known.own_noise[..., None] * own_noise[:, None])[usual].mean(axis=0)
+        spread = np.where(
+            free, np.maximum(part.coef[usual].var(axis=0, ddof=1) - chance, 0), spread
+        )
+    return variance, added, np.sqrt(spread) if len(coef) > 1 else spread * np.nan
 
 
 def _residual_dof(part: GroupFit) -> float:
@@ -152,15 +168,6 @@ def _suggest_clusters(schema: Schema, clustered: ClusterErrors, own: Floats, add
             f"These errors take the rows to be independent, but rows of the same {name} are not: "
             f"with cluster={name} (--cluster in commands), errors are typically "
             f"{format_number(typical, 2)} times as large."
-        )
-
-
-def _report_unidentified(names: Any, marked: Bools) -> None:
-    if marked.any():
-        notify(
-            f"Marked as unidentified: {listing(names[marked.any(axis=0)], 8)}. The data cannot "
-            "tell the effect of a feature that is constant, or a combination of others, as the "
-            "labels of a category are. Predictions are not affected."
         )
 
 
