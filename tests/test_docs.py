@@ -24,6 +24,7 @@ BLOCK = re.compile(r"^```(python|console)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 LINK = re.compile(r"\]\((?!\w+:)([^)#\s]+)[^)]*\)")
 NEEDS = {
     "torch": r"tandemfit\.neural|import torch|--model (dlinear|transformer|patchtst|\w+former)",
+    "hierarchicalforecast": "from hierarchicalforecast",
     "distributed": r"(import|from) (dask|distributed)|--scheduler",
 }
 

@@ -139,3 +139,22 @@ def test_the_protocol_averages_every_window_in_standardised_units(wide):
     assert (scores.mse, scores.mae) == pytest.approx(((errors**2).mean(), np.abs(errors).mean()))
     with pytest.raises(TandemfitError, match="needs 500 rows, and a series has only 450"):
         score_split(model, wide, (300, 380, 500))
+
+
+def test_rmsse_and_pinball_loss_agree_with_utilsforecast(frame, backtest):
+    losses = pytest.importorskip("utilsforecast.losses")
+    asked = Forecaster(5)._backtest(frame, 2, 3, quantiles=[0.1, 0.5, 0.9])
+    rows, ours = asked.frame(), asked.overall()
+    past = frame[frame["ds"] <= rows["cutoff"].min()]
+    rows = rows.drop(columns="cutoff")
+    rmsse = losses.rmsse(rows, ["forecast"], seasonality=7, train_df=past)["forecast"]
+    np.testing.assert_allclose(asked.by_series()["rmsse"], rmsse)
+    assert ours["rmsse"][0] == pytest.approx(rmsse.mean())
+    for model, pinball in zip(ours["model"], ours["pinball"], strict=True):
+        each = [
+            losses.quantile_loss(rows, {model: f"{model}-q-{q}"}, q=q / 100)[model].mean()
+            for q in (10, 50, 90)
+        ]
+        assert pinball == pytest.approx(np.mean(each))
+    assert backtest.overall()["pinball"] == pytest.approx(ours["pinball"])
+    assert not [name for name in backtest.frame() if "-q-" in name]

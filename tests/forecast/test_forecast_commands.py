@@ -96,3 +96,32 @@ def test_outputs_never_replace_the_data(cli, tmp_path, frame):
 def test_public_files_say_which_flags_they_need(cli, data_dir, file, flags):
     message = cli("forecast", data_dir / file, "--horizon", 8, status=2).stderr
     assert all(flag in message for flag in flags)
+
+
+def test_every_argument_is_a_flag(cli, tmp_path, long, seasonal):
+    frame = long(seasonal(3, 70)).assign(kind=lambda f: f["unique_id"].str[1:].astype(int) % 2)
+    events = pd.DataFrame({"day": frame["ds"][[9, 30, 51]].tolist(), "name": "fair"})
+    frame["y"] += 20 * frame["ds"].isin(events["day"])
+    events.loc[3] = frame["ds"].max() + pd.Timedelta(days=2), "fair"
+    frame.to_csv(tmp_path / "data.csv", index=False)
+    events.to_csv(tmp_path / "events.csv", index=False, date_format="%d/%m/%Y")
+    flags = ["forecast", tmp_path / "data.csv", "--horizon", 3, "--holidays", "US"]
+    flags += ["--events", tmp_path / "events.csv", "--share-within", "kind", "--cumulative"]
+    flags += ["--components", "--quantiles", "0.5,0.9", "--fitted", tmp_path / "fitted.csv"]
+    printed = cli(*flags, "--effects", tmp_path / "effects.csv").stdout
+
+    model = Forecaster(3, holidays="US", events=events, share_within="kind").fit(frame)
+    expected = model.predict(quantiles=[0.5, 0.9], cumulative=True, components=True)
+    for source, rows in (io.StringIO(printed), expected), (tmp_path / "fitted.csv", model.fitted()):
+        pd.testing.assert_frame_equal(pd.read_csv(source, parse_dates=["ds"]), rows, atol=1e-4)
+    effects = pd.read_csv(tmp_path / "effects.csv", index_col="term")
+    assert effects["estimate"]["fair"] == pytest.approx(20, abs=3)
+    assert "would destroy" in cli(*flags, "--effects", tmp_path / "events.csv", status=2).stderr
+    assert "shares above 0" in cli(*flags, "--quantiles", 90, status=2).stderr
+
+
+def test_a_typo_gets_no_advice_that_only_fit_can_follow(cli, tmp_path):
+    (tmp_path / "data.csv").write_text("day,sold\n1,4.5\n2,12..5\n3,5.5\n4,6\n")
+    message = cli("forecast", tmp_path / "data.csv", "--horizon", 1, status=2).stderr
+    assert "row 3, column 'sold'" in message
+    assert "--categorical" not in message

@@ -231,3 +231,17 @@ def test_a_module_in_double_precision_trains():
         module = torch.nn.Linear(14, 3)
     model = NeuralForecaster(3, model=module, **QUICK | GIVEN).fit(frame)
     np.testing.assert_allclose(model.predict()["forecast"][:3], weekly("a", range(60, 63)), atol=10)
+
+
+def test_networks_give_quantiles_and_refuse_what_they_cannot_use():
+    noise = np.random.default_rng(0).normal(size=80)
+    frame = long({"a": (0, weekly("a", range(80)) + noise)})
+    model = NeuralForecaster(3, **QUICK).fit(frame)
+    result = model.predict(level=80, quantiles=[0.1, 0.9])
+    np.testing.assert_allclose(result["forecast-q-90"], result["forecast-hi-80"])
+    assert (result["forecast-q-90"] - result["forecast-q-10"]).between(1, 10).all()
+    with pytest.raises(TandemfitError, match="no components"):
+        model.predict(components=True)
+    for name in ("known", "holidays", "events", "share_within"):
+        with pytest.raises(TandemfitError, match=f"Leave out {name}="):
+            NeuralForecaster(3, **{name: "US"}).fit(frame)

@@ -58,6 +58,7 @@ def command(
     split: list[int] | None,
     origin: str,
     levels: list[float],
+    quantiles: list[float],
     output: str | None,
     report: str | None,
     as_json: bool,
@@ -66,8 +67,9 @@ def command(
 ) -> None:
     """Measure how well past values would have been forecast, beside the naive forecasts.
 
-    Errors are in the data's units: overall, by step and by series. Bias is the mean of forecast
-    minus truth. -o writes every forecast with its true value.
+    Errors are given overall, by step and by series. mase and rmsse are in units of each series'
+    past seasonal changes. bias is the mean of forecast minus truth, and pinball the mean loss of
+    the --quantiles, by default 0.1, 0.5 and 0.9. -o writes every forecast with its true value.
 
     With --split, rows are taken by position, channels are standardised by their training rows, and
     the errors are averaged over every test window.
@@ -78,20 +80,21 @@ def command(
     if request.future is not None:
         notify("A backtest reads the known columns from the data, so --future is not used.")
     if split is not None:
-        given = {"--windows": windows, "--step": step, "--refit": refit, "--level": levels}
-        given |= {"-o": output, "--report": report, "--scheduler": scheduler}  # type: ignore[dict-item]
-        if clashes := [flag for flag, value in given.items() if value] + ["--origin"] * (
-            origin != "own"
-        ):
+        given: dict[str, object] = {"--windows": windows, "--step": step, "--refit": refit}
+        given |= {"--level": levels, "--quantiles": quantiles, "-o": output, "--report": report}
+        given |= {"--scheduler": scheduler, "--origin": origin != "own"}
+        if clashes := [flag for flag, value in given.items() if value]:
             raise TandemfitError(f"--split has a fixed protocol. Leave out {', '.join(clashes)}.")
         _by_protocol(request, split, as_json)
         return
-    protect(request.data, output)
-    protect([*request.data, output], report)
+    protect(request.inputs, output)
+    protect([*request.inputs, output], report)
     refit = request.model == "linear" if refit is None else refit
     with connect(scheduler) as client:
         forecaster, data, found = request.open(client)
-        result = forecaster._backtest(data, windows or 3, step, levels or [80], refit, origin)
+        result = forecaster._backtest(
+            data, windows or 3, step, levels or [80], refit, origin, quantiles
+        )
         if output is not None:
             write_result(as_polars(result.frame(), found), output)
         models, by_step, by_series = result.overall(), result.by_step(), result.by_series()

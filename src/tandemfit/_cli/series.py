@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -20,6 +21,16 @@ _MODELS = (
     *("linear", "dlinear-u", "dlinear-m"),
     *("transformer", "patchtst", "samformer", "itransformer"),
 )
+
+
+def _quantiles(_context: click.Context, _option: click.Parameter, values: list[str]) -> list[float]:
+    try:
+        shares = [float(value) for value in options.split_commas(values)]
+    except ValueError:
+        shares = [0.0]
+    if not all(0 < share < 1 for share in shares):
+        raise click.BadParameter("give shares above 0 and below 1, such as 0.9 or 0.1,0.5,0.9.")
+    return shares
 
 
 series_options = options.stacked(
@@ -43,6 +54,13 @@ series_options = options.stacked(
         "--future",
         metavar="FILE",
         help="Their values for the steps to forecast.  [default: last rows without a value]",
+    ),
+    click.option("--holidays", metavar="CODE", help="A country's or region's holidays: US, DE-BY."),
+    click.option(
+        "--events", metavar="FILE", help="Dates and names of other events, past and coming."
+    ),
+    options.columns_option(
+        "--share-within", help="Kinds of series, within which they share their season and effects."
     ),
     click.option(
         "--freq", metavar="F", help="15min, h, D, B, W, MS, ME, QS...  [default: inferred]"
@@ -76,6 +94,13 @@ series_options = options.stacked(
     ),
     options.levels_option,
     click.option(
+        "--quantiles",
+        metavar="SHARES",
+        multiple=True,
+        callback=_quantiles,
+        help="Add quantiles: 0.9, or 0.1,0.5,0.9.",
+    ),
+    click.option(
         "--model",
         type=click.Choice(_MODELS),
         metavar="NAME",
@@ -103,6 +128,9 @@ class Request:
     value: str | None
     known: Sequence[str]
     future: str | None
+    holidays: str | None
+    events: str | None
+    share_within: Sequence[str]
     freq: str | None
     season_length: int | None
     gaps: str
@@ -111,6 +139,16 @@ class Request:
     multi_task: bool
     reading: ReadOptions
 
+    @property
+    def inputs(self) -> list[str | None]:
+        return [*self.data, self.future, self.events]
+
+    @cached_property
+    def _events(self) -> Any:
+        from tandemfit._cli.series_files import read_events
+
+        return None if self.events is None else read_events(self.events, self.reading)
+
     def forecaster(self, found: "SeriesFile | None" = None) -> "BaseForecaster":
         """The model that the flags ask for, on the columns that were ``found``."""
         common: dict[str, Any] = {
@@ -118,12 +156,15 @@ class Request:
             "freq": self.freq,
             "season_length": self.season_length,
             "known": list(self.known) or None,
-            "id_col": list(found.roles.ids if found else self.ids) or "unique_id",
-            "time_col": list(found.roles.times) if found else self.time or "ds",
+            "id_col": _one_or_more(found.roles.ids if found else self.ids or ["unique_id"]),
+            "time_col": _one_or_more(found.roles.times if found else [self.time or "ds"]),
             "target_col": found.roles.target if found else self.value or "y",
             "gaps": self.gaps,
             "duplicates": self.duplicates,
             "time_zone": self.reading.time_zone,
+            "holidays": self.holidays,
+            "events": self._events,
+            "share_within": list(self.share_within) or None,
         }
         forecaster: BaseForecaster
         if self.model == "linear":
@@ -157,6 +198,10 @@ class Request:
         found = self.read(client)
         forecaster = self.forecaster(found)
         return forecaster, open_data(found.frame, forecaster._roles, place=found.place), found
+
+
+def _one_or_more(names: Sequence[str]) -> str | list[str]:
+    return names[0] if len(names) == 1 else list(names)
 
 
 def as_polars(result: Any, found: "SeriesFile") -> Any:

@@ -7,8 +7,9 @@ from itertools import combinations
 import polars as pl
 
 from tandemfit._errors import TandemfitError, notify
-from tandemfit._io.tables import dates
+from tandemfit._io.tables import dates, numbers
 from tandemfit._text import listing, name_key, printable
+from tandemfit.forecast._series.covariates import are_labels
 from tandemfit.forecast._series.fields import role_of
 from tandemfit.forecast._series.periods import words
 from tandemfit.forecast._series.times import own_periods
@@ -53,6 +54,23 @@ def holds_periods(cells: pl.Series) -> bool:
     if text.cast(pl.Float64, strict=False).count() == len(text):
         return False
     return own_periods(text.to_list(), cells.name) is not None
+
+
+def number_columns(sample: pl.DataFrame) -> list[str]:
+    """The columns of a file's first cells that hold amounts, however they are written."""
+    head = sample.head(_CELLS_JUDGED)
+    texts = head.select(pl.col(pl.String))
+    lost = texts.cast(pl.Float64, strict=False).null_count()
+
+    def are_amounts(cells: pl.Series) -> bool:
+        if cells.dtype != pl.String:
+            return cells.dtype.is_numeric() or cells.dtype == pl.Boolean
+        if lost[cells.name][0] == cells.null_count():
+            return not cells.head(100).str.contains(r"^0\d+$").any()
+        distinct = distinct_text(cells)
+        return numbers.is_missing(distinct, ()).all() or not are_labels(distinct)
+
+    return [cells.name for cells in head if are_amounts(cells)]
 
 
 def guess_time(sample: pl.DataFrame) -> list[str]:
@@ -126,12 +144,12 @@ def guess_id_and_value(
     What is not clear is one error. If the rows are to be added up, times may repeat in a series.
     """
     needs, id_found, value_found = [], None, None
-    numbers = [name for name in free if _are_numbers(frame[name])]
+    amounts = [name for name in free if _are_numbers(frame[name])]
     long = bool(ids) or frame.n_unique(times) < 0.8 * frame[times[0]].count()
     if long and not ids:
         labels = [name for name in free if _could_be_id(frame[name])]
-        labels = sorted(labels, key=numbers.__contains__)[:_MOST_ID_CANDIDATES]
-        texts = [name for name in labels if name not in numbers]
+        labels = sorted(labels, key=amounts.__contains__)[:_MOST_ID_CANDIDATES]
+        texts = [name for name in labels if name not in amounts]
         found = _ids(frame, times, texts if adds_up else labels)
         if adds_up and not (len(found) == 1 and len(texts) == 1):
             found = texts * (len(texts) == 1)
@@ -139,7 +157,7 @@ def guess_id_and_value(
                 notify(
                     f"A time's rows are all added up; --id would part {listing(texts, last='or')}."
                 )
-        numbers = [name for name in numbers if name not in found]
+        amounts = [name for name in amounts if name not in found]
         if len(found) == 1 and found[0] in texts:
             id_found = found[0]
         elif found:
@@ -147,14 +165,14 @@ def guess_id_and_value(
         else:
             long = False
     if long and value is None:
-        if len(numbers) == 1:
-            value_found = numbers[0]
+        if len(amounts) == 1:
+            value_found = amounts[0]
         else:
-            needs.append(f"--value with what to forecast: {listing(numbers or free, 8, last='or')}")
+            needs.append(f"--value with what to forecast: {listing(amounts or free, 8, last='or')}")
     if needs:
         raise TandemfitError(f"{file} needs {', and '.join(needs)}.")
-    if not long and numbers and value is not None and name_key(value) == "y":
-        notify(f"Only {listing([value])} is forecast (--value); {listing(numbers)} are not used.")
+    if not long and amounts and value is not None and name_key(value) == "y":
+        notify(f"Only {listing([value])} is forecast (--value); {listing(amounts)} are not used.")
     return id_found, value_found
 
 

@@ -108,11 +108,12 @@ def read_series_file(
         labels = times * guessing.holds_periods(sample[times[0]])
     labels += [name for name in known if are_labels(guessing.distinct_text(sample[name]))]
     labels += [*ids, *kinds]
-    # Beside a value, another column can only be the id. As text it cannot stop the work.
+    # A column that is not a value can only be the id. As text it cannot stop the work.
     free = [] if ids and value else free
+    numbers = value or guessing.number_columns(sample[free])
     scan = table.scan(
-        labels=[*labels, *(free if value else ())],
-        numbers=[name for name in (*known, *value) if name not in labels],
+        labels=[*labels, *(name for name in free if name not in numbers)],
+        numbers=[name for name in (*known, *numbers) if name not in labels],
         dates=[name for name in times if name not in labels],
         only=[*times, *ids, *value, *known, *kinds, *free],
     )

@@ -17,11 +17,13 @@ from tandemfit.forecast._calibration import calibrate
 from tandemfit.forecast._dask import series_frame
 from tandemfit.forecast._data import Data
 from tandemfit.forecast._engine import Naive
-from tandemfit.forecast._predictor import Predictor
+from tandemfit.forecast._predictor import Predictor, quantile_name
 from tandemfit.forecast._series.series_set import SeriesSet
 from tandemfit.forecast._windows.panel import Panel, observed_mean, training_lengths
 
 MODELS = ("forecast", "naive", "seasonal_naive")
+USUAL_QUANTILES = (0.1, 0.5, 0.9)
+"""Those that the pinball loss is taken at, unless others are asked for."""
 
 
 @dataclass(frozen=True)
@@ -49,12 +51,17 @@ class Backtest:
     horizon: int
     season: int
     levels: Sequence[float]
+    quantiles: Sequence[float]
 
     def frame(self) -> Any:
         """A row for every series, cutoff and step that has a true value."""
         style, horizon = self.data.style, self.horizon
         if taken := {*style.ids, style.time, style.target} & {"cutoff", *MODELS}:
             raise TandemfitError(f"The result has its own column {listing(taken)}. Rename yours.")
+
+        # The usual quantiles are scored, but nobody asked to see them.
+        unasked = () if self.quantiles else USUAL_QUANTILES
+        hidden = {quantile_name(model, share) for model in MODELS for share in unasked}
 
         def rows(part: Rolled, _: None) -> Any:
             truth = part.truth(horizon)
@@ -65,14 +72,15 @@ class Backtest:
                 style.time: part.series.stamps(series, origins + step),
                 "cutoff": part.series.stamps(series, origins - 1),
             }
-            values = {name: a[scored] for name, a in {style.target: truth, **part.columns}.items()}
+            columns = {style.target: truth, **part.columns}
+            values = {name: a[scored] for name, a in columns.items() if name not in hidden}
             return style.frame(part.series.labels, series, times, values)
 
         return series_frame(self.parts, rows)
 
     def overall(self) -> Table:
         """A row for each model."""
-        scores = [self._scores(sums.sum(axis=1)) for sums in self._sums[0]]
+        scores = [self._scores(sums.sum(axis=1)) for sums in self._sums[1]]
         columns = {name: [float(score[name]) for score in scores] for name in scores[0]}
         return self._table({"model": list(MODELS), **columns}, "Backtest")
 
@@ -87,27 +95,31 @@ class Backtest:
     @cached_property
     def _sums(self) -> tuple[Floats, Floats]:
         """(models, terms, H) by step and (models, terms, T) by series."""
-        labels, horizon, season, levels = (
-            self.data.census.labels,
-            self.horizon,
-            self.season,
-            self.levels,
-        )
+        labels, horizon, season = self.data.census.labels, self.horizon, self.season
+        levels, quantiles = self.levels, self.quantiles or USUAL_QUANTILES
 
         def sums(part: Rolled) -> tuple[Ints, Floats, Floats]:
             truth = part.truth(horizon)
-            scale = _naive_error(part.series, part.origins[:, 0], season)[:, None, None]
+            scale, square = _naive_errors(part.series, part.origins[:, 0], season)[..., None, None]
             by_step, by_series = [], []
             for model in MODELS:
                 error = part.columns[model] - truth
-                scaled = np.abs(error) / np.where(scale > 0, scale, np.nan)
-                terms = [~np.isnan(truth), np.abs(truth), np.abs(error), error, error**2]
+                scaled = np.abs(error) / scale
+                pinball = np.zeros_like(truth)
+                for share in quantiles:
+                    miss = truth - part.columns[quantile_name(model, share)]
+                    pinball += np.maximum(share * miss, (share - 1) * miss) / len(quantiles)
+                terms = [~np.isnan(truth), np.abs(truth), np.abs(error), error, error**2, pinball]
                 terms += [scaled, ~np.isnan(scaled)]
                 for level in levels:
                     low, high = (part.columns[name] for name in band_names(model, level))
                     terms.append((low <= truth) & (truth <= high))
+                # RMSSE takes each series' root before series are averaged.
+                step_roots, roots = (_root_mean(error**2 / square, over) for over in (1, (1, 2)))
                 by_step.append([np.nansum(term, axis=(0, 1)) for term in terms])
+                by_step[-1] += [np.nansum(step_roots, axis=0), (~np.isnan(step_roots)).sum(axis=0)]
                 by_series.append([np.nansum(term, axis=(1, 2)) for term in terms])
+                by_series[-1] += [np.nan_to_num(roots), ~np.isnan(roots)]
             return part.series.labels.index_in(labels), np.array(by_step), np.array(by_series)
 
         tasks, by_step, by_series = zip(*self.parts.collect(sums), strict=True)
@@ -115,7 +127,8 @@ class Backtest:
         return np.sum(by_step, axis=0), np.concatenate(by_series, axis=2)[..., order]
 
     def _scores(self, sums: Floats) -> dict[str, Floats]:
-        count, size, absolute, signed, squared, scaled, scalable, *covered = sums
+        count, size, absolute, signed, squared, pinball, scaled, scalable, *rest = sums
+        *covered, roots, rooted = rest
 
         def ratio(top: Floats, bottom: Floats) -> Floats:
             return top / np.where(bottom > 0, bottom, np.nan)
@@ -130,6 +143,8 @@ class Backtest:
                 f"coverage-{level:g}": ratio(inside, count)
                 for level, inside in zip(self.levels, covered, strict=True)
             },
+            "rmsse": ratio(roots, rooted),
+            "pinball": ratio(pinball, count),
         }
 
     def _beside_naive(self, sums: Floats) -> dict[str, Floats]:
@@ -149,6 +164,7 @@ def roll(
     n_windows: int,
     step: int,
     levels: Sequence[float],
+    quantiles: Sequence[float],
     refit: bool,
 ) -> Backtest:
     """Forecast ``n_windows`` windows, of which the last ends with each series."""
@@ -174,20 +190,26 @@ def roll(
                 history = data.without_last(int(cut))
                 predictor, season = fit(history)
                 naive = [_naive(history, predictor, period) for period in (1, season)]
-            parts = parts.map(_window(window, [predictor, *naive], levels))
+            parts = parts.map(
+                _window(window, [predictor, *naive], levels, quantiles or USUAL_QUANTILES)
+            )
             advance()
-    return Backtest(data, parts, horizon, season, levels)
+    return Backtest(data, parts, horizon, season, levels, quantiles)
 
 
 def _window(
-    window: int, predictors: Sequence[Predictor], levels: Sequence[float]
+    window: int,
+    predictors: Sequence[Predictor],
+    levels: Sequence[float],
+    quantiles: Sequence[float],
 ) -> Callable[[Rolled], Rolled]:
     def forecast(part: Rolled) -> Rolled:
         origins = part.origins[:, window]
         begun = origins > 0
         series, columns = part.series.take(begun), dict(part.columns)
         for model, predictor in zip(MODELS, predictors, strict=True):
-            for name, found in predictor.columns(series, origins[begun], levels, model).items():
+            own = predictor.columns(series, origins[begun], levels, model, quantiles=quantiles)
+            for name, found in own.items():
                 column = np.full((len(origins), 1, predictor.horizon), np.nan)
                 column[begun, 0] = found
                 columns[name] = np.hstack([columns[name], column]) if window else column
@@ -207,10 +229,16 @@ def _naive(history: Data, predictor: Predictor, season: int) -> Predictor:
     return replace(predictor, engine=engine, bands=bands, together=False)
 
 
-def _naive_error(series: SeriesSet, ends: Ints, season: int) -> Floats:
-    """(T,) MASE's unit: the mean absolute seasonal difference before ``ends``."""
-    scale = np.zeros(len(series))
+def _naive_errors(series: SeriesSet, ends: Ints, season: int) -> Floats:
+    """(2, T) the mean absolute and squared seasonal differences before ``ends``; NaN for zero."""
+    scales = np.zeros((2, len(series)))
     for panel in series.panels(ends, ends):
         values = panel.head(np.maximum(panel.training, 1)).values
-        scale[panel.row] = observed_mean(np.abs(values[:, season:] - values[:, :-season]))
-    return scale
+        change = np.abs(values[:, season:] - values[:, :-season])
+        scales[:, panel.row] = observed_mean(change), observed_mean(change**2)
+    return np.where(scales > 0, scales, np.nan)
+
+
+def _root_mean(squares: Floats, axis: int | tuple[int, ...]) -> Floats:
+    count = (~np.isnan(squares)).sum(axis=axis)
+    return np.asarray(np.sqrt(np.nansum(squares, axis=axis) / np.where(count, count, np.nan)))

@@ -279,16 +279,17 @@ class BaseForecaster(Saveable, BaseEstimator):  # type: ignore[misc]
         level: float | Sequence[float] | None = None,
         refit: bool = True,
         origin: Any = "own",
+        quantiles: float | Sequence[float] | None = None,
     ) -> Any:
         """Rolling-origin forecasts beside the truth and the two naive forecasts.
 
         The long frame has the id, the time, ``cutoff``, the target, and ``forecast``, ``naive``
-        and ``seasonal_naive`` with their bands. Missing targets have no row. Cutoffs lie
-        ``step_size`` (by default ``horizon``) apart, and the last window ends at ``origin``, which
-        is as in `predict`. Copies are fitted on the data up to each cutoff, or only up to the first
-        if ``refit`` is false; this forecaster is left as it is.
+        and ``seasonal_naive`` with their bands and quantiles. Missing targets have no row. Cutoffs
+        lie ``step_size`` (by default ``horizon``) apart, and the last window ends at ``origin``,
+        which is as in `predict`. Copies are fitted on the data up to each cutoff, or only up to the
+        first if ``refit`` is false; this forecaster is left as it is.
         """
-        return self._backtest(df, n_windows, step_size, level, refit, origin).frame()
+        return self._backtest(df, n_windows, step_size, level, refit, origin, quantiles).frame()
 
     def _backtest(
         self,
@@ -298,8 +299,9 @@ class BaseForecaster(Saveable, BaseEstimator):  # type: ignore[misc]
         level: object = None,
         refit: bool = True,
         origin: Any = "own",
+        quantiles: object = None,
     ) -> Backtest:
-        levels = checked_levels(level)
+        levels, shares = checked_levels(level), checked_quantiles(quantiles)
         require_count("n_windows", n_windows)
         if step_size is not None:
             require_count("step_size", step_size)
@@ -311,7 +313,7 @@ class BaseForecaster(Saveable, BaseEstimator):  # type: ignore[misc]
             return fitted._predictor, fitted.season_length_
 
         horizon = int(self.horizon)
-        return roll(data, fit, horizon, n_windows, step_size or horizon, levels, refit)
+        return roll(data, fit, horizon, n_windows, step_size or horizon, levels, shares, refit)
 
     def _to_file(self) -> Section:
         """The file also holds the last points of every series."""

@@ -31,7 +31,8 @@ from tandemfit.neural._training import BYTES_PER_WEIGHT, History, Trainer
 class NeuralForecaster(BaseForecaster, home="tandemfit.neural"):
     """Forecast many series with a neural network, optionally with the multi-task layer.
 
-    It is used as `tandemfit.forecast.Forecaster` is, and takes the same arguments about the data.
+    It is used as `tandemfit.forecast.Forecaster` is, and takes the same arguments about the data,
+    but refuses ``known``, ``holidays``, ``events`` and ``share_within``.
     The end of each series is held out to stop training, choose the layer's penalties and measure
     the intervals. The network is not trained again on that part.
 
@@ -97,10 +98,14 @@ class NeuralForecaster(BaseForecaster, home="tandemfit.neural"):
         duplicates: str = "error",
         missing_value: float | None = None,
         time_zone: str | None = None,
+        holidays: str | None = None,
+        events: Any = None,
+        share_within: str | Sequence[str] | None = None,
     ) -> None:
         super().__init__(horizon, freq=freq, season_length=season_length, known=known, gaps=gaps)
         self.id_col, self.time_col, self.target_col = id_col, time_col, target_col
         self.duplicates, self.missing_value, self.time_zone = duplicates, missing_value, time_zone
+        self.holidays, self.events, self.share_within = holidays, events, share_within
         self.model = model
         self.multi_task = multi_task
         self.lookback = lookback
@@ -124,6 +129,12 @@ class NeuralForecaster(BaseForecaster, home="tandemfit.neural"):
                 "The networks read no covariates. Leave out known= (--known), or use the linear "
                 "forecaster."
             )
+        for name in ("holidays", "events", "share_within"):
+            if getattr(self, name) is not None:
+                raise TandemfitError(
+                    f"The networks read only the series' past values. Leave out {name}= "
+                    f"(--{name.replace('_', '-')}), or use the linear forecaster."
+                )
         if self.lookback != "auto":
             require_count("lookback", self.lookback)
         if isinstance(self.model, nn.Module):

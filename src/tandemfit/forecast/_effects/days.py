@@ -126,7 +126,7 @@ def read_events(table: Any) -> NamedDays:
         columns.names,
         key=lambda own: (columns.holds(own) != "date", own.lower() not in ("ds", "date", "day")),
     )
-    stamps, present, time_type = read_times(table, columns, time, plain_integers=False)
+    stamps, present, time_type = read_times(table, columns, time)
     labels = columns.factor(name)
     if not time_type.dated:
         raise TandemfitError(f"The column {quoted(time)} of events must hold dates.")

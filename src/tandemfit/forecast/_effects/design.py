@@ -95,6 +95,7 @@ class Design:
     ) -> "Design":
         """For series that together cover ``span`` steps."""
         step = calendar.step_days if calendar.dated else np.inf
+        days = span * calendar.mean_days
         blocks: list[str] = []
         if season > 1 and (step >= 28 or season not in calendar.seasons):
             blocks += ["cycle"]
@@ -103,9 +104,9 @@ class Design:
         if season > 1 and step < 28:
             blocks += ["weekday"] * (step <= 1.5)
             blocks += ["hour", "weekend hour", "weekday hour"] * (step < 0.9)
-            blocks += ["month"] * (step < 8 and span * step >= 90)
-            blocks += ["month days"] * (0.9 <= step <= 1.5 and span * step >= 90)
-            if span * step >= YEAR - 2:
+            blocks += ["month"] * (step < 8 and days >= 90)
+            blocks += ["month days"] * (0.9 <= step <= 1.5 and days >= 90)
+            if days >= YEAR - 2:
                 blocks += ["year", "turn of year" if step <= 1.5 else "week"]
         for kind, named in ("holidays", holidays), ("events", events):
             if named.names:
@@ -119,7 +120,7 @@ class Design:
     @property
     def cycle(self) -> float:
         """The steps in the longest cycle that has columns."""
-        return YEAR / self.calendar.step_days - 1 if "year" in self.blocks else self.season
+        return YEAR / self.calendar.mean_days - 1 if "year" in self.blocks else self.season
 
     @property
     def by_weekday(self) -> bool:

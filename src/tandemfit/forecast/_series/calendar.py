@@ -100,6 +100,18 @@ class Calendar:
 
     @property
     def step_days(self) -> float:
+        """The days that a step stands for: 1 for daily data, whichever days are closed."""
+        if self.clock == "business":
+            return self.step
+        return self.unit / DAY if 0 < self.cycle <= WEEK else self.mean_days
+
+    @property
+    def unit(self) -> int:
+        """Of a cycle of opening times, the step of the even grid that holds them all."""
+        return int(np.gcd.reduce([*np.diff(self.slots), DAY]))
+
+    @property
+    def mean_days(self) -> float:
         """The days from one step to the next, on average; NaN for integer time."""
         if self.days:
             return self.step * 365.2425 / (12 * len(self.days))
@@ -118,7 +130,7 @@ class Calendar:
         if self.cycle > WEEK:
             return "4-4-5"
         if self.clock == "cycle":
-            name = Calendar("wall", int(np.gcd.reduce([*np.diff(self.slots), DAY]))).name
+            name = Calendar("wall", self.unit).name
             return f"{name} ({len(self.slots):,} a {'day' if self.cycle == DAY else 'week'})"
         if self.clock == "business":
             unit = "B"

@@ -48,7 +48,7 @@ def _retail_months(wall: Ints, zone: str | None) -> Calendar | None:
 
 def unbroken(cycle: Calendar) -> Calendar:
     """The even grid of which a cycle's times are some."""
-    return Calendar("wall", int(np.gcd.reduce([*np.diff(cycle.slots), DAY])), cycle.zone)
+    return Calendar("wall", cycle.unit, cycle.zone)
 
 
 def describe(cycle: Calendar) -> str:

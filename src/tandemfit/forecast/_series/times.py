@@ -18,8 +18,10 @@ from tandemfit._errors import TandemfitError, notify
 from tandemfit._io.tables import dates
 from tandemfit._io.tables.options import DateOrder
 from tandemfit._text import quoted
-from tandemfit.forecast._series.periods import DAY, Periods, find_periods
+from tandemfit.forecast._series.periods import DAY, Periods, find_periods, words
 from tandemfit.forecast._series.time_type import JOINT, TimeType, from_wall, to_wall
+
+_SHEET_DAYS = (10_000, 60_000)  # 1927 to 2064
 
 
 class Times(NamedTuple):
@@ -143,6 +145,17 @@ def _from_numbers(
     stamps = numbers.astype(np.int64)
     given = stamps[present]
     counts = plain or (fitted == TimeType("integer"))
+    if (
+        not counts
+        and "date" in words(name)
+        and len(given)
+        and _SHEET_DAYS[0] < given.min() <= given.max() < _SHEET_DAYS[1]
+    ):
+        notify(
+            f"The numbers in {quoted(name)} seem to be a spreadsheet's day numbers, from "
+            f"{np.datetime64('1899-12-30') + given.min()}, but are only counted. For weekdays and "
+            "holidays, format them as dates."
+        )
     if counts or not len(given) or not 19_000 < given.min() <= given.max() < 22_000_000:
         return Times(stamps, present, TimeType("integer"))
     distinct, index = np.unique(given, return_inverse=True)
