@@ -10,7 +10,7 @@ from tandemfit._cli import options, regression
 from tandemfit._cli.output import print_json, print_text, write_result
 from tandemfit._cli.session import Command, notices_so_far
 from tandemfit._errors import TandemfitError
-from tandemfit._io.tables.options import ReadOptions
+from tandemfit._io.tables.options import NO_HABIT, ReadOptions
 from tandemfit._text import Table, format_number
 
 if TYPE_CHECKING:
@@ -190,7 +190,12 @@ class MixedPredictor:
     population: bool
 
     @classmethod
-    def of(cls, model: Any, population: bool, **refused: object) -> "MixedPredictor":
+    def load(cls, path: str, population: bool, **refused: object) -> "MixedPredictor":
+        from tandemfit._load import load
+        from tandemfit._mixed.model import MixedModel
+
+        if not isinstance(model := load(path), MixedModel):
+            raise regression.wrong_kind(path, model)
         if flags := [f"--{name.replace('_', '-')}" for name, value in refused.items() if value]:
             raise TandemfitError(
                 f"{flags[0]} is for the models of `tandemfit fit`, which are made for prediction. "
@@ -213,7 +218,8 @@ class MixedPredictor:
         numbers = {name for name, computed in uses if computed}
         table = open_table(data, reading, expected=needed)
         only = needed or table.columns[:1]
-        return table.scan(labels=set(needed) - numbers, numbers=numbers, only=only)
+        known = {name: self.model.habits.get(name, NO_HABIT) for name in needed}
+        return table.scan(labels=set(needed) - numbers, numbers=numbers, only=only, known=known)
 
     def predict_columns(self, columns: "Columns", _levels: object) -> dict[str, Any]:
         import polars as pl

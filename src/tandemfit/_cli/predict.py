@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tandemfit._cli import options, regression
+from tandemfit._cli.mixed import MixedPredictor
 from tandemfit._cli.output import write_result
 from tandemfit._cli.session import Command
 from tandemfit._errors import TandemfitError, TandemfitWarning, notify
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
     from tandemfit._sources.files import Files
 
 
-_FLAGS = "unseen_task", "imputed", "out_of_range"
+_FLAGS = "unseen_task", "imputed", "out_of_range", "unseen_level"
 
 
 @click.command(
@@ -44,6 +45,7 @@ _FLAGS = "unseen_task", "imputed", "out_of_range"
     help="What to predict of a logged target.  [default: as fitted]",
 )
 @regression.policy_options
+@click.option("--population", is_flag=True, help="Leave out a mixed model's random effects.")
 @options.json_option
 @options.scheduler_option
 @options.reading_options
@@ -52,6 +54,7 @@ def command(
     data: tuple[str, ...],
     output: str | None,
     levels: list[float],
+    population: bool,
     as_json: bool,
     scheduler: str | None,
     reading: ReadOptions,
@@ -74,9 +77,15 @@ def command(
     written = output_format(output)
     form = "json" if as_json else written
     levels = checked_levels(levels or None)
-    model = load_core(model_path, **regression.given(**policies))
-    model = model or regression.load_regressor(model_path)._predicting
-    scan = regression.scan_for(model.schema.layout, data, reading, targets=False)
+    model: Any = load_core(model_path, **regression.given(**policies))
+    if model is None:
+        refused = {"level": levels, "scheduler": scheduler, **policies}
+        model = MixedPredictor.load(model_path, population, **refused)
+        scan = model.scan(data, reading)
+    elif population:
+        raise TandemfitError("--population is for the models of `tandemfit mixed`.")
+    else:
+        scan = regression.scan_for(model.schema.layout, data, reading, targets=False)
     if output is not None and regression.uses(data, output) and not scan.is_one_whole_file:
         raise TandemfitError(
             f"Writing {output} would destroy what it holds besides these rows, such as other "

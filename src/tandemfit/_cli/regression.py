@@ -64,10 +64,17 @@ def load_regressor(path: str, **policies: str | None) -> Any:
 
     model = load(path)
     if not isinstance(model, TaskEstimator):
-        raise TandemfitError(
-            f"{path} holds a forecaster, but this command needs a regression model."
-        )
+        raise wrong_kind(path, model)
     return model.set_params(**given(**policies))
+
+
+def wrong_kind(path: str, model: Any) -> TandemfitError:
+    if model._kind == "MixedModel":
+        return TandemfitError(
+            f"{path} holds a mixed model, but this command needs one from `tandemfit fit`. "
+            "`tandemfit inspect` shows its effects, and `tandemfit predict` uses it."
+        )
+    return TandemfitError(f"{path} holds a forecaster, but this command needs a regression model.")
 
 
 def scan_for(

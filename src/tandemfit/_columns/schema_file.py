@@ -133,7 +133,7 @@ def schema_from_file(file: ModelFile) -> Schema:
         family=roles.family,
         classes=classes,
         habits={
-            n: _read_habit(file, own) for n, own in (file.optional("habits", dict) or {}).items()
+            n: read_habit(file, own) for n, own in (file.optional("habits", dict) or {}).items()
         },
         any_case=bool(file.optional("labels_in_any_case", bool)),
     )
@@ -167,7 +167,7 @@ def schema_from_file(file: ModelFile) -> Schema:
     )
 
 
-def _read_habit(file: ModelFile, header: Any) -> Habit:
+def read_habit(file: ModelFile, header: Any) -> Habit:
     entry = ModelFile(file.kind, header if isinstance(header, dict) else {}, {}, file.name)
     usual = {key: value for key, value in vars(NO_HABIT).items() if key != "missing"}
     own = {key: entry.optional(key, type(value)) or value for key, value in usual.items()}

@@ -259,6 +259,8 @@ class Evaluator:
     columns: Columns
     memory: Memory
     """Filled in where it lacks a call."""
+    read: dict[str, Floats] = field(default_factory=dict)
+    """The columns that were taken as numbers."""
 
     def value(self, variable: Variable) -> Floats | Factor:
         """Labels for text and categories, or else (n, k) numbers."""
@@ -326,7 +328,8 @@ class Evaluator:
     def _column_numbers(self, node: ast.Name) -> Floats:
         if node.id in ("pi", "np.pi") and node.id not in self.columns.names:
             return np.full(len(self.columns), np.pi)
-        name = self._find(node)
+        if (name := self._find(node)) in self.read:
+            return self.read[name]
         if self.columns.holds(name) in ("text", "category", "other"):
             raise TandemfitError(
                 f"The formula needs numbers from column {quoted(name)}, which holds labels, "
@@ -339,6 +342,7 @@ class Evaluator:
             )
         values = np.asarray(self.columns.numbers(name), float)
         self._require_finite(node, values, ~np.isnan(values))
+        self.read[name] = values
         return values
 
     def _require_finite(self, node: ast.expr, values: Floats, present: Bools) -> None:

@@ -1,7 +1,7 @@
 """A fitted mixed model, in the user's units, and its predictions."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -11,6 +11,7 @@ from tandemfit._columns.table import Columns
 from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._errors import TandemfitError, notify
 from tandemfit._families.likelihoods import logistic
+from tandemfit._io.tables.options import Habit
 from tandemfit._mixed.design import Encoder, Values
 from tandemfit._mixed.expressions import Evaluator, Memory, Variable
 from tandemfit._mixed.formula import Formula, Term, term_name
@@ -78,6 +79,8 @@ class FittedMixed:
     formula: Formula
     encoder: Encoder
     memory: Memory
+    habits: Mapping[str, Habit]
+    """How the fitted columns were written, to settle what later rows leave open."""
     fixed: FixedEffects
     groupings: Sequence[Grouping]
     noise_var: float
@@ -144,6 +147,8 @@ class FittedMixed:
 
     def linear_predictor(self, columns: Columns, *, population: bool) -> tuple[Floats, Bools]:
         """(n,) η, NaN where it has no value; and which rows have a level that was not fitted."""
+        columns = columns.with_index(name for name, _ in self.formula.uses())
+        columns = replace(columns, place=replace(columns.place, habits=self.habits))
         evaluator, n = Evaluator(columns, dict(self.memory)), len(columns)
         values, missing = self._values(evaluator, self.formula.variables(random=not population))
         x, fixed = self.encoder.matrix(self.formula.fixed, values, n), self.fixed

@@ -96,7 +96,7 @@ def fit_mixed(formula: Formula, settings: Settings, sample: Sample) -> FittedMix
     # REML integrates over the coefficients, so it depends on their units.
     jacobian = settings.restricted * np.log(np.abs(change.diagonal())).sum()
     return FittedMixed(
-        *(settings, formula, sample.encoder, sample.memory, fixed, groupings),
+        *(settings, formula, sample.encoder, sample.memory, sample.habits, fixed, groupings),
         noise_var=estimate.noise_var,
         alpha=estimate.alpha,
         log_likelihood=float(estimate.log_likelihood + jacobian),

@@ -222,7 +222,7 @@ class MixedModel(Saveable, home="tandemfit"):
 
 
 def _as_columns(data: Any) -> Columns:
-    if not (columns := as_columns(data, argument="data")).named:
+    if not (columns := as_columns(data, argument="data")).named and not columns.index:
         raise TandemfitError("A formula names its columns, so data must be a frame.")
     return columns
 

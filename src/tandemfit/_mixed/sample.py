@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from tandemfit._columns.labels import Labels
+from tandemfit._columns.missing_codes import Fringe, report_codes
 from tandemfit._columns.table import Columns
 from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._errors import TandemfitError, notify
+from tandemfit._io.tables.options import Habit
 from tandemfit._mixed.design import Coding, Encoder, Values
 from tandemfit._mixed.expressions import Evaluator, Factor, Memory, Variable
 from tandemfit._mixed.fitted import Settings
@@ -35,6 +37,7 @@ class Sample:
     groupings: Mapping[Term, tuple[Labels, Ints]]
     encoder: Encoder
     memory: Memory
+    habits: Mapping[str, Habit]
     notes: list[str]
 
     def __len__(self) -> int:
@@ -51,6 +54,7 @@ def read_sample(
     formula: Formula, settings: Settings, columns: Columns, declared: Mapping[str, Sequence[Any]]
 ) -> Sample:
     """``declared`` has the order of the labels of columns whose type states one."""
+    columns = columns.with_index([*(name for name, _ in formula.uses()), settings.weights])
     evaluator = Evaluator(columns, {})
     binomial = settings.family == "binomial"
     if len(formula.response) == 2 and not (binomial and settings.weights is None):
@@ -64,6 +68,9 @@ def read_sample(
     numbers = {variable: evaluator.column(variable) for variable in [*others, *formula.offsets]}
     values = {variable: evaluator.value(variable) for variable in formula.variables()}
     groups = {variable: evaluator.factor(variable) for variable in formula.groupings()}
+    fringes = {name: Fringe.of(cells) for name, cells in evaluator.read.items()}
+    report_codes(fringes, "replace it with NaN")
+    habits = {name: columns.habit(name) for name in evaluator.read} | dict(columns.place.habits)
     rows, notes = _complete([{first: response}, numbers, values, groups], columns)
 
     success = None
@@ -104,7 +111,7 @@ def read_sample(
         notify(note)
     return Sample(
         *(rows, y[rows], weight[rows], offset[rows], success, kept, groupings),
-        *(Encoder(codings), evaluator.memory, notes),
+        *(Encoder(codings), evaluator.memory, habits, notes),
     )
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tandemfit._columns.schema_file import read_labels, write_labels
+from tandemfit._columns.schema_file import read_habit, read_labels, write_labels
 from tandemfit._errors import TandemfitError
 from tandemfit._io.model_file import ModelFile, Section, nest
 from tandemfit._mixed.design import Coding, Encoder
@@ -44,6 +44,7 @@ def mixed_to_file(model: FittedMixed) -> Section:
         terms=list(map(_sources, formula.fixed)),
         offsets=_sources(formula.offsets),
         memory=model.memory,
+        habits={name: vars(habit) for name, habit in model.habits.items()},
         n_codings=len(model.encoder.codings),
         n_groupings=len(model.groupings),
         maximum_likelihood=model.maximum_likelihood(),
@@ -77,6 +78,7 @@ def mixed_from_file(file: ModelFile) -> FittedMixed:
         raise file.damaged("it lacks what a function of its formula learned")
     return FittedMixed(
         *(settings, formula, encoder, memory),
+        {name: read_habit(file, own) for name, own in file.value("habits", dict).items()},
         *(_fixed(file.section("fixed"), encoder.width(formula.fixed)), groupings),
         *(file.value(name, float) for name in ("noise_var", "alpha", "log_likelihood")),
         maximum_likelihood=lambda: maximum,

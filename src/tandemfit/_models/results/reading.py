@@ -81,8 +81,9 @@ def cautions(schema: Schema, readings: Sequence[Reading]) -> list[str]:
         )
     if (constant := np.any([own.constant for own in readings], axis=0) & ~marked).any():
         told.append(
-            f"Constant within tasks: {listing(names[constant], 8)}. Such a coefficient only compares "
-            "one task with another, and is shrunk; for an estimate to quote, use MixedModel."
+            f"Constant within tasks: {listing(names[constant], 8)}. Such a coefficient only "
+            "compares one task with another, and is shrunk; for an estimate to quote, use "
+            "MixedModel (tandemfit mixed)."
         )
     opposed = {
         names[place]: own.slopes[place, target]

@@ -1,0 +1,88 @@
+import io
+import json
+
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+from tandemfit import MixedModel
+
+pytestmark = pytest.mark.filterwarnings("ignore::tandemfit.TandemfitWarning")
+
+
+@pytest.fixture(autouse=True)
+def folder(growth, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    growth.to_csv("growth.csv", index=False)
+
+
+def test_the_command_gives_the_classs_figures(cli, model):
+    smaller = "height ~ week + feed + (week | plant) + (1 | tray)"
+    words = "mixed", "growth.csv", "--formula", model.formula, "--compare", smaller
+    words += "--test", "week:feed", "--test", "week = 2"
+    printed = cli(*words, "--effects", "e.csv", "--level-effects", "l.csv")
+    assert "Left out: 11 rows" in printed.stderr
+    assert "Test of week:feed: F(2, 44.6) = 8.04, p = 0.001." in printed.stdout
+    assert f"against {smaller}: chi-square(2) = 14.7, p < 0.001." in printed.stdout
+    pd.testing.assert_frame_equal(pd.read_csv("e.csv"), model.effects(), rtol=1e-4)
+    pd.testing.assert_frame_equal(pd.read_csv("l.csv"), model.level_effects(), atol=1e-4)
+    facts = json.loads(cli(*words, "--json", "--level", "80").stdout)
+    assert_allclose([row["lower"] for row in facts["effects"]], model.effects(80).lower, 1e-4)
+    assert [test["constraints"] for test in facts["tests"]] == [2, 1]
+    assert facts["comparison"]["df"] == 2
+
+
+def test_a_saved_model_predicts_and_is_inspected(cli, growth):
+    formula = "buds ~ C(week) + log(w) * feed + (1 | plant)"
+    words = "mixed", "growth.csv", "--formula", formula, "--family", "binomial"
+    printed = cli(*words, "--quadrature", "5", "-o", "model.npz").stdout
+    assert cli("inspect", "model.npz").stdout == printed
+    model = MixedModel(formula, "binomial", quadrature=5).fit(growth)
+    new = growth[::40].assign(plant=["new", *growth.plant[40::40]])
+    new.to_csv("new.csv", index=False)
+    found = pd.read_csv(io.StringIO(cli("predict", "model.npz", "new.csv").stdout))
+    assert_allclose(found.prediction, model.predict(new), 1e-5)
+    assert found.unseen_level.tolist() == [True] + [False] * 8
+    new.drop(columns="plant").to_csv("new.csv", index=False)
+    found = json.loads(cli("predict", "model.npz", "new.csv", "--population", "--json").stdout)
+    assert_allclose([row["prediction"] for row in found], model.predict(new, population=True), 1e-5)
+    assert "means only" in cli("predict", "model.npz", "new.csv", "--level", "90", status=2).stderr
+    assert "holds a mixed model" in cli("coef", "model.npz", status=2).stderr
+
+
+def test_the_smaller_model_gets_the_larger_ones_rows(cli):
+    words = "--formula", "aphids ~ height + (1 | plant)", "--compare", "aphids ~ (1 | plant)"
+    assert "chi-square(1)" in cli("mixed", "growth.csv", "--family", "poisson", *words).stdout
+
+
+def test_a_file_from_r_with_missing_labels_and_a_code(cli, growth):
+    rows = growth.assign(dose=growth.week % 3 * 5 + 2, land=growth.tray.map("N{}".format))
+    rows = rows.astype(object).dropna().reset_index(drop=True)
+    rows.loc[0, "feed"] = rows.loc[1, "plant"] = rows.loc[2, "dose"] = None
+    rows.loc[3, "aphids"] = -999
+    rows.to_csv("r.csv", na_rep="NA", index_label="")
+    formula = "height ~ feed + C(dose) + aphids + (1 | plant) + (1 | land)"
+    printed = cli("mixed", "r.csv", "--formula", formula, "--json")
+    assert "--missing-value -999" in printed.stderr
+    facts = json.loads(printed.stdout)
+    assert (facts["rows"], facts["groups"]) == (len(rows) - 3, {"plant": 48, "land": 8})
+    assert [row["term"] for row in facts["effects"]][3:5] == ["C(dose)[T.7]", "C(dose)[T.12]"]
+
+    cli("mixed", "r.csv", "--formula", formula, "--missing-value", "-999", "-o", "model.npz")
+    found = pd.read_csv(io.StringIO(cli("predict", "model.npz", "r.csv").stdout))
+    assert found.prediction.isna()[:5].tolist() == [True, False, True, True, False]
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["--formula", "height ~ ns(week)"], "'ns' is not supported"),
+        (["--formula", "height ~ weeks"], "Did you mean 'week'"),
+        (["--formula", "height ~ log(week)"], "infinite in growth.csv"),
+        (["--formula", "height ~ week", "--effects", "growth.csv"], "would destroy"),
+        (["--formula", "height ~ week", "-o", "a.csv", "--effects", "a.csv"], "would destroy"),
+        (["--formula", "height ~ week", "--test", "month"], "no effect 'month'"),
+    ],
+)
+def test_a_mistake_is_one_message(cli, words, message):
+    assert message in cli("mixed", "growth.csv", *words, status=2).stderr

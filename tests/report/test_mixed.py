@@ -1,0 +1,32 @@
+import pandas as pd
+import pytest
+
+from tandemfit import MixedModel
+
+
+@pytest.fixture(scope="module")
+def growth(examples_dir):
+    return pd.read_csv(examples_dir / "growth.csv").dropna()
+
+
+def test_it_opens_with_the_effects_in_words(report, growth):
+    model = MixedModel("height ~ week * feed + (week | plant) + (1 | tray)").fit(growth)
+    page = report(model, data=growth, images=True)
+    assert (
+        "For each unit of week, height is 2.454 higher. The 95% interval is 2.232 to 2.675. "
+        "This holds where feed is compost."
+    ) in page.text
+    assert page.sections == ["effects", "groups", "residuals"]
+    assert {"A", "H"} < set(page.images["Intercept, by tray"])
+    assert len(page.grids[0]["cells"][0]) == len(model.level_effects())
+
+
+@pytest.mark.filterwarnings("ignore::tandemfit.TandemfitWarning")
+def test_odds_doubts_and_labels_that_are_markup(report, growth):
+    rows = growth.assign(feed="<b>$" + growth.feed, plant=growth.plant + "</script>$^$")
+    model = MixedModel("buds ~ week + feed + (1|plant) + (1|plant:feed)", "binomial").fit(rows)
+    page = report(model, data=rows)
+    assert "Take care. The data cannot tell some of the variances apart" in page.text
+    assert "With feed <b>$water, the odds of buds = yes are" in page.text
+    assert "b" not in [tag for tag, _ in page.tags]
+    assert report(MixedModel("aphids ~ 1", "poisson").fit(rows)).sections == ["effects"]
