@@ -156,3 +156,15 @@ def test_numbers_that_dask_made_text_get_a_notice():
     frame = dd.from_pandas(ROWS.assign(n=(ROWS.index % 7).astype(object)), npartitions=2)
     with pytest.warns(TandemfitWarning, match="'n' holds whole numbers as text.*Dask"):
         fit(frame)
+
+
+def test_a_file_holds_the_arguments_of_the_fit_and_the_latest_policies(reloaded):
+    model = fit(ROWS, alpha_task=dict.fromkeys(range(6), 5.0))
+    model.set_params(task="x", alpha_task=1.0, log="y", unseen="error")
+    for again in reloaded(model), model.adapt(ROWS.assign(g=9)):
+        assert (again.task, again.alpha_task, again.log) == (
+            "g",
+            dict.fromkeys(range(6), 5.0),
+            None,
+        )
+        assert again.unseen == "error"

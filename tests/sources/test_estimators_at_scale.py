@@ -4,6 +4,8 @@ import io
 import os
 import pickle
 import socket
+import threading
+import time
 
 import numpy as np
 import pandas as pd
@@ -308,3 +310,18 @@ def test_losing_a_worker_in_mid_fit_changes_nothing(sales, client, tmp_path):
     ours = fixed_ridge().fit(frame.map_partitions(end_this_worker_once, meta=frame._meta), "sold")
     assert int(marker.read_text()) in workers
     assert_same_fit(ours, fixed_ridge().fit(sales, "sold"), sales)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_lost_scheduler_is_named(monkeypatch, capfd):
+    distributed = pytest.importorskip("distributed")
+    monkeypatch.setattr(dask_client, "_CONNECT_SECONDS", 1)
+    own = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": "tcp"}
+    with (
+        distributed.LocalCluster(n_workers=1, processes=False, **own) as cluster,
+        pytest.raises(TandemfitError, match="Lost the Dask scheduler"),
+        dask_client.connect(cluster.scheduler_address) as client,
+    ):
+        threading.Timer(0.2, cluster.sync, [cluster.scheduler.close]).start()
+        dask_client.compute(dask_client.call(time.sleep, 2), client)
+    assert "Traceback" not in capfd.readouterr().err

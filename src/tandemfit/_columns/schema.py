@@ -15,6 +15,7 @@ from tandemfit._columns.batch import (
     target_values,
 )
 from tandemfit._columns.encoding import Encoder
+from tandemfit._columns.few_rows import FewRows
 from tandemfit._columns.labels import Labels
 from tandemfit._columns.layout import Layout
 from tandemfit._columns.look_alikes import probably_meant
@@ -154,6 +155,10 @@ class Schema:
             low[:, trend], high[:, trend] = low[:, trend] - reach, high[:, trend] + reach
         return np.stack([low, high, low - slack, high + slack])
 
+    @cached_property
+    def _few_rows(self) -> FewRows:
+        return FewRows(self.encoder, self.tasks, self.levels)
+
     def with_policies(self, roles: Roles) -> "Schema":
         """Follow the ``unseen`` and ``out_of_range`` of other roles, which need no new fit."""
         if (roles.unseen, roles.out_of_range) == (self.roles.unseen, self.roles.out_of_range):
@@ -183,6 +188,11 @@ class Schema:
 
     def encode(self, table: Any) -> Encoded:
         """Read rows to predict, under the policies for missing, unseen and extreme values."""
+        if (few := self._few_rows.encode(table)) is not None:
+            x, task, level = few
+            least, most = self._allowed[2:, slice(None) if self.task_ranges is None else task]
+            if ((least <= x) & (x <= most)).all():
+                return Encoded(x, task, self.groups[task], None, np.zeros(len(x), bool), level)
         columns = self.layout.align(as_columns(table))
         task = self.task_codes(columns)
         group = self.groups[task]

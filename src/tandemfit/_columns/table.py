@@ -27,7 +27,7 @@ from tandemfit._io.tables.options import NO_HABIT, Habit
 from tandemfit._text import find_name, match_name, quoted
 
 ISO_DATE = re.compile(r"\d{4}-(0[1-9]|1[0-2])(-\d\d([T ]\d\d:\d\d.*)?)?")
-_DAYS_IN_YEAR = 365.2425
+DAYS_IN_YEAR = 365.2425
 _SHORTEST_BLOCK = 8192
 
 
@@ -144,7 +144,7 @@ class Columns:
         dated = vector.kind == "date"
         stamps = self._select(vector.stamps(self._span)) if dated else self._parse(name, "date")
         days = (stamps - np.datetime64(0, "us")) / np.timedelta64(1, "D")
-        return np.asarray(days / _DAYS_IN_YEAR)
+        return np.asarray(days / DAYS_IN_YEAR)
 
     def blocks(self, size: int) -> list[slice]:
         """Runs of at most ``size`` rows, cut where that spares copying the columns."""

@@ -41,6 +41,7 @@ from tandemfit._sources import open_source
 from tandemfit._sources.accumulator import Accumulator
 
 N_FOLDS = 5
+_POLICIES = "unseen", "out_of_range", "log_output"  # these may change after a fit
 
 
 class _NotOfferedError(TandemfitError, AttributeError):
@@ -171,6 +172,7 @@ class TaskEstimator(FittedAttributes, Saveable, BaseEstimator):  # type: ignore[
     def _fitted(self) -> FittedModel:
         if hasattr(self, "_chunks") and not hasattr(self, "_model"):
             self._model = fit_model(self._chunks.source(self._roles()), self._method())
+            self._fitted_with = self.get_params(deep=False)
         return super()._fitted
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -179,7 +181,7 @@ class TaskEstimator(FittedAttributes, Saveable, BaseEstimator):  # type: ignore[
     def _adopt(self, model: FittedModel) -> None:
         """Take a model that did not come from this estimator's chunks, and forget those."""
         self.__dict__.pop("_chunks", None)
-        self._model = model
+        self._model, self._fitted_with = model, self.get_params(deep=False)
 
     def adapt(
         self,
@@ -197,12 +199,12 @@ class TaskEstimator(FittedAttributes, Saveable, BaseEstimator):  # type: ignore[
         require_choice("existing", existing, ["refuse", "update", "replace"])
         model, old = self._fitted, self._fitted.schema
         source = open_source(X, y, sample_weight, old.roles, n_folds=0, seed=0, schema=old)
-        grown = copy(self)
+        grown = copy(self).set_params(**self._fit_arguments())
         if isinstance(model.family, Linked):
             grown._adopt(adapt_outcomes(model, source, existing))
             return grown
         grown._adopt(
-            adapt_model(model, source, existing, self._before_adapting, robust=self._is_robust())
+            adapt_model(model, source, existing, grown._before_adapting, robust=grown._is_robust())
         )
         return grown
 
@@ -267,7 +269,7 @@ class TaskEstimator(FittedAttributes, Saveable, BaseEstimator):  # type: ignore[
     def _from_file(cls, file: ModelFile) -> Self:
         estimator = cls(**cls._loaded_arguments(file.value("arguments", dict)))
         estimator._check_arguments()
-        estimator._model = model_from_file(file)
+        estimator._adopt(model_from_file(file))
         return estimator
 
     def __sklearn_tags__(self) -> Any:
@@ -304,16 +306,25 @@ class TaskEstimator(FittedAttributes, Saveable, BaseEstimator):  # type: ignore[
     @property
     def _predicting(self) -> FittedModel:
         """The model under the arguments that may change after a fit."""
-        return self._fitted.with_policies(self._roles(), predicts_mean=self.log_output == "mean")
+        model, mean = self._fitted, self.log_output == "mean"
+        own = model.schema.roles.unseen, model.schema.roles.out_of_range, model.predicts_mean
+        if own == (self.unseen, self.out_of_range, mean):
+            return model
+        return model.with_policies(self._roles(), predicts_mean=mean)
 
     def _check_arguments(self) -> None:
         require_choice("fit_intercept", self.fit_intercept, [True, False])
         require_choice("standardize", self.standardize, [True, False])
         require_choice("log_output", self.log_output, ["median", "mean"])
 
+    def _fit_arguments(self) -> dict[str, Any]:
+        """Those that the model was fitted with, whatever ``set_params`` has changed since."""
+        fitted = self._fitted_with.items()
+        return {name: getattr(self, name) if name in _POLICIES else value for name, value in fitted}
+
     def _saved_arguments(self) -> dict[str, Any]:
-        """The arguments as JSON. A splitter or a generator describes a run that is over."""
-        arguments = self.get_params(deep=False)
+        """The fit's arguments as JSON. A splitter or a generator describes a run that is over."""
+        arguments = self._fit_arguments()
         for name in "cv", "random_state":
             arguments[name] = (
                 arguments[name] if isinstance(arguments[name], str | Integral) else None

@@ -158,9 +158,9 @@ class SharedRidge(FamilyRegressor, home="tandemfit"):
 
     def _saved_arguments(self) -> dict[str, Any]:
         arguments = super()._saved_arguments()
-        if isinstance(self.alpha_task, Mapping):
+        if isinstance(by_task := self._fitted_with["alpha_task"], Mapping):
             # Pairs, because JSON's keys are text only. Infinity becomes null.
-            arguments["alpha_task"] = jsonable(list(self.alpha_task.items()))
+            arguments["alpha_task"] = jsonable(list(by_task.items()))
         return arguments
 
     @classmethod

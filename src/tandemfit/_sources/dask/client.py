@@ -43,6 +43,10 @@ def connect(address: str | None) -> Iterator[Any]:
         # A client that fails to connect still leaves itself as Dask's default scheduler.
         config = dask_module("dask").config
         stack.enter_context(config.set(scheduler=config.get("scheduler", None)))
+        # The client logs a lost connection with tracebacks, besides raising it.
+        logger = logging.getLogger("distributed")
+        stack.callback(logger.setLevel, logger.level)
+        logger.setLevel(logging.CRITICAL)
         target = stack.enter_context(local_cluster()) if address == "local" else address
         try:
             client = distributed.Client(target, timeout=_CONNECT_SECONDS)
@@ -57,7 +61,20 @@ def connect(address: str | None) -> Iterator[Any]:
                 client.wait_for_workers(1, timeout=12 * _CONNECT_SECONDS)
             except TimeoutError:
                 raise TandemfitError(f"The Dask scheduler at {address} has no workers.") from None
-            yield client
+            try:
+                yield client
+            except Exception as error:
+                if client.status == "running" and not _is_about_connection(error):
+                    raise
+                raise TandemfitError(
+                    f"Lost the Dask scheduler at {address} before the work was done. Check that it "
+                    "is still running, and try again."
+                ) from error
+
+
+def _is_about_connection(error: Exception) -> bool:
+    lost = getattr(error, "reason", None) == "scheduler-connection-lost"
+    return lost or isinstance(error, dask_module("distributed.comm").CommClosedError)
 
 
 def local_cluster(n_workers: int | None = None) -> Any:
