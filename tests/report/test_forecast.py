@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pandas as pd
 import pytest
 
@@ -5,6 +7,7 @@ import tandemfit
 from tandemfit import TandemfitError
 from tandemfit.forecast import Forecaster
 from tandemfit.report import write_report
+from tandemfit.report._forecast_opening import _bands
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -92,3 +95,30 @@ def test_mistakes_are_named(model, frame, tmp_path):
         write_report(Forecaster(horizon=4), tmp_path / "page.html", data=frame)
     with pytest.raises(TandemfitError, match="for regressors"):
         write_report(model, tmp_path / "page.html", data=frame, y=frame.y)
+
+
+@pytest.mark.parametrize(
+    ("held", "verdict"),
+    [
+        ((0.89, 0.96), "wider than needed"),
+        ((0.83, 0.94), "about right"),
+        ((0.84, 0.9), "too narrow"),
+        ((0.72, 0.99), "too narrow"),
+    ],
+)
+def test_each_band_is_judged(held, verdict):
+    scores = {"coverage-80": held[:1], "coverage-95": held[1:]}
+    (sentence,) = _bands(SimpleNamespace(levels=[80, 95], overall=lambda: scores))
+    assert sentence.claim == f"The bands were {verdict}."
+
+
+def test_the_page_opens_with_the_effects(report, make_series):
+    frame = make_series(["a", "b"], 64).assign(deal=lambda f: (f.index % 5 == 0) * 1)
+    coming = frame.groupby("unique_id").cumcount() >= 60
+    frame["y"] = (frame["y"] + 30 * frame["deal"]).mask(coming)
+    with pytest.warns(tandemfit.TandemfitWarning, match="times to forecast"):
+        model = Forecaster(**QUICK, known="deal").fit(frame)
+    page, estimate = report(model), model.effects()["estimate"][0]
+    assert estimate == pytest.approx(30, abs=2)
+    assert page.text.index(f"deal adds {estimate:.3g} (") < page.text.index("no backtest")
+    assert {"The clearest effects", "The parts of b"} < set(page.images)

@@ -1,7 +1,7 @@
 """Series with their forecasts and bands."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,8 +15,12 @@ from tandemfit._levels import band_names, checked_levels
 from tandemfit._text import listing, quoted
 from tandemfit.forecast._base import BaseForecaster
 from tandemfit.forecast._data import Data
+from tandemfit.forecast._series.periods import Periods
 from tandemfit.forecast._series.series_set import SeriesSet
+from tandemfit.forecast._series.time_type import JOINT
 from tandemfit.plot._axes import axes_or_new, plain_label
+
+_PERIOD_TICKS = 4
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,8 @@ class Trace:
     values: Floats
     coming: NDArray[Any]
     columns: Mapping[str, Floats]
+    periods: Periods | None = None
+    """The user's labels for the times."""
 
 
 def forecast(
@@ -55,12 +61,18 @@ def forecast(
 
 
 def traces(
-    model: BaseForecaster, data: Data, codes: Ints, future: Any, levels: Sequence[float]
+    model: BaseForecaster,
+    data: Data,
+    codes: Ints,
+    future: Any,
+    levels: Sequence[float],
+    *,
+    components: bool = False,
 ) -> list[Trace]:
     """The series with the given codes among the data's labels, from one prediction."""
-    labels, horizon, predict = data.census.labels, model.horizon, model._forecasting(levels)
+    labels, horizon, periods = data.census.labels, model.horizon, data.calendar.periods
+    predict = model._forecasting(levels, components=components)
     shown = max(4 * horizon, 3 * model.season_length_)
-    wall = replace(data.calendar, clock="wall")
 
     def chosen(part: SeriesSet, plan: Any) -> list[tuple[int, Trace]]:
         own = part.labels.index_in(labels)
@@ -69,20 +81,36 @@ def traces(
         for row in rows:
             length = part.lengths[row]
             positions = np.arange(max(length - shown, 0), length + horizon)
-            times: NDArray[Any] = part.stamps(np.array([row]), positions)
-            if part.calendar.clock != "integer":
-                times = wall.ticks(times).astype("M8[us]")
+            times = plotted_times(part, row, positions)
             values = part.values[part.offsets[row] + positions[:-horizon]]
             ahead = {name: column[row] for name, column in columns.items()}
             label = part.labels.values[row]
             found.append(
-                (own[row], Trace(label, times[:-horizon], values, times[-horizon:], ahead))
+                (own[row], Trace(label, times[:-horizon], values, times[-horizon:], ahead, periods))
             )
         return found
 
     plan = future.compute() if hasattr(future, "compute") else future
     by_code = dict(pair for part in data.parts.collect(lambda p: chosen(p, plan)) for pair in part)
     return [by_code[code] for code in codes]
+
+
+def plotted_times(series: SeriesSet, row: int, positions: Ints) -> NDArray[Any]:
+    return (series.local if series.calendar.dated else series.stamps)(np.array([row]), positions)
+
+
+def label_times(trace: Trace, ax: Axes) -> None:
+    if trace.periods is not None:
+        times = np.union1d(trace.past, trace.coming)
+        (left, right), places = ax.get_xlim(), np.asarray(ax.convert_xunits(times))
+        times = times[(left <= places) & (places <= right)]
+        times = times[:: -(-len(times) // _PERIOD_TICKS)]
+        labels = trace.periods.write(times.astype(np.int64))
+        ax.set_xticks(times, [plain_label(label.replace(JOINT, "-")) for label in labels])
+    elif trace.past.dtype.kind == "M":
+        locator = AutoDateLocator(minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
+        ax.xaxis.set_major_locator(locator)
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
 
 
 def draw_trace(trace: Trace, levels: Sequence[float], ax: Axes) -> Axes:
@@ -95,10 +123,7 @@ def draw_trace(trace: Trace, levels: Sequence[float], ax: Axes) -> Axes:
         width = 0 if len(low) > 1 else 4
         shade = {"color": "C0", "alpha": 0.25 / (1 + rank), "linewidth": width}
         ax.fill_between(trace.coming, low, high, label=f"{level:g}%", **shade)  # type: ignore[arg-type]
-    if trace.past.dtype.kind == "M":
-        locator = AutoDateLocator(minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
-        ax.xaxis.set_major_locator(locator)
-        ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
+    label_times(trace, ax)
     ax.set_title(plain_label(trace.label), loc="left")
     ax.legend(
         frameon=False,

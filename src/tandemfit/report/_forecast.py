@@ -17,15 +17,18 @@ from tandemfit.forecast._forecaster import Forecaster
 from tandemfit.forecast._series.roles import DEFAULT_TARGET
 from tandemfit.forecast._series.series_set import SeriesSet
 from tandemfit.plot._backtest import error_by_step
+from tandemfit.report import _forecast_effects as effects
 from tandemfit.report import _forecast_opening as opening
 from tandemfit.report._figures import draw
 from tandemfit.report._forecast_series import LEVELS, series_section
 from tandemfit.report._notices import collect_notices
 from tandemfit.report._page import Page, Section, Sentence
-from tandemfit.report._tables import Column, columns_of, fixed, sortable
+from tandemfit.report._tables import Column, Grid, columns_of, fixed, sortable
 from tandemfit.report._wording import aligned, names, percent, settings_grid
 
 _MOST_WINDOWS = 3
+_EXPLAINED = 1
+"""Series whose components are drawn."""
 
 
 def forecast_page(model: BaseForecaster, data: Any, future: Any, notes: Sequence[str]) -> Page:
@@ -40,7 +43,12 @@ def forecast_page(model: BaseForecaster, data: Any, future: Any, notes: Sequence
             except TandemfitError as error:
                 findings = [Sentence("There is no backtest.", str(error))]
     with collect_notices() as on_forecast:
-        sections = [series_section(model, history, future, backtest)]
+        section, shown = series_section(model, history, future, backtest)
+    learned = effects.learned_effects(model)
+    sections = [
+        section,
+        *effects.effects_section(learned, effects.parts_figures(shown[:_EXPLAINED])),
+    ]
     if backtest is not None:
         findings = opening.opening(backtest)
         sections += [_backtest(backtest, on_backtest), *_by_series(backtest)]
@@ -65,7 +73,7 @@ def forecast_page(model: BaseForecaster, data: Any, future: Any, notes: Sequence
             f"frequency {model.freq_ if history is None else history.calendar.name}",
             f"a season of {season:,}" if season > 1 else "no season",
         ],
-        findings,
+        [*effects.opening(learned), *findings],
         opening.comparison(backtest) if backtest else None,
         sections,
     )
@@ -110,18 +118,32 @@ def _backtest(backtest: Backtest, notices: Sequence[str]) -> Section:
         Column("Forecast", opening.MODEL_NAMES[: len(overall)], kind="label"),
         Column("WAPE", overall["wape"], format_percent),
         Column("MASE", overall["mase"], aligned(np.array(overall["mase"]))),
+        Column("RMSSE", overall["rmsse"], aligned(np.array(overall["rmsse"]))),
         Column("MAE", overall["mae"], show),
         Column("RMSE", overall["rmse"], show),
+        Column("Pinball", overall["pinball"], show),
         Column("Bias", overall["bias"], show),
         *_coverage_columns(backtest, overall),
     ]
     note = (
         "WAPE is the absolute error as a share of the actual values, so large series count most. "
-        "MASE scales each series by its past seasonal changes, so all count alike. A positive bias "
-        "means that forecasts ran high."
+        "MASE and RMSSE scale each series by its past seasonal changes, so all count alike. "
+        "Pinball is the quantiles' loss. A positive bias means that forecasts ran high."
     )
     return Section(
-        "Backtest", "How past forecasts fared", (), figures, notices, [fixed(columns, note)]
+        "Backtest", "How past forecasts fared", (), figures, notices, [_by_score(columns, note)]
+    )
+
+
+def _by_score(columns: Sequence[Column], note: str) -> Grid:
+    """A row for each score, since a phone has room for three models but not for nine scores."""
+    models, *scores = columns
+    turned = [
+        Column(name, [score.show(score.values[row]) for score in scores], str)
+        for row, name in enumerate(models.values)
+    ]
+    return fixed(
+        [Column("Score", [score.heading for score in scores], kind="label"), *turned], note
     )
 
 

@@ -12,8 +12,8 @@ MODEL_NAMES = ("This model", "Naive", "Seasonal naive")
 _NAIVE = ("repeating the last value", "repeating the last season")
 _TIE = 0.01
 """Errors within this share of each other count as the same."""
-_NEAR = 0.07
-"""A backtest covers one short stretch of time, so its coverage strays this far by chance."""
+_NEAR = 0.05
+"""A band is about right within this share of its level, and within half of what it should miss."""
 
 
 def opening(backtest: Backtest) -> list[Sentence]:
@@ -97,9 +97,11 @@ def _bands(backtest: Backtest) -> list[Sentence]:
     first, *others = (
         f"{level:g}% band held {format_percent(share, decimals=0)}" for level, share in held.items()
     )
-    gap = np.mean([share - level / 100 for level, share in held.items()])
+    gaps = [
+        (share - level / 100) / min(_NEAR, (1 - level / 100) / 2) for level, share in held.items()
+    ]
     verdict = (
-        "too narrow" if gap < -_NEAR else "wider than needed" if gap > _NEAR else "about right"
+        "too narrow" if min(gaps) < -1 else "wider than needed" if max(gaps) > 1 else "about right"
     )
     rest = "".join(f", and the {other}" for other in others)
     return [Sentence(f"The bands were {verdict}.", f"The {first} of the actual values{rest}.")]

@@ -1,21 +1,20 @@
 """The largest series of a forecast's report, drawn with their bands."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from numpy.typing import NDArray
 
 from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._text import format_value
 from tandemfit.forecast._backtest import Backtest, Rolled
 from tandemfit.forecast._base import BaseForecaster
 from tandemfit.forecast._data import Data
+from tandemfit.forecast._forecaster import Forecaster
 from tandemfit.forecast._series.series_set import SeriesSet
-from tandemfit.plot._forecast import Trace, draw_trace, traces
+from tandemfit.plot._forecast import Trace, draw_trace, plotted_times, traces
 from tandemfit.report._figures import draw
 from tandemfit.report._page import Section
 from tandemfit.report._wording import names
@@ -26,21 +25,24 @@ _MOST_SERIES = 8
 
 def series_section(
     model: BaseForecaster, history: Data | None, future: Any, backtest: Backtest | None
-) -> Section:
-    """The coming forecast if one can be made, and else the backtest's last."""
+) -> tuple[Section, list[Trace]]:
+    """The coming forecast if one can be made, and else the backtest's last; and its series."""
     title, known, text = "The forecast", model._roles.known, []
     if history is None:
-        return Section("Forecast", title, ["The model was saved without its history."])
+        return Section("Forecast", title, ["The model was saved without its history."]), []
     fitted, chosen, levels = model.__sklearn_is_fitted__(), _largest(history), list(LEVELS)
-    if fitted and known and future is None:
+    planned = all(history.parts.collect(lambda part: part.plan.shape[1] >= model.horizon))
+    if fitted and known and future is None and not planned:
         text.append(f"A forecast needs the coming values of {names(known)}, which were not given.")
     if fitted and not text:
-        shown = traces(model, history, chosen, future, levels)
+        shown = traces(
+            model, history, chosen, future, levels, components=isinstance(model, Forecaster)
+        )
     elif backtest is not None:
         title, levels = "The backtest's last forecast", list(backtest.levels)
         shown = _last_window(backtest, chosen)
     else:
-        return Section("Forecast", title, text)
+        return Section("Forecast", title, text), []
 
     key = "Actual values are grey and the forecast is blue."
     if levels:
@@ -51,7 +53,7 @@ def series_section(
         draw(format_value(trace.label), partial(_draw, trace, levels), height=2.2)
         for trace in shown
     ]
-    return Section("Forecast", title, [*text, key], figures)
+    return Section("Forecast", title, [*text, key], figures), shown
 
 
 def _draw(trace: Trace, levels: Sequence[float], ax: Axes) -> str:
@@ -76,20 +78,15 @@ def _largest(history: Data) -> Ints:
 def _last_window(backtest: Backtest, chosen: Ints) -> list[Trace]:
     """Traces whose actual values run on through the forecast."""
     labels, horizon = backtest.data.census.labels, backtest.horizon
-    length, wall = (
-        max(4 * horizon, 3 * backtest.season),
-        replace(backtest.data.calendar, clock="wall"),
-    )
+    length, periods = max(4 * horizon, 3 * backtest.season), backtest.data.calendar.periods
 
     def trace(part: Rolled, row: int) -> Trace:
         series, origin = part.series, part.origins[row, -1]
         positions = np.arange(max(origin - length, 0), origin + horizon)
-        times: NDArray[Any] = series.stamps(np.array([row]), positions)
-        if series.calendar.clock != "integer":
-            times = wall.ticks(times).astype("M8[us]")
+        times = plotted_times(series, row, positions)
         values = series.values[series.offsets[row] + positions]
         columns = {name: column[row, -1] for name, column in part.columns.items()}
-        return Trace(series.labels.values[row], times, values, times[-horizon:], columns)
+        return Trace(series.labels.values[row], times, values, times[-horizon:], columns, periods)
 
     def in_part(part: Rolled) -> dict[int, Trace]:
         codes = part.series.labels.index_in(labels)
