@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -166,16 +167,21 @@ def _by_series(backtest: Backtest) -> list[Section]:
         Column("MAE", table["mae"], aligned(table["mae"]), "Mean absolute error"),
         Column("WAPE", table["wape"], format_percent, "Absolute error as a share of actual"),
         *(
-            Column(name, table[key], format_percent)
+            Column(name, table[key], format_percent, minor=True)
             for name, key in naive[: opening.n_models(backtest) - 1]
         ),
         Column("Gain", gain, partial(format_percent, signed=True, decimals=0)),
-        *_coverage_columns(backtest, table)[:1],
-        Column("Against naive", np.select([better, worse], ["better", "worse"], ""), kind="tag"),
+        *(replace(column, minor=True) for column in _coverage_columns(backtest, table)[:1]),
+        Column(
+            "Against naive",
+            np.select([better, worse], ["better", "worse"], ""),
+            kind="tag",
+            minor=True,
+        ),
     ]
     note = (
-        "The naive columns are WAPEs too. Gain is the share of the better one's error that the "
-        "model saved. One series gives few values to score, so part of any difference is chance."
+        "Gain is the share of the better naive forecast's WAPE that the model saved. "
+        "One series gives few values to score, so part of any difference is chance."
     )
     grid = sortable(columns, "series", np.nan_to_num(table["mae"]), keep=worse, note=note)
     return [Section("Series", "The error in each series", grids=[grid])]
@@ -192,9 +198,11 @@ def _chosen(model: BaseForecaster) -> Section:
         f"Of {counted(len(table), 'forecast')} tried on the end of each series, the model averages "
         f"those below. Their weight goes to {_kinds_of_sharing(used, len(model.series_))}."
     )
-    return Section(
-        "Sharing", "The sharing chosen", [text], grids=[fixed(columns_of(used), used.note)]
-    )
+    columns = [
+        replace(column, minor=column.heading in ("transform", "alpha_shared", "alpha_task"))
+        for column in columns_of(used)
+    ]
+    return Section("Sharing", "The sharing chosen", [text], grids=[fixed(columns, used.note)])
 
 
 def _kinds_of_sharing(table: Table, n_series: int) -> str:

@@ -15,8 +15,8 @@ from tandemfit.plot._axes import plain_label
 from tandemfit.plot._forecast import Trace, label_times
 from tandemfit.report._figures import Figure, draw
 from tandemfit.report._page import Section, Sentence
-from tandemfit.report._tables import Column, sortable
-from tandemfit.report._wording import aligned
+from tandemfit.report._tables import Column, Grid, sortable
+from tandemfit.report._wording import aligned, names
 
 _MOST_TOLD, _MOST_DRAWN, _MOST_PARTS = 3, 12, 5
 _LONGEST_LABEL = 24
@@ -40,58 +40,72 @@ def _is_clear(effects: Table) -> Any:
     return (effects["lower"] > 0) | (effects["upper"] < 0)
 
 
+def _without_closures(effects: Table) -> tuple[Table, list[str]]:
+    """Terms under which a series has always been zero are rules, and would dwarf the estimates."""
+    closed = (effects["std_error"] == 0) & np.isclose(effects["percent"], -100)
+    rest = Table({name: np.asarray(effects[name])[~closed] for name in effects.columns})
+    return rest, np.asarray(effects["term"])[closed].tolist()
+
+
 def opening(effects: Table) -> list[Sentence]:
     if not len(effects):
         return []
-    clear = [row for row in _by_evidence(effects) if _is_clear(effects)[row]]
+    effects, closures = _without_closures(effects)
+    clear = [row for row in _by_evidence(effects) if _is_clear(effects)[row]][:_MOST_TOLD]
+    zero = f"Values that have always been zero stay so: {names(closures, 3)}." * bool(closures)
     if not clear:
-        return [Sentence("No known column, holiday or event has a clear effect.")]
+        return [Sentence(zero or "No known column, holiday or event has a clear effect.")]
 
     def tell(row: int) -> str:
         estimate = effects["estimate"][row]
-        low, high = sorted(abs(effects[end][row]) for end in ("lower", "upper"))
-        size, low, high = (format_number(value, 3) for value in (abs(estimate), low, high))
-        span = f" ({low} to {high})" * (low != high)
-        return f"{format_value(effects['term'][row])} {'adds' if estimate > 0 else 'takes away'} {size}{span}"
+        ends = sorted(abs(effects[end][row]) for end in ("lower", "upper"))
+        size, low, high = (format_number(value, 3) for value in (abs(estimate), *ends))
+        verb = "adds" if estimate > 0 else "takes away"
+        return f"{format_value(effects['term'][row])} {verb} {size} ({low} to {high})"
 
-    first, *others = map(tell, clear[:_MOST_TOLD])
-    per_unit = any(effects["kind"][row] == "known" for row in clear[:_MOST_TOLD])
+    first, *others = map(tell, clear)
+    per_unit = ", and a number's effect is per unit" * ("known" in effects["kind"][clear])
+    rest = f"Likewise {', and '.join(others)}. " * bool(others)
     return [
         Sentence(
             f"In one step of the average series, {first}.",
-            "".join(f"{other}; " for other in others)
-            + f"{'the' if others else 'The'} ranges are 95% intervals"
-            + ", and a number's effect is that of one unit more" * per_unit
-            + ".",
+            f"{rest}Ranges are 95% intervals{per_unit}. {zero}".strip(),
         )
     ]
 
 
 def effects_section(effects: Table, parts: list[Figure]) -> list[Section]:
-    if not len(effects):
-        return [Section("Effects", "What the forecasts are made of", (), parts)] if parts else []
-    order = _by_evidence(effects)
-    show = aligned(effects["estimate"])
+    text, figures, grids = [], parts, []
+    if len(effects):
+        effects, closures = _without_closures(effects)
+        if closures:
+            text = [f"A series is forecast as zero where it always was: {names(closures, 30)}."]
+    if len(effects):
+        shown = _by_evidence(effects)[:_MOST_DRAWN]
+        plot = partial(_draw_effects, effects, shown[np.argsort(effects["estimate"][shown])])
+        figures = [draw("The clearest effects", plot, height=0.9 + 0.24 * len(shown)), *parts]
+        grids = [_grid(effects)]
+    if not text and not figures:
+        return []
+    return [Section("Effects", "What moves the series", text, figures, grids=grids)]
+
+
+def _grid(effects: Table) -> Grid:
+    show, percent = aligned(effects["estimate"]), effects["percent"]
     columns = [
         Column("Term", effects["term"], kind="label"),
         Column("Effect", effects["estimate"], show),
         Column("From", effects["lower"], show, "The lower end of the 95% interval"),
         Column("To", effects["upper"], show),
-        Column("%", effects["percent"], aligned(effects["percent"], 2), "Of the level without it"),
-        Column("Rows", effects["rows"], format_number, "The values that it was learned from"),
+        Column("%", percent, aligned(percent, 2), "Of the level without it", minor=True),
+        Column("Rows", effects["rows"], format_number, "That it was learned from", minor=True),
     ]
-    grid = sortable(
-        columns,
-        "terms",
-        -np.argsort(order) * 1.0,
-        keep=_is_clear(effects),
-        note=effects.note.split("\n")[0]
-        + " These are associations, which a cause that was left out can distort.",
+    note = (
+        "What one step of the average series gains from a flag, a label or a named day, or from "
+        "one unit more of a number. These are associations, which a cause left out can distort."
     )
-    shown = order[:_MOST_DRAWN]
-    plot = partial(_draw_effects, effects, shown[np.argsort(effects["estimate"][shown])])
-    figure = draw("The clearest effects", plot, height=0.9 + 0.24 * len(shown))
-    return [Section("Effects", "What moves the series", (), [figure, *parts], grids=[grid])]
+    rank = np.argsort(_by_evidence(effects)).astype(np.float64)
+    return sortable(columns, "terms", -rank, keep=_is_clear(effects), note=note)
 
 
 def _draw_effects(effects: Table, rows: Ints, ax: Axes) -> str:
@@ -100,7 +114,7 @@ def _draw_effects(effects: Table, rows: Ints, ax: Axes) -> str:
     ax.axvline(0, color="0.75", linewidth=1)
     ax.hlines(places, effects["lower"][rows], effects["upper"][rows], colors=colours)
     ax.scatter(effects["estimate"][rows], places, c=colours, s=18, zorder=3)
-    ax.set_yticks(places, [_short(effects["term"][row]) for row in rows])
+    ax.set_yticks(places, [_short(str(effects["term"][row])) for row in rows])
     ax.set(xlabel="added to one step", ylim=(-0.6, len(rows) - 0.4))
     ax.locator_params(axis="x", nbins=4)
     return "Lines are 95% intervals. A grey one includes zero."
@@ -128,10 +142,10 @@ def _parts(columns: Mapping[str, Floats]) -> dict[str, Floats]:
         and name != "component-baseline"
         and np.abs(part).max() > 1e-3 * np.abs(columns["forecast"]).max()
     }
-    names = sorted(parts, key=lambda name: -np.abs(parts[name]).sum())
-    kept = {name: parts[name] for name in names[:_MOST_PARTS]}
-    if rest := [parts[name] for name in names[_MOST_PARTS:]]:
-        kept[f"{len(rest)} more"] = np.sum(rest, axis=0)
+    ranked = sorted(parts, key=lambda name: -np.abs(parts[name]).sum())
+    kept = {name: parts[name] for name in ranked[:_MOST_PARTS]}
+    if rest := [parts[name] for name in ranked[_MOST_PARTS:]]:
+        kept["others"] = np.sum(rest, axis=0)
     return kept
 
 

@@ -23,6 +23,8 @@ class Column:
     hint: str = ""
     kind: str = "number"
     """``"number"``, ``"text"``, ``"label"`` for ids already in order, or ``"tag"``."""
+    minor: bool = False
+    """Whether it is left out on a narrow screen."""
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 
 from tandemfit._engine.arrays import Floats
 from tandemfit._models.results.inspection import setting_text
-from tandemfit._text import format_number, format_percent, format_value
+from tandemfit._text import counted, format_number, format_percent, format_value
 from tandemfit.report._tables import Column, Grid, fixed
 
 
@@ -65,6 +65,8 @@ def settings_grid(model: Any, chosen: Mapping[str, Any] | None = None) -> Grid:
 
 
 def _setting(value: Any) -> str:
+    if hasattr(value, "columns"):
+        return f"a table of {counted(len(value), 'row')}"
     if isinstance(value, Mapping | list | np.ndarray):
         return setting_text(value)[1:-1] or "none"
     return setting_text(value)

@@ -18,6 +18,7 @@ function enhance(grid) {
       const text = cells[column][row];
       let holder = line.insertCell();
       holder.className = kind;
+      holder.toggleAttribute("data-minor", headings[column].hasAttribute("data-minor"));
       if (kind === "tag" && text) {
         holder = holder.appendChild(document.createElement("span"));
         holder.dataset.tag = text;
