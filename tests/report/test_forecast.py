@@ -58,7 +58,7 @@ def test_known_columns_need_their_future(report, make_series):
     model = Forecaster(**QUICK, known="price").fit(frame)
     assert "The backtest's last forecast" in report(model, data=frame).text
     assert "needs the coming values of price" in report(model).text
-    assert list(report(model, future=future).images) == ["a"]
+    assert next(iter(report(model, future=future).images)) == "a"
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,12 @@ from tandemfit.forecast._series.time_type import JOINT
 from tandemfit.plot._axes import axes_or_new, plain_label
 
 _PERIOD_TICKS = 4
+# By default days are bare numbers beside the last tick's month, which most of them are not in.
+_DATE_FORMATS = {
+    "formats": ["%Y", "%b", "%d %b", "%H:%M", "%H:%M", "%S.%f"],
+    "zero_formats": ["", "%Y", "%d %b", "%d %b", "%H:%M", "%H:%M"],
+    "offset_formats": ["", "%Y", "%Y", "%Y", "%Y-%m-%d", "%Y-%m-%d %H:%M"],
+}
 
 
 @dataclass(frozen=True)
@@ -110,7 +116,8 @@ def label_times(trace: Trace, ax: Axes) -> None:
     elif trace.past.dtype.kind == "M":
         locator = AutoDateLocator(minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
         ax.xaxis.set_major_locator(locator)
-        ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
+        formatter = ConciseDateFormatter(locator, **_DATE_FORMATS)  # type: ignore[no-untyped-call]
+        ax.xaxis.set_major_formatter(formatter)
 
 
 def draw_trace(trace: Trace, levels: Sequence[float], ax: Axes) -> Axes:

@@ -48,7 +48,7 @@ def forecast_page(model: BaseForecaster, data: Any, future: Any, notes: Sequence
     learned = effects.learned_effects(model)
     sections = [
         section,
-        *effects.effects_section(learned, effects.parts_figures(shown[:_EXPLAINED])),
+        *effects.effects_section(learned, shown[:_EXPLAINED]),
     ]
     if backtest is not None:
         findings = opening.opening(backtest)

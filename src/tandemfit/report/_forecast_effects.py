@@ -74,20 +74,21 @@ def opening(effects: Table) -> list[Sentence]:
     ]
 
 
-def effects_section(effects: Table, parts: list[Figure]) -> list[Section]:
-    text, figures, grids = [], parts, []
-    if len(effects):
-        effects, closures = _without_closures(effects)
-        if closures:
-            text = [f"A series is forecast as zero where it always was: {names(closures, 30)}."]
+def effects_section(effects: Table, explained: list[Trace]) -> list[Section]:
+    """The effects, and the components of the forecasts in ``explained``."""
+    if not len(effects):
+        return []
+    effects, closures = _without_closures(effects)
+    text = [f"A series is forecast as zero where it always was: {names(closures, 30)}."]
+    figures, grids = _parts_figures(explained), []
     if len(effects):
         shown = _by_evidence(effects)[:_MOST_DRAWN]
         plot = partial(_draw_effects, effects, shown[np.argsort(effects["estimate"][shown])])
-        figures = [draw("The clearest effects", plot, height=0.9 + 0.24 * len(shown)), *parts]
+        figures = [draw("The clearest effects", plot, height=0.9 + 0.24 * len(shown)), *figures]
         grids = [_grid(effects)]
-    if not text and not figures:
-        return []
-    return [Section("Effects", "What moves the series", text, figures, grids=grids)]
+    return [
+        Section("Effects", "What moves the series", text * bool(closures), figures, grids=grids)
+    ]
 
 
 def _grid(effects: Table) -> Grid:
@@ -124,7 +125,7 @@ def _short(name: str) -> str:
     return plain_label(name if len(name) <= _LONGEST_LABEL else f"{name[: _LONGEST_LABEL - 1]}…")
 
 
-def parts_figures(traces: list[Trace]) -> list[Figure]:
+def _parts_figures(traces: list[Trace]) -> list[Figure]:
     """For each trace with components, what they add to its baseline."""
     return [
         draw(f"The parts of {format_value(trace.label)}", partial(_draw_parts, trace, parts))
