@@ -55,6 +55,9 @@ class Classes:
         rest = _rivals(left_out)
         return Likelihood(hits, 1.0, -rest.mean), rest.variance
 
+    def first_doubt(self, rows: Rows, mean: Floats) -> Floats:
+        return np.ones(mean.shape[1])
+
     def predicted(self, rows: Rows, belief: Normal) -> Floats:
         return probabilities(belief) if self.coupled else mean_logistic(*belief)
 
@@ -75,7 +78,7 @@ class Classes:
     def frozen(self) -> Self:
         return self
 
-    def for_pooling(self) -> Self:
+    def for_pooling(self, rows: Rows) -> Self:
         return self
 
 
@@ -137,7 +140,11 @@ def _rivals(belief: Normal) -> Normal:
     total = np.where(is_top, _sum(odds), 1 + behind * (_sum(odds) - odds))
     best = np.take_along_axis(variance, top, axis=1)
     doubt = np.where(is_top, _sum(doubt), best + behind**2 * (_sum(doubt) - doubt))
-    return Normal(temperature * (second + lead * ~is_top + np.log(total)), doubt / total**2)
+    rest = Normal(temperature * (second + lead * ~is_top + np.log(total)), doubt / total**2)
+    # What is left of the error shows in probabilities that do not sum to 1. A Newton step mends it.
+    each = mean_logistic(mean - rest.mean, variance + rest.variance)
+    slope = _sum(each * (1 - each) / np.sqrt(1 + (variance + rest.variance) / 3))
+    return Normal(rest.mean + (_sum(each) - 1) / (slope + 1e-6), rest.variance)
 
 
 def _sum(values: Floats) -> Floats:

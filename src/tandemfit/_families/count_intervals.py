@@ -18,6 +18,9 @@ RANKS = np.concatenate([_TAILS, [0.5], 1 - _TAILS[::-1]])
 """The cumulative probabilities at which the calibration is kept. They are part of the format."""
 _PRIOR_ROWS = 200.0
 """The distribution as it stands is worth this many left-out rows."""
+_SHORTFALL = 0.25
+"""A last count is left out if less than this share of its probability is needed. Always to round
+up would make the 90% intervals of rare events hold 96%."""
 _ONE_GAMMA = 0.2
 """Up to this variance, a lognormal is as good as a gamma."""
 _ON_NODES = 0.75
@@ -60,7 +63,7 @@ class CountDistribution:
         return below.sum(axis=1) if count is None else below @ count
 
     def interval(self, coverage: float, calibration: Floats) -> tuple[Floats, Floats]:
-        """Bounds (n,) that hold at least ``coverage``, the bounds themselves included."""
+        """Bounds (n,) that hold ``coverage`` or a little more, the bounds themselves included."""
         rows = np.arange(len(self.mean))
         nominal = np.interp((1 - coverage) / 2, calibration, RANKS)
         lower = self._quantile(np.full(len(rows), nominal))
@@ -69,7 +72,9 @@ class CountDistribution:
         )
         # What the lower tail cannot spend goes to the upper, as far as intervals stay nested.
         reach = np.maximum(coverage + under, 1 - upto)
-        upper = np.maximum(self._quantile(np.interp(reach, calibration, RANKS)), lower)
+        upper = self._quantile(rank := np.interp(reach, calibration, RANKS))
+        before, upto = self._cdf(rows, upper - 1), self._cdf(rows, upper)
+        upper = np.maximum(upper - (rank - before < _SHORTFALL * (upto - before)), lower)
         if self.whole:
             return lower, upper
         return np.maximum(lower - 0.5, 0) * self.unit, (upper + 0.5) * self.unit

@@ -20,7 +20,8 @@ WIDEST = 4.0
 comes from a tail that no data has shown."""
 _LOG_RANGE = 230.0
 _FIRST_EXCESS, _MOST_EXCESS = 0.3, 100.0
-_FASTEST_FALL = 30.0
+_FASTEST_FALL, _FASTEST_RISE = 30.0, 4.0
+"""Factors on the scale in one step."""
 
 
 @dataclass(frozen=True)
@@ -56,13 +57,23 @@ class Counts:
     def frozen(self) -> Self:
         return replace(self, learns=False)
 
-    def for_pooling(self) -> Self:
-        return replace(self, excess=0 * self.excess, most_excess=0.0)
+    def for_pooling(self, rows: Rows) -> Self:
+        mean = np.exp(self.level + _offset(rows))
+        squares = np.average(np.square(rows.y - mean), axis=0, weights=rows.count)
+        scale = np.maximum(squares / np.average(mean, axis=0, weights=rows.count), self.least_scale)
+        return replace(self, scale=scale, excess=0 * self.excess, most_excess=0.0)
 
     def likelihood(self, rows: Rows, left_out: Normal) -> tuple[Likelihood, float]:
         size = 1 / np.maximum(self.excess, 1 / POISSON_SIZE)
         own = Likelihood.counts(np.maximum(rows.y, self.floor), size[None], self.scale[None])
         return own if rows.offset is None else replace(own, shift=own.shift + _offset(rows)), 0.0
+
+    def first_doubt(self, rows: Rows, mean: Floats) -> Floats:
+        """Counts show roughly where their logs lie, and a guess must be wide enough to reach them."""
+        half = np.maximum(self.scale, self.floor) / 2
+        guess = mean_count(with_offset(Normal(mean, 0 * mean), rows))
+        gaps = np.square(np.log((rows.y + half) / (guess + half)))
+        return np.maximum(np.average(gaps, axis=0, weights=rows.count), 1.0)
 
     def predicted(self, rows: Rows, belief: Normal) -> Floats:
         return mean_count(with_offset(belief, rows))
@@ -95,7 +106,9 @@ class Counts:
         scale, excess = self.scale.copy(), self.excess.copy()
         for target in np.flatnonzero(self.floor == 0):
             low = max(self.least_scale[target] / scale[target], 1 / _FASTEST_FALL) - 1
-            bounds = np.array([[low, -excess[target]], [np.inf, self.most_excess - excess[target]]])
+            bounds = np.array(
+                [[low, -excess[target]], [_FASTEST_RISE - 1, self.most_excess - excess[target]]]
+            )
             step = _newton_in_box(evidence[:2, target], evidence[[[2, 3], [3, 4]], target], bounds)
             scale[target] *= 1 + step[0]
             excess[target] += step[1]
@@ -132,9 +145,8 @@ def _newton_in_box(score: Floats, information: Floats, bounds: Floats) -> Floats
     """
     (a, b), (_, c) = information * (1 + 0.02 * np.eye(2)) + 1e-150 * np.eye(2)
     inside = np.array([c * score[0] - b * score[1], a * score[1] - b * score[0]]) / (a * c - b * b)
-    steps = [inside, [(score[0] - b * bounds[0, 1]) / a, bounds[0, 1]]]
-    steps += [[(score[0] - b * bounds[1, 1]) / a, bounds[1, 1]]]
-    steps += [[bounds[0, 0], (score[1] - b * bounds[0, 0]) / c]]
+    steps = [inside, *([(score[0] - b * second) / a, second] for second in bounds[:, 1])]
+    steps += [[first, (score[1] - b * first) / c] for first in bounds[:, 0]]
     tried = np.clip(steps, *bounds)
     gain = tried @ score - np.einsum("si,ij,sj->s", tried, [[a, b], [b, c]], tried) / 2
     return tried[gain.argmax()]

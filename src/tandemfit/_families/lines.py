@@ -1,6 +1,9 @@
-"""The engine's solve of working rows, for one linear predictor."""
+"""The engine's solve of working rows, for each linear predictor."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import starmap
 from typing import Protocol
 
 import numpy as np
@@ -15,6 +18,7 @@ from tandemfit._engine.scaling import Scaling
 from tandemfit._engine.solver import Solution, solve
 from tandemfit._engine.statistics import Statistics, merge
 from tandemfit._engine.tuning import Penalties, tune_by_likelihood
+from tandemfit._families.pace import Pace
 from tandemfit._families.sites import Normal
 
 WIDEST_TASKS, WIDEST_SHARED = 100.0, 400.0
@@ -29,7 +33,8 @@ _STANDS_OUT = 1.5
 class Working(Protocol):
     """The Gaussian rows that stand for the real ones."""
 
-    def statistics(self, column: int, n_tasks: int) -> Statistics: ...
+    def statistics(self, n_tasks: int) -> list[Statistics]:
+        """For each linear predictor."""
 
 
 @dataclass(frozen=True)
@@ -41,14 +46,14 @@ class Lines:
     solution: Solution
     coef: Floats
     """(T, 1 + d, 1) in scaled units."""
-    n_solves: int = 1
+    pace: Pace | None = None
+    """Of the prior's variances; ``None`` after the first solve."""
 
     @classmethod
     def of(
-        cls, statistics: Statistics, factors: Factors, solution: Solution, before: "Lines | None"
+        cls, statistics: Statistics, factors: Factors, solution: Solution, pace: Pace | None = None
     ) -> "Lines":
-        n_solves = 1 + (before.n_solves if before else 0)
-        return cls(statistics, factors, solution, solution.coefficients(factors), n_solves)
+        return cls(statistics, factors, solution, solution.coefficients(factors), pace)
 
     def mean(self, rows: Rows) -> Floats:
         """(n,)"""
@@ -76,59 +81,99 @@ class LineSolver:
     penalties: Penalties
     diagonal: bool = False
     """Whether each slope may get a variance of its own."""
+    coupled: bool = False
+    """Whether the predictors are those of competing classes, which have one prior."""
 
-    def __call__(self, working: Working, column: int, before: Lines | None) -> Lines:
-        statistics = working.statistics(column, self.n_tasks)
-        factors = factorize(statistics, column_scaling(self.scaling, column))
-        start = before.solution if before else None
-        if start and isinstance(start.prior, Covariance):
-            solution = learn_diagonal(factors, start, warm=True)
-        else:
-            solution = tune_by_likelihood(
-                factors,
-                self.penalties,
-                start=start,
-                tolerance=_TOLERANCE,
-                enough=np.inf if start else 4.0,
-            )
-            second = before and before.n_solves == 1
-            if self.diagonal and second and _slopes_differ(factors, solution):
-                solution = learn_diagonal(factors, solution)
-        return Lines.of(statistics, factors, self._bounded(factors, solution), before)
+    def __call__(self, working: Working, before: Sequence[Lines] | None) -> list[Lines]:
+        statistics = working.statistics(self.n_tasks)
+        factors = [factorize(s, column_scaling(self.scaling, k)) for k, s in enumerate(statistics)]
+        sets = [slice(None)] if self.coupled else [slice(k, k + 1) for k in range(len(factors))]
+        return [
+            lines
+            for own in sets
+            for lines in self._alike(statistics[own], factors[own], before[own] if before else None)
+        ]
 
-    def _bounded(self, factors: Factors, solution: Solution) -> Solution:
-        prior, unit, given = solution.prior, factors.mean_square, self.penalties
-        bounded: Prior = prior
-        if isinstance(prior, Covariance):
-            most = WIDEST_TASKS / np.append(1, np.full(factors.n_features, unit))
-            if (prior.matrix > most).any():
-                bounded = Covariance(np.minimum(prior.matrix, most))
-        elif isinstance(prior, Isotropic):
-            if given.task is None and prior.slope > WIDEST_TASKS / unit:
-                bounded = prior = replace(prior, slope=WIDEST_TASKS / unit)
-            if given.intercept is None and prior.intercept > WIDEST_TASKS:
-                bounded = replace(prior, intercept=WIDEST_TASKS)
-        alpha = solution.shared.alpha
+    def _alike(
+        self, statistics: list[Statistics], factors: list[Factors], before: Sequence[Lines] | None
+    ) -> list[Lines]:
+        """Predictors with one prior."""
+        tuned, first = self._tuned(factors, before), before[0] if before else None
+        prior, unit, given = tuned[0].prior, factors[0].mean_square, self.penalties
+        found = np.array([_variances(own.prior) for own in tuned])
+        wanted = np.average(found, axis=0, weights=[own.weight.sum() for own in statistics])
+        last = _variances(first.solution.prior) if first else wanted
+        pace = Pace.none(wanted) if first else None
+        if first and len(last) == len(wanted) and type(first.solution.prior) is type(prior):
+            wanted = wanted + last * self._overcounted(statistics)
+            wanted, pace = (first.pace or Pace.none(wanted)).move(last, wanted)
+        wanted = np.minimum(wanted, WIDEST_TASKS / np.append(1, np.full(len(wanted) - 1, unit)))
+        shared = float(np.mean([own.shared.variance for own in tuned]))
         if given.shared is None:
-            alpha = max(alpha, unit / WIDEST_SHARED)
-        same = bounded is solution.prior and alpha == solution.shared.alpha
-        return solution if same else solve(factors, bounded, alpha)
+            shared = min(shared, WIDEST_SHARED / unit)
+        if not (found == wanted).all() or any(own.shared.variance != shared for own in tuned):
+            prior = _with_variances(prior, wanted, given)
+            tuned = [solve(own, prior, 1 / shared if shared else np.inf) for own in factors]
+        return [Lines.of(*own, pace) for own in zip(statistics, factors, tuned, strict=True)]
+
+    def _tuned(self, factors: list[Factors], before: Sequence[Lines] | None) -> list[Solution]:
+        tune = partial(tune_by_likelihood, penalties=self.penalties, tolerance=_TOLERANCE)
+        if not before:
+            return [tune(own, enough=4.0) for own in factors]
+        pairs = [(own, lines.solution) for own, lines in zip(factors, before, strict=True)]
+        if isinstance(before[0].solution.prior, Covariance):
+            return [learn_diagonal(own, start, warm=True) for own, start in pairs]
+        pairs = [(own, tune(own, start=start, enough=np.inf)) for own, start in pairs]
+        if self.diagonal and before[0].pace is None and any(starmap(_slopes_differ, pairs)):
+            return list(starmap(learn_diagonal, pairs))
+        return [solution for _, solution in pairs]
+
+    def _overcounted(self, statistics: list[Statistics]) -> float:
+        """The share by which competing classes' tuned variances fall short.
+
+        Each class is solved as if the others were known, so K deviations of a task count as seen
+        where only their K − 1 differences are. That shortens a step by about 1 / K, where K counts
+        the classes that are in play for a row: their precisions sum to 1 − 1 / K. The sites already
+        allow for what lies within one row. The root and the constant were fitted to simulations
+        with 3 to 8 classes and 2 to 12 rows a task.
+        """
+        if len(statistics) < 2:
+            return 0.0
+        count = statistics[0].count
+        precision = sum(own.weight.sum() for own in statistics) / count.sum()
+        further = np.maximum(count - 1, 0).sum() / count.sum()
+        return float(0.7 * max(1 - precision, 0) * np.sqrt(further))
 
 
 @dataclass(frozen=True)
 class FrozenSolver:
-    """Fits tasks under a shared part and a prior that stay as they are. One for each predictor."""
+    """Fits tasks under a shared part and a prior that stay as they are."""
 
-    scalings: list[Scaling]
-    solutions: list[Solution]
-    earlier: list[Statistics]
-    """Of working rows that the tasks keep. Their real rows are gone, so they stay as they are."""
+    earlier: list[Lines]
+    """From working rows that the tasks keep. Their real rows are gone, so they stay as they are."""
 
-    def __call__(self, working: Working, column: int, before: Lines | None) -> Lines:
-        earlier = self.earlier[column]
-        statistics = merge([earlier, working.statistics(column, earlier.n_tasks)])
-        factors = factorize(statistics, self.scalings[column])
-        return Lines.of(statistics, factors, self.solutions[column], before)
+    def __call__(self, working: Working, before: Sequence[Lines] | None) -> list[Lines]:
+        result, new = [], working.statistics(self.earlier[0].statistics.n_tasks)
+        for own, added in zip(self.earlier, new, strict=True):
+            statistics = merge([own.statistics, added])
+            factors = factorize(statistics, own.factors.scaling)
+            result.append(Lines.of(statistics, factors, own.solution))
+        return result
+
+
+def _variances(prior: Prior) -> Floats:
+    """The intercept's, then that of all the slopes or of each."""
+    if isinstance(prior, Covariance):
+        return prior.matrix
+    typical = prior.typical().isotropic()
+    return np.array([typical.intercept, typical.slope])
+
+
+def _with_variances(prior: Prior, variances: Floats, given: Penalties) -> Prior:
+    if not isinstance(prior, Isotropic):
+        return Covariance(variances)
+    intercept = float(variances[0]) if given.intercept is None else prior.intercept
+    return Isotropic(float(variances[1]) if given.task is None else prior.slope, intercept)
 
 
 def column_scaling(scaling: Scaling, column: int) -> Scaling:

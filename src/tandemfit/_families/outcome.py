@@ -22,6 +22,9 @@ class Outcome(Protocol):
     def likelihood(self, rows: Rows, left_out: Normal) -> tuple[Likelihood, Floats | float]:
         """That of each predictor given the others, and the variance that they add to its shift."""
 
+    def first_doubt(self, rows: Rows, mean: Floats) -> Floats:
+        """(K,) a variance of the predictors about a first guess at their ``mean``."""
+
     def predicted(self, rows: Rows, belief: Normal) -> Floats:
         """(n, K) the means of ``actual`` that follow from a belief about the predictors."""
 
@@ -43,5 +46,5 @@ class Outcome(Protocol):
     def frozen(self) -> Self:
         """With nothing left to learn."""
 
-    def for_pooling(self) -> Self:
+    def for_pooling(self, rows: Rows) -> Self:
         """As one pooled model would usually be fitted."""

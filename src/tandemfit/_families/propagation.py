@@ -10,8 +10,8 @@ from tandemfit._families.outcome import Outcome
 from tandemfit._families.working import Kept, Latent, Streamed
 
 Kind = TypeVar("Kind", bound=Latent)
-Solver = Callable[[Any, int, Kind | None], Kind]
-"""From working rows, the number of a linear predictor, and its last posterior."""
+Solver = Callable[[Any, Sequence[Kind] | None], list[Kind]]
+"""From working rows and the last posterior of each linear predictor, the next."""
 
 
 @dataclass(frozen=True)
@@ -34,13 +34,12 @@ def propagate(
     start: Sequence[Kind] | None = None,
 ) -> Propagated[Kind]:
     """At ``most`` so many solves. ``tolerance`` is the move to come, in standard deviations."""
-    latents: list[Any] = list(start) if start else [None] * len(outcome.level)
     last = np.inf
     for sweep in range(1, most + 1):
-        latents = [solver(working, column, own) for column, own in enumerate(latents)]
+        start = latents = solver(working, start)
         move = working.observe(outcome, latents)
         # Moves shrink geometrically, so two of them show what the rest add up to.
-        ratio = float(np.clip(move / last, 0.1, 0.8)) if 0 < last < np.inf else 0.5
+        ratio = float(np.clip(move / last, 0.25, 0.8)) if 0 < last < np.inf else 0.5
         settled = move * ratio / (1 - ratio) < tolerance
         if settled or sweep == most:
             break

@@ -61,10 +61,17 @@ def row_weight(rows: Rows, sites: Sites, column: int) -> Floats:
     return precision if rows.count is None else precision / np.minimum(rows.count, 1)
 
 
-def summarize_sites(rows: Rows, sites: Sites, column: int, n_tasks: int) -> Statistics:
+def _summarize(rows: Rows, sites: Sites, n_tasks: int) -> list[Statistics]:
     task = rows.task if n_tasks > 1 else np.zeros_like(rows.task)
-    working = Rows(rows.x, sites.response[:, column, None], task, rows.count)
-    return summarize(working, n_tasks, row_weight(rows, sites, column))
+    return [
+        summarize(Rows(rows.x, y[:, None], task, rows.count), n_tasks, row_weight(rows, sites, k))
+        for k, y in enumerate(sites.response.T)
+    ]
+
+
+def _seen(outcome: Outcome, values: Floats) -> Floats:
+    """(..., K) without what competing classes have in common, which no row can see."""
+    return values - values.mean(axis=-1, keepdims=True) if outcome.coupled else values
 
 
 def first_stride(outcome: Outcome) -> float:
@@ -90,8 +97,8 @@ class Kept:
     posterior: Normal | None = None
     _change: Floats | None = None
 
-    def statistics(self, column: int, n_tasks: int) -> Statistics:
-        return summarize_sites(self.rows, self.sites, column, n_tasks)
+    def statistics(self, n_tasks: int) -> list[Statistics]:
+        return _summarize(self.rows, self.sites, n_tasks)
 
     def observe(self, outcome: Outcome, latents: Sequence[Latent]) -> float:
         """Take a new posterior, and say by how many of its standard deviations it moved."""
@@ -101,7 +108,7 @@ class Kept:
         weight, taken = self.sites.precision, self.stride
         if self.rows.count is not None:
             weight = weight * np.maximum(self.rows.count, 1)[:, None]
-        change = self.posterior.mean - before.mean
+        change = _seen(outcome, self.posterior.mean - before.mean)
         if self._change is not None:
             earlier = weight * self._change
             along, length = float(np.vdot(earlier, change)), float(np.vdot(earlier, self._change))
@@ -149,7 +156,7 @@ class Linearised:
     outcome: Outcome
     latents: Sequence[Latent]
     averaged: bool = True
-    doubt: float | None = None
+    doubt: Floats | float | None = None
     """Set for a posterior that has not seen the rows: the variance to add to it."""
 
     def __call__(self, rows: Rows) -> tuple[Normal, Sites]:
@@ -174,11 +181,11 @@ class Streamed:
     _next: list[Lines] | None = None
     _change: Floats | None = None
 
-    def statistics(self, column: int, n_tasks: int) -> Statistics:
+    def statistics(self, n_tasks: int) -> list[Statistics]:
         if self._sums is None or self._sums[0][0].n_tasks != n_tasks:
             function = partial(_sweep, self.linearised, self.held, n_tasks)
             self._sums = self.source.reduce(function, _merge_sweeps)
-        return self._sums[0][column]
+        return self._sums[0]
 
     def observe(self, outcome: Outcome, latents: Sequence[Lines]) -> float:
         """As ``Kept.observe``, from the statistics. It settles where the next pass linearises."""
@@ -186,14 +193,15 @@ class Streamed:
         if before is None:
             return np.inf
         change = np.concatenate([a.coef - b.coef for a, b in zip(latents, before, strict=True)], 2)
-        pair = np.stack([change, change if self._change is None else self._change], axis=2)
+        seen = _seen(outcome, change)
+        pair = np.stack([seen, seen if self._change is None else self._change], axis=2)
         products = np.stack(
             [own.factors.collect(_products, pair[..., k])[0] for k, own in enumerate(latents)]
         )
         (squares, along), (_, length) = products.sum(axis=(0, 1))
         if self._change is not None:
             self.stride = _paced(self.stride, first_stride(outcome), along, length)
-        self._change, dof = change, 1e-300
+        self._change, dof = seen, 1e-300
         for k, (own, old) in enumerate(zip(latents, before, strict=True)):
             size = np.sqrt(products[k, :, 0, 0] / np.maximum(own.statistics.weight, 1e-300))
             share = self.stride * _LONGEST_MOVE / np.maximum(size, _LONGEST_MOVE)
@@ -260,11 +268,8 @@ def _on_working_rows(
 
 
 def _at_mode(outcome: Outcome, posterior: Normal) -> Normal:
-    mean = posterior.mean
-    if outcome.coupled:
-        # Only the penalty sees what all classes have in common, and it would remove it slowly.
-        mean = mean - mean.mean(axis=1, keepdims=True)
-    return Normal(mean, np.zeros_like(mean))
+    # The penalty alone would remove the classes' common part, but very slowly.
+    return Normal(_seen(outcome, posterior.mean), np.zeros_like(posterior.mean))
 
 
 def _sweep(
@@ -272,9 +277,8 @@ def _sweep(
 ) -> tuple[list[Statistics], Floats]:
     rows = rows if held is None else rows.take(~rows.in_fold(held))
     posterior, sites = linearised(rows)
-    columns = range(sites.response.shape[1])
     evidence = linearised.outcome.evidence(rows, cavity(posterior, sites), sites)
-    return [summarize_sites(rows, sites, k, n_tasks) for k in columns], evidence
+    return _summarize(rows, sites, n_tasks), evidence
 
 
 def _merge_sweeps(parts: list[tuple[list[Statistics], Floats]]) -> tuple[list[Statistics], Floats]:

@@ -74,7 +74,7 @@ def _of_working_rows(
 ) -> tuple[Floats, int]:
     """Classes and counts: the same jackknife, on each linear predictor's working rows."""
     columns, variances = columns_of(part), []
-    lines = [Lines.of(own.statistics, own.factors, own.reference, None) for own in columns]
+    lines = [Lines.of(own.statistics, own.factors, own.reference) for own in columns]
     linearised = Linearised(family.outcome(group), lines, family.averaged)
     for column, own in enumerate(columns):
         usual = own.statistics.weight / own.statistics.count

@@ -69,15 +69,12 @@ def _refitted(
 ) -> OutcomeFit:
     """Refit the tasks that have a positive ``count`` (T,) of new rows."""
     touched = count > 0
-    solver = FrozenSolver(
-        [own.scaling for own in columns],
-        [replace(own.reference, shared=own.reference.shared.frozen()) for own in columns],
-        [own.statistics.only(touched & keep_old_rows) for own in columns],
-    )
-    before = [
-        Lines.of(earlier, factorize(earlier, scaling), solution, None)
-        for scaling, solution, earlier in zip(*vars(solver).values(), strict=True)
-    ]
+    before = []
+    for own in columns:
+        earlier = own.statistics.only(touched & keep_old_rows)
+        frozen = replace(own.reference, shared=own.reference.shared.frozen())
+        before.append(Lines.of(earlier, factorize(earlier, own.scaling), frozen))
+    solver = FrozenSolver(before)
     working = start_working(source, rows, Linearised(outcome, before, averaged, doubt=0.0))
     fit = propagate(working, outcome, solver, tolerance=TOLERANCE / 10, most=MOST_SWEEPS)
     score = partial(_losses, outcome, working.beliefs(fit.latents), len(count))
@@ -87,7 +84,7 @@ def _refitted(
         return np.where(touched.reshape(-1, *[1] * (kept.ndim - 1)), fresh, kept)
 
     def mean(earlier: Floats, added: Floats) -> Floats:
-        known = solver.earlier[0].count[:, None] * ~np.isnan(earlier)
+        known = before[0].statistics.count[:, None] * ~np.isnan(earlier)
         total = known * np.nan_to_num(earlier) + added
         return mix(earlier, total / np.maximum(known + count[:, None], 1e-300))
 

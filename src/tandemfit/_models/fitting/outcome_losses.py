@@ -55,7 +55,8 @@ class _Judge:
 
     outcome: Outcome
     whole: Bools
-    n_tasks: int
+    count: Floats
+    """(T,) the tasks' rows."""
     share: float
     """Of the rows, that calibrate intervals."""
     fitted: Sequence[Beliefs]
@@ -64,23 +65,39 @@ class _Judge:
 
     def __call__(self, rows: Rows) -> tuple[Floats, ...]:
         found = [beliefs(rows) for beliefs in self.fitted]
-        train = summed_loss(self.outcome, rows, found[MODEL][0], self.n_tasks)
+        train = summed_loss(self.outcome, rows, found[MODEL][0], len(self.count))
         if not self.folds:
-            return train, *self._sums(rows, [left_out for _, left_out in found])
+            return train, *self._sums(rows, [own[1] for own in found], self._resized(rows, found))
         parts = []
         for fold, fits in self.folds.items():
             held = rows.take(rows.in_fold(fold))
             parts.append(self._sums(held, [belief_at(latents, held) for latents in fits]))
         return train, *add_terms(parts)
 
-    def _sums(self, rows: Rows, beliefs: list[Normal]) -> tuple[Floats, ...]:
+    def _sums(
+        self, rows: Rows, beliefs: list[Normal], factor: Floats | float = 1.0
+    ) -> tuple[Floats, ...]:
         outcome, actual = self.outcome, self.outcome.actual(rows.y)
         predicted = [outcome.predicted(rows, belief) for belief in beliefs]
         losses = np.stack([outcome.loss(actual, own) for own in predicted], axis=1)
         weight = np.ones((len(rows), 1)) if rows.count is None else rows.count[:, None]
         found = tally(predicted[MODEL], actual, weight, bounded=not isinstance(outcome, Counts))
-        sums = unit_sums(rows.task, self.n_tasks, losses, None, rows.count)
+        sums = unit_sums(rows.task, len(self.count), losses * factor, None, rows.count)
         return self._ranks(rows, beliefs[MODEL]), found, *sums
+
+    def _resized(self, rows: Rows, found: list[tuple[Normal, Normal]]) -> Floats | float:
+        """(n, 3, K) the loss of a new row over that of one that was left out of its task.
+
+        With a leverage h, the variance of the error is 1 + h times the noise for the one, and
+        1 / (1 − h) times for the other. Only the task's level is sure to carry over to a new row.
+        A deviance is in proportion to that variance; a log loss hardly depends on it.
+        """
+        if not isinstance(self.outcome, Counts):
+            return 1.0
+        leverage = np.stack(
+            [1 - own.variance / np.maximum(out.variance, 1e-300) for own, out in found], 1
+        )
+        return 1 - np.square(np.clip(leverage, 0, 1 / self.count[rows.task, None, None]))
 
     def _ranks(self, rows: Rows, belief: Normal) -> Floats:
         ranks, outcome = np.zeros((len(self.whole), len(RANKS))), self.outcome
@@ -98,7 +115,7 @@ class _Judge:
 
 
 def assess(
-    contenders: Sequence[Contender], outcome: Outcome, whole: Bools, n_tasks: int, n_folds: int
+    contenders: Sequence[Contender], outcome: Outcome, whole: Bools, count: Floats, n_folds: int
 ) -> Losses:
     """By folds if there are any. Otherwise each row's cavity is its leave-one-out posterior."""
     working = contenders[MODEL].fit.working
@@ -109,7 +126,7 @@ def assess(
         folds = {fold: [_without(fold, *own) for own in contenders] for fold in used}
     fitted = [fit.working.beliefs(fit.latents) for fit, _ in contenders[: 1 if folds else None]]
     n_rows = len(working.rows) if isinstance(working, Kept) else working.source.n_rows
-    judge = _Judge(outcome, whole, n_tasks, _CALIBRATION_ROWS / n_rows, fitted, folds)
+    judge = _Judge(outcome, whole, count, _CALIBRATION_ROWS / n_rows, fitted, folds)
     train, ranks, found, *sums = working.reduce(judge, add_terms)
     calibration = np.array([calibration_of(own) for own in ranks])
     errors = Assessment.of_units(tuple(sums))

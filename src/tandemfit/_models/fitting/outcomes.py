@@ -39,14 +39,12 @@ from tandemfit._sources.source import Source
 
 KEPT_CELLS = 1 << 25
 """Rows from files or a cluster are gathered if they hold at most this many numbers."""
-TOLERANCE, MOST_SWEEPS = 0.05, 60
+TOLERANCE, MOST_SWEEPS = 0.02, 60
 """In posterior standard deviations: what is left moves the loss by a few parts in 100,000."""
 _EXACT, _MOST_EXACT = 1e-9, 500
 _ROUGH, _MOST_ROUGH = 0.3, 6
 """For fits that only serve to be scored, or to start others."""
 _PILOT_ROWS = 20_000
-_FIRST_DOUBT = 0.7
-"""The variance of the linear predictor about a first guess."""
 _SEPARATE = Penalties(shared=np.inf, intercept=1 / 9)
 """A task with one class has no finite intercept of its own, so it gets a wide prior."""
 
@@ -75,6 +73,9 @@ class _Group:
     scaling: Scaling
     n_tasks: int
 
+    def solver(self, n_tasks: int, penalties: Penalties, *, diagonal: bool = False) -> LineSolver:
+        return LineSolver(self.scaling, n_tasks, penalties, diagonal, self.outcome.coupled)
+
     def start(self, linearised: Linearised) -> Kept | Streamed:
         return start_working(self.source, self.rows, linearised)
 
@@ -95,12 +96,12 @@ def fit_outcomes(source: Source, method: OutcomeMethod) -> FittedModel:
             assert rows is not None
             group = _group(source, rows, statistics.take(tasks), whole, method)
             penalties = method.penalties(schema, tasks)
-            solver = LineSolver(group.scaling, group.n_tasks, penalties, method.diagonal)
+            solver = group.solver(group.n_tasks, penalties, diagonal=method.diagonal)
             contenders = _fit_group(group, solver, averaged)
             outcome = contenders[0].fit.outcome
             if not averaged and isinstance(outcome, Counts):
                 outcome = _with_dispersion(group, contenders[0].fit)
-            losses = assess(contenders, outcome, whole, group.n_tasks, source.n_folds)
+            losses = assess(contenders, outcome, whole, statistics.count[tasks], source.n_folds)
             latents = contenders[0].fit.latents
             new_task = new_task_loss(outcome, latents, group.sample)
             columns = [working_fit(own, losses, new_task, k) for k, own in enumerate(latents)]
@@ -172,15 +173,19 @@ def _all_given(penalties: Penalties) -> bool:
 def _fit_group(group: _Group, solver: LineSolver, averaged: bool) -> list[Contender]:
     """The model, one pooled fit, and separate fits."""
     rough = partial(propagate, tolerance=_ROUGH, most=_MOST_ROUGH)
-    outcome, sample = group.outcome, group.sample
-    pooling = LineSolver(group.scaling, 1, Penalties())
+    sample = group.sample
+    outcome = group.outcome.for_pooling(sample)
+    pooling = group.solver(1, Penalties())
     level = np.tile(outcome.level, (len(sample), 1))
-    sites = _first_sites(outcome, sample, level)
-    pooled = rough(Kept(sample, sites, first_stride(outcome)), outcome.for_pooling(), pooling)
+    guess = Normal(level, 0 * level + outcome.first_doubt(sample, level))
+    sites = new_sites(outcome, sample, guess, Sites.none())
+    pooled = rough(Kept(sample, sites, first_stride(outcome)), outcome, pooling)
 
+    outcome = group.outcome
     if not averaged and isinstance(outcome, Counts):
         outcome = outcome.plain()
-    working = group.start(Linearised(outcome, pooled.latents, averaged, _FIRST_DOUBT))
+    doubt = outcome.first_doubt(sample, np.column_stack([c.mean(sample) for c in pooled.latents]))
+    working = group.start(Linearised(outcome, pooled.latents, averaged, doubt))
     tolerance, most = (TOLERANCE, MOST_SWEEPS) if averaged else (_EXACT, _MOST_EXACT)
     model = propagate(working, outcome, solver, tolerance=tolerance, most=most)
     if not model.settled:
@@ -197,13 +202,9 @@ def _fit_group(group: _Group, solver: LineSolver, averaged: bool) -> list[Conten
     contenders = [Contender(model, solver), Contender(pooled, pooling)]
     if group.n_tasks == 1:
         return [*contenders, contenders[1]]
-    separating = LineSolver(group.scaling, group.n_tasks, _SEPARATE)
+    separating = group.solver(group.n_tasks, _SEPARATE)
     separate = rough(model.working.outside(None), model.outcome.frozen(), separating)
     return [*contenders, Contender(separate, separating)]
-
-
-def _first_sites(outcome: Outcome, rows: Rows, mean: Floats) -> Sites:
-    return new_sites(outcome, rows, Normal(mean, np.full_like(mean, _FIRST_DOUBT)), Sites.none())
 
 
 def _with_dispersion(group: _Group, fit: Propagated[Lines]) -> Outcome:

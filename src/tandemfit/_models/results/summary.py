@@ -149,8 +149,8 @@ def summarize_model(
         "tasks",
         facts,
         title="\n".join([*_headline(model, facts, verdict), *notes, "", ""]),
-        note=f"Errors are mean {plural(model.family.loss)}; gain is the share of a separate model's "
-        "error saved.",
+        note=f"Errors are mean {plural(model.family.loss)}; gain is the share of a separate "
+        "model's error saved.",
         formats={"gain": partial(format_percent, signed=True, decimals=0), "outlier": _flag},
     )
 
