@@ -96,8 +96,8 @@ def weigh_tasks(factors: Factors) -> tuple[TaskWeights, Solution]:
         solution = tuned(weighted)
         fit = in_sample(weighted, solution)
         errors = fit.gcv() @ unit / candidate.weight
-        loss = _loss(errors, factors.count, weights.weight) + _POWERS[power]
-        return loss, candidate, solution, fit
+        error = np.average(errors, weights=factors.count * weights.weight)
+        return float(error * (1 + _POWERS[power])), candidate, solution, fit
 
     powers = list(_POWERS) if np.log(precision).std() > 0.1 and not noise.follows_level else [0.0]
     _, weights, solution, fit = min(map(trial, powers), key=lambda result: result[0])
@@ -106,15 +106,6 @@ def weigh_tasks(factors: Factors) -> tuple[TaskWeights, Solution]:
         weights = _tempered(precision, 1.0, weights.freedom)
         solution = tuned(weights.apply(factors))
     return weights, solution
-
-
-def _loss(errors: Floats, count: Floats, weight: Floats) -> float:
-    """The mean of two logarithms: of the overall error, and of a typical task's."""
-    scored = errors > 0
-    if not scored.any():
-        return 0.0
-    overall = np.log(np.average(errors, weights=count * weight))
-    return float(overall + np.average(np.log(errors[scored]), weights=count[scored])) / 2
 
 
 def refine_weights(

@@ -16,7 +16,6 @@ from tandemfit._uncertainty.new_tasks import choose_for_new_tasks
 
 _LEAST_GAIN = 0.05
 """Tasks that barely follow the shared intercept keep their own totals anyway."""
-_PLAINLY_WORSE = 1.25
 _CLEAR = 6.0
 """A saving, in the same units, that a useless candidate makes by chance one time in a hundred."""
 
@@ -104,10 +103,6 @@ def _weigh(
         products = np.stack([error_products(*pair) for pair in zip(held, stacks[1:], strict=True)])
         count = np.stack([factors.count for factors in held])
         losses = fold_losses(products, count, training.weights.weight)
-    # A chance weight on a plainly wrong fit does harm: it barely moves the error, but it drags
-    # every coefficient towards a value that no task has.
-    alone = np.diagonal(losses.sum(axis=0))
-    doubted |= (prior == 0) & (alone > _PLAINLY_WORSE * alone.min())
     # A fold is scored with weights from the other folds, so the reported error stays honest.
     totals = [losses.sum(axis=0), *(np.delete(losses, i, 0).sum(axis=0) for i in range(len(held)))]
     weights = [cautious_weights(total, prior, doubted) for total in totals]
@@ -123,27 +118,8 @@ def fold_losses(products: Floats, count: Floats, task_weight: Floats) -> Floats:
     """
     unit = np.diagonal(np.einsum("t,ftqab->qab", task_weight, products), 0, 1, 2).min(axis=1)
     gain = np.divide(count.sum(), unit, out=np.zeros_like(unit), where=unit > 0)
-    cells = np.einsum("t,q,ftqab->ftab", task_weight, gain, products)
-    losses: Floats = cells.sum(axis=1)
-    return losses / _overdispersion(cells, count) if gain.any() else losses
-
-
-def _overdispersion(cells: Floats, count: Floats) -> float:
-    """How much noisier the evidence between candidates is than independent, alike rows would give.
-
-    A few extreme rows can hold most of it, and so can a shock that all tasks share in one fold.
-    """
-    total = cells.sum(axis=(0, 1))
-    weights = blend_weights(total, np.full(len(total), 1 / len(total)))
-    towards = np.eye(len(total)) - weights
-    slopes = cells @ weights @ towards.T
-    slopes -= count[..., None] * slopes.sum(axis=(0, 1)) / count.sum()
-    expected = np.einsum("ab,bc,ac->a", towards, total, towards)
-    distinct = expected > 1e-6
-    if not distinct.any():
-        return 1.0
-    seen = np.maximum(np.square(slopes).sum(axis=(0, 1)), np.square(slopes.sum(axis=1)).sum(axis=0))
-    return max(float(np.median(seen[distinct] / expected[distinct])), 1.0)
+    losses: Floats = np.einsum("t,q,ftqab->fab", task_weight, gain, products)
+    return losses
 
 
 def cautious_weights(loss: Floats, prior: Floats, doubted: Bools) -> Floats:
