@@ -193,7 +193,7 @@ def _resolve(names: Sequence[str], table: "OpenTable") -> list[str]:
 def _used(table: "OpenTable", columns: dict[str, list[str]], folds: list[str]) -> set[str]:
     """The columns to read: those with a role, and the features that are not dropped."""
     needed = {*folds, *(name for flag in (*_ROLES, "target") for name in columns[flag])}
-    if both := needed.intersection(columns["weights"]):
+    if both := [name for name in columns["weights"] if name in needed]:
         raise TandemfitError(f"{listing(both)} cannot be the weights and have another role.")
     needed.update(columns["weights"])
     if clash := [name for name in columns["drop"] if name in needed]:

@@ -63,8 +63,9 @@ class Fringe:
                 values = others
 
     @classmethod
-    def within(cls, low: float, high: float, values: Callable[[], NDArray[Any]]) -> "Fringe":
+    def within(cls, ends: Sequence[float], values: Callable[[], NDArray[Any]]) -> "Fringe":
         """As ``of``, for a column whose range is known. Its values are seldom needed."""
+        low, high = ends
         plain = low <= high and as_code(low) is None and as_code(high) is None
         return cls(low, high) if plain else cls.of(values())
 

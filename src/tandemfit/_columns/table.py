@@ -248,7 +248,9 @@ def _from_mapping(table: Mapping[Any, Any], argument: str, place: Place) -> Colu
     lengths = {
         name: len(own)
         for name, own in cells.items()
-        if isinstance(own, Sized) and not isinstance(own, str | bytes) and getattr(own, "ndim", 1)
+        if isinstance(own, Sized)
+        and not isinstance(own, str | bytes)
+        and getattr(own, "ndim", 1) != 0
     }
     length = max(lengths.values(), default=1)
     vectors: dict[str, Vector] = {}

@@ -233,7 +233,7 @@ def _joined(
     """
     if len(upper) != len(lower):
         return None
-    spread = list(accumulate(upper, lambda left, cell: cell or left))
+    spread: list[str] = list(accumulate(upper, lambda left, cell: cell or left, initial=""))[1:]
     names = [
         " ".join(dict.fromkeys(filter(None, pair))) for pair in zip(spread, lower, strict=True)
     ]

@@ -82,7 +82,7 @@ def _plain_type(dtype: pl.DataType) -> pl.DataType:
     """A period is its first moment, and a fixed offset is a zone that always has it."""
     if isinstance(dtype, pl.Extension):
         if dtype.ext_name() != "pandas.period":
-            return dtype.ext_storage()
+            return pl.Series(dtype=dtype).ext.storage().dtype
         return pl.Date() if re.match(r"\d*[YAQMWDB]", _period(dtype)) else pl.Datetime("us")
     if isinstance(dtype, pl.Datetime) and (dtype.time_zone or "").startswith(("+", "-")):
         return pl.Datetime(dtype.time_unit, _zone_at(dtype.time_zone))
