@@ -138,6 +138,7 @@ def awkward_tables():
 def test_awkward_tables_fit_without_a_numerical_warning(make, X, y):
     with warnings.catch_warnings():
         warnings.simplefilter("error")
+        warnings.filterwarnings("ignore", "The target 'y' is only ever 0 or 1")
         model = make().fit(X, y)
         lower, upper = model.predict_interval(X)
         assert "rows" in str(model.summary())

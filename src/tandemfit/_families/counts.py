@@ -69,7 +69,7 @@ class Counts:
         return own if rows.offset is None else replace(own, shift=own.shift + _offset(rows)), 0.0
 
     def first_doubt(self, rows: Rows, mean: Floats) -> Floats:
-        """Counts show roughly where their logs lie, and a guess must be wide enough to reach them."""
+        """Counts show roughly where their logs lie, and a guess must reach that far."""
         half = np.maximum(self.scale, self.floor) / 2
         guess = mean_count(with_offset(Normal(mean, 0 * mean), rows))
         gaps = np.square(np.log((rows.y + half) / (guess + half)))

@@ -25,6 +25,8 @@ WIDEST_TASKS, WIDEST_SHARED = 100.0, 400.0
 """The largest tuned variances of a task's deviations, and of the shared slopes. Where classes are
 perfectly separated the likelihood rises for ever, though predictions have long stopped changing."""
 _TOLERANCE = 0.02
+_OVERCOUNTED, _MOST_WIDENED = 0.7, 1.6
+"""Fitted to simulations with 3 to 8 classes and 2 to 50 rows a task."""
 _MOST_DIAGONAL = 300
 _STANDS_OUT = 1.5
 """By this many standard errors beyond the largest of d chance scores, a slope varies on its own."""
@@ -83,6 +85,8 @@ class LineSolver:
     """Whether each slope may get a variance of its own."""
     coupled: bool = False
     """Whether the predictors are those of competing classes, which have one prior."""
+    prior: Prior | None = None
+    """Of the tasks, if it is settled."""
 
     def __call__(self, working: Working, before: Sequence[Lines] | None) -> list[Lines]:
         statistics = working.statistics(self.n_tasks)
@@ -104,8 +108,7 @@ class LineSolver:
         wanted = np.average(found, axis=0, weights=[own.weight.sum() for own in statistics])
         last = _variances(first.solution.prior) if first else wanted
         pace = Pace.none(wanted) if first else None
-        if first and len(last) == len(wanted) and type(first.solution.prior) is type(prior):
-            wanted = wanted + last * self._overcounted(statistics)
+        if first and self.prior is None and type(first.solution.prior) is type(prior):
             wanted, pace = (first.pace or Pace.none(wanted)).move(last, wanted)
         wanted = np.minimum(wanted, WIDEST_TASKS / np.append(1, np.full(len(wanted) - 1, unit)))
         shared = float(np.mean([own.shared.variance for own in tuned]))
@@ -117,6 +120,8 @@ class LineSolver:
         return [Lines.of(*own, pace) for own in zip(statistics, factors, tuned, strict=True)]
 
     def _tuned(self, factors: list[Factors], before: Sequence[Lines] | None) -> list[Solution]:
+        if self.prior is not None:
+            return [solve(own, self.prior, self.penalties.shared) for own in factors]
         tune = partial(tune_by_likelihood, penalties=self.penalties, tolerance=_TOLERANCE)
         if not before:
             return [tune(own, enough=4.0) for own in factors]
@@ -128,21 +133,20 @@ class LineSolver:
             return list(starmap(learn_diagonal, pairs))
         return [solution for _, solution in pairs]
 
-    def _overcounted(self, statistics: list[Statistics]) -> float:
-        """The share by which competing classes' tuned variances fall short.
+    def widened(self, fit: Sequence[Lines]) -> "LineSolver":
+        """A solver that keeps the tuned prior of competing classes, made up for what it lacks.
 
         Each class is solved as if the others were known, so K deviations of a task count as seen
-        where only their K − 1 differences are. That shortens a step by about 1 / K, where K counts
-        the classes that are in play for a row: their precisions sum to 1 − 1 / K. The sites already
-        allow for what lies within one row. The root and the constant were fitted to simulations
-        with 3 to 8 classes and 2 to 12 rows a task.
+        where only their K − 1 differences are, and the variances come out too small by about
+        1 / K. Here K counts the classes that are in play for a row, whose precisions sum to
+        1 − 1 / K. To correct each step of tuning instead would be unstable in short tasks.
         """
-        if len(statistics) < 2:
-            return 0.0
-        count = statistics[0].count
-        precision = sum(own.weight.sum() for own in statistics) / count.sum()
-        further = np.maximum(count - 1, 0).sum() / count.sum()
-        return float(0.7 * max(1 - precision, 0) * np.sqrt(further))
+        precision = sum(own.statistics.weight.sum() for own in fit) / fit[0].statistics.count.sum()
+        prior = fit[0].solution.prior
+        factor = min(1 / (1 - _OVERCOUNTED * max(1 - precision, 0)), _MOST_WIDENED)
+        return replace(
+            self, prior=_with_variances(prior, factor * _variances(prior), self.penalties)
+        )
 
 
 @dataclass(frozen=True)

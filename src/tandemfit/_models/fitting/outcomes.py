@@ -188,6 +188,11 @@ def _fit_group(group: _Group, solver: LineSolver, averaged: bool) -> list[Conten
     working = group.start(Linearised(outcome, pooled.latents, averaged, doubt))
     tolerance, most = (TOLERANCE, MOST_SWEEPS) if averaged else (_EXACT, _MOST_EXACT)
     model = propagate(working, outcome, solver, tolerance=tolerance, most=most)
+    if averaged and outcome.coupled and group.n_tasks > 1:
+        solver, working = solver.widened(model.latents), model.working
+        model = propagate(
+            working, outcome, solver, tolerance=tolerance, most=most, start=model.latents
+        )
     if not model.settled:
         notify(
             f"The fit was still moving after {most} rounds. It is usable, but its coefficients may "
