@@ -3,7 +3,7 @@
     python panel_peers.py PEER FOLDER...
 
 Each folder holds history.csv, future.csv and job.json, and gets PEER.csv and PEER.json. Loading a
-model and its first call are not timed.
+model and its first call are not timed. The time on a sample is extended to the whole panel.
 """
 
 import json
@@ -19,7 +19,10 @@ QUANTILES = {"q10": 0.1, "q50": 0.5, "q90": 0.9}
 
 
 def chronos2():
+    import torch
     from chronos import Chronos2Pipeline
+
+    torch.set_num_threads(1)  # more threads only add to the CPU time
 
     pipeline = Chronos2Pipeline.from_pretrained("amazon/chronos-2", device_map="cpu")
 
@@ -60,6 +63,11 @@ def autoets():
 PEERS = {"chronos2": (chronos2, "chronos-forecasting"), "autoets": (autoets, "statsforecast")}
 
 
+def timed(forecast, *arguments):
+    start = time.process_time()
+    return forecast(*arguments), time.process_time() - start
+
+
 def main(peer, *folders):
     build, package = PEERS[peer]
     forecast = build()
@@ -69,12 +77,15 @@ def main(peer, *folders):
             pd.read_csv(folder / f"{name}.csv", parse_dates=["ds"], dtype=job["text"])
             for name in ("history", "future")
         )
+        first = [rows[rows["unique_id"] == history["unique_id"][0]] for rows in (history, future)]
         if number == 0:
-            first = history["unique_id"].iloc[0]
-            forecast(*(rows[rows["unique_id"] == first] for rows in (history, future)), job)
-        start = time.process_time()
-        result = forecast(history, future, job)
-        facts = {"seconds": time.process_time() - start, "version": metadata.version(package)}
+            forecast(*first, job)
+        result, seconds = timed(forecast, history, future, job)
+        if 1 < (given := history["unique_id"].nunique()) < job["series"]:
+            # A network's call has a fixed cost, which a sample must not multiply.
+            fixed = timed(forecast, *first, job)[1] if peer == "chronos2" else seconds / given
+            seconds += max(seconds - fixed, 0) * (job["series"] - given) / (given - 1)
+        facts = {"seconds": seconds, "version": metadata.version(package)}
         result.to_csv(folder / f"{peer}.csv", index=False)
         (folder / f"{peer}.json").write_text(json.dumps(facts))
 

@@ -4,8 +4,8 @@
 
 The panels lie in `series` beside the data folder, listed in its sets.csv. The peers need an
 environment of their own, with chronos-forecasting and statsforecast: give its interpreter. Both
-forecast each series from its own rows, so their time on a sample is scaled to the whole panel; our
-fit always has every series. Chronos-2 gets the known columns, or else a flag for holidays.
+forecast each series from its own rows, so their time on a sample is extended to the whole panel;
+our fit always has every series. Chronos-2 gets the known columns, or else a flag for holidays.
 """
 
 import argparse
@@ -125,7 +125,8 @@ def write_job(case, folder):
             rows = rows.assign(holiday=rows["ds"].dt.date.isin(list(days)) * 1)
         rows.to_csv(folder / f"{name}.csv", index=False)
     text = ["unique_id", *history[case.known].select_dtypes(exclude="number")]
-    job = {"horizon": case.horizon, "season": case.season, "text": dict.fromkeys(text, "str")}
+    job = {"horizon": case.horizon, "season": case.season, "series": case.n_series}
+    job["text"] = dict.fromkeys(text, "str")
     (folder / "job.json").write_text(json.dumps(job))
 
 
@@ -142,7 +143,7 @@ def run_peer(peer, python, cases, results, folders):
                 "series": len(case.sample),
                 **{f"its {name}": its[name] for name in ("mase", "pinball")},
                 **{f"our {name}": own[name] for name in ("mase", "pinball")},
-                "its seconds": facts["seconds"] * case.n_series / len(case.sample),
+                "its seconds": facts["seconds"],
                 "our seconds": seconds,
             }
         )
@@ -172,6 +173,8 @@ def main():
     parser.add_argument("--peer-series", type=int, help="give the peers a seeded sample of a panel")
     parser.add_argument("--origins", type=int, help="use only the latest few")
     options = parser.parse_args()
+    if options.peer_series is not None and options.peer_series < 2:
+        parser.error("--peer-series must be at least 2")
     warnings.simplefilter("ignore", TandemfitWarning)
     print(hardware("pandas"))
     folder = data_dir().parent / "series"
