@@ -17,8 +17,6 @@ from tandemfit._engine.priors import Covariance, whiten
 
 _LOG_SPREAD = 2.0
 """The standard deviation, a priori, of the logarithms of the slopes' variances."""
-_ENOUGH = 0.25
-"""For each coefficient, about what a fold's own optimum gains over that of all rows."""
 _TOLERANCE = 0.01
 """For each coefficient: a change of 1 in the deviance is one standard error."""
 
@@ -86,7 +84,9 @@ def learn_diagonal(
     if (first < faint)[varies].all():
         first = np.where(varies, faint, first)
     point = np.clip(np.log(np.maximum(first, 1e-300)), *bounds)
-    return _learn(factors, search, point, enough=warm * _ENOUGH * m)
+    if not warm and (sample := factors.sample()) is not factors:
+        point, warm = np.log(_matrix(_learn(sample, search, point))), True
+    return _learn(factors, search, point, one_step=warm)
 
 
 def full_scores(block: Block, prior: Covariance, shared: solver.Shared) -> tuple[Any, ...]:
@@ -166,16 +166,19 @@ def learn_full(
         root = (
             np.sqrt(centre / _matrix(like[0]))[:, None] * like[1].prior.covariance(len(root)).root
         )
-    return _learn(factors, search, _FullPoint.of(root, centre))
+    elif (sample := factors.sample()) is not factors:
+        root = _learn(sample, search, _FullPoint.of(root, centre)).prior.covariance(len(root)).root
+    return _learn(factors, search, _FullPoint.of(root, centre), one_step=like is not None)
 
 
 def _matrix(solution: solver.Solution) -> Floats:
     return solution.prior.covariance(len(solution.shared.coef)).matrix
 
 
-def _learn(factors: Factors, search: Any, start: Any, enough: float = 0.0) -> solver.Solution:
+def _learn(factors: Factors, search: Any, start: Any, one_step: bool = False) -> solver.Solution:
+    """From the optimum of similar rows, ``one_step`` leaves little of what they alone showed."""
     # Shrinking fewer than three shared slopes cannot lower their error (Stein), so leave them be.
     few = np.count_nonzero(factors.scaling.gain) < 3
     alpha_shared = solver.SMALLEST_PENALTY * factors.mean_square if few else None
-    tolerance = _TOLERANCE * (factors.n_features + 1)
+    tolerance, enough = _TOLERANCE * (factors.n_features + 1), np.inf if one_step else 0.0
     return likelihood.maximise_likelihood(factors, search, start, alpha_shared, tolerance, enough)

@@ -22,6 +22,10 @@ Arguments = ParamSpec("Arguments")
 _NULL = 1e-13
 """Eigenvalues below this share of a task's largest are rounding."""
 _BLOCK_CELLS = BATCH_CELLS // 2
+_WIDE = 128
+_LEAST_STEP = 3
+_SAMPLE_TASKS, _SAMPLE_ROWS = 1000, 10_000
+"""Tasks and pseudo-rows that pin a few variances far closer than predictions can tell."""
 _LARGEST_IN_LANES = 110
 """Eight larger matrices overflow a core's cache, and LAPACK is quicker."""
 
@@ -50,6 +54,8 @@ class Block:
     mean_y: Floats
     freedom: Floats | None = None
     """(B, 2) variances added to any prior's, for an outlier's slopes and its intercept."""
+    support: Ints | None = None
+    """(B, c) the columns of ``design`` outside which the directions are 0, where they are few."""
 
     @property
     def root(self) -> Floats:
@@ -224,6 +230,21 @@ class Factors:
         energy, weight = self.total(_energy)
         return float(energy / weight / self.n_features) if energy > 0 else 1.0
 
+    def sample(self) -> "Factors":
+        """An even sample of the tasks that is enough to tune on; itself unless they are many.
+
+        The others are emptied. Which are taken depends on their rows, and not on their names.
+        """
+        m, present = self.n_features + 1, np.flatnonzero(self.count)
+        rows = sum(_pseudo_rows(block)[0] for block in self.blocks)
+        step = min(len(present) // max(_SAMPLE_TASKS, 10 * m), rows // max(_SAMPLE_ROWS, 50 * m))
+        if step < _LEAST_STEP:
+            return self
+        taken = np.zeros(self.n_tasks, bool)
+        taken[present[np.lexsort([key[present] for key in self.collect(_keys)])][1::step]] = True
+        pieces = [block.take(np.flatnonzero(taken[block.tasks])) for block in self.blocks]
+        return Factors(_joined(pieces), self.scaling, self.count * taken)
+
     @cached_property
     def span(self) -> Floats | None:
         """An orthonormal basis (d, r) that holds all rows, if they are far fewer than d."""
@@ -235,6 +256,34 @@ class Factors:
 
 def _energy(block: Block) -> tuple[Any, ...]:
     return block.eigen.sum() + block.weight @ squared_norm(block.mean_x), block.weight.sum()
+
+
+def _keys(block: Block) -> tuple[Floats, ...]:
+    return squared_norm(block.mean_x).round(6), block.mean_y[:, 0], block.count
+
+
+def _joined(pieces: list[Block]) -> tuple[Block, ...]:
+    """Neighbours of one shape as fewer blocks, since each costs a fixed time in every step."""
+    runs: list[list[Block]] = []
+    for piece in (piece for piece in pieces if len(piece.tasks)):
+        run = runs[-1] if runs else []
+        alike = run and run[0].design.shape[1] == piece.design.shape[1]
+        dense = all(block.support is None for block in (*run[:1], piece))
+        if alike and dense and sum(block.design.size for block in run) < _BLOCK_CELLS:
+            run.append(piece)
+        else:
+            runs.append([piece])
+    return tuple(
+        replace(
+            run[0],
+            **{
+                own.name: np.concatenate([getattr(block, own.name) for block in run])
+                for own in fields(Block)
+                if getattr(run[0], own.name) is not None
+            },
+        )
+        for run in runs
+    )
 
 
 def _pseudo_rows(block: Block) -> tuple[int]:
@@ -309,12 +358,32 @@ def _short_block(statistics: Statistics, scaling: Scaling, groups: Segments, tas
     x, y = np.zeros((len(tasks), sizes[0] - 1, d)), np.zeros((len(tasks), sizes[0] - 1, q))
     rows = statistics.values, statistics.row_weight, groups.order, groups.starts[tasks], sizes
     contrast_rows(*rows, scaling.gain, np.empty(d + q), x, y)
+    if (support := _support(x)) is not None:
+        x = np.take_along_axis(x, support[:, None], axis=2)
     eigen, vectors, k = _spectrum(_row_products(x))
     kept, targets = (eigen > 0)[..., None], vectors @ y
     residual = squared_norm((targets * ~kept).mT)
     block = _block(statistics, scaling, tasks, (targets * kept)[:, :k], eigen[:, :k], residual)
-    np.matmul((vectors * kept)[:, :k], x, out=block.root)
-    return block
+    if support is None:
+        np.matmul((vectors * kept)[:, :k], x, out=block.root)
+        return block
+    block.root[...] = 0
+    np.put_along_axis(block.root, support[:, None], (vectors * kept)[:, :k] @ x, axis=2)
+    return replace(block, support=1 + support)
+
+
+def _support(x: Floats) -> Ints | None:
+    """(B, c) distinct columns that hold all that varies in each task, if that spares work.
+
+    A task of 100 rows meets at most 100 labels of a text feature, however many there are.
+    """
+    _, n, d = x.shape
+    if d < _WIDE or not n:
+        return None
+    varies = x.any(axis=1)
+    c = int(varies.sum(axis=1).max())
+    # Picking a column out costs about as much as multiplying it into a dozen rows.
+    return np.argsort(~varies, kind="stable")[:, :c] if 2 * c * (12 + n) <= n * d else None
 
 
 def _empty_block(statistics: Statistics, scaling: Scaling, tasks: Ints) -> Block:

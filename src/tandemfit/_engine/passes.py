@@ -55,9 +55,12 @@ def even_spread(n_rows: int) -> Floats:
 def summarize_folds(
     rows: Rows, n_tasks: int, n_folds: int, weight: Floats | None = None
 ) -> Statistics:
-    """Statistics in which each fold of each task is a task: task t of fold f is f · T + t."""
+    """Statistics in which each fold of each task is a task: task t of fold f is f · T + t.
+
+    Rows in no fold, or in a later one than asked for, count as fold ``n_folds``.
+    """
     if rows.fold is not None:
-        fold = np.where(rows.fold < 0, n_folds, rows.fold)
+        fold = np.where(rows.fold < 0, n_folds, np.minimum(rows.fold, n_folds))
         rows = replace(rows, task=fold * n_tasks + rows.task)
     return summarize(rows, (n_folds + 1) * n_tasks, weight)
 

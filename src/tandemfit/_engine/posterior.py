@@ -172,12 +172,15 @@ def squared_errors(factors: Factors, coef: Floats) -> Floats:
     return error_products(factors, coef[:, None])[..., 0, 0]
 
 
-def error_products(factors: Factors, coefs: Floats) -> Floats:
-    """(T, q, C, C) cross-products of the errors of C sets of coefficients (T, C, 1 + d, q)."""
-    return factors.collect(_error_products, coefs)[0]
+def error_products(factors: Factors, coefs: Floats, which: Ints | None = None) -> Floats:
+    """(T, q, C, C) cross-products of the errors of C sets of coefficients (T, C, 1 + d, q).
+
+    With ``which`` (T,), task t has the sets ``coefs[which[t]]``.
+    """
+    return factors.collect(_error_products, coefs, which)[0]
 
 
-def _error_products(block: Block, coefs: Floats) -> tuple[Floats]:
-    errors = block.response[:, None] - block.design[:, None] @ coefs[block.tasks]
-    errors = np.ascontiguousarray(errors.transpose(0, 3, 1, 2))
+def _error_products(block: Block, coefs: Floats, which: Ints | None) -> tuple[Floats]:
+    own = coefs[block.tasks if which is None else which[block.tasks]].transpose(0, 3, 1, 2)
+    errors = np.ascontiguousarray(own) @ block.design.mT[:, None] - block.response.mT[:, :, None]
     return (errors @ errors.mT + block.residual[..., None, None],)

@@ -5,11 +5,12 @@ shared intercept unpenalised. Coefficients are (1 + d, q), intercept first, in s
 """
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import scipy
 
-from tandemfit._engine.arrays import Floats
+from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._engine.factors import Block, BlockSums, Factors, squared_norm
 from tandemfit._engine.kernels.search import deviances
 from tandemfit._engine.priors import Prior, prior_times, whiten
@@ -21,6 +22,7 @@ SMALLEST_INTERCEPT_PENALTY = 1e-12
 LARGEST_VARIANCE = 1e8
 """The most that tuning gives a prior variance, in the inverse of those units."""
 _NOISE_FLOOR = 1e-14
+_SAFE_PENALTY = 1e-7
 _TRIALS = np.geomspace(np.exp(-32), LARGEST_VARIANCE, 51)
 _FINER = np.geomspace(1, _TRIALS[2] / _TRIALS[0], 33)
 
@@ -57,19 +59,17 @@ class Shared:
         return result
 
 
-@dataclass(frozen=True)
-class Pooled:
-    """What is left once the tasks and the shared intercept are eliminated, diagonalised.
+class Reduced(NamedTuple):
+    """What is left once the tasks and the shared intercept are eliminated: one ridge problem."""
 
-    Any shared penalty is then a matter of d divisions.
-    """
-
-    axes: Floats
-    """(d, r) eigenvectors of the slopes' precision."""
-    eigen: Floats
-    """(r,)"""
+    basis: Floats | None
+    """(d, r) the span in which it is posed, unless that is all d slopes."""
+    precision: Floats
+    """(r, r)"""
     cross: Floats
     """(r, q)"""
+    size: float
+    """The trace before the intercept went, which sets the rounding."""
     anchor: Floats
     """(d + q,) the features' and targets' means under the whitening."""
     anchor_variance: float
@@ -80,33 +80,109 @@ class Pooled:
     logdet: float
     dof: float
     unit: float
-    known_noise: bool = False
+    known_noise: bool
 
-    def _profile(self, variances: Floats) -> tuple[Floats, Floats]:
-        """The deviance at each of the ``variances``, and the sums of squares (q,) at the last."""
-        values, squares = np.empty(len(variances)), np.empty(len(self.floor))
-        sums = self.eigen, self.cross, self.energy, self.floor, self.logdet, self.dof
-        deviances(variances, *sums, self.known_noise, squares, values)
-        return values, squares
+    @classmethod
+    def of(
+        cls, factors: BlockSums, prior: Prior, basis: Floats | None, sums: tuple[Any, ...]
+    ) -> "Reduced":
+        gram, cross, energy, total, logdet = sums
+        r, anchor_variance = len(gram) - 1, 0.0
+        edge = np.concatenate([gram[0, 1:], cross[0]])
+        if factors.scaling.intercept:
+            anchor_variance = 1 / gram[0, 0]
+            logdet = logdet + np.log(gram[0, 0])
+        anchor = edge * anchor_variance
+        return cls(
+            basis=basis,
+            precision=gram[1:, 1:] - edge[:r, None] * anchor[:r],
+            cross=cross[1:] - edge[:r, None] * anchor[r:],
+            size=gram.diagonal()[1:].sum(),
+            anchor=anchor if basis is None else np.concatenate([basis @ anchor[:r], anchor[r:]]),
+            anchor_variance=anchor_variance,
+            energy=energy - edge[r:] * anchor[r:],
+            floor=_NOISE_FLOOR * (total + factors.scaling.known_noise),
+            logdet=logdet,
+            dof=max(float(factors.count.sum()) - free_intercepts(factors, prior), 0),
+            unit=factors.mean_square,
+            known_noise=factors.scaling.known_noise,
+        )
+
+    def diagonalised(self) -> "Pooled":
+        eigen, axes = np.linalg.eigh(self.precision)
+        real = eigen > 1e-14 * self.size
+        cross = axes.T @ self.cross * real[:, None]
+        return Pooled(self, axes if self.basis is None else self.basis @ axes, eigen * real, cross)
+
+    def shared(self, alpha_shared: float | None) -> Shared:
+        """The shared part under one penalty; ``None`` chooses it by the likelihood.
+
+        A Cholesky factor is a tenth of the work of diagonalising, and will do if the penalty
+        outweighs the rounding in directions that the rows do not see.
+        """
+        least = max(_SAFE_PENALTY * self.size, SMALLEST_PENALTY * self.unit)
+        if self.basis is not None or not self.size or not least < (alpha_shared or 0) < np.inf:
+            return self.diagonalised().shared(alpha_shared)
+        assert alpha_shared is not None
+        lower = np.linalg.cholesky(self.precision + alpha_shared * np.eye(len(self.precision)))
+        root = scipy.linalg.lapack.dtrtri(lower.T)[0]
+        return self.with_root(root, root.T @ self.cross, 1 / alpha_shared)
+
+    def with_root(self, root: Floats, pull: Floats, variance: float) -> Shared:
+        """From a ``root`` (d, r) of the slopes' posterior covariance, and rootᵀ cross."""
+        d, r = len(root), root.shape[1] if variance else 0
+        slopes = root @ pull
+        coef = np.concatenate([(self.anchor[d:] - self.anchor[:d] @ slopes)[None], slopes])
+        spread = np.zeros((1 + d, 1 + r))
+        spread[1:, 1:] = root[:, :r]
+        spread[0] = -self.anchor[:d] @ spread[1:]
+        spread[0, 0] = self.anchor_variance**0.5
+        if self.known_noise:
+            return Shared(coef, spread, variance, np.ones(len(self.floor)))
+        squares = np.maximum(self.energy - (pull * pull).sum(axis=0), 0) + self.floor
+        return Shared(coef, spread, variance, squares * (self.floor > 0) / max(self.dof, 1e-9))
+
+
+@dataclass(frozen=True)
+class Pooled:
+    """The reduced problem, diagonalised. Any shared penalty is then a matter of d divisions."""
+
+    reduced: Reduced
+    axes: Floats
+    """(d, r) eigenvectors of the slopes' precision."""
+    eigen: Floats
+    """(r,)"""
+    cross: Floats
+    """(r, q) along the axes."""
+
+    @property
+    def unit(self) -> float:
+        return self.reduced.unit
+
+    def _profile(self, variances: Floats) -> Floats:
+        values, own = np.empty(len(variances)), self.reduced
+        sums = self.eigen, self.cross, own.energy, own.floor, own.logdet, own.dof
+        deviances(variances, *sums, own.known_noise, np.empty(len(own.floor)), values)
+        return values
 
     def deviance(self, variance: float | Floats) -> Floats:
         """−2 log restricted likelihood, any unknown noise profiled out, up to a constant."""
         variances = np.asarray(variance)
-        return self._profile(variances.ravel())[0].reshape(variances.shape)
+        return self._profile(variances.ravel()).reshape(variances.shape)
 
     def likeliest_variance(self) -> float:
         """The shared slopes' prior variance that maximises the likelihood."""
         if not len(self.eigen):
             return 0.0
-        values = self._profile(_TRIALS / self.unit)[0]
+        values = self._profile(_TRIALS / self.unit)
         best = int(values.argmin())
         # Where the data cannot tell, rounding must not choose.
-        if values[best] > values[0] - 1e-7 * max(self.dof, 1) ** 0.5:
+        if values[best] > values[0] - 1e-7 * max(self.reduced.dof, 1) ** 0.5:
             return 0.0
         if best == len(values) - 1:
             return float(_TRIALS[best] / self.unit)
         trials = _TRIALS[best - 1] / self.unit * _FINER
-        values = self._profile(trials)[0]
+        values = self._profile(trials)
         best = min(max(int(values.argmin()), 1), len(trials) - 2)
         below, middle, above = values[best - 1 : best + 2].tolist()
         bend = below + above - 2 * middle
@@ -122,54 +198,39 @@ class Pooled:
     def shared(self, alpha_shared: float | None) -> Shared:
         """The shared part under a penalty; ``None`` chooses it by the likelihood."""
         variance = self.prior_variance(alpha_shared)
-        d = len(self.axes)
-        posterior = variance / (1 + variance * self.eigen)
-        slopes = self.axes @ (posterior[:, None] * self.cross)
-        coef = np.concatenate([(self.anchor[d:] - self.anchor[:d] @ slopes)[None], slopes])
-        r = len(posterior) if variance else 0
-        spread = np.zeros((1 + d, 1 + r))
-        spread[1:, 1:] = (self.axes * np.sqrt(posterior))[:, :r]
-        spread[0] = -self.anchor[:d] @ spread[1:]
-        spread[0, 0] = np.sqrt(self.anchor_variance)
-        if self.known_noise:
-            return Shared(coef, spread, variance, np.ones_like(self.floor))
-        squares = self._profile(np.array([variance]))[1]
-        return Shared(coef, spread, variance, squares / max(self.dof, 1e-9))
+        root = np.sqrt(variance / (1 + variance * self.eigen))
+        return self.reduced.with_root(self.axes * root, root[:, None] * self.cross, variance)
 
 
 def pool(factors: BlockSums, prior: Prior, *, share_slopes: bool = True) -> Pooled:
     """Eliminate the tasks. Without ``share_slopes``, a_0 is infinite and no d × d sum is formed."""
+    return _reduce(factors, prior, share_slopes).diagonalised()
+
+
+def _reduce(factors: BlockSums, prior: Prior, share_slopes: bool) -> Reduced:
     basis = factors.span if share_slopes else np.zeros((len(factors.scaling.gain), 0))
-    columns = None
-    if basis is not None:
-        columns = np.zeros((1 + len(basis), 1 + basis.shape[1]))
-        columns[0, 0], columns[1:, 1:] = 1, basis
-    gram, cross, energy, total, logdet = factors.total(_pooled_sums, prior, columns)
-    r, anchor_variance = len(gram) - 1, 0.0
-    edge = np.concatenate([gram[0, 1:], cross[0]])
-    if factors.scaling.intercept:
-        anchor_variance = 1 / gram[0, 0]
-        logdet += np.log(gram[0, 0])
-    anchor = edge * anchor_variance
-    eigen, axes = np.linalg.eigh(gram[1:, 1:] - edge[:r, None] * anchor[:r])
-    real = eigen > 1e-14 * gram.diagonal()[1:].sum()
-    cross = axes.T @ (cross[1:] - edge[:r, None] * anchor[r:]) * real[:, None]
-    energy = energy - edge[r:] * anchor[r:]
-    if basis is not None:
-        axes, anchor = basis @ axes, np.concatenate([basis @ anchor[:r], anchor[r:]])
-    return Pooled(
-        axes=axes,
-        eigen=eigen * real,
-        cross=cross,
-        anchor=anchor,
-        anchor_variance=anchor_variance,
-        energy=energy,
-        floor=_NOISE_FLOOR * (total + factors.scaling.known_noise),
-        logdet=logdet,
-        dof=max(float(factors.count.sum()) - free_intercepts(factors, prior), 0),
-        unit=factors.mean_square,
-        known_noise=factors.scaling.known_noise,
-    )
+    return Reduced.of(factors, prior, basis, factors.total(_pooled_sums, prior, _columns(basis)))
+
+
+def reduce_without(factors: Factors, prior: Prior, part: Ints, n_parts: int) -> list[Reduced]:
+    """The problem without each part's tasks in turn, then with all parts, from one pass.
+
+    A task whose ``part`` (T,) is -1 is in none. The noise that these give means nothing.
+    """
+    sums = factors.total(_sums_by_part, prior, _columns(factors.span), part, n_parts)
+    kept = 1 - np.eye(n_parts + 1, n_parts)
+    # Adding the other parts keeps the digits that subtracting one from the whole would lose.
+    terms = zip(*(np.tensordot(kept, term, 1) for term in sums), strict=True)
+    return [Reduced.of(factors, prior, factors.span, own) for own in terms]
+
+
+def _columns(basis: Floats | None) -> Floats | None:
+    """A basis of the slopes, behind the intercept."""
+    if basis is None:
+        return None
+    columns = np.zeros((1 + len(basis), 1 + basis.shape[1]))
+    columns[0, 0], columns[1:, 1:] = 1, basis
+    return columns
 
 
 def free_intercepts(factors: BlockSums, prior: Prior) -> int:
@@ -183,11 +244,17 @@ def free_intercepts(factors: BlockSums, prior: Prior) -> int:
 
 def _pooled_sums(block: Block, prior: Prior, basis: Floats | None) -> tuple[Any, ...]:
     white = whiten(block, prior)
-    design = white.design if basis is None else white.times(basis)
-    design = design.reshape(-1, design.shape[2])
-    response = white.response.reshape(len(design), -1)
-    energy, logdet = block.unexplained + squared_norm(response.T), -2 * np.log(white.pivots).sum()
-    return design.T @ design, design.T @ response, energy, block.squares, logdet
+    energy = block.unexplained + np.einsum("bkq,bkq->q", white.response, white.response)
+    return *white.products(basis), energy, block.squares, -2 * np.log(white.pivots).sum()
+
+
+def _sums_by_part(
+    block: Block, prior: Prior, basis: Floats | None, part: Ints, n_parts: int
+) -> tuple[Any, ...]:
+    white, own = whiten(block, prior), part[block.tasks]
+    grams, crosses = zip(*(white.products(basis, own == k) for k in range(n_parts)), strict=True)
+    nothing = np.zeros((n_parts, block.response.shape[2]))
+    return np.array(grams), np.array(crosses), nothing, nothing, nothing[:, 0]
 
 
 @dataclass(frozen=True)
@@ -212,8 +279,7 @@ class Solution:
 
 def solve(factors: Factors, prior: Prior, alpha_shared: float | None) -> Solution:
     """Solve under a prior; an ``alpha_shared`` of ``None`` is chosen by the likelihood."""
-    pooled = pool(factors, prior, share_slopes=alpha_shared != np.inf)
-    return Solution(prior, pooled.shared(alpha_shared))
+    return Solution(prior, _reduce(factors, prior, alpha_shared != np.inf).shared(alpha_shared))
 
 
 def task_coefficients(factors: Factors, prior: Prior, shared: Floats) -> Floats:

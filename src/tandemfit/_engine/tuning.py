@@ -112,9 +112,18 @@ def tune_by_likelihood(
     start: solver.Solution | None = None,
     tolerance: float = likelihood.TOLERANCE,
     enough: float = 0.0,
+    rough: bool = False,
 ) -> solver.Solution:
-    """Solve with the free penalties set where the marginal likelihood is highest."""
+    """Solve with the free penalties set where the marginal likelihood is highest.
+
+    Among many tasks, a sample gives the start; and for a ``rough`` fit, the variances too.
+    """
     search = _IsotropicSearch.of(factors, penalties)
+    if any(search.free) and (rough or not start) and (sample := factors.sample()) is not factors:
+        start = tune_by_likelihood(sample, penalties, start=start, tolerance=0.1, enough=enough)
+        if rough:
+            prior = search.prior(search.point(start.prior.isotropic()))
+            return solver.solve(factors, prior, penalties.shared)
     slope = 0.3 / (max(factors.n_features, 1) * factors.mean_square)
     prior = start.prior.isotropic() if start else Isotropic(slope, 0.3)
     d = factors.n_features

@@ -4,10 +4,13 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from tandemfit._engine.arrays import Floats
+from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._engine.factors import Block, squared_norm
 from tandemfit._engine.kernels.arrows import whiten_arrows
 from tandemfit._engine.kernels.triangles import invert_factors
+
+_FEW_COLUMNS = 16
+"""A product with fewer costs no more than picking out a support."""
 
 
 def right_multiply(stack: Floats, matrix: Floats) -> Floats:
@@ -25,6 +28,8 @@ class Whitened(ABC):
     """(B, K, q)"""
     pivots: Floats
     """(B, K) the diagonal of L⁻¹."""
+    support: Ints | None
+    """As the block's, since L⁻¹ mixes the mean's row into no other."""
 
     @abstractmethod
     def inverse(self) -> Floats:
@@ -44,7 +49,31 @@ class Whitened(ABC):
 
     def times(self, matrix: Floats) -> Floats:
         """W matrix, (B, K, c)."""
-        return right_multiply(self.design, matrix)
+        if self.support is None or matrix.shape[1] < _FEW_COLUMNS:
+            return right_multiply(self.design, matrix)
+        result = np.empty((*self.pivots.shape, matrix.shape[1]))
+        np.matmul(self._compact(), matrix[self.support], out=result[:, :-1])
+        result[:, -1] = self.mean_row @ matrix
+        return result
+
+    def products(
+        self, basis: Floats | None, kept: Bools | slice = slice(None)
+    ) -> tuple[Floats, Floats]:
+        """WᵀW and Wᵀ response, summed over the ``kept`` tasks, with W in a ``basis`` if given."""
+        design = self.design[kept] if basis is None else right_multiply(self.design[kept], basis)
+        rows, m = design.reshape(-1, design.shape[2]), design.shape[2]
+        cross = rows.T @ self.response[kept].reshape(len(rows), self.response.shape[2])
+        if self.support is None or basis is not None:
+            return rows.T @ rows, cross
+        compact, support, means = self._compact()[kept], self.support[kept], design[:, -1].copy()
+        gram = means.T @ means
+        places = support[:, :, None] * m + support[:, None]
+        np.add.at(gram.reshape(-1), places.ravel(), (compact.mT @ compact).ravel())
+        return gram, cross
+
+    def _compact(self) -> Floats:
+        assert self.support is not None
+        return np.take_along_axis(self.design[:, :-1], self.support[:, None], axis=2)
 
     def pull(self, vectors: Floats) -> Floats:
         """vᵀW (B, c, 1 + d) for vectors (B, K, c)."""
@@ -57,7 +86,7 @@ class Triangle(Whitened):
     def __init__(self, block: Block, loaded: Floats) -> None:
         self._inverse = inverse = np.empty((*loaded.shape[:2], loaded.shape[1]))
         invert_factors(loaded, inverse)
-        self.pivots = inverse.diagonal(0, 1, 2)
+        self.pivots, self.support = inverse.diagonal(0, 1, 2), block.support
         self.design, self.response = inverse @ block.design, inverse @ block.response
 
     def inverse(self) -> Floats:
@@ -78,7 +107,7 @@ class Arrow(Whitened):
         self.pivots, explained = np.empty(block.design.shape[:2]), np.empty(block.eigen.shape)
         results = self.pivots, explained, self.design, self.response
         whiten_arrows(block.design, block.response, block.eigen, variances, *results)
-        self._explained = explained * self.pivots[:, -1:]
+        self._explained, self.support = explained * self.pivots[:, -1:], block.support
 
     def inverse(self) -> Floats:
         b, n = self.pivots.shape

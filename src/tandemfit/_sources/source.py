@@ -71,13 +71,14 @@ class Source(ABC):
                 self._whole = self.reduce(function, merge_statistics)
         return self._whole
 
-    def fold_statistics(self) -> list[Statistics]:
-        """Those of each fold; then, if there are any, those of the rows that no fold holds out."""
-        if self._by_fold is None:
-            n_tasks, n_folds = self.schema.n_tasks, self.n_folds
-            function = partial(summarize_folds, n_tasks=n_tasks, n_folds=n_folds)
-            self._by_fold = split_folds(self.reduce(function, merge_statistics), n_tasks, n_folds)
-        return self._by_fold
+    def fold_statistics(self, n_folds: int | None = None) -> list[Statistics]:
+        """Those of each fold, or of the first few; then, if there are any, of the other rows."""
+        n_tasks, n_folds = self.schema.n_tasks, n_folds or self.n_folds
+        if self._by_fold is not None:
+            others = self._by_fold[n_folds:]
+            return self._by_fold[:n_folds] + ([merge_statistics(others)] if others else [])
+        function = partial(summarize_folds, n_tasks=n_tasks, n_folds=n_folds)
+        return split_folds(self.reduce(function, merge_statistics), n_tasks, n_folds)
 
     @abstractmethod
     def reduce(self, function: Callable[[Rows], R], merge: Merge[R]) -> R:

@@ -14,7 +14,7 @@ from tandemfit._engine.blend import blend_weights
 from tandemfit._engine.factors import Factors
 from tandemfit._engine.posterior import error_products, squared_errors
 from tandemfit._engine.priors import Isotropic
-from tandemfit._engine.solver import Solution, pool
+from tandemfit._engine.solver import Solution, reduce_without
 from tandemfit._engine.statistics import Statistics
 from tandemfit._robust.fences import fences
 from tandemfit._robust.odd_tasks import TaskWeights
@@ -41,7 +41,7 @@ def population_error(
     if not fold.any():
         return np.full(statistics.n_targets, np.nan)
     coefs = _held_out_populations(plain, weights, solution, fold)
-    return squared_errors(plain, coefs[fold]).sum(axis=0) / statistics.count.sum()
+    return error_products(plain, coefs[:, None], fold).sum(axis=(0, 2, 3)) / statistics.count.sum()
 
 
 def choose_for_new_tasks(
@@ -57,17 +57,21 @@ def choose_for_new_tasks(
         return NewTasks(population, population_error(statistics, plain, weights, reference))
     fold, sound = _task_folds(statistics), _sound_tasks(statistics, plain, weights, population)
 
-    def ridges(kept: Bools) -> Floats:
-        # The likelihood counts rows, but a feature of the tasks has only as many values as they.
-        sums = pool(plain.reweighted((kept & sound).astype(float)), Isotropic(0.0))
-        strong = max(pooled.shared.alpha, 0.3 * sums.unit * float(plain.count @ (kept & sound)))
-        return np.stack([sums.shared(alpha).coef for alpha in (pooled.shared.alpha, strong)])
+    # The likelihood counts rows, but a feature of the tasks has only as many values as they.
+    rows = np.bincount(fold, plain.count * sound)
+    strong = 0.3 * plain.mean_square * (rows.sum() - np.append(rows, 0))
+    problems = reduce_without(plain, Isotropic(0.0), np.where(sound, fold, -1), len(rows))
 
+    def ridges(k: int) -> list[Floats]:
+        alpha = pooled.shared.alpha
+        return [problems[k].shared(own).coef for own in (alpha, max(alpha, strong[k]))]
+
+    lines = np.array([ridges(k) for k in range(len(problems))])
     own = _held_out_populations(plain, weights, reference, fold)
-    coefs = np.concatenate([own[:, None], [ridges(fold != k) for k in range(len(own))]], axis=1)
-    products = error_products(plain, coefs[fold])
+    coefs = np.concatenate([own[:, None], lines[:-1]], axis=1)
+    products = error_products(plain, coefs, fold)
     chosen, errors = population.copy(), []
-    every = np.concatenate([population[None], ridges(sound)])
+    every = np.concatenate([population[None], lines[-1]])
     for target in range(statistics.n_targets):
         loss, share = products[sound, target].sum(axis=0), np.array([1.0, 0, 0])
         if (least := np.diagonal(loss).min()) > 0:
@@ -90,12 +94,8 @@ def _held_out_populations(
     plain: Factors, weights: TaskWeights, solution: Solution, fold: Ints
 ) -> Floats:
     """(folds, 1 + d, q) at the ``solution``'s penalties, without each fold's tasks."""
-    others = (
-        plain.reweighted(weights.weight * (fold != k), weights.freedom)
-        for k in range(fold.max() + 1)
-    )
-    alpha = solution.shared.alpha
-    return np.stack([pool(kept, solution.prior).shared(alpha).coef for kept in others])
+    others = reduce_without(weights.apply(plain), solution.prior, fold, fold.max() + 1)[:-1]
+    return np.stack([kept.shared(solution.shared.alpha).coef for kept in others])
 
 
 def _sound_tasks(

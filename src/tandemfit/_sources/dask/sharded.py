@@ -137,6 +137,9 @@ class ShardedFactors(Factors):
     def with_blocks(self, function: Callable[[Block], Block]) -> Factors:
         return self
 
+    def sample(self) -> Factors:
+        return self
+
     def reweighted(self, *args: Any, **kwargs: Any) -> Factors:
         shards = self.shards.map(lambda factors: factors.reweighted(*args, **kwargs))
         return ShardedFactors(shards, self.scaling, self.count)
