@@ -62,6 +62,7 @@ class Cleaned(NamedTuple):
     """The statistics of each fold, with the wild rows down-weighted."""
     pilot: Pilot
     wild: Wild
+    judge: RowJudge | None = None
 
 
 def downweight_rows(
@@ -80,7 +81,7 @@ def downweight_rows(
             return plain()
         stacked, wild = source.reduce(partial(_reweigh, judge, whole.n_tasks, n_folds), _merge)
         cleaned = split_folds(stacked, whole.n_tasks, n_folds)
-        return Cleaned(cleaned, fit(merge(cleaned)), Wild(*wild))
+        return Cleaned(cleaned, fit(merge(cleaned)), Wild(*wild), judge)
 
     judge = RowJudge(FarFeatures.of(sample, bounds, whole))
     first = result = refit(judge) if len(judge.features.columns) else plain()

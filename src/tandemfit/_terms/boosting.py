@@ -92,6 +92,7 @@ def grow(
     closed, gaps, losses = held.closed[index], [start[index] - held.closed[index]], []
 
     def advance(i: int) -> Floats:
+        _silence_thread()
         booster, done = boosters[i], boosters[i].current_iteration()
         for _ in range(_ROUNDS):
             booster.update()
@@ -166,6 +167,13 @@ def _boosters(
         lightgbm.Booster(settings | {"seed": seed}, data if len(own) == n else data.subset(own))
         for seed, own in enumerate(trains)
     ]
+
+
+def _silence_thread() -> None:
+    """LightGBM keeps its verbosity by thread, and sets it only where it reads parameters."""
+    import lightgbm
+
+    lightgbm.Dataset(np.zeros((1, 1)), params={"verbosity": -1, "num_threads": 1}).construct()
 
 
 def _raw(booster: Any, features: Floats, **rounds: int) -> Floats:

@@ -122,23 +122,26 @@ def fit_joint(
     enough: float = 0.01,
     tolerance: float = 1e-9,
     row_variance: bool = False,
+    frozen: bool = False,
 ) -> Joint:
     """Fit ``y`` (n,), each row with its ``weight`` (n,). A weight of zero leaves a row out.
 
     ``n_rows`` counts the rows, repeats included, and is the weights' sum by default. If the rows
-    stand for others, ``within`` has the cross-products that they lack, as in ``Reduced``. With ``known_noise`` the weights are
-    exact precisions. The variances take at most ``steps`` steps from ``start``, and stop once a step
-    would gain less than ``enough`` in deviance. ``tolerance`` is that of the levels' last solve.
+    stand for others, ``within`` has the cross-products that they lack, as in ``Reduced``. With
+    ``known_noise`` the weights are exact precisions, and if ``frozen`` the shared part is zero.
+
+    The variances take at most ``steps`` steps from ``start``, and stop once a step would gain less
+    than ``enough`` in deviance. ``tolerance`` is that of the levels' last solve.
     """
     ones = design.lines[:, 0]
-    intercept = bool(ones.any())
+    intercept = bool(ones.any()) and not frozen
     centre = float((weight * ones) @ y / (weight @ ones**2)) if intercept else 0.0
     y = y - centre * ones
     n_rows = (float(weight.sum()) if n_rows is None else n_rows) - intercept
     reduced = reduce_rows(design, y, weight, with_basis=row_variance)
     reduced = replace(reduced, within=reduced.within + within)
     floor = 1e-14 * float(weight @ np.square(y)) + 1e-300
-    problem = _Problem(design, reduced, weight, n_rows, floor, known_noise)
+    problem = _Problem(design, reduced, weight, n_rows, floor, known_noise, frozen)
     variances = start or Variances.guess(design)
     state, pace, last = problem.solve(variances), np.ones(len(variances.flat)), None
     for _ in range(steps):
@@ -180,6 +183,7 @@ class _Problem:
     floor: float
     """Keeps the noise positive on noiseless data."""
     known_noise: bool
+    frozen: bool
 
     def __post_init__(self) -> None:
         design = self.design
@@ -192,7 +196,7 @@ class _Problem:
         self.information: Floats | None = None
 
     def solve(self, variances: Variances, earlier: "_State | None" = None) -> "_State":
-        penalty = np.append(0, 1 / variances.shared[self.block])
+        penalty = np.append(0, 1 / variances.shared[self.block]) + self.frozen * 1e30
         eliminated = Eliminated(self.reduced, variances.own)
         system = System(eliminated, penalty, 1 / variances.levels[self.grouping])
         if len(self.probes) and self.information is None:

@@ -31,6 +31,7 @@ from tandemfit._models.fitting.fit import Method, fit_model
 from tandemfit._models.fitting.outcome_adapting import adapt_outcomes
 from tandemfit._models.fitting.outcomes import OutcomeMethod, fit_outcomes
 from tandemfit._models.fitting.training import Learned, Training
+from tandemfit._models.fitting.with_terms import fit_with_terms
 from tandemfit._models.results.coefficients import coefficient_table, find_clusters
 from tandemfit._models.results.evaluation import Evaluation, Scorer
 from tandemfit._models.results.inspection import INFINITY, inspect_model, spell_infinity
@@ -129,11 +130,13 @@ class TaskEstimator(FittedAttributes, Saveable, BaseEstimator):  # type: ignore[
         A weight counts repeats of its row: 2 is the row twice, and 0 the row absent.
         """
         self._check_arguments()
-        source = open_source(
-            X, y, sample_weight, self._roles(), n_folds=self._n_folds(), seed=self._seed()
-        )
+        roles = self._roles()
+        n_folds = N_FOLDS if roles.asks_for_terms else self._n_folds()
+        source = open_source(X, y, sample_weight, roles, n_folds=n_folds, seed=self._seed())
         if source.schema.layout.family == "gaussian":
-            self._adopt(fit_model(source, self._method()))
+            layout = source.schema.layout
+            fit = fit_with_terms if layout.groupings or layout.curved else fit_model
+            self._adopt(fit(source, self._method()))
         else:
             self._adopt(fit_outcomes(source, self._outcome_method()))
         return self

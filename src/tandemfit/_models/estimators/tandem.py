@@ -1,6 +1,6 @@
 """The default model: a blend of the others, weighted by out-of-sample error."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from tandemfit._models.fitted.group_fit import GroupFit
 from tandemfit._models.fitted.outcome_fit import OutcomeFit
 from tandemfit._models.fitted.rules import Blend
 from tandemfit._models.fitting.blending import learn_blend
+from tandemfit._models.fitting.fit import Method
 from tandemfit._models.fitting.training import Learned, Training
 from tandemfit._models.results.outcomes import prior_name
 from tandemfit._text import counted, format_percent, listing
@@ -60,6 +61,9 @@ class TandemRegressor(FamilyRegressor, home="tandemfit"):
 
     def _is_robust(self) -> bool:
         return bool(self.robust)
+
+    def _method(self) -> Method:
+        return replace(super()._method(), blends=True)
 
     def _learn(self, training: Training, schema: Schema) -> Learned:
         return learn_blend(training)

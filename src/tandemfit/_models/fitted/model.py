@@ -1,7 +1,7 @@
 """A fitted model: a link, and the sum of each task's line and any further terms."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
 from typing import Any
 
@@ -17,7 +17,7 @@ from tandemfit._levels import band_names
 from tandemfit._models.fitted.cluster_errors import ClusterErrors
 from tandemfit._models.fitted.families import Family
 from tandemfit._models.fitted.group_fit import GroupFit
-from tandemfit._models.fitted.terms import Term
+from tandemfit._models.fitted.terms import Terms
 from tandemfit._uncertainty.assessment import Assessment
 
 _CHUNK_CELLS = 1 << 23
@@ -32,7 +32,7 @@ class FittedModel:
     about: str
     """The kind of new row that the error estimates speak of."""
     clustered: ClusterErrors | None = None
-    terms: tuple[Term, ...] = ()
+    terms: Terms = field(default_factory=Terms)
     predicts_mean: bool = False
     nonnegative: Bools | None = None
     """(T + 1, q) the targets whose intervals stop at zero, for each task and then a new one."""
@@ -77,11 +77,21 @@ class FittedModel:
         tasks = self.by_task(lambda part: part.coef)
         return np.concatenate([tasks, populations, populations.mean(axis=0, keepdims=True)])
 
-    def centre(self, rows: Encoded) -> Floats:
-        """(n, q) the sum of the terms."""
+    @cached_property
+    def places(self) -> Ints:
+        """(T + 1,) each task's number within its group, and then -1 for an unseen one."""
+        return np.append(Segments.of(self.schema.groups, 0).positions(), -1)
+
+    def line_of(self, rows: Encoded) -> Ints:
+        """(n,) each row's line in ``coef``."""
         fallback = np.where(rows.group < 0, -1, self.schema.n_tasks + rows.group)
-        lines = linear_prediction(rows.x, np.where(rows.task < 0, fallback, rows.task), self.coef)
-        total = sum((term.predict(rows) for term in self.terms), lines)
+        return np.where(rows.task < 0, fallback, rows.task)
+
+    def centre(self, rows: Encoded) -> Floats:
+        """(n, q) the sum of the lines and the terms."""
+        total = linear_prediction(rows.x, self.line_of(rows), self.coef)
+        if self.terms:
+            total = self.terms.add(rows, self.places[rows.task], total)
         return total if rows.offset is None else total + rows.offset[:, None]
 
     def spread(self, rows: Encoded, centre: Floats, levels: list[float]) -> tuple[Floats, Floats]:
@@ -92,11 +102,11 @@ class FittedModel:
         q = self.coef.shape[2]
         variance: Floats = np.zeros((len(rows.x), q))
         scale = np.zeros((2, len(levels), len(rows.x), q))
-        local = np.append(Segments.of(self.schema.groups, 0).positions(), -1)
+        doubt = self.terms.variance(rows)
         strangers = np.flatnonzero(rows.group < 0)
         for part, index in self._rows_by_part(rows, strangers):
-            task = local[rows.task[index]]
-            own = part.variance(rows.x[index], task)
+            task = self.places[rows.task[index]]
+            own = part.variance(rows.x[index], task) + doubt[index]
             # The factors were measured on known tasks, where the error is mostly noise.
             own[task >= 0] *= np.square(part.widths.at(centre[index[task >= 0]]))
             if rows.imputed is not None and (holes := rows.imputed[index].any(axis=1)).any():
@@ -112,7 +122,6 @@ class FittedModel:
             variance[index] += share * own
             for i, level in enumerate(levels):
                 scale[:, i, index] += share * part.multipliers(centre[index], task, level)
-        variance = sum((term.variance(rows) for term in self.terms), variance)
         return variance, self._floored(rows, centre, scale * np.sqrt(variance))
 
     def _from_lone_task(self, part: GroupFit, x: Floats) -> Floats:

@@ -1,21 +1,163 @@
-"""The terms whose sum is a model's prediction, on the scale of its link."""
+"""What a model adds to its tasks' lines, on the scale of its link: intercepts, curves and trees."""
 
-from typing import ClassVar, Protocol
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
 
 from tandemfit._columns.schema import Encoded
-from tandemfit._engine.arrays import Floats
-from tandemfit._io.model_file import Section
+from tandemfit._engine.arrays import Floats, Ints
+from tandemfit._engine.batching import Segments
+from tandemfit._terms.basis import Basis
+from tandemfit._terms.forest import Trees
 
 
-class Term(Protocol):
-    """One part of the sum. A new kind is a file here and a line in ``storage.regression.TERMS``."""
+@dataclass(frozen=True)
+class Intercepts:
+    """The L levels of G groupings, one grouping after another."""
 
-    kind: ClassVar[str]
+    sizes: Ints
+    """(G,)"""
+    effects: Floats
+    """(L, q)"""
+    deviations: Floats
+    """(L, q) their posterior standard deviations."""
+    rows: Floats
+    """(L,)"""
+    variances: Floats
+    """(G, q) of a grouping's intercepts."""
+    noise: Floats
+    """(q,) the variance beside which those were learned."""
 
-    def predict(self, rows: Encoded) -> Floats:
+    @cached_property
+    def spans(self) -> list[slice]:
+        stops = np.cumsum(self.sizes).tolist()
+        return [slice(stop - n, stop) for stop, n in zip(stops, self.sizes.tolist(), strict=True)]
+
+    def of_rows(self, values: Floats, level: Ints | None) -> Iterator[Floats]:
+        """For each grouping, the ``values`` (L, ...) of rows' levels (n, G); 0 for an unseen one."""
+        assert level is not None
+        for span, code in zip(self.spans, level.T, strict=True):
+            found = values[span].take(code, axis=0)
+            found[code < 0] = 0
+            yield found
+
+    def predict(self, level: Ints | None) -> Floats:
         """(n, q)"""
+        return sum(self.of_rows(self.effects, level), np.zeros(1))
+
+    def variance(self, level: Ints | None) -> Floats:
+        """(n, q) what not knowing its levels adds to the variance of a row's error.
+
+        Most of a level's own deviation may be shared with its tasks or the overall intercept, and
+        cancels in their sum. So this is the variance that is left when those are known.
+        """
+        total = np.zeros(1)
+        for prior, rows in zip(self.variances, self.of_rows(self.rows, level), strict=True):
+            total = total + prior * self.noise / (self.noise + rows[:, None] * prior + 1e-300)
+        return total
+
+
+@dataclass(frozen=True)
+class Curves:
+    """Those of one ``share_within`` group, with T tasks numbered from 0."""
+
+    basis: Basis
+    coef: Floats
+    """(m, q)"""
+    own: Floats
+    """(T, o, q) each task's coefficients on the basis's own columns."""
+    own_variance: Floats
+    """(o, q) their prior variances."""
+    doubt: Floats
+    """(q,) the variance that the curves add to the error on an unseen task."""
+    profile: Floats
+    """(knots, q) each feature's curve, centred on the training rows."""
+    band: Floats
+    """(knots, q) the standard deviation of that plus the feature's shared line."""
+    line: Floats
+    """(1 + d, q) the shared line beside which the curves were learned."""
+    rows: Floats
+    """(T,)"""
+    trees: tuple[Trees | None, ...]
+    """For each target."""
+    trees_see_prediction: bool
+
+    def closed(self, x: Floats, task: Ints) -> tuple[Floats, Floats]:
+        """(n, q) the shared curves, and the task's own bend of them. A task of -1 is unseen."""
+        shared, columns = self.basis.times(x, self.coef)
+        own = np.einsum("no,noq->nq", columns, self.own.take(task, axis=0))
+        return shared, own * (task >= 0)[:, None]
+
+    def predict(self, x: Floats, task: Ints, before: Floats, sizes: Sequence[Floats]) -> Floats:
+        """(n, q) for rows whose other terms sum to ``before``, with their levels' ``sizes``."""
+        shared, own = self.closed(x, task)
+        result, sizes = shared + own, [self.rows[task] * (task >= 0), *sizes]
+        for j, trees in enumerate(self.trees):
+            if trees is not None:
+                closed = before[:, j] + result[:, j]
+                common = shared[:, j] + self.line[0, j] + x @ self.line[1:, j]
+                features = tree_features(
+                    x, self.basis, closed, common, sizes, self.trees_see_prediction
+                )
+                result[:, j] += trees.predict(features, closed)
+        return result
+
+
+def tree_features(
+    x: Floats, basis: Basis, closed: Floats, common: Floats, sizes: Sequence[Floats], full: bool
+) -> Floats:
+    """(n, f) the curved features, and what the closed form knows of a row's task and levels.
+
+    That is the part of its prediction that is not ``common`` to all, and the rows behind it. Where
+    some features are to stay straight it is left out, for it would bend them.
+    """
+    if len(basis.features) < x.shape[1]:
+        return x[:, basis.features]
+    return np.column_stack([x, closed - common, *sizes, *[closed] * full])
+
+
+@dataclass(frozen=True)
+class Terms:
+    intercepts: Intercepts | None = None
+    curves: tuple[Curves, ...] = ()
+    """For each ``share_within`` group, or none."""
+
+    def __bool__(self) -> bool:
+        return bool(self.intercepts or self.curves)
+
+    def add(self, rows: Encoded, local: Ints, lines: Floats) -> Floats:
+        """(n, q) the ``lines`` plus the terms. ``local`` (n,) numbers tasks within their groups."""
+        total, sizes = lines.copy(), []
+        if self.intercepts is not None:
+            total += self.intercepts.predict(rows.level)
+            sizes = [*self.intercepts.of_rows(self.intercepts.rows, rows.level)]
+        strangers = np.flatnonzero(rows.group < 0)
+        for curves, index in self.by_group(rows):
+            own = [size[index] for size in sizes]
+            total[index] += curves.predict(rows.x[index], local[index], total[index], own)
+            if len(strangers):
+                total[strangers] += curves.closed(rows.x[strangers], local[strangers])[0] / len(
+                    self.curves
+                )
+        return total
 
     def variance(self, rows: Encoded) -> Floats:
-        """(n, q) what not knowing this term adds to the variance of a row's error."""
+        """(n, q) what not knowing the terms adds to the variance of a row's error."""
+        total = np.zeros((len(rows.x), 1))
+        if self.intercepts is not None:
+            total = total + self.intercepts.variance(rows.level)
+        if self.curves:
+            doubt = np.stack([curves.doubt for curves in self.curves])
+            doubt = np.vstack([doubt, doubt.mean(axis=0)])
+            total = total + doubt[rows.group] * (rows.task < 0)[:, None]
+        return total
 
-    def to_file(self) -> Section: ...
+    def by_group(self, rows: Encoded) -> Iterator[tuple[Curves, Ints | slice]]:
+        """Each group's curves, with its rows."""
+        if len(self.curves) == 1 and not rows.group.any():
+            yield self.curves[0], slice(None)
+        elif self.curves:
+            members = Segments.of(rows.group + 1, len(self.curves) + 1).members()
+            yield from zip(self.curves, members[1:], strict=True)

@@ -16,6 +16,7 @@ from tandemfit._errors import TandemfitError
 from tandemfit._models.fitted.group_fit import GroupFit
 from tandemfit._models.fitted.model import FittedModel
 from tandemfit._models.fitting.assessing import expected_error
+from tandemfit._models.fitting.term_adapting import adapt_terms, statistics_less_terms
 from tandemfit._robust.odd_tasks import TaskWeights, refine_weights
 from tandemfit._sources import Source
 from tandemfit._text import counted, listing
@@ -34,6 +35,9 @@ def adapt_model(
     old, schema, new = model.schema, source.schema, source.statistics()
     place = old.index_in(schema).tasks
     check_newcomers(old, schema, new.count[place] > 0 if existing == "refuse" else None)
+    if model.terms:
+        model = replace(model, terms=adapt_terms(model, source, keep_old_rows=existing == "update"))
+        new = statistics_less_terms(source, model.terms)
     parts = []
     for part, before, tasks in zip(
         model.parts, model.members, Segments.of(schema.groups, 0).members(), strict=True

@@ -166,9 +166,9 @@ def _by_folds(
     if resize:
         # A pooled fit has all the tasks' rows, so a fifth more changes little.
         gains = (
-            _gain_from_all_rows(learned.references),
+            gain_from_all_rows(learned.references),
             np.ones(n_tasks),
-            _gain_from_all_rows(training.separate),
+            gain_from_all_rows(training.separate),
         )
         errors = errors.scaled(np.column_stack(gains))
     score = partial(_score_held_out, judges, weight)
@@ -176,7 +176,7 @@ def _by_folds(
     return _calibrated("folds", errors, training, noise, scored)
 
 
-def _gain_from_all_rows(fits: Sequence[Fit]) -> Floats:
+def gain_from_all_rows(fits: Sequence[Fit]) -> Floats:
     """(T,) the error with all rows over that with a fold's, by the random-matrix estimate.
 
     One task's ratio is noisy, so all get the typical one. A task with no more rows than there are

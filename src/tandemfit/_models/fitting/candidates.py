@@ -7,7 +7,7 @@ import numpy as np
 
 from tandemfit._engine.arrays import Floats
 from tandemfit._engine.covariance import learn_diagonal, learn_full
-from tandemfit._engine.solver import Solution
+from tandemfit._engine.solver import Solution, solve
 from tandemfit._engine.tuning import Penalties
 from tandemfit._models.fitting.training import Fit, Learned, Split, Training
 from tandemfit._subspace.fitting import Settings, learn, learn_if_low_rank
@@ -68,6 +68,15 @@ def _subspace(training: Training, _: Earlier) -> Learned | None:
     return Learned(rule, training.refit(coefficients), ())
 
 
+def _joint(training: Training, _: Earlier) -> Learned | None:
+    """The lines of the joint model. Only its variances allow for the doubt about the terms."""
+
+    def learn(i: int, split: Split, _: Fit | None) -> Fit:
+        return Fit.of(split.train, solve(split.train, training.priors[i], None))
+
+    return Learned.gaussian(training.refit(learn)) if training.priors else None
+
+
 CANDIDATES = {
     "pooled": BlendCandidate(lambda training, _: Learned.gaussian(training.pooled)),
     "separate": BlendCandidate(
@@ -91,5 +100,6 @@ CANDIDATES = {
         most_features=60,
         describes=True,
     ),
+    "joint": BlendCandidate(_joint, 1.0, describes=True),
     "subspace": BlendCandidate(_subspace, doubted=True),
 }

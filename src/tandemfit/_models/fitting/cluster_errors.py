@@ -16,7 +16,9 @@ from tandemfit._models.fitted.cluster_errors import ClusterErrors
 from tandemfit._models.fitted.families import Binomial, Family, Poisson
 from tandemfit._models.fitted.group_fit import GroupFit
 from tandemfit._models.fitted.outcome_fit import columns_of
+from tandemfit._models.fitted.terms import Terms
 from tandemfit._models.fitting.share_within import rows_by_group
+from tandemfit._models.fitting.term_passes import less_terms
 from tandemfit._sources import Source
 from tandemfit._text import listing
 from tandemfit._uncertainty.jackknife import Jackknife, cluster_variance
@@ -35,7 +37,10 @@ def wants_clusters(source: Source) -> bool:
 
 
 def cluster_errors(
-    source: Source, parts: Sequence[GroupFit], family: Family | None = None
+    source: Source,
+    parts: Sequence[GroupFit],
+    family: Family | None = None,
+    terms: Terms | None = None,
 ) -> ClusterErrors:
     """Two more passes over the rows that the ``parts`` were fitted to."""
     schema = source.schema
@@ -56,7 +61,9 @@ def cluster_errors(
         if isinstance(family, Binomial | Poisson):
             variance[tasks], count = _of_working_rows(rows, part, family, group, source.n_clusters)
         else:
-            variance[tasks], count = cluster_variance(rows, fit)
+            variance[tasks], count = cluster_variance(
+                less_terms(rows, terms or Terms(), group), fit
+            )
         counts.append(count)
     return ClusterErrors(variance, np.array(counts, float))
 

@@ -20,16 +20,18 @@ from tandemfit._engine.scaling import Scaling
 from tandemfit._engine.solver import Solution
 from tandemfit._engine.statistics import Statistics, merge
 from tandemfit._limits import require_memory
+from tandemfit._models.fitted.cluster_errors import ClusterErrors
 from tandemfit._models.fitted.families import Gaussian
 from tandemfit._models.fitted.group_fit import GroupFit
 from tandemfit._models.fitted.model import FittedModel
+from tandemfit._models.fitted.terms import Terms
 from tandemfit._models.fitting import advice
 from tandemfit._models.fitting.assessing import assess, expected_error
 from tandemfit._models.fitting.cluster_errors import cluster_errors, wants_clusters
 from tandemfit._models.fitting.share_within import rows_by_group
 from tandemfit._models.fitting.training import Learned, Split, Training
 from tandemfit._progress import progress
-from tandemfit._robust.judging import Pilot
+from tandemfit._robust.judging import Pilot, RowJudge
 from tandemfit._robust.odd_tasks import TaskWeights, weigh_tasks
 from tandemfit._robust.wild_rows import Wild, downweight_rows
 from tandemfit._sources.source import Source
@@ -47,12 +49,14 @@ class Method:
     intercept: bool
     standardize: bool
     robust: bool
+    blends: bool = False
+    """Whether it is the default, which may leave out what the rows cannot support."""
 
     def scaling(self, statistics: Statistics) -> Scaling:
         return Scaling.of(statistics, intercept=self.intercept, standardize=self.standardize)
 
 
-class _Weighed(NamedTuple):
+class Weighed(NamedTuple):
     cells: list[Statistics]
     """Each fold's, with wild rows down-weighted."""
     whole: Statistics
@@ -60,6 +64,7 @@ class _Weighed(NamedTuple):
     weights: TaskWeights
     wild: Wild
     start: Solution | None
+    judge: RowJudge | None = None
 
 
 def fit_model(source: Source, method: Method) -> FittedModel:
@@ -74,15 +79,27 @@ def fit_model(source: Source, method: Method) -> FittedModel:
         members = Segments.of(schema.groups, 0).members()
         for tasks, rows in zip(members, rows_by_group(source), strict=True):
             cells = folds if schema.n_groups == 1 else [fold.take(tasks) for fold in folds]
-            weighed = _weigh(cells, source.n_folds, rows, schema.bounds, method)
-            training = _split(tasks, source.n_folds, rows, weighed)
+            weighed = weigh(cells, source.n_folds, rows, schema.bounds, method)
+            training = split_training(tasks, source.n_folds, rows, weighed)
             wild.append(weighed.wild)
             learned = method.learn(training, schema)
             parts.append(_assess(training, learned, resize=not schema.roles.asks_for_folds))
             advance(1)
         clustered = cluster_errors(source, parts) if wants_clusters(source) else None
+    return gaussian_model(source, parts, wild, clustered, Terms())
+
+
+def gaussian_model(
+    source: Source,
+    parts: list[GroupFit],
+    wild: list[Wild],
+    clustered: ClusterErrors | None,
+    terms: Terms,
+) -> FittedModel:
+    """Put the groups together, and give the notices that they call for."""
+    schema = source.schema
     family = Gaussian(schema.log_targets)
-    model = FittedModel(schema, family, tuple(parts), source.folds_about, clustered)
+    model = FittedModel(schema, family, tuple(parts), source.folds_about, clustered, terms)
     nonnegative = (source.survey.target_range[0] >= 0) & ~schema.log_targets
     model = replace(model, nonnegative=np.tile(nonnegative, (schema.n_tasks + 1, 1)))
     advice.warn_of_wild_rows(model, wild)
@@ -99,20 +116,22 @@ def _require_room(source: Source) -> None:
         require_memory(8 * (3 * cells + 4 * d * min(d, source.n_rows)), "this fit", fix)
 
 
-def _weigh(
+def weigh(
     cells: list[Statistics], n_folds: int, rows: RowSource | None, bounds: Floats, method: Method
-) -> _Weighed:
+) -> Weighed:
     """Down-weight wild rows and noisy tasks. ``cells`` are the folds', then any other rows'."""
     n_tasks, pilot = cells[0].n_tasks, None
-    wild = Wild.none(cells[0])
+    wild, judge = Wild.none(cells[0]), None
     if method.robust and rows is not None:
-        cells, pilot, wild = downweight_rows(rows, cells, n_folds, bounds, partial(_pilot, method))
+        cells, pilot, wild, judge = downweight_rows(
+            rows, cells, n_folds, bounds, partial(_pilot, method)
+        )
     whole = merge(cells)
     if not method.robust:
         plain = factorize(whole, method.scaling(whole))
-        return _Weighed([*cells], whole, plain, TaskWeights.equal(n_tasks), wild, None)
+        return Weighed([*cells], whole, plain, TaskWeights.equal(n_tasks), wild, None)
     pilot = pilot or _pilot(method, whole)
-    return _Weighed([*cells], whole, pilot.factors, pilot.weights, wild, pilot.solution)
+    return Weighed([*cells], whole, pilot.factors, pilot.weights, wild, pilot.solution, judge)
 
 
 def _pilot(method: Method, statistics: Statistics) -> Pilot:
@@ -126,7 +145,7 @@ def _pilot(method: Method, statistics: Statistics) -> Pilot:
     return Pilot(factors, *weigh_tasks(factors))
 
 
-def _split(tasks: Ints, n_folds: int, rows: RowSource | None, weighed: _Weighed) -> Training:
+def split_training(tasks: Ints, n_folds: int, rows: RowSource | None, weighed: Weighed) -> Training:
     """Factor each fold's rows, to be scored on, and the others."""
     cells, weights, plain = weighed.cells, weighed.weights, weighed.plain
     advice.warn_of_repeats(plain)

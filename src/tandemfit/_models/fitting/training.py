@@ -10,6 +10,7 @@ from tandemfit._engine.factors import Factors
 from tandemfit._engine.parallel import parallel_map
 from tandemfit._engine.passes import RowSource
 from tandemfit._engine.posterior import InSample, in_sample
+from tandemfit._engine.priors import Prior
 from tandemfit._engine.solver import Solution
 from tandemfit._engine.statistics import Statistics
 from tandemfit._engine.tuning import POOLED, SEPARATE, Penalties, tune_by_likelihood
@@ -68,6 +69,8 @@ class Training:
     wild: Wild
     start: Solution | None = None
     """A tuned shared ridge, if weighing the tasks left one."""
+    priors: Sequence[Prior] = ()
+    """For each split, the prior that was learned together with any further terms."""
 
     @property
     def whole(self) -> Factors:

@@ -213,7 +213,7 @@ def _from_rows(
     asked = replace(schema, roles=roles, encoder=replace(schema.encoder, layout=layout))
     source = open_source(X, y, weight, roles, n_folds=2, seed=0, schema=asked)
     _require_training_rows(model, source.schema, source.statistics())
-    return cluster_errors(source, model.parts, model.family)
+    return cluster_errors(source, model.parts, model.family, model.terms)
 
 
 def _require_training_rows(model: FittedModel, schema: Schema, statistics: Statistics) -> None:

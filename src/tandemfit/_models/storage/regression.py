@@ -1,11 +1,9 @@
 """The layout of a regression model in a model file. Every name here is part of the format."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from tandemfit._columns.schema import Schema
 from tandemfit._columns.schema_file import schema_from_file, schema_to_file
 from tandemfit._engine.arrays import Floats
 from tandemfit._engine.noise import NoisePrior
@@ -17,16 +15,13 @@ from tandemfit._models.fitted.families import Linked
 from tandemfit._models.fitted.group_fit import GroupFit
 from tandemfit._models.fitted.model import FittedModel
 from tandemfit._models.fitted.outcome_fit import OutcomeFit, columns_of
-from tandemfit._models.fitted.terms import Term
 from tandemfit._models.storage import rules
 from tandemfit._models.storage.families import n_predictors, read_family, write_family
+from tandemfit._models.storage.terms import read_terms, write_terms
 from tandemfit._robust.odd_tasks import TaskWeights
 from tandemfit._uncertainty.assessment import Assessment
 from tandemfit._uncertainty.calibration import N_BINS
 from tandemfit._uncertainty.widths import N_BANDS, Widths
-
-TERMS: dict[str, Callable[[ModelFile, Schema], Term]] = {}
-"""The readers, by the name that a file gives. To add one is to raise the format."""
 
 
 def model_to_file(model: FittedModel) -> Section:
@@ -39,7 +34,7 @@ def model_to_file(model: FittedModel) -> Section:
         parts["outcome"] = write_family(model.family)
     if model.clustered is not None:
         parts["clusters"] = model.clustered.to_file()
-    parts |= {term.kind: term.to_file() for term in model.terms}
+    parts |= write_terms(model.terms)
     header, arrays = nest({"schema": schema_to_file(model.schema), **parts}, risk_about=model.about)
     if model.nonnegative is not None:
         arrays["nonnegative"] = model.nonnegative.astype(float)
@@ -64,13 +59,9 @@ def model_from_file(file: ModelFile) -> FittedModel:
         if "clusters" in file.header
         else None
     )
-    terms = [
-        read(file.section(kind), schema) for kind, read in TERMS.items() if kind in file.header
-    ]
+    terms = read_terms(file, schema, parts[0].coef.shape[2])
     about, mean = file.value("risk_about", str), file.section("arguments").header.get("log_output")
-    model = FittedModel(
-        schema, family, tuple(parts), about, clustered, tuple(terms), mean == "mean"
-    )
+    model = FittedModel(schema, family, tuple(parts), about, clustered, terms, mean == "mean")
     if "nonnegative" not in file.arrays:
         return model
     return replace(model, nonnegative=file.numbers("nonnegative", schema.n_tasks + 1, q) > 0)
