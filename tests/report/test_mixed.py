@@ -13,8 +13,9 @@ def test_it_opens_with_the_effects_in_words(report, growth):
     model = MixedModel("height ~ week * feed + (week | plant) + (1 | tray)").fit(growth)
     page = report(model, data=growth, images=True)
     assert (
-        "For each unit of week, height is 2.454 higher. The 95% interval is 2.232 to 2.675. "
-        "This holds where feed is compost."
+        "With 1 more week: +2.454 in height. The 95% interval is 2.232 to 2.675. This holds where "
+        "feed is compost. With feed seaweed rather than compost: a further -0.383 in height for "
+        "each unit of week."
     ) in page.text
     assert page.sections == ["effects", "groups", "residuals"]
     assert {"A", "H"} < set(page.images["Intercept, by tray"])
@@ -27,6 +28,6 @@ def test_odds_doubts_and_labels_that_are_markup(report, growth):
     model = MixedModel("buds ~ week + feed + (1|plant) + (1|plant:feed)", "binomial").fit(rows)
     page = report(model, data=rows)
     assert "Take care. The data cannot tell some of the variances apart" in page.text
-    assert "With feed <b>$water, the odds of buds = yes are" in page.text
+    assert "With feed <b>$water rather than <b>$compost: ×0.292 in the odds of buds = yes." in page.text
     assert "b" not in [tag for tag, _ in page.tags]
     assert report(MixedModel("aphids ~ 1", "poisson").fit(rows)).sections == ["effects"]

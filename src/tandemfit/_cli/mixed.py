@@ -11,7 +11,7 @@ from tandemfit._cli.output import print_json, print_text, write_result
 from tandemfit._cli.session import Command, notices_so_far
 from tandemfit._errors import TandemfitError
 from tandemfit._io.tables.options import NO_HABIT, ReadOptions
-from tandemfit._text import Table, format_number
+from tandemfit._text import Table, format_like, format_number
 
 if TYPE_CHECKING:
     from tandemfit._columns.table import Columns
@@ -159,8 +159,6 @@ def _p(value: float) -> str:
 
 
 def _test_line(test: dict[str, Any], level: float) -> str:
-    from tandemfit._mixed.summary import format_like
-
     count, df, statistic = test["constraints"], test["df"], test["statistic"]
     if count > 1:
         found = f"F({count}, {df:,.1f}) = {statistic:.2f}" if df else None

@@ -56,6 +56,11 @@ class Coding:
             )
         return cls(labels, np.array(order), order.index(omitted), factor.summed)
 
+    @property
+    def reference(self) -> int:
+        """The code of the level that is omitted."""
+        return int(self.order[self.omitted])
+
     def levels(self, *, full: bool) -> list[int]:
         return [
             code for place, code in enumerate(self.order.tolist()) if full or place != self.omitted
@@ -69,7 +74,7 @@ class Coding:
         """(k, n)"""
         result = (np.array(self.levels(full=full))[:, None] == codes).astype(float)
         if self.summed and not full:
-            result -= codes == self.order[self.omitted]
+            result -= codes == self.reference
         return result
 
 

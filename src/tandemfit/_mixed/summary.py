@@ -6,7 +6,7 @@ from typing import Any
 
 from tandemfit._mixed import inference
 from tandemfit._mixed.fitted import FittedMixed
-from tandemfit._text import Table, counted, format_number, jsonable, printable, quoted
+from tandemfit._text import Table, counted, format_like, format_number, jsonable, printable, quoted
 
 _KINDS = {
     "gaussian": "Linear",
@@ -18,14 +18,6 @@ _KINDS = {
 
 def format_p(value: float) -> str:
     return "<0.001" if value < 0.001 else f"{value:.3f}"
-
-
-def format_like(value: float, error: float) -> str:
-    """To the decimal of its standard error's third digit."""
-    if not (1e-7 < error < 1e9 and abs(value) < 1e12):
-        return format_number(value)
-    decimals = max(2 - math.floor(math.log10(error)), 0)
-    return f"{round(value, decimals) + 0.0:,.{decimals}f}"
 
 
 def description(model: FittedMixed) -> list[str]:

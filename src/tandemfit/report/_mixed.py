@@ -10,10 +10,11 @@ from matplotlib.axes import Axes
 
 from tandemfit._engine.arrays import Floats
 from tandemfit._mixed import inference, summary
+from tandemfit._mixed.expressions import Variable
 from tandemfit._mixed.fitted import FittedMixed, Grouping
 from tandemfit._mixed.formula import Term, term_name
 from tandemfit._mixed.model import MixedModel
-from tandemfit._text import Table, format_number, format_value, printable
+from tandemfit._text import Table, format_like, format_number, format_value, printable
 from tandemfit.plot._axes import plain_label
 from tandemfit.plot._residuals import Residuals
 from tandemfit.report._figures import Figure, draw
@@ -63,49 +64,62 @@ def _findings(model: FittedMixed) -> list[Sentence]:
         if name in rows and (term or len(rows) == 1)
     ]
     strongest = np.argsort([row["p_value"] for *_, row in effects], kind="stable")[:_EFFECTS_TOLD]
-    return [_finding(model, *effects[place]) for place in sorted(strongest)]
+    clear = [place for place in strongest if effects[place][2]["p_value"] < 1 - _LEVEL / 100]
+    return [_finding(model, *effects[place]) for place in sorted(clear or strongest[:1])]
 
 
 def _finding(model: FittedMixed, term: Term, place: int, row: dict[str, Any]) -> Sentence:
-    family, response, name = model.settings.family, _response(model), format_value(row["term"])
+    family, subject = model.settings.family, _response(model)
     figures = [row[key] for key in ("estimate", "lower", "upper")]
-    coding = model.encoder.codings.get(term[0]) if len(term) == 1 else None
-    contrast = coding is not None and not coding.summed and "[T." in row["term"]
-    slope = len(term) == 1 and coding is None and len(term[0].column_names()) == 1
-    if family == "gaussian" or not (contrast or slope):
-        size, lower, upper = (summary.format_like(value, row["std_error"]) for value in figures)
-        direction = "lower" if size.startswith("-") else "higher"
-        change = f"{response} is {size.removeprefix('-')} {direction}"
-    else:
-        size, lower, upper = (format_number(np.exp(min(value, 700)), 3) for value in figures)
-        event = response if model.success is None else f"{response} = {format_value(model.success)}"
-        subject = f"the odds of {event} are" if family == "binomial" else f"{response} is"
-        change = f"{subject} {size} times as high"
-    if contrast and coding is not None:
-        labels = coding.labels.values.tolist()
-        own, base = labels[coding.levels(full=False)[place]], labels[coding.order[coding.omitted]]
-        column = format_value(term[0].uses()[0][0] if term[0].uses() else term[0].name)
-        claim = f"With {column} {format_value(own)}, {change} than with {format_value(base)}."
-        claim = claim.replace(" times as high than ", " times as high as ")
-    elif slope:
-        claim = f"For each unit of {name}, {change}."
-    else:
-        scale = "" if family == "gaussian" else ", on the log scale"
-        claim = f"{'The interaction' if len(term) > 1 else 'The effect'} {name} is {size}{scale}."
-    others = [v for own in model.formula.fixed if term and set(own) > set(term) for v in own]
-    fixed_at = [
-        f"{format_value(v.name)} is {_base(model, v)}" for v in dict.fromkeys(others) if v not in term
-    ]
-    where = f" This holds where {' and '.join(fixed_at)}." if fixed_at else ""
     unsure = ", so its direction is not clear" if figures[1] < 0 < figures[2] else ""
+    size, lower, upper = (format_like(value, row["std_error"]) for value in figures)
+    slopes = [format_value(v.name) for v in term if _is_slope(model, v)]
+    coded = [v for v in term if v in model.encoder.codings]
+    labels = _contrast(model, coded[0], place) if len(coded) == 1 and "[T." in row["term"] else None
+    if len(slopes) > 1 or len(slopes) + bool(labels) != len(term) or not term:
+        scale = "" if family == "gaussian" else ", on the log scale"
+        claim = f"The effect {format_value(row['term'])} is {size}{scale}."
+    else:
+        if family == "binomial":
+            event = "" if model.success is None else f" = {format_value(model.success)}"
+            subject = f"the odds of {subject}{event}"
+        change = size if size.startswith("-") else f"+{size}"
+        if family != "gaussian":
+            size, lower, upper = (format_number(np.exp(min(value, 700)), 3) for value in figures)
+            change = f"×{size}"
+        each = f" for each unit of {slopes[0]}" if slopes else ""
+        if labels:
+            claim = f"With {labels}: {'a further ' * bool(each)}{change} in {subject}{each}."
+        else:
+            claim = f"With 1 more {slopes[0]}: {change} in {subject}."
+    others = [v for own in model.formula.fixed if term and set(own) > set(term) for v in own]
+    fixed_at = [_base(model, variable) for variable in dict.fromkeys(others) if variable not in term]
+    where = f" This holds where {' and '.join(fixed_at)}." if fixed_at else ""
     return Sentence(claim, f"The {_LEVEL}% interval is {lower} to {upper}{unsure}.{where}")
 
 
-def _base(model: FittedMixed, variable: Any) -> str:
+def _is_slope(model: FittedMixed, variable: Variable) -> bool:
+    return variable not in model.encoder.codings and variable.column_names() == [variable.name]
+
+
+def _plain_name(variable: Variable) -> str:
+    """feed, for C(feed, ...)."""
+    uses = variable.uses()
+    return format_value(uses[0][0] if len(uses) == 1 and not uses[0][1] else variable.name)
+
+
+def _contrast(model: FittedMixed, variable: Variable, place: int) -> str:
+    coding = model.encoder.codings[variable]
+    labels = list(map(format_value, coding.labels.values.tolist()))
+    own, base = labels[coding.levels(full=False)[place % (len(labels) - 1)]], coding.reference
+    return f"{_plain_name(variable)} {own} rather than {labels[base]}"
+
+
+def _base(model: FittedMixed, variable: Variable) -> str:
     if (coding := model.encoder.codings.get(variable)) is None:
-        return "0"
-    reference = coding.labels.values.tolist()[coding.order[coding.omitted]]
-    return "averaged over" if coding.summed else format_value(reference)
+        return f"{format_value(variable.name)} is 0"
+    reference = format_value(coding.labels.values.tolist()[coding.reference])
+    return f"{_plain_name(variable)} is {'averaged over' if coding.summed else reference}"
 
 
 def _shares(model: FittedMixed) -> Comparison | None:

@@ -17,6 +17,7 @@ from tandemfit._models.estimators.subspace import SubspaceRegressor
 from tandemfit._models.results.summary import Summary
 from tandemfit._text import counted, format_number, format_percent, format_value
 from tandemfit.plot._residuals import Residuals
+from tandemfit.report._effects import Findings
 from tandemfit.report._figures import Figure, draw
 from tandemfit.report._notices import collect_notices
 from tandemfit.report._page import Page, Section
@@ -28,6 +29,10 @@ from tandemfit.theory._records import Penalty
 _TARGETS_DRAWN = 3
 _SIMILAR_TASKS = 20
 _MOST_GROUPS = 20
+_NOISY = 0.25
+"""With a typical error above this, the colours of similarities from -1 to 1 are mostly chance."""
+_MOST_SCORED = 200_000
+_LEVEL = 90
 
 
 def regression_page(model: TaskRegressor, data: Any, y: Any, notes: Sequence[str]) -> Page:
@@ -35,7 +40,8 @@ def regression_page(model: TaskRegressor, data: Any, y: Any, notes: Sequence[str
     facts = summary.to_dict()
     # What reading the rows again has to say was said by the fit, and is in the schema.
     with collect_notices():
-        residuals = [] if data is None else [_residuals(Residuals.of(model, data, y), schema)]
+        residuals = [] if data is None else [_residuals(model, data, y)]
+    findings = Findings(model._fitted)
     tasks = [_tasks(schema, summary)] if schema.n_tasks > 1 else []
     layout = schema.layout
     return Page(
@@ -48,9 +54,12 @@ def regression_page(model: TaskRegressor, data: Any, y: Any, notes: Sequence[str
             + f" in {schema.n_groups:,} groups" * (schema.n_groups > 1),
             counted(schema.n_features, "feature"),
         ],
-        opening(schema, summary, facts),
+        [*findings.sentences(), *opening(model._fitted, summary, facts)],
         comparison(schema, facts),
-        [*tasks, _sharing(model), *residuals, _input(schema, notes), _model(model, facts)],
+        [
+            *(*findings.sections(), *tasks, _sharing(model), *residuals),
+            *(_input(schema, notes), _model(model, facts)),
+        ],
     )
 
 
@@ -104,11 +113,10 @@ def _sharing(model: TaskRegressor) -> Section:
         )
         for name in targets
     ]
-    figures += [
-        draw("Which tasks are alike", partial(_similarity, model), height=4.0),
-        draw("How much to share", partial(_risk_curve, model, "alpha_task")),
-        learning,
-    ]
+    alike = draw("Which tasks are alike", partial(_similarity, model), height=4.0)
+    figures += [alike] if alike.image else []
+    doubts += [] if alike.image else [alike.caption]
+    figures += [draw("How much to share", partial(_risk_curve, model, "alpha_task")), learning]
     if isinstance(model, SubspaceRegressor):
         figures.append(draw("Which tasks fit the shared subspace", partial(_angles, model)))
     return Section("Sharing", "What the tasks share", figures=figures, notes=doubts)
@@ -148,13 +156,20 @@ def _risk_curve(model: TaskRegressor, over: Penalty, ax: Axes) -> str:
 
 def _similarity(model: TaskRegressor, ax: Axes) -> str:
     _require_features(model)
-    plot.similarity(model, max_tasks=_SIMILAR_TASKS, ax=ax)
-    if np.ma.getmaskarray(np.ma.asarray(ax.images[0].get_array())).all():
+    count = model._fitted.by_task(lambda part: part.statistics.count)
+    largest = np.sort(np.argsort(-count, kind="stable")[:_SIMILAR_TASKS])
+    found = theory.task_similarity(model, tasks=model.tasks_[largest].tolist())
+    errors = found.standard_error[np.triu_indices(len(largest), 1)]
+    if np.isnan(found.similarity).all():
         raise TandemfitError("No feature varies within a task, so there are no slopes to compare.")
+    if np.mean(errors <= _NOISY) < 0.5:
+        raise TandemfitError("The tasks have too few rows to show which of them are most alike.")
+    plot.similarity(found, ax=ax)
+    if len(largest) < len(count):
+        ax.set_xlabel(f"the {len(largest)} largest of {len(count):,} tasks")
     return (
         "Blue pairs respond to the features in the same way, and red pairs in opposite ways. "
-        "The estimate does not depend on how much this model shares, and is rough for small tasks: "
-        "mind the ± beside the scale. Grey is unknown."
+        "The estimate does not depend on how much this model shares. Grey is unknown."
     )
 
 
@@ -186,7 +201,9 @@ def _angles(model: SubspaceRegressor, ax: Axes) -> str:
     return "A task at 0° lies in the directions that all share, and one at 90° outside them."
 
 
-def _residuals(found: Residuals, schema: Schema) -> Section:
+def _residuals(model: TaskRegressor, data: Any, y: Any) -> Section:
+    found, schema = Residuals.of(model, data, y), model._fitted.schema
+
     def scatter(target: int, ax: Axes) -> str:
         found.against_predictions(target, ax)
         return "A bend suggests a missing feature, and a funnel that a logarithm would suit."
@@ -207,7 +224,21 @@ def _residuals(found: Residuals, schema: Schema) -> Section:
         f"Actual less predicted values, for {sample}{counted(found.n_rows, 'row')}. On rows that "
         "the model was fitted to, they run smaller than the error on new rows."
     )
-    return Section("Residuals", "What is left unexplained", [text], figures)
+    held = _coverage(model, data, y, found.n_rows) if found.n_rows <= _MOST_SCORED else []
+    return Section("Residuals", "What is left unexplained", [text, *held], figures)
+
+
+def _coverage(model: TaskRegressor, data: Any, y: Any, n_rows: int) -> list[str]:
+    share = model.evaluate(data, y, level=_LEVEL).to_dict()["coverage"]
+    if share is None:
+        return []
+    claim = f"The {_LEVEL}% intervals hold {format_percent(share, decimals=0)} of these rows"
+    if n_rows == round(model._fitted.by_task(lambda part: part.statistics.count).sum()):
+        return [f"{claim}. Rows that were fitted flatter them, so only new rows can test them."]
+    gap, chance = share - _LEVEL / 100, 2 * np.sqrt(_LEVEL * (100 - _LEVEL) / n_rows) / 100
+    if abs(gap) > max(chance, 0.02):
+        return [f"{claim}, so they are {'too narrow' if gap < 0 else 'wider than needed'} here."]
+    return [f"{claim}, {'but so few rows say little' if chance > 0.05 else 'as they should'}."]
 
 
 def _input(schema: Schema, notes: Sequence[str]) -> Section:

@@ -1,12 +1,13 @@
 """The first screen of a regression's report: its summary's findings in plain sentences."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from tandemfit._columns.schema import Schema
+from tandemfit._models.fitted.model import FittedModel
 from tandemfit._models.results.summary import Summary, is_clear
 from tandemfit._text import counted, format_number
 from tandemfit.report._page import Bar, Comparison, Sentence
@@ -21,16 +22,17 @@ _BASELINES = {"pooled": "one pooled model", "separate": "a separate model per ta
 _MOST_TARGETS = 4
 
 
-def opening(schema: Schema, summary: Summary, facts: Mapping[str, Any]) -> list[Sentence]:
+def opening(model: FittedModel, summary: Summary, facts: Mapping[str, Any]) -> list[Sentence]:
     """``facts`` is ``summary.to_dict()``."""
+    schema = model.schema
     if facts["error"] is None:
         return [Sentence("There are too few rows to estimate the error.")]
     if schema.n_tasks == 1:
         alone = Sentence("There is one task,", "so there is nothing to share.")
-        return [_expected_error(schema, facts), alone]
+        return [_expected_error(model, facts), alone]
     if facts["error"] == 0:
-        return [_expected_error(schema, facts)]
-    return [_expected_error(schema, facts), _sharing(facts), _tasks(summary), *_outliers(summary)]
+        return [_expected_error(model, facts)]
+    return [_expected_error(model, facts), _sharing(facts), _tasks(summary), *_outliers(summary)]
 
 
 def comparison(schema: Schema, facts: Mapping[str, Any]) -> Comparison | None:
@@ -40,6 +42,8 @@ def comparison(schema: Schema, facts: Mapping[str, Any]) -> Comparison | None:
         label.capitalize(): facts[key] for key, label in _BASELINES.items()
     }
     roots = {k: math.sqrt(e["error"]) for k, e in entries.items() if e["error"] is not None}
+    if facts["new_task_error"]:
+        roots["This model, in a new task"] = math.sqrt(facts["new_task_error"])
     show = aligned(np.array([roots["This model"]]))
     bars = [Bar(label, root, show(root)) for label, root in roots.items()]
     return Comparison("Error on new rows", bars, f"{error_unit(schema)}.")
@@ -52,7 +56,7 @@ def error_unit(schema: Schema) -> str:
     return f"Root mean square, in {logarithm}{names(schema.target_names)}"
 
 
-def _expected_error(schema: Schema, facts: Mapping[str, Any]) -> Sentence:
+def _expected_error(model: FittedModel, facts: Mapping[str, Any]) -> Sentence:
     def size(error: float | None, logged: bool) -> str:
         root = math.sqrt(math.nan if error is None else error)
         # Beyond a factor of two, "100% too low" would be nonsense.
@@ -60,16 +64,19 @@ def _expected_error(schema: Schema, facts: Mapping[str, Any]) -> Sentence:
             return f"a factor of {format_number(math.exp(min(root, 700)), 2)}"
         return percent(math.expm1(root)) if logged else format_number(root, 3)
 
-    targets = zip(schema.target_names, facts["error_by_target"], schema.log_targets, strict=True)
-    sizes = [f"{size(error, logged)} in {names([name])}" for name, error, logged in targets]
-    listed = ", ".join(sizes[:-1][:_MOST_TARGETS])
-    if len(sizes) > _MOST_TARGETS + 1:
-        sizes[-1] = f"{len(sizes) - _MOST_TARGETS:,} more (see summary())"
+    def sizes(errors: Iterable[float | None]) -> str:
+        targets = zip(model.schema.target_names, errors, model.schema.log_targets, strict=True)
+        each = [f"{size(error, logged)} in {names([name])}" for name, error, logged in targets]
+        listed = ", ".join(each[:-1][:_MOST_TARGETS])
+        if len(each) > _MOST_TARGETS + 1:
+            each[-1] = f"{len(each) - _MOST_TARGETS:,} more (see summary())"
+        return f"{listed}{' and ' * bool(listed)}{each[-1]}"
+
     method = _METHODS.get(facts["method"], facts["method"])
-    return Sentence(
-        f"Expect an error of about {listed}{' and ' * bool(listed)}{sizes[-1]}.",
-        f"That is the root mean square for {facts['about']}; {method}.",
-    )
+    detail = f"That is the root mean square for {facts['about']}; {method}."
+    if facts["new_task_error"]:
+        detail += f" In a new task with no rows yet, expect {sizes(model.new_task_error)}."
+    return Sentence(f"Expect an error of about {sizes(facts['error_by_target'])}.", detail)
 
 
 def _sharing(facts: Mapping[str, Any]) -> Sentence:

@@ -22,7 +22,8 @@ class Column:
     show: Callable[[Any], str] = format_value
     hint: str = ""
     kind: str = "number"
-    """``"number"``, ``"text"``, ``"label"`` for ids already in order, or ``"tag"``."""
+    """``"number"``, ``"text"``, ``"label"`` for ids already in order, ``"tag"``, or ``"amount"``
+    for numbers that are text already, and sort in the grid's own order."""
     minor: bool = False
     """Whether it is left out on a narrow screen."""
 
@@ -60,7 +61,7 @@ def sortable(
         values = np.asarray(column.values)[order]
         cells.append(_cells(values, column))
         missing = np.isnan(values) if values.dtype.kind == "f" else np.equal(cells[-1], "")
-        keys = {"number": values, "label": order}.get(column.kind, cells[-1])
+        keys = {"number": values, "label": order, "amount": order}.get(column.kind, cells[-1])
         ranks.append(np.where(missing, -1, np.unique(keys, return_inverse=True)[1]).tolist())
     page_rows = len(order) if len(order) <= _UNPAGED_ROWS else _PAGE_ROWS
     return Grid(columns, cells, ranks, page_rows, noun, note)

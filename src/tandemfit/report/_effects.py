@@ -1,0 +1,172 @@
+"""What a model learned: its features' effects, in the user's units and with their uncertainty."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from tandemfit._engine.arrays import Floats, Ints
+from tandemfit._models.fitted.families import Linked
+from tandemfit._models.fitted.model import FittedModel
+from tandemfit._models.results.effects import Effects, main_effects
+from tandemfit._models.results.outcomes import predictor_labels
+from tandemfit._models.results.reading import both_slopes
+from tandemfit._text import format_like, format_number, format_value
+from tandemfit.plot._axes import plain_label
+from tandemfit.report._figures import draw
+from tandemfit.report._page import Section, Sentence
+from tandemfit.report._tables import Column, sortable
+
+_LEVEL = 95
+_TOLD, _DRAWN, _TARGETS = 3, 10, 3
+_LOG_STEP = math.log(1.1)
+
+
+@dataclass(frozen=True)
+class Findings:
+    """The opening's first sentences, and the section behind them."""
+
+    model: FittedModel
+
+    @cached_property
+    def _effects(self) -> Effects:
+        return main_effects(self.model, _LEVEL)
+
+    @cached_property
+    def _targets(self) -> list[str]:
+        return list(map(format_value, predictor_labels(self.model.schema)))[:_TARGETS]
+
+    def sentences(self) -> list[Sentence]:
+        found, told = self._effects, []
+        for target in range(len(self._targets)):
+            clear = np.abs(found.estimate[:, target]) > found.half[:, target]
+            # Of a category's labels, the weightiest speaks for all.
+            best = {found.column[e]: e for e in self._by_size(target)[::-1] if clear[e]}
+            strongest = [e for e in self._by_size(target) if e in best.values()]
+            told += [self._sentence(e, target) for e in strongest[: max(_TOLD // len(self._targets), 1)]]
+        if not told and np.isfinite(found.half).any() and not self.model.schema.layout.curved:
+            detail = f"The {_LEVEL}% interval of each, in the average task, includes zero."
+            return [Sentence("No single feature has a clear effect.", detail)]
+        return told
+
+    def sections(self) -> list[Section]:
+        found, schema = self._effects, self.model.schema
+        pairs = [(e, t) for t in range(len(self._targets)) for e in self._by_size(t)]
+        if not pairs:
+            return []
+        figures = [
+            draw(
+                "Which features matter most" + f": {name}" * (len(self._targets) > 1),
+                partial(self._forest, target),
+                height=1.0 + 0.28 * min(len(found.column), _DRAWN),
+            )
+            for target, name in enumerate(self._targets)
+        ]
+        changes = [self._changes(*pair) for pair in pairs]
+        columns = [Column("Feature", [self._step(e)[1] for e, _ in pairs], str, kind="text")]
+        if len(self._targets) > 1:
+            columns.append(Column("On", [self._targets[t] for _, t in pairs], kind="text"))
+        columns += [
+            Column("Effect", [own[0] for own in changes], str, kind="amount"),
+            Column(f"{_LEVEL}% interval", [own[1] for own in changes], str, kind="amount"),
+        ]
+        if any(own[2] for own in changes):
+            hint = "Two in three tasks' own effects"
+            columns.append(Column("In most tasks", [own[2] for own in changes], str, hint, "amount"))
+        order = -np.arange(len(pairs), dtype=float)
+        average = " in the average task" * (schema.n_tasks > 1)
+        text = (
+            f"What goes with each feature{average}, the others held fixed. These are the model's "
+            "associations, shrunk for prediction; they do not show what causes what."
+        )
+        notes = [
+            f"Caution for {format_value(found.column[e])}: {both_slopes(found.opposed[e, t])}."
+            for e, t in pairs
+            if not np.isnan(found.opposed[e, t, 0])
+        ]
+        grid = sortable(columns, "features", order, keep=order > 0)
+        return [Section("Effects", "What was learned", [text], figures, notes[:_DRAWN], [grid])]
+
+    def _by_size(self, target: int) -> Ints:
+        found = self._effects
+        size = np.abs(found.estimate[:, target]) * found.scale
+        known = np.flatnonzero(found.half[:, target] > 0)
+        return known[np.argsort(-size[known], kind="stable")]
+
+    def _step(self, effect: int) -> tuple[float, str]:
+        """A change in the feature that is easy to picture, and its words."""
+        found, layout = self._effects, self.model.schema.layout
+        column, name = found.column[effect], format_value(found.column[effect])
+        if labels := found.label[effect]:
+            return 1, f"{name} {format_value(labels[0])} rather than {format_value(labels[1])}"
+        if layout.features[column] == "date":
+            return 1, f"{name} a year later"
+        if column in layout.log_features:
+            return _LOG_STEP, f"10% more {name}"
+        scale = found.scale[effect]
+        step = 1 if 0.1 <= scale < 30 else 10.0 ** math.floor(math.log10(scale))
+        return step, f"{format_number(step)} more {name}"
+
+    def _is_ratio(self, target: int) -> bool:
+        return isinstance(self.model.family, Linked) or bool(self.model.schema.log_targets[target])
+
+    def _changes(self, effect: int, target: int) -> tuple[str, str, str]:
+        """The effect of one step, its interval, and the range of most tasks."""
+        found, step = self._effects, self._step(effect)[0]
+        size, half, spread = (
+            step * own[effect, target] for own in (found.estimate, found.half, found.spread)
+        )
+
+        def show(value: float) -> str:
+            if not self._is_ratio(target):
+                text = format_like(value, half, 2)
+            elif abs(size) + half > math.log(2):
+                return f"×{format_number(math.exp(min(value, 700)), 3)}"
+            else:
+                text = f"{format_like(100 * math.expm1(min(value, 700)), 100 * half, 2)}%"
+            return text if text.startswith("-") else f"+{text}"
+
+        most = f"{show(size - spread)} to {show(size + spread)}" if spread > half / 10 else ""
+        return show(size), f"{show(size - half)} to {show(size + half)}", most
+
+    def _subject(self, target: int) -> str:
+        odds = self.model.schema.layout.classes is not None
+        return f"the odds of {self._targets[target]}" if odds else self._targets[target]
+
+    def _sentence(self, effect: int, target: int) -> Sentence:
+        size, interval, most = self._changes(effect, target)
+        detail = f"The {_LEVEL}% interval is {interval}" + f"; most tasks lie within {most}" * bool(most)
+        if not np.isnan(self._effects.opposed[effect, target, 0]):
+            detail += "; but its sign between tasks is not its sign within them"
+        return Sentence(
+            f"With {self._step(effect)[1]}: {size} in {self._subject(target)}.", f"{detail}."
+        )
+
+    def _forest(self, target: int, ax: Axes) -> str:
+        found, shown = self._effects, self._by_size(target)[:_DRAWN]
+        reach = np.array([1 if found.label[e] else found.scale[e] for e in shown])
+        size, half = (reach * own[shown, target] for own in (found.estimate, found.half))
+        _intervals(size, half, ax)
+        labels = ["=".join([found.column[e], *(found.label[e] or ())[:1]]) for e in shown]
+        ax.set_yticks(range(len(shown)), list(map(plain_label, labels)))
+        logarithm = "the log of " * self._is_ratio(target)
+        ax.set_xlabel(f"change in {logarithm}{plain_label(self._subject(target))}")
+        return (
+            "The effect of one standard deviation of a feature, or of a label against the most "
+            f"common one, with its {_LEVEL}% interval. Grey ones could be zero."
+        )
+
+
+def _intervals(size: Floats, half: Floats, ax: Axes) -> None:
+    rows = np.arange(len(size))
+    colours: Sequence[str] = ["C0" if clear else "0.6" for clear in np.abs(size) > half]
+    ax.hlines(rows, size - half, size + half, colors=colours)
+    ax.scatter(size, rows, s=22, c=colours, zorder=3)
+    ax.axvline(0, color="0.4", linestyle=":", linewidth=1)
+    # One wide interval must not squeeze the estimates into a point.
+    limit = 2 * np.abs(size).max(initial=0) or np.inf
+    ax.set_xlim(np.clip(ax.get_xlim(), -limit, limit).tolist())
+    ax.set_ylim(max(len(size), 1) - 0.4, -0.6)
