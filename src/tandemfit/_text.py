@@ -43,6 +43,14 @@ def format_number(value: float, digits: int = 4) -> str:
     return f"{value + 0.0:.{digits}g}"
 
 
+def format_like(value: float, error: float, digits: int = 3) -> str:
+    """An estimate, to the decimal at which its error has `digits` digits."""
+    if not (1e-7 < error < 1e9 and abs(value) < 1e12):
+        return format_number(value)
+    decimals = max(digits - 1 - math.floor(math.log10(error)), 0)
+    return f"{round(value, decimals) + 0.0:,.{decimals}f}"
+
+
 def format_percent(share: float, *, signed: bool = False, decimals: int = 1) -> str:
     """A share as a percentage: 0.123 is 12.3%."""
     if math.isnan(share):

@@ -69,6 +69,8 @@ def test_the_page_works_offline_at_desktop_and_phone_widths(tab, make_rows, tmp_
     for width in 1280, 360:
         tab.set_viewport_size({"width": width, "height": 800})
         assert tab.evaluate("document.documentElement.scrollWidth") <= width
-    assert tab.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 6
+        hidden = "[...document.querySelectorAll('.scroll')].map(e => e.scrollWidth - e.clientWidth)"
+        assert width > 1000 or not any(tab.evaluate(hidden))
+    assert tab.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 7
     assert problems == []
     assert [url for url in requests if not url.startswith("data:")] == [path.as_uri()]

@@ -7,16 +7,19 @@ import pytest
 import tandemfit
 from tandemfit import (
     CovarianceRidge,
+    MixedModel,
     SharedRidge,
     SubspaceRegressor,
     TandemfitError,
     TandemRegressor,
 )
+from tandemfit._models.results.effects import main_effects
 from tandemfit.report import _tables, write_report
 
 pytestmark = pytest.mark.filterwarnings("error")
 
 SHARING = [
+    "Which features matter most",
     "How far coefficients shrink",
     "Which tasks are alike",
     "How much to share",
@@ -38,9 +41,10 @@ def model(rows):
 def test_the_page_says_what_the_summary_found(report, model, rows):
     page = report(model, data=rows, notes=["The separator is ';'."])
     facts = model.summary().to_dict()
-    assert page.sections == ["tasks", "sharing", "residuals", "input", "model"]
+    assert page.sections == ["effects", "tasks", "sharing", "residuals", "input", "model"]
     assert list(page.images) == SHARING + RESIDUALS
     assert f"Expect an error of about {facts['error'] ** 0.5:.3g} in sales." in page.text
+    assert f"with no rows yet, expect {model.risk_.new_task**0.5:.3g} in sales." in page.text
     assert "Sharing pays." in page.text
     assert f"{facts['pooled']['gain']:.0%} lower than with one pooled model" in page.text
     assert f"{facts['separate']['gain']:.0%} lower than with a separate model" in page.text
@@ -48,6 +52,46 @@ def test_the_page_says_what_the_summary_found(report, model, rows):
     labels, _, errors, *_ = page.grids[0]["cells"]
     assert labels == model.tasks_.tolist()
     np.testing.assert_allclose(np.array(errors, float), np.sqrt(model.risk_.test), atol=0.005)
+
+
+def test_it_opens_with_the_effects_in_the_users_units(report, make_rows):
+    rows = make_rows([f"s{number:02}" for number in range(30)], 20)
+    rng = np.random.default_rng(1)
+    rows = rows.assign(
+        a=1000 * rows.a, kind=rng.choice(list("xxxy"), 600), idle=rng.normal(size=600)
+    )
+    rows = rows.assign(sales=rows.sales + 5 * (rows.kind == "y"))
+    model = TandemRegressor(task="store").fit(rows, "sales")
+    mixed = MixedModel("sales ~ a + b + c + kind + idle + (a + b + c || store)").fit(rows).effects()
+    found, half = main_effects(model._fitted, 95), (mixed.upper - mixed.estimate)[1:]
+    np.testing.assert_allclose((found.estimate[:, 0] - mixed.estimate[1:]) / half, 0, atol=0.35)
+    np.testing.assert_allclose(found.half[:, 0], half, rtol=0.2)
+    np.testing.assert_allclose(found.spread[1:3], 0.4, atol=0.12)
+
+    opening = report(model).text.partition("Expect an error")[0]
+    assert f"With kind y rather than x: +{found.estimate[3, 0]:.2f} in sales. The 95%" in opening
+    assert opening.count("With ") == 3
+    assert "idle" not in opening
+    assert f"100 more a +{100 * found.estimate[0, 0]:.3f}" in report(model).text
+
+
+def test_a_logged_target_changes_by_a_share_and_noise_has_no_effects(report, rows):
+    prices = rows.assign(a=np.exp(rows.a), sales=np.exp(rows.sales))
+    model = SharedRidge(task="store", log=["a", "sales"]).fit(prices, "sales")
+    change = 100 * (1.1 ** model.coef_[:, 0].mean() - 1)
+    assert f"With 10% more a: +{change:.1f}% in sales." in report(model).text
+    noise = rows.assign(sales=np.random.default_rng(1).normal(size=len(rows)))
+    page = report(SharedRidge(task="store").fit(noise, "sales"))
+    assert "No single feature has a clear effect." in page.text
+    assert "Which tasks are alike" not in page.images
+    assert "too few rows to show which of them are most alike" in page.text
+
+
+def test_coverage_is_judged_only_on_rows_that_were_not_fitted(report, model, rows):
+    assert "Rows that were fitted flatter them" in report(model, data=rows).text
+    noisy = rows.assign(sales=rows.sales + np.random.default_rng(1).normal(size=len(rows)))[1:]
+    assert "so they are too narrow here" in report(model, data=noisy).text
+    assert "so they are wider than needed here" in report(model, data=rows[1:]).text
 
 
 def test_a_loaded_model_needs_no_rows(report, model, tmp_path):

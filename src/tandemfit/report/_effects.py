@@ -18,10 +18,10 @@ from tandemfit._text import format_like, format_number, format_value
 from tandemfit.plot._axes import plain_label
 from tandemfit.report._figures import draw
 from tandemfit.report._page import Section, Sentence
-from tandemfit.report._tables import Column, sortable
+from tandemfit.report._tables import Column, fixed
 
 _LEVEL = 95
-_TOLD, _DRAWN, _TARGETS = 3, 10, 3
+_TOLD, _DRAWN, _LISTED, _TARGETS = 3, 10, 15, 3
 _LOG_STEP = math.log(1.1)
 
 
@@ -46,7 +46,9 @@ class Findings:
             # Of a category's labels, the weightiest speaks for all.
             best = {found.column[e]: e for e in self._by_size(target)[::-1] if clear[e]}
             strongest = [e for e in self._by_size(target) if e in best.values()]
-            told += [self._sentence(e, target) for e in strongest[: max(_TOLD // len(self._targets), 1)]]
+            told += [
+                self._sentence(e, target) for e in strongest[: max(_TOLD // len(self._targets), 1)]
+            ]
         if not told and np.isfinite(found.half).any() and not self.model.schema.layout.curved:
             detail = f"The {_LEVEL}% interval of each, in the average task, includes zero."
             return [Sentence("No single feature has a clear effect.", detail)]
@@ -54,7 +56,7 @@ class Findings:
 
     def sections(self) -> list[Section]:
         found, schema = self._effects, self.model.schema
-        pairs = [(e, t) for t in range(len(self._targets)) for e in self._by_size(t)]
+        pairs = [(e, t) for t in range(len(self._targets)) for e in self._by_size(t)[:_LISTED]]
         if not pairs:
             return []
         figures = [
@@ -75,8 +77,9 @@ class Findings:
         ]
         if any(own[2] for own in changes):
             hint = "Two in three tasks' own effects"
-            columns.append(Column("In most tasks", [own[2] for own in changes], str, hint, "amount"))
-        order = -np.arange(len(pairs), dtype=float)
+            columns.append(
+                Column("In most tasks", [own[2] for own in changes], str, hint, "amount")
+            )
         average = " in the average task" * (schema.n_tasks > 1)
         text = (
             f"What goes with each feature{average}, the others held fixed. These are the model's "
@@ -87,7 +90,8 @@ class Findings:
             for e, t in pairs
             if not np.isnan(found.opposed[e, t, 0])
         ]
-        grid = sortable(columns, "features", order, keep=order > 0)
+        more = f"These are the {_LISTED} largest. `tandemfit coef` lists every task's coefficients."
+        grid = fixed(columns, more * (len(found.column) > _LISTED))
         return [Section("Effects", "What was learned", [text], figures, notes[:_DRAWN], [grid])]
 
     def _by_size(self, target: int) -> Ints:
@@ -138,7 +142,9 @@ class Findings:
 
     def _sentence(self, effect: int, target: int) -> Sentence:
         size, interval, most = self._changes(effect, target)
-        detail = f"The {_LEVEL}% interval is {interval}" + f"; most tasks lie within {most}" * bool(most)
+        detail = f"The {_LEVEL}% interval is {interval}" + f"; most tasks lie within {most}" * bool(
+            most
+        )
         if not np.isnan(self._effects.opposed[effect, target, 0]):
             detail += "; but its sign between tasks is not its sign within them"
         return Sentence(
@@ -150,13 +156,13 @@ class Findings:
         reach = np.array([1 if found.label[e] else found.scale[e] for e in shown])
         size, half = (reach * own[shown, target] for own in (found.estimate, found.half))
         _intervals(size, half, ax)
-        labels = ["=".join([found.column[e], *(found.label[e] or ())[:1]]) for e in shown]
+        labels = [" ".join([found.column[e], *(found.label[e] or ())[:1]]) for e in shown]
         ax.set_yticks(range(len(shown)), list(map(plain_label, labels)))
         logarithm = "the log of " * self._is_ratio(target)
         ax.set_xlabel(f"change in {logarithm}{plain_label(self._subject(target))}")
         return (
-            "The effect of one standard deviation of a feature, or of a label against the most "
-            f"common one, with its {_LEVEL}% interval. Grey ones could be zero."
+            "The effect of one standard deviation of a number, or of a label as in the table, "
+            f"with its {_LEVEL}% interval. Grey ones could be zero."
         )
 
 

@@ -93,7 +93,9 @@ def _finding(model: FittedMixed, term: Term, place: int, row: dict[str, Any]) ->
         else:
             claim = f"With 1 more {slopes[0]}: {change} in {subject}."
     others = [v for own in model.formula.fixed if term and set(own) > set(term) for v in own]
-    fixed_at = [_base(model, variable) for variable in dict.fromkeys(others) if variable not in term]
+    fixed_at = [
+        _base(model, variable) for variable in dict.fromkeys(others) if variable not in term
+    ]
     where = f" This holds where {' and '.join(fixed_at)}." if fixed_at else ""
     return Sentence(claim, f"The {_LEVEL}% interval is {lower} to {upper}{unsure}.{where}")
 
@@ -167,7 +169,9 @@ def _variation(model: FittedMixed) -> Section:
         Column("Rows", found["rows"], format_number),
     ]
     size = np.divide(np.abs(estimate), error, out=np.zeros(len(error)), where=error > 0)
-    levels = sortable(columns, "levels", size, keep=apart, note="The clearest departures are first.")
+    levels = sortable(
+        columns, "levels", size, keep=apart, note="The clearest departures are first."
+    )
     spreads = fixed(columns_of(summary.components_table(model)))
     return Section("Groups", "How the groups differ", figures=figures, grids=[spreads, levels])
 

@@ -12,6 +12,7 @@ from tandemfit._text import Table, format_value, printable
 MOST_ROWS = 10_000
 _PAGE_ROWS = 12
 _UNPAGED_ROWS = 20
+_MOST_ACROSS, _WIDEST = 6, 15
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Column:
     hint: str = ""
     kind: str = "number"
     """``"number"``, ``"text"``, ``"label"`` for ids already in order, ``"tag"``, or ``"amount"``
-    for numbers that are text already, and sort in the grid's own order."""
+    for numbers that are text already."""
     minor: bool = False
     """Whether it is left out on a narrow screen."""
 
@@ -39,6 +40,22 @@ class Grid:
     noun: str
     """What the rows are, in the plural. A grid without one is not sortable."""
     note: str
+
+    @property
+    def phone_columns(self) -> str:
+        """CSS tracks for all but the first column, which a phone sets on a line of its own.
+
+        There are none for a table that is narrow or ends in prose, and so can stay as it is.
+        """
+        if len(self.columns) < 4 or self.columns[-1].kind == "text":
+            return ""
+        widths = [
+            min(max(map(len, [*cells, *column.heading.split(), "1234"])), _WIDEST)
+            for column, cells in zip(self.columns[1:], self.cells[1:], strict=True)
+        ]
+        if len(widths) > _MOST_ACROSS:
+            widths = [1] * ((len(widths) + 1) // 2)
+        return " ".join(f"minmax(0, {width}fr)" for width in widths)
 
     @property
     def first_page(self) -> list[tuple[str, ...]]:
@@ -61,7 +78,7 @@ def sortable(
         values = np.asarray(column.values)[order]
         cells.append(_cells(values, column))
         missing = np.isnan(values) if values.dtype.kind == "f" else np.equal(cells[-1], "")
-        keys = {"number": values, "label": order, "amount": order}.get(column.kind, cells[-1])
+        keys = {"number": values, "label": order}.get(column.kind, cells[-1])
         ranks.append(np.where(missing, -1, np.unique(keys, return_inverse=True)[1]).tolist())
     page_rows = len(order) if len(order) <= _UNPAGED_ROWS else _PAGE_ROWS
     return Grid(columns, cells, ranks, page_rows, noun, note)

@@ -26,8 +26,11 @@ from tandemfit._uncertainty.standard_errors import posterior
 
 @dataclass(frozen=True)
 class Effects:
-    """E effects on q linear predictors. A number has one, and a date its trend. A category has one
-    for each label but the most common, which they are measured from. Curves are left out."""
+    """E effects on q linear predictors. Features with curves are left out.
+
+    A number has one. A category has one for each label but the most common, which they are measured
+    from. A date has its trend, and two between opposite seasons.
+    """
 
     column: list[str]
     label: list[tuple[str, str] | None]
@@ -61,12 +64,14 @@ def main_effects(model: FittedModel, level: float) -> Effects:
     error = np.sqrt(variance + np.square((share * gap).sum(axis=0)))
     spread = np.sqrt((share * (spread**2 + np.square(mean - estimate))).sum(axis=0))
     first = np.isnan(opposed[..., :1]).argmin(axis=0)
+    # A sine or a cosine moves by 2 between opposite seasons.
+    step = np.array([2 if c[1] and not c[3] else 1 for c in contrasts])[:, None]
     return Effects(
         *([c[0] for c in contrasts], [c[1] for c in contrasts]),
-        scale=_spreads([part.statistics for part in model.parts])[place - 1],
-        estimate=estimate,
-        half=error * scipy.special.stdtrit(dof, 0.5 + level / 200),
-        spread=np.where((base == 0)[:, None] & (schema.n_tasks > 1), spread, np.nan),
+        scale=_spreads([part.statistics for part in model.parts])[place - 1] / step[:, 0],
+        estimate=step * estimate,
+        half=step * error * scipy.special.stdtrit(dof, 0.5 + level / 200),
+        spread=np.where((base == 0)[:, None] & (schema.n_tasks > 1), step * spread, np.nan),
         opposed=np.take_along_axis(opposed, first[None], axis=0)[0],
     )
 
@@ -77,12 +82,18 @@ def _contrasts(schema: Schema) -> Iterator[tuple[str, tuple[str, str] | None, in
         start = schema.encoder.spans[name].start + 1
         if name in schema.layout.curved:
             continue
+        if kind == "date":
+            yield name, ("in April", "October"), start + 1, 0
+            yield name, ("in January", "July"), start + 2, 0
         if kind != "category":
             yield name, None, start, 0
             continue
         tally = schema.encoder.tallies[name]
-        labels, usual = list(map(as_text, tally.labels.values.tolist())), int(tally.weights.argmax())
-        for code in set(range(len(labels))) - {usual}:
+        labels, usual = (
+            list(map(as_text, tally.labels.values.tolist())),
+            int(tally.weights.argmax()),
+        )
+        for code in sorted(set(range(len(labels))) - {usual}):
             yield name, (labels[code], labels[usual]), start + code, start + usual
 
 
@@ -108,14 +119,18 @@ def _in_part(
         rows = max(float(own.statistics.count.sum()) - len(gain), 1)
         wobble = between**2 / max(n_tasks - 1, 1) + (total - between) ** 2 / rows
         noise, spread = own.reference.shared.noise, task_variances(own, False)[2][place]
-        columns.append((vectors @ free.coef, np.outer(total, noise), np.outer(wobble, noise**2), spread))
+        columns.append(
+            (vectors @ free.coef, np.outer(total, noise), np.outer(wobble, noise**2), spread)
+        )
     unshrunk, variance, wobble, spread = map(np.hstack, zip(*columns, strict=True))
 
     if model.clustered is not None:
         # A shock that is common to the tasks moves their mean as much as it moves each.
         plain = [posterior(own.factors, own.reference) for own in columns_of(part)]
         noises = [own.reference.shared.noise for own in columns_of(part)]
-        each = [(p.own_noise + p.borrowed)[..., None] * n for p, n in zip(plain, noises, strict=True)]
+        each = [
+            (p.own_noise + p.borrowed)[..., None] * n for p, n in zip(plain, noises, strict=True)
+        ]
         excess = model.clustered.variance[tasks] - np.concatenate(each, axis=2)
         if len(excess := excess[~np.isnan(excess[:, 0, 0])]):
             common = np.maximum(np.median(excess, axis=0), 0)
@@ -127,7 +142,9 @@ def _in_part(
 
 def _spreads(parts: list[Statistics]) -> Floats:
     """(d,) over all rows."""
-    weight, mean = (np.concatenate(own) for own in zip(*((p.weight, p.mean) for p in parts), strict=True))
+    weight, mean = (
+        np.concatenate(own) for own in zip(*((p.weight, p.mean) for p in parts), strict=True)
+    )
     squares = sum(part.scatter().sum(axis=0) for part in parts)
     squares += weight @ np.square(mean - weight @ mean / weight.sum())
     return np.sqrt(squares / weight.sum())[: parts[0].n_features]
