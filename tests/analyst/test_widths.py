@@ -45,4 +45,4 @@ def test_a_new_task_is_not_charged_for_slopes_that_its_intercept_offsets():
     )
     facts = model.evaluate(X[task >= 60], y[task >= 60]).to_dict()
     assert 0.7 < facts["expected_error"] / facts["error"] < 2.5
-    assert model._fitted.parts[0]._prior_share < 0.2
+    assert model._fitted.parts[0]._prior_share[0] < 0.2

@@ -16,7 +16,7 @@ from tandemfit._engine.factors import Block, Factors, squared_norm
 from tandemfit._engine.likelihood import noise_scale
 from tandemfit._engine.noise import NoisePrior, normal_score, own_noise
 from tandemfit._engine.posterior import InSample, in_sample
-from tandemfit._engine.priors import prior_times, whiten
+from tandemfit._engine.priors import whiten
 from tandemfit._engine.solver import Solution, white_residual
 from tandemfit._engine.tuning import Penalties, tune_by_likelihood
 from tandemfit._robust.fences import fences
@@ -27,10 +27,6 @@ _POWERS = {0.0: 0.0, 0.5: 0.002, 1.0: 0.015}
 from the same residuals as that estimate, which therefore flatters them."""
 _FEWEST_TASKS = 4
 """Among fewer, there is no saying which task is the odd one."""
-_HEAVIEST = 100.0
-"""A task with next to no noise must not outweigh all the others."""
-_FAR = 25.0
-"""An outlier needs this many times the variance that the prior gives."""
 _NOISELESS = 1e-7
 _SKEWED = 10.0
 """Where noise follows the level, gross noise begins this many times further out."""
@@ -169,7 +165,7 @@ class _Noise:
         follows = not alone and _go_together(variance[known], mean[known])
         limit = fences(np.ones(1), np.ones(1)) if alone else fences(spread, 1.0 * known)
         gross = spread > limit[1] * (_SKEWED if follows else 1)
-        return cls(1 / np.maximum(relative, 1 / _HEAVIEST), gross, follows)
+        return cls(1 / relative, gross, follows)
 
     def freedom(self, solution: Solution) -> Floats:
         """(T, 2) a task that loses its weight gains as much room, and so is shrunk no further."""
@@ -207,10 +203,7 @@ def _freedom(block: Block, solution: Solution, n_peers: int) -> tuple[Floats]:
     # Targets may be correlated, so several count as no more evidence than one.
     certain = normal_score(excess / dof, dof) > np.sqrt(2 * np.log(n_peers)) + 1.5
     needed = np.divide(excess - dof, reach, out=np.zeros_like(reach), where=certain & (reach > 0))
-    # An ordinary heavy tail does no harm. Among few tasks, the prior has grown to fit the odd one.
-    pulls = prior_times(block, solution.prior, white.design) * white.design
-    usual = np.column_stack([pulls[:, :-1].sum(axis=(1, 2)), pulls[:, -1, 0]])
-    return (needed * (excess - dof > min(_FAR, n_peers / 3) * usual),)
+    return (needed,)
 
 
 def _suspects(factors: Factors) -> TaskWeights:

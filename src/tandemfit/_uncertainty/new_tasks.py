@@ -22,6 +22,8 @@ from tandemfit._robust.odd_tasks import TaskWeights
 _FOLDS = 5
 _FEWEST_TASKS = 4
 """Among fewer, held-out tasks cannot tell one line from another."""
+_CORRUPT = 3.0
+"""The tail of a few tasks is a rough guide, so one is left out only this far beyond it."""
 _AS_GOOD = 1.02
 """Within this factor of the best error, the population stays: its slopes are the more precise."""
 
@@ -75,8 +77,10 @@ def choose_for_new_tasks(
     for target in range(statistics.n_targets):
         loss, share = products[sound, target].sum(axis=0), np.array([1.0, 0, 0])
         if (least := np.diagonal(loss).min()) > 0:
-            # The evidence is in tasks, not in rows.
-            best = blend_weights(loss * (sound.sum() / least), np.array([0, 1.0, 0]))
+            # The evidence is in tasks, not in rows, and a few large ones may hold most of it.
+            each = products[sound, target, 1, 1]
+            evidence = each.sum() ** 2 / (each @ each)
+            best = blend_weights(loss * (evidence / least), np.array([0, 1.0, 0]))
             share = best if loss[0, 0] > _AS_GOOD * (best @ loss @ best) else share
         chosen[:, target] = share @ every[..., target]
         errors.append(share @ products[:, target].sum(axis=0) @ share)
@@ -110,4 +114,4 @@ def _sound_tasks(
     moves = statistics.scatter()[:, statistics.n_features :] > 0
     moves |= statistics.count[:, None] <= 1
     limits = [fences(size, own * 1.0)[1] for size, own in zip(sizes.T, moves.T, strict=True)]
-    return sound | (sizes <= limits).all(axis=1)
+    return sound | (sizes <= _CORRUPT * np.array(limits)).all(axis=1)

@@ -83,8 +83,8 @@ class GroupFit:
         return scored if scored.any() else ~scored
 
     @cached_property
-    def _prior_share(self) -> Floats:
-        """(q,) how much of the prior's spread the known tasks show on their own rows; at most 1.
+    def _prior_share(self) -> tuple[Floats, Floats]:
+        """(q,) how much of the prior's spread the known tasks show, at most 1; and that variance.
 
         Slopes that vary on a feature which also tells tasks apart, such as latitude, are offset by
         the intercepts. A prior cannot know that, and would make a new task far too uncertain.
@@ -92,7 +92,7 @@ class GroupFit:
         # Tasks that `adapt` added have no scored rows, and must not change what is shared.
         known = (self.errors.count > 0) & ~self.weights.freedom.any(axis=1)
         if not known.any():
-            return np.ones(self.noise.shape[1])
+            return np.ones(self.noise.shape[1]), np.zeros(self.noise.shape[1])
         mass = (self.statistics.weight * self.weights.weight)[known]
         scaled = self.scaling.from_user(self.population)
         squares, reach = self.factors.collect(_against_population, scaled, self.reference.prior)
@@ -102,7 +102,7 @@ class GroupFit:
         expected = np.mean(reach[known] / mass) * self.reference.shared.noise
         usable = (expected > 0) & (len(excess) >= _TASKS_TO_JUDGE)
         share: Floats = np.divide(seen, expected, out=np.ones_like(seen), where=usable)
-        return np.clip(share, 0.01, 1)
+        return np.clip(share, 0.01, 1), excess.mean(axis=0)
 
     @cached_property
     def _doubt(self) -> float:
@@ -139,7 +139,10 @@ class GroupFit:
     def between_tasks(self, x: Floats) -> Floats:
         """(n, q) the variance of the tasks' lines about the population's."""
         spread = prior_variance(self.reference.prior, self.scaling.design(x))
-        return spread[:, None] * self._prior_share * self.reference.shared.noise
+        share, seen = self._prior_share
+        variance = spread[:, None] * share * self.reference.shared.noise
+        # A chosen line need not be the prior's centre, nor miss least where the prior is narrow.
+        return variance if self.chosen_error is None else np.maximum(variance, seen / 2)
 
     def imputation_variance(self, imputed: Bools, task: Ints) -> Floats:
         """(n, q) what is added by not knowing the ``imputed`` (n, d) features."""
