@@ -66,7 +66,9 @@ def large(n_rows, n_features=30):
     rng, n_tasks = np.random.default_rng(0), max(n_rows // 1000, 2)
     X = rng.standard_normal((n_rows, 1 + n_features))
     X[:, 0] = task = rng.integers(n_tasks, size=n_rows)
-    slopes = 0.2 * rng.standard_normal(n_features) + 0.1 * rng.standard_normal((n_tasks, n_features))
+    slopes = 0.2 * rng.standard_normal(n_features) + 0.1 * rng.standard_normal(
+        (n_tasks, n_features)
+    )
     logits = 0.7 * rng.standard_normal(n_tasks)[task] - 1
     for part in np.array_split(np.arange(n_rows), 50):
         logits[part] += np.einsum("nd,nd->n", X[part, 1:], slopes[task[part]])
@@ -143,7 +145,9 @@ def coverage(n_rows):
                 for x, eta in simulate(size, level, 0.7, 0.1, n_rows)
             ]
             lower, upper = TandemRegressor(task=0, family="poisson").fit(X, y).predict_interval(new)
-            rows[-1][f"{size} rows a task"] = round(np.mean((lower <= actual) & (actual <= upper)), 3)
+            rows[-1][f"{size} rows a task"] = round(
+                np.mean((lower <= actual) & (actual <= upper)), 3
+            )
     print_table(rows, "The share of new counts inside 90% intervals")
 
 

@@ -11,13 +11,15 @@ from typing import Self
 import numpy as np
 
 from tandemfit._engine.arrays import Floats
-from tandemfit._engine.batching import BATCH_CELLS
+from tandemfit._engine.parallel import parallel_each
 from tandemfit._engine.rows import Rows
 from tandemfit._families.likelihoods import Likelihood
 from tandemfit._families.sites import Normal, Sites
 
-_WIDTHS = 0.3 * 2.0 ** np.arange(7)
-"""Up to each of these standard deviations, twice as many nodes average to about five digits."""
+_NARROW, _TIERS = 0.4, 6
+"""Up to this standard deviation three nodes average to five digits. Twice as wide takes twice as
+many, so many times over."""
+_JOB_CELLS = 1 << 13
 _LEAST_LIKELY = 1e-15
 
 
@@ -99,18 +101,21 @@ def probabilities(belief: Normal) -> Floats:
 
 def mean_logistic(mean: Floats, variance: Floats) -> Floats:
     """The mean of logistic(η) for a normal η, by Gauss–Hermite quadrature."""
-    centre, spread = mean.ravel(), np.sqrt(variance).ravel()
-    tier, result = np.searchsorted(_WIDTHS[:-1], spread), np.empty(mean.size)
-    for own in np.flatnonzero(np.bincount(tier)).tolist():
-        nodes, weights = _rule(3 << own)
-        rows, step = np.flatnonzero(tier == own), BATCH_CELLS // (8 * len(nodes))
-        for index in (rows[start : start + step] for start in range(0, len(rows), step)):
-            # To so wide a normal the logistic is a step, and only mean / spread matters.
-            shrink = _WIDTHS[-1] / np.maximum(spread[index], _WIDTHS[-1])
+    centre, spread, result = mean.ravel(), np.sqrt(variance).ravel(), np.empty(mean.size)
+
+    def fill(start: int) -> None:
+        span = slice(start, start + _JOB_CELLS)
+        tier = np.ceil(np.log2(np.clip(spread[span] / _NARROW, 1, 2**_TIERS))).astype(np.intp)
+        for own in range(tier.min(), tier.max() + 1):
+            index, (nodes, weights) = start + np.flatnonzero(tier == own), _rule(3 << own)
+            # To a still wider normal the logistic is a step, and only mean / spread matters.
+            shrink = np.minimum(_NARROW * 2**own / (spread[index] + 1e-300), 1)
             points = nodes[:, None] * (spread[index] * shrink) - centre[index] * shrink
             np.exp(np.minimum(points, 700, out=points), out=points)
             points += 1
             result[index] = weights @ np.reciprocal(points, out=points)
+
+    parallel_each(fill, range(0, mean.size, _JOB_CELLS))
     return result.reshape(mean.shape)
 
 

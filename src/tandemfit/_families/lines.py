@@ -9,9 +9,11 @@ from typing import Protocol
 import numpy as np
 
 from tandemfit._engine.arrays import Floats, Ints
+from tandemfit._engine.compiled import Codes, Matrix, Out, Strided, Vector, kernel
 from tandemfit._engine.covariance import diagonal_scores, learn_diagonal
 from tandemfit._engine.factors import Factors, factorize
-from tandemfit._engine.posterior import fitted_variance, linear_prediction
+from tandemfit._engine.parallel import parallel_each
+from tandemfit._engine.posterior import fitted_variance, in_sample
 from tandemfit._engine.priors import Covariance, Isotropic, Prior
 from tandemfit._engine.rows import Rows
 from tandemfit._engine.scaling import Scaling
@@ -27,6 +29,8 @@ perfectly separated the likelihood rises for ever, though predictions have long 
 _TOLERANCE = 0.02
 _OVERCOUNTED, _MOST_WIDENED = 0.7, 1.6
 """Fitted to simulations with 3 to 8 classes and 2 to 50 rows a task."""
+_JOB_ROWS, _DESIGN_CELLS = 1 << 16, 1 << 22
+_MANY_ROWS, _TALL, _SMALL_VARIANCE, _SMALL_LEVERAGE = 100_000, 10, 0.5, 0.15
 _MOST_DIAGONAL = 300
 _STANDS_OUT = 1.5
 """By this many standard errors beyond the largest of d chance scores, a slope varies on its own."""
@@ -59,17 +63,47 @@ class Lines:
 
     def mean(self, rows: Rows) -> Floats:
         """(n,)"""
-        coef = self.factors.scaling.to_user(self.coef)
-        return linear_prediction(rows.x, self._task(rows), coef)[:, 0]
+        coef, task = self.factors.scaling.to_user(self.coef)[..., 0], self._task(rows)
+        result = np.empty(len(rows))
+        spans = [slice(start, start + _JOB_ROWS) for start in range(0, len(rows), _JOB_ROWS)]
+        parallel_each(lambda own: _on_lines(rows.x[own], task[own], coef, result[own]), spans)
+        return result
 
-    def at(self, rows: Rows) -> Normal:
-        """(n,) each."""
-        design = self.factors.scaling.design(rows.x)
-        variance = fitted_variance(self.factors, self.solution, design, self._task(rows))
+    def at(self, rows: Rows, precision: Floats | None = None) -> Normal:
+        """(n,) each. ``precision`` (n,) says that these are the fit's rows, with those sites."""
+        task, variance = self._task(rows), np.empty(len(rows))
+        exact: Ints | None = None
+        if precision is not None and len(rows) > _MANY_ROWS:
+            # Each row's own variance costs more than the rest of a sweep. In a tall task it is
+            # small, and so close to the task's average as to change no site.
+            fit, weight = in_sample(self.factors, self.solution), self.statistics.weight
+            usual = (fit.count - fit.slack) / np.maximum(weight, 1e-300)
+            tall = (fit.count > _TALL * len(self.coef[0])) & (usual < _SMALL_VARIANCE)
+            variance = np.where(tall, usual, np.inf)[task]
+            exact = np.flatnonzero(variance * precision > _SMALL_LEVERAGE)
+        step = max(_DESIGN_CELLS // len(self.coef[0]), 1)
+        for start in range(0, len(rows) if exact is None else len(exact), step):
+            index = slice(start, start + step) if exact is None else exact[start : start + step]
+            variance[index] = self._variance(rows.x[index], task[index])
         return Normal(self.mean(rows), variance)
+
+    def _variance(self, x: Floats, task: Ints) -> Floats:
+        design = self.factors.scaling.design(x)
+        if len(self.coef) == 1 and not _variances(self.solution.prior).any():
+            return self.solution.shared.variance_of(design[None])[0]
+        return fitted_variance(self.factors, self.solution, design, task)
 
     def _task(self, rows: Rows) -> Ints:
         return rows.task if len(self.coef) > 1 else np.zeros_like(rows.task)
+
+
+@kernel
+def _on_lines(x: Strided, task: Codes, coef: Matrix, result: Out[Vector]) -> None:
+    for i in range(len(task)):
+        own, total = coef[task[i]], 0.0
+        for j in range(x.shape[1]):
+            total += x[i, j] * own[j + 1]
+        result[i] = own[0] + total
 
 
 @dataclass(frozen=True)

@@ -39,8 +39,8 @@ def propagate(
         start = latents = solver(working, start)
         move = working.observe(outcome, latents)
         # Moves shrink geometrically, so two of them show what the rest add up to.
-        ratio = float(np.clip(move / last, 0.25, 0.8)) if 0 < last < np.inf else 0.5
-        settled = move * ratio / (1 - ratio) < tolerance
+        ratio = float(np.clip(move / last, 0.25, 0.8)) if 0 < last < np.inf else working.bend
+        settled = move < np.inf and move * ratio / (1 - ratio) < tolerance
         if settled or sweep == most:
             break
         outcome, last = working.improve(outcome, latents), move

@@ -21,8 +21,8 @@ from tandemfit._engine.compiled import Matrix, Out, kernel, subroutine
 from tandemfit._engine.parallel import parallel_each
 from tandemfit._families.likelihoods import Likelihood
 
-_NARROW = 0.3
-"""Below this tilted standard deviation, three nodes give the site to a part in a thousand."""
+_NARROW = 0.45
+"""Below this tilted standard deviation, three nodes give the site to a few parts in a thousand."""
 _WIDEST_CAVITY = 1e4
 _FURTHEST = 1e4
 """A response further than this from its row is drawn in, and weighted to pull as hard."""
@@ -125,19 +125,29 @@ def _tilt(
     # exponentially as the gap shrinks against both the width and the likelihood's bend.
     narrow = width < _NARROW
     gap = (
-        math.sqrt(3.0) * width
-        if narrow
-        else max(width / math.sqrt(0.8 + 0.5 * width**2), width / 30)
+        math.sqrt(3.0) * width if narrow else max(width / math.sqrt(0.8 + width**2 / 2), width / 30)
     )
-    lean = wanted - side * (mode - centre) / spread
+    lean, bend = gap * (wanted - side * (mode - centre) / spread), gap**2 / (2 * spread)
+    # One trial needs no logarithm, and every exponential follows from that of the node before.
+    single = trials == 1 and width < 10
+    up, decay = math.expm1(gap), math.exp(-bend) if single else 0.0
+    rise = math.exp(lean) if single else 1.0
     total, first, second, gained, both = 1.0, 0.0, 0.0, 0.0, 0.0
-    for direction in (-1.0, 1.0):
+    for sign in (-1.0, 1.0):
+        growth, ratio = (up, rise * decay) if sign > 0 else (-up / (1 + up), decay / rise)
+        grown, normal = 0.0, 1.0
         for node in range(1, 2 if narrow else 1000):
-            move = direction * node * gap
-            grown = math.expm1(min(move, 600.0))
-            log = move * (lean - move / (2 * spread)) - trials * math.log1p(rare * grown)
-            weight = math.exp(log + (1.5 - math.log(4.0) if narrow else 0.0))
-            gain = weight * rare * (1 - rare) * grown / (1 + rare * grown)
+            grown, move = min(grown + growth * (1 + grown), 1e250), sign * node * gap
+            share = 1 / (1 + rare * grown)
+            if single:
+                normal, ratio = normal * ratio, ratio * decay * decay
+                weight = normal * share
+            else:
+                log = node * (sign * lean - node * bend) - trials * math.log1p(rare * grown)
+                weight = math.exp(log)
+            if narrow:  # Gauss and Hermite's three nodes
+                weight *= math.exp(1.5) / 4
+            gain = weight * rare * (1 - rare) * grown * share
             total, first, second = total + weight, first + weight * move, second + weight * move**2
             gained, both = gained + gain, both + gain * move
             if weight < 1e-4:

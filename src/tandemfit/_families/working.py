@@ -26,17 +26,29 @@ _SLOWEST = 0.1
 class Latent(Protocol):
     """The posterior of one linear predictor."""
 
-    def at(self, rows: Rows) -> Normal: ...
+    def mean(self, rows: Rows) -> Floats: ...
+
+    def at(self, rows: Rows, precision: Floats | None = None) -> Normal:
+        """``precision`` (n,) says that these are the fit's own rows, with those sites."""
 
 
 Beliefs = Callable[[Rows], tuple[Normal, Normal]]
 """Gives the posterior of a fit's own rows, and each row's without it. It can be pickled."""
 
 
-def belief_at(latents: Sequence[Latent], rows: Rows) -> Normal:
+def belief_at(latents: Sequence[Latent], rows: Rows, sites: Sites | None = None) -> Normal:
     """(n, K)"""
-    means, variances = zip(*(latent.at(rows) for latent in latents), strict=True)
-    return Normal(np.column_stack(means), np.column_stack(variances))
+    each = [own.at(rows, sites and sites.precision[:, k]) for k, own in enumerate(latents)]
+    return Normal(*map(_side_by_side, zip(*each, strict=True)))
+
+
+def mean_at(latents: Sequence[Latent], rows: Rows) -> Floats:
+    """(n, K)"""
+    return _side_by_side([own.mean(rows) for own in latents])
+
+
+def _side_by_side(columns: Sequence[Floats]) -> Floats:
+    return columns[0][:, None] if len(columns) == 1 else np.column_stack(columns)
 
 
 def new_sites(
@@ -95,14 +107,27 @@ class Kept:
     averaged: bool = True
     """False takes each likelihood at the posterior's mode, and so minimises the penalised loss."""
     posterior: Normal | None = None
+    _summarized: list[Statistics] | None = None
     _change: Floats | None = None
 
     def statistics(self, n_tasks: int) -> list[Statistics]:
-        return _summarize(self.rows, self.sites, n_tasks)
+        if self._summarized is None or self._summarized[0].n_tasks != n_tasks:
+            self._summarized = _summarize(self.rows, self.sites, n_tasks)
+        return self._summarized
+
+    @property
+    def bend(self) -> float:
+        """About the most by which a move carries over into the next, to judge by the first.
+
+        Newton's method errs by half the square of a step in a log, and a move is so many standard
+        deviations.
+        """
+        assert self.posterior is not None
+        return min(float(np.sqrt(self.posterior.variance.max())) / 2, 0.5)
 
     def observe(self, outcome: Outcome, latents: Sequence[Latent]) -> float:
         """Take a new posterior, and say by how many of its standard deviations it moved."""
-        before, self.posterior = self.posterior, belief_at(latents, self.rows)
+        before, self.posterior = self.posterior, belief_at(latents, self.rows, self.sites)
         if before is None:
             return np.inf
         weight, taken = self.sites.precision, self.stride
@@ -128,6 +153,7 @@ class Kept:
             outcome = outcome.stepped(outcome.evidence(self.rows, left_out, sites))
             sites = new_sites(outcome, self.rows, posterior, self.sites)
         self.sites = sites if self.stride == 1 else self.sites.towards(sites, self.stride)
+        self._summarized = None
         return outcome
 
     def beliefs(self, latents: Sequence[Latent]) -> Beliefs:
@@ -138,7 +164,7 @@ class Kept:
     def outside(self, fold: int | None) -> "Kept":
         """A start for another fit: to the same rows, or to those outside a fold."""
         if fold is None:
-            return Kept(self.rows, self.sites, self.stride, self.averaged, self.posterior)
+            return replace(self, _change=None)
         kept = ~self.rows.in_fold(fold)
         sites = Sites(*(values[kept] for values in self.sites))
         return Kept(self.rows.take(kept), sites, self.stride, self.averaged)
@@ -156,13 +182,18 @@ class Linearised:
     outcome: Outcome
     latents: Sequence[Latent]
     averaged: bool = True
-    doubt: Floats | float | None = None
-    """Set for a posterior that has not seen the rows: the variance to add to it."""
+    seen: bool = True
+    """Whether the posterior is that of these rows, so that their sites are in it."""
+    doubt: Floats | None = None
+    """(K,) variances to use in place of the posterior's, for a first guess."""
 
     def __call__(self, rows: Rows) -> tuple[Normal, Sites]:
-        posterior = belief_at(self.latents, rows)
-        if self.doubt is not None:
-            posterior = Normal(posterior.mean, posterior.variance + self.doubt)
+        if self.doubt is None:
+            posterior = belief_at(self.latents, rows)
+        else:
+            mean = mean_at(self.latents, rows)
+            posterior = Normal(mean, np.broadcast_to(self.doubt, mean.shape))
+        if not self.seen:
             return posterior, new_sites(self.outcome, rows, posterior, Sites.none())
         used = posterior if self.averaged else _at_mode(self.outcome, posterior)
         return posterior, new_sites(self.outcome, rows, used, Sites.none(), _ROUNDS)
@@ -180,6 +211,8 @@ class Streamed:
     _sums: tuple[list[Statistics], Floats] | None = None
     _next: list[Lines] | None = None
     _change: Floats | None = None
+
+    bend = 0.5
 
     def statistics(self, n_tasks: int) -> list[Statistics]:
         if self._sums is None or self._sums[0][0].n_tasks != n_tasks:
@@ -213,7 +246,7 @@ class Streamed:
 
     def improve(self, outcome: Outcome, latents: Sequence[Latent]) -> Outcome:
         assert self._sums is not None and self._next is not None
-        if outcome.learns and self.linearised.doubt is None:
+        if outcome.learns and self.linearised.seen:
             outcome = outcome.stepped(self._sums[1])
         self.linearised, self._sums = (
             Linearised(outcome, self._next, self.linearised.averaged),

@@ -75,7 +75,7 @@ def _refitted(
         frozen = replace(own.reference, shared=own.reference.shared.frozen())
         before.append(Lines.of(earlier, factorize(earlier, own.scaling), frozen))
     solver = FrozenSolver(before)
-    working = start_working(source, rows, Linearised(outcome, before, averaged, doubt=0.0))
+    working = start_working(source, rows, Linearised(outcome, before, averaged, seen=False))
     fit = propagate(working, outcome, solver, tolerance=TOLERANCE / 10, most=MOST_SWEEPS)
     score = partial(_losses, outcome, working.beliefs(fit.latents), len(count))
     train, test = working.reduce(score, add_terms)

@@ -114,12 +114,10 @@ class _Judge:
         return ranks
 
 
-def assess(
-    contenders: Sequence[Contender], outcome: Outcome, whole: Bools, count: Floats, n_folds: int
-) -> Losses:
+def assess(contenders: Sequence[Contender], outcome: Outcome, whole: Bools, n_folds: int) -> Losses:
     """By folds if there are any. Otherwise each row's cavity is its leave-one-out posterior."""
     working = contenders[MODEL].fit.working
-    folds = {}
+    count, folds = contenders[MODEL].fit.latents[0].statistics.count, {}
     if n_folds:
         (sizes,) = working.reduce(partial(_fold_sizes, n_folds), add_terms)
         used = np.flatnonzero(sizes[1:] * (sizes[1:] < sizes.sum())).tolist()

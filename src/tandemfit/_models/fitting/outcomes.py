@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from tandemfit._columns.schema import Schema
-from tandemfit._engine.arrays import Floats, Ints
+from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._engine.batching import Segments
 from tandemfit._engine.parallel import one_blas_thread
 from tandemfit._engine.passes import RowSource, even_spread
 from tandemfit._engine.rows import Rows
 from tandemfit._engine.scaling import Scaling
-from tandemfit._engine.statistics import Statistics
+from tandemfit._engine.statistics import summarize
 from tandemfit._engine.tuning import Penalties
 from tandemfit._errors import notify
 from tandemfit._families.classes import Classes
@@ -25,7 +25,7 @@ from tandemfit._families.outcome import Outcome
 from tandemfit._families.propagation import Propagated, propagate
 from tandemfit._families.reliability import in_shares
 from tandemfit._families.sites import Normal, Sites
-from tandemfit._families.working import Kept, Linearised, Streamed, first_stride, new_sites
+from tandemfit._families.working import Kept, Linearised, Streamed, first_stride, mean_at, new_sites
 from tandemfit._limits import require_memory
 from tandemfit._models.fitted.families import N_SHARES, Binomial, Family, Poisson
 from tandemfit._models.fitted.model import FittedModel
@@ -88,20 +88,18 @@ def fit_outcomes(source: Source, method: OutcomeMethod) -> FittedModel:
     whole = np.array([name not in source.survey.fractional_targets for name in schema.target_names])
     parts, outcomes, calibrations, found = [], [], [], np.zeros(1)
     with one_blas_thread(), progress("Fitting", schema.n_groups) as advance:
-        statistics = source.statistics()
-        advice.warn_of_light_weights([statistics], source.n_rows)
         members = Segments.of(schema.groups, 0).members()
         averaged = not _all_given(method.penalties(schema, members[0]))
         for tasks, rows in zip(members, rows_by_group(source), strict=True):
             assert rows is not None
-            group = _group(source, rows, statistics.take(tasks), whole, method)
+            group = _group(source, rows, tasks, whole, method)
             penalties = method.penalties(schema, tasks)
             solver = group.solver(group.n_tasks, penalties, diagonal=method.diagonal)
             contenders = _fit_group(group, solver, averaged)
             outcome = contenders[0].fit.outcome
             if not averaged and isinstance(outcome, Counts):
                 outcome = _with_dispersion(group, contenders[0].fit)
-            losses = assess(contenders, outcome, whole, statistics.count[tasks], source.n_folds)
+            losses = assess(contenders, outcome, whole, source.n_folds)
             latents = contenders[0].fit.latents
             new_task = new_task_loss(outcome, latents, group.sample)
             columns = [working_fit(own, losses, new_task, k) for k, own in enumerate(latents)]
@@ -110,6 +108,7 @@ def fit_outcomes(source: Source, method: OutcomeMethod) -> FittedModel:
             outcomes.append(outcome)
             calibrations.append(losses.calibration)
             advance(1)
+    advice.warn_of_light_weights([part.statistics for part in parts], source.n_rows)
     family = _family(outcomes, calibrations, whole, averaged, in_shares(found, N_SHARES))
     asked = schema.roles.cluster is not None
     clustered = cluster_errors(source, parts, family) if asked else None
@@ -147,23 +146,23 @@ def _thinned(share: float, rows: Rows) -> list[Rows]:
 
 
 def _group(
-    source: Source, own: RowSource, statistics: Statistics, whole: Any, method: OutcomeMethod
+    source: Source, own: RowSource, tasks: Ints, whole: Bools, method: OutcomeMethod
 ) -> _Group:
-    rows, total = gathered(source, own), float(statistics.count.sum())
-    if rows is None:
-        share = _PILOT_ROWS / (source.n_rows * total / source.statistics().count.sum())
-        sample = Rows.join(own.reduce(partial(_thinned, share), _chained))
+    if (rows := gathered(source, own)) is None:
+        statistics = source.statistics().take(tasks)
+        n_rows = source.n_rows * statistics.count.sum() / source.statistics().count.sum()
+        sample = Rows.join(own.reduce(partial(_thinned, _PILOT_ROWS / n_rows), _chained))
     else:
-        sample = (
-            rows if len(rows) <= 2 * _PILOT_ROWS else _thinned(_PILOT_ROWS / len(rows), rows)[0]
-        )
+        statistics, share = summarize(replace(rows, task=0 * rows.task), 1), _PILOT_ROWS / len(rows)
+        sample = rows if share >= 0.5 else _thinned(share, rows)[0]
+    total = float(statistics.count.sum())
     classes = source.schema.layout.classes
     known = sample if rows is None else rows
     outcome = Classes.of(known, len(classes), total) if classes else Counts.of(known, whole, total)
     scaling = Scaling.of(statistics, intercept=method.intercept, standardize=method.standardize)
     centre = np.append(scaling.centre[: len(scaling.gain)], outcome.level * method.intercept)
     scaling = replace(scaling, centre=centre, known_noise=True)
-    return _Group(own, rows, sample, outcome, scaling, statistics.n_tasks)
+    return _Group(own, rows, sample, outcome, scaling, len(tasks))
 
 
 def _all_given(penalties: Penalties) -> bool:
@@ -184,8 +183,8 @@ def _fit_group(group: _Group, solver: LineSolver, averaged: bool) -> list[Conten
     outcome = group.outcome
     if not averaged and isinstance(outcome, Counts):
         outcome = outcome.plain()
-    doubt = outcome.first_doubt(sample, np.column_stack([c.mean(sample) for c in pooled.latents]))
-    working = group.start(Linearised(outcome, pooled.latents, averaged, doubt))
+    doubt = outcome.first_doubt(sample, mean_at(pooled.latents, sample))
+    working = group.start(Linearised(outcome, pooled.latents, averaged, False, doubt))
     tolerance, most = (TOLERANCE, MOST_SWEEPS) if averaged else (_EXACT, _MOST_EXACT)
     model = propagate(working, outcome, solver, tolerance=tolerance, most=most)
     if averaged and outcome.coupled and group.n_tasks > 1:
@@ -200,9 +199,11 @@ def _fit_group(group: _Group, solver: LineSolver, averaged: bool) -> list[Conten
         )
 
     if sample is not group.rows:
-        working = group.start(Linearised(pooled.outcome, pooled.latents))
+        # From so near, one Newton step on all the rows is enough.
+        outcome = pooled.outcome.frozen()
+        working = group.start(Linearised(outcome, pooled.latents, True, False, 0 * doubt))
         pooled = propagate(
-            working, pooled.outcome.frozen(), pooling, tolerance=1, most=2, start=pooled.latents
+            working, outcome, pooling, tolerance=_ROUGH, most=1, start=pooled.latents
         )
     contenders = [Contender(model, solver), Contender(pooled, pooling)]
     if group.n_tasks == 1:
@@ -227,7 +228,7 @@ def _evidence(outcome: Outcome, beliefs: Any, rows: Rows) -> Floats:
 
 
 def _family(
-    outcomes: list[Any], calibrations: list[Floats], whole: Any, averaged: bool, found: Floats
+    outcomes: list[Any], calibrations: list[Floats], whole: Bools, averaged: bool, found: Floats
 ) -> Family:
     if isinstance(outcomes[0], Classes):
         return Binomial(averaged, found)
