@@ -61,6 +61,7 @@ def test_one_corrupt_task_leaves_the_others_alone(n_tasks, corrupt):
     model = fit(X, dirty)
     assert world.excess(model, others) < 1.2 * world.excess(fit(X, y), others)
     assert list(model.outlier_tasks_) == [0]
+    np.testing.assert_allclose(model.shared_coef_, world.coef.mean(axis=0), atol=0.25)
     assert "Outlier tasks" in str(model.summary())
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._engine.blend import blend_weights
 from tandemfit._engine.factors import Factors
-from tandemfit._engine.posterior import error_products, squared_errors
+from tandemfit._engine.posterior import error_products
 from tandemfit._engine.priors import Isotropic
 from tandemfit._engine.solver import Solution, reduce_without
 from tandemfit._engine.statistics import Statistics
@@ -57,7 +57,7 @@ def choose_for_new_tasks(
     """The ``population``, which is close to that of ``reference``, or a mix with pooled ridges."""
     if statistics.n_tasks < _FEWEST_TASKS:
         return NewTasks(population, population_error(statistics, plain, weights, reference))
-    fold, sound = _task_folds(statistics), _sound_tasks(statistics, plain, weights, population)
+    fold, sound = _task_folds(statistics), _sound_tasks(statistics, weights)
 
     # The likelihood counts rows, but a feature of the tasks has only as many values as they.
     rows = np.bincount(fold, plain.count * sound)
@@ -102,16 +102,13 @@ def _held_out_populations(
     return np.stack([kept.shared(solution.shared.alpha).coef for kept in others])
 
 
-def _sound_tasks(
-    statistics: Statistics, plain: Factors, weights: TaskWeights, population: Floats
-) -> Bools:
-    """(T,) all but the outliers that lie beyond the tail of the other tasks' errors."""
-    sound = ~weights.outliers
+def _sound_tasks(statistics: Statistics, weights: TaskWeights) -> Bools:
+    """(T,) all but the outliers whose targets lie far beyond the tail of the other tasks'."""
+    sound, d = ~weights.outliers, statistics.n_features
     if sound.all():
         return sound
-    squares = squared_errors(plain, np.broadcast_to(population, (len(sound), *population.shape)))
-    sizes = np.sqrt(squares / statistics.weight[:, None])
-    moves = statistics.scatter()[:, statistics.n_features :] > 0
-    moves |= statistics.count[:, None] <= 1
+    mean, within = statistics.mean[:, d:], statistics.scatter()[:, d:] / statistics.weight[:, None]
+    sizes = np.sqrt(within + np.square(mean - np.median(mean, axis=0)))
+    moves = (within > 0) | (statistics.count[:, None] <= 1)
     limits = [fences(size, own * 1.0)[1] for size, own in zip(sizes.T, moves.T, strict=True)]
     return sound | (sizes <= _CORRUPT * np.array(limits)).all(axis=1)
