@@ -277,3 +277,12 @@ def test_predict_follows_the_policies_that_were_saved(cli, expected):
     make_sales(["Lyon"], rows=2).write_csv("new.csv")
     cli("predict", "strict.npz", "new.csv", status=2)
     assert cli("predict", "strict.npz", "new.csv", "--unseen", "ignore").stderr.count("Lyon") == 0
+
+
+def test_numbers_are_days_where_the_model_has_dates(cli, expected):
+    SALES.with_columns(pl.col("day").cast(pl.Int32) + 25_569).write_csv("serial.csv")
+    result = cli("predict", "model.npz", "serial.csv")
+    assert "'day' as dates" in result.stderr
+    assert_allclose(parse(result.stdout)["prediction"], expected.predict(SALES))
+    SALES.with_columns(day=2024).write_csv("years.csv")
+    assert "row 2, column 'day'" in cli("predict", "model.npz", "years.csv", status=2).stderr

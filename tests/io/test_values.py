@@ -180,3 +180,32 @@ def test_only_one_order_gives_evenly_spaced_times(column):
         assert column(map(form.format, months), role="dates").to_list() == months
         with pytest.raises(TandemfitError, match="more than one order"):
             column(map(form.format, months[:12]), role="dates")
+
+
+@pytest.mark.parametrize(
+    ("cells", "hours"),
+    [
+        (["1:30", "27:00:00", "-0:45", "NA"], [1.5, 27, -0.75, None]),
+        (["0 days 03:00:00", "1 day, 0:00:36", "-1 days +23:00:00"], [3, 24.01, -1]),
+        ([f"{n}:30" for n in range(24)] + ["0:00"], [n + 0.5 for n in range(24)] + [0]),
+    ],
+)
+def test_durations_are_days(column, cells, hours):
+    assert (24 * column(cells)).round(9).to_list() == hours
+    assert column(["06:00", "14:00", "22:00"]).to_list() == ["06:00", "14:00", "22:00"]
+
+
+def test_day_numbers_are_dates_when_stated(column):
+    days = column(["45322", "45322.75", "20240131", ""], dates=("X",)).to_list()
+    assert days == [datetime(2024, 1, 31), datetime(2024, 1, 31, 18), datetime(2024, 1, 31), None]
+
+
+def test_a_mark_may_hold_in_one_column(column):
+    assert column(["99", "2"], missing_values=("X=99",)).to_list() == [None, 2]
+    assert column(["99", "2"], missing_values=("other=99",)).to_list() == [99, 2]
+
+
+def test_a_column_of_words_is_not_to_be_called_missing(column):
+    with pytest.raises(TandemfitError, match="check that it is the one meant") as error:
+        column(["flyer", "none", "flyer"], role="numbers")
+    assert "--missing-value" not in str(error.value)

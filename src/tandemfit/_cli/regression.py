@@ -9,7 +9,7 @@ import click
 from tandemfit._cli.options import Decorator, stacked
 from tandemfit._errors import TandemfitError
 from tandemfit._io.tables.options import NO_HABIT, ReadOptions
-from tandemfit._text import find_name
+from tandemfit._text import find_name, match_name, quoted
 
 if TYPE_CHECKING:
     from tandemfit._columns.layout import Layout
@@ -97,6 +97,11 @@ def scan_for(
     dates = layout.of_kind("date")
     needed = [*labels, *numbers, *dates, *also]
     table = open_table(data, reading, expected=needed)
+    if weights and weights == layout.weights and not match_name(weights, table.columns):
+        raise TandemfitError(
+            f"The model was fitted with the weights {quoted(weights)}, which {table.name} lacks. "
+            "Add the column; adapt can also count each row once, with --weights ''."
+        )
     if not layout.named:  # fitted on an array, so columns go by position
         numbered = table.row_numbers(()) if len(table.columns) > len(layout.names) else ()
         own = [name for name in table.columns if name not in numbered]

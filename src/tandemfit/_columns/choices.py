@@ -31,7 +31,7 @@ _VALUES_PER_BLOCK = 2**20
 
 def learn_schema(layout: Layout, roles: Roles, survey: Survey) -> Schema:
     """The schema of a first fit, still without the means that imputing needs."""
-    require_rows(survey)
+    require_rows(layout, survey)
     layout = usable_layout(layout, survey, roles.missing)
     for reason in dict.fromkeys(layout.left_out.values()):
         names = [name for name, why in layout.left_out.items() if why == reason]
@@ -117,9 +117,12 @@ def _task_ranges(schema: Schema, grown: Schema, survey: Survey) -> Floats | None
     return ranges
 
 
-def require_rows(survey: Survey) -> None:
+def require_rows(layout: Layout, survey: Survey) -> None:
     if survey.n_incomplete and not survey.n_rows:
-        raise TandemfitError("Every row lacks a task or a target, so there is nothing to fit.")
+        names = listing([*layout.membership, *layout.targets], last="or")
+        raise TandemfitError(
+            f"Every row lacks a task or a target, so there is nothing to fit. Is {names} empty?"
+        )
     if not survey.n_rows:
         raise TandemfitError(
             "There is nothing to fit: the data has 0 samples, or every sample weight is zero."

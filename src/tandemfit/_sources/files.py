@@ -49,7 +49,9 @@ class Files(InFiles):
 
     @property
     def fits_in_memory(self) -> bool:
-        small = len(self.scan.parts) == 1 or sum(map(_bytes, self.scan.parts)) <= WHOLE_BYTES
+        small = (
+            len(self.scan.parts) == 1 or sum(part.size for part in self.scan.parts) <= WHOLE_BYTES
+        )
         return small and self.client is None
 
     @property
@@ -119,7 +121,7 @@ class RemoteFiles(DaskShards[Chunk]):
 
     def loaders(self) -> list[Any]:
         threads, load = max(sum(self.client.nthreads().values()), 1), self.load
-        size = min(CHUNK_BYTES, sum(map(_bytes, self.items)) / threads)
+        size = min(CHUNK_BYTES, sum(part.size for part in self.items) / threads)
         return [(lambda run=run: [load(run)],) for run in _runs(self.items, size)]
 
 
@@ -134,21 +136,15 @@ def _in_order(futures: Iterator[Any], ahead: int, advance: Advance) -> Iterator[
         yield done.pop()
 
 
-def _bytes(part: TablePart) -> int:
-    """Roughly the memory that a part's values take."""
-    length = part.chunk.stop - part.chunk.start
-    return 8 * length * len(part.rules) if isinstance(part.chunk, ParquetChunk) else length
-
-
 def _runs(parts: Sequence[TablePart], size: float) -> list[list[TablePart]]:
     runs: list[list[TablePart]] = []
     held = np.inf
     for part in parts:
-        if held + _bytes(part) > size:
+        if held + part.size > size:
             runs.append([])
             held = 0
         runs[-1].append(part)
-        held += _bytes(part)
+        held += part.size
     return runs
 
 

@@ -92,7 +92,7 @@ class Source(ABC):
         """A source of about ``max_rows`` of these rows, with their folds; itself if no larger."""
 
     def _learn(self, layout: Layout, roles: Roles, survey: Survey, fitted: Schema | None) -> None:
-        choices.require_rows(survey)
+        choices.require_rows(layout, survey)
         self.survey, self.n_rows = survey, survey.n_rows
         self.schema = (
             choices.learn_schema(layout, roles, survey)

@@ -12,8 +12,8 @@ from tandemfit._io.tables import dates, numbers
 from tandemfit._io.tables.options import DateOrder
 from tandemfit._text import quoted
 
-# A spreadsheet's days are wrong before March 1900, and from 2173 on would pass for 202401.
-_SHEET_DAYS, _SHEET_DAYS_BEFORE_1970 = (61, 99_999), 25_569
+# From 1908 to 2173. A smaller number is more likely a year, and a larger one a month, as 202401.
+_SHEET_DAYS, _SHEET_DAYS_BEFORE_1970 = (3_000, 99_999), 25_569
 _MOST_MARKS = 3
 _SIMPLER: dict[pl.DataType, pl.DataType] = {
     pl.String(): pl.Int64(),

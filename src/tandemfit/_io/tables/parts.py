@@ -30,6 +30,12 @@ class TablePart:
         schema = chunk_schema(self.chunk)
         return {name: schema[own] for name, own in self.spellings.items() if own in schema}
 
+    @property
+    def size(self) -> int:
+        """Roughly the bytes that its chosen columns take in memory."""
+        length = self.chunk.stop - self.chunk.start
+        return 8 * length * len(self.rules) if isinstance(self.chunk, ParquetChunk) else length
+
     def read(self) -> pl.DataFrame:
         """The chosen columns, with the same types in every part. Missing cells are null."""
         plain = {

@@ -62,8 +62,10 @@ class Scan:
         """All the rows. Columns read from text become integers or dates where nothing is lost."""
         if len(self.parts) > 1:
             first = self.parts[0].chunk
-            share = len(self.columns) / len(first.schema)
-            require_memory(self.size * share / 2, f"holding {self.name}")
+            size = self.size * len(self.columns) / len(first.schema) / 2
+            if isinstance(first, ParquetChunk):  # a small file may hold any number of rows
+                size = sum(part.size for part in self.parts) / 2
+            require_memory(size, f"holding {self.name}")
         frames = []
         # Each part is parsed in parallel. A second thread only fills the gaps between parts.
         pool = ThreadPoolExecutor(min(2, pl.thread_pool_size()))
@@ -139,7 +141,7 @@ class OpenTable:
 
         fitted = {own: habit for n, habit in (known or {}).items() if (own := match_name(n, names))}
         counted_days = {find_name(name, self.columns, self.name) for name in self.options.dates}
-        counted_days |= {name for name, habit in fitted.items() if habit.day_numbers}
+        counted_days |= dates & fitted.keys()  # where a model has dates, numbers can only be such
         parts = self._filled_down(labels, names, None if known is None else fitted)
         missing = {
             n: (*self.options.missing_in(n), *fitted.get(n, NO_HABIT).missing) for n in names
@@ -167,6 +169,9 @@ class OpenTable:
             else {}
         )
         settled = {name: rule or inferred[name] for name, rule in rules.items()}
+        for name, rule in settled.items():
+            if isinstance(rule, DayNumber) and name in fitted and not fitted[name].day_numbers:
+                notify(f"Read the numbers in {quoted(name)} as dates: 45322 or 20240131.")
         habits = {
             name: replace(
                 inference.habit(name, rule),

@@ -1,5 +1,6 @@
 """A delimited text file as chunks of rows, with every cell as text."""
 
+import csv
 import io
 import re
 from collections.abc import Collection, Iterator, Sequence
@@ -181,6 +182,15 @@ def text_chunks(
     """Work out a text file's layout, and cut its rows into at least one chunk."""
     file = decoding.as_utf8(file, options.encoding, guesses)
     decoding.require_short_rows(file)
+    try:
+        return _cut(file, options, expected, guesses)
+    except csv.Error as error:  # a quoted cell of many lines, past the limit on a row
+        raise TandemfitError(f"Cannot read {file.name} as a table: {error}.") from error
+
+
+def _cut(
+    file: File, options: ReadOptions, expected: Collection[str], guesses: Guesses
+) -> list[TextChunk]:
     separator = options.separator or _guess_separator(file, guesses)
     ends = None if separator == " " else decoding.row_ends(file, separator)
     if ends is None:
