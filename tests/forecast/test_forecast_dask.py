@@ -77,3 +77,27 @@ def test_on_a_worker_process_no_rows_reach_the_client(long, seasonal, monkeypatc
     pd.testing.assert_frame_equal(loaded.predict(frame, level=80), expected, rtol=1e-7)
     with pytest.raises(TandemfitError, match="without its history"):
         loaded.predict()
+
+
+@pytest.mark.filterwarnings("ignore::tandemfit.TandemfitWarning")
+def test_partitions_agree_on_labels_of_time_and_text_and_on_the_end(in_process):
+    weeks = [f"{year}-{week:02}" for year in (2022, 2023) for week in range(1, 53)][:63]
+    rows = [
+        (name, week, "tv" if name == "a" and at % 4 == 0 else "0", kind, at + 1.0)
+        for name, kind, start in [("a", "x", 0), ("b", "x", 53), ("c", "z", 52), ("d", "z", 54)]
+        for at, week in list(enumerate(weeks))[start:]
+    ]
+    frame = pd.DataFrame(rows, columns=["unique_id", "ds", "promo", "kind", "y"])
+    frame["y"] = frame["y"].mask(frame["ds"] >= "2023-10") + 9 * (frame["promo"] == "tv")
+    model = Forecaster(2, known="promo", share_within="kind", lookback=2)
+    expected = model.fit(frame).predict()
+    assert set(expected["ds"]) == {"2023-10", "2023-11"}
+    assert_same(model.fit(scattered(frame, 5)).predict(), expected)
+
+
+@pytest.mark.filterwarnings("ignore::tandemfit.TandemfitWarning")
+def test_transactions_are_gathered_alike(in_process, long, seasonal):
+    frame = long(seasonal(3, 100), start="2023-01-04")
+    model = Forecaster(2, freq="W", duplicates="sum", lookback=2)
+    expected = model.fit(frame).predict()
+    assert_same(model.fit(scattered(frame, 3)).predict(), expected)

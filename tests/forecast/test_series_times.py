@@ -63,6 +63,7 @@ def numbered(form, per_year, years=range(2018, 2023), extra=2):
     [
         *map(iso_weeks, ("{y}-W{n:02}", "{y}W{n}", "Week {n} {y}", "KW {n:02}/{y}", "{y}-{n:02}")),
         iso_weeks("FY{s} wk {n:02}"),
+        list(pd.period_range("2023-11-01", periods=20, freq="W").astype(str)),
         [int(label) for label in iso_weeks("{y}{n:02}")],
         [int(label) for label in numbered("{y}{n}", 4)],
         [int(label) for label in numbered("{y}{n:02}", 4)],
@@ -199,6 +200,17 @@ def test_time_across_the_columns(times):
         assert ours.labels.values.tolist() == ["a", "b", "c"]
         np.testing.assert_array_equal(ours.values, theirs.values)
         np.testing.assert_array_equal(ours.first, theirs.first)
+
+
+def test_rows_across_are_named_by_whole_columns():
+    frame = pd.DataFrame(
+        {"province": [None, "X", "Y"], "country": [*"abb"], "lat": [0.1, 0.2, 0.3]}
+    )
+    frame = frame.assign(**{str(year): 1.0 for year in range(2000, 2005)})
+    with pytest.raises(TandemfitError, match="'province' and 'country' together"):
+        read(frame)
+    labels = read(frame, ids=("country", "province"))[1].labels
+    assert labels.values.tolist() == [("a", ""), ("b", "X"), ("b", "Y")]
 
 
 def test_series_named_by_numbers_are_not_times():
@@ -341,6 +353,15 @@ def test_commands_answer_in_the_labels(cli, tmp_path, header, row, flags, expect
     printed = cli("forecast", tmp_path / "data.csv", "--horizon", 1, *flags).stdout
     time, forecast = printed.splitlines()[1].rsplit(",", 1)
     assert (time, float(forecast)) == (expected, pytest.approx(12, abs=0.2))
+
+
+def test_commands_add_up_each_products_transactions(cli, tmp_path):
+    times = pd.date_range("2024-01-01", periods=120, freq="4h")
+    frame = pd.DataFrame({"at": times, "item": ["a", "b"] * 60, "qty": [1, 2] * 60})
+    frame.to_csv(path := tmp_path / "data.csv", index=False)
+    printed = cli("forecast", path, "--horizon", 1, "--freq", "D", "--duplicates", "sum").stdout
+    result = pd.read_csv(io.StringIO(printed)).round(3)
+    assert result.values.tolist() == [["a", "2024-01-21", 3], ["b", "2024-01-21", 6]]
 
 
 def test_commands_read_years_as_columns(cli, tmp_path):

@@ -1,7 +1,7 @@
 """What `forecast` and `backtest` share: their flags, reading the series, and building the model."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -194,10 +194,15 @@ class Request:
     def open(self, client: Any) -> tuple["BaseForecaster", "Data", "SeriesFile"]:
         """The model, and the series on their calendar."""
         from tandemfit.forecast._data import open_data
+        from tandemfit.forecast._series.time_type import TimeType
 
         found = self.read(client)
         forecaster = self.forecaster(found)
-        return forecaster, open_data(found.frame, forecaster._roles, place=found.place), found
+        data = open_data(found.frame, forecaster._roles, place=found.place)
+        time = data.style.time_type
+        if data.calendar.gathered and data.calendar.step_days >= 1 and time == TimeType("datetime"):
+            data = replace(data, style=replace(data.style, time_type=TimeType("date")))
+        return forecaster, data, found
 
 
 def _one_or_more(names: Sequence[str]) -> str | list[str]:

@@ -11,7 +11,7 @@ from tandemfit._io.tables import dates, numbers
 from tandemfit._text import listing, name_key, printable
 from tandemfit.forecast._series.covariates import are_labels
 from tandemfit.forecast._series.fields import role_of
-from tandemfit.forecast._series.periods import words
+from tandemfit.forecast._series.periods import WORDS, words
 from tandemfit.forecast._series.times import own_periods
 
 _TIME_NAMES = frozenset(
@@ -83,17 +83,22 @@ def guess_time(sample: pl.DataFrame) -> list[str]:
     if dated := [name for name in others if holds_dates(texts[name])]:
         return [] if len(dated) > 1 else with_companions(sample, dated[0]) or dated
     named = [name for name in sample.columns if name_key(name) in _TIME_NAMES]
+    named = named or [name for name in sample.columns if _names_a_period(name)]
     if named:
         spread = next(filter(None, (with_companions(sample, name) for name in named)), None)
         return spread or named * (len(named) == 1)
     labelled = [
         name
         for name in others
-        if (periods := own_periods(distinct_text(texts[name]).to_list(), name))
-        and periods.dated
-        and (periods.texts[0] == "" or role_of(name))
+        if (periods := own_periods(distinct_text(texts[name]).to_list(), name)) and periods.dated
     ]
     return labelled * (len(labelled) == 1)
+
+
+def _names_a_period(name: str) -> bool:
+    """As fy, yearweek and FiscalQuarter do."""
+    own = [word for word in words(name) if word not in ("fiscal", "iso", "calendar", "no")]
+    return bool(own) and all(word in WORDS and len(word) > 1 for word in own)
 
 
 def with_companions(frame: pl.DataFrame, time: str) -> list[str] | None:
@@ -145,7 +150,7 @@ def guess_id_and_value(
     """
     needs, id_found, value_found = [], None, None
     amounts = [name for name in free if _are_numbers(frame[name])]
-    long = bool(ids) or frame.n_unique(times) < 0.8 * frame[times[0]].count()
+    long = bool(ids) or adds_up or frame.n_unique(times) < 0.8 * frame[times[0]].count()
     if long and not ids:
         labels = [name for name in free if _could_be_id(frame[name])]
         labels = sorted(labels, key=amounts.__contains__)[:_MOST_ID_CANDIDATES]

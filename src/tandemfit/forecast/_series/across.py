@@ -4,9 +4,15 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import combinations
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from tandemfit._columns.labels import Labels
 from tandemfit._columns.table import Columns
+from tandemfit._columns.vectors import Coded
+from tandemfit._engine.arrays import Bools, Ints
 from tandemfit._errors import TandemfitError
 from tandemfit._io.tables.dates import MONTH_NAME
 from tandemfit._text import listing
@@ -35,20 +41,32 @@ def time_names(names: Sequence[str]) -> list[str]:
     return timed[0] if timed and all(2 * len(g) <= len(timed[0]) for g in timed[1:]) else []
 
 
-def row_names(columns: Columns, others: Sequence[str]) -> list[str]:
-    """The first of the ``others`` that tells the rows apart; none if there is no other column."""
-    labels = sorted(others, key=lambda name: columns.kind(name) == "number")
-    factors = {name: columns.factor(name) for name in labels[:_MOST_ID_CANDIDATES]}
+def row_names(columns: Columns, others: Sequence[str], filled: Bools) -> list[str]:
+    """The first of the ``others`` that tells the ``filled`` rows apart; none if there is none."""
+    factors = {name: columns.factor(name) for name in others}
+    labels = [name for name in others if factors[name].levels.dtype.kind != "f"]
+    labels = sorted(labels, key=lambda name: columns.kind(name) == "number")
     for size in (1, 2, 3):
-        for names in combinations(factors, size):
-            distinct, codes = Labels.of([factors[name] for name in names], len(columns))
-            if len(distinct) == (codes >= 0).sum() > len(columns) / 2:
+        for names in combinations(labels[:_MOST_ID_CANDIDATES], size):
+            _, codes = Labels.of(with_blanks([factors[name] for name in names]), len(columns))
+            if codes[filled].min() >= 0 and len(np.unique(codes[filled])) == filled.sum():
                 if size == 1:
                     return list(names)
                 raise _needs_id(f"{listing(names)} together tell its rows apart")
-    if others:
-        raise _needs_id(f"none of {listing(others)} tells its rows apart")
+    if labels:
+        raise _needs_id(f"none of {listing(labels)} tells its rows apart")
     return []
+
+
+def with_blanks(factors: list[Coded]) -> list[Coded]:
+    """Among several ids, empty text is a label: a country without provinces has none."""
+
+    def filled(codes: Ints, levels: NDArray[Any]) -> Coded:
+        if len(factors) == 1 or levels.dtype != object or "" in levels:
+            return Coded(codes, levels)
+        return Coded(np.where(codes < 0, len(levels), codes), np.append(levels, ""))
+
+    return [filled(*factor) for factor in factors]
 
 
 def _needs_id(reason: str) -> TandemfitError:

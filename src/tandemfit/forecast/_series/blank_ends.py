@@ -23,10 +23,13 @@ class Ends:
 
     @classmethod
     def of(cls, points: Points) -> "Ends":
-        blank, last = np.isnan(points.values), np.diff(points.series, append=-1) != 0
+        blank, end = np.isnan(points.values), int(points.stamps.max())
+        if not blank.any():
+            return cls(end, end, False, False)
+        last = np.diff(points.series, append=-1) != 0
         return cls(
             int(points.stamps[~blank].max()),
-            int(points.stamps.max()),
+            end,
             bool(blank[last].all()),
             bool((blank & ~_trailing(points)).any()),
         )

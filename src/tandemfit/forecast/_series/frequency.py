@@ -29,15 +29,13 @@ _MONTHS |= dict.fromkeys(["Y", "y", "A", "yearly", "annual"], 12)
 _WEEKS = ("W", "w", "weekly")
 
 
-def find_calendar(before: Ints, after: Ints, time: TimeType, roles: SeriesRoles) -> Calendar:
-    """The calendar on which ``after`` follows ``before``, for (n,) pairs of neighbouring stamps.
+def find_calendar(series: Ints, stamps: Ints, time: TimeType, roles: SeriesRoles) -> Calendar:
+    """The calendar of (n,) stamps that are sorted within their series.
 
-    A pair of equal stamps stands for a series of one point. The step is the commonest one, so gaps
-    do no harm. Stamps that are off the grid are left for the caller to name.
+    The step is the commonest one, so gaps do no harm. Stamps that are off the grid are left for
+    the caller to name.
     """
-    pairs = pd.DataFrame({"before": before, "after": after}).value_counts(sort=False)
-    before, after = (pairs.index.get_level_values(level).to_numpy() for level in (0, 1))
-    evidence, zone, freq = _Evidence(before, after, pairs.to_numpy()), time.zone, roles.freq
+    evidence, zone, freq = _Evidence.of(series, stamps), time.zone, roles.freq
     if not time.dated:
         found = _choose(evidence, evidence.spaced(Calendar("integer")), None, time, roles)
         return replace(found, periods=time.periods)
@@ -52,7 +50,8 @@ def find_calendar(before: Ints, after: Ints, time: TimeType, roles: SeriesRoles)
             evidence = evidence.moved(lambda stamps: settling.gather(stamps, gathered, zone))
             inferred = _infer(evidence, zone)
     elif inferred is not None and evidence.share_on(inferred) < 1:
-        unit = settling.find_rounding(to_wall(after, zone), after - before, evidence.count)
+        steps = evidence.after - evidence.before
+        unit = settling.find_rounding(to_wall(evidence.after, zone), steps, evidence.count)
         even = evidence.moved(lambda stamps: settling.rounded(stamps, unit, zone))
         better = _infer(even, zone)
         if better and _best_share(even, better) > max(_best_share(evidence, inferred), 0.9):
@@ -132,6 +131,15 @@ class _Evidence:
     before: Ints
     after: Ints
     count: Ints
+
+    @classmethod
+    def of(cls, series: Ints, stamps: Ints) -> "_Evidence":
+        """A series' first stamp is paired with itself."""
+        after, distinct = pd.factorize(stamps)
+        before = np.where(np.diff(series, prepend=-1) == 0, np.roll(after, 1), after)
+        index, pairs = pd.factorize(before * len(distinct) + after)
+        before, after = np.divmod(pairs, len(distinct))
+        return cls(distinct[before], distinct[after], np.bincount(index))
 
     def moved(self, move: Callable[[Ints], Ints]) -> "_Evidence":
         return _Evidence(move(self.before), move(self.after), self.count)

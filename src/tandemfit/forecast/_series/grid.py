@@ -132,7 +132,7 @@ def place_on_grid(
     if off_grid.any():
         raise _off_grid(points, calendar, off_grid)
     lengths = np.maximum.reduceat(position, begins) + 1
-    if roles.freq is None and roles.gaps != "zero":
+    if roles.freq is None and roles.gaps != "zero" and lengths.sum() > len(series):
         _require_one_frequency(points, calendar, position, begins)
     size = float(lengths.sum(dtype=np.float64))
     if is_mostly_gaps(size, len(series)):

@@ -13,10 +13,10 @@ from functools import cached_property
 import numpy as np
 
 from tandemfit._engine.arrays import Bools, Ints
-from tandemfit._io.tables.dates import FIRST_YEAR, first_year_for
+from tandemfit._io.tables.dates import FIRST_YEAR, MONTH_NAME, first_year_for
 
 DAY = 86_400_000_000
-UNITS = ("count", "part", "months", "day", "iso-week", "epi-week", "week")
+UNITS = ("count", "part", "months", "day", "span", "iso-week", "epi-week", "week")
 _DIGITS = re.compile(r"(\d+)", re.ASCII)
 _LONGEST_LABEL = 40
 _YEAR_WORDS = frozenset(("fy", "cy", "ay", "sy", "y", "yr", "year", "x", "jj"))
@@ -38,12 +38,16 @@ class Periods:
     texts: tuple[str, ...]
     """What stands before, between and after the numbers."""
     fields: tuple[str, ...]
-    """What each number is: the ``year``, the ``next`` year, or the period's ``number``."""
+    """What each number is: the ``year``, the ``next`` year, or the period's ``number``.
+
+    A ``span`` has the year, month and day of its first and of its last day instead.
+    """
     widths: tuple[int, ...]
     """The fewest digits of each."""
     unit: str = "count"
     """One of UNITS. A ``part`` of a year has no date, and ``week`` follows no standard."""
     per_year: int = 1
+    """Or the days in a span."""
     first_year: int = FIRST_YEAR
     """Of the hundred years in which two-digit ones lie."""
     anchor: int = 2000
@@ -58,9 +62,11 @@ class Periods:
     def read(self, labels: Sequence[str]) -> tuple[Ints, Bools]:
         """Each label's stamp, and whether it is a period of this form at all."""
         numbers, fits = self._numbers(labels)
-        year, number = self._year_and_number(numbers)
-        year = np.where(fits, year, self.anchor)
-        stamps = self._stamps(year, number)
+        if self.unit == "span":
+            stamps = _days(numbers[:, :3]) * DAY
+        else:
+            year, number = self._year_and_number(numbers)
+            stamps = self._stamps(np.where(fits, year, self.anchor), number)
         for written, wanted in zip(numbers.T, self._fields(stamps), strict=True):
             fits &= written == wanted
         return stamps, fits
@@ -116,6 +122,8 @@ class Periods:
     def _fields(self, stamps: Ints) -> list[Ints]:
         if self.unit == "count":
             return [stamps]
+        if self.unit == "span":
+            return [*_date(stamps // DAY), *_date(stamps // DAY + self.per_year - 1)]
         if self.unit == "part":
             year, number = np.divmod(stamps, self.per_year)
         elif self.unit == "months":
@@ -147,6 +155,19 @@ class Periods:
         return january + 3 - (january + 3 + _WEEK_STARTS[self.unit]) % 7
 
 
+def _days(dates: Ints) -> Ints:
+    """(n,) days since 1970 from (n, 3) years, months and days."""
+    year, month, day = dates.T
+    months = (12 * (year - 1970) + month - 1).astype("M8[M]")
+    return np.asarray(months.astype("M8[D]").astype(np.int64) + day - 1)
+
+
+def _date(days: Ints) -> list[Ints]:
+    months = days.astype("M8[D]").astype("M8[M]")
+    year, month = np.divmod(months.astype(np.int64), 12)
+    return [year + 1970, month + 1, days - months.astype("M8[D]").astype(np.int64) + 1]
+
+
 def words(text: str) -> list[str]:
     """The runs of letters in a name or label, in lower case. FiscalWeek is two."""
     return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text).lower())
@@ -165,6 +186,12 @@ def find_periods(labels: Sequence[str], name: str) -> Periods | None:
     pieces = [own for own, its in zip(pieces, shapes, strict=True) if its == shape]
     texts = pieces[0][::2]
     digits = [list(run) for run in zip(*(own[1::2] for own in pieces), strict=True)]
+    if [len(run[0]) for run in digits] == [4, 2, 2] * 2:  # 2024-01-01/2024-01-07
+        first, last = _days(np.array([int(run[0]) for run in digits]).reshape(2, 3))
+        span = Periods(tuple(texts), ("year", "month", "day") * 2, (4, 2, 2) * 2, "span")
+        return replace(span, per_year=int(last - first + 1)) if 0 <= last - first < 28 else None
+    if any(map(MONTH_NAME.search, texts)):
+        return None
     if not 1 <= len(digits) <= 3 or max(len(cell) for run in digits for cell in run) > 15:
         return None
     if len(digits) == 1 and _is_packed(digits[0]):

@@ -17,7 +17,7 @@ from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._engine.batching import stable_order
 from tandemfit._errors import TandemfitError, notify
 from tandemfit._text import counted, find_name, listing, match_name, quoted
-from tandemfit.forecast._series.across import row_names, time_names
+from tandemfit.forecast._series.across import row_names, time_names, with_blanks
 from tandemfit.forecast._series.calendar import Calendar
 from tandemfit.forecast._series.covariates import KnownCells, read_known, read_numbers, text_columns
 from tandemfit.forecast._series.fields import read_fields
@@ -50,9 +50,7 @@ class Points:
         return quoted(self.labels.values[self.series[row] :][:1].tolist()[0])
 
     def calendar(self, roles: SeriesRoles) -> Calendar:
-        follows = np.r_[False, self.series[1:] == self.series[:-1]]
-        before = np.where(follows, np.roll(self.stamps, 1), self.stamps)
-        return find_calendar(before, self.stamps, self.style.time_type, roles)
+        return find_calendar(self.series, self.stamps, self.style.time_type, roles)
 
 
 def read_points(
@@ -98,7 +96,7 @@ def _read_down(
     """The unsorted points of a long or wide frame, and which of them to keep."""
     time, ids = time_columns(columns, roles), id_columns(columns, roles)
     known_names = [find_name(name, columns.names) for name in roles.known]
-    labels, series = _series(columns, ids)
+    labels, series = _series(columns, ids, [*map(columns.factor, ids)])
     stamps, present, time_type = read_time(table, columns, roles, series, fitted)
     known = read_known(columns, roles.known, text, roles.missing_value)
     targets = _target_columns(columns, roles, ids, [*time, *ids, *known_names])
@@ -148,13 +146,16 @@ def _read_across(
         )
     taken = set(across)
     others = [name for name in columns.names if name not in taken]
-    ids = id_columns(columns, roles) or row_names(columns, others)
+    values = read_numbers(columns, across, roles.missing_value)
+    filled = ~np.isnan(values).all(axis=1)
+    _require_rows(filled, f"There is no value to forecast in {listing(across)}.")
+    ids = id_columns(columns, roles) or row_names(columns, others, filled)
     notify(
         f"Took the columns from {quoted(across[0])} to {quoted(across[-1])} as the times, and each "
         f"row as a series{f' named by {listing(ids)} (--id)' if ids else ''}."
     )
     if ids:
-        labels, series = _series(columns, ids)
+        labels, series = _series(columns, ids, with_blanks([*map(columns.factor, ids)]))
     else:
         index = table.index if isinstance(table, pd.DataFrame) else pd.RangeIndex(len(columns))
         labels, series = Labels.of([code_values(index.to_numpy())], len(columns))
@@ -165,11 +166,10 @@ def _read_across(
     )
     if time_type.kind == "datetime" and columns.place.judged and not (stamps % DAY).any():
         time_type = replace(time_type, kind="date")
-    values = read_numbers(columns, across, roles.missing_value)
     _report_codes({f"{across[0]} to {across[-1]}": values.T.ravel()})
     keep = ~np.isnan(values) & (series >= 0)[:, None]
-    _require_rows(keep, f"There is no value to forecast in {listing(across)}.")
-    if unnamed := int(((series < 0) & ~np.isnan(values).all(axis=1)).sum()):
+    _require_rows(keep, "No row has both an id and a value.")
+    if unnamed := int(((series < 0) & filled).sum()):
         notify(f"Left out {counted(unnamed, 'row')} without an id.")
     points = Points(
         labels,
@@ -195,8 +195,8 @@ def _times_across(columns: Columns, roles: SeriesRoles) -> list[str]:
     return across
 
 
-def _series(columns: Columns, ids: Sequence[str]) -> tuple[Labels, Ints]:
-    labels, series = Labels.of([columns.factor(name) for name in ids], len(columns))
+def _series(columns: Columns, ids: Sequence[str], factors: Sequence[Coded]) -> tuple[Labels, Ints]:
+    labels, series = Labels.of(factors, len(columns))
     _require_rows(series >= 0, f"The id column {listing(ids, last='or')} is empty in every row.")
     for name, levels in zip(ids, labels.levels, strict=True):
         report_look_alikes(name, levels)

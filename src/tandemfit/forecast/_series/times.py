@@ -62,9 +62,7 @@ def own_periods(labels: Sequence[str], name: str) -> Periods | None:
     stamps, fits = periods.read(labels)
     local = dates.parse_stamps(cells, "ymd")["local"]
     same = local.to_numpy().astype(np.int64)[fits] == stamps[fits]
-    # Jan-24 and 1 May 2024 have numbers in fixed text too, if there is only one month.
-    named = local.count() == len(labels) and any(dates.MONTH_NAME.search(t) for t in periods.texts)
-    return None if same.all() or named else periods
+    return None if same.all() else periods
 
 
 def read_labels(
