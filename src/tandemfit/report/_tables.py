@@ -12,7 +12,7 @@ from tandemfit._text import Table, format_value, printable
 MOST_ROWS = 10_000
 _PAGE_ROWS = 12
 _UNPAGED_ROWS = 20
-_MOST_ACROSS, _WIDEST = 6, 15
+_MOST_ACROSS = 6
 
 
 @dataclass(frozen=True)
@@ -42,20 +42,15 @@ class Grid:
     note: str
 
     @property
-    def phone_columns(self) -> str:
-        """CSS tracks for all but the first column, which a phone sets on a line of its own.
+    def across(self) -> int:
+        """How many cells a phone sets side by side, under a line for the row's first.
 
-        There are none for a table that is narrow or ends in prose, and so can stay as it is.
+        It is 0 for a table that is narrow or ends in prose, and so can stay as it is.
         """
-        if len(self.columns) < 4 or self.columns[-1].kind == "text":
-            return ""
-        widths = [
-            min(max(map(len, [*cells, *column.heading.split(), "1234"])), _WIDEST)
-            for column, cells in zip(self.columns[1:], self.cells[1:], strict=True)
-        ]
-        if len(widths) > _MOST_ACROSS:
-            widths = [1] * ((len(widths) + 1) // 2)
-        return " ".join(f"minmax(0, {width}fr)" for width in widths)
+        rest = len(self.columns) - 1
+        if rest < 3 or self.columns[-1].kind == "text":
+            return 0
+        return rest if rest <= _MOST_ACROSS else (rest + 1) // 2
 
     @property
     def first_page(self) -> list[tuple[str, ...]]:
