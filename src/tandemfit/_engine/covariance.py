@@ -168,7 +168,7 @@ def learn_full(
         )
     elif (sample := factors.sample()) is not factors:
         root = _learn(sample, search, _FullPoint.of(root, centre)).prior.covariance(len(root)).root
-    return _learn(factors, search, _FullPoint.of(root, centre), one_step=like is not None)
+    return _learn(factors, search, _FullPoint.of(root, centre))
 
 
 def _matrix(solution: solver.Solution) -> Floats:
@@ -176,7 +176,9 @@ def _matrix(solution: solver.Solution) -> Floats:
 
 
 def _learn(factors: Factors, search: Any, start: Any, one_step: bool = False) -> solver.Solution:
-    """From the optimum of similar rows, ``one_step`` leaves little of what they alone showed."""
+    """From the optimum of similar rows, ``one_step`` suits variances, but not correlations: those
+    converge slowly, and would keep enough of a fold's own rows to flatter its error by a tenth.
+    """
     # Shrinking fewer than three shared slopes cannot lower their error (Stein), so leave them be.
     few = np.count_nonzero(factors.scaling.gain) < 3
     alpha_shared = solver.SMALLEST_PENALTY * factors.mean_square if few else None

@@ -14,6 +14,14 @@ Result = TypeVar("Result")
 
 SAMPLE_ROWS = 200_000
 """Enough rows to place a quantile of the residuals to within a few parts in a thousand."""
+_SAMPLE_WORK, _SMALLEST_SAMPLE = 4e8, 40_000
+
+
+def sample_size(statistics: Statistics) -> int:
+    """The rows to judge one by one: ``SAMPLE_ROWS``, or fewer where each costs much."""
+    count, m = statistics.count, statistics.n_features + 1
+    each = m * (count @ np.minimum(count, m)) / count.sum()
+    return int(min(max(_SAMPLE_WORK / each, _SMALLEST_SAMPLE), SAMPLE_ROWS))
 
 
 class RowSource(Protocol):

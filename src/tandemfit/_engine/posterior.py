@@ -9,6 +9,7 @@ from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._engine.batching import BATCH_CELLS, Segments, batches
 from tandemfit._engine.factors import Block, Factors, squared_norm
 from tandemfit._engine.kernels.leverages import leave_rows_out, remove_seen
+from tandemfit._engine.kernels.lines import squared_distances, subtract_lines
 from tandemfit._engine.parallel import parallel_each
 from tandemfit._engine.priors import prior_times, whiten
 from tandemfit._engine.rows import Rows
@@ -104,16 +105,19 @@ def leverage_bound(factors: Factors, rows: Rows) -> Floats:
     the centred row; and vᵀG⁺v ≤ ‖v‖² / the smallest positive eigenvalue of G.
     """
     weight, mean, softest = factors.collect(_softest_direction)
-    result, step = np.empty(len(rows)), max(BATCH_CELLS // (2 * factors.n_features + 1), 1)
+    gain, result = factors.scaling.gain, np.empty(len(rows))
+    mean += factors.scaling.centre[: len(gain)] * gain
 
-    def fill(start: int) -> None:
-        span = slice(start, start + step)
-        task, centred = rows.task[span], factors.scaling.features(rows.x[span])
-        centred -= mean.take(task, axis=0)
-        result[span] = 1 / weight[task] + squared_norm(centred) * softest[task]
+    def fill(span: slice) -> None:
+        squared_distances(rows.x[span], rows.task[span], gain, mean, result[span])
 
-    parallel_each(fill, range(0, len(rows), step))
-    return result
+    parallel_each(fill, _spans(rows))
+    return 1 / weight[rows.task] + result * softest[rows.task]
+
+
+def _spans(rows: Rows) -> list[slice]:
+    step = max(4 * BATCH_CELLS // (rows.x.shape[1] + 1), 1)
+    return [slice(start, start + step) for start in range(0, len(rows), step)]
 
 
 def _softest_direction(block: Block) -> tuple[Floats, Floats, Floats]:
@@ -150,11 +154,20 @@ def fitted_variance(factors: Factors, solution: Solution, design: Floats, task: 
 
 def residuals(rows: Rows, coef: Floats) -> Floats:
     """(n, q) under coefficients (T, 1 + d, q) in the user's units."""
-    return rows.y - linear_prediction(rows.x, rows.task, coef)
+    result, coef = np.array(rows.y, float, order="C"), np.ascontiguousarray(coef.mT)
+
+    def fill(span: slice) -> None:
+        subtract_lines(rows.x[span], rows.task[span], coef, result[span])
+
+    parallel_each(fill, _spans(rows))
+    return result
 
 
 def linear_prediction(x: Floats, task: Ints, coef: Floats) -> Floats:
-    """(n, q) for rows (n, d) and coefficients (T, 1 + d, q), a cache's worth of rows at a time."""
+    """(n, q) for rows (n, d) and coefficients (T, 1 + d, q), a cache's worth of rows at a time.
+
+    It needs no kernel, so a saved model can predict without loading any.
+    """
     result = np.empty((len(x), coef.shape[2]))
     step = max(BATCH_CELLS // coef[0].size, 1)
 
@@ -169,18 +182,29 @@ def linear_prediction(x: Floats, task: Ints, coef: Floats) -> Floats:
 
 def squared_errors(factors: Factors, coef: Floats) -> Floats:
     """(T, q) each task's sum of squared errors under coefficients (T, 1 + d, q)."""
-    return error_products(factors, coef[:, None])[..., 0, 0]
+    return factors.collect(_squared_errors, coef)[0]
 
 
-def error_products(factors: Factors, coefs: Floats, which: Ints | None = None) -> Floats:
-    """(T, q, C, C) cross-products of the errors of C sets of coefficients (T, C, 1 + d, q).
+def _squared_errors(block: Block, coef: Floats) -> tuple[Floats]:
+    errors = block.design @ coef[block.tasks] - block.response
+    return (np.einsum("bkq,bkq->bq", errors, errors) + block.residual,)
 
-    With ``which`` (T,), task t has the sets ``coefs[which[t]]``.
+
+def error_products(
+    factors: Factors, coefs: Sequence[Floats] | Floats, which: Ints | None = None
+) -> Floats:
+    """(T, q, C, C) cross-products of the errors of C sets of coefficients (T, 1 + d, q).
+
+    With ``which`` (T,), task t has row ``which[t]`` of each set.
     """
+    coefs = coefs if which is None else np.swapaxes(coefs, 0, 1)
     return factors.collect(_error_products, coefs, which)[0]
 
 
-def _error_products(block: Block, coefs: Floats, which: Ints | None) -> tuple[Floats]:
-    own = coefs[block.tasks if which is None else which[block.tasks]].transpose(0, 3, 1, 2)
-    errors = np.ascontiguousarray(own) @ block.design.mT[:, None] - block.response.mT[:, :, None]
-    return (errors @ errors.mT + block.residual[..., None, None],)
+def _error_products(
+    block: Block, coefs: Sequence[Floats] | Floats, which: Ints | None
+) -> tuple[Floats]:
+    own = block.tasks if which is None else which[block.tasks]
+    lines = np.stack([coef[own].mT for coef in coefs], axis=2)
+    errors = lines @ block.design.mT[:, None] - block.response.mT[:, :, None]
+    return (errors @ errors.mT.copy() + block.residual[..., None, None],)

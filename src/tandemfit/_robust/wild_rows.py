@@ -14,10 +14,10 @@ import numpy as np
 
 from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._engine.passes import (
-    SAMPLE_ROWS,
     RowSource,
     add_terms,
     join_terms,
+    sample_size,
     split_folds,
     summarize_folds,
 )
@@ -73,7 +73,8 @@ def downweight_rows(
     fit: Callable[[Statistics], Pilot],
 ) -> Cleaned:
     """Alternate between ``fit`` and the rows' weights. ``bounds`` (2, d) hold the features."""
-    whole, sample = merge(cells), source.thinned(SAMPLE_ROWS)
+    whole = merge(cells)
+    sample = source.thinned(sample_size(whole))
     plain = cache(lambda: Cleaned(cells, fit(whole), Wild.none(whole)))
 
     def refit(judge: RowJudge) -> Cleaned:

@@ -1,8 +1,9 @@
 """Estimate a fitted model's error on new rows, and calibrate its intervals."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -10,11 +11,11 @@ from tandemfit._engine import posterior
 from tandemfit._engine.arrays import Bools, Floats
 from tandemfit._engine.factors import Factors
 from tandemfit._engine.noise import NoisePrior, own_noise
-from tandemfit._engine.passes import SAMPLE_ROWS, add_terms, even_spread, join_terms
+from tandemfit._engine.passes import SAMPLE_ROWS, add_terms, even_spread, join_terms, sample_size
 from tandemfit._engine.rows import Rows
 from tandemfit._engine.solver import Solution
 from tandemfit._models.fitting.training import Fit, Learned, Training
-from tandemfit._uncertainty.assessment import Assessment, unit_sums
+from tandemfit._uncertainty.assessment import MODEL, SEPARATE, Assessment, unit_sums
 from tandemfit._uncertainty.residuals import Residuals, calibrate
 from tandemfit._uncertainty.widths import Widths
 
@@ -90,7 +91,7 @@ def assess(
     """Use the folds if there are any. ``resize`` corrects for their smaller training sets."""
     held = sum(split.held.count.sum() for split in training.splits if split.held is not None)
     # The rows of a model that partial_fit goes on from are in no fold.
-    if held > (training.statistics.count.sum() / 2 if resize else 0):
+    if training.sampled or held > (training.statistics.count.sum() / 2 if resize else 0):
         return _by_folds(training, learned, noise, resize)
     fits = learned.references[0], training.pooled[0], training.separate[0]
     if gcv_will_do(training) or training.statistics.count.sum() < 2:
@@ -151,12 +152,12 @@ def _by_folds(
     training: Training, learned: Learned, noise: NoisePrior, resize: bool
 ) -> ErrorEstimate:
     n_tasks, weight = len(training.tasks), training.weights.weight
-    sample = training.rows.thinned(SAMPLE_ROWS) if training.rows else None
+    sample = training.rows.thinned(sample_size(training.statistics)) if training.rows else None
     sums, judges, whole = [], {}, _TaskNoise.of(training, learned.references[0])
     for i, split in enumerate(training.splits[1:], 1):
         assert split.held is not None
         coefs = learned.coefs[i], training.pooled[i].coef, training.separate[i].coef
-        squares = np.stack([posterior.squared_errors(split.held, coef) for coef in coefs], axis=1)
+        squares = np.diagonal(posterior.error_products(split.held, coefs), 0, 2, 3).mT
         sums.append(unit_sums(np.arange(n_tasks), n_tasks, squares, split.held.count))
         reference = learned.references[i]
         coef = split.train.scaling.to_user(coefs[0])
@@ -173,7 +174,41 @@ def _by_folds(
         errors = errors.scaled(np.column_stack(gains))
     score = partial(_score_held_out, judges, weight)
     scored = None if sample is None else sample.reduce(score, join_terms)
+    if training.sampled:
+        errors = _for_all_rows(training, learned, errors, Residuals(*scored) if scored else None)
     return _calibrated("folds", errors, training, noise, scored)
+
+
+def _for_all_rows(
+    training: Training, learned: Learned, held: Assessment, rows: Residuals | None
+) -> Assessment:
+    """From the errors on the first folds to every task's.
+
+    The folds set the overall level of each fit's error, and the random-matrix estimate, which
+    reads all the rows, how it is spread over the tasks. Whether the folds' rows happen to be hard
+    shows in the errors that the fit to all rows makes on them, and is divided out.
+    """
+    count, weight = training.statistics.count, training.weights.weight[:, None]
+    folds = (split.held for split in training.splits[1:] if split.held is not None)
+    seen = sum(posterior.squared_errors(fold, learned.coefs[0]).sum(axis=0) for fold in folds)
+    everywhere = posterior.squared_errors(training.splits[0].plain, learned.coefs[0]).sum(axis=0)
+    fits = learned.references[0], training.pooled[0], training.separate[0]
+    errors = np.stack([fit.errors.gcv() for fit in fits], axis=1)
+    errors[:, [MODEL, SEPARATE]] /= weight[..., None]
+    level = held.squares.sum(axis=0) * _ratio(everywhere, seen, count.sum() / held.count.sum())
+    result = Assessment.normal(count, errors * _ratio(level, np.tensordot(count, errors, 1), 1))
+    if rows is None or not rows.count.any():
+        return result
+    # Errors with heavy tails make the sum less certain than normal ones would.
+    squares = np.square(rows.error).sum(axis=1)
+    mean, second = (np.average(squares**power, weights=rows.count) for power in (1, 2))
+    variance = (_ratio(second, mean**2, 1) - 1) * level[MODEL].sum() ** 2 / count.sum()
+    widen = max(float(_ratio(variance, result.covariance[:, MODEL, MODEL].sum(), 1)), 1)
+    return replace(result, covariance=widen * result.covariance)
+
+
+def _ratio(top: Any, bottom: Any, otherwise: float) -> Floats:
+    return np.divide(top, bottom, out=np.full(np.shape(top), float(otherwise)), where=bottom > 0)
 
 
 def gain_from_all_rows(fits: Sequence[Fit]) -> Floats:

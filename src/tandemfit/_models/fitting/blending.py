@@ -1,17 +1,17 @@
 """The default model: the candidates, weighted by their errors on held-out folds."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from tandemfit._engine.arrays import Bools, Floats
 from tandemfit._engine.blend import blend_weights
-from tandemfit._engine.factors import Block
+from tandemfit._engine.factors import Block, Factors
 from tandemfit._engine.posterior import error_products
 from tandemfit._engine.solver import Solution, task_coefficients
 from tandemfit._models.fitted.rules import Blend
 from tandemfit._models.fitting.candidates import CANDIDATES
-from tandemfit._models.fitting.training import Learned, Training
+from tandemfit._models.fitting.training import Learned, Split, Training
 from tandemfit._uncertainty.new_tasks import choose_for_new_tasks
 
 _LEAST_GAIN = 0.05
@@ -30,6 +30,8 @@ def learn_blend(training: Training) -> Learned:
                 f"The {name} covariance was left out, as too costly for more than "
                 f"{candidate.most_features} features."
             )
+        elif candidate.trial and not _shows_promise(training, fits, candidate.trial):
+            continue
         elif (learned := candidate.fit(training, fits)) is not None:
             fits[name] = learned
     weights, coefs = _weigh(training, fits)
@@ -93,21 +95,49 @@ def _weigh(
     prior = np.array([CANDIDATES[name].prior_weight for name in candidates])
     prior /= prior.sum()
     doubted = np.array([CANDIDATES[name].doubted for name in candidates])
-    stacks = [
-        np.stack(coefs, axis=1)
-        for coefs in zip(*(c.coefs for c in candidates.values()), strict=True)
-    ]
-    held = [split.held for split in training.splits if split.held is not None]
-    losses: Floats = np.zeros((0, len(prior), len(prior)))
-    if held:
-        products = np.stack([error_products(*pair) for pair in zip(held, stacks[1:], strict=True)])
-        count = np.stack([factors.count for factors in held])
-        losses = fold_losses(products, count, training.weights.weight)
-    # A fold is scored with weights from the other folds, so the reported error stays honest.
-    totals = [losses.sum(axis=0), *(np.delete(losses, i, 0).sum(axis=0) for i in range(len(held)))]
-    weights = [cautious_weights(total, prior, doubted) for total in totals]
-    coefs = [np.einsum("c,tcmq->tmq", *pair) for pair in zip(weights, stacks, strict=True)]
+    by_split = list(zip(*(c.coefs for c in candidates.values()), strict=True))
+    losses = _losses(training, training.splits[1:], by_split[1:])
+    total = sum(losses, np.zeros((len(prior), len(prior))))
+    weights = [cautious_weights(total, prior, doubted)] * len(by_split)
+    if not (training.sampled or training.settles(len(prior))):
+        # A fold is scored with weights from the other folds, so the reported error stays honest.
+        others = (np.delete(losses, i, 0).sum(axis=0) for i in range(len(losses)))
+        weights[1:] = [cautious_weights(total, prior, doubted) for total in others]
+    coefs = [_mixed(*pair) for pair in zip(weights, by_split, strict=True)]
     return dict(zip(candidates, weights[0].tolist(), strict=True)), coefs
+
+
+def _mixed(weights: Floats, coefs: Sequence[Floats]) -> Floats:
+    first, *rest = np.flatnonzero(weights)
+    total = weights[first] * coefs[first]
+    for c in rest:
+        total += weights[c] * coefs[c]
+    return total
+
+
+def _losses(
+    training: Training, folds: Sequence[Split], coefs: Sequence[Sequence[Floats]]
+) -> Floats:
+    """``fold_losses`` of each fold's C sets of coefficients."""
+    held = [split.held for split in folds if split.held is not None]
+    if not held:
+        return np.zeros((0, 1, 1))
+    products = np.stack([error_products(*pair) for pair in zip(held, coefs, strict=True)])
+    return fold_losses(products, np.stack([own.count for own in held]), training.weights.weight)
+
+
+def _shows_promise(
+    training: Training, fits: Mapping[str, Learned], trial: Callable[[Factors], Floats | None]
+) -> bool:
+    """Whether a doubted candidate makes, on the first fold, that fold's share of a clear saving."""
+    folds = training.splits[1:]
+    if not folds or (coef := trial(folds[0].plain)) is None:
+        return False
+    (loss,) = _losses(training, folds[:1], [[*(fit.coefs[1] for fit in fits.values()), coef]])
+    prior = np.array([*(CANDIDATES[name].prior_weight for name in fits), 0])
+    prior /= prior.sum()
+    without, best = blend_weights(loss[:-1, :-1], prior[:-1]), blend_weights(loss, prior)
+    return bool(without @ loss[:-1, :-1] @ without - best @ loss @ best > _CLEAR / len(folds))
 
 
 def fold_losses(products: Floats, count: Floats, task_weight: Floats) -> Floats:

@@ -7,11 +7,15 @@ import numpy as np
 
 from tandemfit._engine.arrays import Floats
 from tandemfit._engine.covariance import learn_diagonal, learn_full
+from tandemfit._engine.factors import Block, Factors
+from tandemfit._engine.priors import Covariance
 from tandemfit._engine.solver import Solution, solve
 from tandemfit._engine.tuning import Penalties
 from tandemfit._models.fitting.training import Fit, Learned, Split, Training
 from tandemfit._subspace.fitting import Settings, learn, learn_if_low_rank
 
+_SAME = 0.0025
+"""Fits whose predictions differ by this share of the noise variance cannot differ more in error."""
 _FEWEST_FOR_SUBSPACE = 5
 _SUBSPACE_WORK = 1e8
 """Tasks times features cubed."""
@@ -34,30 +38,65 @@ class BlendCandidate:
     """Whether it knows anything of a new task."""
     describes: bool = False
     """Whether its posterior can stand for the blend's, in intervals and standard errors."""
+    trial: Callable[[Factors], Floats | None] | None = None
+    """For a costly candidate that seldom helps: its coefficients on one fold, to see if it may."""
 
 
-def diagonal_fits(training: Training, start: Solution) -> Learned:
-    def learn(_: int, split: Split, first: Fit | None) -> Fit:
-        origin = first.solution if first else start
-        return Fit.of(split.train, learn_diagonal(split.train, origin, warm=bool(first)))
+def diagonal_fits(training: Training, start: Solution, simpler: Learned | None = None) -> Learned:
+    first = Fit.of(training.whole, learn_diagonal(training.whole, start))
 
-    return Learned.gaussian(training.refit(learn))
+    def retune(_: int, split: Split) -> Solution:
+        return learn_diagonal(split.train, first.solution, warm=True)
+
+    return _with_folds(training, first, training.whole.n_features + 1, retune, simpler)
 
 
-def full_fits(training: Training, diagonal: Learned) -> Learned:
-    def learn(i: int, split: Split, first: Fit | None) -> Fit:
-        like = (diagonal.references[0].solution, first.solution) if first else None
-        return Fit.of(split.train, learn_full(split.train, diagonal.references[i].solution, like))
+def full_fits(training: Training, diagonal: Learned, simpler: Learned | None = None) -> Learned:
+    centre, m = diagonal.references[0].solution, training.whole.n_features + 1
+    first = Fit.of(training.whole, learn_full(training.whole, centre))
 
-    return Learned.gaussian(training.refit(learn))
+    def retune(i: int, split: Split) -> Solution:
+        own = diagonal.references[i].solution
+        own = own if isinstance(own.prior, Covariance) else centre
+        return learn_full(split.train, own, (centre, first.solution))
+
+    return _with_folds(training, first, m * (m + 1) // 2, retune, simpler)
+
+
+def _with_folds(
+    training: Training,
+    first: Fit,
+    n_variances: int,
+    retune: Callable[[int, Split], Solution],
+    simpler: Learned | None,
+) -> Learned:
+    """The fit to all rows, then the folds'. Those of a ``simpler`` fit serve if it is the same."""
+    if simpler is not None:
+        (apart,) = training.whole.total(_squared_change, first.coef, simpler.coefs[0])
+        if (apart <= _SAME * training.whole.count.sum() * first.solution.shared.noise).all():
+            return Learned.gaussian([first, *simpler.references[1:]])
+    if training.settles(n_variances):
+        folds = training.on_folds(lambda _, split: Fit.under(split.train, first.solution))
+    else:
+        folds = training.on_folds(lambda i, split: Fit.of(split.train, retune(i, split)))
+    return Learned.gaussian([first, *folds])
+
+
+def _squared_change(block: Block, new: Floats, old: Floats) -> tuple[Floats]:
+    return (np.square(block.design @ (new[block.tasks] - old[block.tasks])).sum(axis=(0, 1)),)
+
+
+def _try_subspace(factors: Factors) -> Floats | None:
+    """The spectral subspace fit, where it is cheap and the tasks differ in few directions."""
+    d, n_tasks = factors.n_features, factors.n_tasks
+    if d < 2 or n_tasks < _FEWEST_FOR_SUBSPACE or n_tasks * d**3 > _SUBSPACE_WORK:
+        return None
+    rule = learn_if_low_rank(factors)
+    return None if rule is None else rule.coefficients(factors)
 
 
 def _subspace(training: Training, _: Earlier) -> Learned | None:
-    """The spectral subspace fit, where it is cheap and the tasks differ in few directions."""
     whole = training.splits[0].plain
-    d, n_tasks = whole.n_features, whole.n_tasks
-    if d < 2 or n_tasks < _FEWEST_FOR_SUBSPACE or n_tasks * d**3 > _SUBSPACE_WORK:
-        return None
     if (rule := learn_if_low_rank(whole)) is None:
         return None
 
@@ -89,17 +128,19 @@ CANDIDATES = {
         lambda training, _: Learned.gaussian(training.ridges(Penalties())), 0.4, describes=True
     ),
     "diagonal": BlendCandidate(
-        lambda training, fits: diagonal_fits(training, fits["ridge"].references[0].solution),
+        lambda training, fits: diagonal_fits(
+            training, fits["ridge"].references[0].solution, fits["ridge"]
+        ),
         prior_weight=0.2,
         most_features=300,
         describes=True,
     ),
     "full": BlendCandidate(
-        lambda training, fits: full_fits(training, fits["diagonal"]),
+        lambda training, fits: full_fits(training, fits["diagonal"], fits["diagonal"]),
         0.2,
         most_features=60,
         describes=True,
     ),
     "joint": BlendCandidate(_joint, 1.0, describes=True),
-    "subspace": BlendCandidate(_subspace, doubted=True),
+    "subspace": BlendCandidate(_subspace, doubted=True, trial=_try_subspace),
 }

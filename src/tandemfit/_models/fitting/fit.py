@@ -13,7 +13,7 @@ from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._engine.batching import Segments
 from tandemfit._engine.factors import Factors, factorize
 from tandemfit._engine.noise import NoisePrior, own_noise
-from tandemfit._engine.parallel import one_blas_thread, parallel_map
+from tandemfit._engine.parallel import one_blas_thread
 from tandemfit._engine.passes import RowSource
 from tandemfit._engine.posterior import squared_errors
 from tandemfit._engine.scaling import Scaling
@@ -29,7 +29,7 @@ from tandemfit._models.fitting import advice
 from tandemfit._models.fitting.assessing import assess, expected_error
 from tandemfit._models.fitting.cluster_errors import cluster_errors, wants_clusters
 from tandemfit._models.fitting.share_within import rows_by_group
-from tandemfit._models.fitting.training import Learned, Split, Training
+from tandemfit._models.fitting.training import Learned, Split, Training, map_folds
 from tandemfit._progress import progress
 from tandemfit._robust.judging import Pilot, RowJudge
 from tandemfit._robust.odd_tasks import TaskWeights, weigh_tasks
@@ -37,6 +37,9 @@ from tandemfit._robust.wild_rows import Wild, downweight_rows
 from tandemfit._sources.source import Source
 from tandemfit._uncertainty.assessment import MODEL
 
+_ENOUGH_HELD_OUT = 5000
+"""Rows that set a blend's weights to within 0.1% of the best error, and the coverage of a 90%
+interval to within half a point. Folds that the user asks for are all scored."""
 _SMALL_MATRICES = 256
 """Below this many features, BLAS's own threads cost more than they give."""
 
@@ -74,16 +77,23 @@ def fit_model(source: Source, method: Method) -> FittedModel:
         one_blas_thread() if schema.n_features < _SMALL_MATRICES else nullcontext(),
         progress("Fitting", schema.n_groups if schema.n_groups > 1 else None) as advance,
     ):
-        folds = source.fold_statistics() if source.n_folds else [source.statistics()]
+        n_folds, resize = source.n_folds, not schema.roles.asks_for_folds
+        if n_folds and resize and source.has_rows and schema.n_groups == 1:
+            n_folds = _enough_folds(np.full(n_folds, source.n_rows / n_folds))
+        folds = source.fold_statistics(n_folds) if n_folds else [source.statistics()]
+        each = source.n_rows / sum(fold.count.sum() for fold in folds)
         advice.warn_of_light_weights(folds, source.n_rows)
         members = Segments.of(schema.groups, 0).members()
         for tasks, rows in zip(members, rows_by_group(source), strict=True):
             cells = folds if schema.n_groups == 1 else [fold.take(tasks) for fold in folds]
-            weighed = weigh(cells, source.n_folds, rows, schema.bounds, method)
-            training = split_training(tasks, source.n_folds, rows, weighed)
+            weighed = weigh(cells, n_folds, rows, schema.bounds, method)
+            sizes = np.array([each * cell.count.sum() for cell in cells[:n_folds]])
+            scored = _enough_folds(sizes) if resize else n_folds
+            training = split_training(tasks, scored, rows, weighed)
+            training = replace(training, sampled=scored < source.n_folds)
             wild.append(weighed.wild)
             learned = method.learn(training, schema)
-            parts.append(_assess(training, learned, resize=not schema.roles.asks_for_folds))
+            parts.append(_assess(training, learned, resize=resize))
             advance(1)
         clustered = cluster_errors(source, parts) if wants_clusters(source) else None
     return gaussian_model(source, parts, wild, clustered, Terms())
@@ -106,6 +116,11 @@ def gaussian_model(
     advice.suggest_share_within(model)
     advice.warn_of_lone_rows(model)
     return model
+
+
+def _enough_folds(sizes: Floats) -> int:
+    """How many of the folds, which have these numbers of rows, it takes to hold out enough."""
+    return min(int(np.searchsorted(np.cumsum(sizes), _ENOUGH_HELD_OUT)) + 1, len(sizes))
 
 
 def _require_room(source: Source) -> None:
@@ -155,8 +170,8 @@ def split_training(tasks: Ints, n_folds: int, rows: RowSource | None, weighed: W
     def others(fold: int) -> Factors:
         return factorize(merge(cells[:fold] + cells[fold + 1 :]), plain.scaling)
 
-    trains = list(parallel_map(others, folds))
-    helds = list(parallel_map(lambda fold: factorize(cells[fold], plain.scaling), folds))
+    trains = map_folds(others, folds, plain)
+    helds = map_folds(lambda fold: factorize(cells[fold], plain.scaling), folds, plain)
     cells.clear()
     splits = [Split(weights.apply(plain), plain)]
     for fold, train, held in zip(folds, trains, helds, strict=True):

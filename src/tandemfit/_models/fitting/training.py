@@ -3,15 +3,18 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from sys import getsizeof
 from typing import TypeVar
+
+import numpy as np
 
 from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._engine.factors import Factors
 from tandemfit._engine.parallel import parallel_map
 from tandemfit._engine.passes import RowSource
 from tandemfit._engine.posterior import InSample, in_sample
-from tandemfit._engine.priors import Prior
-from tandemfit._engine.solver import Solution
+from tandemfit._engine.priors import Prior, whitened_under
+from tandemfit._engine.solver import Solution, solve
 from tandemfit._engine.statistics import Statistics
 from tandemfit._engine.tuning import POOLED, SEPARATE, Penalties, tune_by_likelihood
 from tandemfit._models.fitted.rules import Rule
@@ -25,6 +28,20 @@ ROUGH = 0.05
 """A tolerance on the deviance, for fits that only serve to be scored or to start others."""
 _ENOUGH = 4.0
 """After a step this small, what is left to gain is below one standard error."""
+_ROWS_TO_SETTLE = 250
+"""With this many rows for each variance, the folds keep those of all rows. Their errors are then
+too low by about 2 in 250 at most, and by far less on the tables tried."""
+_SIDE_BY_SIDE = range(400_000, 10_000_000)
+"""Bytes of factors at which folds run at once. Below, threads would only queue for the interpreter;
+above, each fold's blocks keep them all busy."""
+
+
+def map_folds(
+    function: Callable[[int], Result], folds: Sequence[int], like: Factors
+) -> list[Result]:
+    """``function`` of each fold, whose factors are about as large as ``like``."""
+    at_once = getsizeof(like) in _SIDE_BY_SIDE or "blocks" not in vars(like)
+    return list((parallel_map if at_once else map)(function, folds))
 
 
 @dataclass(frozen=True)
@@ -42,6 +59,13 @@ class Fit:
     @classmethod
     def of(cls, factors: Factors, solution: Solution) -> "Fit":
         return cls(solution, solution.coefficients(factors), factors)
+
+    @classmethod
+    def under(cls, factors: Factors, other: Solution) -> "Fit":
+        """Solve with the penalties of an ``other`` solution."""
+        white = whitened_under(factors, other.prior)
+        solution = solve(white, other.prior, other.shared.alpha)
+        return cls(solution, solution.coefficients(white), factors)
 
 
 @dataclass(frozen=True)
@@ -72,26 +96,43 @@ class Training:
     priors: Sequence[Prior] = ()
     """For each split, the prior that was learned together with any further terms."""
 
+    sampled: bool = False
+    """Whether the rows are so many that only the first folds are scored."""
+
     @property
     def whole(self) -> Factors:
         return self.splits[0].train
 
     def refit(self, learn: Callable[[int, Split, Result | None], Result]) -> list[Result]:
         """``learn(i, split, None)`` on all rows, then on each fold with that result as a start."""
-
         first = learn(0, self.splits[0], None)
+        return [first, *self.on_folds(lambda i, split: learn(i, split, first))]
+
+    def on_folds(self, function: Callable[[int, Split], Result]) -> list[Result]:
         folds = range(1, len(self.splits))
-        return [first, *parallel_map(lambda i: learn(i, self.splits[i], first), folds)]
+        return map_folds(lambda i: function(i, self.splits[i]), folds, self.whole)
+
+    def settles(self, n_variances: int) -> bool:
+        """Whether a fold's rows have so little say in the variances that it need not retune."""
+        n_rows = min(self.statistics.count.sum(), self.rows.n_rows if self.rows else np.inf)
+        return bool(n_rows >= _ROWS_TO_SETTLE * n_variances)
 
     def ridges(self, penalties: Penalties, *, plain: bool = False) -> list[Fit]:
         """A shared ridge, roughly tuned by the likelihood, on every split."""
+        free = [penalties.shared, penalties.task, penalties.intercept]
+        settled = self.settles(sum(penalty is None for penalty in free))
+        # A fall of the deviance by 1 in 1,000 rows is a fall of the error by about as much.
+        enough = max(_ENOUGH, self.whole.count.sum() / 1000)
 
         def learn(_: int, split: Split, first: Fit | None) -> Fit:
             factors = split.plain if plain else split.train
-            start = first.solution if first else self.start
-            solution = tune_by_likelihood(
-                factors, penalties, start=start, tolerance=ROUGH, enough=_ENOUGH
-            )
+            if first and settled:
+                return Fit.under(factors, first.solution)
+            solution = first.solution if first else self.start
+            if first or plain or not solution or any(penalty is not None for penalty in free):
+                solution = tune_by_likelihood(
+                    factors, penalties, start=solution, tolerance=ROUGH, enough=enough, rough=True
+                )
             return Fit.of(factors, solution)
 
         return self.refit(learn)

@@ -1,0 +1,27 @@
+"""Passes that read each row once, beside a vector of its task's."""
+
+from tandemfit._engine.compiled import Codes, Matrix, Out, Stack, Strided, Vector, kernel
+
+
+@kernel
+def subtract_lines(x: Strided, task: Codes, coef: Stack, values: Out[Matrix]) -> None:
+    """Take from ``values`` (n, q) what coefficients (T, q, 1 + d) predict."""
+    for i in range(len(task)):
+        for target in range(values.shape[1]):
+            fitted = coef[task[i], target, 0]
+            for j in range(x.shape[1]):
+                fitted += x[i, j] * coef[task[i], target, 1 + j]
+            values[i, target] -= fitted
+
+
+@kernel
+def squared_distances(
+    x: Strided, task: Codes, gain: Vector, mean: Matrix, result: Out[Vector]
+) -> None:
+    """‖gain · x − its task's ``mean``‖² for each row."""
+    for i in range(len(task)):
+        total = 0.0
+        for j in range(x.shape[1]):
+            gap = gain[j] * x[i, j] - mean[task[i], j]
+            total += gap * gap
+        result[i] = total
