@@ -197,7 +197,6 @@ def error_products(
 
     With ``which`` (T,), task t has row ``which[t]`` of each set.
     """
-    coefs = coefs if which is None else np.swapaxes(coefs, 0, 1)
     return factors.collect(_error_products, coefs, which)[0]
 
 

@@ -65,10 +65,15 @@ class TaskWeights:
 def weigh_tasks(factors: Factors) -> tuple[TaskWeights, Solution]:
     """Weights and freedom for every task, and the tuned shared ridge under them."""
     latest: Solution | None = None
+    tuned_on, enough = None, max(2.0, factors.count.sum() / 1000)
 
     def tuned(weighted: Factors) -> Solution:
-        nonlocal latest
-        latest = tune_by_likelihood(weighted, Penalties(), start=latest, tolerance=0.1, enough=2.0)
+        nonlocal latest, tuned_on
+        if latest is None or weighted is not tuned_on:
+            latest = tune_by_likelihood(
+                weighted, Penalties(), start=latest, tolerance=0.1, enough=enough, rough=True
+            )
+        tuned_on = weighted if weighted is factors else None
         return latest
 
     present = int(np.count_nonzero(factors.count))
@@ -95,8 +100,10 @@ def weigh_tasks(factors: Factors) -> tuple[TaskWeights, Solution]:
         error = np.average(errors, weights=factors.count * weights.weight)
         return float(error * (1 + _POWERS[power])), candidate, solution, fit
 
-    powers = list(_POWERS) if np.log(precision).std() > 0.1 and not noise.follows_level else [0.0]
-    _, weights, solution, fit = min(map(trial, powers), key=lambda result: result[0])
+    if np.log(precision).std() <= 0.1 or noise.follows_level:
+        weights = _tempered(precision, 0.0, weights.freedom)
+        return weights, tuned(weights.apply(factors))
+    _, weights, solution, fit = min(map(trial, _POWERS), key=lambda result: result[0])
     if weights.power == 1:
         precision = _Noise.of(factors, fit, weights.weight, None).precision
         weights = _tempered(precision, 1.0, weights.freedom)
@@ -121,7 +128,8 @@ def refine_weights(
         solution, freedom = fit(weighted), weights.freedom
         if n_peers >= _FEWEST_TASKS:
             # A task that is merely noisy must not pass for an odd one.
-            bound = factors.reweighted(np.minimum(weights.weight, noise.precision))
+            least = np.minimum(weights.weight, noise.precision)
+            bound = TaskWeights(least, np.zeros_like(freedom)).apply(factors)
             (freedom,) = bound.collect(_freedom, solution, n_peers)
         freedom = np.maximum(freedom, noise.freedom(solution))
         # Freedom comes first: a task held to a prior that it does not follow looks noisy.

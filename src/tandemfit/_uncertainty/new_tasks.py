@@ -43,7 +43,7 @@ def population_error(
     if not fold.any():
         return np.full(statistics.n_targets, np.nan)
     coefs = _held_out_populations(plain, weights, solution, fold)
-    return error_products(plain, coefs[:, None], fold).sum(axis=(0, 2, 3)) / statistics.count.sum()
+    return error_products(plain, [coefs], fold).sum(axis=(0, 2, 3)) / statistics.count.sum()
 
 
 def choose_for_new_tasks(
@@ -70,8 +70,7 @@ def choose_for_new_tasks(
 
     lines = np.array([ridges(k) for k in range(len(problems))])
     own = _held_out_populations(plain, weights, reference, fold)
-    coefs = np.concatenate([own[:, None], lines[:-1]], axis=1)
-    products = error_products(plain, coefs, fold)
+    products = error_products(plain, [own, lines[:-1, 0], lines[:-1, 1]], fold)
     chosen, errors = population.copy(), []
     every = np.concatenate([population[None], lines[-1]])
     for target in range(statistics.n_targets):

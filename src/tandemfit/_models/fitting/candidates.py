@@ -14,7 +14,7 @@ from tandemfit._engine.tuning import Penalties
 from tandemfit._models.fitting.training import Fit, Learned, Split, Training
 from tandemfit._subspace.fitting import Settings, learn, learn_if_low_rank
 
-_SAME = 0.0025
+_SAME = 0.001
 """Fits whose predictions differ by this share of the noise variance cannot differ more in error."""
 _FEWEST_FOR_SUBSPACE = 5
 _SUBSPACE_WORK = 1e8

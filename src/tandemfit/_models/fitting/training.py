@@ -28,9 +28,9 @@ ROUGH = 0.05
 """A tolerance on the deviance, for fits that only serve to be scored or to start others."""
 _ENOUGH = 4.0
 """After a step this small, what is left to gain is below one standard error."""
-_ROWS_TO_SETTLE = 250
-"""With this many rows for each variance, the folds keep those of all rows. Their errors are then
-too low by about 2 in 250 at most, and by far less on the tables tried."""
+_ROWS_TO_SETTLE = 500
+"""With this many rows for each variance, the folds keep those of all rows. A parameter flatters an
+error by about 2 / rows, so their errors are then too low by under half a percent."""
 _SIDE_BY_SIDE = range(400_000, 10_000_000)
 """Bytes of factors at which folds run at once. Below, threads would only queue for the interpreter;
 above, each fold's blocks keep them all busy."""
