@@ -14,6 +14,7 @@ from tandemfit._engine.arrays import Floats
 from tandemfit._engine.parallel import parallel_each
 from tandemfit._engine.rows import Rows
 from tandemfit._families.likelihoods import Likelihood
+from tandemfit._families.outcome import offset_of, with_offset
 from tandemfit._families.sites import Normal, Sites
 
 _NARROW, _TIERS = 0.4, 6
@@ -52,15 +53,17 @@ class Classes:
         hits = self.actual(rows.y)
         if self.floor:
             hits = hits * (1 - len(self.share) * self.floor) + self.floor
+        shift = 0.0 if rows.offset is None else offset_of(rows)
         if not self.coupled:
-            return Likelihood.binomial(hits), 0.0
-        rest = _rivals(left_out)
-        return Likelihood(hits, 1.0, -rest.mean), rest.variance
+            return Likelihood(hits, 1.0, shift), 0.0
+        rest = _rivals(with_offset(left_out, rows))
+        return Likelihood(hits, 1.0, shift - rest.mean), rest.variance
 
     def first_doubt(self, rows: Rows, mean: Floats) -> Floats:
         return np.ones(mean.shape[1])
 
     def predicted(self, rows: Rows, belief: Normal) -> Floats:
+        belief = with_offset(belief, rows)
         return probabilities(belief) if self.coupled else mean_logistic(*belief)
 
     def actual(self, y: Floats) -> Floats:

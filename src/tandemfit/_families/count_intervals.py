@@ -51,7 +51,7 @@ class CountDistribution:
         mean = mean_count(Normal(belief.mean + variance / 2, 0 * variance)) / unit
         return cls(mean, variance, scale / unit, excess, unit, whole)
 
-    def ranks(self, y: Floats, count: Floats | None) -> Floats:
+    def ranks(self, y: Floats, weight: Floats) -> Floats:
         """At each of ``RANKS``, the weight of the rows that fall below it in their distribution.
 
         A whole number covers a stretch of cumulative probability, and is spread evenly over it.
@@ -60,7 +60,7 @@ class CountDistribution:
         low, high = self._cdf(rows, k - 1), self._cdf(rows, k)
         below = np.clip((RANKS[:, None] - low) / np.maximum(high - low, 1e-12), 0, 1)
         below[-1] = 1
-        return below.sum(axis=1) if count is None else below @ count
+        return below @ weight
 
     def interval(self, coverage: float, calibration: Floats) -> tuple[Floats, Floats]:
         """Bounds (n,) that hold ``coverage`` or a little more, the bounds themselves included."""

@@ -13,6 +13,7 @@ import numpy as np
 from tandemfit._engine.arrays import Bools, Floats
 from tandemfit._engine.rows import Rows
 from tandemfit._families.likelihoods import POISSON_SIZE, Likelihood
+from tandemfit._families.outcome import offset_of, with_offset
 from tandemfit._families.sites import Normal, Sites
 
 WIDEST = 4.0
@@ -46,7 +47,7 @@ class Counts:
         mean = np.average(rows.y, axis=0, weights=rows.count)
         floor = np.where(mean > 0, 0, 0.5 / (n_rows + 1))
         mean = mean + floor
-        exposure = np.average(np.exp(_offset(rows)[:, 0]), weights=rows.count)
+        exposure = np.average(np.exp(offset_of(rows)[:, 0]), weights=rows.count)
         scale, least = np.where(whole, 1, mean / 10), np.where(whole, 1, mean * 1e-9)
         return cls(np.log(mean / exposure), scale, _FIRST_EXCESS * (floor == 0), least, floor)
 
@@ -58,7 +59,7 @@ class Counts:
         return replace(self, learns=False)
 
     def for_pooling(self, rows: Rows) -> Self:
-        mean = np.exp(self.level + _offset(rows))
+        mean = np.exp(self.level + offset_of(rows))
         squares = np.average(np.square(rows.y - mean), axis=0, weights=rows.count)
         scale = np.maximum(squares / np.average(mean, axis=0, weights=rows.count), self.least_scale)
         return replace(self, scale=scale, excess=0 * self.excess, most_excess=0.0)
@@ -66,7 +67,7 @@ class Counts:
     def likelihood(self, rows: Rows, left_out: Normal) -> tuple[Likelihood, float]:
         size = 1 / np.maximum(self.excess, 1 / POISSON_SIZE)
         own = Likelihood.counts(np.maximum(rows.y, self.floor), size[None], self.scale[None])
-        return own if rows.offset is None else replace(own, shift=own.shift + _offset(rows)), 0.0
+        return own if rows.offset is None else replace(own, shift=own.shift + offset_of(rows)), 0.0
 
     def first_doubt(self, rows: Rows, mean: Floats) -> Floats:
         """Counts show roughly where their logs lie, and a guess must reach that far."""
@@ -92,7 +93,7 @@ class Counts:
         """
         curvature = sites.precision / (1 + sites.precision * left_out.variance)
         surprise = np.square(curvature * (sites.response - left_out.mean)) - curvature
-        rarity = np.exp(-np.clip(left_out.mean + _offset(rows), -_LOG_RANGE, _LOG_RANGE))
+        rarity = np.exp(-np.clip(left_out.mean + offset_of(rows), -_LOG_RANGE, _LOG_RANGE))
         rarity *= self.scale
         # The square of a small count is heavy-tailed, so it weighs less than a normal one's would.
         weight = (1 if rows.count is None else rows.count[:, None]) / (1 + rarity / 2)
@@ -115,10 +116,6 @@ class Counts:
         return replace(self, scale=np.maximum(scale, self.least_scale), excess=excess.clip(0))
 
 
-def with_offset(belief: Normal, rows: Rows) -> Normal:
-    return Normal(belief.mean + _offset(rows), belief.variance)
-
-
 def mean_count(belief: Normal) -> Floats:
     """The mean of exp(η) for a normal η."""
     log = belief.mean + np.minimum(belief.variance, WIDEST) / 2
@@ -132,10 +129,6 @@ def deviance(y: Floats, mean: Floats) -> Floats:
     log = np.log(y / mean, out=np.zeros_like(gap), where=y > 0)
     np.log1p(gap, out=log, where=np.abs(gap) < 0.5)
     return np.maximum(2 * (y * log - (y - mean)), 0)
-
-
-def _offset(rows: Rows) -> Floats:
-    return np.zeros((len(rows), 1)) if rows.offset is None else rows.offset[:, None]
 
 
 def _newton_in_box(score: Floats, information: Floats, bounds: Floats) -> Floats:

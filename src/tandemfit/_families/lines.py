@@ -168,16 +168,11 @@ class LineSolver:
         return [solution for _, solution in pairs]
 
     def widened(self, fit: Sequence[Lines]) -> "LineSolver":
-        """A solver that keeps the tuned prior of competing classes, made up for what it lacks.
-
-        Each class is solved as if the others were known, so K deviations of a task count as seen
-        where only their K − 1 differences are, and the variances come out too small by about
-        1 / K. Here K counts the classes that are in play for a row, whose precisions sum to
-        1 − 1 / K. To correct each step of tuning instead would be unstable in short tasks.
-        """
+        """A solver that keeps the tuned prior of competing classes, after its ``widening``."""
+        if self.prior is not None or self.n_tasks == 1:
+            return self
         precision = sum(own.statistics.weight.sum() for own in fit) / fit[0].statistics.count.sum()
-        prior = fit[0].solution.prior
-        factor = min(1 / (1 - _OVERCOUNTED * max(1 - precision, 0)), _MOST_WIDENED)
+        prior, factor = fit[0].solution.prior, widening(precision)
         return replace(
             self, prior=_with_variances(prior, factor * _variances(prior), self.penalties)
         )
@@ -197,6 +192,17 @@ class FrozenSolver:
             factors = factorize(statistics, own.factors.scaling)
             result.append(Lines.of(statistics, factors, own.solution))
         return result
+
+
+def widening(precision: float) -> float:
+    """The factor on competing classes' tuned variances, from a row's summed ``precision``.
+
+    Each class is solved as if the others were known, so K deviations of a task count as seen where
+    only their K − 1 differences are, and the variances come out too small by about 1 / K. Here K
+    counts the classes that are in play for a row, whose precisions sum to 1 − 1 / K. To correct
+    each step of tuning instead would be unstable in short tasks.
+    """
+    return min(1 / (1 - _OVERCOUNTED * max(1 - precision, 0)), _MOST_WIDENED)
 
 
 def _variances(prior: Prior) -> Floats:

@@ -2,6 +2,8 @@
 
 from typing import Protocol, Self
 
+import numpy as np
+
 from tandemfit._engine.arrays import Floats
 from tandemfit._engine.rows import Rows
 from tandemfit._families.likelihoods import Likelihood
@@ -48,3 +50,14 @@ class Outcome(Protocol):
 
     def for_pooling(self, rows: Rows) -> Self:
         """As one pooled model would usually be fitted."""
+
+
+def offset_of(rows: Rows) -> Floats:
+    """(n, 1) the log exposure; or (n, K), where fixed terms of the model have been added to it."""
+    if rows.offset is None:
+        return np.zeros((len(rows), 1))
+    return rows.offset if rows.offset.ndim == 2 else rows.offset[:, None]
+
+
+def with_offset(belief: Normal, rows: Rows) -> Normal:
+    return belief if rows.offset is None else Normal(belief.mean + offset_of(rows), belief.variance)

@@ -21,8 +21,9 @@ from tandemfit._engine.compiled import Matrix, Out, kernel, subroutine
 from tandemfit._engine.parallel import parallel_each
 from tandemfit._families.likelihoods import Likelihood
 
-_NARROW = 0.45
-"""Below this tilted standard deviation, three nodes give the site to a few parts in a thousand."""
+_NARROW, _NARROW_FOR_ONE = 0.3, 0.45
+"""Below this tilted standard deviation, three nodes give the site to a few parts in a thousand.
+The likelihood of one trial bends less than a count's."""
 _WIDEST_CAVITY = 1e4
 _FURTHEST = 1e4
 """A response further than this from its row is drawn in, and weighted to pull as hard."""
@@ -123,7 +124,7 @@ def _tilt(
 
     # The trapezoid rule, outwards from the mode until nothing is left. Its error falls
     # exponentially as the gap shrinks against both the width and the likelihood's bend.
-    narrow = width < _NARROW
+    narrow = width < (_NARROW_FOR_ONE if trials == 1 else _NARROW)
     gap = (
         math.sqrt(3.0) * width if narrow else max(width / math.sqrt(0.8 + width**2 / 2), width / 30)
     )

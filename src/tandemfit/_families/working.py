@@ -7,7 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
-from tandemfit._engine.arrays import Floats
+from tandemfit._engine.arrays import Bools, Floats
 from tandemfit._engine.factors import Block
 from tandemfit._engine.passes import Result, RowSource
 from tandemfit._engine.posterior import in_sample
@@ -21,6 +21,7 @@ _ROUNDS = 3
 _LONGEST_MOVE = 1.5
 """Without its old sites a pass is a Newton step, which overshoots on longer moves of a log."""
 _SLOWEST = 0.1
+_ABSENT = 1e-7
 
 
 class Latent(Protocol):
@@ -34,6 +35,8 @@ class Latent(Protocol):
 
 Beliefs = Callable[[Rows], tuple[Normal, Normal]]
 """Gives the posterior of a fit's own rows, and each row's without it. It can be pickled."""
+Predictor = Callable[[Rows, Bools], Normal]
+"""Gives the posterior of those of some rows that a fit left out. It can be pickled too."""
 
 
 def belief_at(latents: Sequence[Latent], rows: Rows, sites: Sites | None = None) -> Normal:
@@ -165,9 +168,17 @@ class Kept:
         """A start for another fit: to the same rows, or to those outside a fold."""
         if fold is None:
             return replace(self, _change=None)
-        kept = ~self.rows.in_fold(fold)
-        sites = Sites(*(values[kept] for values in self.sites))
-        return Kept(self.rows.take(kept), sites, self.stride, self.averaged)
+        # A row that counts for next to nothing moves no fit, but still gets its posterior.
+        count = np.ones(len(self.rows)) if self.rows.count is None else self.rows.count
+        left = np.where(self.rows.in_fold(fold), _ABSENT, count)
+        share = np.minimum(left, 1) / np.minimum(count, 1)
+        sites = Sites(self.sites.response, self.sites.precision * share[:, None])
+        return Kept(replace(self.rows, count=left), sites, self.stride, self.averaged)
+
+    def predictor(self, latents: Sequence[Latent]) -> Predictor:
+        posterior = self.posterior
+        assert posterior is not None
+        return lambda _, held: Normal(posterior.mean[held], posterior.variance[held])
 
     def reduce(
         self, function: Callable[[Rows], Result], merge: Callable[[list[Result]], Result]
@@ -262,6 +273,9 @@ class Streamed:
             return replace(self, _change=None)
         return Streamed(self.source, self.linearised, self.stride, fold)
 
+    def predictor(self, latents: Sequence[Latent]) -> Predictor:
+        return partial(_at_held, latents)
+
     def reduce(
         self, function: Callable[[Rows], Result], merge: Callable[[list[Result]], Result]
     ) -> Result:
@@ -325,6 +339,10 @@ def _beliefs(
     # These are the very sites behind the latents, so even a row of high leverage comes out whole.
     posterior = belief_at(latents, rows)
     return posterior, cavity(posterior, linearised(rows)[1])
+
+
+def _at_held(latents: Sequence[Latent], rows: Rows, held: Bools) -> Normal:
+    return belief_at(latents, rows.take(held))
 
 
 def _products(block: Block, changes: Floats) -> tuple[Floats]:

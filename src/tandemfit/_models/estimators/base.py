@@ -29,7 +29,8 @@ from tandemfit._models.fitted.model import FittedModel
 from tandemfit._models.fitting.adapting import adapt_model
 from tandemfit._models.fitting.fit import Method, fit_model
 from tandemfit._models.fitting.outcome_adapting import adapt_outcomes
-from tandemfit._models.fitting.outcomes import OutcomeMethod, fit_outcomes
+from tandemfit._models.fitting.outcome_group import OutcomeMethod
+from tandemfit._models.fitting.outcomes import fit_outcomes
 from tandemfit._models.fitting.training import Learned, Training
 from tandemfit._models.fitting.with_terms import fit_with_terms
 from tandemfit._models.results.coefficients import coefficient_table, find_clusters

@@ -17,6 +17,7 @@ from tandemfit._models.fitted.families import Binomial, Family, Poisson
 from tandemfit._models.fitted.group_fit import GroupFit
 from tandemfit._models.fitted.outcome_fit import columns_of
 from tandemfit._models.fitted.terms import Terms
+from tandemfit._models.fitting.outcome_group import with_terms
 from tandemfit._models.fitting.share_within import rows_by_group
 from tandemfit._models.fitting.term_passes import less_terms
 from tandemfit._sources import Source
@@ -59,6 +60,7 @@ def cluster_errors(
         fix = "Use fewer features, or leave out cluster."
         require_memory(8 * 4 * fit.n_clusters * width**2, "clustering the errors", fix)
         if isinstance(family, Binomial | Poisson):
+            rows = with_terms(rows, terms or Terms(), group)
             variance[tasks], count = _of_working_rows(rows, part, family, group, source.n_clusters)
         else:
             variance[tasks], count = cluster_variance(

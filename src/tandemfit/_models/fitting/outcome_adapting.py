@@ -5,26 +5,43 @@ from functools import partial
 
 import numpy as np
 
-from tandemfit._engine.arrays import Floats
+from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._engine.batching import Segments
 from tandemfit._engine.factors import factorize
 from tandemfit._engine.passes import RowSource, add_terms
+from tandemfit._engine.posterior import linear_prediction
 from tandemfit._engine.rows import Rows
 from tandemfit._engine.statistics import merge
 from tandemfit._errors import notify
 from tandemfit._families.lines import FrozenSolver, Lines
-from tandemfit._families.outcome import Outcome
+from tandemfit._families.outcome import Outcome, offset_of
 from tandemfit._families.propagation import propagate
 from tandemfit._families.working import Beliefs, Linearised
 from tandemfit._models.fitted.families import Binomial, Poisson
 from tandemfit._models.fitted.group_fit import GroupFit
 from tandemfit._models.fitted.model import FittedModel
 from tandemfit._models.fitted.outcome_fit import OutcomeFit, columns_of
+from tandemfit._models.fitted.terms import Terms
 from tandemfit._models.fitting.adapting import check_newcomers, with_room
+from tandemfit._models.fitting.outcome_group import (
+    MOST_SWEEPS,
+    TOLERANCE,
+    Gathered,
+    gathered,
+    guessed,
+    settle,
+    start,
+    with_terms,
+)
+from tandemfit._models.fitting.outcome_joint import JointSolver
 from tandemfit._models.fitting.outcome_losses import summed_loss
-from tandemfit._models.fitting.outcomes import MOST_SWEEPS, TOLERANCE, gathered, start_working
 from tandemfit._models.fitting.share_within import rows_by_group
+from tandemfit._models.fitting.term_adapting import terms_with_room
+from tandemfit._models.fitting.term_design import counts_of, intercepts_of, sample_share
+from tandemfit._models.fitting.term_passes import gather
 from tandemfit._sources import Source
+from tandemfit._terms.design import Design
+from tandemfit._terms.joint import Variances
 from tandemfit._text import counted
 from tandemfit._uncertainty.assessment import Assessment
 
@@ -40,27 +57,79 @@ def adapt_outcomes(model: FittedModel, source: Source, existing: str) -> FittedM
             "gone, so they keep the weights that the earlier fit gave them."
         )
     parts, members = list(model.parts), Segments.of(schema.groups, 0).members()
+    terms = terms_with_room(model, schema)
     for group, (tasks, rows) in enumerate(zip(members, rows_by_group(source), strict=True)):
         if rows is not None and count[tasks].any():
             moved = np.searchsorted(tasks, place[model.members[group]])
             columns = [with_room(own, moved, len(tasks)) for own in columns_of(parts[group])]
+            if terms:
+                new = gather(rows, min(max(sample_share(source), 1000 / count[tasks].sum()), 1))
+                terms = _with_newcomers(
+                    terms, group, columns, new, count[tasks], family.outcome(group), existing
+                )
             parts[group] = _refitted(
                 columns,
-                rows,
-                gathered(source, rows),
+                with_terms(gathered(source, rows), terms, group),
                 count[tasks],
                 family.outcome(group),
                 averaged=family.averaged,
                 keep_old_rows=existing == "update",
             )
     clustered = model.clustered and model.clustered.adapted(place, count > 0)
-    return replace(model, schema=schema, parts=tuple(parts), clustered=clustered)
+    return replace(model, schema=schema, parts=tuple(parts), clustered=clustered, terms=terms)
+
+
+def _with_newcomers(
+    terms: Terms,
+    group: int,
+    columns: list[GroupFit],
+    rows: Rows,
+    count: Floats,
+    outcome: Outcome,
+    existing: str,
+) -> Terms:
+    """Give new levels their intercepts, beside those of the tasks that start afresh.
+
+    Such tasks follow the shared curves.
+    """
+    fresh = (count > 0) & ((columns[0].statistics.count == 0) | (existing != "update"))
+    if terms.curves:
+        old = terms.curves[group]
+        new = replace(old, own=old.own * ~fresh[:, None, None], rows=old.rows * ~fresh + count)
+        terms = replace(terms, curves=tuple(new if own is old else own for own in terms.curves))
+    if (known := terms.intercepts) is None:
+        return terms
+    seen = np.column_stack([*known.of_rows(known.rows, rows.level)]) > 0
+    level: Ints = np.where(seen, -1, rows.level)
+    if (level < 0).all():
+        return terms
+    coef = np.concatenate(
+        [np.where(fresh[:, None, None], c.population, c.coef) for c in columns], 2
+    )
+    rows = gather(with_terms(Gathered(rows), terms, group))
+    rows = replace(rows, offset=offset_of(rows) + linear_prediction(rows.x, rows.task, coef))
+    free, none = 1.0 * fresh[rows.task, None], np.zeros(0, np.intp)
+    design = Design(free, 1, rows.task, len(count), level, tuple(known.sizes), free[:, :0], none)
+    settled = [
+        Variances(np.array([own.reference.prior.isotropic().intercept + 1e-10]), np.ones(1), levels)
+        for own, levels in zip(columns, known.variances.T + 1e-10, strict=True)
+    ]
+    solver = JointSolver(design, outcome.coupled, settled, frozen=True)
+    fit = settle(guessed(rows, outcome, 0 * outcome.level), outcome, solver).fit
+    found = intercepts_of([own.fit for own in fit.latents], design, counts_of(rows))
+    is_new = found.rows[:, None] > 0
+    intercepts = replace(
+        known,
+        effects=np.where(is_new, found.effects, known.effects),
+        deviations=np.where(is_new, found.deviations, known.deviations),
+        rows=known.rows + found.rows,
+    )
+    return replace(terms, intercepts=intercepts)
 
 
 def _refitted(
     columns: list[GroupFit],
     source: RowSource,
-    rows: Rows | None,
     count: Floats,
     outcome: Outcome,
     *,
@@ -75,7 +144,7 @@ def _refitted(
         frozen = replace(own.reference, shared=own.reference.shared.frozen())
         before.append(Lines.of(earlier, factorize(earlier, own.scaling), frozen))
     solver = FrozenSolver(before)
-    working = start_working(source, rows, Linearised(outcome, before, averaged, seen=False))
+    working = start(source, Linearised(outcome, before, averaged, seen=False))
     fit = propagate(working, outcome, solver, tolerance=TOLERANCE / 10, most=MOST_SWEEPS)
     score = partial(_losses, outcome, working.beliefs(fit.latents), len(count))
     train, test = working.reduce(score, add_terms)

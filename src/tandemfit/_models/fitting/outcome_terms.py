@@ -1,0 +1,283 @@
+"""Classes and counts with random intercepts or curves.
+
+Each group's lines and terms are fitted jointly, on a sample if the rows are too many. That is all,
+unless there is a sample or there are several groups. Then the intercepts are fitted again on rows
+without features, of which many more fit in memory, and last the lines on all the rows.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from tandemfit._engine.arrays import Floats, Ints
+from tandemfit._engine.batching import Segments
+from tandemfit._engine.factors import factorize
+from tandemfit._engine.priors import Covariance
+from tandemfit._engine.rows import Rows
+from tandemfit._engine.solver import solve
+from tandemfit._engine.statistics import summarize
+from tandemfit._engine.tuning import Penalties
+from tandemfit._errors import notify
+from tandemfit._families.counts import WIDEST, Counts
+from tandemfit._families.lines import Lines, column_scaling
+from tandemfit._families.outcome import Outcome, offset_of
+from tandemfit._families.sites import Normal
+from tandemfit._families.working import Kept, Linearised, belief_at, mean_at, row_weight
+from tandemfit._models.fitted.terms import Curves, Intercepts, Terms, tree_features
+from tandemfit._models.fitting.outcome_group import (
+    Gathered,
+    GroupResult,
+    OutcomeGroup,
+    guessed,
+    settle,
+    start,
+    whole_targets,
+    with_terms,
+)
+from tandemfit._models.fitting.outcome_joint import JointPosterior, JointSolver
+from tandemfit._models.fitting.outcome_losses import Losses, Seen, assess, new_task_loss, views_of
+from tandemfit._models.fitting.term_design import (
+    SAMPLE_CELLS,
+    TermDesign,
+    counts_of,
+    intercepts_of,
+    learns_slopes,
+    sample_share,
+)
+from tandemfit._models.fitting.term_passes import Mapped, gather
+from tandemfit._progress import Advance
+from tandemfit._sources.source import Source
+from tandemfit._terms import boosting
+from tandemfit._terms.design import Design
+from tandemfit._terms.joint import Joint
+
+
+@dataclass(frozen=True)
+class _Fitted:
+    """One group's joint fit."""
+
+    lines: list[Lines]
+    outcome: Outcome
+    losses: Losses
+    intercepts: Intercepts | None
+    curves: Curves | None
+
+
+def fit_with_terms(
+    source: Source, groups: list[OutcomeGroup], advance: Advance
+) -> tuple[list[GroupResult], Terms]:
+    share, found = sample_share(source), []
+    for group in groups:
+        # A small group is taken whole, so that it is sure to have rows.
+        own = max(share, min(1000 / float(group.count.sum()), 1))
+        found.append(_fit_jointly(source, group, gather(group.source, own)))
+        advance(1)
+    intercepts, again = found[0].intercepts, share < 1 or (source.schema.levels and len(groups) > 1)
+    if again and intercepts is not None:
+        intercepts = _all_levels(source, groups, found)
+    terms, results = Terms(intercepts, tuple(own.curves for own in found if own.curves)), []
+    for number, (group, own) in enumerate(zip(groups, found, strict=True)):
+        lines = _lines_given(group, own, terms, number) if again else own.lines
+        new_task = _new_task_loss(group, own.outcome, lines, terms, number)
+        results.append(GroupResult(lines, own.outcome, own.losses, new_task))
+    return results, terms
+
+
+def _fit_jointly(source: Source, whole: OutcomeGroup, rows: Rows) -> _Fitted:
+    schema, n_tasks = source.schema, len(whole.count)
+    count = np.bincount(rows.task, rows.count, n_tasks) * 1.0
+    sample = rows if len(rows) <= 2 * len(whole.sample) else whole.sample
+    group = replace(whole, source=Gathered(rows), sample=sample, count=count)
+    slopes = learns_slopes(source.n_rows, schema.n_tasks, schema.n_features)
+    terms = TermDesign.of(schema, rows, group.scaling, n_tasks, slopes=slopes)
+    contenders = group.fit(JointSolver(terms.design, group.outcome.coupled))
+    model = contenders[0].fit
+    assert isinstance(model.working, Kept)
+    fits = [
+        own.fit if terms.basis is None else terms.shaper.straighten(own.fit)
+        for own in model.latents
+    ]
+    lines = [_lines_of(terms, fit, model.working, k) for k, fit in enumerate(fits)]
+    intercepts = curves = None
+    if schema.levels:
+        intercepts = intercepts_of(fits, terms.design, counts_of(rows))
+        intercepts = _as_sure_as(model.latents, intercepts, rows, belief_at(lines, rows).variance)
+    views = views_of(contenders, source.n_folds if schema.roles.asks_for_folds else 0)
+    if terms.basis is not None:
+        sizes = [whole.count[rows.task]]
+        if intercepts is not None:
+            scaled = intercepts.rows * whole.count.sum() / count.sum()
+            sizes += intercepts.of_rows(scaled, rows.level)
+        curves, seen = _with_trees(terms, fits, model.outcome, views[0](rows), sizes, whole.count)
+        views[0] = lambda _: seen
+    losses = assess(group.source, views, model.outcome, whole_targets(source), count)
+    return _Fitted(lines, model.outcome, losses, intercepts, curves)
+
+
+def _lines_of(terms: TermDesign, fit: Joint, working: Kept, column: int) -> Lines:
+    """The joint fit's lines, with the posterior that they would have were its terms known."""
+    rows, design, scaling = terms.rows, terms.design, column_scaling(terms.scaling, column)
+    left = working.sites.response[:, column] - fit.terms(design)
+    weight, size = row_weight(rows, working.sites, column), design.lines.shape[1]
+    statistics = summarize(
+        Rows(rows.x, left[:, None], rows.task, rows.count), terms.n_tasks, weight
+    )
+    factors, own = factorize(statistics, scaling), fit.variances.own[:size]
+    prior = Covariance(np.pad(own, (0, size - len(own))))
+    solution = solve(factors, prior, 1 / fit.variances.shared[0])
+    level = scaling.centre[-1] * (np.arange(size) == 0)
+    shared = replace(solution.shared, coef=(fit.shared[:size] - level)[:, None])
+    coef = (fit.coef(design) - level)[..., None]
+    return Lines(statistics, factors, replace(solution, shared=shared), coef)
+
+
+def _as_sure_as(
+    joint: list[JointPosterior], intercepts: Intercepts, rows: Rows, of_lines: Floats | float
+) -> Intercepts:
+    """Set the noise that a level's rows seem to have, so that predictions are as sure as the fit.
+
+    A prediction adds the variances of its lines and its levels, which overlap where those are
+    nested. The mean of a count depends on that sum, so it must not run high.
+    """
+    weight = np.column_stack([own.weight for own in joint])
+    wanted = (weight * (belief_at(joint, rows).variance - of_lines)).sum(axis=0)
+    noise = counts_of(rows).sum() / weight.sum(axis=0)
+    for _ in range(4):
+        found = (weight * replace(intercepts, noise=noise).variance(rows.level)).sum(axis=0)
+        noise = noise * np.clip(wanted / np.maximum(found, 1e-300), 0.3, 1.5)
+    return replace(intercepts, noise=noise)
+
+
+def _with_trees(
+    terms: TermDesign,
+    fits: list[Joint],
+    outcome: Outcome,
+    seen: Seen,
+    sizes: list[Floats],
+    task_rows: Floats,
+) -> tuple[Curves, Seen]:
+    """The curves, with trees where they help; and the rows as both see them.
+
+    Competing classes get their trees in turn, each beside those before it.
+    """
+    rows, design, basis, count = terms.rows, terms.design, terms.basis, counts_of(terms.rows)
+    assert basis is not None and rows.fold is not None
+    held, added, full = seen.held.mean.copy(), 0 * seen.held.mean, len(rows) >= boosting.MANY_ROWS
+    fold = rows.fold if seen.scored is None else np.where(seen.scored, rows.fold, -1)
+    actual, grown, tried = outcome.actual(rows.y), [], np.ones(len(rows), bool)
+    for k, fit in enumerate(fits):
+        common = np.hstack([design.lines, design.curves]) @ fit.shared
+        # A row that is left out stands for a new one, which is not among its task's rows.
+        without, final = (
+            boosting.Seen(tree_features(rows.x, basis, closed, common, own, full), closed)
+            for closed, own in [
+                (held[:, k].copy(), [size - count for size in sizes]),
+                (seen.fitted.mean[:, k], sizes),
+            ]
+        )
+        found = (
+            boosting.grow(
+                without,
+                final,
+                actual[:, k],
+                count,
+                fold,
+                objective="poisson" if isinstance(outcome, Counts) else "binary",
+                offset=_link(outcome, rows, Normal(held, seen.held.variance))[:, k] - held[:, k],
+                blend=len(basis.features) == rows.x.shape[1],
+            )
+            if actual[:, k].any()
+            else None
+        )
+        grown.append(found and found.trees)
+        if found is not None:
+            held[:, k] += found.held_out
+            added[:, k], tried = found.fitted, found.scored
+    better, factor = Normal(held, seen.held.variance), np.ones((len(rows), 1))
+    if not tried.all():
+        # Rows that the trees were not tried on are taken to gain as the others did.
+        before, after = (
+            count * tried @ outcome.loss(actual, outcome.predicted(rows, own)).sum(axis=1)
+            for own in (seen.held, better)
+        )
+        factor[~tried] = after / before
+    curves = terms.curves(fits, task_rows, added)
+    fitted = Normal(seen.fitted.mean + added, seen.fitted.variance)
+    curves = replace(curves, trees=tuple(grown), trees_see_prediction=full)
+    return curves, Seen(fitted, better, seen.scored, factor)
+
+
+def _link(outcome: Outcome, rows: Rows, belief: Normal) -> Floats:
+    """(n, K) the log of each prediction, or its log odds against the rest."""
+    if isinstance(outcome, Counts):
+        return belief.mean + offset_of(rows) + np.minimum(belief.variance, WIDEST) / 2
+    predicted = np.clip(outcome.predicted(rows, belief), 1e-12, 1 - 1e-12)
+    return np.log(predicted / (1 - predicted))
+
+
+def _all_levels(source: Source, groups: list[OutcomeGroup], found: list[_Fitted]) -> Intercepts:
+    """One intercept for each level, beside one for each task and the groups' slopes and curves."""
+    schema, parts = source.schema, []
+    share = SAMPLE_CELLS / (source.n_rows * (10 + 2 * len(schema.levels)))
+    if share < 1:
+        notify(
+            f"The random intercepts were learned from {share:.0%} of the rows, which is as many as "
+            "fit in memory. The tasks' lines were learned from all."
+        )
+    for tasks, group, own in zip(
+        Segments.of(schema.groups, 0).members(), groups, found, strict=True
+    ):
+        slopes = [replace(lines, coef=lines.coef.copy()) for lines in own.lines]
+        for lines in slopes:
+            lines.coef[:, 0] = lines.solution.shared.coef[0]
+        rows = with_terms(group.source, Terms(None, (own.curves,) if own.curves else ()), 0)
+        parts.append(gather(Mapped(rows, partial(_bare, slopes, tasks)), share))
+    rows, largest = Rows.join(parts), found[int(np.argmax([len(own) for own in parts]))]
+    assert rows.level is not None
+    ones = np.full((len(rows), 1), float(groups[0].scaling.intercept))
+    sizes, none = tuple(map(len, schema.levels)), np.zeros(0, np.intp)
+    design = Design(ones, 1, rows.task, schema.n_tasks, rows.level, sizes, ones[:, :0], none)
+    outcome = largest.outcome.frozen()
+    working = guessed(rows, outcome, 0 * outcome.level)
+    joint = settle(working, outcome, JointSolver(design, outcome.coupled)).fit.latents
+    of_tasks = [
+        1 / (np.bincount(rows.task, own.weight) + 1 / own.fit.variances.own[0])[rows.task]
+        for own in joint
+    ]
+    intercepts = intercepts_of([own.fit for own in joint], design, counts_of(rows))
+    return _as_sure_as(joint, intercepts, rows, np.column_stack(of_tasks) * ones)
+
+
+def _bare(slopes: list[Lines], tasks: Ints, rows: Rows) -> Rows:
+    offset = offset_of(rows) + mean_at(slopes, rows)
+    return replace(rows, x=np.zeros((len(rows), 0)), task=tasks[rows.task], offset=offset)
+
+
+def _lines_given(group: OutcomeGroup, own: _Fitted, terms: Terms, number: int) -> list[Lines]:
+    """From all the rows. The prior stays, since known terms would make the tasks look alike."""
+    outcome, solution = own.outcome.frozen(), own.lines[0].solution
+    solver = replace(group.solver(Penalties()), prior=solution.prior)
+    rows = with_terms(group.source, terms, number)
+    return settle(
+        start(rows, Linearised(outcome, own.lines, seen=False)), outcome, solver
+    ).fit.latents
+
+
+def _new_task_loss(
+    group: OutcomeGroup, outcome: Outcome, lines: list[Lines], terms: Terms, number: int
+) -> Floats:
+    """A level that only one task has would be unseen too, and so would the task's own curves."""
+    rows, doubt = group.sample, np.zeros((len(group.sample), len(lines)))
+    if terms.intercepts is not None and rows.level is not None:
+        level = rows.level.copy()
+        for code in level.T:
+            owner = np.zeros(code.max() + 2, np.intp)
+            owner[code] = rows.task
+            code[np.bincount(code + 1, owner[code] != rows.task)[code + 1] == 0] = -1
+        rows, doubt = replace(rows, level=level), doubt + terms.intercepts.variance(level)
+    if terms.curves:
+        curves = terms.curves[number]
+        doubt += curves.doubt
+        terms = replace(terms, curves=(replace(curves, own=0 * curves.own),))
+    return new_task_loss(outcome, lines, gather(with_terms(Gathered(rows), terms, 0)), doubt)
