@@ -24,6 +24,8 @@ _FEWEST_TASKS = 4
 """Among fewer, held-out tasks cannot tell one line from another."""
 _CORRUPT = 3.0
 """The tail of a few tasks is a rough guide, so one is left out only this far beyond it."""
+_APART = 0.1
+"""A few tasks cannot vouch for a population this far from the pooled fit, as a share of error."""
 _AS_GOOD = 1.02
 """Within this factor of the best error, the population stays: its slopes are the more precise."""
 
@@ -80,7 +82,9 @@ def choose_for_new_tasks(
             each = products[sound, target, 1, 1]
             evidence = each.sum() ** 2 / (each @ each)
             best = blend_weights(loss * (evidence / least), np.array([0, 1.0, 0]))
-            share = best if loss[0, 0] > _AS_GOOD * (best @ loss @ best) else share
+            worse = loss[0, 0] > _AS_GOOD * (best @ loss @ best)
+            apart = loss[0, 0] + loss[1, 1] - 2 * loss[0, 1] > _APART * least
+            share = best if worse or (apart and len(fold) < 2 * _FOLDS) else share
         chosen[:, target] = share @ every[..., target]
         errors.append(share @ products[:, target].sum(axis=0) @ share)
     return NewTasks(chosen, np.array(errors) / statistics.count.sum())

@@ -20,6 +20,7 @@ from tandemfit._uncertainty.residuals import Residuals, calibrate
 from tandemfit._uncertainty.widths import Widths
 
 _GCV_SAMPLE_ROWS = 25_000
+_FEW_ROWS = 2000
 _STILL_ROWS = 5
 """Among fewer rows, a target may stand still by chance."""
 
@@ -176,7 +177,25 @@ def _by_folds(
     scored = None if sample is None else sample.reduce(score, join_terms)
     if training.sampled:
         errors = _for_all_rows(training, learned, errors, Residuals(*scored) if scored else None)
+    if resize and scored and sample and sample.n_rows < _FEW_ROWS:
+        score_left = partial(
+            _score_left_out, training.whole, [learned.references[0].solution], whole, 1
+        )
+        scored = _steadied(
+            Residuals(*scored), Residuals(*sample.reduce(score_left, _merge_left_out)[0])
+        )
     return _calibrated("folds", errors, training, noise, scored)
+
+
+def _steadied(held: Residuals, left_out: Residuals) -> tuple[Floats, ...]:
+    """Half of each. On few rows the deal of the folds moves a quantile; leaving one out has none.
+
+    Where the two disagree, the folds stand: a row's copies, for one, flatter leave-one-out.
+    """
+    sizes = [own.count @ np.abs(own.error) for own in (held, left_out)]
+    if (np.abs(sizes[0] - sizes[1]) > 0.1 * sizes[0]).any():
+        return held
+    return join_terms([own._replace(count=own.count / 2) for own in (held, left_out)])
 
 
 def _for_all_rows(
