@@ -20,7 +20,7 @@ demo: $(VENV)/installed
 	@head -n 4 $(DEMO)/predictions.csv
 
 test: $(call installed,test)
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 lint: $(call installed,lint)
 	$(BIN)/ruff check .
