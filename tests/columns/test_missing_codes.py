@@ -42,6 +42,8 @@ def test_codes_are_found_in_whole_columns_and_in_pieces(values, codes):
         [-1, 1] * 9,
         [0, 99] * 9,
         [999] * 9,
+        [95, 96, 97] * 9,
+        [990, 992, 995, 999],
         [np.nan],
         np.append(AGES, 99),
         np.append(NORMAL, 5000),

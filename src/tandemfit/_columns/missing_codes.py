@@ -92,12 +92,12 @@ def _is_apart(code: float, count: int, low: float, high: float) -> bool:
     if not gap > 0:
         return False
     if abs(code) >= 99.9:
-        return gap >= width / 4 or code < 0 <= low
+        return gap >= max(width / 4, abs(code) / 20) or code < 0 <= low
     if not width or (abs(code) < 10 and count < 3):
         return False
     if code == -1:
         return low > 0 and high >= 10
-    return gap >= width or code < 0 <= low
+    return gap >= max(width, abs(code) / 4) or code < 0 <= low
 
 
 def report_codes(fringes: Mapping[str, Fringe], in_python: str = IN_FRAMES) -> None:

@@ -301,9 +301,10 @@ class Inference:
 
 
 def _are_grades(cells: pl.Series, spelled: numbers.Spelled) -> bool:
-    """A few whole numbers beside "3+", "<5" or a word that recurs, none of which is a typo."""
+    """A few whole numbers beside "3+", "<5", a word that recurs or a frequent "7p": no typos."""
     values, others = spelled.point.drop_nulls(), cells.filter(~spelled.is_number)
     word = others.is_duplicated() & ~others.str.contains(r"\d")
+    word |= others.to_frame().select(pl.len().over(others.name) > _MOST_GRADES).to_series()
     graded = len(others) > 0 and (word | others.str.contains(_OPEN_ENDED)).all()
     return graded and 0 < values.n_unique() <= _MOST_GRADES and (values % 1 == 0).all()
 
