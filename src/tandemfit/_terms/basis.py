@@ -15,7 +15,8 @@ import numpy as np
 from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._engine.statistics import sum_by
 
-_SAMPLE_ROWS = 20_000
+_SAMPLE_ROWS, _LINE_ROWS = 20_000, 4000
+_LINE_RIDGE = 0.01
 _RAMPS, _ALL_RAMPS = 20, 300
 _CENTRES = 200
 _OWN_COLUMNS = 12
@@ -45,10 +46,10 @@ class Basis:
     centres: Floats
     """(k, c) in those coordinates."""
     mixing: Floats
-    """(k, r) from the kernel at the centres to columns of unit prior variance."""
+    """(k + c, r) from the ``raw`` columns to ones of unit prior variance, less their linear part."""
 
     own_mixing: Floats
-    """(k, o) the same for the columns on which each task has coefficients of its own."""
+    """(k + c, o) the same for the columns on which each task has coefficients of its own."""
     own_mean: Floats
     """(o,) taken from those."""
 
@@ -63,7 +64,7 @@ class Basis:
         found = [_knots(v, weight, *own, n_ramps) for v, own in zip(values.T, ends, strict=True)]
         starts = np.cumsum([0, *(len(knots) for knots, _ in found)])
         knots, ranks = map(np.concatenate, zip(*found, strict=True))
-        none = np.zeros((0, 0))
+        none = np.zeros((len(features), 0))
         plain = cls(features, starts, knots, ranks, values[:0], none, none, np.zeros(0))
         places = plain.places(values)
         spread = weight @ np.square(places - weight @ places / weight.sum()) / weight.sum()
@@ -74,8 +75,15 @@ class Basis:
         eigen, vectors = np.linalg.eigh(_kernel(centres, centres))
         kept = np.flatnonzero(eigen > _SMALLEST_EIGEN * eigen[-1])[::-1]
         mixing = vectors[:, kept] / np.sqrt(eigen[kept])
-        kernel = {"centres": centres, "mixing": mixing, "own_mixing": mixing[:, :0]}
-        return replace(plain, ranks=ranks * scale, **kernel)
+        # What is straight belongs to the lines, whose slopes would otherwise come out too small.
+        values, share = values[:_LINE_ROWS], weight[:_LINE_ROWS] / weight[:_LINE_ROWS].sum()
+        basis = replace(plain, ranks=ranks * scale, centres=centres)
+        kernel, lines = np.split(basis.raw(values), [len(centres)], axis=1)
+        weighted = (lines - share @ lines).T * share
+        gram = weighted @ lines
+        gram += np.diag(_LINE_RIDGE * np.diagonal(gram) + 1e-12)
+        mixing = np.vstack([mixing, -np.linalg.solve(gram, weighted @ kernel @ mixing)])
+        return replace(basis, mixing=mixing, own_mixing=mixing[:, :0])
 
     def with_own(self, x: Floats, task: Ints, weight: Floats) -> "Basis":
         """Add the kernel's main directions among those that a line for each task cannot follow."""
@@ -83,7 +91,7 @@ class Basis:
         n_own = int(min(sizes @ sizes / sizes.sum() / 2, _OWN_COLUMNS))
         if not n_own or not len(self.centres):
             return self
-        kernel = _kernel(self.places(x[:, self.features]), self.centres) @ self.mixing
+        kernel = self.raw(x[:, self.features]) @ self.mixing
         table = np.hstack([(x - x[0]) / (np.ptp(x, axis=0) + 1e-300), kernel])
         table -= (sum_by(task, table, len(sizes), weight) / (sizes + 1e-300)[:, None])[task]
         table *= np.sqrt(weight / weight.sum())[:, None]
@@ -125,18 +133,25 @@ class Basis:
         blocks = np.full(self.width, len(self.ramps))
         for number, span in enumerate(self.ramps.values()):
             blocks[span] = number
-        inverse_eigen = np.square(self.mixing).sum(axis=0)
+        inverse_eigen = np.square(self.mixing[: len(self.centres)]).sum(axis=0)
         # The first column is nearly constant, and so no measure of the others.
         depth = np.log(np.maximum(inverse_eigen / inverse_eigen[:2].max(initial=1e-300), 1))
         blocks[self.smooth] += 1 + (depth // np.log(_BAND_RATIO)).astype(np.intp)
         return np.unique(blocks, return_inverse=True)[1]
 
+    def _within(self, values: Floats) -> Floats:
+        """(n, c) the curved features' ``values`` from 0 to 1 across their ranges."""
+        low, high = self.knots[self.starts[:-1]], self.knots[self.starts[1:] - 1]
+        return np.clip((values - low) / np.where(high > low, high - low, np.inf), 0, 1)
+
+    def raw(self, values: Floats) -> Floats:
+        """(n, k + c) the kernel at each centre, and each feature's place in its range."""
+        return np.hstack([_kernel(self.places(values), self.centres), self._within(values)])
+
     def places(self, values: Floats) -> Floats:
         """(n, c) the kernel's coordinates of the curved features' ``values`` (n, c)."""
-        low, high = self.starts[:-1], self.starts[1:] - 1
-        reach = self.knots[high] - self.knots[low]
-        result = np.clip((values - self.knots[low]) / np.where(reach > 0, reach, np.inf), 0, 1)
-        result = result * (self.ranks[high] - self.ranks[low]) + self.ranks[low]
+        low, high = self.ranks[self.starts[:-1]], self.ranks[self.starts[1:] - 1]
+        result = self._within(values) * (high - low) + low
         for j in self.ramps:
             result[:, j] = np.interp(
                 values[:, j], self.knots[self.span(j)], self.ranks[self.span(j)]
@@ -156,7 +171,7 @@ class Basis:
             values = x[rows][:, self.features]
             for j, span in self.ramps.items():
                 result[rows, span] = self.ramp_columns(j, values[:, j])
-            kernel = _kernel(self.places(values), self.centres)
+            kernel = self.raw(values)
             result[rows, : self.n_own] = kernel @ self.own_mixing - self.own_mean
             result[rows, self.smooth] = kernel @ self.mixing
         return result
@@ -166,7 +181,7 @@ class Basis:
         pull = np.hstack([self.own_mixing, self.mixing @ coef[self.smooth]])
         found = np.empty((len(x), pull.shape[1]))
         for rows in self._chunks(len(x)):
-            found[rows] = _kernel(self.places(x[rows][:, self.features]), self.centres) @ pull
+            found[rows] = self.raw(x[rows][:, self.features]) @ pull
         own = found[:, : self.n_own] - self.own_mean
         result = found[:, self.n_own :] + own @ coef[: self.n_own]
         for j, span in self.ramps.items():
@@ -213,7 +228,8 @@ def _knots(
     if len(distinct) <= n_ramps + 1:
         return distinct, rank
     # Knots crowd towards the ends, where a skewed feature covers most of its range.
-    shares = np.sin(np.linspace(0, np.pi / 2, n_ramps + 1)[1:-1]) ** 2
+    even = np.linspace(0, 1, n_ramps + 1)[1:-1]
+    shares = (even + 2 * np.sin(np.pi / 2 * even) ** 2) / 3
     inner = np.searchsorted(np.cumsum(mass), shares + 1e-9).clip(1, len(distinct) - 2)
     taken = np.unique([0, *inner, len(distinct) - 1])
     return distinct[taken], rank[taken]

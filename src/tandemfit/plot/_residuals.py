@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from tandemfit._columns.schema import Encoded, Schema
-from tandemfit._engine.arrays import Floats, Ints
+from tandemfit._engine.arrays import Floats
 from tandemfit._engine.rows import Rows
 from tandemfit._models.estimators.regressor import TaskRegressor
 from tandemfit._sources import open_source
@@ -39,7 +39,7 @@ class Residuals:
         fitted, schema = model._fitted, model._fitted.schema
         source = open_source(X, y, None, schema.roles, n_folds=0, seed=0, schema=schema)
         batches = source.thinned(_MOST_ROWS).reduce(_in_list, _joined)
-        encode = partial(_as_fitted, *_fitted_codes(schema, source.schema))
+        encode = partial(_as_fitted, schema, source.schema)
         predicted = np.concatenate([fitted.centre(encode(rows)) for rows in batches])
         actual = np.concatenate([rows.y for rows in batches])
         labels = [target_label(model, index) for index in range(actual.shape[1])]
@@ -91,14 +91,14 @@ def residuals(
     return Residuals.of(model, X, y).against_predictions(index, axes_or_new(ax))
 
 
-def _fitted_codes(fitted: Schema, grown: Schema) -> tuple[Ints, Ints]:
-    """For each task of ``grown``, its code and its group's in ``fitted``; -1 if new."""
-    groups = grown.group_labels.index_in(fitted.group_labels)
-    return grown.tasks.index_in(fitted.tasks), groups[grown.groups]
-
-
-def _as_fitted(task: Ints, group: Ints, rows: Rows) -> Encoded:
-    return Encoded(rows.x, task[rows.task], group[rows.task], None, np.zeros(len(rows), bool))
+def _as_fitted(fitted: Schema, grown: Schema, rows: Rows) -> Encoded:
+    """With the codes of ``grown`` turned into those of ``fitted``; -1 for what is new."""
+    task, level = grown.tasks.index_in(fitted.tasks)[rows.task], rows.level
+    group = grown.group_labels.index_in(fitted.group_labels)[grown.groups[rows.task]]
+    if level is not None:
+        each = zip(grown.levels, fitted.levels, level.T, strict=True)
+        level = np.column_stack([np.append(a.index_in(b), -1)[code] for a, b, code in each])
+    return Encoded(rows.x, task, group, None, np.zeros(len(rows), bool), level)
 
 
 def _in_list(rows: Rows) -> list[Rows]:

@@ -23,6 +23,7 @@ from tandemfit.report._notices import collect_notices
 from tandemfit.report._page import Page, Section
 from tandemfit.report._regression_opening import comparison, error_unit, opening
 from tandemfit.report._tables import Column, sortable
+from tandemfit.report._terms import term_sections
 from tandemfit.report._wording import aligned, names, percent, settings_grid
 from tandemfit.theory._records import Penalty
 
@@ -57,7 +58,8 @@ def regression_page(model: TaskRegressor, data: Any, y: Any, notes: Sequence[str
         [*findings.sentences(), *opening(model._fitted, summary, facts)],
         comparison(schema, facts),
         [
-            *(*findings.sections(), *tasks, _sharing(model), *residuals),
+            *(*findings.sections(), *tasks, *term_sections(model._fitted)),
+            *(_sharing(model), *residuals),
             *(_input(schema, notes), _model(model, facts)),
         ],
     )

@@ -11,6 +11,7 @@ from tandemfit._engine.arrays import Floats
 from tandemfit._models.fitted.group_fit import GroupFit
 from tandemfit._models.fitted.model import FittedModel
 from tandemfit._models.fitted.outcome_fit import OutcomeFit
+from tandemfit._models.results.explanation import level_variances
 from tandemfit._models.results.summary import TaskRisk
 from tandemfit._sources.accumulator import Accumulator
 
@@ -70,6 +71,11 @@ class FittedAttributes:
     def noise_var_(self) -> Floats:
         """The noise variance of a typical row: a number, or one for each target."""
         return self._targets_last(self._stacked(lambda part: _noisy(part).typical_noise))
+
+    @property
+    def level_var_(self) -> dict[str, Any]:
+        """The variance of each ``random_intercepts`` column: a number, or one for each target."""
+        return level_variances(self._fitted)
 
     @property
     def task_noise_var_(self) -> Floats:

@@ -27,6 +27,7 @@ from tandemfit._models.fitted.families import Linked
 from tandemfit._models.fitted.group_fit import GroupFit
 from tandemfit._models.fitted.model import FittedModel
 from tandemfit._models.fitting.adapting import adapt_model
+from tandemfit._models.fitting.curvature import suggest_curves
 from tandemfit._models.fitting.fit import Method, fit_model
 from tandemfit._models.fitting.outcome_adapting import adapt_outcomes
 from tandemfit._models.fitting.outcome_group import OutcomeMethod
@@ -35,8 +36,9 @@ from tandemfit._models.fitting.training import Learned, Training
 from tandemfit._models.fitting.with_terms import fit_with_terms
 from tandemfit._models.results.coefficients import coefficient_table, find_clusters
 from tandemfit._models.results.evaluation import Evaluation, Scorer
+from tandemfit._models.results.explanation import contributions, level_table
 from tandemfit._models.results.inspection import INFINITY, inspect_model, spell_infinity
-from tandemfit._models.results.outcomes import outcome_choices, outcome_sentences
+from tandemfit._models.results.outcomes import outcome_choices, outcome_sentences, predictor_labels
 from tandemfit._models.results.summary import Report, Summary, summarize_model
 from tandemfit._models.storage.regression import model_from_file, model_to_file
 from tandemfit._sources import open_source
@@ -137,7 +139,9 @@ class TaskEstimator(FittedAttributes, Saveable, BaseEstimator):  # type: ignore[
         if source.schema.layout.family == "gaussian":
             layout = source.schema.layout
             fit = fit_with_terms if layout.groupings or layout.curved else fit_model
-            self._adopt(fit(source, self._method()))
+            self._adopt(fit(source, method := self._method()))
+            if method.blends:
+                suggest_curves(self._model, source)
         else:
             self._adopt(fit_outcomes(source, self._outcome_method()))
         return self
@@ -237,6 +241,27 @@ class TaskEstimator(FittedAttributes, Saveable, BaseEstimator):  # type: ignore[
         model, level = self._fitted, checked_level(level)
         clustered = find_clusters(model, cluster, X, y, sample_weight)
         return pd.DataFrame(coefficient_table(model, level, clustered, tuned=self._tunes_sharing()))
+
+    def level_effects(self) -> pd.DataFrame:
+        """A row for each level of the ``random_intercepts``: its estimate, error and rows."""
+        return pd.DataFrame(level_table(self._fitted))
+
+    def explain(self, X: Any) -> pd.DataFrame:
+        """Each row's prediction in parts, which sum to it on the scale of the link or logarithm.
+
+        The columns are ``intercept``, the task, each further grouping, each feature and, with
+        curves, ``interactions``. Features count from their training means. With several targets or
+        classes the columns have two levels, and ``explain(X)[target]`` gives one's.
+        """
+        model = self._predicting
+        parts = contributions(model, model.schema.encode(X))
+        values, index = (
+            np.stack([*parts.values()], axis=-1),
+            X.index if isinstance(X, pd.DataFrame) else None,
+        )
+        labels = predictor_labels(model.schema)
+        columns = pd.MultiIndex.from_product([labels, parts]) if len(labels) > 1 else list(parts)
+        return pd.DataFrame(values.reshape(len(values), len(columns)), index, columns)
 
     def evaluate(self, X: Any, y: Any = None, level: float = 90) -> Evaluation:
         """The error, bias and coverage on these rows, overall and for each task.

@@ -74,6 +74,8 @@ class Curves:
     """(q,) the variance that the curves add to the error on an unseen task."""
     profile: Floats
     """(knots, q) each feature's curve, centred on the training rows."""
+    mean: Floats
+    """(q,) what the curves and trees add to the average training row."""
     band: Floats
     """(knots, q) the standard deviation of that plus the feature's shared line."""
     line: Floats

@@ -105,13 +105,15 @@ class TermDesign:
         shared = [
             np.square(table @ fit.spread[:, size:]).sum(axis=1).mean() * fit.noise for fit in fits
         ]
+        coef = np.stack([fit.shared[size:] for fit in fits], axis=-1)
         return Curves(
             basis=self.basis,
-            coef=np.stack([fit.shared[size:] for fit in fits], axis=-1),
+            coef=coef,
             own=np.stack([fit.own[:, size:] for fit in fits], axis=-1),
             own_variance=own_variance,
             doubt=shared + shaper.share @ shaper.curves[:, : self.basis.n_own] ** 2 @ own_variance,
             profile=np.stack([values for values, _ in profiles], axis=-1),
+            mean=shaper.share @ (shaper.curves @ coef + added),
             band=np.stack([band for _, band in profiles], axis=-1),
             line=np.stack([self.line(fit) for fit in fits], axis=-1),
             rows=rows,

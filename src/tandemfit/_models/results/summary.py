@@ -11,6 +11,7 @@ import scipy
 from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._models.fitted.families import Linked
 from tandemfit._models.fitted.model import FittedModel
+from tandemfit._models.results.explanation import level_variances, term_sentences
 from tandemfit._models.results.outcomes import plural
 from tandemfit._text import Table, counted, format_number, format_percent, jsonable, listing
 from tandemfit._uncertainty.assessment import MODEL, POOLED, SEPARATE
@@ -142,7 +143,13 @@ def summarize_model(
         gain_se = overall(unit[index] - unit[MODEL])[1] / error if error > 0 else np.nan
         gain = float(_gain(np.array(facts["error"]), np.array(error)))
         facts[baseline] = {"error": error, "error_se": se, "gain": gain, "gain_se": gain_se}
-    notes = [*sentences, *dict.fromkeys(note for part in model.parts for note in part.notes)]
+    if model.terms.intercepts is not None:
+        facts["level_var"] = level_variances(model)
+    notes = [
+        *term_sentences(model),
+        *sentences,
+        *dict.fromkeys(note for part in model.parts for note in part.notes),
+    ]
     facts |= {"choices": choices, "notes": notes}
     return Summary(
         table,

@@ -62,6 +62,7 @@ def _write_curves(curves: Curves) -> Section:
         "own_variance": curves.own_variance,
         "new_task_variance": curves.doubt,
         "profile": curves.profile,
+        "mean": curves.mean,
         "band": curves.band,
         "line": curves.line,
         "rows": curves.rows,
@@ -82,8 +83,8 @@ def _read_curves(file: ModelFile, schema: Schema, n_tasks: int, q: int) -> Curve
         knots,
         file.numbers("ranks", len(knots)),
         centres,
-        file.numbers("mixing", len(centres), None),
-        file.numbers("own_mixing", len(centres), len(own_mean)),
+        file.numbers("mixing", len(centres) + len(features), None),
+        file.numbers("own_mixing", len(centres) + len(features), len(own_mean)),
         own_mean,
     )
     full = file.value("trees_see_prediction", bool)
@@ -95,6 +96,7 @@ def _read_curves(file: ModelFile, schema: Schema, n_tasks: int, q: int) -> Curve
         own_variance=file.numbers("own_variance", basis.n_own, q, low=0),
         doubt=file.numbers("new_task_variance", q, low=0),
         profile=file.numbers("profile", len(knots), q),
+        mean=file.numbers("mean", q),
         band=file.numbers("band", len(knots), q, low=0),
         line=file.numbers("line", d + 1, q),
         rows=file.numbers("rows", n_tasks, low=0),
