@@ -2,9 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from tandemfit._errors import TandemfitError
 from tandemfit.forecast._candidate import Form
+
+EffectsKind = Literal["season", "week", "calendar"] | None
+"""What the effects know: the season, the week around a daily season, or more than windows show."""
 
 _LONGEST = 720
 
@@ -33,10 +37,7 @@ class TrainingShape:
     """The share of origins that are followed by a horizon without gaps."""
     positive: float
     """The share of series that are always above zero."""
-    effects: bool
-    """Whether there are any to take out."""
-    declared: bool
-    """Whether the user named some: known columns, holidays or events."""
+    effects: EffectsKind
 
 
 @dataclass(frozen=True)
@@ -68,19 +69,25 @@ class Planner:
             forms.append(Form("level", memory, profile=True))
             # Once the effects are accounted for, a level is often all that is left.
             if shape.effects:
-                forms += [Form("level", memory // share, True, True) for share in (1, 3)]
+                forms += [Form("level", memory // 3, True, True)]
 
         def settled(form: Form) -> Form:
             logged = form.log and shape.positive >= 0.5 if self.log is None else self.log
-            effects = shape.effects and (shape.declared or form.profile)
+            effects = self._takes_effects(form, shape)
             return replace(
                 form, log=logged, profile=form.profile and self.season > 1, effects=effects
             )
 
         forms = [settled(form) for form in forms]
-        if shape.declared:
+        if shape.effects == "calendar":
             forms += [replace(form, effects=False) for form in forms[len(forms) // 3 :][:1]]
         return sorted(dict.fromkeys(forms), key=lambda form: form.lookback)
+
+    def _takes_effects(self, form: Form, shape: TrainingShape) -> bool:
+        """Where windows can show what the effects know, some forms go without, to be unlike."""
+        if shape.effects == "week" and form.strategy != "level":
+            return not form.profile and form.lookback < _LONGEST / 3
+        return form.profile if shape.effects == "season" else shape.effects is not None
 
     def _windows(self, shape: TrainingShape) -> list[Form]:
         length, season, horizon = shape.length, self.season, self.horizon
@@ -89,7 +96,7 @@ class Planner:
         forms: list[Form] = []
         if self.strategy == "direct" or (self.strategy == "auto" and ample):
             reach = min(max(_LONGEST, 2 * season), 2 * _LONGEST, 30 * max(season, horizon))
-            longest = max(min(reach, (length - horizon) // 4), 2)
+            longest = max(min(reach, (length - horizon) // 7), 2)
             forms += [
                 Form("direct", _whole_seasons(s * longest, season), *rest) for s, *rest in _DIRECT
             ]

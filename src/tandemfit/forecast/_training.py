@@ -14,7 +14,7 @@ from tandemfit.forecast._candidate import CandidateFitter, Form
 from tandemfit.forecast._effects.adjustment import Adjuster, Adjustment, Prepared
 from tandemfit.forecast._effects.learning import LearnedEffects
 from tandemfit.forecast._effects.terms import measure_terms
-from tandemfit.forecast._plan import Planner, TrainingShape
+from tandemfit.forecast._plan import EffectsKind, Planner, TrainingShape
 from tandemfit.forecast._transform import learn_transform
 from tandemfit.forecast._weights import choose_weights, error_products
 from tandemfit.forecast._windows.moments import usable_windows
@@ -53,21 +53,22 @@ class Trainer:
         adjustment, prepared, learned = self.adjuster.learn(panels, {})
         horizons = panels.total(lambda p: int((p.length - p.training).sum())) / horizon
         fitter = self._fitter(prepared, 0.02 / np.sqrt(max(horizons, 1)))
-        forms = planner.forms(self._shape(fitter.panels))
+        shape = self._shape(fitter.panels)
+        forms = planner.forms(shape)
         transforms, candidates = _transforms(fitter.panels, forms, season), []
         with progress("Tuning", sum(form.lookback for form in forms)) as advance:
             for form in forms:
                 if candidate := fitter.tuned(form, transforms[form.view]):
                     candidates.append(candidate)
                 advance(form.lookback)
-        planner.require_some(candidates, forms, self._shape(fitter.panels))
+        planner.require_some(candidates, forms, shape)
         transforms = {own.form.view: transforms[own.form.view] for own in candidates}
         blank = np.zeros((1, len(candidates) + 2))
         blend = ForecastBlend(horizon, season, adjustment, transforms, candidates, blank, blank[0])
-        n_series = self.adjuster.n_series
-        evidence = prepared.map(lambda own: error_products(blend, own, n_series))
+        n_series, cycle = self.adjuster.n_series, adjustment.design.cycle
+        evidence = prepared.map(lambda own: error_products(blend, own, n_series, cycle))
         weights, errors = choose_weights(
-            evidence, [own.form for own in candidates], horizons, season
+            evidence, [own.form for own in candidates], n_series, season
         )
         return Trained(replace(blend, weights=weights, errors=errors), prepared, learned)
 
@@ -105,10 +106,15 @@ class Trainer:
         lengths, windows, positive = panels.in_order(look)
         length = int(np.quantile(lengths, 0.5, weights=lengths, method="inverted_cdf"))
         unbroken = windows.sum() / max(np.maximum(lengths - horizon, 0).sum(), 1)
-        design = self.adjuster.design
-        declared = bool(self.known or design.holidays.names or design.events.names)
-        effects = declared or bool(design.blocks)
-        return TrainingShape(length, float(unbroken), float(positive.mean()), effects, declared)
+        shares, design = (float(unbroken), float(positive.mean())), self.adjuster.design
+        effects: EffectsKind = "season" if design.blocks else None
+        if self.known or design.holidays.names or design.events.names:
+            effects = "calendar"
+        elif "hour" in design.blocks:
+            effects = "week"
+        elif {"year", "month"} & set(design.blocks):
+            effects = "calendar"
+        return TrainingShape(length, *shares, effects)
 
 
 def _transforms(panels: Shards[Panel], forms: Sequence[Form], season: int) -> Transforms:

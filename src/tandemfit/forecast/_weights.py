@@ -1,7 +1,7 @@
 """The blend's weights, from the errors of its forecasts at many origins."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,29 +17,48 @@ from tandemfit.forecast._windows.panel import look_ahead, observed_mean, validat
 _ORIGINS = 256
 _CELLS = 2**20
 # Validation covers one stretch of time, so however long it is the weights are pulled to a prior.
-_LEAST_PULL = 0.1
-# A few long series show fewer regimes than many short ones that end at different times.
-_LONG_PULL = 0.2
+_LEAST_PULL = 0.3
 # The prior halves a forecast's weight for every so much more squared error than the best has.
 _HALVING = 0.2
 # Unless it beats the naive forecasts by this share of squared error, the blend moves towards them.
 _CLEAR_GAIN = 0.1
+# Series get weights of their own if those from one half of validation gain this much on the other.
+_OWN_GAIN = 0.03
+_OWN_PULLS = (10.0, 3.0)
+_OWN_HORIZONS = 3
+_TRIED_SERIES = 64
+_EXTEND = True
 
 
 @dataclass(frozen=True)
 class Evidence:
     task: Ints
     products: Floats
-    """(B, C + 2, C + 2) sums of products of errors, with the series made comparable."""
+    """(B, 3, C + 2, C + 2) sums of products of errors, with the series made comparable.
+
+    They are from the origins before the validation part, in its first half, and in its second.
+    """
     horizons: Floats
     """(B,) how many were held out."""
 
 
-def error_products(blend: ForecastBlend, prepared: Prepared, n_series: int) -> Evidence:
+def error_products(
+    blend: ForecastBlend, prepared: Prepared, n_series: int, cycle: float
+) -> Evidence:
+    """Errors at origins that go round the whole ``cycle``, where the series are long enough.
+
+    Weights from a summer alone would favour whatever knows nothing of Christmas.
+    """
     panel, genuine, count = prepared.panel, prepared.genuine, len(blend.candidates) + 2
-    most = int(np.clip(64 * _ORIGINS // n_series, 4, _ORIGINS))
-    origins, counts = validation_origins(panel, blend.horizon, most)
-    products, scored = np.zeros((len(panel), count, count)), np.zeros(len(panel))
+    most, middle = (
+        int(np.clip(64 * _ORIGINS // n_series, 4, _ORIGINS)),
+        (panel.training + panel.length) // 2,
+    )
+    begin = np.minimum(
+        panel.training, np.maximum(panel.length - int(cycle) * _EXTEND, panel.length // 2)
+    )
+    origins, counts = validation_origins(replace(panel, training=begin), blend.horizon, most)
+    products, scored = np.zeros((len(panel), 3, count, count)), np.zeros(len(panel))
     chunk = max(_CELLS // (len(panel) * blend.horizon), 1)
     for first in range(0, origins.shape[1], chunk):
         at = origins[:, first : first + chunk]
@@ -48,8 +67,10 @@ def error_products(blend: ForecastBlend, prepared: Prepared, n_series: int) -> E
         errors = blend.each(panel, at)
         errors -= np.nan_to_num(truth)
         errors *= seen
-        errors = errors.reshape(len(errors), len(panel), -1).swapaxes(0, 1)
-        products += errors @ errors.mT
+        errors = np.moveaxis(errors, 0, 2)
+        late = at + blend.horizon // 2 >= middle[:, None]
+        stretch = np.where(at < panel.training[:, None], 0, 1 + late)
+        products += np.einsum("bms,bmcd->bscd", np.eye(3)[stretch], errors @ errors.mT)
         scored += seen.sum(axis=(1, 2))
     # The unit is the one that the candidates were fitted in. Dividing by the typical error too
     # makes each series count by its root mean squared error, and not by the square.
@@ -57,20 +78,55 @@ def error_products(blend: ForecastBlend, prepared: Prepared, n_series: int) -> E
     unit = observed_mean(np.abs(values[:, blend.season :] - values[:, : -blend.season]))
     if any(candidate.form.direct for candidate in blend.candidates):
         unit = np.sqrt(observed_mean((values - observed_mean(values)[:, None]) ** 2))
-    typical = np.sqrt(np.median(np.einsum("bcc->bc", products), axis=1) / np.maximum(scored, 1))
+    typical = np.sqrt(np.median(np.einsum("bscc->bc", products), axis=1) / np.maximum(scored, 1))
     size = np.maximum(unit, 0.1 * typical) * typical
-    products /= np.where(size > 0, size, np.inf)[:, None, None]
+    products /= np.where(size > 0, size, np.inf)[:, None, None, None]
     return Evidence(panel.task, products, (panel.length - panel.training) / blend.horizon)
 
 
 def choose_weights(
-    evidence: Shards[Evidence], forms: Sequence[Form], horizons: float, season: int
+    evidence: Shards[Evidence], forms: Sequence[Form], n_series: int, season: int
 ) -> tuple[Floats, Floats]:
     """`ForecastBlend`'s weights and errors."""
-    loss = evidence.total(lambda own: own.products.sum(axis=0))
-    weights = _shared_weights(loss, forms, horizons, season)
-    errors = np.r_[np.diagonal(loss), weights @ loss @ weights] / (loss[-2, -2] or np.nan)
-    return weights[None], np.sqrt(np.maximum(errors, 0))
+    losses, horizons = evidence.total(lambda own: (own.products.sum(axis=0), own.horizons.sum()))
+    shared, loss = (
+        _shared_weights(losses.sum(axis=0), forms, horizons, season),
+        losses[1:].sum(axis=0),
+    )
+    loss = loss if loss.any() else losses[0]
+    errors = np.r_[np.diagonal(loss), shared @ loss @ shared] / (loss[-2, -2] or np.nan)
+    stride, weights = -(-n_series // _TRIED_SERIES), shared[None]
+    tried = evidence.total(lambda own: _crossed_errors(own, shared, stride))
+    if (best := int(tried.argmin())) and tried[best] < (1 - _OWN_GAIN) * tried[0]:
+        pull = _OWN_PULLS[best - 1]
+        (own,) = evidence.in_order(lambda part: (part.task, _all_own_weights(part, shared, pull)))
+        weights = np.r_[own, weights]
+    return weights, np.sqrt(np.maximum(errors, 0))
+
+
+def _own_weights(loss: Floats, shared: Floats, pull: float) -> Floats:
+    error = shared @ loss @ shared
+    return blend_weights(loss / error, shared, pull=pull) if error > 1e-12 * loss.max() else shared
+
+
+def _all_own_weights(evidence: Evidence, shared: Floats, pull: float) -> Floats:
+    weights = np.tile(shared, (len(evidence.task), 1))
+    for row in np.flatnonzero(evidence.horizons >= _OWN_HORIZONS):
+        loss = evidence.products[row, 1:].sum(axis=0)
+        weights[row] = _own_weights(loss, shared, pull / evidence.horizons[row])
+    return weights
+
+
+def _crossed_errors(evidence: Evidence, shared: Floats, stride: int) -> Floats:
+    """The error of the shared weights, then of own ones under each pull, across the halves."""
+    errors = np.zeros(1 + len(_OWN_PULLS))
+    for row in np.flatnonzero((evidence.horizons >= _OWN_HORIZONS) & (evidence.task % stride == 0)):
+        halves, horizons = evidence.products[row, 1:], evidence.horizons[row] / 2
+        for learned, scored in halves, halves[::-1]:
+            own = (_own_weights(learned, shared, pull / horizons) for pull in _OWN_PULLS)
+            found = np.array([weights @ scored @ weights for weights in (shared, *own)])
+            errors += np.sqrt(np.maximum(found, 0) / found[0]) if found[0] > 0 else 1
+    return errors
 
 
 def _shared_weights(loss: Floats, forms: Sequence[Form], horizons: float, season: int) -> Floats:
@@ -84,7 +140,6 @@ def _shared_weights(loss: Floats, forms: Sequence[Form], horizons: float, season
     preference, pull = np.ones(used), _LEAST_PULL + 1 / max(horizons, 1)
     if (favoured := long_preference(forms)) is not None:
         preference = np.r_[favoured, [min(favoured)] * (used - len(forms))]
-        pull += _LONG_PULL
 
     def combine(part: Floats, preference: Floats, pull: float) -> Floats:
         excess = np.diagonal(part) - np.diagonal(part).min()

@@ -31,9 +31,9 @@ Start = Mapping[str, tuple[Floats, Floats]]
 
 RARE_ZEROS = 0.03
 """Up to this share, zeros are mishaps of a positive series and not its nature."""
-_SMOOTHING = {1.5: 0.15, 20: 0.2, np.inf: 0.3}
+_SMOOTHING = {1.5: 0.05, 20: 0.15, np.inf: 0.3}
 """The weight of the latest point in the level, by the most days in a step."""
-_STEPS, _WARM_STEPS = 4, 2
+_STEPS, _WARM_STEPS = 2, 1
 _TUNING_CELLS = 2**20
 _PIECE_CELLS = 2**22
 _FIRST_SHARES = (0.05, 0.05, 1.0)
