@@ -165,7 +165,12 @@ class ForecastBlend:
         if len(self.weights) > 1:
             arrays["own_weights"] = self.weights[:-1]
         for key, own in self.transforms.items():
-            found = {"usable": own.usable, "change": own.change, "profile": own.profile}
+            found = {
+                "usable": own.usable,
+                "change": own.change,
+                "profile": own.profile,
+                "lift": own.lift,
+            }
             arrays |= {f"{_TRANSFORM_NAMES[key]}/{name}": array for name, array in found.items()}
         for i, candidate in enumerate(self.candidates):
             form, alphas = candidate.form, np.array([candidate.alpha_task, candidate.alpha_shared])
@@ -206,6 +211,7 @@ class ForecastBlend:
                 part.array("usable", (n_series,), kinds="b"),
                 part.numbers("change", n_series),
                 part.numbers("profile", n_series, season),
+                part.numbers("lift", n_series) if "lift" in part.arrays else np.zeros(n_series),
             )
         weights = file.numbers("weights", len(candidates) + 2)[None]
         if "own_weights" in file.arrays:

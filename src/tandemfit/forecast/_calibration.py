@@ -1,6 +1,7 @@
 """Bands for any engine, measured on its validation forecasts."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,16 @@ from tandemfit._io.model_file import ModelFile, Section
 from tandemfit._sources.shards import Shards
 from tandemfit.forecast._engine import Engine, outlook_of
 from tandemfit.forecast._windows import bands, counts
-from tandemfit.forecast._windows.bands import Outlook, Situation, Spread, Traits
-from tandemfit.forecast._windows.panel import Panel, look_ahead, validation_origins
+from tandemfit.forecast._windows.bands import Outlook, Situation, Spread, Traits, band_shares
+from tandemfit.forecast._windows.panel import Panel, look_ahead, observed_mean, validation_origins
 
 # Errors at neighbouring origins are nearly the same, so more origins add cost and little else.
 _ORIGINS = 128
 _ERRORS = 2**14
+_BRIEF_HORIZONS = 3
+_EARLIER_ORIGINS = 8
+_COMMON = 0.5
+_TIMES = 2**12
 
 
 @dataclass(frozen=True)
@@ -33,7 +38,36 @@ class Bands:
     def horizon(self) -> int:
         return int(self.steps.growth.shape[1])
 
-    def situation(self, outlook: Outlook, task: Ints, origins: Ints) -> Situation:
+    def bounds(
+        self,
+        outlook: Outlook,
+        task: Ints,
+        origins: Ints,
+        levels: Sequence[float],
+        quantiles: Sequence[float],
+        totals: bool,
+    ) -> Floats:
+        """(2 levels + quantiles, B, m, H) each band's two ends, then the quantiles."""
+        situation, ends = self._situation(outlook, task, origins), band_shares(levels)
+        spread, traits = self.totals if totals else self.steps, situation.traits
+        found = spread.quantiles(situation, task, np.r_[ends, quantiles])
+        # A band holds its forecast and has a width, also where nearly all values are zero.
+        forecast, opened = outlook.forecast, ~outlook.closed
+        if totals:
+            forecast, opened = forecast.cumsum(axis=2), opened.cumsum(axis=2) > 0
+        whole, grain = traits.whole[:, None, None] > 0, traits.grain[:, None, None]
+        low = np.where(whole, np.floor(forecast + 1e-6), forecast)
+        high = np.maximum(forecast, grain * (situation.sparse[..., None] & opened))
+        high = np.where(whole, np.ceil(high - 1e-6) + 0.0, high)
+        found[: len(ends) : 2] = np.minimum(found[: len(ends) : 2], low)
+        found[1 : len(ends) : 2] = np.maximum(found[1 : len(ends) : 2], high)
+        return found
+
+    def extremes(self, task: Ints) -> Floats:
+        """(B, 2) the lowest and highest fitted value; NaN for a series that was not fitted."""
+        return np.where(task[:, None] >= 0, self.traits[task, :2], np.nan)
+
+    def _situation(self, outlook: Outlook, task: Ints, origins: Ints) -> Situation:
         """A fitted series keeps its traits, as far as its newer values allow."""
         own, fitted = (
             _traits(outlook.values, origins.min(axis=1), self.season),
@@ -79,10 +113,12 @@ def _traits(values: Floats, ends: Ints, season: int) -> Traits:
 class _Errors:
     task: Ints
     held_out: Ints
+    shocks: Floats
     traits: Traits
     relative: tuple[Floats, ...]
     likelihoods: tuple[Floats, ...]
-    """Both for single steps, then for totals."""
+    earlier: tuple[Floats, ...]
+    """Each for single steps, then for totals."""
 
 
 def calibrate(
@@ -93,36 +129,58 @@ def calibrate(
 
     def errors(panel: Panel) -> _Errors:
         origins, real = validation_origins(panel, horizon, most)
-        outlook, truth = (
-            outlook_of(engine, panel, origins),
-            look_ahead(panel.values, origins, horizon),
-        )
-        truth[~real] = np.nan
+        held_out, count = panel.length - panel.training, origins.shape[1]
+        # So short a stretch may have been a calm one. The errors before it are the fit's own, and
+        # so too small, but they can show that.
+        brief = (held_out < _BRIEF_HORIZONS * horizon) & (panel.training > 2 * horizon)
+        if brief.any():
+            before = replace(
+                panel, length=panel.training, training=np.maximum(panel.training // 2, 1)
+            )
+            earlier, counted = validation_origins(before, horizon, _EARLIER_ORIGINS)
+            origins, real = np.c_[origins, earlier], np.c_[real, counted & brief[:, None]]
+        outlook = outlook_of(engine, panel, origins)
+        truth = np.where(real[..., None], look_ahead(outlook.values, origins, horizon), np.nan)
         traits = _traits(outlook.values, panel.length, season)
-        before = _traits(outlook.values, panel.training, season)
-        before = before._replace(
-            low=traits.low,
-            whole=traits.whole,
-            mean=traits.mean,
-            grain=traits.grain,
-            lumpiness=traits.lumpiness,
+        known = traits._replace(change=_traits(outlook.values, panel.training, season).change)
+        situation = Situation(outlook, known, origins, memory, season)
+        found = [situation.errors(truth, count, totals=totals) for totals in (False, True)]
+        return _Errors(
+            panel.task,
+            held_out,
+            _shocks(panel, origins[:, :count], found[0][0]),
+            traits,
+            *zip(*found, strict=True),
         )
-        situation = Situation(outlook, before, origins, memory, season)
-        found = zip(
-            *(situation.errors(truth, totals=totals) for totals in (False, True)), strict=True
-        )
-        return _Errors(panel.task, panel.length - panel.training, traits, *found)
 
     measured = panels.map(errors)
     (traits,) = measured.in_order(lambda own: (own.task, np.stack(own.traits, axis=1)))
-    steps, totals = (_spread(measured, horizon, totals=totals) for totals in (False, True))
+    # Errors that the series have in common are one draw, however many series there are. The fewer
+    # horizons were held out, the less is known of their size.
+    (total, squares, count), held_out = measured.total(lambda own: (own.shocks, own.held_out.sum()))
+    common = (
+        (total @ total - squares.sum())
+        / max(count @ (count - 1), 1)
+        * count.sum()
+        / max(squares.sum(), 1e-9)
+    )
+    unsure = 1 + _COMMON * np.clip(common, 0, 1) / max(held_out / n_series / horizon, 1)
+    steps, totals = (_spread(measured, horizon, unsure, totals=totals) for totals in (False, True))
     return Bands(steps, totals, traits, memory, season)
 
 
-def _spread(measured: Shards[_Errors], horizon: int, *, totals: bool) -> Spread:
-    sums, likelihoods, held_out = measured.total(
+def _shocks(panel: Panel, origins: Ints, relative: Floats) -> Floats:
+    """(3, times) sums, squares and counts of the series' mean errors, by the time of the origin."""
+    mean = observed_mean(np.clip(relative, -20, 20).astype(np.float64), 2)
+    time, seen = (panel.start[:, None] + origins) % _TIMES, mean != 0
+    return np.stack([np.bincount(time[seen], own[seen], _TIMES) for own in (mean, mean**2, seen)])
+
+
+def _spread(measured: Shards[_Errors], horizon: int, unsure: float, *, totals: bool) -> Spread:
+    sums, earlier, likelihoods, held_out = measured.total(
         lambda own: (
             bands.error_sums(own.relative[totals]).sum(axis=1),
+            bands.error_sums(own.earlier[totals]).sum(axis=1),
             own.likelihoods[totals],
             int(own.held_out.sum()),
         )
@@ -140,9 +198,13 @@ def _spread(measured: Shards[_Errors], horizon: int, *, totals: bool) -> Spread:
     worth = min(
         held_out / (horizon if totals else np.sqrt(horizon)) / max(histogram.sum() + sparse, 1), 1
     )
+    wider = np.maximum(bands.pooled_growth(*earlier) / pooled, 1) if earlier.any() else 1.0
+    growth = np.maximum.accumulate(np.r_[growth, pooled[None]] * wider * unsure, axis=1).astype(
+        np.float32
+    )
     return Spread(
         totals,
-        np.r_[growth, pooled[None].astype(np.float32)],
+        growth,
         bands.cumulative_share(histogram, worth * histogram.sum()),
         counts.likeliest(likelihoods, worth * sparse),
     )

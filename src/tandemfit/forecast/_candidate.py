@@ -34,6 +34,7 @@ _USUAL = 6
 _RECURSIVE_TOLERANCE = 0.01
 _HALF_LIVES = 4  # in the look-back of a level
 _COMPOUNDING = 0.5  # in logarithms, above the highest value in the window
+_FASTEST_GROWTH = 1.5
 _TUNING_STEPS = 16
 _TUNING_ORIGINS = 4096
 # Two numbers need no more than a few thousand short series, or a few dozen long ones.
@@ -102,7 +103,9 @@ class Candidate:
             forecast += slices(adjusted.profile, origins, horizon)
         if adjusted.effect is not None:
             forecast += slices(adjusted.effect, origins, horizon)
-        return np.exp(np.minimum(forecast, 250)) if form.log else forecast
+        if not form.log:
+            return forecast
+        return np.exp(np.minimum(forecast + adjusted.lift[:, None, None], 250))
 
     def available(self, panel: Panel, adjusted: Adjusted, origins: Ints) -> Bools:
         """(B, m) whether the series has a whole look-back, and a positive one if need be."""
@@ -193,7 +196,7 @@ class CandidateFitter:
         if stride > 1:
             del ridge
             return self.fitted(form, transform, *penalties)
-        return Candidate(form, *penalties, ridge.solve(*penalties, self.n_series))
+        return self._candidate(form, ridge, *penalties)
 
     @property
     def _origins(self) -> int:
@@ -203,7 +206,14 @@ class CandidateFitter:
         self, form: Form, transform: Transform, alpha_task: float, alpha_shared: float
     ) -> Candidate:
         ridge = self._ridge(self.panels, form, transform, 0, alpha_task)
+        return self._candidate(form, ridge, alpha_task, alpha_shared)
+
+    def _candidate(
+        self, form: Form, ridge: SeriesRidge, alpha_task: float, alpha_shared: float
+    ) -> Candidate:
         coef = ridge.solve(alpha_task, alpha_shared, self.n_series)
+        if not form.direct:
+            _stabilise(coef[..., 0], self.horizon)
         return Candidate(form, alpha_task, alpha_shared, coef)
 
     def _ridge(
@@ -249,6 +259,15 @@ class CandidateFitter:
         tolerance = self.tolerance if form.direct else max(self.tolerance, _RECURSIVE_TOLERANCE)
         rung = descend(lambda rung: best(rung)[0], start, len(tasks), tolerance)
         return float(tasks[rung]), best(rung)[1]
+
+
+def _stabilise(coef: Floats, horizon: int) -> None:
+    """Shrink those (T, L + 1) recursions under which a shock grows much faster than a trend."""
+    rows, allowed = np.arange(len(coef)), _FASTEST_GROWTH * np.arange(1, horizon + 1)
+    while len(
+        rows := rows[~(np.abs(moments.impulse_response(coef[rows], horizon)) <= allowed).all(1)]
+    ):
+        coef[rows] = 0.9 * np.nan_to_num(coef[rows])
 
 
 def _tuning_steps(horizon: int) -> Ints:

@@ -1,5 +1,6 @@
 """The covariates and bands of files in the first format, which must forecast as they always did."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,7 +10,7 @@ from tandemfit._io.model_file import ModelFile, Section
 from tandemfit.forecast._effects.adjustment import Prepared
 from tandemfit.forecast._effects.effects import ahead
 from tandemfit.forecast._transform import logged, root_mean_square
-from tandemfit.forecast._windows.bands import Outlook
+from tandemfit.forecast._windows.bands import Outlook, band_shares
 from tandemfit.forecast._windows.panel import (
     Panel,
     last_observed,
@@ -82,8 +83,20 @@ class SymmetricBands:
     def horizon(self) -> int:
         return int(self.growth.shape[1])
 
-    def quantiles(self, outlook: Outlook, task: Ints, origins: Ints, shares: Floats) -> Floats:
-        """(shares, B, m, H)"""
+    def extremes(self, task: Ints) -> Floats:
+        return np.full((len(task), 2), np.nan)
+
+    def bounds(
+        self,
+        outlook: Outlook,
+        task: Ints,
+        origins: Ints,
+        levels: Sequence[float],
+        quantiles: Sequence[float],
+        totals: bool,
+    ) -> Floats:
+        """As the newer bands', but never of totals."""
+        shares = np.r_[band_shares(levels), quantiles]
         steps = np.arange(self.horizon) + staleness(outlook.values, origins)[..., None]
         growth = self.growth[task[:, None, None], np.minimum(steps, self.horizon - 1)]
         growth = growth * np.sqrt(np.maximum((steps + 1) / self.horizon, 1))

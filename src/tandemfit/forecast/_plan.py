@@ -11,6 +11,8 @@ EffectsKind = Literal["season", "week", "calendar"] | None
 """What the effects know: the season, the week around a daily season, or more than windows show."""
 
 _LONGEST = 720
+_FEWEST_WINDOWS = 16
+_MANY_INTERMITTENT = 0.2
 
 # Look-backs in seasons, with whether each takes logarithms and whether it removes the profile.
 # Unlike candidates average better than many alike, so no two share both.
@@ -37,6 +39,8 @@ class TrainingShape:
     """The share of origins that are followed by a horizon without gaps."""
     positive: float
     """The share of series that are always above zero."""
+    intermittent: float
+    """The share of series that are often zero."""
     effects: EffectsKind
 
 
@@ -63,10 +67,16 @@ class Planner:
             )
             forms = [replace(kind, lookback=n) for n in self.lookbacks for kind in kinds]
         else:
-            forms = [form for form in forms if form.lookback < shape.length]
+            # Series that end together have the same few windows, however many they are.
+            forms = [
+                f for f in forms if f.lookback + min(f.lookback, _FEWEST_WINDOWS) <= shape.length
+            ]
         if self.strategy == "auto" and self.lookbacks is None:
             memory = min(max(8 * self.horizon, 48), _LONGEST)
             forms.append(Form("level", memory, profile=True))
+            # Rare sales show their rate only over a long time.
+            if shape.intermittent >= _MANY_INTERMITTENT:
+                forms.append(Form("level", min(max(2 * shape.length, memory + 1), 2 * _LONGEST)))
             # Once the effects are accounted for, a level is often all that is left.
             if shape.effects:
                 forms += [Form("level", memory // 3, True, True)]
@@ -92,7 +102,8 @@ class Planner:
     def _windows(self, shape: TrainingShape) -> list[Form]:
         length, season, horizon = shape.length, self.season, self.horizon
         # The direct strategy needs many windows of look-back plus horizon.
-        ample = shape.unbroken * length >= max(4 * horizon, 200)
+        # It has no constant, so from a window of zeros it could forecast only zero.
+        ample = shape.unbroken * length >= max(4 * horizon, 200) and shape.intermittent < 0.5
         forms: list[Form] = []
         if self.strategy == "direct" or (self.strategy == "auto" and ample):
             reach = min(max(_LONGEST, 2 * season), 2 * _LONGEST, 30 * max(season, horizon))

@@ -15,7 +15,6 @@ from tandemfit.forecast._engine import Engine, Explained, outlook_of
 from tandemfit.forecast._first_format import SymmetricBands
 from tandemfit.forecast._remarks import Remarks
 from tandemfit.forecast._series.series_set import SeriesSet
-from tandemfit.forecast._windows.bands import Outlook
 from tandemfit.forecast._windows.panel import Panel
 
 _FITTED_CELLS = 2**22
@@ -84,7 +83,6 @@ class Predictor:
         With ``tell``, what a user should know of them is given as notices.
         """
         task, result = series.labels.index_in(self.labels), dict[str, Floats]()
-        shares = np.array([0.5 + side * level / 200 for level in levels for side in (-1, 1)])
         names = [bound for level in levels for bound in band_names(name, level)]
         names += [quantile_name(name, share) for share in quantiles]
         remarks = Remarks(series)
@@ -92,24 +90,18 @@ class Predictor:
             at = origins[panel.row, None]
             floor, outlook = self._floor(panel, at[:, 0]), outlook_of(self.engine, panel, at)
             outlook = outlook._replace(forecast=np.maximum(outlook.forecast, floor))
-            forecast = outlook.forecast.cumsum(axis=2) if cumulative else outlook.forecast
-            bounds, whole, low, high = self._spread(
-                outlook, panel, at, np.r_[shares, quantiles], cumulative
-            )
-            # A band holds its forecast, also where nine in ten counts are zero and the mean is not.
-            lower, upper = bounds[: len(shares) : 2], bounds[1 : len(shares) : 2]
-            np.minimum(lower, np.where(whole, np.floor(forecast + 1e-6), forecast), out=lower)
-            np.maximum(upper, np.where(whole, np.ceil(forecast - 1e-6), forecast), out=upper)
-            found = {name: forecast, **dict(zip(names, np.maximum(bounds, floor), strict=True))}
+            found = {name: outlook.forecast.cumsum(axis=2) if cumulative else outlook.forecast}
+            if names:
+                bounds = self.bands.bounds(outlook, panel.task, at, levels, quantiles, cumulative)
+                found |= dict(zip(names, np.maximum(bounds, floor), strict=True))
             if components:
                 parts = self._components(panel, at, outlook.forecast)
                 found |= {key: a.cumsum(axis=2) if cumulative else a for key, a in parts.items()}
             for key, array in found.items():
-                result.setdefault(key, np.empty((len(series), self.horizon)))[panel.row] = array[
-                    :, 0
-                ]
+                column = result.setdefault(key, np.empty((len(series), self.horizon)))
+                column[panel.row] = array[:, 0]
             if tell:
-                remarks.add(self.engine, panel, at, outlook, low, high)
+                remarks.add(self.engine, panel, at, outlook, self.bands.extremes(panel.task))
         remarks.tell()
         return result or {key: np.zeros((0, self.horizon)) for key in [name, *names]}
 
@@ -118,21 +110,6 @@ class Predictor:
         before = np.arange(panel.values.shape[1]) < ends[:, None]
         signed = self.signed[panel.task] | ((panel.values < 0) & before).any(axis=1)
         return np.where(signed, -np.inf, 0)[:, None, None]
-
-    def _spread(
-        self, outlook: Outlook, panel: Panel, at: Ints, shares: Floats, cumulative: bool
-    ) -> tuple[Floats, Bools, Floats, Floats]:
-        """The quantiles, (B, 1, 1) whether they are counts, and the history's (B,) extremes."""
-        if isinstance(self.bands, SymmetricBands):
-            past = panel.head(at[:, 0]).values
-            found = self.bands.quantiles(outlook, panel.task, at, shares)
-            return found, np.zeros((1, 1, 1), dtype=bool), np.nanmin(past, 1), np.nanmax(past, 1)
-        situation = self.bands.situation(outlook, panel.task, at)
-        spread, traits = self.bands.totals if cumulative else self.bands.steps, situation.traits
-        found = np.zeros((0, *outlook.forecast.shape))
-        if len(shares):
-            found = spread.quantiles(situation, panel.task, shares)
-        return found, traits.whole[:, None, None] > 0, traits.low, traits.high
 
     def _components(self, panel: Panel, at: Ints, forecast: Floats) -> dict[str, Floats]:
         assert isinstance(self.engine, Explained)

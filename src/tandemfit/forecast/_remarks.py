@@ -29,10 +29,10 @@ class Remarks:
         self.beyond: dict[str, list[int]] = {}
         self.no_holidays = False
 
-    def add(
-        self, engine: Engine, panel: Panel, at: Ints, outlook: Outlook, low: Floats, high: Floats
-    ) -> None:
-        """``at`` (B, 1) are the origins, and ``low`` and ``high`` (B,) each history's extremes."""
+    def add(self, engine: Engine, panel: Panel, at: Ints, outlook: Outlook, fitted: Floats) -> None:
+        """``at`` (B, 1) are the origins, and ``fitted`` (B, 2) the extremes that the fit saw."""
+        past = np.c_[panel.head(at[:, 0]).values, fitted]
+        low, high = np.nanmin(past, axis=1), np.nanmax(past, axis=1)
         opened = np.where(outlook.closed, high[:, None, None], outlook.forecast)
         self.extremes[panel.row] = np.c_[
             low, high, opened.min(axis=(1, 2)), opened.max(axis=(1, 2))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tandemfit._engine.arrays import Floats, Ints
+from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._errors import TandemfitError
 from tandemfit._progress import progress
 from tandemfit._sources.shards import Shards
@@ -18,7 +18,7 @@ from tandemfit.forecast._plan import EffectsKind, Planner, TrainingShape
 from tandemfit.forecast._transform import learn_transform
 from tandemfit.forecast._weights import choose_weights, error_products
 from tandemfit.forecast._windows.moments import usable_windows
-from tandemfit.forecast._windows.panel import Panel
+from tandemfit.forecast._windows.panel import Panel, is_intermittent
 
 
 @dataclass(frozen=True)
@@ -98,15 +98,16 @@ class Trainer:
     def _shape(self, panels: Shards[Panel]) -> TrainingShape:
         horizon = self.adjuster.horizon
 
-        def look(panel: Panel) -> tuple[Ints, Ints, Ints, Floats]:
+        def look(panel: Panel) -> tuple[Ints, Ints, Ints, Bools, Bools]:
             values, ends = panel.head(panel.training).values, panel.training
             windows = usable_windows(values, 1, horizon, np.zeros_like(ends), ends).sum(axis=1)
-            return panel.task, ends, windows, np.where((values <= 0).any(axis=1), 0.0, 1.0)
+            return panel.task, ends, windows, ~(values <= 0).any(axis=1), is_intermittent(values)
 
-        lengths, windows, positive = panels.in_order(look)
+        lengths, windows, positive, intermittent = panels.in_order(look)
         length = int(np.quantile(lengths, 0.5, weights=lengths, method="inverted_cdf"))
         unbroken = windows.sum() / max(np.maximum(lengths - horizon, 0).sum(), 1)
-        shares, design = (float(unbroken), float(positive.mean())), self.adjuster.design
+        shares = float(unbroken), float(positive.mean()), float(intermittent.mean())
+        design = self.adjuster.design
         effects: EffectsKind = "season" if design.blocks else None
         if self.known or design.holidays.names or design.events.names:
             effects = "calendar"

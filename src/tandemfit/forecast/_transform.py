@@ -24,6 +24,8 @@ class Adjusted:
     """(B,) the typical change over a season, a unit that makes series comparable."""
     usable: Bools
     """(B,) false where the logarithm cannot be taken."""
+    lift: Floats
+    """(B,) what the logarithm of a mean has over the mean of the logarithms."""
 
 
 @dataclass(frozen=True)
@@ -36,18 +38,20 @@ class Transform:
     change: Floats
     profile: Floats
     """(T, season)"""
+    lift: Floats
 
     def apply(self, panel: Panel, horizon: int, visible: Ints) -> Adjusted:
         """Series that were not fitted are measured on their first ``visible`` (B,) points."""
         task, unseen, season = panel.task, panel.task < 0, self.profile.shape[1]
         usable, change, profile = self.usable[task], self.change[task], self.profile[task]
+        lift = self.lift[task]
         if unseen.any():
             history = panel.take(unseen).head(visible[unseen])
             measured = _measure(history, self.log, self.effects, season)
-            usable[unseen], change[unseen], profile[unseen] = measured
+            usable[unseen], change[unseen], profile[unseen], lift[unseen] = measured
         values, effect = _without_effects(panel, self.log, self.effects)
         profile = repeat_profile(profile, panel.start, values.shape[1] + horizon)
-        return Adjusted(values, effect, profile, change, usable)
+        return Adjusted(values, effect, profile, change, usable, lift)
 
 
 def learn_transform(history: Shards[Panel], season: int, *, log: bool, effects: bool) -> Transform:
@@ -64,7 +68,9 @@ def _without_effects(panel: Panel, log: bool, effects: bool) -> tuple[Floats, Fl
     return values - effect[:, : values.shape[1]], effect
 
 
-def _measure(history: Panel, log: bool, effects: bool, season: int) -> tuple[Bools, Floats, Floats]:
+def _measure(
+    history: Panel, log: bool, effects: bool, season: int
+) -> tuple[Bools, Floats, Floats, Floats]:
     """`Transform`'s arrays for a panel."""
     values, _ = _without_effects(history, log, effects)
     # Seasons drift, so the later half of a series counts more.
@@ -84,7 +90,8 @@ def _measure(history: Panel, log: bool, effects: bool, season: int) -> tuple[Boo
     # A series that repeats exactly, or is too short to tell, has only its step-to-step change.
     change = np.where(change > 1e-3 * stepwise, change, stepwise)
     usable = np.asarray(~(log & (history.values <= 0)).any(axis=1))
-    return usable, change, profile
+    # Half the variance of the noise, which a change holds twice.
+    return usable, change, profile, log * np.minimum(noise, 2) ** 2 / 4
 
 
 def logged(values: Floats, *, log: bool) -> Floats:

@@ -12,9 +12,14 @@ from tandemfit.forecast._blend import ForecastBlend
 from tandemfit.forecast._candidate import Form
 from tandemfit.forecast._effects.adjustment import Prepared
 from tandemfit.forecast._plan import long_preference
-from tandemfit.forecast._windows.panel import look_ahead, observed_mean, validation_origins
+from tandemfit.forecast._windows.panel import (
+    is_intermittent,
+    look_ahead,
+    observed_mean,
+    validation_origins,
+)
 
-_ORIGINS = 256
+_ORIGINS, _EARLIER_ORIGINS = 128, 48
 _CELLS = 2**20
 # Validation covers one stretch of time, so however long it is the weights are pulled to a prior.
 _LEAST_PULL = 0.3
@@ -27,7 +32,6 @@ _OWN_GAIN = 0.03
 _OWN_PULLS = (10.0, 3.0)
 _OWN_HORIZONS = 3
 _TRIED_SERIES = 64
-_EXTEND = True
 
 
 @dataclass(frozen=True)
@@ -50,14 +54,17 @@ def error_products(
     Weights from a summer alone would favour whatever knows nothing of Christmas.
     """
     panel, genuine, count = prepared.panel, prepared.genuine, len(blend.candidates) + 2
-    most, middle = (
-        int(np.clip(64 * _ORIGINS // n_series, 4, _ORIGINS)),
+    most = int(np.clip(128 * _ORIGINS // n_series, 4, _ORIGINS))
+    middle, (origins, counts) = (
         (panel.training + panel.length) // 2,
+        validation_origins(panel, blend.horizon, most),
     )
-    begin = np.minimum(
-        panel.training, np.maximum(panel.length - int(cycle) * _EXTEND, panel.length // 2)
-    )
-    origins, counts = validation_origins(replace(panel, training=begin), blend.horizon, most)
+    begin = np.minimum(panel.training, np.maximum(panel.length - int(cycle), int(cycle) + 1))
+    if (begin < panel.training).any():
+        earlier, counted = validation_origins(
+            replace(panel, training=begin, length=panel.training), 1, min(most, _EARLIER_ORIGINS)
+        )
+        origins, counts = np.c_[origins, earlier], np.c_[counts, counted]
     products, scored = np.zeros((len(panel), 3, count, count)), np.zeros(len(panel))
     chunk = max(_CELLS // (len(panel) * blend.horizon), 1)
     for first in range(0, origins.shape[1], chunk):
@@ -76,9 +83,11 @@ def error_products(
     # makes each series count by its root mean squared error, and not by the square.
     values = panel.head(panel.training).values
     unit = observed_mean(np.abs(values[:, blend.season :] - values[:, : -blend.season]))
-    if any(candidate.form.direct for candidate in blend.candidates):
-        unit = np.sqrt(observed_mean((values - observed_mean(values)[:, None]) ** 2))
     typical = np.sqrt(np.median(np.einsum("bscc->bc", products), axis=1) / np.maximum(scored, 1))
+    # An intermittent series must not count for more because it happened to sell nothing.
+    spread = np.sqrt(observed_mean((values - observed_mean(values)[:, None]) ** 2))
+    unit = spread if any(candidate.form.direct for candidate in blend.candidates) else unit
+    typical = np.where(is_intermittent(values), spread, typical)
     size = np.maximum(unit, 0.1 * typical) * typical
     products /= np.where(size > 0, size, np.inf)[:, None, None, None]
     return Evidence(panel.task, products, (panel.length - panel.training) / blend.horizon)
@@ -93,7 +102,6 @@ def choose_weights(
         _shared_weights(losses.sum(axis=0), forms, horizons, season),
         losses[1:].sum(axis=0),
     )
-    loss = loss if loss.any() else losses[0]
     errors = np.r_[np.diagonal(loss), shared @ loss @ shared] / (loss[-2, -2] or np.nan)
     stride, weights = -(-n_series // _TRIED_SERIES), shared[None]
     tried = evidence.total(lambda own: _crossed_errors(own, shared, stride))
@@ -143,7 +151,7 @@ def _shared_weights(loss: Floats, forms: Sequence[Form], horizons: float, season
 
     def combine(part: Floats, preference: Floats, pull: float) -> Floats:
         excess = np.diagonal(part) - np.diagonal(part).min()
-        prior = preference * 0.5 ** (excess / (_HALVING + pull))
+        prior = preference * 0.5 ** (excess / (_HALVING + 1 / max(horizons, 1)))
         return blend_weights(part, prior / prior.sum(), pull=pull)
 
     blended, naive = combine(loss, preference, pull), np.zeros(used)

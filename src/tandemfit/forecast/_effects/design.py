@@ -99,7 +99,7 @@ class Design:
         blocks: list[str] = []
         if season > 1 and (step >= 28 or season not in calendar.seasons):
             blocks += ["cycle"]
-        if season > 1 and 28 <= step < 100:
+        if season > 1 and 28 <= step < 100 and span * step >= 3 * YEAR:
             blocks += ["trading days"]
         if season > 1 and step < 28:
             blocks += ["weekday"] * (step <= 1.5)

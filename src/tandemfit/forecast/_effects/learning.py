@@ -17,12 +17,13 @@ from tandemfit._sources.shards import Shards
 from tandemfit.forecast._effects.design import Design, KnownColumns
 from tandemfit.forecast._effects.effects import Effects, kind_codes, known_means, series_unit
 from tandemfit.forecast._effects.nested import (
-    ROUNDING,
     SERIES,
     Children,
+    SeriesSums,
     Variances,
     solve_upper,
     tune,
+    unexplained_share,
 )
 from tandemfit.forecast._windows.panel import Panel, observed_mean
 
@@ -35,6 +36,7 @@ _SMOOTHING = {1.5: 0.05, 20: 0.15, np.inf: 0.3}
 """The weight of the latest point in the level, by the most days in a step."""
 _STEPS, _WARM_STEPS = 2, 1
 _TUNING_CELLS = 2**20
+_TUNING_SERIES = 32
 _PIECE_CELLS = 2**22
 _FIRST_SHARES = (0.05, 0.05, 1.0)
 _FIRST_STRENGTHS = (0.05, 0.05, 0.0)
@@ -71,21 +73,17 @@ def learn_effects(
         size = max(_PIECE_CELLS // max(d * d, panel.values.shape[1] * (d - sum(design.sizes))), 1)
         return [panel.take(slice(at, at + size)) for at in range(0, len(panel), size)]
 
-    def children(panel: Panel) -> tuple[Children, Floats]:
-        gram, count = _products(panel, design, known, unit[panel.task], mean[panel.task])
-        parent = kind_codes(panel.kind, kinds)
-        return Children.of_series(panel.task, parent, gram, count), gram[:, -1, -1] / count
+    def summed(panel: Panel) -> SeriesSums:
+        products = _products(panel, design, known, unit[panel.task], mean[panel.task])
+        return SeriesSums(panel.task, kind_codes(panel.kind, kinds), *products)
 
-    stride = -(-len(unit) // max(_TUNING_CELLS // d**2, 32))
-    sample = history.expand(lambda panel: pieces(panel.take(panel.task % stride == 0))).map(
-        children
-    )
-    variation = np.concatenate(sample.collect(lambda part: part[1]))
-    size = (
-        float(np.median(variation[variation > ROUNDING])) if (variation > ROUNDING).any() else 1.0
-    )
+    stride = -(-len(unit) // max(_TUNING_CELLS // d**2, _TUNING_SERIES))
+    sample = history.expand(lambda p: pieces(p.take(p.task % stride == 0))).map(summed)
+    variation = np.concatenate(sample.collect(lambda part: part.variation))
+    size = float(np.median(variation[variation > 0])) if variation.any() else 1.0
+    unexplained = unexplained_share(sample)
     steps = _WARM_STEPS if sizes.keys() <= start.keys() else _STEPS
-    held = sample.map(lambda part: part[0])
+    held = sample.map(lambda part: Children.of_series(part, unexplained))
     variances = tune(held, n_kinds, _first_variances(sizes, size, start), steps)
     root = variances.root(SERIES)
     if stride == 1:
@@ -95,12 +93,18 @@ def learn_effects(
     else:
         # A d × d matrix for each of very many series is better made twice than kept.
         every = history.expand(pieces)
-        sums = every.total(lambda panel: children(panel)[0].eliminated(root).sums(n_kinds + 1))
+        sums = every.total(
+            lambda panel: (
+                Children.of_series(summed(panel), unexplained).eliminated(root).sums(n_kinds + 1)
+            )
+        )
         upper = solve_upper(sums, variances)
         (coef,) = every.in_order(
             lambda panel: (
                 panel.task,
-                children(panel)[0].eliminated(root).coefficients(upper.kinds),
+                Children.of_series(summed(panel), unexplained)
+                .eliminated(root)
+                .coefficients(upper.kinds),
             )
         )
     values = variances.values.reshape(3, 2, -1)
@@ -219,4 +223,4 @@ def _products(
         gram[alike, :c, :c] = common.T @ common
         gram[alike, :c, c:] = cross = common.T @ each
         gram[alike, c:, :c], gram[alike, c:, c:] = cross.mT, each.mT @ each
-    return gram, np.maximum(seen.sum(axis=1) - 1.0, 1)
+    return gram, np.maximum(seen.sum(axis=1) - 1.0, 0)

@@ -20,9 +20,45 @@ from tandemfit.forecast._ridge import FactoredSeries
 from tandemfit.forecast._windows.moments import WindowMoments
 
 SERIES, KINDS, SHARED = range(3)
-ROUNDING = 1e-24
-"""A variation below this, in a series of size one, is none."""
 _LARGEST_STEP = 100.0
+_PRIOR_ROWS = 2
+_UNEXPLAINED = 0.25
+
+
+@dataclass(frozen=True)
+class SeriesSums:
+    task: Ints
+    parent: Ints
+    gram: Floats
+    """(B, d + 2, d + 2) cross-products of the columns and both targets."""
+    count: Floats
+
+    @property
+    def variation(self) -> Floats:
+        """(B,) the last target's mean square. The series are of size one, so less is rounding."""
+        variation = self.gram[:, -1, -1] / np.maximum(self.count, 1)
+        return np.where(variation > 1e-24, variation, 0)
+
+    def pooled(self) -> tuple[Floats, float]:
+        """The cross-products and rows of all as one, each series with a variation of 1."""
+        weight = 1 / np.where(self.variation > 0, self.variation, np.inf)
+        return np.tensordot(weight, self.gram, 1), float(self.count @ (weight > 0))
+
+
+def unexplained_share(series: Shards[SeriesSums]) -> float:
+    """What one fit to all leaves. Short series that agree show so that they have little noise."""
+    gram, count = series.total(lambda part: part.pooled())
+    _, left, spare = _least_squares(gram[None], np.array([count]))
+    return float(min((left[0] + _UNEXPLAINED) / (spare[0] + 1), _UNEXPLAINED))
+
+
+def _least_squares(gram: Floats, count: Floats) -> tuple[Factors, Floats, Floats]:
+    """The factors, with each task's (B,) own squared error and its rows to spare."""
+    squares, d = np.einsum("bqq->bq", gram[:, -2:, -2:]), gram.shape[1] - 2
+    moments = WindowMoments(np.maximum(count, 1), gram[:, :d], squares)
+    factors = FactoredSeries.of(np.arange(len(gram)), moments, np.ones(d)).factors
+    left, rank = factors.collect(lambda block: (block.residual[:, -1], (block.eigen > 0).sum(1)))
+    return factors, left, np.maximum(count - rank, 0)
 
 
 @dataclass(frozen=True)
@@ -41,21 +77,16 @@ class Children:
         return cls(task, parent, FactoredSeries.of(task, moments, np.ones(d)).factors)
 
     @classmethod
-    def of_series(cls, task: Ints, parent: Ints, gram: Floats, count: Floats) -> "Children":
-        """From (B, d + 2, d + 2) cross-products of (B,) rows, which are divided by their noise."""
-        squares, d = np.einsum("bqq->bq", gram[:, -2:, -2:]), gram.shape[1] - 2
-        factors = FactoredSeries.of(
-            task, WindowMoments(count, gram[:, :d], squares), np.ones(d)
-        ).factors
-        left, rank = factors.collect(
-            lambda block: (block.residual[:, -1], (block.eigen > 0).sum(1))
-        )
-        # What a series' own least squares leave; with few rows to spare, a share of its variation.
-        variation = squares[:, -1] / count
-        noise = (left + 0.5 * variation) / (np.maximum(count - rank, 0) + 2)
-        return cls(
-            task, parent, factors.reweighted(1 / np.where(variation > ROUNDING, noise, np.inf))
-        )
+    def of_series(cls, sums: SeriesSums, unexplained: float) -> "Children":
+        """The series with their rows divided by their noise.
+
+        That is what their own least squares leave; with few rows to spare, it is the
+        ``unexplained`` share of their variation.
+        """
+        factors, left, spare = _least_squares(sums.gram, sums.count)
+        noise = (left + _PRIOR_ROWS * unexplained * sums.variation) / (spare + _PRIOR_ROWS)
+        weight = 1 / np.where(sums.variation > 0, noise, np.inf)
+        return cls(sums.task, sums.parent, factors.reweighted(weight))
 
     def eliminated(self, root: Floats) -> "Eliminated":
         prior = Covariance(np.pad(root @ root.T, (1, 0)))

@@ -10,6 +10,7 @@ exists for series that were never fitted; growth and ε are measured on validati
 over series. Series that are often zero take their quantiles from `counts` instead.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -30,14 +31,16 @@ EDGES = 0.02 * np.sinh(np.linspace(-_REACH, _REACH, _BINS + 1))
 # independent errors that prior is worth, and how many horizons earn a series its own growth.
 _PRIOR_ERRORS = 2.0
 _PRIOR_FREEDOM = 3
-_OWN_HORIZONS = 4.0
+_OWN_HORIZONS = 2.0
+_LEAN_ERRORS = 100
+_LEAN, _NO_LEAN = 2, 0.05
 # One error after a flat stretch can be any multiple of the volatility. It must not set the mean.
 _LARGEST_ERROR = 20.0
 _LIFELONG = 0.1
 """The weight of a series' whole past in its volatility, which keeps it above zero."""
 _DOUBT = 1.0
 _POWER = 0.5
-_SEASONAL = 0.5
+_SEASONAL = 0.8
 _SPARSE_ZEROS, _SPARSE_MEAN = 0.1, 5.0
 _LEAST_MEAN = 0.02
 """The share of its lifelong mean that a sparse series may still sell when the forecast is zero."""
@@ -89,6 +92,11 @@ class Traits(NamedTuple):
         lumpiness = variance / np.where(mean > 0, mean * grain, np.inf)
         change = observed_mean(np.abs(_changes(_bent(values, low < 0), season)[0]))
         return cls(low, high, 1.0 * whole, change, mean, grain, np.maximum(lumpiness, 1))
+
+
+def band_shares(levels: Sequence[float]) -> Floats:
+    """The lower and the upper quantile of each level in turn."""
+    return np.array([0.5 + side * level / 200 for level in levels for side in (-1, 1)])
 
 
 def _bent(values: Floats, signed: Bools) -> Floats:
@@ -177,8 +185,11 @@ class Situation:
         mean = np.maximum(self.outlook.forecast, _LEAST_MEAN * traits.mean[:, None, None]) * counted
         return (mean.cumsum(axis=2) if totals else mean) / traits.grain[:, None, None]
 
-    def errors(self, truth: Floats, *, totals: bool) -> tuple[Floats, Floats]:
-        """(B, m, H) errors in their unit, NaN for sparse series; and those series' likelihoods."""
+    def errors(self, truth: Floats, count: int, *, totals: bool) -> tuple[Floats, Floats, Floats]:
+        """From the first ``count`` origins, then from the rest: errors in their unit.
+
+        They are (B, m, H), and NaN for sparse series, whose likelihoods stand between the two.
+        """
         counted = ~np.isnan(truth) & ~self.outlook.closed
         truth = np.where(counted, truth, 0)
         truth = truth.cumsum(axis=2) if totals else truth
@@ -190,9 +201,13 @@ class Situation:
             truth / traits.grain[:, None, None],
             self.grains(counted, totals=totals),
             traits.lumpiness[:, None, None],
-            counted & sparse,
+            counted & sparse & (np.arange(truth.shape[1]) < count)[:, None],
         )
-        return relative.astype(np.float32), likelihoods
+        return (
+            relative[:, :count].astype(np.float32),
+            likelihoods,
+            relative[:, count:].astype(np.float32),
+        )
 
 
 @dataclass(frozen=True)
@@ -268,19 +283,18 @@ def error_histogram(relative: Floats, growth: Floats) -> Floats:
     return np.bincount(index, minlength=len(EDGES)).astype(np.float64)
 
 
-_UNBIAS = 1.0
-_MIRROR = 0.3
-
-
 def cumulative_share(histogram: Floats, independent: float) -> Floats:
     """The distribution of ε, mixed with the prior by how few independent errors there were."""
-    measured = histogram.cumsum() / max(histogram.sum(), 1)
-    mirrored = 1 - measured[::-1]
-    # That validation erred to one side says more of its stretch of time than of the future.
-    measured = np.interp(EDGES + _UNBIAS * np.interp(0.5, measured, EDGES), EDGES, measured)
-    mirror = _MIRROR + (1 - _MIRROR) * 50 / (independent + 50)
-    measured = (1 - mirror) * measured + mirror * (
-        histogram.cumsum() / max(histogram.sum(), 1) + mirrored
-    ) / 2
+    share = histogram / max(histogram.sum(), 1)
+    measured = share.cumsum()
+    low, median, high = np.interp([0.001, 0.5, 0.999], measured, EDGES)
+    # A median that misses the forecast is the mark of skew, as far as the mean lies on its other
+    # side. Any more is a bias, which says more of that stretch of time than of the future.
+    skew = median - share @ np.clip(EDGES, low, high)
+    skew = _LEAN * np.sign(skew) * max(abs(skew) - _NO_LEAN, 0)
+    centred = np.interp(EDGES + median - np.clip(median, *sorted([skew, 0])), EDGES, measured)
+    # It takes many errors to show a lean.
+    trust = independent / (independent + _LEAN_ERRORS)
+    measured = trust * centred + (1 - trust) * (measured + 1 - measured[::-1]) / 2
     prior = stdtr(_PRIOR_FREEDOM, EDGES / 1.5)
     return (independent * measured + _PRIOR_ERRORS * prior) / (independent + _PRIOR_ERRORS)

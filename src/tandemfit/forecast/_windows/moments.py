@@ -132,6 +132,20 @@ def direct_forecast(windows: Floats, coef: Floats) -> Floats:
     return features @ np.concatenate([coef, np.ones_like(coef[:, :1])], axis=1)
 
 
+def _lag_weights(coef: Floats) -> Floats:
+    return coef[:, :-1] + (1 - coef[:, :-1].sum(axis=1, keepdims=True)) / (coef.shape[1] - 1)
+
+
+def impulse_response(coef: Floats, horizon: int) -> Floats:
+    """(B, horizon) what a unit shock becomes when (B, L + 1) coefficients are iterated."""
+    weights, response = _lag_weights(coef), np.ones((len(coef), horizon))
+    with np.errstate(over="ignore", invalid="ignore"):
+        for at in range(1, horizon):
+            lags = min(weights.shape[1], at)
+            response[:, at] = np.vecdot(response[:, at - lags : at], weights[:, -lags:])
+    return response
+
+
 def recursive_forecast(windows: Floats, coef: Floats, horizon: int) -> Floats:
     """(B, m, horizon) forecasts from (B, m, L) windows by iterating (B, L + 1) coefficients.
 
@@ -139,15 +153,10 @@ def recursive_forecast(windows: Floats, coef: Floats, horizon: int) -> Floats:
     an impulse depends on no window, so the iteration runs once a series and not once an origin:
     step h is Σ_k g[h − k] u[k], where u[k] is c plus the part of w·x that lies in the window.
     """
-    batch, _, lookback = windows.shape
-    weights = coef[:, :-1] + (1 - coef[:, :-1].sum(axis=1, keepdims=True)) / lookback
-    response = np.zeros((batch, 2 * horizon - 1))
-    response[:, horizon - 1] = 1
-    reach = min(lookback, horizon)
+    lookback = windows.shape[2]
+    weights, reach = _lag_weights(coef), min(lookback, horizon)
+    response = np.pad(impulse_response(coef, horizon), ((0, 0), (horizon - 1, 0)))
     with np.errstate(over="ignore", invalid="ignore"):
-        for at in range(horizon, 2 * horizon - 1):
-            lags = min(reach, at - horizon + 1)
-            response[:, at] = np.vecdot(response[:, at - lags : at], weights[:, -lags:])
         view = np.lib.stride_tricks.sliding_window_view
         shifted = view(np.pad(weights, ((0, 0), (reach - 1, 0))), lookback, axis=1)[:, ::-1]
         delayed = view(response, horizon, axis=1)[:, ::-1][:, :reach]

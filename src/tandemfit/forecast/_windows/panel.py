@@ -156,6 +156,11 @@ def observed_mean(values: Floats, axis: int | tuple[int, ...] = 1) -> Floats:
     return np.where(seen, values, 0).sum(axis) / np.maximum(seen.sum(axis), 1)
 
 
+def is_intermittent(values: Floats) -> Bools:
+    """(B,) whether a third of the values or more are zero."""
+    return np.asarray(3 * (values == 0).sum(axis=1) >= (~np.isnan(values)).sum(axis=1))
+
+
 def moving_sum(values: Floats, length: int) -> Floats:
     """(B, n) sums of the ``length`` columns up to and including each, NaN counting as 0."""
     total = np.nancumsum(values, axis=1, dtype=np.float64)
