@@ -336,6 +336,6 @@ class BaseForecaster(Saveable, BaseEstimator):  # type: ignore[misc]
         model.series_, model.freq_ = labels.values, saved.calendar.name
         model.season_length_, model._whole = saved.season, None
         engine = model._restore(file.section("engine"))
-        bands, signed = _storage.read_bands(file, len(labels), model.horizon, saved.season)
+        bands, signed = _storage.read_bands(file, len(labels), model.horizon)
         model._predictor = Predictor(engine, bands, labels, signed, cls._together)
         return model

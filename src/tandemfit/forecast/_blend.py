@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._io.model_file import ModelFile, Section, nest
 from tandemfit.forecast._candidate import Candidate, Form
 from tandemfit.forecast._effects.adjustment import Adjustment, Preparation, Prepared
+from tandemfit.forecast._effects.learning import is_positive
 from tandemfit.forecast._effects.terms import Terms
 from tandemfit.forecast._engine import Naive
 from tandemfit.forecast._first_format import LinearCovariates
@@ -84,22 +86,31 @@ class ForecastBlend:
         visible = origins.min(axis=1)
         prepared = self.preparation.prepare(panel, self.horizon, visible)
         parts = self.preparation.parts(panel, self.horizon, visible)
-        total, shape = np.zeros((*origins.shape, self.horizon)), (*origins.shape, self.horizon)
-        added = {name: np.zeros(shape) for name in ["season"] * (self.season > 1) + list(parts)}
+        total, positive = np.zeros((*origins.shape, self.horizon)), is_positive(prepared.genuine)
+        added = {
+            name: np.zeros_like(total) for name in ["season"] * (self.season > 1) + list(parts)
+        }
         for form, adjusted, share, forecast in self._weighted(prepared.panel, origins):
             total += share * forecast
-            if form is None or adjusted is None:
-                continue
-            own = {name: part[..., int(form.log)] for name, part in parts.items() if form.effects}
-            if form.profile:
+            # What reads a whole season without taking it out has that pattern all the same.
+            implied = not (form.effects or form.profile) and form.lookback >= self.season > 1
+            log = (positive if implied else np.full(len(panel), form.log))[:, None]
+            own = {
+                name: np.where(log, part[..., 1], part[..., 0])
+                for name, part in parts.items()
+                if form.effects or (implied and name == "cycle")
+            }
+            if form.profile and adjusted is not None:
                 own["season"] = own.get("season", 0) + adjusted.profile
             own = {name: slices(part, origins, self.horizon) for name, part in own.items()}
             # Factors share what they add together in proportion to their logarithms.
-            joint = np.clip(sum(own.values(), np.zeros(shape)), -250, 250)
+            joint = np.clip(sum(own.values(), np.zeros_like(total)), -250, 250)
             joint = np.where(np.abs(joint) > 1e-12, joint, 1e-12)
-            worth = -forecast * np.expm1(-joint) / joint if form.log else 1.0
+            worth = np.where(log[..., None], -forecast * np.expm1(-joint) / joint, 1)
             for name, part in own.items():
                 added[name] += share * worth * part
+        if "cycle" in added:
+            added["season"] += added.pop("cycle")
         if isinstance(self.preparation, Adjustment) and self.preparation.closures.table.any():
             added["closed"] = -total * slices(prepared.closed, origins, self.horizon)
         living = ~np.take_along_axis(prepared.dead, origins - 1, axis=1)[..., None]
@@ -112,19 +123,23 @@ class ForecastBlend:
 
     def _weighted(
         self, panel: Panel, origins: Ints
-    ) -> Iterator[tuple[Form | None, Adjusted | None, Floats, Floats]]:
+    ) -> Iterator[tuple[Form, Adjusted | None, Floats, Floats]]:
         adjusted, available = self._views(panel, origins)
+        if isinstance(self.preparation, Adjustment):
+            # Until a series has been through a whole cycle, only its siblings know what comes.
+            shared = np.array([own.form.effects for own in self.candidates] + [False, False])
+            young = (origins < self.preparation.design.cycle) & available[shared].any(axis=0)
+            available[~shared] &= ~young
         weights = self.weights[panel.task if len(self.weights) > 1 else [0]].T[..., None]
         # The weight of a forecast that a series cannot have goes to the other candidates alike.
         spare, takers = (weights * ~available).sum(axis=0), available[:-2].sum(axis=0)
         shares = available * weights
         shares[:-2] += available[:-2] * spare / np.maximum(takers, 1)
         shares[-2] += spare * (takers == 0)
-        for number, share in enumerate(shares):
+        forms = [own.form for own in self.candidates] + [Form("naive", n) for n in (1, self.season)]
+        for number, (form, view, share) in enumerate(zip_longest(forms, adjusted, shares)):
             if share.any():
-                fitted = number < len(adjusted)
-                view = (self.candidates[number].form, adjusted[number]) if fitted else (None, None)
-                yield *view, share[..., None], self._one(number, panel, adjusted, origins)
+                yield form, view, share[..., None], self._one(number, panel, adjusted, origins)
 
     def _one(self, number: int, panel: Panel, adjusted: list[Adjusted], origins: Ints) -> Floats:
         if number < len(adjusted):
@@ -140,16 +155,12 @@ class ForecastBlend:
         available = np.ones((len(adjusted) + 2, *origins.shape), dtype=bool)
         for i, candidate in enumerate(self.candidates):
             available[i] = candidate.available(panel, adjusted[i], origins)
-        if isinstance(self.preparation, Adjustment):
-            # Until a series has been through a whole cycle, only its siblings know what comes.
-            shared = np.array([own.form.effects for own in self.candidates] + [False, False])
-            young = (origins < self.preparation.design.cycle) & available[shared].any(axis=0)
-            available[~shared] &= ~young
         return adjusted, available
 
     def each(self, panel: Panel, origins: Ints) -> Floats:
         """(C + 2, B, m, horizon) the forecasts that ``weights`` combine, for a prepared panel."""
         adjusted, available = self._views(panel, origins)
+        available[-1] = origins >= self.season
         each = np.empty((len(available), *origins.shape, self.horizon))
         for number in range(len(each)):
             each[number] = self._one(number, panel, adjusted, origins)

@@ -86,11 +86,12 @@ class Bands:
         for name, own in ("steps", self.steps), ("totals", self.totals):
             parts = {"growth": own.growth, "cumulative": own.cumulative, "shape": own.shape}
             arrays |= {f"{name}/{part}": array for part, array in parts.items()}
-        return {"memory": self.memory}, arrays
+        return {"memory": self.memory, "season": self.season}, arrays
 
     @classmethod
-    def from_file(cls, file: ModelFile, n_series: int, horizon: int, season: int) -> "Bands":
-        if file.value("memory", int) < 4:
+    def from_file(cls, file: ModelFile, n_series: int, horizon: int) -> "Bands":
+        season = file.value("season", int)
+        if file.value("memory", int) < 4 or not 1 <= season <= file.value("memory", int):
             raise file.damaged("its bands look back on nothing")
         steps, totals = (
             Spread(
@@ -126,6 +127,10 @@ def calibrate(
 ) -> Bands:
     """Measure the bands on the validation parts, which the engine must not have trained on."""
     memory, most = 4 * max(2 * season, horizon, 12), int(np.clip(_ERRORS // n_series, 8, _ORIGINS))
+
+    # Volatility must be measured alike in validation and later, so on changes that both have.
+    if panels.total(lambda panel: int(np.sign(panel.training - 1.5 * season).sum())) < 0:
+        season = 1
 
     def errors(panel: Panel) -> _Errors:
         origins, real = validation_origins(panel, horizon, most)

@@ -144,6 +144,15 @@ class Forecaster(BaseForecaster, home="tandemfit.forecast"):
         bands = self._calibrate(trained.blend, panels)
         if refit:
             trained = trainer.refit(panels.map(lambda p: replace(p, training=p.length)), trained)
+        if trained.learned is not None:
+            still = trained.learned.effects.known.scale == 0
+            for column, _ in trained.adjustment.closures.shared_flags():
+                still[column] = False
+            if still.any():
+                notify(
+                    f"No effect of {listing(np.array(covariates.names)[still].tolist())} can be "
+                    "learned: it never changes within a series, on the steps that are open."
+                )
         return trainer.explained(trained), bands
 
     def _design(self, data: Data) -> Design:

@@ -14,7 +14,7 @@ from tandemfit.forecast._windows.bands import Outlook
 from tandemfit.forecast._windows.panel import Panel, slices
 
 # A forecast is far out when it passes a series' extremes by this many times their distance apart.
-_FAR = 1.5
+_FAR = 2.0
 _RECENT = 14
 
 
@@ -41,7 +41,8 @@ class Remarks:
             return
         column, horizon = np.arange(panel.values.shape[1]), engine.horizon
         recent = (column < at) & (column >= at - max(_RECENT, engine.season))
-        aside = recent & np.isnan(outlook.values) & (np.abs(panel.values) > 0)
+        aside = recent & np.isnan(outlook.values) & ~np.isnan(panel.values)
+        aside &= ~engine.preparation.closures.closed(panel, 0)
         self.spike[panel.row] = np.where(aside, column, -1).max(axis=1)
         design, effects = engine.preparation.design, engine.preparation.effects
         if design.holidays.names:

@@ -69,10 +69,10 @@ def read_series(file: ModelFile, roles: SeriesRoles) -> tuple[Labels, Saved]:
 
 
 def read_bands(
-    file: ModelFile, n_series: int, horizon: int, season: int
+    file: ModelFile, n_series: int, horizon: int
 ) -> tuple[Bands | SymmetricBands, Bools]:
     """The bands, and which series have had a negative value, as `Predictor` takes them."""
     part, signed = file.section("bands"), np.r_[file.array("signed", (n_series,), kinds="b"), False]
     if "growth" in part.arrays:
         return SymmetricBands.from_file(part, n_series, horizon), signed
-    return Bands.from_file(part, n_series, horizon, season), signed
+    return Bands.from_file(part, n_series, horizon), signed

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 
@@ -28,6 +29,10 @@ class Trained:
     blend: ForecastBlend
     prepared: Shards[Prepared]
     learned: LearnedEffects | None
+
+    @property
+    def adjustment(self) -> Adjustment:
+        return cast(Adjustment, self.blend.preparation)
 
 
 @dataclass(frozen=True)
@@ -89,10 +94,8 @@ class Trainer:
 
     def explained(self, trained: Trained) -> ForecastBlend:
         """The blend with its table of effects."""
-        adjustment = trained.blend.preparation
-        assert isinstance(adjustment, Adjustment)
         covariance = np.zeros((0, 0)) if trained.learned is None else trained.learned.covariance
-        terms = measure_terms(trained.prepared, adjustment, covariance, self.known)
+        terms = measure_terms(trained.prepared, trained.adjustment, covariance, self.known)
         return replace(trained.blend, terms=terms)
 
     def _shape(self, panels: Shards[Panel]) -> TrainingShape:

@@ -59,7 +59,7 @@ def error_products(
         (panel.training + panel.length) // 2,
         validation_origins(panel, blend.horizon, most),
     )
-    begin = np.minimum(panel.training, np.maximum(panel.length - int(cycle), int(cycle) + 1))
+    begin = np.minimum(panel.training, np.maximum(panel.length - int(cycle), panel.length // 6 + 1))
     if (begin < panel.training).any():
         earlier, counted = validation_origins(
             replace(panel, training=begin, length=panel.training), 1, min(most, _EARLIER_ORIGINS)

@@ -127,9 +127,15 @@ class Design:
         return "weekday" in self.blocks
 
     def component(self, block: str) -> str:
-        """Christmas and the days at the turn of the year cannot be told apart."""
+        """``cycle`` is the part of the season that repeats after ``season`` steps."""
+        # Christmas and the days at the turn of the year cannot be told apart.
         if block == "turn of year" and self.holidays.names:
             return "holidays"
+        weekly = "week" in self.blocks and block in ("week", "year")
+        if weekly or block == next(
+            (b for b in ("cycle", "hour", "weekday") if b in self.blocks), ""
+        ):
+            return "cycle"
         return block.partition("/")[0] if "/" in block else "season"
 
     @cached_property

@@ -154,7 +154,7 @@ def _standardise(history: Shards[Panel], sources: tuple[str, ...], mean: Floats)
     scale = np.sqrt(
         observed_mean(np.where(varies, np.where(relative, shares, spread) ** 2, np.nan), 0)
     )
-    scale = np.where(flag, 1.0, scale)
+    scale = np.where(flag, varies.any(axis=0), scale)
     known = KnownColumns(sources, flag, centred, relative, scale, np.zeros(0), np.zeros(0))
     ends = np.stack([np.minimum(low, mean), mean, np.maximum(high, mean)], axis=1)
     lowest, middle, highest = np.moveaxis(known.standard(ends, mean), 1, 0)

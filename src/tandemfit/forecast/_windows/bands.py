@@ -33,7 +33,7 @@ _PRIOR_ERRORS = 2.0
 _PRIOR_FREEDOM = 3
 _OWN_HORIZONS = 2.0
 _LEAN_ERRORS = 100
-_LEAN, _NO_LEAN = 2, 0.05
+_ROOTS_LEAN = 0.1
 # One error after a flat stretch can be any multiple of the volatility. It must not set the mean.
 _LARGEST_ERROR = 20.0
 _LIFELONG = 0.1
@@ -291,7 +291,8 @@ def cumulative_share(histogram: Floats, independent: float) -> Floats:
     # A median that misses the forecast is the mark of skew, as far as the mean lies on its other
     # side. Any more is a bias, which says more of that stretch of time than of the future.
     skew = median - share @ np.clip(EDGES, low, high)
-    skew = _LEAN * np.sign(skew) * max(abs(skew) - _NO_LEAN, 0)
+    # Square roots have taken half of a lean upwards away, and give even errors one downwards.
+    skew = 2 * (skew - np.clip(skew, 0, _ROOTS_LEAN))
     centred = np.interp(EDGES + median - np.clip(median, *sorted([skew, 0])), EDGES, measured)
     # It takes many errors to show a lean.
     trust = independent / (independent + _LEAN_ERRORS)
