@@ -6,8 +6,10 @@ import numpy as np
 
 from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._sources.shards import Shards
-from tandemfit.forecast._windows.panel import Panel, observed_mean
+from tandemfit.forecast._windows.panel import Panel, moving_mean, observed_mean
 from tandemfit.forecast._windows.seasons import repeat_profile, seasonal_profile
+
+_SLIGHT_LIFT = 0.04
 
 
 @dataclass(frozen=True)
@@ -83,15 +85,23 @@ def _measure(
     # it weighs the series' one-step errors, which asks for their noise. It lies between the two.
     stepwise = observed_mean(np.abs(np.diff(values)))
     seasonal = observed_mean(np.abs(values[:, season:] - values[:, :-season]))
-    noise = root_mean_square(
-        np.diff(values - repeat_profile(profile, history.start, values.shape[1]))
-    )
+    left = values - repeat_profile(profile, history.start, values.shape[1])
+    noise = root_mean_square(np.diff(left))
     change = seasonal**0.7 * (1.3 * noise) ** 0.3
     # A series that repeats exactly, or is too short to tell, has only its step-to-step change.
     change = np.where(change > 1e-3 * stepwise, change, stepwise)
     usable = np.asarray(~(log & (history.values <= 0)).any(axis=1))
-    # Half the variance of the noise, which a change holds twice.
-    return usable, change, profile, log * np.minimum(noise, 2) ** 2 / 4
+    return usable, change, profile, _lift(left) if log else np.zeros(len(values))
+
+
+def _lift(logs: Floats) -> Floats:
+    """(B,) by how much the mean of five neighbours exceeds their geometric mean, as a logarithm.
+
+    The first few percent are left alone: so near, the median is the safer forecast.
+    """
+    logs = np.clip(logs - observed_mean(logs)[:, None], -30, 30)
+    excess = np.log(np.maximum(moving_mean(np.exp(logs), 5), 1e-300)) - moving_mean(logs, 5)
+    return np.clip(observed_mean(excess) * 5 / 4 - _SLIGHT_LIFT, 0, 1)
 
 
 def logged(values: Floats, *, log: bool) -> Floats:

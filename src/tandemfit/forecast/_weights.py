@@ -22,7 +22,7 @@ from tandemfit.forecast._windows.panel import (
 _ORIGINS, _EARLIER_ORIGINS = 128, 48
 _CELLS = 2**20
 # Validation covers one stretch of time, so however long it is the weights are pulled to a prior.
-_LEAST_PULL = 0.3
+_LEAST_PULL = 0.2
 # The prior halves a forecast's weight for every so much more squared error than the best has.
 _HALVING = 0.2
 # Unless it beats the naive forecasts by this share of squared error, the blend moves towards them.
@@ -59,7 +59,9 @@ def error_products(
         (panel.training + panel.length) // 2,
         validation_origins(panel, blend.horizon, most),
     )
-    begin = np.minimum(panel.training, np.maximum(panel.length - int(cycle), panel.length // 6 + 1))
+    begin = np.minimum(
+        panel.training, np.maximum(panel.length - int(cycle) - blend.horizon, panel.length // 6 + 1)
+    )
     if (begin < panel.training).any():
         earlier, counted = validation_origins(
             replace(panel, training=begin, length=panel.training), 1, min(most, _EARLIER_ORIGINS)
@@ -102,6 +104,7 @@ def choose_weights(
         _shared_weights(losses.sum(axis=0), forms, horizons, season),
         losses[1:].sum(axis=0),
     )
+    loss = loss if loss[-2, -2] else losses.sum(axis=0)
     errors = np.r_[np.diagonal(loss), shared @ loss @ shared] / (loss[-2, -2] or np.nan)
     stride, weights = -(-n_series // _TRIED_SERIES), shared[None]
     tried = evidence.total(lambda own: _crossed_errors(own, shared, stride))

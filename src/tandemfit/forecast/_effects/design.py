@@ -216,7 +216,10 @@ class Design:
             return _tents(times.through("Y"), round(364 / self.calendar.step_days))
         if name == "turn of year":
             since, left = times.day - times.start_of("Y"), times.start_of("Y", 1) - times.day - 1
-            return np.hstack([_indicators(since, 6), _indicators(left, 14)])
+            # Between the years, working days look like weekends, which change far less.
+            spells = np.c_[(left < 7) | (since < 2), (left >= 7) & (left < 14)]
+            weekends = 2.0 * spells * (times.weekday >= 5)[:, None]
+            return np.hstack([_indicators(since, 6), _indicators(left, 14), weekends])
         raise KeyError(name)
 
     def _named_block(self, named: NamedDays, part: str, times: Times) -> Floats:
@@ -236,7 +239,8 @@ class Design:
         weekday, (before, after) = times.weekday[:, None], around[len(around) // 2 - 1 :][:2]
         bridge = before * (weekday == 0) + after * (weekday == 4)
         kinds = on * (weekday < 5), on * (weekday == 5), on * (weekday == 6)
-        return np.hstack([*kinds, bridge, *around])
+        weekends = before * (weekday >= 5), after * (weekday >= 5)
+        return np.hstack([*kinds, bridge, *around, *weekends])
 
 
 @dataclass(frozen=True)
