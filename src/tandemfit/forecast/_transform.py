@@ -9,7 +9,7 @@ from tandemfit._sources.shards import Shards
 from tandemfit.forecast._windows.panel import Panel, moving_mean, observed_mean
 from tandemfit.forecast._windows.seasons import repeat_profile, seasonal_profile
 
-_SLIGHT_LIFT = 0.04
+_CLEAR_LIFT = 0.2
 
 
 @dataclass(frozen=True)
@@ -97,11 +97,12 @@ def _measure(
 def _lift(logs: Floats) -> Floats:
     """(B,) by how much the mean of five neighbours exceeds their geometric mean, as a logarithm.
 
-    The first few percent are left alone: so near, the median is the safer forecast.
+    A slight excess is mostly left out: so near the mean, the median is the safer forecast.
     """
     logs = np.clip(logs - observed_mean(logs)[:, None], -30, 30)
     excess = np.log(np.maximum(moving_mean(np.exp(logs), 5), 1e-300)) - moving_mean(logs, 5)
-    return np.clip(observed_mean(excess) * 5 / 4 - _SLIGHT_LIFT, 0, 1)
+    lift = np.clip(observed_mean(excess) * 5 / 4, 0, 1)
+    return lift * np.minimum(lift / _CLEAR_LIFT, 1) ** 2
 
 
 def logged(values: Floats, *, log: bool) -> Floats:
