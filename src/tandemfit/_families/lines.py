@@ -19,7 +19,7 @@ from tandemfit._engine.rows import Rows
 from tandemfit._engine.scaling import Scaling
 from tandemfit._engine.solver import Solution, solve
 from tandemfit._engine.statistics import Statistics, merge
-from tandemfit._engine.tuning import Penalties, tune_by_likelihood
+from tandemfit._engine.tuning import Penalties, isotropic_scores, tune_by_likelihood
 from tandemfit._families.pace import Pace
 from tandemfit._families.sites import Normal
 
@@ -86,6 +86,13 @@ class Lines:
             index = slice(start, start + step) if exact is None else exact[start : start + step]
             variance[index] = self._variance(rows.x[index], task[index])
         return Normal(self.mean(rows), variance)
+
+    @property
+    def slopes_vary(self) -> bool:
+        """Whether an isotropic variance of the slopes lies a standard error or more above zero."""
+        prior = self.solution.prior.isotropic()
+        fisher = self.factors.total(isotropic_scores, prior, self.solution.shared)[3]
+        return bool(fisher[0, 0] > 2)
 
     def _variance(self, x: Floats, task: Ints) -> Floats:
         design = self.factors.scaling.design(x)

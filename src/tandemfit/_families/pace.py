@@ -10,9 +10,8 @@ import numpy as np
 
 from tandemfit._engine.arrays import Floats
 
-_FASTEST, _WORTH = 4.0, 1.25
-_LONGEST = 0.5
-"""The most that is added to a step in a log variance."""
+_WORTH = 1.25
+"""A smaller factor is not worth another solve."""
 
 
 @dataclass(frozen=True)
@@ -26,12 +25,17 @@ class Pace:
     def none(cls, variances: Floats) -> "Pace":
         return cls(np.zeros_like(variances), np.ones_like(variances))
 
-    def move(self, last: Floats, wanted: Floats) -> tuple[Floats, "Pace"]:
-        """Where to go when tuning asks to go from ``last`` to ``wanted``."""
+    def move(
+        self, last: Floats, wanted: Floats, fastest: float = 4.0, longest: float = 0.5
+    ) -> tuple[Floats, "Pace"]:
+        """Where to go when tuning asks to go from ``last`` to ``wanted``.
+
+        A step grows at most ``fastest`` times, and by at most ``longest`` in the logarithm.
+        """
         step = np.log(np.maximum(wanted, 1e-300) / np.maximum(last, 1e-300))
         ratio = np.divide(step, self.step, out=np.zeros_like(step), where=self.step != 0)
-        factor = np.minimum(self.factor / np.maximum(1 - ratio, 1 / _FASTEST), _FASTEST)
+        factor = np.minimum(self.factor / np.maximum(1 - ratio, 1 / 4), fastest)
         factor = np.where((factor > _WORTH) & (np.abs(step) < 1), factor, 1)
-        added = np.clip((factor - 1) * step, -_LONGEST, _LONGEST)
+        added = np.clip((factor - 1) * step, -longest, longest)
         taken = 1 + np.divide(added, step, out=np.zeros_like(step), where=step != 0)
         return wanted * np.exp(added), Pace(step, taken)

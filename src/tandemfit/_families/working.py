@@ -97,6 +97,8 @@ def first_stride(outcome: Outcome) -> float:
 def _paced(stride: float, most: float, along: float, before: float) -> float:
     """Aitken's rule: a move that undoes part of the one ``before`` asks for shorter strides."""
     ratio = along / before if before > 0 else 0.0
+    if -0.5 < ratio < 0:  # that dies away by itself
+        return stride
     return float(np.clip(stride / max(1 - ratio, 1e-3), _SLOWEST, most))
 
 

@@ -81,6 +81,8 @@ class Joint:
     """The degrees of freedom in use; NaN after no steps."""
     row_variance: Floats | None = None
     """(n,) of the whole sum on the rows that were fitted, if it was asked for."""
+    next_step: tuple[Floats, Floats] | None = None
+    """With that, the update's change in each log variance, and the degrees of freedom behind it."""
 
     def coef(self, design: Design) -> Floats:
         """(T, 1 + d) each task's line."""
@@ -168,6 +170,7 @@ def fit_joint(
         state.effect_variance(),
         float(state.dof.sum()) + intercept if steps else np.nan,
         state.row_variance() if row_variance else None,
+        state.step() if row_variance else None,
     )
 
 

@@ -83,12 +83,14 @@ class Linked:
     reliability: Floats
     """(K, N_SHARES, 3) from the lowest out-of-sample predictions of the training rows to the
     highest: the rows, and the sums of their predictions and of their outcomes."""
+    doubt: Floats
+    """(K,) the variance that shared curves add to a typical row's linear predictors."""
 
     def needs_spread(self, *, mean: bool) -> bool:
         return self.averaged
 
     def _belief(self, centre: Floats, spread: Spread) -> Normal:
-        return Normal(centre, spread()[0] if self.averaged else np.zeros_like(centre))
+        return Normal(centre, spread()[0] + self.doubt if self.averaged else np.zeros_like(centre))
 
 
 @dataclass(frozen=True)
@@ -141,7 +143,7 @@ class Poisson(Linked):
     def bounds(
         self, centre: Floats, spread: Spread, group: Ints, levels: list[float]
     ) -> tuple[Floats, Floats]:
-        result, variance = np.empty((2, len(levels), *centre.shape)), spread()[0]
+        result, variance = np.empty((2, len(levels), *centre.shape)), spread()[0] + self.doubt
         for own in np.unique(group).tolist():
             rows = np.flatnonzero(group == own)
             # An unseen group gets the groups' mean.

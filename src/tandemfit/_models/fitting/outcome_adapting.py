@@ -114,7 +114,7 @@ def _with_newcomers(
         Variances(np.array([own.reference.prior.isotropic().intercept + 1e-10]), np.ones(1), levels)
         for own, levels in zip(columns, known.variances.T + 1e-10, strict=True)
     ]
-    solver = JointSolver(design, outcome.coupled, settled, frozen=True)
+    solver = JointSolver(design, outcome.coupled, settled, settled=True, frozen=True)
     fit = settle(guessed(rows, outcome, 0 * outcome.level), outcome, solver).fit
     found = intercepts_of([own.fit for own in fit.latents], design, counts_of(rows))
     is_new = found.rows[:, None] > 0

@@ -32,9 +32,9 @@ KEPT_CELLS = 1 << 25
 TOLERANCE, MOST_SWEEPS = 0.02, 60
 """In posterior standard deviations: what is left moves a probability by less than 0.005."""
 _EXACT, _MOST_EXACT = 1e-9, 500
-_ROUGH, _MOST_ROUGH = 0.3, 6
+_rough = partial(propagate, tolerance=0.3, most=6)
 """For fits that only serve to be scored, or to start others."""
-_PILOT_ROWS = 20_000
+_PILOT_ROWS, _DISPERSION_STEPS = 20_000, 12
 _SEPARATE = Penalties(shared=np.inf, intercept=1 / 9)
 """A task with one class has no finite intercept of its own, so it gets a wide prior."""
 
@@ -57,6 +57,8 @@ class GroupResult(NamedTuple):
     losses: Losses
     new_task: Floats
     """(K,) the loss on a task without rows."""
+    doubt: Floats
+    """(K,) the variance that curves add."""
 
 
 class ModelSolver(Protocol):
@@ -122,37 +124,40 @@ class OutcomeGroup:
     def solver(self, penalties: Penalties, *, diagonal: bool = False) -> LineSolver:
         return LineSolver(self.scaling, len(self.count), penalties, diagonal, self.outcome.coupled)
 
-    def fit(self, solver: ModelSolver, *, averaged: bool = True) -> list[Contender]:
-        """The model, one pooled fit, and separate fits."""
-        rough, sample = partial(propagate, tolerance=_ROUGH, most=_MOST_ROUGH), self.sample
-        outcome = self.outcome.for_pooling(sample)
-        pooling = replace(self.solver(Penalties()), n_tasks=1)
-        pooled = rough(guessed(sample, outcome, outcome.level), outcome, pooling)
+    def pooled(self) -> Propagated[Lines]:
+        """One model for the sample's rows."""
+        outcome = self.outcome.for_pooling(self.sample)
+        return _rough(guessed(self.sample, outcome, outcome.level), outcome, self._pooling)
 
-        outcome = self.outcome
-        if not averaged and isinstance(outcome, Counts):
-            outcome = outcome.plain()
-        doubt = outcome.first_doubt(sample, mean_at(pooled.latents, sample))
-        working = start(self.source, Linearised(outcome, pooled.latents, averaged, False, doubt))
-        model = settle(working, outcome, solver, averaged=averaged)
+    @property
+    def _pooling(self) -> LineSolver:
+        return replace(self.solver(Penalties()), n_tasks=1)
 
-        if not (isinstance(self.source, Gathered) and sample is self.source.rows):
+    def start(
+        self, pooled: Propagated[Lines], outcome: Outcome, *, averaged: bool = True
+    ) -> Kept | Streamed:
+        doubt = outcome.first_doubt(self.sample, mean_at(pooled.latents, self.sample))
+        return start(self.source, Linearised(outcome, pooled.latents, averaged, False, doubt))
+
+    def baselines(self, model: Propagated[Any], pooled: Propagated[Lines]) -> list[Contender]:
+        """One pooled fit, and separate fits."""
+        if not (isinstance(self.source, Gathered) and self.sample is self.source.rows):
             # From so near, one Newton step on all the rows is enough.
-            outcome = pooled.outcome.frozen()
+            outcome, latents = pooled.outcome.frozen(), pooled.latents
             working = start(
-                self.source, Linearised(outcome, pooled.latents, True, False, 0 * doubt)
+                self.source, Linearised(outcome, latents, True, False, 0 * outcome.level)
             )
-            pooled = propagate(working, outcome, pooling, tolerance=0, most=1, start=pooled.latents)
+            pooled = propagate(working, outcome, self._pooling, tolerance=0, most=1, start=latents)
         if len(self.count) == 1:
-            return [model, *[Contender(pooled, pooling)] * 2]
+            return [Contender(pooled, self._pooling)] * 2
         separating = self.solver(_SEPARATE)
-        separate = rough(model.fit.working.outside(None), model.fit.outcome.frozen(), separating)
-        return [model, Contender(pooled, pooling), Contender(separate, separating)]
+        separate = _rough(model.working.outside(None), model.outcome.frozen(), separating)
+        return [Contender(pooled, self._pooling), Contender(separate, separating)]
 
     def with_dispersion(self, fit: Propagated[Lines]) -> Outcome:
         """Given penalties ask for the Poisson's own fit, but intervals still need the variance."""
         beliefs, outcome = fit.working.beliefs(fit.latents), self.outcome
-        for _ in range(2 * _MOST_ROUGH * outcome.learns):
+        for _ in range(_DISPERSION_STEPS * outcome.learns):
             on_rows = partial(_evidence, outcome, beliefs)
             outcome = outcome.stepped(self.source.reduce(on_rows, partial(np.sum, axis=0)))
         return outcome

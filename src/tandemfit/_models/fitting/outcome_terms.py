@@ -22,6 +22,7 @@ from tandemfit._errors import notify
 from tandemfit._families.counts import WIDEST, Counts
 from tandemfit._families.lines import Lines, column_scaling
 from tandemfit._families.outcome import Outcome, offset_of
+from tandemfit._families.propagation import Propagated, Solver, propagate
 from tandemfit._families.sites import Normal
 from tandemfit._families.working import Kept, Linearised, belief_at, mean_at, row_weight
 from tandemfit._models.fitted.terms import Curves, Intercepts, Terms, tree_features
@@ -36,7 +37,14 @@ from tandemfit._models.fitting.outcome_group import (
     with_terms,
 )
 from tandemfit._models.fitting.outcome_joint import JointPosterior, JointSolver
-from tandemfit._models.fitting.outcome_losses import Losses, Seen, assess, new_task_loss, views_of
+from tandemfit._models.fitting.outcome_losses import (
+    Contender,
+    Losses,
+    Seen,
+    assess,
+    new_task_loss,
+    views_of,
+)
 from tandemfit._models.fitting.term_design import (
     SAMPLE_CELLS,
     TermDesign,
@@ -50,7 +58,7 @@ from tandemfit._progress import Advance
 from tandemfit._sources.source import Source
 from tandemfit._terms import boosting
 from tandemfit._terms.design import Design
-from tandemfit._terms.joint import Joint
+from tandemfit._terms.joint import Joint, Variances
 
 
 @dataclass(frozen=True)
@@ -62,6 +70,7 @@ class _Fitted:
     losses: Losses
     intercepts: Intercepts | None
     curves: Curves | None
+    doubt: Floats
 
 
 def fit_with_terms(
@@ -80,19 +89,20 @@ def fit_with_terms(
     for number, (group, own) in enumerate(zip(groups, found, strict=True)):
         lines = _lines_given(group, own, terms, number) if again else own.lines
         new_task = _new_task_loss(group, own.outcome, lines, terms, number)
-        results.append(GroupResult(lines, own.outcome, own.losses, new_task))
+        results.append(
+            GroupResult(lines, own.outcome, own.losses, new_task, own.doubt * (not again))
+        )
     return results, terms
 
 
 def _fit_jointly(source: Source, whole: OutcomeGroup, rows: Rows) -> _Fitted:
-    schema, n_tasks = source.schema, len(whole.count)
-    count = np.bincount(rows.task, rows.count, n_tasks) * 1.0
+    schema = source.schema
+    count = np.bincount(rows.task, rows.count, len(whole.count)) * 1.0
     sample = rows if len(rows) <= 2 * len(whole.sample) else whole.sample
     group = replace(whole, source=Gathered(rows), sample=sample, count=count)
-    slopes = learns_slopes(source.n_rows, schema.n_tasks, schema.n_features)
-    terms = TermDesign.of(schema, rows, group.scaling, n_tasks, slopes=slopes)
-    contenders = group.fit(JointSolver(terms.design, group.outcome.coupled))
-    model = contenders[0].fit
+    pooled = group.pooled()
+    terms, model, solver = _joint_model(source, group, pooled)
+    contenders = [Contender(model, solver), *group.baselines(model, pooled)]
     assert isinstance(model.working, Kept)
     fits = [
         own.fit if terms.basis is None else terms.shaper.straighten(own.fit)
@@ -100,9 +110,13 @@ def _fit_jointly(source: Source, whole: OutcomeGroup, rows: Rows) -> _Fitted:
     ]
     lines = [_lines_of(terms, fit, model.working, k) for k, fit in enumerate(fits)]
     intercepts = curves = None
+    variance = belief_at(lines, rows).variance
     if schema.levels:
         intercepts = intercepts_of(fits, terms.design, counts_of(rows))
-        intercepts = _as_sure_as(model.latents, intercepts, rows, belief_at(lines, rows).variance)
+        intercepts = _as_sure_as(model.latents, intercepts, rows, variance)
+        variance = variance + intercepts.variance(rows.level)
+    weight = np.column_stack([own.weight for own in model.latents])
+    doubt = np.average(belief_at(model.latents, rows).variance - variance, axis=0, weights=weight)
     views = views_of(contenders, source.n_folds if schema.roles.asks_for_folds else 0)
     if terms.basis is not None:
         sizes = [whole.count[rows.task]]
@@ -112,7 +126,30 @@ def _fit_jointly(source: Source, whole: OutcomeGroup, rows: Rows) -> _Fitted:
         curves, seen = _with_trees(terms, fits, model.outcome, views[0](rows), sizes, whole.count)
         views[0] = lambda _: seen
     losses = assess(group.source, views, model.outcome, whole_targets(source), count)
-    return _Fitted(lines, model.outcome, losses, intercepts, curves)
+    return _Fitted(lines, model.outcome, losses, intercepts, curves, np.maximum(doubt, 0))
+
+
+def _joint_model(
+    source: Source, group: OutcomeGroup, pooled: Propagated[Lines]
+) -> tuple[TermDesign, Propagated[JointPosterior], Solver[JointPosterior]]:
+    """The lines alone are cheap. They give a start, and show whether tasks need slopes at all."""
+    schema, rows = source.schema, gather(group.source)
+    allowed = learns_slopes(source.n_rows, schema.n_tasks, schema.n_features)
+    solver = group.solver(Penalties() if allowed else Penalties(task=np.inf))
+    working = group.start(pooled, group.outcome)
+    assert isinstance(working, Kept)
+    lines = propagate(working, group.outcome, solver, tolerance=0, most=2)
+    slopes = allowed and any(own.slopes_vary for own in lines.latents)
+    terms = TermDesign.of(schema, rows, group.scaling, len(group.count), slopes=slopes)
+    first, size = [], 1 + schema.n_features
+    for own in lines.latents:
+        guess, prior = Variances.guess(terms.design), own.solution.prior.covariance(size)
+        guess.own[:size] = np.maximum(prior.matrix[: len(guess.own)], guess.own[:size] / 10)
+        guess.shared[0] = max(own.solution.shared.variance, guess.shared[0] / 10)
+        first.append(guess)
+    outcome = working.improve(lines.outcome, lines.latents)
+    joint = JointSolver(terms.design, outcome.coupled, first)
+    return terms, *settle(replace(working, posterior=None), outcome, joint)
 
 
 def _lines_of(terms: TermDesign, fit: Joint, working: Kept, column: int) -> Lines:
@@ -161,35 +198,23 @@ def _with_trees(
 
     Competing classes get their trees in turn, each beside those before it.
     """
-    rows, design, basis, count = terms.rows, terms.design, terms.basis, counts_of(terms.rows)
-    assert basis is not None and rows.fold is not None
-    held, added, full = seen.held.mean.copy(), 0 * seen.held.mean, len(rows) >= boosting.MANY_ROWS
+    rows, count = terms.rows, counts_of(terms.rows)
+    assert rows.fold is not None
+    held, added = seen.held.mean.copy(), 0 * seen.held.mean
     fold = rows.fold if seen.scored is None else np.where(seen.scored, rows.fold, -1)
     actual, grown, tried = outcome.actual(rows.y), [], np.ones(len(rows), bool)
-    for k, fit in enumerate(fits):
-        common = np.hstack([design.lines, design.curves]) @ fit.shared
-        # A row that is left out stands for a new one, which is not among its task's rows.
-        without, final = (
-            boosting.Seen(tree_features(rows.x, basis, closed, common, own, full), closed)
-            for closed, own in [
-                (held[:, k].copy(), [size - count for size in sizes]),
-                (seen.fitted.mean[:, k], sizes),
-            ]
-        )
-        found = (
-            boosting.grow(
-                without,
-                final,
-                actual[:, k],
-                count,
-                fold,
-                objective="poisson" if isinstance(outcome, Counts) else "binary",
-                offset=_link(outcome, rows, Normal(held, seen.held.variance))[:, k] - held[:, k],
-                blend=len(basis.features) == rows.x.shape[1],
+    features = [_without_clues(terms, own) for own in ([size - count for size in sizes], sizes)]
+    blend = features[0].shape[1] > rows.x.shape[1]  # every feature is curved
+    objective = "poisson" if isinstance(outcome, Counts) else "binary"
+    for k, y in enumerate(actual.T):
+        without = boosting.Seen(features[0], held[:, k].copy())
+        final = boosting.Seen(features[1], seen.fitted.mean[:, k])
+        offset = _shift(outcome, rows, Normal(held, seen.held.variance))[:, k]
+        found = None
+        if y.any():
+            found = boosting.grow(
+                without, final, y, count, fold, objective=objective, offset=offset, blend=blend
             )
-            if actual[:, k].any()
-            else None
-        )
         grown.append(found and found.trees)
         if found is not None:
             held[:, k] += found.held_out
@@ -204,16 +229,26 @@ def _with_trees(
         factor[~tried] = after / before
     curves = terms.curves(fits, task_rows, added)
     fitted = Normal(seen.fitted.mean + added, seen.fitted.variance)
-    curves = replace(curves, trees=tuple(grown), trees_see_prediction=full)
+    curves = replace(curves, trees=tuple(grown))
     return curves, Seen(fitted, better, seen.scored, factor)
 
 
-def _link(outcome: Outcome, rows: Rows, belief: Normal) -> Floats:
-    """(n, K) the log of each prediction, or its log odds against the rest."""
+def _without_clues(terms: TermDesign, sizes: list[Floats]) -> Floats:
+    """The trees' features, with nothing in the place of a row's own prediction.
+
+    Within a task, a leave-one-out prediction is lowest for the rows whose outcome is highest. Trees
+    would read the outcome from it, so they are only blended with it.
+    """
+    assert terms.basis is not None
+    nothing = np.zeros(len(terms.rows))
+    return tree_features(terms.rows.x, terms.basis, nothing, nothing, sizes, False)
+
+
+def _shift(outcome: Outcome, rows: Rows, belief: Normal) -> Floats:
+    """(n, K) what the likelihood adds to each predictor: an exposure, or its rivals' odds."""
     if isinstance(outcome, Counts):
-        return belief.mean + offset_of(rows) + np.minimum(belief.variance, WIDEST) / 2
-    predicted = np.clip(outcome.predicted(rows, belief), 1e-12, 1 - 1e-12)
-    return np.log(predicted / (1 - predicted))
+        return offset_of(rows) + np.minimum(belief.variance, WIDEST) / 2
+    return outcome.likelihood(rows, belief)[0].shift + np.zeros_like(belief.mean)
 
 
 def _all_levels(source: Source, groups: list[OutcomeGroup], found: list[_Fitted]) -> Intercepts:

@@ -19,6 +19,7 @@ from tandemfit._models.fitting.outcome_group import (
     GroupResult,
     OutcomeGroup,
     OutcomeMethod,
+    settle,
     whole_targets,
 )
 from tandemfit._models.fitting.outcome_losses import assess, new_task_loss, views_of, working_fit
@@ -55,7 +56,7 @@ def fit_outcomes(source: Source, method: OutcomeMethod) -> FittedModel:
             results, terms = fit_with_terms(source, groups, advance)
         parts = tuple(
             OutcomeFit.of([working_fit(own, losses, new, k) for k, own in enumerate(lines)])
-            for lines, _, losses, new in results
+            for lines, _, losses, new, _ in results
         )
         family = _family(source, results, averaged)
         asked = schema.roles.cluster is not None
@@ -75,21 +76,25 @@ def _require_room(source: Source) -> None:
 def _lines_alone(
     source: Source, group: OutcomeGroup, penalties: Penalties, diagonal: bool, averaged: bool
 ) -> GroupResult:
-    contenders = group.fit(group.solver(penalties, diagonal=diagonal), averaged=averaged)
-    fit = contenders[0].fit
+    pooled, outcome = group.pooled(), group.outcome
+    if not averaged and isinstance(outcome, Counts):
+        outcome = outcome.plain()
+    working = group.start(pooled, outcome, averaged=averaged)
+    model = settle(working, outcome, group.solver(penalties, diagonal=diagonal), averaged=averaged)
+    fit, contenders = model.fit, [model, *group.baselines(model.fit, pooled)]
     outcome = fit.outcome if averaged else group.with_dispersion(fit)
     views = views_of(contenders, source.n_folds if source.schema.roles.asks_for_folds else 0)
     losses = assess(group.source, views, outcome, whole_targets(source), group.count)
-    return GroupResult(
-        fit.latents, outcome, losses, new_task_loss(outcome, fit.latents, group.sample)
-    )
+    new_task = new_task_loss(outcome, fit.latents, group.sample)
+    return GroupResult(fit.latents, outcome, losses, new_task, np.zeros_like(new_task))
 
 
 def _family(source: Source, results: list[GroupResult], averaged: bool) -> Family:
     found = in_shares(np.sum([own.losses.reliability for own in results], axis=0), N_SHARES)
+    doubt = np.mean([own.doubt for own in results], axis=0)
     counts = [own.outcome for own in results if isinstance(own.outcome, Counts)]
     if not counts:
-        return Binomial(averaged, found)
+        return Binomial(averaged, found, doubt)
     scale, excess = np.array([(own.scale, own.excess) for own in counts]).swapaxes(0, 1)
     calibration = np.stack([own.losses.calibration for own in results])
-    return Poisson(averaged, found, whole_targets(source), scale, excess, calibration)
+    return Poisson(averaged, found, doubt, whole_targets(source), scale, excess, calibration)

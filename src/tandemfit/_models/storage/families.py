@@ -13,7 +13,8 @@ def n_predictors(schema: Schema) -> int:
 
 
 def write_family(family: Linked) -> Section:
-    header, arrays = {"averaged": family.averaged}, {"reliability": family.reliability}
+    header = {"averaged": family.averaged}
+    arrays = {"reliability": family.reliability, "doubt": family.doubt}
     if not isinstance(family, Poisson):
         return header, arrays
     return header, arrays | {
@@ -28,7 +29,8 @@ def read_family(model: ModelFile, schema: Schema) -> Family:
     if schema.layout.family == "gaussian":
         return Gaussian(schema.log_targets)
     file, q, n_groups = model.section("outcome"), n_predictors(schema), schema.n_groups
-    common = file.value("averaged", bool), file.numbers("reliability", q, N_SHARES, 3)
+    reliability = file.numbers("reliability", q, N_SHARES, 3)
+    common = file.value("averaged", bool), reliability, file.numbers("doubt", q, low=0)
     if schema.layout.family == "binomial":
         return Binomial(*common)
     return Poisson(
