@@ -18,7 +18,8 @@ from tandemfit._terms.forest import Forest, Trees
 FEWEST_ROWS = 80
 MANY_ROWS = 8000
 """From here on, trees can follow the closed-form prediction closely enough to improve on it, so it
-is a feature. With fewer they do best as a second opinion, with thresholds drawn at random."""
+is a feature. With fewer they do best as a second opinion, with thresholds drawn at random.
+Classes are the exception: where trees help them at all, it is by exact thresholds."""
 _ROUNDS, _MOST_ROUNDS = 20, 400
 _SHARES = np.linspace(0, 1, 21)
 _CHANCE = 3.0
@@ -148,7 +149,7 @@ def _boosters(
         "learning_rate": 0.15 if n >= MANY_ROWS else 0.2,
         "num_leaves": int(np.clip(n**0.5 / 3, 6, 48)),
         "min_data_in_leaf": int(np.clip(n**0.5 / 8, 3, 20)),
-        "extra_trees": n < MANY_ROWS,
+        "extra_trees": n < MANY_ROWS and objective != "binary",
         "feature_fraction": 0.6,
         "lambda_l2": 1.0,
         "max_bin": 255 if n >= MANY_ROWS else 63,
