@@ -249,11 +249,11 @@ def test_closed_days_stay_when_asked_for(roles, weekdays):
     assert series.lengths[0] == (times[-1] - times[0]).days + 1
 
 
-def test_sparse_rows_do_not_close_a_weekday():
+def test_sparse_rows_close_no_weekday_or_hour():
     random = np.random.default_rng(0)
     for _ in range(30):
-        times = _DAYS[:42][random.random(42) < 0.55]
-        assert read(pd.DataFrame({"ds": times, "y": 1.0}))[0].calendar.clock != "cycle"
+        for times in _DAYS[:42][random.random(42) < 0.55], _HALVES[random.random(98) < 0.9]:
+            assert read(pd.DataFrame({"ds": times, "y": 1.0}))[0].calendar.clock != "cycle"
 
 
 def test_retail_months_with_a_53rd_week():

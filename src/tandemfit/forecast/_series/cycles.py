@@ -25,8 +25,10 @@ def find_cycle(wall: Ints, unit: int, zone: str | None, on_grid: bool) -> Calend
     for cycle in (DAY, WEEK):
         slots, hits = np.unique(wall % cycle, return_counts=True)
         chances = (wall[-1] - slots) // cycle - (wall[0] - 1 - slots) // cycle
-        missed = 1 - (np.median(hits / chances) * chances.sum() + 1) / (chances.sum() + 2)
-        sure = missed ** ((wall[-1] - wall[0]) // cycle) * (cycle // unit) < _CHANCE
+        # Late opening in December says nothing about how often an ordinary hour is missed.
+        usual = 2 * hits >= np.median(hits)
+        missed = 1 - (hits[usual].sum() + 1) / (chances[usual].sum() + 2)
+        sure = missed ** round((wall[-1] - wall[0]) / cycle) * (cycle // unit) < _CHANCE
         fewer = len(slots) < (7 * len(found.slots) if found else cycle // unit)
         if sure and fewer and len(slots) > 1 and (on_grid or (2 * hits >= chances).all()):
             found = Calendar("cycle", 1, zone, cycle=cycle, slots=tuple(slots.tolist()))

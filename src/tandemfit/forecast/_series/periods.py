@@ -254,6 +254,8 @@ def _name_fields(
 
 def _with_unit(periods: Periods, year: Ints, number: Ints, name: str) -> Periods | None:
     """Decide what the numbers count: by a word in the labels, where they turn, or the name."""
+    if periods.widths[periods.fields.index("number")] > 3:
+        return None
     most = int(number.max())
     turns = bool(np.isin(year[number == most] + 1, year[number == 1]).any())
     own = [word for word in words(" ".join(periods.texts)) if word not in _YEAR_WORDS]
