@@ -216,6 +216,8 @@ def test_rows_across_are_named_by_whole_columns():
 def test_series_named_by_numbers_are_not_times():
     frame = pd.DataFrame(np.ones((26, 3)), columns=["2001", "2002", "2003"]).assign(day=_MONTHS)
     assert read(frame)[1].labels.values.tolist() == ["2001", "2002", "2003"]
+    with pytest.raises(TandemfitError, match="Did you mean 'day'"):
+        read(frame.assign(day=range(26)), times=("dy",))
 
 
 _DAYS = pd.date_range("2024-01-01", periods=70)

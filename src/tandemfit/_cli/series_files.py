@@ -159,8 +159,6 @@ def _read_across(
         )
     scan = table.scan(labels=others, numbers=set(table.columns) - set(others))
     frame = scan.read()
-    # A launch date is no time.
-    frame = frame.with_columns(pl.col(pl.Date, pl.Datetime).cast(pl.String))
     if (order := table.options.date_order) is not None:
         names = pl.Series([name for name in frame.columns if name not in others])
         if dates.depends_on_order(names).all():

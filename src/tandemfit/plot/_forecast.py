@@ -87,7 +87,7 @@ def traces(
         for row in rows:
             length = part.lengths[row]
             positions = np.arange(max(length - shown, 0), length + horizon)
-            times = plotted_times(part, row, positions)
+            times = plotted_times(part, int(row), positions)
             values = part.values[part.offsets[row] + positions[:-horizon]]
             ahead = {name: column[row] for name, column in columns.items()}
             label = part.labels.values[row]
@@ -108,7 +108,8 @@ def plotted_times(series: SeriesSet, row: int, positions: Ints) -> NDArray[Any]:
 def label_times(trace: Trace, ax: Axes) -> None:
     if trace.periods is not None:
         times = np.union1d(trace.past, trace.coming)
-        (left, right), places = ax.get_xlim(), np.asarray(ax.convert_xunits(times))
+        places = np.asarray(ax.convert_xunits(times))  # type: ignore[no-untyped-call]
+        left, right = ax.get_xlim()
         times = times[(left <= places) & (places <= right)]
         times = times[:: -(-len(times) // _PERIOD_TICKS)]
         labels = trace.periods.write(times.astype(np.int64))

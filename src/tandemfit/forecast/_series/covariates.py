@@ -20,7 +20,7 @@ from tandemfit._text import find_name, listing, quoted
 MAX_LABELS = 100
 """In one known column. Each label takes a number for every point."""
 # An effect is told against the days without it, even where those are the fewer.
-_NOTHING = ("", "none", "no", "0", "false")
+_NOTHING = ("", "none", "no", "0", "false", "na", "n/a", "-")
 
 
 @dataclass(frozen=True)

@@ -143,7 +143,7 @@ def place_on_grid(
             f"{calendar.show(points.stamps[row + 1])}. Correct that, or resample the data."
         )
     require_memory(size * 32 * (1 + len(covariates)), "the series, with their gaps,")
-    plan = np.empty((len(lengths), 0, len(covariates)))
+    plan: Floats = np.empty((len(lengths), 0, len(covariates)))
     if (coming := ends.coming(points, calendar, roles)).any():
         notify(
             f"The {counted(int(coming.sum()), 'row')} without a value at the end, from "

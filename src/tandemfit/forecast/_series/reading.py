@@ -20,7 +20,7 @@ from tandemfit._text import counted, find_name, listing, match_name, quoted
 from tandemfit.forecast._series.across import row_names, time_names, with_blanks
 from tandemfit.forecast._series.calendar import Calendar
 from tandemfit.forecast._series.covariates import KnownCells, read_known, read_numbers, text_columns
-from tandemfit.forecast._series.fields import read_fields
+from tandemfit.forecast._series.fields import read_fields, role_of
 from tandemfit.forecast._series.frequency import find_calendar
 from tandemfit.forecast._series.periods import DAY
 from tandemfit.forecast._series.roles import DEFAULT_ID, DEFAULT_TARGET, DEFAULT_TIME, SeriesRoles
@@ -147,7 +147,7 @@ def _read_across(
     taken = set(across)
     others = [name for name in columns.names if name not in taken]
     values = read_numbers(columns, across, roles.missing_value)
-    filled = ~np.isnan(values).all(axis=1)
+    filled = np.asarray(~np.isnan(values).all(axis=1))
     _require_rows(filled, f"There is no value to forecast in {listing(across)}.")
     ids = id_columns(columns, roles) or row_names(columns, others, filled)
     notify(
@@ -188,10 +188,13 @@ def _times_across(columns: Columns, roles: SeriesRoles) -> list[str]:
     if len(roles.times) > 1 or match_name(roles.times[0], columns.names):
         return []
     across = time_names(columns.names)
-    if across and roles.times == (DEFAULT_TIME,) and len(_date_columns(columns)) == 1:
-        # Series may be called 1, 2 and 3 or d1, d2 and d3, and an item may have a date of launch.
-        codes, levels = columns.factor(_date_columns(columns)[0])
-        return [] if len(levels) == (codes >= 0).sum() else across
+    # Series may be called 1, 2 and 3, and items may have a date of launch. Only the times of a
+    # wide table differ in every row.
+    for name in set(columns.names).difference(across) if across and len(columns) > 2 else ():
+        if columns.kind(name) == "date" or (role_of(name) and not columns.place.judged):
+            codes, levels = columns.factor(name)
+            if len(levels) == (codes >= 0).sum():
+                return []
     return across
 
 
