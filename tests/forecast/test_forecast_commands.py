@@ -22,7 +22,7 @@ def expected(frame):
     "write",
     [
         lambda f, path: f.to_csv(path, index=False),
-        lambda f, path: f.set_axis(["shop", "day", "sold"], axis=1).to_csv(path, index=False),
+        lambda f, path: f.set_axis(["shop", "day", "sold"], axis=1).to_csv(path),
         lambda f, path: (
             f.pivot(index="ds", columns="unique_id", values="y")
             .rename_axis("Datum")
@@ -125,3 +125,9 @@ def test_a_typo_gets_no_advice_that_only_fit_can_follow(cli, tmp_path):
     message = cli("forecast", tmp_path / "data.csv", "--horizon", 1, status=2).stderr
     assert "row 3, column 'sold'" in message
     assert "--categorical" not in message
+
+
+def test_a_pandas_series_with_a_nameless_index(cli, tmp_path):
+    pd.Series(5.0, pd.date_range("2024-01-01", periods=9), name="sold").to_csv(tmp_path / "d.csv")
+    printed = cli("forecast", tmp_path / "d.csv", "--horizon", 1).stdout
+    assert printed.splitlines()[1] == "sold,2024-01-10,5.0"

@@ -79,16 +79,19 @@ def read_series_file(
         return [find_name(name, table.columns, table.name) for name in names]
 
     ids, known, kinds = find(roles.ids, DEFAULT_ID), find(roles.known), find(roles.share_within)
-    sample, across = table.parts[0].cells(table.columns), time_names(table.columns)
+    unwanted = table.row_numbers([*stated, *ids, *known, *kinds])
+    names = [name for name in table.columns if name not in unwanted]
+    sample, across = table.parts[0].cells(names), time_names(names)
     guessed: dict[str, list[str]] = {}
     if across and len(roles.times) == 1 and not match_name(roles.times[0], table.columns):
         others = sample.drop(across)
         # An item's date of launch may repeat; the dates of a wide table do not.
         time = guessing.guess_time(others) if others.width else []
         if not time or others.n_unique(time) < len(others) or len(others) < 3:
-            return _read_across(table, roles, others.columns, client)
+            return _read_across(table, roles, across, others.columns, client)
     times, value = find(roles.times, DEFAULT_TIME), find([roles.target], DEFAULT_TARGET)
-    free = [name for name in table.columns if name not in {*times, *value, *ids, *known, *kinds}]
+    taken = {*times, *value, *ids, *known, *kinds}
+    free = [name for name in names if name not in taken]
     if not times:
         times = guessed[DEFAULT_TIME] = guessing.guess_time(sample[free]) if free else []
         if not times:
@@ -118,7 +121,7 @@ def read_series_file(
         only=[*times, *ids, *value, *known, *kinds, *free],
     )
     frame = scan.read() if client is None else scan.parts[0].read()
-    free = [name for name in (*free, *kinds) if name in frame.columns and name not in ids]
+    free += [name for name in kinds if name not in ids]
     found = guessing.guess_id_and_value(
         frame, table.name, times, ids, next(iter(value), None), free, roles.duplicates == "sum"
     )
@@ -150,17 +153,17 @@ def read_series_file(
 
 
 def _read_across(
-    table: OpenTable, roles: SeriesRoles, others: list[str], client: Any
+    table: OpenTable, roles: SeriesRoles, across: list[str], others: list[str], client: Any
 ) -> SeriesFile:
     if client is not None:
         raise TandemfitError(
             f"{table.name} has a column for each time, and --scheduler needs a long table: an id, "
             "a time and a value in each row. Leave out --scheduler."
         )
-    scan = table.scan(labels=others, numbers=set(table.columns) - set(others))
+    scan = table.scan(labels=others, numbers=across, only=[*others, *across])
     frame = scan.read()
     if (order := table.options.date_order) is not None:
-        names = pl.Series([name for name in frame.columns if name not in others])
+        names = pl.Series(across)
         if dates.depends_on_order(names).all():
             days = dates.parse_stamps(names, order)["local"].dt.date().cast(pl.String)
             frame = frame.rename(dict(zip(names, days.fill_null(names), strict=True)))

@@ -58,10 +58,11 @@ def describe(cycle: Calendar) -> str:
         return "The times are months of 4 and 5 weeks, and go on so. No 53rd week is foreseen."
     slots, even = np.array(cycle.slots), unbroken(cycle)
     shut = set(range(cycle.cycle // DAY)) - set((slots // DAY).tolist())
-    never = [f"a {_WEEKDAYS[day]}" for day in sorted(shut, key=lambda day: (day + 3) % 7)]
+    never = [f"{_WEEKDAYS[day]}s" for day in sorted(shut, key=lambda day: (day + 3) % 7)]
     if len(slots) < (cycle.cycle // DAY - len(shut)) * (DAY // even.step):
         never.append("certain hours")
+    when = " or ".join(filter(None, [", ".join(never[:-1]), never[-1]]))
     return (
-        f"No row falls on {' or '.join(never)}, so those times are not forecast. To keep them, "
-        f"give freq={even.name!r} (--freq {even.name}), or gaps='zero' if nothing happens then."
+        f"No row falls on {when}, so those times are not forecast. To keep them, give "
+        f"freq={even.name!r} (--freq {even.name}), or gaps='zero' if nothing happens then."
     )
