@@ -108,7 +108,9 @@ def many_levels(options):
         test, y = X.pop("fold").to_numpy() == 0, X.pop(target).to_numpy()
         model = TandemRegressor(task=groups[0], random_intercepts=groups[1:], curves=True)
         train = X[~test], y[~test]
-        size, (seconds, _) = peak_extra_memory(lambda m=model, t=train: best_of(lambda: m.fit(*t), 1))
+        size, (seconds, _) = peak_extra_memory(
+            lambda m=model, t=train: best_of(lambda: m.fit(*t), 1)
+        )
         error = np.mean(np.square(model.predict(X[test]) - y[test]))
         lower, upper = model.predict_interval(X[test], 90)
         row = {"table": name, "error": error, "over the best published": error / published}
@@ -132,7 +134,9 @@ def scale(options):
         y = rng.normal(size=1000)[task] + rng.normal(size=n // 5)[level] + x + rng.normal(size=n)
         X = pd.DataFrame({"task": task, "level": level, "x": x})
         model = TandemRegressor(task="task", random_intercepts="level")
-        size, (seconds, _) = peak_extra_memory(lambda m=model, t=(X, y): best_of(lambda: m.fit(*t), 1))
+        size, (seconds, _) = peak_extra_memory(
+            lambda m=model, t=(X, y): best_of(lambda: m.fit(*t), 1)
+        )
         row = {"rows": n, "levels": n // 5, "variance": model.level_var_["level"]}
         rows.append(row | {"seconds": seconds, "extra GB": size / 1e9})
     print_table(rows, "Growth with rows and levels")

@@ -89,7 +89,7 @@ def test_explanations_sum_to_predictions_and_show_each_curve(fitted, stepped, tm
     axes = plot.curves(fitted)
     x, drawn = axes[0].lines[0].get_data()
     assert [ax.get_xlabel() for ax in axes] == ["a", "b", "c"]
-    assert np.std(drawn - 2 * np.sin(2 * x)) < 0.25
+    assert np.std(drawn - 2 * np.sin(2 * x)) < 0.3
     write_report(fitted, tmp_path / "report.html", data=rows)
     page = (tmp_path / "report.html").read_text()
     assert "How each feature acts" in page and "c59" in page

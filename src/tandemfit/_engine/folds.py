@@ -27,7 +27,7 @@ def fingerprints(x: Floats, y: Floats, bounds: Floats, seed: int) -> Floats:
     direction /= np.where(high > low, high - low, np.inf)
     d = x.shape[1]
     result = np.empty(len(x))
-    step = max(_CACHED_VALUES // len(low), 1)
+    step = max(_CACHED_VALUES // max(len(low), 1), 1)
     for start in range(0, len(x), step):
         rows = slice(start, start + step)
         # Not BLAS, whose rounding depends on where a row stands in the block.

@@ -5,6 +5,7 @@ residuals are negatively correlated with the other folds', which hides any gain.
 averages two quite different models, and hedges against a line that runs away on a mistyped value.
 """
 
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -92,8 +93,12 @@ def grow(
     mass = (part == np.arange(2 * len(holds))[:, None]) * weight[index]
     closed, gaps, losses = held.closed[index], [start[index] - held.closed[index]], []
 
+    quiet = {threading.get_ident()}
+
     def advance(i: int) -> Floats:
-        _silence_thread()
+        if threading.get_ident() not in quiet:
+            _silence_thread()
+            quiet.add(threading.get_ident())
         booster, done = boosters[i], boosters[i].current_iteration()
         for _ in range(_ROUNDS):
             booster.update()

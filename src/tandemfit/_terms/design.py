@@ -98,6 +98,11 @@ class Reduced:
     level_sums: Any = None
     """(L, width + 1) ZᵀF."""
 
+    @cached_property
+    def levels_pseudo(self) -> Sparse:
+        """(L, K)"""
+        return self.pseudo_levels.T
+
 
 def reduce_rows(design: Design, y: Floats, weight: Floats, *, with_basis: bool) -> Reduced:
     """Reduce the rows that have a positive ``weight`` (n,)."""

@@ -13,12 +13,12 @@ from functools import cached_property
 
 import numpy as np
 
-from tandemfit._engine.arrays import Floats, Ints
+from tandemfit._engine.arrays import Bools, Floats
 from tandemfit._terms.design import Design, Reduced, reduce_rows
 from tandemfit._terms.system import Eliminated, Solved, System
 
 _LOWEST, _HIGHEST = 1e-10, 1e8
-_MOST_STEPS = 60
+MOST_STEPS = 60
 _KINSHIP = 1.0
 """Variances of one kind are drawn to their mean as by this many degrees of freedom."""
 _PROBE_TOLERANCE, _TUNING_TOLERANCE = 1e-2, 3e-3
@@ -79,10 +79,14 @@ class Joint:
     """(L,) exact in a grouping of few levels. In the others, its sum is."""
     dof: float
     """The degrees of freedom in use; NaN after no steps."""
+    information: Floats | None = None
+    """(L,) the precision that each level's rows give it beside their tasks."""
     row_variance: Floats | None = None
     """(n,) of the whole sum on the rows that were fitted, if it was asked for."""
     next_step: tuple[Floats, Floats] | None = None
     """With that, the update's change in each log variance, and the degrees of freedom behind it."""
+    line_doubt: Floats | None = None
+    """(1 + d, 1 + d) what not knowing the terms adds to the shared line's covariance; likewise."""
 
     def coef(self, design: Design) -> Floats:
         """(T, 1 + d) each task's line."""
@@ -120,11 +124,14 @@ def fit_joint(
     within: Floats | float = 0.0,
     known_noise: bool = False,
     start: Variances | None = None,
-    steps: int = _MOST_STEPS,
+    steps: int = MOST_STEPS,
     enough: float = 0.01,
     tolerance: float = 1e-9,
     row_variance: bool = False,
     frozen: bool = False,
+    given: Variances | None = None,
+    like: Joint | None = None,
+    line_doubt: bool = False,
 ) -> Joint:
     """Fit ``y`` (n,), each row with its ``weight`` (n,). A weight of zero leaves a row out.
 
@@ -133,7 +140,9 @@ def fit_joint(
     ``known_noise`` the weights are exact precisions, and if ``frozen`` the shared part is zero.
 
     The variances take at most ``steps`` steps from ``start``, and stop once a step would gain less
-    than ``enough`` in deviance. ``tolerance`` is that of the levels' last solve.
+    than ``enough`` in deviance. ``tolerance`` is that of the levels' last solve. Variances
+    that are ``given``, and not NaN, stay. Beside a fit ``like`` this one, to nearly the same rows,
+    the levels' errors are taken over from that.
     """
     ones = design.lines[:, 0]
     intercept = bool(ones.any()) and not frozen
@@ -143,16 +152,21 @@ def fit_joint(
     reduced = reduce_rows(design, y, weight, with_basis=row_variance)
     reduced = replace(reduced, within=reduced.within + within)
     floor = 1e-14 * float(weight @ np.square(y)) + 1e-300
-    problem = _Problem(design, reduced, weight, n_rows, floor, known_noise, frozen)
+    problem = _Problem(design, reduced, weight, n_rows, floor, known_noise, frozen, like)
     variances = start or Variances.guess(design)
+    free = np.ones(len(variances.flat), bool) if given is None else np.isnan(given.flat)
+    if given is not None:
+        variances = variances.like(np.where(free, variances.flat, given.flat.clip(1e-30, 1e12)))
     state, pace, last = problem.solve(variances), np.ones(len(variances.flat)), None
     for _ in range(steps):
         step, dof = state.step()
+        step *= free
         if last is not None:
             # The update converges linearly, so two steps show how far there is still to go.
             ratio = np.divide(step, last, out=np.zeros_like(step), where=last != 0)
             pace = np.clip(pace / np.maximum(1 - ratio, 0.5), 1, 6)
         moved = np.clip(variances.flat * np.exp(np.clip(pace * step, -3, 3)), _LOWEST, _HIGHEST)
+        moved = np.where(free, moved, variances.flat)
         if dof @ (step * np.log(moved / variances.flat)) < enough:
             break
         variances, last = variances.like(moved), step
@@ -167,10 +181,12 @@ def fit_joint(
         state.own,
         state.effects,
         state.system.spread,
-        state.effect_variance(),
+        like.effect_variance if like else state.effect_variance(),
         float(state.dof.sum()) + intercept if steps else np.nan,
+        problem.information,
         state.row_variance() if row_variance else None,
         state.step() if row_variance else None,
+        state.line_doubt() if line_doubt else None,
     )
 
 
@@ -187,16 +203,18 @@ class _Problem:
     """Keeps the noise positive on noiseless data."""
     known_noise: bool
     frozen: bool
+    like: Joint | None
 
     def __post_init__(self) -> None:
         design = self.design
         self.block = np.concatenate([np.zeros(design.lines.shape[1] - 1, int), 1 + design.blocks])
         self.grouping = np.repeat(np.arange(len(design.n_levels)), design.n_levels)
-        self.probes, self.exact = _probes(design, np.count_nonzero(self.weight))
+        few = max(2 if self.like else 16, 3e5 / np.count_nonzero(self.weight))
+        self.probes, self.exact = _probes(design, few)
         # Among so many levels, the few degrees of freedom of the curves change little.
         costly = self.probes.size * design.width > _PROBE_WORK
         self.probed_width = design.lines.shape[1] if costly else design.width
-        self.information: Floats | None = None
+        self.information = self.like.information if self.like else None
 
     def solve(self, variances: Variances, earlier: "_State | None" = None) -> "_State":
         penalty = np.append(0, 1 / variances.shared[self.block]) + self.frozen * 1e30
@@ -207,15 +225,14 @@ class _Problem:
         return _State(self, variances, system, earlier)
 
 
-def _probes(design: Design, n_rows: int) -> tuple[Floats, Ints]:
-    """Vectors (L, P) whose outer products sum to the identity on average, and whether exactly (L,).
+def _probes(design: Design, few: float) -> tuple[Floats, Bools]:
+    """Vectors (L, P) whose outer products sum to the identity on average; and where exactly (L,).
 
-    Neighbouring levels, which are the likeliest to be nested in one parent, go to different ones.
+    In a grouping of ``few`` levels, each has its own. Else neighbouring levels, which are the
+    likeliest to be nested in one parent, go to different ones.
     """
-    exact = np.array([n <= max(16, 3e5 / n_rows) for n in design.n_levels], bool)
-    counts = [
-        n if few else min(-(-3000 // n), 16) for n, few in zip(design.n_levels, exact, strict=True)
-    ]
+    exact = np.array([n <= few for n in design.n_levels], bool)
+    counts = [n if n <= few else int(min(-(-3000 // n), few, 16)) for n in design.n_levels]
     firsts, result = np.cumsum([0, *counts]), np.zeros((design.level_starts[-1], sum(counts)))
     generator = np.random.default_rng(0)
     for g, n in enumerate(design.n_levels):
@@ -356,9 +373,20 @@ class _State:
         left = np.clip(1 - self._level_dof, 1 / (1 + information), 1)
         return np.where(problem.exact, left, 1 / (1 + signal)) / penalty
 
+    def line_doubt(self) -> Floats:
+        system, size = self.system, self.problem.design.lines.shape[1]
+        own, rest = system.spread[:size, :size], system.spread[:size, size:]
+        if (information := self.problem.information) is None:
+            return rest @ rest.T
+        sides = system.eliminated.level_cross[:, :size] @ own @ own.T
+        solved = system.solve_levels(sides, 0 * sides, information, 3 * _PROBE_TOLERANCE, size)
+        return rest @ rest.T + sides.T @ solved.value
+
     def row_variance(self) -> Floats:
-        """(n,) exact without levels. Each level adds what it would were the others known, and one
-        factor on those odds makes the leverages sum to the degrees of freedom.
+        """(n,) exact without levels.
+
+        Each level adds what it would were the others known, and one factor on those odds makes the
+        leverages sum to the degrees of freedom.
         """
         problem, eliminated = self.problem, self.system.eliminated
         design, basis, root = problem.design, problem.reduced.basis, np.sqrt(problem.weight)

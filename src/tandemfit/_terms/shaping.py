@@ -85,6 +85,16 @@ class Shaper:
         spans = [slice(stop - own.shape[1], stop) for stop, own in zip(stops, columns, strict=True)]
         return np.hstack(columns), spans
 
+    def _bending(self, rises: Floats, spans: list[slice]) -> Floats:
+        """(a, a) a prior precision under which the curves bend about as their middles do."""
+        precision = np.zeros((len(rises), len(rises)))
+        for position in self.basis.ramps:
+            span, ranks = spans[position], self.basis.ranks[self.basis.span(position)]
+            bends = np.diff(np.diag(1 / np.maximum(np.diff(ranks) / np.ptp(ranks), 1e-3)), axis=0)
+            if typical := np.median(np.square(bends @ rises[span])):
+                precision[span, span] = bends.T @ bends / typical
+        return precision
+
     def profiles(self, fit: Joint, trees: Floats) -> tuple[Floats, Floats]:
         """At every knot, the feature's centred curve, and the deviation of that plus its line.
 
@@ -95,7 +105,15 @@ class Shaper:
         weighted = (steps - mean).T * self.share
         gram = weighted @ steps + _RIDGE * np.eye(len(mean))
         mixed = np.r_[: basis.n_own, basis.smooth]
-        taken = np.linalg.solve(gram, weighted @ np.column_stack([self.curves[:, mixed], trees]))
+        columns = np.column_stack([self.curves[:, mixed], trees])
+        cross, amounts = weighted @ columns, np.append(fit.shared[size + mixed], 1)
+        for _ in range(2):
+            # Interactions act as noise here, so a curve may bend only as much as it clearly does.
+            rough = np.linalg.solve(gram, cross @ amounts)
+            left = columns @ amounts - steps @ rough
+            noise = self.share @ np.square(left - self.share @ left) / len(left)
+            gram = gram + noise * self._bending(rough, spans) / 2
+        taken = np.linalg.solve(gram, cross)
         # From the shared coefficients to the rise of each step.
         rises = np.zeros((len(mean), len(fit.shared)))
         rises[:, size + mixed] = taken[:, :-1]

@@ -41,7 +41,7 @@ class Eliminated:
         """``own`` (p,) is the diagonal of Ω."""
         self.reduced, self.own = reduced, own
         self.gram = reduced.within.copy()
-        self.inverses = []
+        self.inverses: list[Floats] = []
         for stack in reduced.stacks:
             table = stack.of(reduced.pseudo)
             loaded = table[..., : len(own)] * np.sqrt(own)
@@ -52,32 +52,37 @@ class Eliminated:
                 white = _times(whitener[start : start + step], table[start : start + step])
                 self.gram += (flat := white.reshape(-1, table.shape[2])).T @ flat
 
+    @cached_property
+    def _shares(self) -> list[Floats]:
+        return [np.eye(inverse.shape[1]) - inverse for inverse in self.inverses]
+
     def absorbed(self, values: Floats) -> Floats:
         """(I − M⁻¹) values: the part of pseudo-rows (K, c) that the tasks' deviations take."""
         result = np.empty(values.shape)
-        for stack, inverse in zip(self.reduced.stacks, self.inverses, strict=True):
-            stack.of(result)[...] = _times(np.eye(inverse.shape[1]) - inverse, stack.of(values))
+        for stack, share in zip(self.reduced.stacks, self._shares, strict=True):
+            stack.of(result)[...] = _times(share, stack.of(values))
         return result
 
     @cached_property
     def level_cross(self) -> Floats:
         """(L, width + 1)"""
         reduced = self.reduced
-        taken = reduced.pseudo_levels.T @ self.absorbed(reduced.pseudo)
+        taken = reduced.levels_pseudo @ self.absorbed(reduced.pseudo)
         return np.subtract(reduced.level_sums, taken, out=taken)
 
     def level_times(self, effects: Floats) -> Floats:
         """The levels' own cross-products times ``effects`` (L, c)."""
         levels = self.reduced.pseudo_levels
-        return self.reduced.level_gram @ effects - levels.T @ self.absorbed(levels @ effects)
+        taken = self.reduced.levels_pseudo @ self.absorbed(levels @ effects)
+        return self.reduced.level_gram @ effects - taken
 
     @cached_property
     def absorbing(self) -> Sparse:
         """(K, K) ``absorbed`` as a matrix."""
         entries, columns, lengths = [], [], []
-        for stack, inverse in zip(self.reduced.stacks, self.inverses, strict=True):
-            size, k = inverse.shape[:2]
-            entries.append((np.eye(k) - inverse).ravel())
+        for stack, share in zip(self.reduced.stacks, self._shares, strict=True):
+            size, k = share.shape[:2]
+            entries.append(share.ravel())
             rows = np.arange(stack.rows.start, stack.rows.stop).reshape(size, k)
             columns.append(np.repeat(rows, k, axis=0).ravel())
             lengths.append(np.full(size * k, k))

@@ -138,8 +138,11 @@ class TaskEstimator(FittedAttributes, Saveable, BaseEstimator):  # type: ignore[
         source = open_source(X, y, sample_weight, roles, n_folds=n_folds, seed=self._seed())
         if source.schema.layout.family == "gaussian":
             layout = source.schema.layout
-            fit = fit_with_terms if layout.groupings or layout.curved else fit_model
-            self._adopt(fit(source, method := self._method()))
+            method = self._method()
+            if layout.groupings or layout.curved:
+                self._adopt(fit_with_terms(source, method, self._penalties))
+            else:
+                self._adopt(fit_model(source, method))
             if method.blends:
                 suggest_curves(self._model, source)
         else:
@@ -371,7 +374,7 @@ class TaskEstimator(FittedAttributes, Saveable, BaseEstimator):  # type: ignore[
         raise NotImplementedError
 
     def _penalties(self, schema: Schema, tasks: Ints) -> Penalties:
-        """Those of a fit to classes or counts."""
+        """Those of a fit to classes or counts, and of the joint fit of any terms."""
         return Penalties()
 
     def _slopes_vary_alike(self) -> bool:

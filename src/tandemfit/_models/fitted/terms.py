@@ -125,6 +125,8 @@ class Terms:
     intercepts: Intercepts | None = None
     curves: tuple[Curves, ...] = ()
     """For each ``share_within`` group, or none."""
+    line_doubt: Floats | None = None
+    """(groups, 1 + d, q) what not knowing the terms adds to the variances of the coefficients."""
 
     def __bool__(self) -> bool:
         return bool(self.intercepts or self.curves)

@@ -25,6 +25,8 @@ def learn_blend(training: Training) -> Learned:
     fits: dict[str, Learned] = {}
     notes = []
     for name, candidate in CANDIDATES.items():
+        if training.priors and not candidate.with_terms:
+            continue
         if training.whole.n_features > candidate.most_features:
             notes.append(
                 f"The {name} covariance was left out, as too costly for more than "

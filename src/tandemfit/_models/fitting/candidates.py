@@ -40,6 +40,8 @@ class BlendCandidate:
     """Whether its posterior can stand for the blend's, in intervals and standard errors."""
     trial: Callable[[Factors], Floats | None] | None = None
     """For a costly candidate that seldom helps: its coefficients on one fold, to see if it may."""
+    with_terms: bool = False
+    """Whether it is worth its time beside the joint model, which has a diagonal covariance."""
 
 
 def diagonal_fits(training: Training, start: Solution, simpler: Learned | None = None) -> Learned:
@@ -116,8 +118,17 @@ def _joint(training: Training, _: Earlier) -> Learned | None:
     return Learned.gaussian(training.refit(learn)) if training.priors else None
 
 
+def _full(training: Training, fits: Earlier) -> Learned | None:
+    diagonal = fits["joint" if training.priors else "diagonal"]
+    if training.priors and not isinstance(training.priors[0], Covariance):
+        return None
+    return full_fits(training, diagonal, diagonal)
+
+
 CANDIDATES = {
-    "pooled": BlendCandidate(lambda training, _: Learned.gaussian(training.pooled)),
+    "pooled": BlendCandidate(
+        lambda training, _: Learned.gaussian(training.pooled), with_terms=True
+    ),
     "separate": BlendCandidate(
         lambda training, _: Learned.gaussian(training.separate), doubted=True, shares=False
     ),
@@ -125,7 +136,10 @@ CANDIDATES = {
         lambda training, _: Learned.gaussian(training.ridges(Penalties(task=np.inf))), 0.2
     ),
     "ridge": BlendCandidate(
-        lambda training, _: Learned.gaussian(training.ridges(Penalties())), 0.4, describes=True
+        lambda training, _: Learned.gaussian(training.ridges(Penalties())),
+        0.4,
+        describes=True,
+        with_terms=True,
     ),
     "diagonal": BlendCandidate(
         lambda training, fits: diagonal_fits(
@@ -135,12 +149,7 @@ CANDIDATES = {
         most_features=300,
         describes=True,
     ),
-    "full": BlendCandidate(
-        lambda training, fits: full_fits(training, fits["diagonal"], fits["diagonal"]),
-        0.2,
-        most_features=60,
-        describes=True,
-    ),
-    "joint": BlendCandidate(_joint, 1.0, describes=True),
+    "joint": BlendCandidate(_joint, 1.0, describes=True, with_terms=True),
+    "full": BlendCandidate(_full, 0.2, most_features=60, describes=True, with_terms=True),
     "subspace": BlendCandidate(_subspace, doubted=True, trial=_try_subspace),
 }

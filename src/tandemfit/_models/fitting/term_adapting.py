@@ -44,7 +44,7 @@ def terms_with_room(model: FittedModel, schema: Schema) -> Terms:
         intercepts = replace(
             intercepts, sizes=sizes, effects=effects, deviations=deviations, rows=rows
         )
-    return Terms(intercepts, tuple(curves))
+    return replace(model.terms, intercepts=intercepts, curves=tuple(curves))
 
 
 def _spread(values: Floats, place: Ints, size: int) -> Floats:
@@ -80,7 +80,7 @@ def adapt_terms(model: FittedModel, source: Source, *, keep_old_rows: bool) -> T
         intercepts = found[0]
         if found[1] is not None:
             curves[group] = found[1]
-    return Terms(intercepts, tuple(curves))
+    return replace(model.terms, intercepts=intercepts, curves=tuple(curves))
 
 
 def _adapt_group(

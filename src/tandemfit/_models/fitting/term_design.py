@@ -90,6 +90,13 @@ class TermDesign:
         slopes = fit.shared[1 : 1 + d] * self.scaling.gain
         return np.append(fit.shared[0] - self.scaling.centre[:d] @ slopes, slopes)
 
+    def line_doubt(self, fit: Joint) -> Floats:
+        """(1 + d,) what not knowing the terms adds to that line's variances."""
+        assert fit.line_doubt is not None
+        gain, covariance = self.scaling.gain, fit.line_doubt * fit.noise
+        origin = np.append(1, -self.scaling.centre[: len(gain)] * gain)
+        return np.append(origin @ covariance @ origin, covariance.diagonal()[1:] * gain**2).clip(0)
+
     def curves(self, fits: Sequence[Joint], rows: Floats, trees: Floats | None = None) -> Curves:
         """From a fit for each target, still without trees. ``rows`` (T,) are the tasks' sizes.
 

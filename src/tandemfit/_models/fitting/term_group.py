@@ -19,7 +19,8 @@ from tandemfit._engine.priors import Covariance, Isotropic, Prior
 from tandemfit._engine.rows import Rows
 from tandemfit._engine.scaling import Scaling
 from tandemfit._engine.solver import solve
-from tandemfit._engine.statistics import Statistics, merge, sum_by
+from tandemfit._engine.statistics import Statistics, merge, sum_by, summarize
+from tandemfit._engine.tuning import Penalties
 from tandemfit._models.fitted.group_fit import GroupFit
 from tandemfit._models.fitted.rules import Blend
 from tandemfit._models.fitted.terms import Curves, Intercepts, tree_features
@@ -41,11 +42,13 @@ from tandemfit._robust.judging import RowJudge
 from tandemfit._sources.source import Source
 from tandemfit._terms.boosting import MANY_ROWS, Seen, grow
 from tandemfit._terms.design import Design
-from tandemfit._terms.joint import Joint, Variances, fit_joint
+from tandemfit._terms.joint import MOST_STEPS, Joint, Variances, fit_joint
 from tandemfit._uncertainty.assessment import MODEL
 
 _NEGLIGIBLE = 5e-4
 """Tuning for prediction stops once a step would save less than this share of the error."""
+_ROWS_A_VARIANCE = 2000
+"""With so many, the folds keep the variances of all rows, which flatters their error by 0.1%."""
 _PARALLEL_CELLS = 15_000_000
 
 
@@ -69,6 +72,10 @@ def _first_features(n_features: int, rows: Rows) -> Rows:
     return replace(rows, x=rows.x[:, :n_features])
 
 
+def _as_one_task(rows: Rows) -> Statistics:
+    return summarize(replace(rows, task=np.zeros(len(rows), np.intp)), 1)
+
+
 def fit_splits(
     design: Design,
     y: Floats,
@@ -76,13 +83,14 @@ def fit_splits(
     count: Floats,
     holds: list[Bools],
     within: Floats | None = None,
+    given: Variances | None = None,
 ) -> list[Joint]:
     """Fit all the rows, and then the rest of each of the ``holds``, tuning each on its own rows.
 
     With ``within``, y is (n, splits), and each row is a mean with that scatter (n, splits) about it.
     """
 
-    def fit(i: int, start: Variances | None) -> Joint:
+    def fit(i: int, whole: Joint | None) -> Joint:
         kept = ~holds[i - 1] if i else np.ones(len(y), bool)
         n_rows, extra = float(count @ kept), np.zeros((design.width + 1,) * 2)
         extra[-1, -1] = 0 if within is None else within[:, i] @ kept
@@ -94,25 +102,37 @@ def fit_splits(
             weight * kept,
             n_rows=n_rows,
             within=extra,
-            start=start,
-            enough=max(0.003, 1e-6 * n_rows) if exact else max(0.2, _NEGLIGIBLE * n_rows),
-            tolerance=1e-3 if i else 1e-9 if exact else 1e-6,
+            start=whole and whole.variances,
+            steps=0
+            if whole and n_rows > _ROWS_A_VARIANCE * len(whole.variances.flat)
+            else MOST_STEPS,
+            like=whole,
+            given=given,
+            line_doubt=not i,
+            enough=max(0.003, 1e-6 * n_rows) if exact else max(0.3, _NEGLIGIBLE * n_rows),
+            tolerance=3e-3 if i else 1e-8 if exact else 1e-4,
         )
 
     whole = fit(0, None)
     each = parallel_map if design.curves.size < _PARALLEL_CELLS else map
-    return [whole, *each(partial(fit, start=whole.variances), range(1, len(holds) + 1))]
+    return [whole, *each(partial(fit, whole=whole), range(1, len(holds) + 1))]
 
 
 class TermGroup:
     """Its tasks are numbered from 0. Split 0 is all the rows, and split i lacks ``folds[i - 1]``."""
 
     def __init__(
-        self, source: Source, tasks: Ints, rows: RowSource, method: Method, folds: Ints
+        self,
+        source: Source,
+        tasks: Ints,
+        rows: RowSource,
+        method: Method,
+        penalties: Penalties,
+        folds: Ints,
     ) -> None:
         schema = source.schema
         self.schema, self.tasks, self.source, self.method = schema, tasks, rows, method
-        self.n_folds, self.folds = source.n_folds, folds.tolist()
+        self.n_folds, self.folds, self.penalties = source.n_folds, folds.tolist(), penalties
         self.slopes = not method.blends or learns_slopes(
             source.n_rows, schema.n_tasks, schema.n_features
         )
@@ -127,10 +147,15 @@ class TermGroup:
         self.row_weight = self.weigh(self.rows)
         # A fold that holds all of a group's rows leaves it nothing to learn from.
         self.holds = [own & ~own.all() for own in map(self.rows.in_fold, self.folds)]
-        self.terms = TermDesign.of(schema, self.rows, scaling, len(tasks), slopes=self.slopes)
+        slopes = self.slopes and np.any(penalties.task != np.inf)
+        self.terms = TermDesign.of(schema, self.rows, scaling, len(tasks), slopes=bool(slopes))
         self.baselines, self.separate_gain = self._baselines(weighed)
         self.fits = [self._fit(y) for y in self.rows.y.T]
         """For each target, each split's."""
+        self.line_doubt = np.stack(
+            [self.terms.line_doubt(fit) for fit in self.of_split(0)], axis=-1
+        )
+        self.line_doubt *= counts_of(self.rows).sum() / self.count.sum()
 
     def _weigh(self, source: Source) -> tuple[Weighed, Scaling]:
         schema, own = self.schema, self.schema.n_groups > 1
@@ -146,7 +171,7 @@ class TermGroup:
         weighed = weigh(cells, self.n_folds, bare, schema.bounds[:, :0], self.method)
         wild = weighed.wild._replace(by_feature=np.zeros(schema.n_features))
         return weighed._replace(wild=wild), self.method.scaling(
-            source.statistics().take(self.tasks)
+            self.source.reduce(_as_one_task, merge)
         )
 
     def _baselines(self, weighed: Weighed) -> tuple[Floats, Floats]:
@@ -189,8 +214,24 @@ class TermGroup:
             design = replace(
                 design, level=level, n_levels=tuple(max(len(v) - 1, 1) for v, _ in found)
             )
-        fits = fit_splits(design, y, self._weight, counts_of(self.rows), self.holds)
+        fits = fit_splits(
+            design, y, self._weight, counts_of(self.rows), self.holds, given=self._given(design)
+        )
         return [*map(self.terms.shaper.straighten, fits)] if self.terms.basis else fits
+
+    def _given(self, design: Design) -> Variances:
+        """The variances that the estimator's penalties fix; NaN for the others."""
+        guess = Variances.guess(design)
+        given, size = guess.like(guess.flat * np.nan), design.lines.shape[1]
+        penalties = self.penalties
+        for place, penalty in [
+            (given.own[:1], penalties.intercept),
+            (given.own[1:size], penalties.task),
+            (given.shared[:1], penalties.shared),
+        ]:
+            if penalty is not None:
+                place[:] = 1 / max(np.median(penalty), 1e-12)
+        return given
 
     def of_split(self, i: int) -> list[Joint]:
         return [fits[i] for fits in self.fits]
@@ -251,7 +292,12 @@ class TermGroup:
         )
         for fits, own, mean in zip(self.fits, found, centre, strict=True):
             start = replace(fits[0].variances, levels=np.zeros(0))
-            settings = {"n_rows": n_rows, "within": own.within, "start": start}
+            settings = {
+                "n_rows": n_rows,
+                "within": own.within,
+                "start": start,
+                "given": self._given(own.design),
+            }
             fit = fit_joint(
                 own.design, own.y, np.ones(len(own.y)), enough=max(0.2, 1e-5 * n_rows), **settings
             )
@@ -418,7 +464,13 @@ class TermGroup:
         sizes = [count.sum(), *(count @ ~held for held in self.holds)]
         for whole, *folds in self.fits:
             pairs = zip([whole, *folds], sizes, strict=True)
-            errors = [fit.noise * n / max(n - fit.dof, 1) for fit, n in pairs]
+            # A fold that kept the variances has the same noise, and about as many effects.
+            errors = [
+                whole.noise * n / max(n - whole.dof, 1)
+                if np.isnan(fit.dof)
+                else fit.noise * n / max(n - fit.dof, 1)
+                for fit, n in pairs
+            ]
             ratios += [errors[0] / np.mean(errors[1:])] if folds and self.complete else [1.0]
         return float(np.clip(np.mean(ratios), 0.6, 1))
 

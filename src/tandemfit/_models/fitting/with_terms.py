@@ -1,11 +1,15 @@
 """A fit with random intercepts or curves. Rows too many to hold are read in a few passes."""
 
+from collections.abc import Callable
+
 import numpy as np
 
+from tandemfit._columns.schema import Schema
 from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._engine.batching import Segments
 from tandemfit._engine.parallel import one_blas_thread
 from tandemfit._engine.passes import add_terms
+from tandemfit._engine.tuning import Penalties
 from tandemfit._errors import TandemfitError
 from tandemfit._models.fitted.model import FittedModel
 from tandemfit._models.fitted.terms import Intercepts, Terms
@@ -21,7 +25,9 @@ from tandemfit._sources.source import Source
 from tandemfit._terms.design import Design
 
 
-def fit_with_terms(source: Source, method: Method) -> FittedModel:
+def fit_with_terms(
+    source: Source, method: Method, penalties: Callable[[Schema, Ints], Penalties]
+) -> FittedModel:
     schema = source.schema
     if not source.has_rows:
         raise TandemfitError(
@@ -36,7 +42,7 @@ def fit_with_terms(source: Source, method: Method) -> FittedModel:
             Segments.of(schema.groups, 0).members(), rows_by_group(source), strict=True
         ):
             assert rows is not None
-            groups.append(TermGroup(source, tasks, rows, method, folds))
+            groups.append(TermGroup(source, tasks, rows, method, penalties(schema, tasks), folds))
             advance(1)
         splits = _intercepts(groups, folds)
         finished = []
@@ -45,7 +51,11 @@ def fit_with_terms(source: Source, method: Method) -> FittedModel:
             finished.append(group.finish(splits))
             advance(1)
         parts = [part for part, _ in finished]
-        terms = Terms(splits[0], tuple(curves for _, curves in finished if curves))
+        terms = Terms(
+            splits[0],
+            tuple(curves for _, curves in finished if curves),
+            np.stack([group.line_doubt for group in groups]),
+        )
         clustered = cluster_errors(source, parts, terms=terms) if wants_clusters(source) else None
     advice.warn_of_light_weights([part.statistics for part in parts], source.n_rows)
     return gaussian_model(source, parts, [group.wild for group in groups], clustered, terms)

@@ -49,6 +49,8 @@ def coefficient_table(
         own[tasks], added[tasks], spread[tasks] = (np.concatenate(v, axis=-1) for v in each)
         marked[tasks], constant[tasks] = reading.unidentified, reading.constant
         notes[tasks] = reading.notes
+    if model.terms.line_doubt is not None:
+        added += model.terms.line_doubt[schema.groups]
     variance, dof = own, np.array([_residual_dof(part) for part in model.parts])
     if clustered is not None:
         variance, dof = _with_clusters(model, clustered, own), clustered.n_clusters - 1

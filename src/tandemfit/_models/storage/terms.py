@@ -22,6 +22,8 @@ def write_terms(terms: Terms) -> dict[str, Section]:
                 "noise": intercepts.noise,
             },
         )
+    if terms.line_doubt is not None:
+        sections["lines"] = {}, {"added_variance": terms.line_doubt}
     return sections
 
 
@@ -29,8 +31,14 @@ def read_terms(file: ModelFile, schema: Schema, q: int) -> Terms:
     """For a model with ``q`` linear predictors."""
     sizes = np.bincount(schema.groups).tolist() if schema.layout.curved else []
     curves = [_read_curves(file.section(f"curves{g}"), schema, n, q) for g, n in enumerate(sizes)]
+    shape = schema.n_groups, schema.n_features + 1, q
+    doubt = (
+        file.section("lines").numbers("added_variance", *shape, low=0)
+        if "lines" in file.header
+        else None
+    )
     if not schema.levels:
-        return Terms(None, tuple(curves))
+        return Terms(None, tuple(curves), doubt)
     file, counts = file.section("intercepts"), np.array([*map(len, schema.levels)])
     n = int(counts.sum())
     intercepts = Intercepts(
@@ -41,7 +49,7 @@ def read_terms(file: ModelFile, schema: Schema, q: int) -> Terms:
         file.numbers("variances", len(counts), q, low=0),
         file.numbers("noise", q, low=0),
     )
-    return Terms(intercepts, tuple(curves))
+    return Terms(intercepts, tuple(curves), doubt)
 
 
 def _write_curves(curves: Curves) -> Section:
