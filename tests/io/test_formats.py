@@ -117,3 +117,10 @@ def test_a_column_that_only_some_files_have_stops_only_what_uses_it():
     assert scan.parts[1].whole_rows("csv").row(0) == ("7", None, "1.5", "late")
     with pytest.raises(TandemfitError, match="lacks 'town'"):
         read_table("*.csv", only=["town"])
+
+
+@pytest.mark.parametrize("unit", ["td", "tm", "tq", "th"])
+def test_stata_s_periods_are_their_first_days(unit):
+    days = [date(1959, 7, 1), date(2024, 1, 1)]
+    pd.DataFrame({"t": pd.to_datetime(days)}).to_stata("t.dta", convert_dates={"t": unit})
+    assert read_table("t.dta")["t"].to_list() == days

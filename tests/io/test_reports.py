@@ -67,12 +67,32 @@ def sheet(fill):
         SHOPS.write_csv() + "\nCompiled by the office, 2024\n",
         SHOPS.write_csv() + "Notes: prices in euros, units in cases, all shops\n",
         SHOPS.write_csv() + ",,\n:,not available,\np,provisional,\n",
+        SHOPS.write_csv() + "* estimated, see the annex\n",
+        SHOPS.write_csv() + f"All,{SHOPS['price'].mean()},{SHOPS['units'].mean()}\n",
+        SHOPS.write_csv().replace("\n", f"\nTotal,,{SHOPS['units'].sum()}\n", 1),
         SHOPS[:5].write_csv() + SHOPS[5:].write_csv(),
     ],
 )
 def test_rows_that_are_not_data_are_left_out(read, text):
     with pytest.warns(TandemfitWarning, match="Left out"):
         assert_frame_equal(read(text, labels=["shop"]), SHOPS)
+
+
+def test_subtotals_may_stand_above_their_rows(read):
+    header, *lines = with_subtotals("{} total").splitlines(keepends=True)
+    assert_frame_equal(read("".join([header, *lines[::-1]])), SHOPS.reverse())
+
+
+def test_levels_of_columns_as_pandas_writes_them(read):
+    rows = SHOPS.with_columns(year=2021 + pl.int_range(12) % 4).to_pandas()
+    pivot = rows.pivot_table(["units"], "shop", "year")
+    assert read(pivot.to_csv()).columns == ["shop", "2021", "2022", "2023", "2024"]
+    means = rows.groupby(["shop", "year"]).agg({"price": ["min", "max"], "units": ["sum"]})
+    table = read(means.to_csv())
+    assert table.columns == ["shop", "year", "price min", "price max", "units sum"]
+    assert table["units sum"].to_list() == SHOPS["units"].to_list()
+    assert read("shop,y\nNorth,1\nSouth,\nWest,3\n").shape == (3, 2)
+    assert read("shop,kind\nNorth,big\nSouth,\nWest,big\n").shape == (3, 2)
 
 
 def test_they_can_be_kept(read):
@@ -85,12 +105,12 @@ def test_a_last_row_with_such_a_name_is_data(read, last):
 
 
 def test_grades_called_average_are_data(read):
+    """Years and small counts are often the mean or the sum of a few others."""
     rng = np.random.default_rng(1)
-    for rows in [8, 20, 200] * 10:
-        grade = rng.choice(["Poor", "Average", "Above average", "Good", "Fair"], rows)
-        table = pl.DataFrame(
-            {"grade": grade, "a": rng.integers(1, 6, rows), "b": rng.integers(0, 2, rows)}
-        )
+    for rows in [6, 12] * 20:
+        grade = [*rng.choice(["Poor", "Average", "Good", "Fair"], rows - 1), "Above average"]
+        year, count = rng.integers(2018, 2022, rows), rng.integers(0, 3, rows)
+        table = pl.DataFrame({"grade": grade, "year": year, "count": count})
         assert len(read(table.write_csv())) == rows
 
 

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
-from itertools import accumulate, islice, pairwise
+from itertools import accumulate, islice, pairwise, takewhile
 
 from tandemfit._errors import TandemfitError
 from tandemfit._io.tables.decoding import parse_records
@@ -22,6 +22,7 @@ _SEPARATORS = "\t;|,"
 _VALUE = re.compile(r"[-+−(.,$€£¥ ]*\d[-+−\d\s.,:/'%$€£¥()eETZ]*")
 DATE = re.compile(r"\d+[-/]\d+|\d\d?\.\d\d?\.\d\d")
 _COMPACT_DATE = re.compile(r"(19|20)\d\d([1-4]|[0-5]\d|[01]\d[0-3]\d)")
+_TIME_NAME = re.compile(rf"{DATE.pattern}|(19|20)\d\d$")
 _ROW_NUMBERS = re.compile(r"column_1|Unnamed: 0|\.\.\.1")
 
 
@@ -73,6 +74,10 @@ def find_header(
 
     if stated_row == 0:
         return _name_columns([""] * width, list(filled.values()))[0], 0
+    if stated_row is None and (levels := _levels_of_names(rows, expected)):
+        told = f"The names in {name} come from its first {levels[1]} rows"
+        guesses.tell("levels", f"{told} (override with --header-row).")
+        return _name_columns(levels[0], body)[0], levels[1]
     if stated_row is None:
         row = _row_with_names(filled, expected, width)
         row = _guess_row(filled, body, numeric, name) if row is None else row
@@ -105,8 +110,6 @@ def find_header(
             else (f"Rows {row + 2} and {row + 3} of {name} describe the columns, and were")
         )
         guesses.tell("units", f"{which} left out.")
-    if extra == 1 and _names_index(rows.get(row + 2, []), below[2:]):
-        cells, extra = [rows[row + 2][0], *cells[1:]], 2
     names, renamed = _name_columns(cells, below[extra:])
     if renamed:
         message = f"{name} repeats a column's name; repeats are called {listing(renamed)}."
@@ -230,12 +233,11 @@ def _joined(
 ) -> list[str] | None:
     """Names from two rows, where neither tells the columns apart and the pair does.
 
-    A blank in the upper row continues the name on its left. A name that is `expected`, and that
-    the one row `alone` gives, shows that the user means that row.
+    An `expected` name that the one row `alone` gives shows that the user means that row.
     """
     if len(upper) != len(lower):
         return None
-    spread: list[str] = list(accumulate(upper, lambda left, cell: cell or left, initial=""))[1:]
+    spread = _spread(upper)
     names = [
         " ".join(dict.fromkeys(filter(None, pair))) for pair in zip(spread, lower, strict=True)
     ]
@@ -257,10 +259,49 @@ def _rows_of_notes(rows: dict[int, list[str]], row: int, numeric: Sequence[int])
     return int(_is_units(rows[row + 1], numeric))
 
 
-def _names_index(cells: Record, below: Sequence[Record]) -> bool:
-    """Under two rows of names, pandas gives the name of its index a row of its own."""
-    is_alone = any(map(is_word, cells[:1])) and not any(cells[1:])
-    return is_alone and bool(below) and all(any(row[1:]) or is_value(row[0]) for row in below)
+def _levels_of_names(
+    rows: dict[int, list[str]], expected: Collection[str]
+) -> tuple[list[str], int] | None:
+    """The names and the first row of data, if the header is as pandas writes levels of columns.
+
+    That is a row for each level, and then a row that holds only the names of the index.
+    """
+    last = next((i for i in (2, 3) if any(rows.get(i, [])[:1]) and not rows[i][-1]), None)
+    if last is None or not any(rows.get(last + 1, [])):
+        return None
+    index = list(takewhile(bool, rows[last]))
+    levels = [rows[i][len(index) :] for i in range(last)]
+    corner = {name_key(cell) for i in range(last) for cell in rows[i][: len(index)]}
+    if (
+        not all(map(is_word, index))
+        or any(rows[last][len(index) :])
+        or any(len(level) != len(rows[last]) - len(index) or not level[0] for level in levels)
+        or mostly_values(levels[0])
+        or not mostly_values(rows[last + 1][len(index) :])
+        or not _are_levels(_spread(levels[0]), levels[-1])
+        or corner.intersection(map(name_key, expected))
+        # More such rows would be the headings of sections.
+        or any(
+            i > last and any(map(is_word, r[:1])) and not any(r[1:])
+            for i, r in islice(rows.items(), last + 20)
+        )
+    ):
+        return None
+    spread = [_spread(level) for level in levels]
+    telling = [level for level in spread if len(set(level)) > 1] or spread[:1]
+    return [*index, *map(" ".join, zip(*telling, strict=True))], last + 1
+
+
+def _are_levels(upper: Record, lower: Record) -> bool:
+    """One of them repeats its names; and the lower is of words or times, unlike a row of data."""
+    if len(set(upper)) < len(upper):
+        return not mostly_values(lower) or all(map(_TIME_NAME.match, lower[:-1]))
+    return len(lower) > len(set(lower)) == 1 and is_word(lower[0])
+
+
+def _spread(cells: Record) -> list[str]:
+    """In a row of names for groups of columns, a blank continues the name on its left."""
+    return list(accumulate(cells, lambda left, cell: cell or left, initial=""))[1:]
 
 
 def _is_units(cells: Record, numeric: Sequence[int]) -> bool:

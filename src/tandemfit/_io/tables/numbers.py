@@ -9,7 +9,7 @@ UNCALCULATED = "#UNCALCULATED"  # stands for a formula that a workbook stores wi
 # In lower case. These mean "missing" among numbers and dates only: as labels they are real.
 MISSING_MARKS = frozenset(
     {"", "na", "n/a", "n.a.", "nan", "-nan", "nat", "<na>", "null", "none", "nil", "\\n"}
-    | {"-", "--", "–", "—", "?", ".", *map(str.lower, SPREADSHEET_ERRORS)}
+    | {"-", "--", "–", "—", "?", ".", "..", "...", "…", ":", *map(str.lower, SPREADSHEET_ERRORS)}
 )
 
 _LOOKALIKES = {

@@ -36,6 +36,7 @@ from tandemfit._progress import progress
 from tandemfit._text import find_name, listing, match_name, quoted
 
 _SAMPLE_ROWS = 10_000
+_OUTLINE_ROWS = 10  # among fewer, labels that happen to be missing look the same
 _GUESS_ALL = ReadOptions()
 
 
@@ -272,7 +273,8 @@ def _outlined(cells: pl.DataFrame, labels: Collection[str]) -> list[str]:
         given = column.is_not_null()
         paths = cells[[*found, column.name]].select(pl.all().forward_fill()).filter(given)
         is_label = column.name in labels or not column.str.contains(r"^[-\d.,]+$").any()
-        if is_label and 1 < len(paths) == paths.n_unique() <= len(cells) / 2:
+        most = len(cells) / (2 if column.name in labels else 4)
+        if is_label and len(cells) >= _OUTLINE_ROWS and 1 < len(paths) == paths.n_unique() <= most:
             found.append(column.name)
     return found
 

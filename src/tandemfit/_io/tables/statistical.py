@@ -15,6 +15,8 @@ _READERS = {
     "SAS": "read_sas7bdat",
     "SAS transport": "read_xport",
 }
+# Stata counts months, quarters and half-years from 1960, and the library leaves them as numbers.
+_STATA_MONTHS = {"%tm": 1, "%tq": 3, "%th": 6}
 
 
 def as_parquet(file: File, form: InputFormat, encoding: str | None) -> File:
@@ -35,6 +37,9 @@ def as_parquet(file: File, form: InputFormat, encoding: str | None) -> File:
         ) from error
     # These programs store whole numbers as floats, and a label must come out as it was typed.
     rows = rows.with_columns(c.cast(pl.Int64) for c in rows if _is_whole(c))
+    if form == "Stata":
+        formats = about.original_variable_types
+        rows = rows.with_columns(_as_dated(c, formats[c.name] or "") for c in rows)
     rows.write_parquet(copy.path, compression="lz4")
     labels = about.variable_value_labels.items()
     return replace(copy, value_labels={n: own for n, own in labels if _are_named(rows[n], own)})
@@ -51,6 +56,13 @@ def _convert_arrow(file: File, copy: File) -> None:
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
         reason = str(error).partition("\n")[0]
         raise TandemfitError(f"Cannot read the Feather file {file.name}: {reason}") from error
+
+
+def _as_dated(values: pl.Series, shown_as: str) -> pl.Series:
+    if shown_as[:3] not in _STATA_MONTHS or not values.dtype.is_integer():
+        return values
+    offsets = (values * _STATA_MONTHS[shown_as[:3]]).cast(pl.String) + "mo"
+    return pl.select(pl.date(1960, 1, 1).dt.offset_by(offsets).alias(values.name)).to_series()
 
 
 def _is_whole(values: pl.Series) -> bool:

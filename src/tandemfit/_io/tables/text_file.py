@@ -243,7 +243,7 @@ def _rows_within(chunk: TextChunk, header: Sequence[str], guesses: Guesses) -> t
     rows = (~is_header if blank is None else ~(is_header | blank)).arg_true()
     found, are_series = find_subtotals(cells[rows])
     if found:
-        what = f"{counted(len(found), 'row')} of totals or means of the rows above them"
+        what = f"{counted(len(found), 'row')} of totals or means of other rows"
         first = chunk._place(rows[found[0]])
         guesses.tell(
             "subtotals",

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
 import polars as pl
@@ -20,7 +19,7 @@ _OTHERS = (
     r"|(std?|standard)\.? ?(dev(iation)?|err(or)?)?\.?"
 )
 _SUM, _MEAN, _OTHER = (re.compile(f"(?:{words}):?", re.I) for words in (_SUMS, _MEANS, _OTHERS))
-_SUBTOTAL = rf"(?i)(?-u:\b)(?:{_SUMS}|{_MEANS})(?-u:\b)|合计|合計|итого"
+_SUBTOTAL = rf"(?i)(?-u:\b)(?:{_SUMS}|{_MEANS}|(?:over)?all)(?-u:\b)|合计|合計|итого"
 _NOTE = re.compile(r"(data )?(sources?|notes?|footnotes?|quelle|fuente)\s*:|©", re.I)
 _MOST_NOTES = 40
 # Among fewer rows, a label such as "Average" may well occur only in the last.
@@ -39,7 +38,7 @@ def count_footer(records: Sequence[Record], width: int) -> int:
         apart = (
             i
             for i in range(notes, end)
-            if len(rows[i]) < 2 or not rows[i][0] or _NOTE.match(rows[i][0])
+            if len(rows[i]) < 2 or not rows[i][0] or _is_marked(rows[i])
         )
         end = _without_blanks(rows, next(apart, end)) if notes else end
         end = _without_blanks(rows, _legend_start(rows[:end], width))
@@ -54,7 +53,14 @@ def _without_blanks(rows: Sequence[Record], end: int) -> int:
 
 def _could_be_note(cells: Record) -> bool:
     is_alone = not any(cells[1:]) and not any(map(is_value, cells[:1]))
-    return is_alone or bool(_NOTE.match(cells[0]))
+    return is_alone or _is_marked(cells)
+
+
+def _is_marked(cells: Record) -> bool:
+    note = _NOTE.match(cells[0])
+    if note and note.end() < len(cells[0]):
+        return True
+    return bool(note or cells[0].startswith(("*", "†", "‡"))) and not any(map(is_value, cells))
 
 
 def _value_columns(rows: Sequence[Record], width: int) -> list[int]:
@@ -107,6 +113,8 @@ def _summary_start(rows: Sequence[Record], width: int) -> int:
         if len(block) > 2 or column in _value_columns(rows[:start], width):
             break
         block.pop()
+    if len(block) > 1 and block[-1][0] < len(block) + 3:  # too few rows to have such a summary
+        del block[1:]
     if not block:
         return len(rows)
     start, column, _ = block[-1]
@@ -123,10 +131,17 @@ def may_hold_totals(text: str) -> bool:
 
 
 def find_subtotals(cells: pl.DataFrame) -> tuple[list[int], bool]:
-    """The rows that are called totals or means, and are those of the rows above them.
+    """The rows that are called totals or means, and are those of the rows above or below them.
 
     Also whether they could be a series of their own, as "2020, Total" is beside "2020, North".
     """
+    if (closing := _closing_subtotals(cells))[0]:
+        return closing
+    opening, are_series = _closing_subtotals(cells.reverse())
+    return [len(cells) - 1 - row for row in reversed(opening)], are_series
+
+
+def _closing_subtotals(cells: pl.DataFrame) -> tuple[list[int], bool]:
     hits = cells.select(pl.all().str.contains(_SUBTOTAL).fill_null(False))
     called = hits.select(pl.any_horizontal(pl.all())).to_series().to_numpy().copy()
     if not called.any():
@@ -139,12 +154,20 @@ def find_subtotals(cells: pl.DataFrame) -> tuple[list[int], bool]:
     lengths = np.diff(ends, prepend=-1) - 1
     if len(ends) > lengths.sum() * 2 or lengths.sum() < max(0.8 * (~called).sum(), 4):
         return [], False
-    agree, filled = np.zeros(len(ends)), np.zeros(len(ends))
+    agree, filled, telling = np.zeros((3, len(ends)), int)
     for values in (found for text in cells if (found := _numbers(text)) is not None):
-        agree += _restates(values, called, lengths)
+        restated = _restates(values, called, lengths)
+        agree += restated
         filled += ~np.isnan(values[ends]) & (values[ends] != values[ends - 1])
-    confirmed = (agree > 0) & (2 * agree >= filled)
-    if lengths[confirmed].sum() < 0.8 * lengths[lengths > 1].sum() or not confirmed.any():
+        # Among years or grades, a value is often the mean or sum of a few others by chance.
+        telling += restated & ~np.isin(values[ends], values[~called])
+    confirmed = (telling > 0) & (2 * agree >= filled)
+    # A row that follows no run of its own is a grand total, or a further figure such as SD.
+    judged = (lengths > 1) | (np.arange(len(ends)) == 0)
+    enough = (
+        confirmed.sum() >= 0.8 * judged.sum() and lengths[confirmed].sum() >= 0.8 * lengths.sum()
+    )
+    if not enough or (confirmed.sum() == 1 and (agree < filled)[confirmed].any()):
         return [], False
     own, above = cells[ends[confirmed]], cells[ends[confirmed] - 1]
     keyed = any(a.equals(b) and is_value(a[0] or "") for a, b in zip(own, above, strict=True))
@@ -164,18 +187,13 @@ def _numbers(cells: pl.Series) -> Floats | None:
 def _restates(values: Floats, called: Bools, lengths: Ints) -> Bools:
     """For each row that is `called` a total: whether it is the sum or mean of the run above it."""
     ends = np.flatnonzero(called)
-    data = np.where(called | ~np.isfinite(values), np.nan, values)
-    starts = ends - lengths
-    sums, counts = (
-        np.add.reduceat(v[: ends[-1] + 1], starts)
-        for v in (np.nan_to_num(data), 1.0 * ~np.isnan(data))
-    )
-    stated = values[ends]
+    data = np.where(called | ~np.isfinite(values), np.nan, values)[: ends[-1] + 1]
+    starts, stated = ends - lengths, values[ends]
+    sums = np.add.reduceat(np.nan_to_num(data), starts)
+    counts = np.add.reduceat(1.0 * ~np.isnan(data), starts)
+    spread = np.fmax.reduceat(data, starts) - np.fmin.reduceat(data, starts)
     # Reports round what they print, commonly to two decimals.
-    near = partial(np.isclose, stated, rtol=2e-3, atol=0.0051)
-    varies = np.fmax.reduceat(data[: ends[-1] + 1], starts) > np.fmin.reduceat(
-        data[: ends[-1] + 1], starts
-    )
-    return (counts > 1) & (
-        (near(sums) & (sums != 0)) | (near(sums / np.maximum(counts, 1)) & varies)
-    )
+    slack = 0.0051 + spread / 500
+    is_sum = (abs(stated - sums) <= slack * np.sqrt(counts)) & (sums != 0)
+    is_mean = (abs(stated - sums / np.maximum(counts, 1)) <= slack) & (spread > 0)
+    return (counts > 1) & (is_sum | is_mean)
