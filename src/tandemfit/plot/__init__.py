@@ -1,6 +1,7 @@
 """Plots of fitted models. Each draws on ``ax``, or on a new figure without one, and returns it."""
 
 from tandemfit.plot._backtest import backtest_error
+from tandemfit.plot._calibration import calibration
 from tandemfit.plot._curves import curves
 from tandemfit.plot._forecast import forecast
 from tandemfit.plot._residuals import residuals
@@ -10,6 +11,7 @@ from tandemfit.plot._subspace import subspace_angles
 
 __all__ = [
     "backtest_error",
+    "calibration",
     "covariate_shift",
     "curves",
     "forecast",

@@ -12,7 +12,9 @@ from matplotlib.axes import Axes
 from tandemfit._columns.schema import Encoded, Schema
 from tandemfit._engine.arrays import Floats
 from tandemfit._engine.rows import Rows
+from tandemfit._errors import TandemfitError
 from tandemfit._models.estimators.regressor import TaskRegressor
+from tandemfit._models.fitted.families import Linked
 from tandemfit._sources import open_source
 from tandemfit.plot._axes import axes_or_new
 from tandemfit.plot._targets import target_index, target_label
@@ -37,6 +39,10 @@ class Residuals:
     @classmethod
     def of(cls, model: TaskRegressor, X: Any, y: Any = None) -> "Residuals":
         fitted, schema = model._fitted, model._fitted.schema
+        if isinstance(fitted.family, Linked):
+            raise TandemfitError(
+                "Residuals are for numbers. For classes and counts, see calibration."
+            )
         source = open_source(X, y, None, schema.roles, n_folds=0, seed=0, schema=schema)
         batches = source.thinned(_MOST_ROWS).reduce(_in_list, _joined)
         encode = partial(_as_fitted, schema, source.schema)

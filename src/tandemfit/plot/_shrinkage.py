@@ -10,6 +10,7 @@ from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._engine.factors import factorize
 from tandemfit._errors import TandemfitError
 from tandemfit._models.estimators.regressor import TaskRegressor
+from tandemfit._models.fitted.families import Linked
 from tandemfit._models.fitted.group_fit import GroupFit
 from tandemfit._models.fitted.model import FittedModel
 from tandemfit.plot._axes import axes_or_new, plain_label
@@ -51,6 +52,11 @@ def shrinkage(
     however few rows the task has. Of many tasks, a sample of all sizes is drawn.
     """
     fitted, column = model._fitted, target_index(model, target)
+    if isinstance(fitted.family, Linked):
+        raise TandemfitError(
+            "This plot is for squared loss: a task with one class or only zeros has no estimate "
+            "of its own to shrink. See coef_table."
+        )
     max_features = as_whole(max_features, "max_features")
     if fitted.schema.n_tasks < 2:
         raise TandemfitError("There is only one task, so nothing is shared and nothing shrinks.")

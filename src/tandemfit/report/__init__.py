@@ -7,11 +7,14 @@ from typing import Any
 from tandemfit._errors import TandemfitError
 from tandemfit._io.atomic import atomic_write, require_writable
 from tandemfit._mixed.model import MixedModel
+from tandemfit._models.estimators.base import TaskEstimator
 from tandemfit._models.estimators.regressor import TaskRegressor
+from tandemfit._models.fitted.families import Linked
 from tandemfit._progress import progress
 from tandemfit.forecast._base import BaseForecaster
 from tandemfit.report._forecast import forecast_page
 from tandemfit.report._mixed import mixed_page
+from tandemfit.report._outcomes import outcome_page
 from tandemfit.report._page import render
 from tandemfit.report._regression import regression_page
 
@@ -19,7 +22,7 @@ __all__ = ["write_report"]
 
 
 def write_report(
-    model: TaskRegressor | MixedModel | BaseForecaster,
+    model: TaskEstimator | MixedModel | BaseForecaster,
     path: str | PathLike[str],
     *,
     data: Any = None,
@@ -28,7 +31,7 @@ def write_report(
     title: str | None = None,
     notes: str | Iterable[str] = (),
 ) -> None:
-    """Write the report on a fitted regressor, mixed model or forecaster to ``path``.
+    """Write the report on a fitted regressor, classifier, mixed model or forecaster to ``path``.
 
     Parameters
     ----------
@@ -46,12 +49,15 @@ def write_report(
     """
     require_writable(path)
     with progress("Writing the report", None):
-        if isinstance(model, TaskRegressor):
+        if isinstance(model, TaskEstimator):
             if future is not None:
                 raise TandemfitError("future= is for forecasters, and this model is a regressor.")
             if y is not None and data is None:
                 raise TandemfitError("y= needs the rows that it belongs to. Give them as data=.")
-            page = regression_page(model, data, y, _sentences(notes))
+            if isinstance(model, TaskRegressor) and not isinstance(model._fitted.family, Linked):
+                page = regression_page(model, data, y, _sentences(notes))
+            else:
+                page = outcome_page(model, data, y, _sentences(notes))
         elif isinstance(model, MixedModel):
             if y is not None or future is not None:
                 raise TandemfitError("A mixed model's report reads data= alone.")

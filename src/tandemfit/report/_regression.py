@@ -11,6 +11,7 @@ from matplotlib.ticker import LogLocator
 from tandemfit import plot, theory
 from tandemfit._columns.schema import Schema
 from tandemfit._errors import TandemfitError
+from tandemfit._models.estimators.base import TaskEstimator
 from tandemfit._models.estimators.regressor import TaskRegressor
 from tandemfit._models.estimators.ridge import SharedRidge
 from tandemfit._models.estimators.subspace import SubspaceRegressor
@@ -43,30 +44,33 @@ def regression_page(model: TaskRegressor, data: Any, y: Any, notes: Sequence[str
     with collect_notices():
         residuals = [] if data is None else [_residuals(model, data, y)]
     findings = Findings(model._fitted)
-    tasks = [_tasks(schema, summary)] if schema.n_tasks > 1 else []
-    layout = schema.layout
+    tasks = [tasks_section(schema, summary)] if schema.n_tasks > 1 else []
     return Page(
-        f"Predicting {names(layout.targets)}"
-        + f" by {names(layout.task)}" * bool(layout.task and layout.named),
-        [
-            facts["model"],
-            f"{format_number(facts['n_rows'])} rows",
-            counted(schema.n_tasks, "task")
-            + f" in {schema.n_groups:,} groups" * (schema.n_groups > 1),
-            counted(schema.n_features, "feature"),
-        ],
+        *heading(schema, facts),
         [*findings.sentences(), *opening(model._fitted, summary, facts)],
         comparison(schema, facts),
         [
             *(*findings.sections(), *tasks, *term_sections(model._fitted)),
             *(_sharing(model), *residuals),
-            *(_input(schema, notes), _model(model, facts)),
+            *(input_section(schema, notes), model_section(model, facts)),
         ],
     )
 
 
-def _tasks(schema: Schema, summary: Summary) -> Section:
-    errors = {key: np.sqrt(summary[key]) for key in ("error", "pooled", "separate")}
+def heading(schema: Schema, facts: Mapping[str, Any]) -> tuple[str, list[str]]:
+    layout = schema.layout
+    title = f"Predicting {names(layout.targets)}"
+    return title + f" by {names(layout.task)}" * bool(layout.task and layout.named), [
+        facts["model"],
+        f"{format_number(facts['n_rows'])} rows",
+        counted(schema.n_tasks, "task") + f" in {schema.n_groups:,} groups" * (schema.n_groups > 1),
+        counted(schema.n_features, "feature"),
+    ]
+
+
+def tasks_section(schema: Schema, summary: Summary, loss: str = "squared error") -> Section:
+    power, unit = (0.5, error_unit(schema)) if loss == "squared error" else (1, f"Mean {loss}")
+    errors = {key: summary[key] ** power for key in ("error", "pooled", "separate")}
     show, layout = aligned(errors["error"]), schema.layout
     outlier = summary["outlier"] if "outlier" in summary.columns else np.zeros(len(summary), bool)
     heading = ", ".join(map(format_value, layout.task)) if layout.named else "Task"
@@ -94,7 +98,7 @@ def _tasks(schema: Schema, summary: Summary) -> Section:
         "tasks",
         summary["rows"],
         keep=outlier | (summary["sharing"] == "loses"),
-        note=f"{error_unit(schema)}. Gain is the share of a separate model's squared error that "
+        note=f"{unit}. Gain is the share of a separate model's {loss} that "
         "sharing saves. A task is marked as gaining or losing only if that is well beyond chance.",
     )
     return Section("Tasks", "The error in each task", grids=[grid])
@@ -243,7 +247,7 @@ def _coverage(model: TaskRegressor, data: Any, y: Any, n_rows: int) -> list[str]
     return [f"{claim}, {'but so few rows say little' if chance > 0.05 else 'as they should'}."]
 
 
-def _input(schema: Schema, notes: Sequence[str]) -> Section:
+def input_section(schema: Schema, notes: Sequence[str]) -> Section:
     table, layout = schema.describe(), schema.layout
     treated = {*schema.n_missing, *layout.log_features, *layout.of_kind("date")}
     # Plain features come last: with many, the first page then shows what happened to the others.
@@ -261,7 +265,7 @@ def _input(schema: Schema, notes: Sequence[str]) -> Section:
     )
 
 
-def _model(model: TaskRegressor, facts: Mapping[str, Any]) -> Section:
+def model_section(model: TaskEstimator, facts: Mapping[str, Any]) -> Section:
     text = " ".join(facts["notes"]).strip()
-    grid = settings_grid(model, model._choices())
+    grid = settings_grid(model, model._all_choices())
     return Section("Model", f"The {facts['model']}", [text] if text else [], grids=[grid])

@@ -13,12 +13,12 @@ from tandemfit._text import counted, format_number
 from tandemfit.report._page import Bar, Comparison, Sentence
 from tandemfit.report._wording import aligned, names, percent
 
-_METHODS = {
+METHODS = {
     "loo": "each row was predicted from all the others",
     "folds": "it was measured on rows that the fit and its tuning had not seen",
     "gcv": "it is estimated from the fit, without holding rows out",
 }
-_BASELINES = {"pooled": "one pooled model", "separate": "a separate model per task"}
+BASELINES = {"pooled": "one pooled model", "separate": "a separate model per task"}
 _MOST_TARGETS = 4
 
 
@@ -32,14 +32,19 @@ def opening(model: FittedModel, summary: Summary, facts: Mapping[str, Any]) -> l
         return [_expected_error(model, facts), alone]
     if facts["error"] == 0:
         return [_expected_error(model, facts)]
-    return [_expected_error(model, facts), _sharing(facts), _tasks(summary), *_outliers(summary)]
+    return [
+        _expected_error(model, facts),
+        sharing_verdict(facts),
+        task_verdicts(summary),
+        *_outliers(summary),
+    ]
 
 
 def comparison(schema: Schema, facts: Mapping[str, Any]) -> Comparison | None:
     if schema.n_tasks == 1 or not facts["error"]:
         return None
     entries = {"This model": facts} | {
-        label.capitalize(): facts[key] for key, label in _BASELINES.items()
+        label.capitalize(): facts[key] for key, label in BASELINES.items()
     }
     roots = {k: math.sqrt(e["error"]) for k, e in entries.items() if e["error"] is not None}
     if facts["new_task_error"]:
@@ -72,16 +77,16 @@ def _expected_error(model: FittedModel, facts: Mapping[str, Any]) -> Sentence:
             each[-1] = f"{len(each) - _MOST_TARGETS:,} more (see summary())"
         return f"{listed}{' and ' * bool(listed)}{each[-1]}"
 
-    method = _METHODS.get(facts["method"], facts["method"])
+    method = METHODS.get(facts["method"], facts["method"])
     detail = f"That is the root mean square for {facts['about']}; {method}."
     if facts["new_task_error"]:
         detail += f" In a new task with no rows yet, expect {sizes(model.new_task_error)}."
     return Sentence(f"Expect an error of about {sizes(facts['error_by_target'])}.", detail)
 
 
-def _sharing(facts: Mapping[str, Any]) -> Sentence:
+def sharing_verdict(facts: Mapping[str, Any]) -> Sentence:
     clauses, signs = [], []
-    for key, label in _BASELINES.items():
+    for key, label in BASELINES.items():
         gain, se = facts[key]["gain"], facts[key]["gain_se"]
         clear = gain is not None and se is not None and is_clear(gain, se)
         signs.append(int(np.sign(gain)) if clear else 0)
@@ -91,20 +96,20 @@ def _sharing(facts: Mapping[str, Any]) -> Sentence:
             else f"not clearly different from that of {label}"
         )
     if not any(signs):
-        baselines = " or ".join(_BASELINES.values())
+        baselines = " or ".join(BASELINES.values())
         return Sentence("Sharing makes no clear difference,", f"against {baselines}.")
     if min(signs) < 0:
-        claim = f"{list(_BASELINES.values())[signs.index(-1)].capitalize()} does better."
+        claim = f"{list(BASELINES.values())[signs.index(-1)].capitalize()} does better."
     else:
         claim = {
             (1, 1): "Sharing pays.",
             (0, 1): "Sharing pays, and pooling does about as well.",
             (1, 0): "The tasks differ, and separate models do about as well.",
         }[signs[0], signs[1]]
-    return Sentence(claim, f"The squared error is {clauses[0]}, and {clauses[1]}.")
+    return Sentence(claim, f"The {facts['loss']} is {clauses[0]}, and {clauses[1]}.")
 
 
-def _tasks(summary: Summary) -> Sentence:
+def task_verdicts(summary: Summary) -> Sentence:
     verdict, total = summary["sharing"], len(summary)
     gains, losers = int(np.sum(verdict == "gains")), np.flatnonzero(verdict == "loses")
     if not gains and not len(losers):

@@ -9,6 +9,7 @@ import numpy as np
 from tandemfit._columns.schema import Encoded
 from tandemfit._engine.arrays import Floats
 from tandemfit._errors import TandemfitError
+from tandemfit._models.fitted.families import Linked
 from tandemfit._models.fitted.model import FittedModel
 from tandemfit._models.fitted.outcome_fit import OutcomeFit, columns_of
 from tandemfit._models.fitted.terms import Curves
@@ -49,6 +50,10 @@ def contributions(model: FittedModel, rows: Encoded) -> dict[str, Floats]:
         parts[layout.exposure] = own + rows.offset[:, None] + 0 * overall
     if terms.curves:
         parts[_free("interactions", layout.names)] = model.centre(rows) - sum(parts.values())
+    if isinstance(model.family, Linked):
+        # A prediction is a mean over what is uncertain; and classes' probabilities sum to 1.
+        link = model.family.link(model.predict(rows, [])[0])
+        parts[_free("averaging", layout.names)] = link - sum(parts.values())
     return parts
 
 

@@ -33,10 +33,6 @@ def plural(loss: str) -> str:
     return loss + ("es" if loss.endswith("s") else "s")
 
 
-def scale_name(schema: Schema) -> str:
-    return "log" if schema.layout.classes is None else "log odds"
-
-
 def ratio_columns(schema: Schema, coef: Floats, half: Floats) -> dict[str, Floats]:
     """Coefficients and their bounds, as the factors that they put on the odds or the rate."""
     name = "rate_ratio" if schema.layout.classes is None else "odds_ratio"
