@@ -21,8 +21,10 @@ from tandemfit._text import find_name, match_name
 from tandemfit.forecast._series.blank_ends import Ends
 from tandemfit.forecast._series.calendar import Calendar
 from tandemfit.forecast._series.covariates import Covariates, text_columns
-from tandemfit.forecast._series.grid import extent, place_on_grid, settle
-from tandemfit.forecast._series.reading import Points, read_points, require_same_time
+from tandemfit.forecast._series.frames import require_same_time
+from tandemfit.forecast._series.grid import place_on_grid
+from tandemfit.forecast._series.reading import Points, read_points
+from tandemfit.forecast._series.repeats import extent, settle
 from tandemfit.forecast._series.roles import SeriesRoles
 from tandemfit.forecast._series.series_set import SeriesSet
 from tandemfit.forecast._series.writing import FrameStyle

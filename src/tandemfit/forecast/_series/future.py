@@ -10,7 +10,7 @@ from tandemfit._columns.table import Columns
 from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._errors import TandemfitError, notify
 from tandemfit._text import counted, listing, match_name, quoted
-from tandemfit.forecast._series import reading
+from tandemfit.forecast._series import frames
 from tandemfit.forecast._series.covariates import read_known
 from tandemfit.forecast._series.roles import SeriesRoles
 from tandemfit.forecast._series.series_set import SeriesSet
@@ -50,7 +50,7 @@ def with_future(
 
 def name_new_series(table: Any, roles: SeriesRoles, labels: Labels) -> None:
     """Say which series of a future have no history, and so get no forecast."""
-    _, columns = reading.open_frame(table, roles, "The future")
+    _, columns = frames.open_frame(table, roles, "The future")
     if factors := _id_factors(columns, roles):
         theirs, _ = Labels.of(factors, len(columns))
         if (new := theirs.index_in(labels) < 0).any():
@@ -63,22 +63,22 @@ def name_new_series(table: Any, roles: SeriesRoles, labels: Labels) -> None:
 def _id_factors(columns: Columns, roles: SeriesRoles) -> list[Any]:
     if not any(match_name(name, columns.names) for name in roles.ids):
         return []
-    return [columns.factor(name) for name in reading.id_columns(columns, roles)]
+    return [columns.factor(name) for name in frames.id_columns(columns, roles)]
 
 
 def _read(
     table: Any, roles: SeriesRoles, style: FrameStyle, history: SeriesSet, wanted: Ints
 ) -> Floats:
     """(T, H, k) known values at (T, H) stamps, or NaN. Rows without ids hold for all series."""
-    table, columns = reading.open_frame(table, roles, "The future")
+    table, columns = frames.open_frame(table, roles, "The future")
     cells = read_known(columns, roles.known, style.covariates.text, roles.missing_value)
     series: Ints = np.zeros(len(columns), dtype=np.intp)
     own = np.zeros(len(history), dtype=np.intp)
     if factors := _id_factors(columns, roles):
         series, own = history.labels.locate(factors, len(columns)), np.arange(len(history))
-    stamps, present, time_type = reading.read_time(table, columns, roles, series, style)
+    stamps, present, time_type = frames.read_time(table, columns, roles, series, style)
     calendar = history.calendar
-    reading.require_same_time(time_type, calendar, "the future")
+    frames.require_same_time(time_type, calendar, "the future")
     if calendar.rounding:
         stamps = rounded(np.where(present, stamps, 0), calendar.rounding, calendar.zone)
     used = present & (series >= 0) & np.isin(stamps, np.unique(wanted))
