@@ -16,6 +16,7 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property, partial, update_wrapper
+from operator import call
 from typing import Annotated, Any, Generic, ParamSpec, TypeVar, get_args, get_type_hints
 
 import numpy as np
@@ -59,7 +60,7 @@ class Kernel(Generic[Arguments, Result]):
 
     def __call__(self, *args: Arguments.args, **_: Arguments.kwargs) -> Result:
         compiled, converters = self._loaded
-        return compiled(*[convert(arg) for convert, arg in zip(converters, args, strict=True)])
+        return compiled(*map(call, converters, args))
 
     def __reduce__(self) -> str:
         return self.__qualname__

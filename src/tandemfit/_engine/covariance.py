@@ -86,7 +86,8 @@ def learn_diagonal(
     point = np.clip(np.log(np.maximum(first, 1e-300)), *bounds)
     if not warm and (sample := factors.sample()) is not factors:
         point, warm = np.log(_matrix(_learn(sample, search, point))), True
-    return _learn(factors, search, point, one_step=warm)
+    # From the optimum of similar rows, one step leaves little of what only they showed.
+    return _learn(factors, search, point, np.inf if warm else 0.0)
 
 
 def full_scores(block: Block, prior: Covariance, shared: solver.Shared) -> tuple[Any, ...]:
@@ -147,40 +148,29 @@ class _FullSearch:
         return likelihood.Step(float(gain), to)
 
 
-def learn_full(
-    factors: Factors,
-    diagonal: solver.Solution,
-    like: tuple[solver.Solution, solver.Solution] | None = None,
-) -> solver.Solution:
+def learn_full(factors: Factors, diagonal: solver.Solution, enough: float = 0.0) -> solver.Solution:
     """A full covariance, shrunk towards the ``diagonal`` solution's.
 
-    ``like`` is the diagonal and the full solution on similar rows, to start from.
+    A step that lowers the deviance by less than ``enough`` is the last.
     """
     centre = _matrix(diagonal)
     # About a pseudo-task for each slope, and less where there are few correlations to learn.
     d = max(int(np.count_nonzero(factors.scaling.gain)), 1)
     search = _FullSearch(pseudo_tasks=d * d / (d + 3))
     root = np.diag(np.sqrt(centre))
-    if like is not None:
-        # A variance near zero may differ a hundredfold between two centres, and take many steps.
-        root = (
-            np.sqrt(centre / _matrix(like[0]))[:, None] * like[1].prior.covariance(len(root)).root
-        )
-    elif (sample := factors.sample()) is not factors:
-        root = _learn(sample, search, _FullPoint.of(root, centre)).prior.covariance(len(root)).root
-    return _learn(factors, search, _FullPoint.of(root, centre))
+    if (sample := factors.sample()) is not factors:
+        first = _learn(sample, search, _FullPoint.of(root, centre))
+        root = first.prior.covariance(len(root)).root
+    return _learn(factors, search, _FullPoint.of(root, centre), enough)
 
 
 def _matrix(solution: solver.Solution) -> Floats:
     return solution.prior.covariance(len(solution.shared.coef)).matrix
 
 
-def _learn(factors: Factors, search: Any, start: Any, one_step: bool = False) -> solver.Solution:
-    """From the optimum of similar rows, ``one_step`` suits variances, but not correlations: those
-    converge slowly, and would keep enough of a fold's own rows to flatter its error by a tenth.
-    """
+def _learn(factors: Factors, search: Any, start: Any, enough: float = 0.0) -> solver.Solution:
     # Shrinking fewer than three shared slopes cannot lower their error (Stein), so leave them be.
     few = np.count_nonzero(factors.scaling.gain) < 3
     alpha_shared = solver.SMALLEST_PENALTY * factors.mean_square if few else None
-    tolerance, enough = _TOLERANCE * (factors.n_features + 1), np.inf if one_step else 0.0
+    tolerance = _TOLERANCE * (factors.n_features + 1)
     return likelihood.maximise_likelihood(factors, search, start, alpha_shared, tolerance, enough)

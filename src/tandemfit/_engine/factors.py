@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial, singledispatch
+from operator import add
 from typing import Any, Concatenate, ParamSpec, Protocol
 
 import numpy as np
@@ -166,7 +167,7 @@ class Factors:
 
     def _map(self, function: Callable[[Block], Any]) -> Iterator[Any]:
         # Handing a job to a thread costs more than a small block's arithmetic.
-        if sum(block.design.size for block in self.blocks) < _BLOCK_CELLS:
+        if len(self.blocks) < 2 or sum(block.design.size for block in self.blocks) < _BLOCK_CELLS:
             return map(function, self.blocks)
         return parallel_map(function, self.blocks)
 
@@ -197,7 +198,7 @@ class Factors:
         results = self._map(lambda block: function(block, *args, **kwargs))
         sums = next(results)
         for terms in results:
-            sums = tuple(a + b for a, b in zip(sums, terms, strict=True))
+            sums = tuple(map(add, sums, terms))
         return tuple(sums)
 
     def collect(
@@ -210,7 +211,7 @@ class Factors:
         arrays: list[Floats] = []
         results = self._map(lambda block: (block.tasks, function(block, *args, **kwargs)))
         for tasks, terms in results:
-            arrays = arrays or [np.empty((self.n_tasks, *term.shape[1:])) for term in terms]
+            arrays = arrays or [np.zeros((self.n_tasks, *term.shape[1:])) for term in terms]
             for array, term in zip(arrays, terms, strict=True):
                 array[tasks] = term
         return tuple(arrays)

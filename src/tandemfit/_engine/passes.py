@@ -14,6 +14,9 @@ Result = TypeVar("Result")
 
 SAMPLE_ROWS = 200_000
 """Enough rows to place a quantile of the residuals to within a few parts in a thousand."""
+_ENOUGH_HELD_OUT = 5000
+"""Rows that set a blend's weights to within 0.1% of the best error, and the coverage of a 90%
+interval to within half a point. Folds that the user asks for are all scored."""
 _SAMPLE_WORK, _SMALLEST_SAMPLE = 4e8, 40_000
 
 
@@ -77,3 +80,8 @@ def split_folds(statistics: Statistics, n_tasks: int, n_folds: int) -> list[Stat
     """Each fold's statistics; then, if there are any, those of the rows never held out."""
     n_parts = n_folds + bool(statistics.count[n_folds * n_tasks :].any())
     return [statistics.take(fold * n_tasks + np.arange(n_tasks)) for fold in range(n_parts)]
+
+
+def enough_folds(sizes: Floats) -> int:
+    """How many of the folds, which have these numbers of rows, it takes to hold out enough."""
+    return min(int(np.searchsorted(np.cumsum(sizes), _ENOUGH_HELD_OUT)) + 1, len(sizes))

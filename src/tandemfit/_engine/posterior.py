@@ -91,11 +91,20 @@ def leave_one_out(
         given = rows.x, rows.y, unit, *own, *centres, share, dual, block.targets
         for solution, *results in zip(solutions, errors, variances, strict=True):
             white, shared = whiten(block, solution.prior), solution.shared
-            fit = white.inverse().mT, white_residual(white, shared.coef), white.times(shared.spread)
+            through = _narrowed(white.times(shared.spread))
+            fit = white.inverse().mT, white_residual(white, shared.coef), through
             leave_rows_out(*given, *fit, *results)
 
     factors.each(fill, groups.sizes > 0)
     return errors, variances
+
+
+def _narrowed(through: Floats) -> Floats:
+    """Y (B, K, r), or if it is far wider than high a square root of YYᵀ, which is at most I."""
+    n = through.shape[1]
+    if n < 16 or through.shape[2] < 4 * n:
+        return through
+    return np.linalg.cholesky(through @ through.mT + 1e-13 * np.eye(n))
 
 
 def leverage_bound(factors: Factors, rows: Rows) -> Floats:

@@ -115,24 +115,37 @@ class Reduced(NamedTuple):
         return Pooled(self, axes if self.basis is None else self.basis @ axes, eigen * real, cross)
 
     def shared(self, alpha_shared: float | None) -> Shared:
-        """The shared part under one penalty; ``None`` chooses it by the likelihood.
-
-        A Cholesky factor is a tenth of the work of diagonalising, and will do if the penalty
-        outweighs the rounding in directions that the rows do not see.
-        """
-        least = max(_SAFE_PENALTY * self.size, SMALLEST_PENALTY * self.unit)
-        if self.basis is not None or not self.size or not least < (alpha_shared or 0) < np.inf:
+        """The shared part under one penalty; ``None`` chooses it by the likelihood."""
+        if (upper := self._factor(alpha_shared)) is None or not alpha_shared:
             return self.diagonalised().shared(alpha_shared)
-        assert alpha_shared is not None
-        lower = np.linalg.cholesky(self.precision + alpha_shared * np.eye(len(self.precision)))
-        root = scipy.linalg.lapack.dtrtri(lower.T)[0]
+        root = scipy.linalg.lapack.dtrtri(upper, overwrite_c=True)[0]
         return self.with_root(root, root.T @ self.cross, 1 / alpha_shared)
+
+    def coefficients(self, alpha_shared: float) -> Floats:
+        """(1 + d, q) the shared ones, without their posterior."""
+        if (upper := self._factor(alpha_shared)) is None:
+            return self.diagonalised().shared(alpha_shared).coef
+        return self._with_intercept(scipy.linalg.lapack.dpotrs(upper, self.cross)[0])
+
+    def _factor(self, alpha: float | None) -> Floats | None:
+        """A Cholesky factor is a tenth of the work of diagonalising. It will do if the penalty
+        outweighs the rounding in directions that the rows do not see."""
+        least = max(_SAFE_PENALTY * self.size, SMALLEST_PENALTY * self.unit)
+        if self.basis is not None or not self.size or not alpha or not least < alpha < np.inf:
+            return None
+        matrix = self.precision.copy()
+        matrix.flat[:: len(matrix) + 1] += alpha
+        upper, failed = scipy.linalg.lapack.dpotrf(matrix.T, overwrite_a=True)
+        return None if failed else upper
+
+    def _with_intercept(self, slopes: Floats) -> Floats:
+        d = len(slopes)
+        return np.concatenate([(self.anchor[d:] - self.anchor[:d] @ slopes)[None], slopes])
 
     def with_root(self, root: Floats, pull: Floats, variance: float) -> Shared:
         """From a ``root`` (d, r) of the slopes' posterior covariance, and rootᵀ cross."""
         d, r = len(root), root.shape[1] if variance else 0
-        slopes = root @ pull
-        coef = np.concatenate([(self.anchor[d:] - self.anchor[:d] @ slopes)[None], slopes])
+        coef = self._with_intercept(root @ pull)
         spread = np.zeros((1 + d, 1 + r))
         spread[1:, 1:] = root[:, :r]
         spread[0] = -self.anchor[:d] @ spread[1:]

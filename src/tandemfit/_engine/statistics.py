@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from math import prod
 
 import numpy as np
-import scipy
 
 from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._engine.batching import BATCH_CELLS, Segments
+from tandemfit._engine.kernels.lines import add_rows
 from tandemfit._engine.kernels.moments import summarize_tasks
 from tandemfit._engine.parallel import parallel_each
 from tandemfit._engine.rows import Rows
@@ -144,9 +145,11 @@ def _as_slice(index: Ints) -> Ints | slice:
 def sum_by(codes: Ints, values: Floats, n_groups: int, weight: Floats | None = None) -> Floats:
     """Weighted sums (n_groups, ...) of the rows of ``values`` that share a code."""
     n, shape = len(codes), values.shape[1:]
-    weight = np.ones(n) if weight is None else weight
-    indicator = scipy.sparse.csc_array((weight, codes, np.arange(n + 1)), shape=(n_groups, n))
-    total: Floats = indicator @ values.reshape(n, int(np.prod(shape)))
+    total, weight = np.zeros((n_groups, prod(shape))), np.zeros(0) if weight is None else weight
+    if len(weight) not in (0, n) or not add_rows(
+        codes, values.reshape(n, prod(shape)), weight, total
+    ):
+        raise ValueError("Each row needs a weight, and a code below the number of groups.")
     return total.reshape(n_groups, *shape)
 
 

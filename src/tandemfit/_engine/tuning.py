@@ -31,7 +31,6 @@ class Penalties:
     intercept: float | None = None
 
 
-POOLED = Penalties(task=np.inf, intercept=np.inf)
 SEPARATE = Penalties(shared=np.inf, intercept=0.0)
 
 

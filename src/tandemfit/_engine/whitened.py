@@ -30,6 +30,7 @@ class Whitened(ABC):
     """(B, K) the diagonal of L⁻¹."""
     support: Ints | None
     """As the block's, since L⁻¹ mixes the mean's row into no other."""
+    _picked: Floats | None = None
 
     @abstractmethod
     def inverse(self) -> Floats:
@@ -65,15 +66,20 @@ class Whitened(ABC):
         cross = rows.T @ self.response[kept].reshape(len(rows), self.response.shape[2])
         if self.support is None or basis is not None:
             return rows.T @ rows, cross
-        compact, support, means = self._compact()[kept], self.support[kept], design[:, -1].copy()
-        gram = means.T @ means
+        compact, support, means = self._compact()[kept], self.support[kept], design[:, -1]
+        gram = means.T @ means.copy()  # with so few rows, quicker than the symmetric product
         places = support[:, :, None] * m + support[:, None]
         np.add.at(gram.reshape(-1), places.ravel(), (compact.mT @ compact).ravel())
         return gram, cross
 
     def _compact(self) -> Floats:
+        """(B, k, c) the directions on their support."""
         assert self.support is not None
-        return np.take_along_axis(self.design[:, :-1], self.support[:, None], axis=2)
+        if self._picked is None:
+            b, n, m = self.design.shape
+            starts = np.arange(0, b * n * m, m).reshape(b, n, 1)[:, :-1]
+            self._picked = self.design.take(starts + self.support[:, None])
+        return self._picked
 
     def pull(self, vectors: Floats) -> Floats:
         """vᵀW (B, c, 1 + d) for vectors (B, K, c)."""

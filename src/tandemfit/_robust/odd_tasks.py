@@ -65,15 +65,17 @@ class TaskWeights:
 def weigh_tasks(factors: Factors) -> tuple[TaskWeights, Solution]:
     """Weights and freedom for every task, and the tuned shared ridge under them."""
     latest: Solution | None = None
-    tuned_on, enough = None, max(2.0, factors.count.sum() / 1000)
+    unweighted: Solution | None = None
 
     def tuned(weighted: Factors) -> Solution:
-        nonlocal latest, tuned_on
-        if latest is None or weighted is not tuned_on:
-            latest = tune_by_likelihood(
-                weighted, Penalties(), start=latest, tolerance=0.1, enough=enough, rough=True
-            )
-        tuned_on = weighted if weighted is factors else None
+        nonlocal latest, unweighted
+        if weighted is factors and unweighted:
+            return unweighted
+        enough = max(2.0, weighted.count.sum() / 1000)
+        latest = tune_by_likelihood(
+            weighted, Penalties(), start=latest, tolerance=0.1, enough=enough, rough=True
+        )
+        unweighted = latest if weighted is factors else unweighted
         return latest
 
     present = int(np.count_nonzero(factors.count))
@@ -91,24 +93,24 @@ def weigh_tasks(factors: Factors) -> tuple[TaskWeights, Solution]:
 
     # A noisy task often has large deviations too, and then deserves no more shrinkage than the
     # rest. Whether it does here is a question of test error.
-    def trial(power: float) -> tuple[float, TaskWeights, Solution, InSample]:
+    def error(power: float) -> float:
         candidate = _tempered(precision, power, weights.freedom)
-        weighted = candidate.apply(factors)
-        solution = tuned(weighted)
-        fit = in_sample(weighted, solution)
-        errors = fit.gcv() @ unit / candidate.weight
-        error = np.average(errors, weights=factors.count * weights.weight)
-        return float(error * (1 + _POWERS[power])), candidate, solution, fit
+        weighted = candidate.apply(sample)
+        errors = in_sample(weighted, tuned(weighted)).gcv() @ unit / candidate.weight
+        mean = np.average(errors, weights=sample.count * weights.weight)
+        return float(mean * (1 + _POWERS[power]))
 
-    if np.log(precision).std() <= 0.1 or noise.follows_level:
-        weights = _tempered(precision, 0.0, weights.freedom)
-        return weights, tuned(weights.apply(factors))
-    _, weights, solution, fit = min(map(trial, _POWERS), key=lambda result: result[0])
-    if weights.power == 1:
+    power = 0.0
+    if np.log(precision).std() > 0.1 and not noise.follows_level:
+        sample = factors.sample()
+        power = min(_POWERS, key=error)
+    weights = _tempered(precision, power, weights.freedom)
+    if power == 1:
+        weighted = weights.apply(factors)
+        fit = in_sample(weighted, tuned(weighted))
         precision = _Noise.of(factors, fit, weights.weight, None).precision
         weights = _tempered(precision, 1.0, weights.freedom)
-        solution = tuned(weights.apply(factors))
-    return weights, solution
+    return weights, tuned(weights.apply(factors))
 
 
 def refine_weights(

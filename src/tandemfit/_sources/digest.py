@@ -20,7 +20,7 @@ from tandemfit._columns.roles import Roles
 from tandemfit._columns.survey import Survey, merge_surveys, survey
 from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._engine.imputation import imputed, present_sums, select_features
-from tandemfit._engine.passes import split_folds, summarize_folds
+from tandemfit._engine.passes import enough_folds, split_folds, summarize_folds
 from tandemfit._engine.rows import Rows
 from tandemfit._engine.statistics import Statistics, merge
 from tandemfit._errors import TandemfitError
@@ -43,6 +43,8 @@ class DigestRules:
     """For missing numbers: a value of the column's own size, so that no digits are lost."""
     max_bytes: float = np.inf
     """Statistics that grow past this are given up, and only the survey goes on."""
+    parts: int = 0
+    """As ``Folding.parts``."""
     copies: bool = True
     """Whether equal rows share a fold."""
 
@@ -57,7 +59,17 @@ class DigestRules:
                 stand_ins[name] = low
         copies = not n_folds or Folding(layout).finds_copies(first)
         n_folds = count_folds(roles, n_folds)
-        return cls(layout, roles.missing, n_folds, seed, stand_ins, copies=copies)
+        rules = cls(layout, roles.missing, n_folds, seed, stand_ins, copies=copies)
+        # Only lines are judged by a sample of held-out rows; terms and families need every row's.
+        lines = layout.family == "gaussian" and not roles.asks_for_terms
+        if n_folds and lines and not (layout.within or roles.asks_for_folds):
+            held = enough_folds(np.full(n_folds, len(first) / n_folds))
+            return replace(rules, n_folds=held, parts=n_folds) if held < n_folds else rules
+        return rules
+
+    def folding(self, roles: Roles, survey: Survey) -> Folding:
+        chosen = choose_folding(self.layout, roles, survey, self.n_folds, self.seed)
+        return replace(chosen, parts=self.parts, copies=self.copies)
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,12 +105,12 @@ class Digest:
         if n_folds and layout.fold:
             return Folding(layout, len(self.survey.folds), labels=self.survey.folds)
         seed = self.rules.seed if n_folds else None
-        return Folding(layout, n_folds, seed=seed, copies=self.rules.copies)
+        return Folding(layout, n_folds, seed=seed, parts=self.rules.parts, copies=self.rules.copies)
 
     @property
     def size(self) -> float:
         """An upper bound on the bytes of the statistics."""
-        n_parts = self.n_tasks * max(self.folding.n_folds, 1)
+        n_parts = self.n_tasks * (max(self.folding.n_folds, 1) + bool(self.rules.parts))
         shape = self.survey.n_rows, n_parts, self.n_features, len(self.rules.layout.targets)
         return statistics_bytes(*shape)
 
@@ -180,7 +192,7 @@ class DigestSource(Source):
     def __init__(self, digest: Digest, roles: Roles) -> None:
         rules = digest.rules
         self._learn(rules.layout, roles, digest.survey, None)
-        self.folding = choose_folding(rules.layout, roles, digest.survey, rules.n_folds, rules.seed)
+        self.folding = rules.folding(roles, digest.survey)
         self._take_statistics(digest)
 
     def _take_statistics(self, digest: Digest) -> None:

@@ -39,6 +39,8 @@ class Folding:
     """Set for blocks of time."""
     labels: Labels | None = None
     """Set for a column of fold labels."""
+    parts: int = 0
+    """Set where the hash makes this many parts, of which only ``n_folds`` are held out."""
     copies: bool = True
     """Whether equal rows are copies, and so share a fold; else a row's place counts too."""
 
@@ -52,7 +54,8 @@ class Folding:
             return None
         place = [] if self.copies else [np.asarray(batch.columns.rows)]
         values = chain(batch.y.T, self._values(batch), place)
-        return hash_folds(values, len(batch), self.n_folds, self.seed)
+        part = hash_folds(values, len(batch), self.parts or self.n_folds, self.seed)
+        return np.where(part < self.n_folds, part, -1) if self.parts else part
 
     def finds_copies(self, batch: Batch) -> bool:
         """Whether equal rows are copies, as far as the start of a stream shows."""
@@ -84,7 +87,7 @@ def count_folds(roles: Roles, default: int) -> int:
 
 
 def choose_folding(
-    layout: Layout, roles: Roles, survey: Survey, n_folds: int, seed: int, *, copies: bool = True
+    layout: Layout, roles: Roles, survey: Survey, n_folds: int, seed: int
 ) -> Folding:
     """The rule for any ``cv`` that does not list rows."""
     if n_folds == 0:
@@ -103,7 +106,7 @@ def choose_folding(
         labels = survey.folds
         about = f"a row with a value of {quoted(layout.fold)} that the model has not seen"
         return Folding(layout, _checked_count(len(labels)), about, labels=labels)
-    return Folding(layout, n_folds, seed=seed, copies=copies)
+    return Folding(layout, n_folds, seed=seed)
 
 
 def listed_folds(cv: Any, table: Any, y: Floats, task: Ints) -> tuple[Ints, int]:

@@ -23,7 +23,7 @@ from tandemfit._engine.rows import Rows
 from tandemfit._errors import TandemfitError, notify
 from tandemfit._sources import digest
 from tandemfit._sources.dask.sharded import most_merged_bytes, shard_folds
-from tandemfit._sources.folding import choose_folding, lists_rows
+from tandemfit._sources.folding import lists_rows
 from tandemfit._sources.shards import Merge, R, Shards
 from tandemfit._sources.source import Chunk, RowMaker, Source, training_layout
 from tandemfit._text import format_bytes
@@ -96,12 +96,12 @@ class StreamSource(digest.DigestSource):
         # Frozen features and blocks of time are settled only after the survey.
         later = schema is not None or (n_folds and layout.time)
         rules = replace(rules, max_bytes=-1 if later else max_bytes)
+        if schema is not None and rules.parts:
+            rules = replace(rules, n_folds=rules.parts, parts=0)
         found = chunks.reduce(partial(_digest, rules), digest.merge_digests, "Reading the rows")
 
         self._learn(layout, roles, found.survey, schema)
-        self.folding = choose_folding(
-            layout, roles, found.survey, n_folds, seed, copies=rules.copies
-        )
+        self.folding = rules.folding(roles, found.survey)
         if found.statistics is not None:
             self._take_statistics(found)
         elif self.schema.roles.missing == "impute":
@@ -111,7 +111,10 @@ class StreamSource(digest.DigestSource):
         self._kept: Rows | None = None
         self._samples: dict[int, Source] = {}
 
-        n_parts, q = self.schema.n_tasks * max(self.n_folds, 1), len(layout.targets)
+        n_parts, q = (
+            self.schema.n_tasks * (max(self.n_folds, 1) + bool(rules.parts)),
+            len(layout.targets),
+        )
         size = digest.statistics_bytes(self.n_rows, n_parts, self.schema.n_features, q)
         if schema is None and found.statistics is None and size > max_bytes:
             notify(

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 
@@ -49,7 +50,7 @@ def learn(
     return study.fit(survey(study.evidence, settings.rank), settings, tolerance)[0]
 
 
-def learn_if_low_rank(factors: Factors) -> SubspaceRule | None:
+def learn_if_low_rank(factors: Factors, most_passes: int | None = None) -> SubspaceRule | None:
     """The spectral method with every choice automatic, if the tasks differ in few directions.
 
     Otherwise it would only repeat what a shared ridge does, and it stops as soon as that shows.
@@ -57,7 +58,7 @@ def learn_if_low_rank(factors: Factors) -> SubspaceRule | None:
     study = _Study(factors)
     tasks = study.evidence.tasks
     information = np.median(tasks.information)
-    for found in passes(study.evidence, None):
+    for found in islice(passes(study.evidence, None), most_passes):
         family, prior = found.family, found.family.prior
         if not 0 < 2 * family.basis.shape[1] <= tasks.n_features:
             return None

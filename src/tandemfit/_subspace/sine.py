@@ -12,10 +12,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from tandemfit._engine.arrays import Floats
+from tandemfit._subspace.descent import descend
 from tandemfit._subspace.tasks import TINY, Tasks, apply
-
-_MAX_STEPS = 60
-_SMALL_BATCH = 16
 
 
 @dataclass(frozen=True)
@@ -96,8 +94,9 @@ class SineProblem:
         if not len(free):
             return Minimum(values, inside, np.zeros_like(slack), axes)
         point, reached = point.copy(), np.zeros_like(slack)
-        problem = (a[free] for a in (axes, self.curvature, self.own, strength, point, slack))
-        point[free], reached[free] = _descend(*problem, tolerance=tolerance)
+        reached[free], (_, r, m) = slack[free], axes.shape
+        problem = free, axes, self.curvature, self.own, strength, tolerance
+        descend(*problem, np.empty((r, r)), np.empty(r), np.empty((5, m)), point, reached)
         outside = self._loss(point) + strength * _sine(axes, point)
         # Just past the kink the two values agree to rounding, but only one has the right gradient.
         better = (reached > 0) & (outside <= values * (1 + 1e-13))
@@ -121,62 +120,3 @@ class SineProblem:
 def _sine(axes: Floats, point: Floats) -> Floats:
     apart = point - apply(axes.mT, apply(axes, point))
     return np.sqrt(np.vecdot(apart, apart) / (np.vecdot(point, point) + TINY))
-
-
-def _descend(
-    axes: Floats,
-    curvature: Floats,
-    own: Floats,
-    strength: Floats,
-    point: Floats,
-    slack: Floats,
-    *,
-    tolerance: float,
-    steps: int = _MAX_STEPS,
-) -> tuple[Floats, Floats]:
-    """Solve the stationarity conditions outside the subspace, for the point and its slack t.
-
-    With W the curvature, write b = Aθ + t u where u ⟂ A. The conditions are then
-
-        W (b − own) + u = ν b,      ‖u‖ ‖b‖ = strength,      ν = t strength²/‖b‖⁴.
-
-    For fixed t and ν b, the first is an r × r system that stays regular at the kink, t = 0. The
-    second takes a Newton step on 1/‖u‖, which is nearly linear in t.
-    """
-    moment = curvature * own
-    for step in range(steps):
-        size = np.vecdot(point, point) + TINY
-        # A sine cannot pass 1, whatever the slack of an early step implies.
-        slack = np.minimum(slack, size / strength)
-        outward = slack * strength / size * strength / size
-        damping = 1 / (1 + slack[:, None] * curvature)
-        stiffness = curvature * damping
-        right = damping * (moment + outward[:, None] * point)
-        weighted = axes * stiffness[:, None]
-        smoother = np.linalg.inv(weighted @ axes.mT) @ axes
-        inside = (right[:, None] @ axes.mT @ smoother)[:, 0]
-        pull = right - stiffness * inside
-        new = inside + slack[:, None] * pull
-
-        # db/dt and −u · du/dt, with θ following.
-        drift = pull - (pull[:, None] @ weighted.mT @ smoother)[:, 0]
-        force = np.vecdot(pull, pull) + TINY
-        decay = np.vecdot(stiffness * drift, drift) / force + TINY
-        change = np.maximum((np.sqrt(force * np.vecdot(new, new)) / strength - 1) / decay, -slack)
-        new += (change / np.maximum(1 + change * decay, 1e-16))[:, None] * damping * drift
-        slack = slack + change
-        # The sine ignores b's length, so the best length is that of the loss alone.
-        new *= (np.vecdot(moment, new) / (np.vecdot(curvature * new, new) + TINY))[:, None]
-
-        moved, point = new - point, new
-        moving = np.vecdot(moved, moved) > tolerance**2 * size
-        active = int(np.count_nonzero(moving))
-        if not active:
-            break
-        if len(moving) > max(2 * active, _SMALL_BATCH):
-            rest = (a[moving] for a in (axes, curvature, own, strength, point, slack))
-            point[moving], slack[moving] = _descend(
-                *rest, tolerance=tolerance, steps=steps - step - 1
-            )
-            break
-    return point, slack

@@ -68,7 +68,7 @@ def choose_for_new_tasks(
 
     def ridges(k: int) -> list[Floats]:
         alpha = pooled.shared.alpha
-        return [problems[k].shared(own).coef for own in (alpha, max(alpha, strong[k]))]
+        return [problems[k].coefficients(own) for own in (alpha, max(alpha, strong[k]))]
 
     lines = np.array([ridges(k) for k in range(len(problems))])
     own = _held_out_populations(plain, weights, reference, fold)
@@ -102,7 +102,7 @@ def _held_out_populations(
 ) -> Floats:
     """(folds, 1 + d, q) at the ``solution``'s penalties, without each fold's tasks."""
     others = reduce_without(weights.apply(plain), solution.prior, fold, fold.max() + 1)[:-1]
-    return np.stack([kept.shared(solution.shared.alpha).coef for kept in others])
+    return np.stack([kept.coefficients(solution.shared.alpha) for kept in others])
 
 
 def _sound_tasks(statistics: Statistics, weights: TaskWeights) -> Bools:

@@ -25,3 +25,15 @@ def squared_distances(
             gap = gain[j] * x[i, j] - mean[task[i], j]
             total += gap * gap
         result[i] = total
+
+
+@kernel
+def add_rows(codes: Codes, values: Strided, weight: Vector, sums: Out[Matrix]) -> bool:
+    """Add each row, times its weight if there are any, to its code's; false at a code past them."""
+    for i in range(len(codes)):
+        code, own = codes[i], weight[i] if len(weight) else 1.0
+        if not 0 <= code < len(sums):
+            return False
+        for j in range(values.shape[1]):
+            sums[code, j] += own * values[i, j]
+    return True

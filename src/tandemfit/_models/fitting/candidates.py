@@ -17,6 +17,7 @@ from tandemfit._subspace.fitting import Settings, learn, learn_if_low_rank
 _SAME = 0.001
 """Fits whose predictions differ by this share of the noise variance cannot differ more in error."""
 _FEWEST_FOR_SUBSPACE = 5
+_TRIAL_PASSES = 3
 _SUBSPACE_WORK = 1e8
 """Tasks times features cubed."""
 
@@ -58,9 +59,11 @@ def full_fits(training: Training, diagonal: Learned, simpler: Learned | None = N
     first = Fit.of(training.whole, learn_full(training.whole, centre))
 
     def retune(i: int, split: Split) -> Solution:
+        # Correlations converge slowly. From those of all rows, a fold that stopped early would
+        # flatter its error by a tenth; from none, stopping early costs a thousandth.
         own = diagonal.references[i].solution
         own = own if isinstance(own.prior, Covariance) else centre
-        return learn_full(split.train, own, (centre, first.solution))
+        return learn_full(split.train, own, training.negligible)
 
     return _with_folds(training, first, m * (m + 1) // 2, retune, simpler)
 
@@ -93,7 +96,7 @@ def _try_subspace(factors: Factors) -> Floats | None:
     d, n_tasks = factors.n_features, factors.n_tasks
     if d < 2 or n_tasks < _FEWEST_FOR_SUBSPACE or n_tasks * d**3 > _SUBSPACE_WORK:
         return None
-    rule = learn_if_low_rank(factors)
+    rule = learn_if_low_rank(factors, _TRIAL_PASSES)
     return None if rule is None else rule.coefficients(factors)
 
 

@@ -14,7 +14,7 @@ from tandemfit._engine.batching import Segments
 from tandemfit._engine.factors import Factors, factorize
 from tandemfit._engine.noise import NoisePrior, own_noise
 from tandemfit._engine.parallel import one_blas_thread
-from tandemfit._engine.passes import RowSource
+from tandemfit._engine.passes import RowSource, enough_folds
 from tandemfit._engine.posterior import squared_errors
 from tandemfit._engine.scaling import Scaling
 from tandemfit._engine.solver import Solution
@@ -37,9 +37,6 @@ from tandemfit._robust.wild_rows import Wild, downweight_rows
 from tandemfit._sources.source import Source
 from tandemfit._uncertainty.assessment import MODEL
 
-_ENOUGH_HELD_OUT = 5000
-"""Rows that set a blend's weights to within 0.1% of the best error, and the coverage of a 90%
-interval to within half a point. Folds that the user asks for are all scored."""
 _SMALL_MATRICES = 256
 """Below this many features, BLAS's own threads cost more than they give."""
 
@@ -79,7 +76,7 @@ def fit_model(source: Source, method: Method) -> FittedModel:
     ):
         n_folds, resize = source.n_folds, not schema.roles.asks_for_folds
         if n_folds and resize and source.has_rows and schema.n_groups == 1:
-            n_folds = _enough_folds(np.full(n_folds, source.n_rows / n_folds))
+            n_folds = enough_folds(np.full(n_folds, source.n_rows / n_folds))
         folds = source.fold_statistics(n_folds) if n_folds else [source.statistics()]
         each = source.n_rows / sum(fold.count.sum() for fold in folds)
         advice.warn_of_light_weights(folds, source.n_rows)
@@ -88,9 +85,9 @@ def fit_model(source: Source, method: Method) -> FittedModel:
             cells = folds if schema.n_groups == 1 else [fold.take(tasks) for fold in folds]
             weighed = weigh(cells, n_folds, rows, schema.bounds, method)
             sizes = np.array([each * cell.count.sum() for cell in cells[:n_folds]])
-            scored = _enough_folds(sizes) if resize else n_folds
+            scored = enough_folds(sizes) if resize else n_folds
             training = split_training(tasks, scored, rows, weighed)
-            training = replace(training, sampled=scored < source.n_folds)
+            training = replace(training, sampled=scored < (source.folding.parts or source.n_folds))
             wild.append(weighed.wild)
             learned = method.learn(training, schema)
             parts.append(_assess(training, learned, resize=resize))
@@ -116,11 +113,6 @@ def gaussian_model(
     advice.suggest_share_within(model)
     advice.warn_of_lone_rows(model)
     return model
-
-
-def _enough_folds(sizes: Floats) -> int:
-    """How many of the folds, which have these numbers of rows, it takes to hold out enough."""
-    return min(int(np.searchsorted(np.cumsum(sizes), _ENOUGH_HELD_OUT)) + 1, len(sizes))
 
 
 def _require_room(source: Source) -> None:

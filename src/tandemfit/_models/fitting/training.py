@@ -13,10 +13,10 @@ from tandemfit._engine.factors import Factors
 from tandemfit._engine.parallel import parallel_map
 from tandemfit._engine.passes import RowSource
 from tandemfit._engine.posterior import InSample, in_sample
-from tandemfit._engine.priors import Prior, whitened_under
+from tandemfit._engine.priors import Isotropic, Prior, whitened_under
 from tandemfit._engine.solver import Solution, solve
 from tandemfit._engine.statistics import Statistics
-from tandemfit._engine.tuning import POOLED, SEPARATE, Penalties, tune_by_likelihood
+from tandemfit._engine.tuning import SEPARATE, Penalties, tune_by_likelihood
 from tandemfit._models.fitted.rules import Rule
 from tandemfit._robust.odd_tasks import TaskWeights
 from tandemfit._robust.wild_rows import Wild
@@ -112,24 +112,28 @@ class Training:
         folds = range(1, len(self.splits))
         return map_folds(lambda i: function(i, self.splits[i]), folds, self.whole)
 
+    @property
+    def negligible(self) -> float:
+        """The fall in deviance that goes with a fall of the error by about a thousandth."""
+        return float(self.whole.count.sum() / 1000)
+
     def settles(self, n_variances: int) -> bool:
         """Whether a fold's rows have so little say in the variances that it need not retune."""
         n_rows = min(self.statistics.count.sum(), self.rows.n_rows if self.rows else np.inf)
         return bool(n_rows >= _ROWS_TO_SETTLE * n_variances)
 
-    def ridges(self, penalties: Penalties, *, plain: bool = False) -> list[Fit]:
+    def ridges(self, penalties: Penalties) -> list[Fit]:
         """A shared ridge, roughly tuned by the likelihood, on every split."""
         free = [penalties.shared, penalties.task, penalties.intercept]
         settled = self.settles(sum(penalty is None for penalty in free))
-        # A fall of the deviance by 1 in 1,000 rows is a fall of the error by about as much.
-        enough = max(_ENOUGH, self.whole.count.sum() / 1000)
+        enough = max(_ENOUGH, self.negligible)
 
         def learn(_: int, split: Split, first: Fit | None) -> Fit:
-            factors = split.plain if plain else split.train
+            factors = split.train
             if first and settled:
                 return Fit.under(factors, first.solution)
             solution = first.solution if first else self.start
-            if first or plain or not solution or any(penalty is not None for penalty in free):
+            if first or not solution or any(penalty is not None for penalty in free):
                 solution = tune_by_likelihood(
                     factors, penalties, start=solution, tolerance=ROUGH, enough=enough, rough=True
                 )
@@ -139,7 +143,13 @@ class Training:
 
     @cached_property
     def pooled(self) -> list[Fit]:
-        return self.ridges(POOLED, plain=True)
+        def learn(_: int, split: Split, first: Fit | None) -> Fit:
+            alpha = first.solution.shared.alpha if first and self.settles(1) else None
+            solution = solve(split.plain, Isotropic(0.0), alpha)
+            shape = split.plain.n_tasks, *solution.population.shape
+            return Fit(solution, np.broadcast_to(solution.population, shape), split.plain)
+
+        return self.refit(learn)
 
     @cached_property
     def separate(self) -> list[Fit]:
