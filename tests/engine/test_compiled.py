@@ -1,14 +1,16 @@
 """Kernels and the thread pool, wherever they have to run."""
 
 import os
+import signal
 import threading
 
 import numpy as np
 import pytest
 from threadpoolctl import ThreadpoolController
 
-from tandemfit._engine import parallel
+from tandemfit._engine import compiled, parallel
 from tandemfit._engine.compiled import Codes, Out, Strided, Vector, kernel, subroutine
+from tandemfit._engine.kernels.lines import add_rows
 
 
 @subroutine
@@ -47,3 +49,35 @@ def test_threads_do_not_depend_on_seeing_the_blas(monkeypatch):
     assert set(parallel.parallel_map(lambda _: threading.get_ident(), range(3))) == {
         threading.get_ident()
     }
+
+
+def in_child(values):
+    def job(scale):
+        add_squares(values, [0, 0], scale, sums := np.zeros(1))
+        return sums[0]
+
+    return list(parallel.parallel_map(job, [1.0, 2.0, 3.0]))
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork here")
+@pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
+def test_kernels_and_the_pool_work_after_a_fork():
+    assert in_child(np.ones((2, 2))) == [2, 4, 6]
+    if not (child := os.fork()):
+        signal.alarm(60)
+        os._exit(in_child(np.ones((2, 2))) != [2, 4, 6])
+    assert os.waitpid(child, 0)[1] == 0
+
+
+def test_a_kernel_says_when_it_compiles_and_works_with_nowhere_to_keep_it(monkeypatch, caplog):
+    from numba.core.caching import CacheImpl
+
+    def refuse(locator):
+        raise PermissionError
+
+    for locator in CacheImpl._locator_classes:
+        monkeypatch.setattr(locator, "ensure_cache_path", refuse)
+    compiled._say.cache_clear()
+    assert kernel(add_rows.function)([0, 0], np.ones((2, 1)), [], sums := np.zeros((1, 1)))
+    assert sums == 2
+    assert "Set NUMBA_CACHE_DIR" in caplog.text and "is compiling" in caplog.text
