@@ -13,7 +13,7 @@ from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._engine.passes import RowSource, even_spread, join_terms
 from tandemfit._engine.rows import Rows
 from tandemfit._engine.statistics import Statistics
-from tandemfit._robust.fences import fences
+from tandemfit._robust.fences import by_chance, fences
 
 _SAMPLE_ROWS = 4096
 
@@ -31,7 +31,9 @@ class FarFeatures:
     """(T, k), or the centre for a task too small to have a place of its own."""
 
     @classmethod
-    def of(cls, sample: RowSource, bounds: Floats, statistics: Statistics) -> "FarFeatures":
+    def of(
+        cls, sample: RowSource, bounds: Floats, statistics: Statistics, n_rows: int
+    ) -> "FarFeatures":
         """``bounds`` (2, d) are the features' smallest and largest values."""
         x, count = sample.reduce(partial(_some, -(-sample.n_rows // _SAMPLE_ROWS)), join_terms)
         if not len(x):
@@ -45,7 +47,7 @@ class FarFeatures:
         near = (moved * (3 * np.abs(gaps) < reach.max(axis=0))).sum(axis=0)
         columns = np.flatnonzero(near > 0.8 * moved.sum(axis=0))
         limits = np.array([fences(gaps[:, j], moved[:, j]) for j in columns]).reshape(-1, 2).T
-        beyond = (reach[:, columns] > limits).any(axis=0)
+        beyond = (reach[:, columns] > limits * by_chance(n_rows * len(centre))).any(axis=0)
         columns = columns[beyond]
         mean = np.where(statistics.count[:, None] > 2, statistics.mean[:, columns], centre[columns])
         return cls(columns, centre[columns], limits[:, beyond], mean)

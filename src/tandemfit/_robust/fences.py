@@ -11,6 +11,8 @@ from tandemfit._engine.arrays import Floats
 
 _SCORE = 5.5
 """The normal score to which the tail is followed."""
+_FEW = 100_000
+"""Of so many normal values, one passes that score in one table of 250."""
 _ONE_AND_TWO = np.array([0.6827, 0.9545])
 """The shares of a normal's sizes below scores of 1 and 2."""
 _BULK = 0.8001
@@ -29,6 +31,14 @@ def fences(values: Floats, count: Floats) -> Floats:
         return np.full(2, np.inf)
     sides = (values < 0) & (count > 0), (values > 0) & (count > 0)
     return np.array([_follow(sizes[side], np.cumsum(count[side]), start) for side in sides])
+
+
+def by_chance(n: float) -> float:
+    """How many times its fence the largest of ``n`` normal values may lie, by luck alone.
+
+    Among millions a few pass the fence, and finding them would cost passes over all the rows.
+    """
+    return float(np.sqrt(1 + 2 * np.log(max(n / _FEW, 1)) / _SCORE**2))
 
 
 def _follow(sizes: Floats, running: Floats, limit: float) -> float:

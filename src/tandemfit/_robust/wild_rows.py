@@ -24,7 +24,7 @@ from tandemfit._engine.passes import (
 from tandemfit._engine.rows import Rows
 from tandemfit._engine.statistics import Statistics, merge, sum_by
 from tandemfit._robust.far_features import FarFeatures
-from tandemfit._robust.fences import fences
+from tandemfit._robust.fences import by_chance, fences
 from tandemfit._robust.judging import Pilot, RowJudge, beyond, fade
 
 _STRICT = 4.0
@@ -77,14 +77,16 @@ def downweight_rows(
     sample = source.thinned(sample_size(whole))
     plain = cache(lambda: Cleaned(cells, fit(whole), Wild.none(whole)))
 
+    lucky = fade(np.array([[by_chance(source.n_rows)]]))[0]
+
     def refit(judge: RowJudge) -> Cleaned:
-        if source.reduce(partial(_lightest, judge), min) > _UNMOVED:
+        if source.reduce(partial(_lightest, judge), min) > _UNMOVED * lucky:
             return plain()
         stacked, wild = source.reduce(partial(_reweigh, judge, whole.n_tasks, n_folds), _merge)
         cleaned = split_folds(stacked, whole.n_tasks, n_folds)
         return Cleaned(cleaned, fit(merge(cleaned)), Wild(*wild), judge)
 
-    judge = RowJudge(FarFeatures.of(sample, bounds, whole))
+    judge = RowJudge(FarFeatures.of(sample, bounds, whole, source.n_rows))
     first = result = refit(judge) if len(judge.features.columns) else plain()
     settled = False
     for rounds_left in range(_ROUNDS, -1, -1):
