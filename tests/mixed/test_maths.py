@@ -8,7 +8,7 @@ from scipy.linalg import block_diag
 from scipy.special import expit
 
 from tandemfit import TandemfitError
-from tandemfit._mixed import cholesky
+from tandemfit._mixed import cholesky, random_design
 from tandemfit._mixed.chart import Blocks, Chart
 from tandemfit._mixed.gaussian import GaussianDeviance
 from tandemfit._mixed.laplace import LaplaceDeviance
@@ -82,7 +82,8 @@ def test_nesting_causes_no_fill_and_wide_crossing_is_refused(monkeypatch):
 
 @pytest.mark.parametrize("reml", [True, False])
 @pytest.mark.parametrize("kind", KINDS)
-def test_the_gaussian_deviance_and_its_gradient(kind, reml):
+def test_the_gaussian_deviance_and_its_gradient(kind, reml, monkeypatch):
+    monkeypatch.setattr(random_design, "_FEW_ROWS", 0)
     design, blocks, root = make_design(kind)
     rng = np.random.default_rng(1)
     table, weight = rng.normal(size=(N, 4)), rng.uniform(0.5, 2, N)
@@ -135,7 +136,11 @@ def test_the_gradient_of_laplace_and_of_quadrature(kind, family, nodes):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_laplace_and_quadrature_against_each_levels_own_integral(family):
     criterion, blocks, coef, root = make_laplace("one", family, 1)
-    outcome, design, fixed = criterion.outcome, criterion.design, criterion.offset + criterion.x @ coef
+    outcome, design, fixed = (
+        criterion.outcome,
+        criterion.design,
+        criterion.offset + criterion.x @ coef,
+    )
     grid, laplace, exact = np.linspace(-7, 7, 57), 0, 0
     for level in range(24):
         rows = design.index[:, 0] == level

@@ -62,7 +62,10 @@ def test_predictions_with_and_without_the_levels(model, complete):
         found = model.predict(new.assign(tray="A"))
     tray, plant = levels["A", "Intercept"], levels["P02", "Intercept"] + 2 * levels["P02", "week"]
     assert_allclose(found, [population + tray + plant, population + tray, np.nan])
-    assert [str(n.message)[:24] for n in notices] == ["'plant' is missing or ne", "No prediction for 1 row "]
+    assert [str(n.message)[:24] for n in notices] == [
+        "'plant' is missing or ne",
+        "No prediction for 1 row ",
+    ]
     with pytest.raises(TandemfitError, match="'rain' in row 0.*was not estimated"):
         model.predict(new.assign(feed="rain"), population=True)
     assert model.predict(complete[:0]).shape == (0,)
@@ -84,7 +87,9 @@ def test_a_redundant_column_is_a_stated_result(complete):
     assert model.redundant_ == ["day", "feed[T.water]:buds[T.yes]"]
     assert "Redundant, and left out: 'day'" in str(model.summary())
     assert model.effects().equals(model.effects().dropna())
-    assert_allclose(model.predict(rows), fit(model.formula.replace("day +", ""), rows).predict(rows))
+    assert_allclose(
+        model.predict(rows), fit(model.formula.replace("day +", ""), rows).predict(rows)
+    )
     with pytest.warns(TandemfitWarning, match="could not be estimated"):
         assert np.isnan(model.predict(rows[:1].assign(feed="water", buds="yes"))).all()
     with pytest.raises(TandemfitError, match="'day' is redundant"):
@@ -132,7 +137,9 @@ def test_counts_in_the_millions_and_counts_without_overdispersion():
     effects = fit("many ~ x + (1 | g)", rows, "poisson").effects()
     assert abs(effects.estimate[1] - 0.1) < 3 * effects.std_error[1] < 1e-4
     assert effects.std_error[0] == pytest.approx(np.log(mean).std() / 40**0.5, 0.02)
-    assert fit("wide ~ x + (1 | g)", rows, "negative_binomial").dispersion_ == pytest.approx(0.2, 0.2)
+    assert fit("wide ~ x + (1 | g)", rows, "negative_binomial").dispersion_ == pytest.approx(
+        0.2, 0.2
+    )
     tight, poisson = (fit("tight ~ x + (1 | g)", rows, f) for f in ("negative_binomial", "poisson"))
     assert tight.dispersion_ == 0
     assert "this is the Poisson model" in str(tight.summary())
@@ -262,7 +269,11 @@ def test_saving_and_pickling_keep_everything(complete, arguments, tmp_path):
 
 def test_a_file_of_format_2_predicts_as_it_did(complete):
     model = load(SAVED)
-    assert_allclose(model.predict(complete[::100]), [6.998114703, 5.89231356, 13.646397124, 13.087418178], rtol=1e-8)
+    assert_allclose(
+        model.predict(complete[::100]),
+        [6.998114703, 5.89231356, 13.646397124, 13.087418178],
+        rtol=1e-8,
+    )
 
 
 @pytest.mark.parametrize(
@@ -283,3 +294,19 @@ def test_an_edited_file_is_damaged_and_runs_no_code(change, tmp_path, monkeypatc
     with pytest.raises(TandemfitError, match="damaged"):
         load("edited.npz")
     assert not Path("ran").exists()
+
+
+def test_quadrature_is_advised_where_laplace_is_far_off():
+    rng = np.random.default_rng(0)
+    g = np.arange(3000) // 2
+    rows = pd.DataFrame({"g": g, "y": rng.logistic(size=3000) < 2 * rng.normal(size=1500)[g]})
+    rough, exact = (fit("y ~ (1 | g)", rows, "binomial", quadrature=n) for n in (1, 15))
+    assert rough.variance_components().std_dev[0] < 1.6
+    assert exact.variance_components().std_dev[0] == pytest.approx(2, abs=0.2)
+    assert ["quadrature=15" in str(model.summary()) for model in (rough, exact)] == [True, False]
+
+
+def test_labels_that_look_alike_are_a_notice(complete):
+    rows = complete.assign(tray=complete.tray.mask(complete.index == 0, "a"))
+    with pytest.warns(TandemfitWarning, match="differ only in case"):
+        fit("height ~ week + (1 | tray)", rows)

@@ -60,7 +60,8 @@ def fit_gaussian(
     table = np.column_stack([x, residuals / spread])
     problem = GaussianDeviance.of(design, table, sample.weight / typical, reml=settings.reml)
     blocks, watch = Blocks(tuple(slices), _units(design, n)), attrgetter("coef_covariance")
-    found = minimize(problem, blocks, np.zeros(0), blocks.root(np.eye(len(blocks.unit))), watch)
+    start = blocks.root(np.diag(problem.rough_spreads()))
+    found = minimize(problem, blocks, np.zeros(0), start, watch)
     fit, root = found.value, found.root
     if (noise := np.sqrt(fit.noise_var)) < _NO_NOISE:
         raise _no_noise()

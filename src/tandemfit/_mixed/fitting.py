@@ -1,11 +1,12 @@
 """From a sample to a fitted model: build the designs, minimise, and return to the user's units."""
 
-from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tandemfit._columns.labels import Labels
 from tandemfit._engine.arrays import Floats, Ints
@@ -20,7 +21,8 @@ from tandemfit._mixed.random_design import RandomDesign, Span
 from tandemfit._mixed.sample import Sample
 from tandemfit._text import counted, listing, quoted
 
-_WORTH_THREADS = 5e8
+_FEW_TRIALS = 5
+_WORTH_THREADS = 3e10
 """With fewer multiplications than this in the dense algebra, BLAS's threads only wait."""
 
 
@@ -85,6 +87,14 @@ def fit_mixed(formula: Formula, settings: Settings, sample: Sample) -> FittedMix
     notes = [*sample.notes, *zeros]
     if settings.family == "negative_binomial" and not estimate.alpha:
         notes.append("The counts vary no more than Poisson counts, so this is the Poisson model.")
+    sparse = (
+        settings.family == "binomial" and sample.weight.sum() < _FEW_TRIALS * design.pattern.size
+    )
+    if sparse and settings.quadrature == design.z.shape[1] == 1:
+        notes.append(
+            "With so few trials a level, Laplace's approximation can be far off. Check it with "
+            "quadrature=15 (--quadrature in commands)."
+        )
     if not basis.kept.all():
         notes.append(
             f"Redundant, and left out: {listing(names[~basis.kept], 8)}. A redundant column is "
@@ -184,7 +194,14 @@ def _zeros(own: _Varying, span: Span, estimate: Estimate) -> list[str]:
     return notes
 
 
-def _doubts(estimate: Estimate, change: Floats, names: Sequence[str]) -> list[str]:
+def _doubts(estimate: Estimate, change: Floats, names: NDArray[Any]) -> list[str]:
+    sizes = np.abs(change @ estimate.unbounded).sum(axis=1) / np.linalg.norm(change, axis=1)
+    if (sizes > 1e-3).any():
+        return [
+            f"There is no finite estimate of {listing(names[sizes > 1e-3])}: the terms predict "
+            "some rows perfectly, as when a level has no events. Their errors and tests mean "
+            "nothing; compare the models with and without them instead."
+        ]
     doubts = []
     if not estimate.converged:
         doubts.append(
@@ -196,12 +213,5 @@ def _doubts(estimate: Estimate, change: Floats, names: Sequence[str]) -> list[st
             "The data cannot tell some of the variances apart, so other values fit as well as "
             "those shown. Look for a grouping that repeats another or is also a fixed effect, and "
             "for a slope that does not vary within levels."
-        )
-    sizes = np.abs(change @ estimate.unbounded).sum(axis=1) / np.linalg.norm(change, axis=1)
-    if (sizes > 1e-3).any():
-        doubts.append(
-            f"There is no finite estimate of {listing(np.asarray(names)[sizes > 1e-3].tolist())}: "
-            "the terms predict some rows perfectly, as when a level has no events. Their errors "
-            "and tests mean nothing; compare the models with and without them instead."
         )
     return doubts

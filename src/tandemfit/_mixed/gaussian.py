@@ -48,6 +48,21 @@ class GaussianDeviance:
     def freedom(self) -> int:
         return self.n_rows - self.reml * (len(self.gram) - 1)
 
+    def rough_spreads(self) -> Floats:
+        """(m,) the relative standard deviations that each effect would have if it were alone.
+
+        They come from the moments of the levels' sums of y, which must be a residual of X.
+        """
+        design, total = self.design, self.gram[-1, -1]
+        squares = (self.weight[:, None] * design.z**2).ravel()
+        sizes = np.bincount(design.index.ravel(), squares, len(self.crossed))[:, None]
+        sums = self.crossed[:, -1:]
+        explained = design.outer(sums, sums / np.maximum(sizes, 1e-300)).diagonal()
+        levels = design.outer(sizes, 1 / np.maximum(sizes, 1e-300)).diagonal()
+        noise = np.maximum(total - explained, 1e-6 * total) / np.maximum(self.n_rows - levels, 1)
+        shares = np.maximum(explained - levels * noise, levels * noise / 4) / total
+        return np.sqrt(shares / max(1 - shares.sum(), noise.min(initial=1) / 4))
+
     def __call__(self, coef: Floats, root: Root, near: "GaussianFit | None") -> "GaussianFit":
         design, freedom = self.design, self.freedom
         z = design.z @ root.matrix

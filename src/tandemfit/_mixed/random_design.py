@@ -18,6 +18,8 @@ from tandemfit._engine.statistics import summarize
 from tandemfit._mixed.cholesky import Pattern, SelectedInverse
 
 _TOO_WIDE = "Leave a grouping out, or predict with TandemRegressor's random_intercepts."
+_FEW_ROWS = 3000
+"""Condensing fewer takes longer than it saves."""
 
 
 @dataclass(frozen=True)
@@ -84,7 +86,7 @@ class RandomDesign:
         if not self.spans:
             return self, weight
         finest, (n, m) = max(self.spans, key=lambda span: span.n_levels), self.z.shape
-        if n < 2 * (m + 1) * finest.n_levels:
+        if n < max(2 * (m + 1) * finest.n_levels, _FEW_ROWS):
             return self, weight
         width = finest.columns.stop - finest.columns.start
         task = (self.index[:, finest.columns.start] - finest.effects.start) // width

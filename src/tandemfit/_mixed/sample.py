@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tandemfit._columns.labels import Labels
+from tandemfit._columns.look_alikes import report_look_alikes
 from tandemfit._columns.missing_codes import Fringe, report_codes
 from tandemfit._columns.table import Columns
 from tandemfit._engine.arrays import Bools, Floats, Ints
@@ -106,6 +107,9 @@ def read_sample(
             parts = [groups[variable].coded for variable in own.grouping]
             parts = [part._replace(codes=part.codes[rows]) for part in parts]
             groupings[own.grouping] = Labels.of(parts, len(parts[0].codes))
+    texts = [own for own in (*values.values(), *groups.values()) if isinstance(own, Factor)]
+    for column, levels in {own.column: own.coded.levels for own in texts if own.column}.items():
+        report_look_alikes(column, levels)
     offset = sum((numbers[variable] for variable in formula.offsets), np.zeros(len(rows)))
     for note in notes:
         notify(note)
