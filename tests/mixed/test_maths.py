@@ -76,7 +76,7 @@ def test_nesting_causes_no_fill_and_wide_crossing_is_refused(monkeypatch):
     rows = np.arange(20_000)
     nested = RandomDesign.of([rows // 2, rows // 10, rows // 50], [1, 1, 1], np.ones((20_000, 3)))
     assert len(nested.pattern.rows) <= 3 * 10_000 + 2 * 2_000 + 400
-    with pytest.raises(TandemfitError, match="cross too widely.*random_intercepts"):
+    with pytest.raises(TandemfitError, match=r"cross too widely.*random_intercepts"):
         RandomDesign.of([rows % 101, rows % 100], [1, 1], np.ones((20_000, 2)))
 
 

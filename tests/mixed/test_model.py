@@ -66,7 +66,7 @@ def test_predictions_with_and_without_the_levels(model, complete):
         "'plant' is missing or ne",
         "No prediction for 1 row ",
     ]
-    with pytest.raises(TandemfitError, match="'rain' in row 0.*was not estimated"):
+    with pytest.raises(TandemfitError, match=r"'rain' in row 0.*was not estimated"):
         model.predict(new.assign(feed="rain"), population=True)
     assert model.predict(complete[:0]).shape == (0,)
 

@@ -76,10 +76,20 @@ def fit_gaussian(
 
     wobble = np.tensordot(_inverse_root(found.hessian / 2).T, found.slopes, 1)
     return Estimate(
-        *(rough + spread * fit.coef, spread**2 * fit.coef_covariance, spread**2 * wobble),
-        *(np.zeros((len(rough), 0)), root, spread * noise, fit.modes / noise, fit.inverse),
-        *((spread * noise) ** 2 * typical, 0.0, log_likelihood, maximum_likelihood),
-        *(found.converged, found.identified),
+        coef=rough + spread * fit.coef,
+        covariance=spread**2 * fit.coef_covariance,
+        wobble=spread**2 * wobble,
+        unbounded=np.zeros((len(rough), 0)),
+        root=root,
+        scale=spread * noise,
+        modes=fit.modes / noise,
+        inverse=fit.inverse,
+        noise_var=(spread * noise) ** 2 * typical,
+        alpha=0.0,
+        log_likelihood=log_likelihood,
+        maximum_likelihood=maximum_likelihood,
+        converged=found.converged,
+        identified=found.identified,
     )
 
 
@@ -113,10 +123,20 @@ def fit_laplace(
     noise_var = np.pi**2 / 3 if binomial else float(np.log1p(1 / mean + alpha))
     log_likelihood = -fit.deviance / 2
     return Estimate(
-        *(fit.coef, root @ root.T, np.zeros((0, p, p)), unbounded),
-        *(found.root.corner(m), 1.0, fit.modes, fit.factor.inverse()),
-        *(noise_var, alpha, log_likelihood, lambda: log_likelihood),
-        *(found.converged, found.identified),
+        coef=fit.coef,
+        covariance=root @ root.T,
+        wobble=np.zeros((0, p, p)),
+        unbounded=unbounded,
+        root=found.root.corner(m),
+        scale=1.0,
+        modes=fit.modes,
+        inverse=fit.factor.inverse(),
+        noise_var=noise_var,
+        alpha=alpha,
+        log_likelihood=log_likelihood,
+        maximum_likelihood=lambda: log_likelihood,
+        converged=found.converged,
+        identified=found.identified,
     )
 
 

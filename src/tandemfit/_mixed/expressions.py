@@ -319,7 +319,7 @@ class Evaluator:
         else:
             function, operands = _operation(node)
             sides = [self._numbers(operand) for operand in operands]
-        present = ~np.isnan(sides).any(axis=0)
+        present = np.asarray(~np.isnan(sides).any(axis=0))
         with np.errstate(all="ignore"):
             result = np.where(present, function(*sides), np.nan)
         self._require_finite(node, result, present)

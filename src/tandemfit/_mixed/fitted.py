@@ -161,13 +161,13 @@ class FittedMixed:
             )
             z = np.hstack([self.encoder.matrix(terms, values, n) for terms in grouping.blocks])
             eta += np.where(codes < 0, 0, np.einsum("nw,nw->n", z, grouping.effects[codes]))
-            if new := np.count_nonzero(codes < 0):
+            if new := int(np.count_nonzero(codes < 0)):
                 unseen |= codes < 0
                 notify(
                     f"{quoted(grouping.name)} is missing or new in {counted(new, 'row')}. Its "
                     "effects count as zero there."
                 )
-        if lacking := np.count_nonzero(missing := missing | np.isnan(eta)):
+        if lacking := int(np.count_nonzero(missing := missing | np.isnan(eta))):
             notify(f"No prediction for {counted(lacking, 'row')} with a missing value.")
         gap = np.abs(free @ fixed.aliases - x[:, ~fixed.kept])
         beyond = (gap > 1e-6 * (1 + np.abs(free) @ np.abs(fixed.aliases))).any(axis=1) & ~missing

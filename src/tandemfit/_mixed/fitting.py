@@ -123,9 +123,9 @@ def fit_mixed(formula: Formula, settings: Settings, sample: Sample) -> FittedMix
 def _varying(formula: Formula, settings: Settings, sample: Sample) -> list[_Varying]:
     """One for each grouping, in the formula's order."""
     gathered: dict[frozenset[object], tuple[Term, list[tuple[Term, ...]]]] = {}
-    for own in formula.random:
-        blocks = gathered.setdefault(frozenset(own.grouping), (own.grouping, []))[1]
-        blocks += [own.terms] * (own.terms not in blocks)
+    for term in formula.random:
+        blocks = gathered.setdefault(frozenset(term.grouping), (term.grouping, []))[1]
+        blocks += [term.terms] * (term.terms not in blocks)
     result, n, count = [], len(sample), 0
     for variables, blocks in gathered.values():
         labels, codes = sample.groupings[variables]
@@ -179,7 +179,7 @@ def _zeros(own: _Varying, span: Span, estimate: Estimate) -> list[str]:
     """A sentence for each block whose covariance is singular."""
     notes, group = [], quoted(term_name(own.variables))
     for names, block in zip(own.names, own.slices, strict=True):
-        rank = np.count_nonzero(estimate.root.spreads[span.columns][block])
+        rank = int(np.count_nonzero(estimate.root.spreads[span.columns][block]))
         if not rank:
             notes.append(
                 f"The variance of {listing(names)} by {group} is estimated at zero: its levels "

@@ -66,7 +66,9 @@ class Formula:
     def labels(self) -> list[str]:
         """The columns that it takes as labels, whatever they hold."""
         variables = [*self.groupings(), *(v for v in self.predictors() if v.makes_factor)]
-        return [name for variable in variables for name, computed in variable.uses() if not computed]
+        return [
+            name for variable in variables for name, computed in variable.uses() if not computed
+        ]
 
     def uses(self) -> list[tuple[str, bool]]:
         """Every column that is read, and whether it is computed with."""
@@ -98,7 +100,7 @@ class _Reader:
             right = f"{right[: found.start]} v{len(self._variables) - 1} {right[found.stop :]}"
         if "|" in right:
             raise TandemfitError(f"A random term needs brackets around it, as in '{_EXAMPLE}'.")
-        fixed, offsets, random = [], [], []
+        fixed, offsets, random = [], [], list[RandomTerm]()
         for term in self._terms(right):
             if len(term) == 1 and term[0] in brackets:
                 random += self._random(brackets[term[0]], set(brackets))

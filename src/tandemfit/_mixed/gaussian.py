@@ -17,6 +17,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from tandemfit._engine.arrays import Floats
+from tandemfit._engine.statistics import sum_by
 from tandemfit._mixed.chart import Root
 from tandemfit._mixed.cholesky import Cholesky, SelectedInverse
 from tandemfit._mixed.random_design import RandomDesign
@@ -55,7 +56,7 @@ class GaussianDeviance:
         """
         design, total = self.design, self.gram[-1, -1]
         squares = (self.weight[:, None] * design.z**2).ravel()
-        sizes = np.bincount(design.index.ravel(), squares, len(self.crossed))[:, None]
+        sizes = sum_by(design.index.ravel(), squares[:, None], len(self.crossed))
         sums = self.crossed[:, -1:]
         explained = design.outer(sums, sums / np.maximum(sizes, 1e-300)).diagonal()
         levels = design.outer(sizes, 1 / np.maximum(sizes, 1e-300)).diagonal()

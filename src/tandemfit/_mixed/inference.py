@@ -6,7 +6,6 @@ from itertools import combinations
 from typing import Any
 
 import numpy as np
-import scipy
 
 from tandemfit._engine.arrays import Floats
 from tandemfit._errors import TandemfitError, notify
@@ -24,13 +23,15 @@ def effects(model: FittedMixed, level: float) -> Results:
 
 
 def _contrasts(model: FittedMixed, rows: Floats, null: Floats | float, level: float) -> Results:
+    from scipy import special
+
     estimate, (variance, df) = rows @ model.fixed.coef, _satterthwaite(model, rows)
     error = np.sqrt(variance)
     statistic = (estimate - null) / error
-    half = error * scipy.special.stdtrit(df, 0.5 + checked_level(level) / 200)
+    half = error * special.stdtrit(df, 0.5 + checked_level(level) / 200)
     return {
         **{"estimate": estimate, "std_error": error, "df": df, "statistic": statistic},
-        "p_value": 2 * scipy.special.stdtr(df, -np.abs(statistic)),
+        "p_value": 2 * special.stdtr(df, -np.abs(statistic)),
         **{"lower": estimate - half, "upper": estimate + half},
     }
 
@@ -87,6 +88,8 @@ def level_effects(model: FittedMixed) -> Results:
 
 def test(model: FittedMixed, hypothesis: Any, level: float) -> Results:
     """A t test of one constraint, or an F test of several, with Fai and Cornelius's freedom."""
+    from scipy import special
+
     rows, null, text = _constraints(model, hypothesis)
     result = {"hypothesis": [text], **_contrasts(model, rows[:1], null[:1], level)}
     if len(rows) == 1:
@@ -99,12 +102,12 @@ def test(model: FittedMixed, hypothesis: Any, level: float) -> Results:
         raise TandemfitError(f"The constraints {quoted(text)} contradict one another.")
     statistic = (gaps[-rank:] ** 2 / sizes[-rank:]).mean()
     if model.freedom == np.inf:
-        df, p_value = np.inf, scipy.special.chdtrc(rank, rank * statistic)
+        df, p_value = np.inf, special.chdtrc(rank, rank * statistic)
     else:
         # The F whose mean is that of the independent contrasts' squared t.
         each = _satterthwaite(model, np.linalg.eigh(covariance)[1][:, -rank:].T @ rows)[1]
         df = 2 + rank / (1 / (each - 2)).sum() if each.min() > 2 else min(each.max(), 2)
-        p_value = scipy.special.fdtrc(rank, df, statistic)
+        p_value = special.fdtrc(rank, df, statistic)
     joint = {"df": df, "statistic": statistic, "p_value": p_value, "constraints": rank}
     return {name: [joint.get(name, np.nan)] for name in [*result, "constraints"]} | {
         "hypothesis": [text]
@@ -191,6 +194,8 @@ def _unknown(model: FittedMixed, name: str) -> TandemfitError:
 
 def compare(larger: FittedMixed, smaller: FittedMixed) -> Results:
     """The likelihood-ratio test, by maximum likelihood whatever the models were fitted by."""
+    from scipy import special
+
     if larger.n_parameters < smaller.n_parameters:
         larger, smaller = smaller, larger
     _require_comparable(larger, smaller)
@@ -205,7 +210,7 @@ def compare(larger: FittedMixed, smaller: FittedMixed) -> Results:
         )
     statistic = max(statistic, 0.0)
     return {
-        **{"statistic": [statistic], "df": [df], "p_value": [scipy.special.chdtrc(df, statistic)]},
+        **{"statistic": [statistic], "df": [df], "p_value": [special.chdtrc(df, statistic)]},
         **{"log_likelihood": [large], "log_likelihood_smaller": [small]},
         "aic": [2 * (larger.n_parameters - large)],
         "aic_smaller": [2 * (smaller.n_parameters - small)],

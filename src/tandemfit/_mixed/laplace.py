@@ -72,7 +72,7 @@ class LaplaceDeviance:
         design, outcome, m = self.design, self.outcome, self.design.z.shape[1]
         root, dispersed = whole.corner(m), len(whole.spreads) > m
         if dispersed:
-            outcome = replace(outcome, alpha=whole.matrix[m, m] ** 2)
+            outcome = replace(outcome, alpha=float(whole.matrix[m, m]) ** 2)
         z = design.z @ root.matrix
         with np.errstate(over="ignore", invalid="ignore"):
             mode = self._mode(outcome, self.offset + self.x @ coef, root, z, near)
@@ -106,8 +106,17 @@ class LaplaceDeviance:
             by_covariance[m, m] = -2 * integral.by_alpha - through_weights
         rounding = 2e-15 * (abs(integral.deviance) + abs(deviance))
         return LaplaceFit(
-            *(self, coef, root, factor, weight, mode.u, mode.eta),
-            *(float(deviance), rounding, by_coef, by_covariance),
+            self,
+            coef,
+            root,
+            factor,
+            weight,
+            mode.u,
+            mode.eta,
+            float(deviance),
+            rounding,
+            by_coef,
+            by_covariance,
         )
 
     def _mode(
@@ -130,7 +139,8 @@ class LaplaceDeviance:
         def height(u: Floats, eta: Floats) -> float:
             return outcome.likelihood.log(eta).sum() - np.vdot(u, u) / 2
 
-        u, eta = np.zeros((design.pattern.size, 1)), fixed
+        u: Floats = np.zeros((design.pattern.size, 1))
+        eta = fixed
         guess = outcome.start() if near is None else near.eta
         score, curvature, _ = outcome.likelihood.derivatives(guess)
         _, step, change = newton(score + curvature * (guess - fixed), curvature, u)

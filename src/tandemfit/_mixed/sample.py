@@ -77,18 +77,19 @@ def read_sample(
     success = None
     if isinstance(response, Factor):
         response, success = _successes(first.name, response, rows, declared)
-    y, weight = response.reshape(len(rows)), np.ones(len(rows))
+    y: Floats = response.reshape(len(rows))
+    weight: Floats = np.ones(len(rows))
     if others:
         weight = numbers[others[0]]
         _require(~rows | (weight >= 0), weight, others[0], columns, "it cannot be negative")
     if settings.family != "gaussian":
         y, weight = _counts(y, weight, rows, formula, others, binomial, columns)
-    if empty := np.count_nonzero(rows & (weight == 0)):
+    if empty := int(np.count_nonzero(rows & (weight == 0))):
         rows = rows & (weight > 0)
         notes.append(
             f"Left out: {counted(empty, 'row')} with no {'trials' if binomial else 'weight'}."
         )
-    if np.count_nonzero(rows) < 2:
+    if rows.sum() < 2:
         raise TandemfitError(" ".join(["There are too few rows to fit.", *notes]))
     _require_varied(first.name, y[rows] / weight[rows] if binomial else y[rows])
 
@@ -114,15 +115,24 @@ def read_sample(
     for note in notes:
         notify(note)
     return Sample(
-        *(rows, y[rows], weight[rows], offset[rows], success, kept, groupings),
-        *(Encoder(codings), evaluator.memory, habits, notes),
+        rows=rows,
+        y=y[rows],
+        weight=weight[rows],
+        offset=offset[rows],
+        success=success,
+        values=kept,
+        groupings=groupings,
+        encoder=Encoder(codings),
+        memory=evaluator.memory,
+        habits=habits,
+        notes=notes,
     )
 
 
 def _complete(
     found: Sequence[Mapping[Variable, Floats | Factor]], columns: Columns
 ) -> tuple[Bools, list[str]]:
-    rows, lacking = np.ones(len(columns), bool), {}
+    rows, lacking = np.ones(len(columns), bool), dict[str, None]()
     for variable, value in (item for each in found for item in each.items()):
         if isinstance(value, Factor):
             missing = value.coded.codes < 0
@@ -133,7 +143,7 @@ def _complete(
             lacking[variable.name] = None
     if not lacking:
         return rows, []
-    count = counted(len(rows) - np.count_nonzero(rows), "row")
+    count = counted(len(rows) - int(np.count_nonzero(rows)), "row")
     return rows, [f"Left out: {count} with a missing value in {listing(lacking, last='or')}."]
 
 

@@ -55,9 +55,9 @@ class Reading:
                 words[place].append(f"read only differences between the labels of {name}")
         if spans:
             words[0].append("read only with one label of each category added")
-        for place in np.flatnonzero(constant):
+        for place in np.flatnonzero(constant).tolist():
             words[place].append("constant within tasks, so it only compares tasks")
-        for place in np.flatnonzero(marked):
+        for place in np.flatnonzero(marked).tolist():
             words[place].append("the data cannot tell it from other terms")
         notes = np.array([["; ".join(own)] * slopes.shape[1] for own in words], object)
         for place, target in np.argwhere(~np.isnan(slopes[..., 0])):
