@@ -82,14 +82,14 @@ def test_explanations_sum_to_predictions_and_show_each_curve(fitted, stepped, tm
     parts = fitted.explain(rows)
     assert list(parts) == ["intercept", "shop", "customer", "a", "b", "c", "interactions"]
     np.testing.assert_allclose(parts.sum(axis=1), fitted.predict(rows))
-    assert np.std(parts["a"] - 2 * np.sin(2 * rows["a"])) < 0.25
+    assert np.std(parts["a"] - 2 * np.sin(2 * rows["a"])) < 0.15
     assert np.std(parts["interactions"] - rows["a"] * rows["b"]) < 0.25
     assert abs(parts["interactions"].mean()) < 0.25
     np.testing.assert_allclose(stepped[0].explain(rows).sum(axis=1), stepped[0].predict(rows))
     axes = plot.curves(fitted)
     x, drawn = axes[0].lines[0].get_data()
     assert [ax.get_xlabel() for ax in axes] == ["a", "b", "c"]
-    assert np.std(drawn - 2 * np.sin(2 * x)) < 0.3
+    assert np.std(drawn - 2 * np.sin(2 * x)) < 0.15
     write_report(fitted, tmp_path / "report.html", data=rows)
     page = (tmp_path / "report.html").read_text()
     assert "How each feature acts" in page and "c59" in page
@@ -272,3 +272,10 @@ def test_what_cannot_work_is_refused_or_pointed_to_random_intercepts():
     with pytest.raises(TandemfitError, match="curves=True"):
         plot.curves(plain)
     np.testing.assert_allclose(plain.explain(rows).sum(axis=1), plain.predict(rows))
+
+
+def test_a_level_far_from_the_rest_is_no_gross_error():
+    rows = table(1000, bent=False)[0]
+    rows.loc[rows["customer"] == "c07", "y"] += 60
+    fitted = model(curves=False).fit(rows, "y")
+    assert error(fitted, rows[rows["customer"] == "c07"]) < 2 * NOISE

@@ -9,6 +9,7 @@ import scipy
 
 from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._engine.batching import Segments, batches
+from tandemfit._engine.statistics import gather
 
 Sparse = Any
 
@@ -45,14 +46,18 @@ class Design:
         """(G + 1,) where each grouping's levels begin among all L."""
         return np.cumsum([0, *self.n_levels])
 
-    def own_columns(self, index: Ints | slice = slice(None)) -> Floats:
+    def own_columns(self, index: Ints) -> Floats:
         """(..., n_own)"""
         beyond = max(self.n_own - self.lines.shape[1], 0)
-        return np.concatenate([self.lines[index, : self.n_own], self.curves[index, :beyond]], -1)
+        lines = gather(self.lines[:, : self.n_own], index)
+        return np.concatenate([lines, self.curves[index, :beyond]], -1) if beyond else lines
 
     def table(self, index: Ints, y: Floats, root: Floats) -> Floats:
         """(..., width + 1) the shared columns and the target of the rows at ``index``, weighted."""
-        result = np.concatenate([self.lines[index], self.curves[index], y[index, None]], axis=-1)
+        result = np.concatenate(
+            [gather(part, index) for part in (self.lines, self.curves, y[:, None]) if part.size],
+            axis=-1,
+        )
         result *= root[..., None]
         return result
 
@@ -153,18 +158,21 @@ def reduce_rows(design: Design, y: Floats, weight: Floats, *, with_basis: bool) 
     )
     if not design.n_levels:
         return Reduced(stacks, pseudo, within, basis)
-    levels, weighted = indicators(design, root), indicators(design, weight).T
+    levels = _indicators(design, root)
+    weighted = scipy.sparse.csr_array(
+        (levels.data**2, levels.indices, levels.indptr), levels.shape
+    ).T
     sums = np.column_stack([weighted @ part for part in (design.lines, design.curves, y)])
     return Reduced(stacks, pseudo, within, basis, basis @ levels, (levels.T @ levels).tocsr(), sums)
 
 
-def indicators(design: Design, value: Floats) -> Sparse:
+def _indicators(design: Design, value: Floats) -> Sparse:
     """(n, L) each row's ``value`` (n,) at each of its levels."""
     used = (design.level >= 0) & (value > 0)[:, None]
-    sizes = used.sum(axis=1)
+    sizes = sum(own.astype(np.intp) for own in used.T)
     columns = (design.level + design.level_starts[:-1])[used]
     return scipy.sparse.csr_array(
-        (np.repeat(value, sizes), columns, np.append(0, sizes.cumsum())),
+        (np.repeat(value, sizes), columns, np.append(0, np.cumsum(sizes))),
         (len(value), design.level_starts[-1]),
     )
 

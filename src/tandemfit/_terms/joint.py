@@ -22,7 +22,7 @@ MOST_STEPS = 60
 _KINSHIP = 1.0
 """Variances of one kind are drawn to their mean as by this many degrees of freedom."""
 _PROBE_TOLERANCE, _TUNING_TOLERANCE = 1e-2, 3e-3
-_PROBE_WORK = 3e6
+_PROBE_WORK, _FEW_ROWS = 3e6, 20_000
 _SKETCH_WORK, _SKETCH_COLUMNS = 1e7, 16
 
 
@@ -126,6 +126,7 @@ def fit_joint(
     start: Variances | None = None,
     steps: int = MOST_STEPS,
     enough: float = 0.01,
+    level_change: float = np.inf,
     tolerance: float = 1e-9,
     row_variance: bool = False,
     frozen: bool = False,
@@ -139,10 +140,10 @@ def fit_joint(
     stand for others, ``within`` has the cross-products that they lack, as in ``Reduced``. With
     ``known_noise`` the weights are exact precisions, and if ``frozen`` the shared part is zero.
 
-    The variances take at most ``steps`` steps from ``start``, and stop once a step would gain less
-    than ``enough`` in deviance. ``tolerance`` is that of the levels' last solve. Variances
-    that are ``given``, and not NaN, stay. Beside a fit ``like`` this one, to nearly the same rows,
-    the levels' errors are taken over from that.
+    The variances take at most ``steps`` steps from ``start``. They stop once a step would gain less
+    than ``enough`` in deviance, and change no grouping's by more than the share ``level_change``.
+    Those that are ``given``, and not NaN, stay. ``tolerance`` is that of the levels' last solve.
+    Beside a fit ``like`` this one, to nearly the same rows, the levels' errors are taken from that.
     """
     ones = design.lines[:, 0]
     intercept = bool(ones.any()) and not frozen
@@ -153,10 +154,13 @@ def fit_joint(
     reduced = replace(reduced, within=reduced.within + within)
     floor = 1e-14 * float(weight @ np.square(y)) + 1e-300
     problem = _Problem(design, reduced, weight, n_rows, floor, known_noise, frozen, like)
+    if level_change < np.inf and len(y) < _FEW_ROWS:
+        problem.slack = 0.01
     variances = start or Variances.guess(design)
     free = np.ones(len(variances.flat), bool) if given is None else np.isnan(given.flat)
     if given is not None:
         variances = variances.like(np.where(free, variances.flat, given.flat.clip(1e-30, 1e12)))
+    watched = (np.arange(len(free)) >= len(free) - len(design.n_levels)) & (level_change < np.inf)
     state, pace, last = problem.solve(variances), np.ones(len(variances.flat)), None
     for _ in range(steps):
         step, dof = state.step()
@@ -164,10 +168,15 @@ def fit_joint(
         if last is not None:
             # The update converges linearly, so two steps show how far there is still to go.
             ratio = np.divide(step, last, out=np.zeros_like(step), where=last != 0)
-            pace = np.clip(pace / np.maximum(1 - ratio, 0.5), 1, 6)
+            pace = np.clip(pace / np.maximum(1 - ratio, 0.5), 1, np.where(watched, 30, 6))
         moved = np.clip(variances.flat * np.exp(np.clip(pace * step, -3, 3)), _LOWEST, _HIGHEST)
         moved = np.where(free, moved, variances.flat)
-        if dof @ (step * np.log(moved / variances.flat)) < enough:
+        change = np.log(moved / variances.flat)
+        # A variance of few degrees of freedom can be far off at next to no cost in deviance.
+        if (
+            dof @ (step * change) < enough
+            and (np.abs(change)[watched & (dof > 0.02)] < level_change).all()
+        ):
             break
         variances, last = variances.like(moved), step
         state = problem.solve(variances, state)
@@ -214,6 +223,8 @@ class _Problem:
         # Among so many levels, the few degrees of freedom of the curves change little.
         costly = self.probes.size * design.width > _PROBE_WORK
         self.probed_width = design.lines.shape[1] if costly else design.width
+        self.slack = 1.0
+        """A factor on the tolerances of the solves that tuning reads."""
         self.information = self.like.information if self.like else None
 
     def solve(self, variances: Variances, earlier: "_State | None" = None) -> "_State":
@@ -251,7 +262,7 @@ class _State:
         self.problem, self.variances, self.system = problem, variances, system
         self.effects: Floats = earlier.effects if earlier else np.zeros(len(problem.probes))
         self._probe_start = earlier.probed.value if earlier else np.zeros_like(problem.probes)
-        self.refine(_TUNING_TOLERANCE)
+        self.refine(_TUNING_TOLERANCE * problem.slack)
 
     @cached_property
     def probed(self) -> Solved:
@@ -260,7 +271,11 @@ class _State:
         if problem.information is None:
             return Solved(start, start)
         return self.system.solve_levels(
-            problem.probes, start, problem.information, _PROBE_TOLERANCE, problem.probed_width
+            problem.probes,
+            start,
+            problem.information,
+            _PROBE_TOLERANCE * problem.slack,
+            problem.probed_width,
         )
 
     def refine(self, tolerance: float) -> None:

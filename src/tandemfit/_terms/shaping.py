@@ -21,7 +21,8 @@ class Shaper:
 
     basis: Basis
     scaling: Scaling
-    index: Ints
+    values: Floats
+    """(n, c) the curved features."""
     lines: Floats
     curves: Floats
     share: Floats
@@ -29,10 +30,17 @@ class Shaper:
 
     @classmethod
     def of(
-        cls, basis: Basis, scaling: Scaling, design: Design, weight: Floats, index: Ints
+        cls, basis: Basis, scaling: Scaling, design: Design, x: Floats, weight: Floats, index: Ints
     ) -> "Shaper":
         share = weight[index] / weight[index].sum()
-        return cls(basis, scaling, index, design.lines[index], design.curves[index], share)
+        return cls(
+            basis,
+            scaling,
+            x[np.ix_(index, basis.features)],
+            design.lines[index],
+            design.curves[index],
+            share,
+        )
 
     @cached_property
     def _centred(self) -> Floats:
@@ -85,45 +93,56 @@ class Shaper:
         spans = [slice(stop - own.shape[1], stop) for stop, own in zip(stops, columns, strict=True)]
         return np.hstack(columns), spans
 
-    def _bending(self, rises: Floats, spans: list[slice]) -> Floats:
-        """(a, a) a prior precision under which the curves bend about as their middles do."""
-        precision = np.zeros((len(rises), len(rises)))
-        for position in self.basis.ramps:
-            span, ranks = spans[position], self.basis.ranks[self.basis.span(position)]
-            bends = np.diff(np.diag(1 / np.maximum(np.diff(ranks) / np.ptp(ranks), 1e-3)), axis=0)
-            if typical := np.median(np.square(bends @ rises[span])):
-                precision[span, span] = bends.T @ bends / typical
-        return precision
+    def _local_effects(self, position: int, kernel: Floats, places: Floats) -> Floats:
+        """(steps, k + c) how far each ``raw`` column rises over each of a feature's steps.
+
+        That is averaged over the rows in the step, with their other features as they are (Apley's
+        accumulated local effects). So no row is judged far from the data, and interactions add
+        next to no noise, as they would to a regression on the ramps.
+        """
+        basis, place = self.basis, places[:, position]
+        span, centres = basis.span(position), basis.centres[:, position]
+        ranks, knots = basis.ranks[span], basis.knots[span]
+        inside = (place >= ranks[:-1, None]) & (place <= ranks[1:, None])
+        weight = (inside + 1e-9) * self.share
+        others = weight @ (kernel * np.exp(np.square(place[:, None] - centres)))
+        rises = np.zeros((len(weight), len(basis.features)))
+        rises[:, position] = np.diff(knots) / (np.ptp(knots) or 1)
+        own = np.diff(np.exp(-np.square(ranks[:, None] - centres)), axis=0)
+        return np.hstack([others * own / weight.sum(axis=1, keepdims=True), rises])
+
+    @cached_property
+    def _rises(self) -> Floats:
+        """(a, m) from the curves' coefficients to the rise over each step."""
+        basis, (steps, spans) = self.basis, self._steps
+        rises, places = np.zeros((steps.shape[1], basis.width)), basis.places(self.values)
+        kernel = basis.raw(self.values)[:, : len(basis.centres)]
+        for position, span in enumerate(spans):
+            effects = self._local_effects(position, kernel, places)
+            rises[span, : basis.n_own] = effects @ basis.own_mixing
+            rises[span, basis.smooth] = effects @ basis.mixing
+            if position in basis.ramps:
+                rises[span, basis.ramps[position]] = np.eye(len(effects))
+        return rises
 
     def profiles(self, fit: Joint, trees: Floats) -> tuple[Floats, Floats]:
         """At every knot, the feature's centred curve, and the deviation of that plus its line.
 
-        A curve is its ramps, and what a sum of curves can follow of the kernel and of ``trees`` (n,).
+        Of what ``trees`` (n,) add, a curve takes as much as a sum of curves can follow.
         """
-        basis, size, (steps, spans) = self.basis, self.lines.shape[1], self._steps
-        mean = self.share @ steps
-        weighted = (steps - mean).T * self.share
-        gram = weighted @ steps + _RIDGE * np.eye(len(mean))
-        mixed = np.r_[: basis.n_own, basis.smooth]
-        columns = np.column_stack([self.curves[:, mixed], trees])
-        cross, amounts = weighted @ columns, np.append(fit.shared[size + mixed], 1)
-        for _ in range(2):
-            # Interactions act as noise here, so a curve may bend only as much as it clearly does.
-            rough = np.linalg.solve(gram, cross @ amounts)
-            left = columns @ amounts - steps @ rough
-            noise = self.share @ np.square(left - self.share @ left) / len(left)
-            gram = gram + noise * self._bending(rough, spans) / 2
-        taken = np.linalg.solve(gram, cross)
-        # From the shared coefficients to the rise of each step.
-        rises = np.zeros((len(mean), len(fit.shared)))
-        rises[:, size + mixed] = taken[:, :-1]
+        size, (steps, spans) = self.lines.shape[1], self._steps
+        mean, rises = self.share @ steps, self._rises @ fit.shared[size:]
+        if trees.any():
+            weighted = (steps - mean).T * self.share
+            rises += np.linalg.solve(
+                weighted @ steps + _RIDGE * np.eye(len(mean)), weighted @ trees
+            )
+        doubt = self._rises @ fit.spread[size:]
         values, deviations = [], []
         for position, span in enumerate(spans):
-            n_steps = span.stop - span.start
-            if position in basis.ramps:
-                rises[span, size:][:, basis.ramps[position]] = np.eye(n_steps)
-            heights = np.tri(n_steps + 1, n_steps, -1) - mean[span]
-            values.append(heights @ (rises[span] @ fit.shared + taken[span, -1]))
-            rises[span, 1 + basis.features[position]] = np.diff(self._scaled_knots(position))
-            deviations.append(np.linalg.norm(heights @ rises[span] @ fit.spread, axis=1))
+            gaps = np.diff(self._scaled_knots(position))
+            heights = np.tri(len(gaps) + 1, len(gaps), -1) - mean[span]
+            line = gaps[:, None] * fit.spread[1 + self.basis.features[position]]
+            values.append(heights @ rises[span])
+            deviations.append(np.linalg.norm(heights @ (doubt[span] + line), axis=1))
         return np.concatenate(values), np.concatenate(deviations) * np.sqrt(fit.noise)

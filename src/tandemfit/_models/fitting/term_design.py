@@ -1,4 +1,4 @@
-"""From one group's rows to the joint model's design, and from its fits to the terms that are kept."""
+"""From one group's rows to the joint design, and from its fits to the terms that are kept."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ from tandemfit._terms.shaping import Shaper
 SAMPLE_CELLS = 50_000_000
 """The numbers in the joint design. Beyond this, it is fitted to a sample, and then refined."""
 _TYPICAL_WIDTH = 400
-_SHAPING_ROWS = 4000
+_SHAPING_ROWS = 2000
 _MANY_FEATURES = 60
 
 
@@ -82,7 +82,9 @@ class TermDesign:
     @cached_property
     def shaper(self) -> Shaper:
         assert self.basis is not None
-        return Shaper.of(self.basis, self.scaling, self.design, counts_of(self.rows), self.some)
+        return Shaper.of(
+            self.basis, self.scaling, self.design, self.rows.x, counts_of(self.rows), self.some
+        )
 
     def line(self, fit: Joint) -> Floats:
         """(1 + d,) the shared line on the features' own units."""

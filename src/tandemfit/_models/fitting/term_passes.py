@@ -7,18 +7,45 @@ from itertools import chain
 
 import numpy as np
 
-from tandemfit._engine.arrays import Floats, Ints
+from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._engine.passes import Result, RowSource, even_spread, split_folds, summarize_folds
 from tandemfit._engine.posterior import linear_prediction
 from tandemfit._engine.rows import Rows
 from tandemfit._engine.statistics import Statistics, merge, sum_by
 from tandemfit._models.fitted.terms import Intercepts, Terms
 from tandemfit._models.fitting.term_design import counts_of
+from tandemfit._robust.judging import RowJudge
 from tandemfit._terms.basis import Basis
 from tandemfit._terms.design import Design, reduce_rows
 
 Weigh = Callable[[Rows], Floats]
 """Gives (n,) each row's robust weight."""
+
+
+@dataclass(frozen=True)
+class RobustWeights:
+    """Rows' weights, as a function that can be sent to them."""
+
+    judge: RowJudge | None
+    n_features: int
+    """Of the features, the judge saw only the first so many."""
+    by_task: Floats | None = None
+    far_levels: tuple[Bools, ...] = ()
+    """For each grouping, the levels whose rows keep their weight; and last, no level."""
+
+    def __call__(self, rows: Rows) -> Floats:
+        weight: Floats = np.ones(len(rows))
+        if self.judge is not None and len(rows):
+            weight = self.judge.weigh(first_features(self.n_features, rows))[-1].weight
+        for far, code in zip(
+            self.far_levels, () if rows.level is None else rows.level.T, strict=False
+        ):
+            weight = np.where(far[code], 1, weight)
+        return weight if self.by_task is None else weight * self.by_task[rows.task]
+
+
+def first_features(n_features: int, rows: Rows) -> Rows:
+    return replace(rows, x=rows.x[:, :n_features])
 
 
 @dataclass(frozen=True)
@@ -122,7 +149,7 @@ def with_targets(statistics: Statistics, targets: slice) -> Statistics:
 
 @dataclass(frozen=True)
 class Cells:
-    """Rows that agree in fold, task and levels, taken together. They are all that intercepts need."""
+    """Rows that agree in fold, task and levels, taken together: all that intercepts need."""
 
     keys: Ints
     """(C, 2 + G) the fold, the task and the levels."""

@@ -19,6 +19,7 @@ from tandemfit._models.fitting.fit import Method, gaussian_model
 from tandemfit._models.fitting.share_within import rows_by_group
 from tandemfit._models.fitting.term_design import counts_of, intercepts_of
 from tandemfit._models.fitting.term_group import TermGroup, fit_splits
+from tandemfit._models.fitting.term_lines import finish_group
 from tandemfit._models.fitting.term_passes import Cells
 from tandemfit._progress import progress
 from tandemfit._sources.source import Source
@@ -48,7 +49,7 @@ def fit_with_terms(
         finished = []
         for group in groups:
             group.refine_curves(splits[0])
-            finished.append(group.finish(splits))
+            finished.append(finish_group(group, splits))
             advance(1)
         parts = [part for part, _ in finished]
         terms = Terms(
