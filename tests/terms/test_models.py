@@ -1,5 +1,6 @@
 """Random intercepts and curves, as users meet them."""
 
+import io
 import pickle
 import subprocess
 import sys
@@ -279,3 +280,33 @@ def test_a_level_far_from_the_rest_is_no_gross_error():
     rows.loc[rows["customer"] == "c07", "y"] += 60
     fitted = model(curves=False).fit(rows, "y")
     assert error(fitted, rows[rows["customer"] == "c07"]) < 2 * NOISE
+
+
+def test_one_fold_of_many_rows_still_gives_every_task_its_error():
+    rows, new = table(30_000, bent=False)[0], table(20_000, seed=1, bent=False)[0]
+    for own in rows, new:
+        own["y"] += (own["shop"] == 3) * np.random.default_rng(len(own)).normal(size=len(own))
+    fitted = model(curves=False).fit(rows, "y")
+    actual = np.square(fitted.predict(new) - new["y"]).groupby(new["shop"]).mean()
+    np.testing.assert_allclose(fitted.risk_.test, actual, rtol=0.2)
+    assert fitted.evaluate(new).to_dict()["coverage"] == pytest.approx(0.9, abs=0.015)
+
+
+def test_a_feature_of_the_levels_has_the_error_of_so_few_values():
+    rows, effects = table(1500, bent=False)
+    age = np.random.default_rng(5).normal(size=60)
+    rows["age"] = age[rows["customer"].str[1:].astype(int)]
+    found = model(SharedRidge, curves=False, alpha_task=np.inf).fit(rows, "y").coef_table()
+    expected = effects.std() / age.std() / np.sqrt(60)
+    assert found.query("feature == 'age'")["std_error"].iloc[0] == pytest.approx(expected, rel=0.2)
+
+
+def test_the_commands_fit_list_and_explain(cli, tmp_path):
+    rows, path = tmp_path / "rows.csv", tmp_path / "model.npz"
+    table(200)[0].to_csv(rows, index=False)
+    flags = "--task", "shop", "--target", "y", "--random-intercepts", "customer", "--curves", "a"
+    cli("fit", rows, *flags, "-o", path)
+    assert tandemfit.load(path).curves == ["a"]
+    assert cli("coef", path, "--levels").stdout.startswith("column,level,estimate,std_error,rows")
+    found = pd.read_csv(io.StringIO(cli("predict", path, rows, "--explain").stdout))
+    np.testing.assert_allclose(found.filter(like="part-").sum(axis=1), found["prediction"])

@@ -31,6 +31,7 @@ from tandemfit._text import Table, listing, name_key, quoted
     "--cluster", help="Allow for shocks common to the rows with one label.  [default: as fitted]"
 )
 @click.option("--no-cluster", is_flag=True, help="Take the rows to be independent.")
+@click.option("--levels", is_flag=True, help="List the levels of --random-intercepts instead.")
 @output_option()
 @json_option
 @reading_options
@@ -41,6 +42,7 @@ def command(
     features: tuple[str, ...],
     cluster: tuple[str, ...],
     no_cluster: bool,
+    levels: bool,
     output: str | None,
     as_json: bool,
     reading: ReadOptions,
@@ -53,12 +55,15 @@ def command(
 
     if cluster and no_cluster:
         raise TandemfitError("Give --cluster or --no-cluster, not both.")
+    if levels and (features or cluster or no_cluster):
+        raise TandemfitError("--levels lists intercepts, so it takes no features or clusters.")
     if data and not cluster:
         raise TandemfitError("DATA is only read for --cluster. To write a file, use -o.")
     regression.protect([model_path, *data], output)
     model = regression.load_regressor(model_path)
     rows = regression.training_rows(model, data, reading, also=cluster) if data else None
-    table = model.coef_table(level, cluster=False if no_cluster else list(cluster) or None, X=rows)
+    clusters = False if no_cluster else list(cluster) or None
+    table = model.level_effects() if levels else model.coef_table(level, cluster=clusters, X=rows)
     if features:
         table = table[table["feature"].isin(_matching(features, table["feature"].unique()))]
     columns = {name: values.to_numpy() for name, values in table.items()}

@@ -46,6 +46,7 @@ _FLAGS = "unseen_task", "imputed", "out_of_range", "unseen_level"
 )
 @regression.policy_options
 @click.option("--population", is_flag=True, help="Leave out a mixed model's random effects.")
+@click.option("--explain", is_flag=True, help="Add the parts that sum to each prediction.")
 @options.json_option
 @options.scheduler_option
 @options.reading_options
@@ -55,6 +56,7 @@ def command(
     output: str | None,
     levels: list[float],
     population: bool,
+    explain: bool,
     as_json: bool,
     scheduler: str | None,
     reading: ReadOptions,
@@ -79,7 +81,7 @@ def command(
     levels = checked_levels(levels or None)
     model: Any = load_core(model_path, **regression.given(**policies))
     if model is None:
-        refused = {"level": levels, "scheduler": scheduler, **policies}
+        refused = {"level": levels, "scheduler": scheduler, "explain": explain or None, **policies}
         model = MixedPredictor.load(model_path, population, **refused)
         scan = model.scan(data, reading)
     elif population:
@@ -92,7 +94,7 @@ def command(
             "sheets, formulas or notes, or would mix in other files' rows. Give another name."
         )
     with connect(scheduler) as client:
-        frames = _with_predictions(Files(scan, client), model, levels, form)
+        frames = _with_predictions(Files(scan, client), model, levels, form, explain)
         if as_json:
             write_result(pl.concat(frames, how="vertical_relaxed"), output, as_json=True)
         else:
@@ -100,13 +102,13 @@ def command(
 
 
 def _with_predictions(
-    files: "Files", model: Any, levels: list[float], form: str
+    files: "Files", model: Any, levels: list[float], form: str, explain: bool
 ) -> Iterator["pl.DataFrame"]:
     """Each part's rows beside their predictions. A kind of notice is given once, where it arose."""
     if files.client is not None:
         model = model.portable(intervals=bool(levels))
     parts, told, flagged = files.scan.parts, set[str](), Counter[str]()
-    results = files.map(partial(_predict, model, levels))
+    results = files.map(partial(_predict, model, levels, explain))
     for (added, notices), part in zip(results, parts, strict=True):
         for notice in notices:
             if (kind := re.split(r"[\d(]", notice)[0]) not in told:
@@ -123,7 +125,7 @@ def _with_predictions(
 
 
 def _predict(
-    model: Any, levels: list[float], _frame: "pl.DataFrame", columns: Any
+    model: Any, levels: list[float], explain: bool, _frame: "pl.DataFrame", columns: Any
 ) -> tuple["pl.DataFrame", list[str]]:
     """The new columns, and the notices, which could not otherwise leave a worker."""
     import polars as pl
@@ -131,6 +133,10 @@ def _predict(
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", TandemfitWarning)
         table = model.predict_columns(columns, levels)
+        if explain:
+            from tandemfit._models.results.explanation import explained_columns
+
+            table |= explained_columns(model, columns)
     added = pl.DataFrame(table)
     return added, [str(warning.message) for warning in caught]
 

@@ -22,6 +22,8 @@ class HeldOut:
     rows: Rows
     scored: Bools
     """(n,) those that a fold left out."""
+    counted: Bools
+    """(n,) those, and any others whose errors stand in for held-out ones."""
     weight: Floats
     """(n,) robust weights."""
     errors: Floats
@@ -37,13 +39,15 @@ def assess_terms(
 ) -> tuple[ErrorEstimate, Floats]:
     """The estimate, and each task's noise variance (T, q).
 
-    ``gains`` (T, 3) correct the three errors for the folds' smaller training sets. ``noise`` (q,) is
-    the likelihood's, for want of held-out rows.
+    ``gains`` (T, 3) correct the three errors for the folds' smaller training sets. ``noise`` (q,)
+    is the likelihood's, for want of held-out rows.
     """
     n_tasks, index = statistics.n_tasks, np.flatnonzero(held.scored)
-    rows, errors = held.rows.take(index), held.errors[index]
-    task, count, error = rows.task, counts_of(rows), errors[:, 0]
-    sums = unit_sums(task, n_tasks, np.square(errors), None, count)
+    rows, error = held.rows.take(index), held.errors[index, 0]
+    task, count = rows.task, counts_of(rows)
+    sums = unit_sums(
+        held.rows.task, n_tasks, np.square(held.errors), None, counts_of(held.rows) * held.counted
+    )
     assessment = Assessment.of_units(sums).scaled(gains)
     if not len(index):
         prior = NoisePrior.of(noise[None], np.ones(1))

@@ -182,6 +182,12 @@ class TermGroup:
         return found, gain_from_all_rows(raw.separate) if several else np.ones(len(self.tasks))
 
     @property
+    def samples_folds(self) -> bool:
+        """Whether the rows are so many that only the first folds are held out."""
+        assert self.rows.fold is not None
+        return 0 < len(self.folds) < len(np.flatnonzero(np.bincount(self.rows.fold + 1)[1:]))
+
+    @property
     def has_all_levels(self) -> bool:
         return self.complete and self.schema.n_groups == 1
 

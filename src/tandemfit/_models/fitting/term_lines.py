@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tandemfit._engine.arrays import Floats
+from tandemfit._engine.arrays import Bools, Floats
 from tandemfit._engine.factors import factorize
 from tandemfit._engine.posterior import fitted_variance, linear_prediction
 from tandemfit._engine.priors import Covariance, Isotropic, Prior
@@ -37,6 +37,7 @@ Splits = Sequence[Intercepts | None]
 def finish_group(group: TermGroup, splits: Splits) -> tuple[GroupFit, Curves | None]:
     training, learned = _learn_lines(group, splits)
     rows, scaling, n_tasks = group.rows, training.whole.scaling, len(group.tasks)
+    assert rows.fold is not None
     coef = scaling.to_user(learned.coefs[0])
     held, leverage = _held_lines(group, training, learned)
     final, doubt = linear_prediction(rows.x, rows.task, coef), np.zeros_like(held)
@@ -51,10 +52,16 @@ def finish_group(group: TermGroup, splits: Splits) -> tuple[GroupFit, Curves | N
     curves = add_curves(group, held, final, splits[0]) if group.terms.basis else None
 
     errors = rows.y[:, None] - np.concatenate([held[:, None], group.baselines], axis=1)
+    counted = scored
+    if group.samples_folds:
+        errors[:, MODEL], counted = (
+            _for_all_rows(group, errors[:, MODEL], rows.y - final, scored),
+            rows.fold >= 0,
+        )
     gains = np.ones((n_tasks, 3))
     if not group.schema.roles.asks_for_folds:
         gains[:, MODEL], gains[:, SEPARATE] = _gain_from_all_rows(group), group.separate_gain
-    judged = HeldOut(rows, scored, group.row_weight, errors, leverage, doubt)
+    judged = HeldOut(rows, scored, counted, group.row_weight, errors, leverage, doubt)
     likeliest = np.array([fit.noise for fit in group.of_split(0)])
     estimate, noise = assess_terms(judged, gains, training.statistics, likeliest)
 
@@ -94,6 +101,19 @@ def finish_group(group: TermGroup, splits: Splits) -> tuple[GroupFit, Curves | N
     return part, curves
 
 
+def _for_all_rows(group: TermGroup, held: Floats, fitted: Floats, scored: Bools) -> Floats:
+    """(n, q) the ``held``-out errors; elsewhere the ``fitted`` ones, scaled to be as large."""
+    variance = _joint_prior(group, 0).isotropic().intercept * group.weights.weight
+    fitted = (
+        fitted / (1 - variance / (1 + variance * np.maximum(group.count, 2)))[group.rows.task, None]
+    )
+    mass = counts_of(group.rows) * group.row_weight * scored
+    scale = np.sqrt(mass @ np.square(held) / (mass @ np.square(fitted) + 1e-300))
+    return np.where(
+        scored[:, None], held, fitted * np.where(group.row_weight[:, None] < 0.5, 1, scale)
+    )
+
+
 def _joint_prior(group: TermGroup, i: int) -> Prior:
     """Split i's prior of the tasks' lines; over several targets, a geometric mean."""
     size = group.schema.n_features + 1
@@ -125,7 +145,16 @@ def _learn_lines(group: TermGroup, splits: Splits) -> tuple[Training, Learned]:
     found = [Split(weights.apply(plain), plain), *map_folds(split, used, plain)]
     rows = Mapped(group.source, group.offsets(splits[:1]).left_of)
     priors = [_joint_prior(group, i) for i in [0, *used]]
-    training = Training(group.tasks, whole, found, rows, weights, group.wild, priors=priors)
+    training = Training(
+        group.tasks,
+        whole,
+        found,
+        rows,
+        weights,
+        group.wild,
+        priors=priors,
+        sampled=group.samples_folds,
+    )
     if group.has_slopes:
         return training, group.method.learn(training, group.schema)
     fit = Fit.of(training.whole, solve(training.whole, priors[0], None))

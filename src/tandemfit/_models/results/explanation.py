@@ -57,6 +57,17 @@ def contributions(model: FittedModel, rows: Encoded) -> dict[str, Floats]:
     return parts
 
 
+def explained_columns(model: FittedModel, table: Any) -> dict[str, Floats]:
+    """The parts as ``part-NAME``, or as ``part-TARGET-NAME`` among several targets or classes."""
+    parts, labels = contributions(model, model.schema.encode(table)), predictor_labels(model.schema)
+    prefixes = [f"part-{label}" for label in labels] if len(labels) > 1 else ["part"]
+    return {
+        f"{prefix}-{name}": own[:, j]
+        for j, prefix in enumerate(prefixes)
+        for name, own in parts.items()
+    }
+
+
 def feature_means(model: FittedModel) -> Floats:
     """(d,) over the rows of the first fit; zeros without an intercept."""
     d = model.schema.n_features
@@ -76,7 +87,7 @@ def _profile(curves: Curves, position: int, values: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class FeatureCurve:
-    """A number's or a date's shared effect, line and curve together, centred on the training rows."""
+    """A number's or a date's shared line and curve together, centred on the training rows."""
 
     name: str
     knots: Floats
