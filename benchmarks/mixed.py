@@ -44,16 +44,15 @@ FITS = [
 _LME4 = """
 suppressMessages(library(lmerTest)); options(warn = -1)
 given <- commandArgs(TRUE); rows <- read.csv(given[1]); family <- given[2]; f <- as.formula(given[3])
-fit <- function(...) suppressMessages(
-  if (family == "gaussian") lme4::lmer(f, rows, ...) else glmer(f, rows, family = family))
+fit <- function() suppressMessages(
+  if (family == "gaussian") lme4::lmer(f, rows) else glmer(f, rows, family = family))
 invisible(lme4::lmer(Reaction ~ Days + (1 | Subject), sleepstudy))
 times <- c()
 while (length(times) < as.integer(given[4]) && sum(times) < 3)
   times <- c(times, system.time(model <- fit())[["elapsed"]])
-if (family == "gaussian") {
-  if (isSingular(model)) model <- fit(control = lmerControl(optimizer = "bobyqa"))
-  model@call$formula <- f; model@call$... <- NULL; model <- as_lmerModLmerTest(model)
-}
+if (family == "gaussian") model <- suppressMessages(
+  if (isSingular(model)) lmer(f, rows, control = lmerControl(optimizer = "bobyqa"))
+  else as_lmerModLmerTest(model))
 table <- coef(summary(model)); spreads <- as.data.frame(VarCorr(model))
 df <- if (family == "gaussian") table[, "df"] else Inf
 for (line in list(min(times), logLik(model), table[, 1], table[, 2], df,
