@@ -180,7 +180,7 @@ def test_logs_time_weights_and_several_targets():
     predicted, parts = fitted.predict(new), fitted.explain(new)
     assert np.mean(np.square(predicted[:, 0] - new["y"])) < 1.7 * NOISE
     np.testing.assert_allclose(np.exp(parts["z"].sum(axis=1)), predicted[:, 1])
-    np.testing.assert_allclose(-4 * np.log(predicted[:, 1]), predicted[:, 0], atol=0.2)
+    assert np.abs(4 * np.log(predicted[:, 1]) + predicted[:, 0]).mean() < 0.1
     assert set(fitted.level_effects()["target"]) == {"y", "z"}
     assert np.isfinite(fitted.coef_table(cluster="week")["std_error"]).all()
 
@@ -206,7 +206,7 @@ def test_gross_errors_spoil_no_term():
 def test_rows_beyond_the_sample_count_in_a_bounded_number_of_passes(curves, monkeypatch):
     dask = pytest.importorskip("dask.dataframe", reason="needs the dask extra")
     rows, new = table(6000, bent=curves)[0], table(2000, seed=1, bent=curves)[0]
-    monkeypatch.setattr(term_design, "SAMPLE_CELLS", 2 * 400 * (411 if curves else 11))
+    monkeypatch.setattr(term_design, "SAMPLE_CELLS", 2 * 400 * (411 if curves else 100))
     passes = []
 
     def count(part):
@@ -310,3 +310,10 @@ def test_the_commands_fit_list_and_explain(cli, tmp_path):
     assert cli("coef", path, "--levels").stdout.startswith("column,level,estimate,std_error,rows")
     found = pd.read_csv(io.StringIO(cli("predict", path, rows, "--explain").stdout))
     np.testing.assert_allclose(found.filter(like="part-").sum(axis=1), found["prediction"])
+
+
+def test_a_missing_value_on_a_curve_widens_the_interval():
+    rows, new = table(600)[0], table(600, seed=1)[0]
+    fitted = model(missing="impute").fit(rows.assign(y=rows["y"] - rows["a"] * rows["b"]), "y")
+    new = new.assign(y=new["y"] - new["a"] * new["b"], a=np.nan)
+    assert fitted.evaluate(new).to_dict()["coverage"] == pytest.approx(0.9, abs=0.08)

@@ -111,7 +111,8 @@ def grow(
         links = (closed + known[index])[:, None] + gaps[-1][:, None] * _SHARES
         losses.append(mass @ _LOSSES[objective](y[index, None], links))
         best = np.sum(losses, axis=1).min(axis=1)
-        if len(best) > 1 and best[-1] > (1 - _WORTH_MORE) * best[:-1].min():
+        useless = not np.sum(losses[-1], axis=0).argmin() and n < MANY_ROWS
+        if useless or (len(best) > 1 and best[-1] > (1 - _WORTH_MORE) * best[:-1].min()):
             break
     table = np.array(losses)
     chance = _CHANCE * table[0, :, 0].sum() / mass.sum() * (_SHARES > 0)

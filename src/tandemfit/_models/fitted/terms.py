@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from tandemfit._columns.schema import Encoded
-from tandemfit._engine.arrays import Floats, Ints
+from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._engine.batching import Segments
 from tandemfit._terms.basis import Basis
 from tandemfit._terms.forest import Trees
@@ -36,7 +36,7 @@ class Intercepts:
         return [slice(stop - n, stop) for stop, n in zip(stops, self.sizes.tolist(), strict=True)]
 
     def of_rows(self, values: Floats, level: Ints | None) -> Iterator[Floats]:
-        """For each grouping, the ``values`` (L, ...) of rows' levels (n, G); 0 for an unseen one."""
+        """For each grouping, the ``values`` (L, ...) of rows' levels (n, G); 0 if unseen."""
         assert level is not None
         for span, code in zip(self.spans, level.T, strict=True):
             found = values[span].take(code, axis=0)
@@ -91,6 +91,17 @@ class Curves:
         shared, columns = self.basis.times(x, self.coef)
         own = np.einsum("no,noq->nq", columns, self.own.take(task, axis=0))
         return shared, own * (task >= 0)[:, None]
+
+    def imputation_variance(self, imputed: Bools) -> Floats:
+        """(n, q) what the curves add to the cost of not knowing the ``imputed`` (n, d) features."""
+        basis, added = self.basis, np.zeros((imputed.shape[1], self.coef.shape[1]))
+        for position in basis.ramps:
+            span, feature = basis.span(position), basis.features[position]
+            share = np.gradient(basis.ranks[span]) + 1e-300
+            share /= share.sum()
+            line = (basis.knots[span] - share @ basis.knots[span])[:, None] * self.line[1 + feature]
+            added[feature] = share @ (np.square(line + self.profile[span]) - np.square(line))
+        return imputed @ added.clip(0)
 
     def predict(self, x: Floats, task: Ints, before: Floats, sizes: Sequence[Floats]) -> Floats:
         """(n, q) for rows whose other terms sum to ``before``, with their levels' ``sizes``."""
@@ -156,6 +167,9 @@ class Terms:
             doubt = np.stack([curves.doubt for curves in self.curves])
             doubt = np.vstack([doubt, doubt.mean(axis=0)])
             total = total + doubt[rows.group] * (rows.task < 0)[:, None]
+        if rows.imputed is not None:
+            for curves, index in self.by_group(rows):
+                total[index] += curves.imputation_variance(rows.imputed[index])
         return total
 
     def by_group(self, rows: Encoded) -> Iterator[tuple[Curves, Ints | slice]]:

@@ -21,6 +21,8 @@ from tandemfit._terms.shaping import Shaper
 SAMPLE_CELLS = 50_000_000
 """The numbers in the joint design. Beyond this, it is fitted to a sample, and then refined."""
 _TYPICAL_WIDTH = 400
+_STREAMED_WIDTH = 100
+"""A stream's rows count as at least this wide, so that its sample stays small."""
 _SHAPING_ROWS = 2000
 _MANY_FEATURES = 60
 
@@ -33,7 +35,11 @@ def learns_slopes(n_rows: float, n_tasks: int, n_features: int) -> bool:
 def sample_share(source: Source) -> float:
     """The share of the rows that a joint design has room for."""
     width = source.schema.n_features + 8 + _TYPICAL_WIDTH * bool(source.schema.layout.curved)
-    return SAMPLE_CELLS / (1 if source.in_memory else 2) / (width * source.n_rows)
+    return (
+        SAMPLE_CELLS
+        / (width if source.in_memory else 2 * max(width, _STREAMED_WIDTH))
+        / source.n_rows
+    )
 
 
 def counts_of(rows: Rows) -> Floats:
