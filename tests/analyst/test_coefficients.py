@@ -248,7 +248,7 @@ def test_the_command_clusters_from_the_file_or_from_the_data(shocked, cli, tmp_p
     cli(*fit, "--drop", "week", "-o", "plain.npz")
 
     def check(expected, *arguments):
-        table = pd.read_csv(io.StringIO(cli("coef", *arguments).stdout), converters={"note": str})
+        table = pd.read_csv(io.StringIO(cli("coef", *arguments).stdout), keep_default_na=False)
         pd.testing.assert_frame_equal(table, expected.reset_index(drop=True), rtol=1e-6)
 
     table = model.coef_table()
