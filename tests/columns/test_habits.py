@@ -2,6 +2,7 @@
 
 import uuid
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -168,3 +169,12 @@ def test_a_file_holds_the_arguments_of_the_fit_and_the_latest_policies(reloaded)
             None,
         )
         assert again.unseen == "error"
+
+
+def test_a_saved_file_keeps_its_habits_and_each_task_s_range():
+    """Never save this fixture again."""
+    model = load(Path(__file__).parents[1] / "fixtures" / "models" / "habits-2.npz")
+    rows = {"shop": [0, 9], "day": "01/04/2023", "mass": "20 kg", "member": "YES"}
+    assert_allclose(model.predict(rows), [14.86626129, 40.911027171], rtol=1e-8)
+    with pytest.raises(TandemfitError, match="fitted on 'kg'"):
+        model.predict(rows | {"mass": "20 lb"})

@@ -218,3 +218,15 @@ def test_a_stray_cell_is_named(read, cell):
         read(sheet(lambda _, page: page.write(cell, "x")))
     aside = sheet(lambda book, _: book.add_worksheet().write_column(1048570, 9999, "ab"))
     assert_frame_equal(read(aside), SHOPS)
+
+
+def test_labels_within_labels_are_filled_down_but_missing_ones_are_not(read):
+    rows = SHOPS.with_columns(aisle=pl.Series(["a", "a", "b", "b"] * 3))[:, [0, 3, 1, 2]]
+    once = rows.with_columns(
+        pl.when(pl.int_range(12) % 4 == 0).then("shop"),
+        pl.when(pl.int_range(12) % 2 == 0).then("aisle"),
+    )
+    assert_frame_equal(read(once.write_csv(), labels=["shop", "aisle"]), rows)
+    assert read(once.drop("shop").write_csv(), labels=["aisle"])["aisle"].null_count() == 6
+    stated = read(once.drop("shop").write_csv(), {"fill_down": True}, labels=["aisle"])
+    assert_frame_equal(stated, rows.drop("shop"))

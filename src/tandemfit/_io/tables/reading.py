@@ -23,6 +23,7 @@ from tandemfit._io.tables.casting import (
     narrow,
 )
 from tandemfit._io.tables.files import File, unpack
+from tandemfit._io.tables.filling import filled_down
 from tandemfit._io.tables.finding import Paths, find_files
 from tandemfit._io.tables.guesses import Guesses
 from tandemfit._io.tables.inference import Inference, Later
@@ -36,7 +37,6 @@ from tandemfit._progress import progress
 from tandemfit._text import find_name, listing, match_name, quoted
 
 _SAMPLE_ROWS = 10_000
-_OUTLINE_ROWS = 10  # among fewer, labels that happen to be missing look the same
 _GUESS_ALL = ReadOptions()
 
 
@@ -140,10 +140,16 @@ class OpenTable:
         by_file = {part.chunk.file.name: part.stored for part in self.parts}
         _require_everywhere(names, by_file)
 
-        fitted = {own: habit for n, habit in (known or {}).items() if (own := match_name(n, names))}
+        fitted = {
+            own: habit
+            for name, habit in (known or {}).items()
+            if (own := name if name in kept else match_name(name, names))
+        }
         counted_days = {find_name(name, self.columns, self.name) for name in self.options.dates}
         counted_days |= dates & fitted.keys()  # where a model has dates, numbers can only be such
-        parts = self._filled_down(labels, names, None if known is None else fitted)
+        parts = filled_down(
+            self.parts, kept, labels, self.options.fill_down, None if known is None else fitted
+        )
         missing = {
             n: (*self.options.missing_in(n), *fitted.get(n, NO_HABIT).missing) for n in names
         }
@@ -184,41 +190,6 @@ class OpenTable:
         }
         habits = {name: habit for name, habit in habits.items() if habit != NO_HABIT}
         return Scan(self.name, self.size, [replace(part, rules=settled) for part in parts], habits)
-
-    def _filled_down(
-        self, labels: Collection[str], names: Sequence[str], fitted: Mapping[str, Habit] | None
-    ) -> list[TablePart]:
-        """The parts, told of any labels that stand only on the first row of their group."""
-        stated, first = self.options.fill_down, self.parts[0]
-        texts = [
-            name for name, dtype in first.stored.items() if dtype == pl.String and name in names
-        ]
-        sparse = getattr(first.chunk, "sparse", ())
-        if stated is not None:
-            chosen = [
-                n
-                for n in texts
-                if stated and (n in labels or (n in self.columns[:1] and n in sparse))
-            ]
-        elif fitted is not None:
-            chosen = [n for n in texts if fitted.get(n, NO_HABIT).fill_down and n in sparse]
-        else:
-            chosen = [n for n in texts if n in sparse and (n in labels or n == self.columns[0])]
-        if not chosen:
-            return self.parts
-        own = [pl.DataFrame(map(Text().cast, part.cells(chosen))) for part in self.parts]
-        if stated is None:
-            if not (chosen := _outlined(pl.concat(own), labels)):
-                return self.parts
-            notify(
-                f"A blank in {listing(chosen)} was taken to repeat the label above it, since each "
-                "label stands just once (override with --no-fill-down)."
-            )
-        parts, above = [], dict.fromkeys(chosen)
-        for part, cells in zip(self.parts, own, strict=True):
-            parts.append(replace(part, above=above))
-            above = {name: cells[name].drop_nulls().last() or above[name] for name in chosen}
-        return parts
 
     def _stored_rule(
         self, name: str, types: dict[str, pl.DataType], is_label: bool, missing: tuple[str, ...]
@@ -264,19 +235,6 @@ def _sample(parts: Sequence[TablePart], columns: Sequence[str]) -> tuple[pl.Data
         return (part.cells([name])[name].cast(pl.String) for part in parts[len(frames) :])
 
     return pl.concat(frames) if frames else pl.DataFrame(), later
-
-
-def _outlined(cells: pl.DataFrame, labels: Collection[str]) -> list[str]:
-    """The columns in which each label stands once, or once within each label further left."""
-    found: list[str] = []
-    for column in cells:
-        given = column.is_not_null()
-        paths = cells[[*found, column.name]].select(pl.all().forward_fill()).filter(given)
-        is_label = column.name in labels or not column.str.contains(r"^[-\d.,]+$").any()
-        most = len(cells) / (2 if column.name in labels else 4)
-        if is_label and len(cells) >= _OUTLINE_ROWS and 1 < len(paths) == paths.n_unique() <= most:
-            found.append(column.name)
-    return found
 
 
 def open_table(
