@@ -218,7 +218,8 @@ class _Problem:
         design = self.design
         self.block = np.concatenate([np.zeros(design.lines.shape[1] - 1, int), 1 + design.blocks])
         self.grouping = np.repeat(np.arange(len(design.n_levels)), design.n_levels)
-        few = max(2 if self.like else 16, 3e5 / np.count_nonzero(self.weight))
+        n_rows = np.count_nonzero(self.weight)
+        few = min(max(2, 3e4 / n_rows), 8) if self.like else max(16, 3e5 / n_rows)
         self.probes, self.exact = _probes(design, few)
         # Among so many levels, the few degrees of freedom of the curves change little.
         costly = self.probes.size * design.width > _PROBE_WORK
