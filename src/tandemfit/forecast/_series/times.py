@@ -152,7 +152,7 @@ def _from_numbers(
         notify(
             f"The numbers in {quoted(name)} seem to be a spreadsheet's day numbers, from "
             f"{np.datetime64('1899-12-30') + given.min()}, but are only counted. For weekdays and "
-            "holidays, format them as dates."
+            f"holidays, convert them to dates (in commands: --dates {quoted(name)})."
         )
     if counts or not len(given) or not 19_000 < given.min() <= given.max() < 22_000_000:
         return Times(stamps, present, TimeType("integer"))
