@@ -149,7 +149,7 @@ def coverage(repeats):
                 row = {"design": name, "model": label, "coverage": round(share, 1)}
                 row["±"] = round(100 * spread / np.sqrt(len(shares)), 1)
                 rows.append(row | ({"without cluster": round(plain, 1)} if cluster else {}))
-    print_table(rows, "Coverage of 95% intervals (targets: 92 to 98; with shocks, at least 90)")
+    print_table(rows, "Coverage of 95% intervals")
 
 
 def main():

@@ -1,3 +1,4 @@
+import re
 import warnings
 
 import matplotlib
@@ -85,6 +86,14 @@ def test_a_logged_target_changes_by_a_share_and_noise_has_no_effects(report, row
     assert "No single feature has a clear effect." in page.text
     assert "Which tasks are alike" not in page.images
     assert "too few rows to show which of them are most alike" in page.text
+
+
+def test_a_curve_is_told_from_its_lowest_point_to_its_highest(report, rows):
+    bent = rows.assign(sales=rows.sales - rows.a + 6 * np.tanh(3 * rows.a))
+    page = report(SharedRidge(task="store", curves=["a"]).fit(bent, "sales"))
+    size = re.search(r"With a \S+ rather than -\S+: \+(\S+) in sales. The 95% band", page.text)
+    assert float(size[1]) == pytest.approx(12, abs=1.5)
+    assert "With 1 more b" in page.text
 
 
 def test_coverage_is_judged_only_on_rows_that_were_not_fitted(report, model, rows):

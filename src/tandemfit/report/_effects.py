@@ -12,6 +12,7 @@ from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._models.fitted.families import Linked
 from tandemfit._models.fitted.model import FittedModel
 from tandemfit._models.results.effects import Effects, main_effects
+from tandemfit._models.results.explanation import feature_curves
 from tandemfit._models.results.outcomes import predictor_labels
 from tandemfit._models.results.reading import both_slopes
 from tandemfit._text import format_like, format_number, format_value
@@ -40,7 +41,7 @@ class Findings:
         return list(map(format_value, predictor_labels(self.model.schema)))[:_TARGETS]
 
     def sentences(self) -> list[Sentence]:
-        found, told = self._effects, []
+        found, told = self._effects, self._of_curves()
         for target in range(len(self._targets)):
             clear = np.abs(found.estimate[:, target]) > found.half[:, target]
             # Of a category's labels, the weightiest speaks for all.
@@ -52,7 +53,25 @@ class Findings:
         if not told and np.isfinite(found.half).any() and not self.model.schema.layout.curved:
             detail = f"The {_LEVEL}% interval of each, in the average task, includes zero."
             return [Sentence("No single feature has a clear effect.", detail)]
-        return told
+        return told[:_TOLD]
+
+    def _of_curves(self) -> list[Sentence]:
+        """From the lowest point of a number's curve to its highest, apart from its ends."""
+        model, found = self.model, []
+        for curve in feature_curves(model, 0, 0) if len(model.terms.curves) == 1 else ():
+            trim = int(len(curve.knots) > 4)
+            inner = curve.values[trim : len(curve.values) - trim]
+            start, end = sorted([trim + int(inner.argmin()), trim + int(inner.argmax())])
+            size = float(curve.values[end] - curve.values[start])
+            half = 1.96 * float(curve.deviations[[start, end]].sum())
+            if abs(size) > half and model.schema.layout.features[curve.name] == "number":
+                here, there = (format_number(float(curve.knots[at]), 3) for at in (end, start))
+                step = f"{format_value(curve.name)} {here} rather than {there}"
+                change, lower, upper = self._shown(0, size, half, [0, -half, half])
+                claim = f"With {step}: {change} in {self._subject(0)}."
+                detail = f"The {_LEVEL}% band of its curve allows {lower} to {upper}."
+                found.append((abs(size), Sentence(claim, detail)))
+        return [sentence for _, sentence in sorted(found, key=lambda pair: -pair[0])]
 
     def sections(self) -> list[Section]:
         found, schema = self._effects, self.model.schema
@@ -123,6 +142,11 @@ class Findings:
         size, half, spread = (
             step * own[effect, target] for own in (found.estimate, found.half, found.spread)
         )
+        change, *ends = self._shown(target, size, half, [0, -half, half, -spread, spread])
+        return change, " to ".join(ends[:2]), " to ".join(ends[2:]) if spread > half / 10 else ""
+
+    def _shown(self, target: int, size: float, half: float, shifts: Sequence[float]) -> list[str]:
+        """An effect and values about it, all in one form and to the digits that ``half`` allows."""
 
         def show(value: float) -> str:
             if not self._is_ratio(target):
@@ -133,8 +157,7 @@ class Findings:
                 text = f"{format_like(100 * math.expm1(min(value, 700)), 100 * half, 2)}%"
             return text if text.startswith("-") else f"+{text}"
 
-        most = f"{show(size - spread)} to {show(size + spread)}" if spread > half / 10 else ""
-        return show(size), f"{show(size - half)} to {show(size + half)}", most
+        return [show(size + shift) for shift in shifts]
 
     def _subject(self, target: int) -> str:
         odds = self.model.schema.layout.classes is not None
