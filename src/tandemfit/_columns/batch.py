@@ -86,6 +86,7 @@ def target_values(layout: Layout, columns: Columns, y: Any) -> Floats:
     holder, names = target_columns(layout, layout.with_habits(columns), y)
     if layout.classes is not None:
         return outcomes.class_codes(layout.classes, holder, names[0])
+    outcomes.refuse_words(holder, names)
     pieces = list(holder.pieces(names))
     return np.asarray(pieces[0] if len(pieces) == 1 else np.hstack(pieces), dtype=np.float64)
 

@@ -56,6 +56,19 @@ def class_codes(classes: Labels, holder: Columns, name: str) -> Floats:
     return np.where(factor.codes < 0, np.nan, classes.locate([factor], len(holder)))[:, None]
 
 
+def refuse_words(holder: Columns, names: Sequence[str]) -> None:
+    """A target that is to be a number, but holds a few labels without a digit among them."""
+    for name in (name for name in names if holder.kind(name) in ("text", "category")):
+        labels = holder.factor(name).levels
+        words = [str(label) for label in labels[: MAX_CLASSES + 1].tolist()]
+        wordy = 1 < len(words) <= MAX_CLASSES and not any(map(str.isdigit, "".join(words)))
+        if wordy and holder.holds(name) != "number":
+            raise TandemfitError(
+                f"The target {quoted(name)} holds labels ({listing(words)}), and not numbers. "
+                "To predict classes, use TandemClassifier (--family binomial in commands)."
+            )
+
+
 def require_outcomes(layout: Layout, columns: Columns, y: Floats) -> None:
     """Refuse targets (n, q) that the family cannot have. Missing ones pass."""
     if layout.classes is not None and (wrong := y[:, 0] == _UNKNOWN).any():

@@ -10,6 +10,7 @@ import polars as pl
 
 from tandemfit._io.tables import dates, numbers
 from tandemfit._io.tables.options import DateOrder
+from tandemfit._limits import MAX_CLASSES
 from tandemfit._text import quoted
 
 # From 1908 to 2173. A smaller number is more likely a year, and a larger one a month, as 202401.
@@ -280,5 +281,7 @@ def _mend(cells: pl.Series, wrong: pl.Series, could_be_codes: bool = False) -> s
         wrong.sum() > 1 and not cells.cast(pl.String).str.contains(r"\d").any()
     ):
         fix = "Nor is most of the column: check that it is the one meant."
+        if cells.n_unique() <= MAX_CLASSES:
+            fix += " To predict classes, fit with --family binomial."
     codes = f" If the column holds categories, fit with --categorical {quoted(cells.name)}."
     return fix + codes * could_be_codes

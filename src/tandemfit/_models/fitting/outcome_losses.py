@@ -211,6 +211,9 @@ def working_fit(lines: Lines, losses: Losses, new_task: Floats, column: int) -> 
     """One linear predictor, as the Gaussian fit to its working rows."""
     statistics, scaling, errors = lines.statistics, lines.factors.scaling, losses.errors
     n_tasks, one = statistics.n_tasks, slice(column, column + 1)
+    # The loss on new tasks rests on a fit to all of them, so it can come out too low.
+    known = errors.squares[:, MODEL].sum() / max(errors.count.sum(), 1e-300)
+    new_task = new_task * np.maximum(known / (new_task.sum() + 1e-300), 1)
     fit = GroupFit(
         statistics=statistics,
         scaling=scaling,

@@ -58,6 +58,7 @@ from tandemfit._progress import Advance
 from tandemfit._sources.source import Source
 from tandemfit._terms import boosting
 from tandemfit._terms.design import Design
+from tandemfit._terms.forest import Forest, Trees
 from tandemfit._terms.joint import Joint, Variances
 
 
@@ -138,8 +139,11 @@ def _joint_model(
     solver = group.solver(Penalties() if allowed else Penalties(task=np.inf))
     working = group.start(pooled, group.outcome)
     assert isinstance(working, Kept)
-    lines = propagate(working, group.outcome, solver, tolerance=0, most=2)
-    slopes = allowed and any(own.slopes_vary for own in lines.latents)
+    # Until a count's dispersion has settled, it hides the slopes.
+    lines = propagate(
+        working, group.outcome, solver, tolerance=0.1, most=2 + 6 * group.outcome.learns
+    )
+    slopes = allowed and (bool(schema.layout.curved) or any(c.slopes_vary for c in lines.latents))
     terms = TermDesign.of(schema, rows, group.scaling, len(group.count), slopes=slopes)
     first, size = [], 1 + schema.n_features
     for own in lines.latents:
@@ -202,7 +206,8 @@ def _with_trees(
     assert rows.fold is not None
     held, added = seen.held.mean.copy(), 0 * seen.held.mean
     fold = rows.fold if seen.scored is None else np.where(seen.scored, rows.fold, -1)
-    actual, grown, tried = outcome.actual(rows.y), [], np.ones(len(rows), bool)
+    actual, tried = outcome.actual(rows.y), np.ones(len(rows), bool)
+    grown: list[Trees | None] = []
     features = [_without_clues(terms, own) for own in ([size - count for size in sizes], sizes)]
     blend = features[0].shape[1] > rows.x.shape[1]  # every feature is curved
     objective = "poisson" if isinstance(outcome, Counts) else "binary"
@@ -215,10 +220,14 @@ def _with_trees(
             found = boosting.grow(
                 without, final, y, count, fold, objective=objective, offset=offset, blend=blend
             )
-        grown.append(found and found.trees)
+        grown.append(None)
         if found is not None:
             held[:, k] += found.held_out
-            added[:, k], tried = found.fitted, found.scored
+            tried, belief = found.scored, Normal(held, seen.held.variance)
+            level = _missing_level(outcome, rows, belief, count * tried)[k]
+            held[tried, k] += level
+            added[:, k] = found.fitted + level
+            grown[k] = replace(found.trees, forest=Forest.join([found.trees.forest, _leaf(level)]))
     better, factor = Normal(held, seen.held.variance), np.ones((len(rows), 1))
     if not tried.all():
         # Rows that the trees were not tried on are taken to gain as the others did.
@@ -233,6 +242,16 @@ def _with_trees(
     return curves, Seen(fitted, better, seen.scored, factor)
 
 
+def _missing_level(outcome: Outcome, rows: Rows, belief: Normal, weight: Floats) -> Floats:
+    """(K,) the shift that gives held-out predictions the right total.
+
+    Trees fit their own rows too well, and so predict too little of what is rare.
+    """
+    predicted = outcome.predicted(rows, belief)
+    slope = predicted if isinstance(outcome, Counts) else predicted * (1 - predicted)
+    return np.clip(weight @ (outcome.actual(rows.y) - predicted) / (weight @ slope + 1), -1, 1)
+
+
 def _without_clues(terms: TermDesign, sizes: list[Floats]) -> Floats:
     """The trees' features, with nothing in the place of a row's own prediction.
 
@@ -242,6 +261,10 @@ def _without_clues(terms: TermDesign, sizes: list[Floats]) -> Floats:
     assert terms.basis is not None
     nothing = np.zeros(len(terms.rows))
     return tree_features(terms.rows.x, terms.basis, nothing, nothing, sizes, False)
+
+
+def _leaf(value: float) -> Forest:
+    return Forest(np.zeros(1, np.intp), np.full(1, -1), np.zeros(1, np.intp), np.array([value]))
 
 
 def _shift(outcome: Outcome, rows: Rows, belief: Normal) -> Floats:

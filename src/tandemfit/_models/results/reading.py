@@ -1,7 +1,7 @@
 """How to read a model's coefficients, where that is not plain."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -42,6 +42,8 @@ class Reading:
         if free_intercepts(part.factors, part.reference.prior) > 1:
             marked |= constant
         slopes = np.full((*part.coef.shape[1:], 2), np.nan)
+        # The weights of working rows follow their outcomes, so the tasks' means would mislead.
+        found = [replace(f, opposed=f.opposed & (not part.scaling.known_noise)) for f in found]
         slopes[1:] = np.hstack(
             [
                 np.where(f.opposed[..., None], np.dstack([f.within, f.between]), np.nan)
