@@ -26,6 +26,7 @@ from tandemfit._engine.statistics import Statistics, merge, sum_by
 from tandemfit._robust.far_features import FarFeatures
 from tandemfit._robust.fences import by_chance, fences
 from tandemfit._robust.judging import Pilot, RowJudge, beyond, fade
+from tandemfit._sources.source import Source
 
 _STRICT = 4.0
 """Standard deviations."""
@@ -80,7 +81,8 @@ def downweight_rows(
     lucky = fade(np.array([[by_chance(source.n_rows)]]))[0]
 
     def refit(judge: RowJudge) -> Cleaned:
-        if source.reduce(partial(_lightest, judge), min) > _UNMOVED * lucky:
+        bare = source.without_folds() if isinstance(source, Source) else source
+        if bare.reduce(partial(_lightest, judge), min) > _UNMOVED * lucky:
             return plain()
         stacked, wild = source.reduce(partial(_reweigh, judge, whole.n_tasks, n_folds), _merge)
         cleaned = split_folds(stacked, whole.n_tasks, n_folds)

@@ -91,6 +91,10 @@ class Source(ABC):
     def thinned(self, max_rows: int) -> "Source":
         """A source of about ``max_rows`` of these rows, with their folds; itself if no larger."""
 
+    def without_folds(self) -> "Source":
+        """The same rows, for a pass that does not read their folds, which may be work to find."""
+        return self
+
     def _learn(self, layout: Layout, roles: Roles, survey: Survey, fitted: Schema | None) -> None:
         choices.require_rows(layout, survey)
         self.survey, self.n_rows = survey, survey.n_rows

@@ -23,7 +23,7 @@ from tandemfit._engine.rows import Rows
 from tandemfit._errors import TandemfitError, notify
 from tandemfit._sources import digest
 from tandemfit._sources.dask.sharded import most_merged_bytes, shard_folds
-from tandemfit._sources.folding import lists_rows
+from tandemfit._sources.folding import Folding, lists_rows
 from tandemfit._sources.shards import Merge, R, Shards
 from tandemfit._sources.source import Chunk, RowMaker, Source, training_layout
 from tandemfit._text import format_bytes
@@ -132,6 +132,12 @@ class StreamSource(digest.DigestSource):
         return self.chunks.reduce(
             partial(_on_rows, self.pipeline, function), merge, "Reading again"
         )
+
+    def without_folds(self) -> Source:
+        bare, make_rows = copy(self), self.pipeline.make_rows
+        make_rows = replace(make_rows, folding=Folding(self.folding.layout))
+        bare.pipeline = replace(self.pipeline, make_rows=make_rows)
+        return bare
 
     def thinned(self, max_rows: int) -> Source:
         if self.n_rows <= max_rows:
