@@ -161,7 +161,9 @@ def learn_full(factors: Factors, diagonal: solver.Solution, enough: float = 0.0)
     if (sample := factors.sample()) is not factors:
         first = _learn(sample, search, _FullPoint.of(root, centre))
         root = first.prior.covariance(len(root)).root
-    return _learn(factors, search, _FullPoint.of(root, centre), enough)
+    found = _learn(factors, search, _FullPoint.of(root, centre), enough)
+    # A model file keeps the matrix alone, so the root must be the one that follows from it.
+    return solver.Solution(Covariance(_matrix(found)), found.shared)
 
 
 def _matrix(solution: solver.Solution) -> Floats:

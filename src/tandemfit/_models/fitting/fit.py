@@ -83,8 +83,10 @@ def fit_model(source: Source, method: Method) -> FittedModel:
         members = Segments.of(schema.groups, 0).members()
         for tasks, rows in zip(members, rows_by_group(source), strict=True):
             cells = folds if schema.n_groups == 1 else [fold.take(tasks) for fold in folds]
-            weighed = weigh(cells, n_folds, rows, schema.bounds, method)
             sizes = np.array([each * cell.count.sum() for cell in cells[:n_folds]])
+            # The judge's pilots and the cells before weighing are each as large as the factors.
+            weighed = weigh(cells, n_folds, rows, schema.bounds, method)._replace(judge=None)
+            cells.clear()
             scored = enough_folds(sizes) if resize else n_folds
             training = split_training(tasks, scored, rows, weighed)
             training = replace(training, sampled=scored < (source.folding.parts or source.n_folds))
