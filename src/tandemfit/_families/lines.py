@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import starmap
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -26,7 +26,12 @@ from tandemfit._families.sites import Normal
 WIDEST_TASKS, WIDEST_SHARED = 100.0, 400.0
 """The largest tuned variances of a task's deviations, and of the shared slopes. Where classes are
 perfectly separated the likelihood rises for ever, though predictions have long stopped changing."""
-_TOLERANCE = 0.02
+_TOLERANCE = 0.002
+MOST_TUNED = 20
+"""After this many solves the variances stay. With one event in all, they would wander for ever."""
+_FASTEST_GROWTH, _SMALL = 3.0, 0.02
+"""A variance grows by at most this factor in a solve, or to this size: working rows describe the
+likelihood only near the posterior that they were made for."""
 _OVERCOUNTED, _MOST_WIDENED = 0.7, 1.6
 """Fitted to simulations with 3 to 8 classes and 2 to 50 rows a task."""
 _JOB_ROWS, _DESIGN_CELLS = 1 << 16, 1 << 22
@@ -54,12 +59,15 @@ class Lines:
     """(T, 1 + d, 1) in scaled units."""
     pace: Pace | None = None
     """Of the prior's variances; ``None`` after the first solve."""
+    n_solves: int = 1
+    hurried: bool = False
+    """Whether a variance was sent further than tuning asked, which unsettles the next step."""
 
     @classmethod
     def of(
-        cls, statistics: Statistics, factors: Factors, solution: Solution, pace: Pace | None = None
+        cls, statistics: Statistics, factors: Factors, solution: Solution, **history: Any
     ) -> "Lines":
-        return cls(statistics, factors, solution, solution.coefficients(factors), pace)
+        return cls(statistics, factors, solution, solution.coefficients(factors), **history)
 
     def mean(self, rows: Rows) -> Floats:
         """(n,)"""
@@ -143,22 +151,37 @@ class LineSolver:
         self, statistics: list[Statistics], factors: list[Factors], before: Sequence[Lines] | None
     ) -> list[Lines]:
         """Predictors with one prior."""
-        tuned, first = self._tuned(factors, before), before[0] if before else None
+        first = before[0] if before else None
+        if first and first.n_solves >= MOST_TUNED:
+            kept = [
+                solve(own, first.solution.prior, first.solution.shared.alpha) for own in factors
+            ]
+            each = zip(statistics, factors, kept, strict=True)
+            return [Lines.of(*own, n_solves=first.n_solves) for own in each]
+        tuned, hurried = self._tuned(factors, before), False
         prior, unit, given = tuned[0].prior, factors[0].mean_square, self.penalties
         found = np.array([_variances(own.prior) for own in tuned])
         wanted = np.average(found, axis=0, weights=[own.weight.sum() for own in statistics])
         last = _variances(first.solution.prior) if first else wanted
         pace = Pace.none(wanted) if first else None
+        units = np.append(1, np.full(len(wanted) - 1, unit))
         if first and self.prior is None and type(first.solution.prior) is type(prior):
-            wanted, pace = (first.pace or Pace.none(wanted)).move(last, wanted)
-        wanted = np.minimum(wanted, WIDEST_TASKS / np.append(1, np.full(len(wanted) - 1, unit)))
+            asked, small = wanted, _SMALL / units
+            wanted, pace = (first.pace or Pace.none(asked)).move(last, asked)
+            wanted = np.minimum(wanted, np.maximum(_FASTEST_GROWTH * last, small))
+            hurried = bool((np.abs(wanted - asked) > 0.05 * asked + small).any())
+        wanted = np.minimum(wanted, WIDEST_TASKS / units)
         shared = float(np.mean([own.shared.variance for own in tuned]))
         if given.shared is None:
             shared = min(shared, WIDEST_SHARED / unit)
         if not (found == wanted).all() or any(own.shared.variance != shared for own in tuned):
             prior = _with_variances(prior, wanted, given)
             tuned = [solve(own, prior, 1 / shared if shared else np.inf) for own in factors]
-        return [Lines.of(*own, pace) for own in zip(statistics, factors, tuned, strict=True)]
+        n_solves, each = (
+            1 + (first.n_solves if first else 0),
+            zip(statistics, factors, tuned, strict=True),
+        )
+        return [Lines.of(*own, pace=pace, n_solves=n_solves, hurried=hurried) for own in each]
 
     def _tuned(self, factors: list[Factors], before: Sequence[Lines] | None) -> list[Solution]:
         if self.prior is not None:

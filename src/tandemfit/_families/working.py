@@ -20,12 +20,16 @@ from tandemfit._families.sites import Normal, Sites, cavity, refine
 _ROUNDS = 3
 _LONGEST_MOVE = 1.5
 """Without its old sites a pass is a Newton step, which overshoots on longer moves of a log."""
-_SLOWEST = 0.1
+_SLOWEST, _RECOVERY = 0.1, 1.1
 _ABSENT = 1e-7
 
 
 class Latent(Protocol):
     """The posterior of one linear predictor."""
+
+    @property
+    def hurried(self) -> bool:
+        """Whether its next move says little about those to come."""
 
     def mean(self, rows: Rows) -> Floats: ...
 
@@ -95,11 +99,14 @@ def first_stride(outcome: Outcome) -> float:
 
 
 def _paced(stride: float, most: float, along: float, before: float) -> float:
-    """Aitken's rule: a move that undoes part of the one ``before`` asks for shorter strides."""
+    """Aitken's rule: a move that undoes much of the one ``before`` asks for shorter strides.
+
+    They grow again only slowly, since the many alike rows of a separated task overshoot together.
+    """
     ratio = along / before if before > 0 else 0.0
     if -0.5 < ratio < 0:  # that dies away by itself
         return stride
-    return float(np.clip(stride / max(1 - ratio, 1e-3), _SLOWEST, most))
+    return float(np.clip(stride / max(1 - ratio, 1 / _RECOVERY), _SLOWEST, most))
 
 
 @dataclass

@@ -29,7 +29,7 @@ from tandemfit.report._tables import Column, fixed
 from tandemfit.report._terms import term_sections
 from tandemfit.report._wording import aligned, percent
 
-_CHANCE = 3.5
+_CHANCE = 4.0
 """Standard errors that none of some tens of gaps exceeds by chance."""
 _WORTH_TELLING = 0.02, 0.05
 """A gap in a probability, and as a share of a count's mean."""
@@ -114,14 +114,11 @@ def _calibration(model: FittedModel, family: Linked, scored: dict[str, Any] | No
     if scored is not None:
         caption = "Fifths of the rows given. If the model was fitted to them, they flatter it."
         figures.append(draw("On the rows given", partial(curve, evaluated_means(scored), caption)))
-        found = (
-            f"the {scored['level']:g}% intervals hold {format_percent(scored['coverage'], decimals=0)}"
-            if counts
-            else f"the likeliest class is right for {format_percent(scored['accuracy'], decimals=0)}"
-        )
+        share = format_percent(scored["coverage" if counts else "accuracy"], decimals=0)
+        found = f"the {scored['level']:g}% intervals hold" if counts else "the likeliest class fits"
         text.append(
-            f"Of the {counted(scored['n_rows'], 'row')} given, {found}, and the mean {family.loss} "
-            f"is {format_number(scored['error'], 3)}."
+            f"Of the {counted(scored['n_rows'], 'row')} given, {found} {share}, and the mean "
+            f"{family.loss} is {format_number(scored['error'], 3)}."
         )
     show = partial(format_number, digits=3) if counts else format_percent
     columns = [Column("Tenth", np.arange(1, 1 + means.shape[1]))]

@@ -30,6 +30,7 @@ class OutcomeFit(GroupFit):
         values = {field.name: getattr(first, field.name) for field in fields(GroupFit)}
         for name in "coef", "population", "noise", "train", "test":
             values[name] = np.concatenate([getattr(own, name) for own in columns], axis=-1)
+        values["chosen_error"] = np.concatenate([own.new_task_error for own in columns])
         squares = np.concatenate([own.errors.squares for own in columns], axis=-1)
         values["errors"] = Assessment(first.errors.count, squares, first.errors.covariance)
         values["widths"] = Widths(

@@ -8,7 +8,7 @@ import numpy as np
 
 from tandemfit._engine.arrays import Floats
 from tandemfit._engine.rows import Rows
-from tandemfit._families.lines import WIDEST_SHARED, WIDEST_TASKS, widening
+from tandemfit._families.lines import MOST_TUNED, WIDEST_SHARED, WIDEST_TASKS, widening
 from tandemfit._families.pace import Pace
 from tandemfit._families.sites import Normal
 from tandemfit._families.working import Kept, row_weight
@@ -32,6 +32,9 @@ class JointPosterior:
     n_rows: float
     pace: Pace | None
     """By which its variances were reached."""
+    n_solves: int
+
+    hurried = False
 
     @cached_property
     def _mean(self) -> Floats:
@@ -67,6 +70,7 @@ class JointSolver:
             starts = [(self.first[0] if self.coupled else own, None) for own in self.first]
         if before and not self.settled:
             starts = [_next(before)] * len(before) if self.coupled else [_next([b]) for b in before]
+        n_solves = 1 + (before[0].n_solves if before else 0)
         result, n_rows = [], float(count.sum())
         for k, (y, (start, pace)) in enumerate(zip(responses, starts, strict=True)):
             weight = row_weight(working.rows, working.sites, k) * count
@@ -82,7 +86,7 @@ class JointSolver:
                 row_variance=True,
                 frozen=self.frozen,
             )
-            result.append(JointPosterior(self.design, fit, weight, n_rows, pace))
+            result.append(JointPosterior(self.design, fit, weight, n_rows, pace, n_solves))
         return result
 
     def widened(self, fit: Sequence[JointPosterior]) -> "JointSolver":
@@ -109,6 +113,6 @@ def _next(alike: Sequence[JointPosterior]) -> tuple[Variances, Pace | None]:
     most[len(last.own) :][: len(last.shared)] = WIDEST_SHARED
     moved = np.clip(moved, np.maximum(last.flat / 20, 1e-10), np.minimum(last.flat * 20, most))
     gain = len(alike) * dof @ (np.log(ratio) * np.log(moved / last.flat))
-    if gain < max(_ENOUGH, _NEGLIGIBLE * alike[0].n_rows):
+    if alike[0].n_solves >= MOST_TUNED or gain < max(_ENOUGH, _NEGLIGIBLE * alike[0].n_rows):
         return last, alike[0].pace
     return last.like(moved), next_pace
