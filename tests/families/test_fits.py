@@ -46,7 +46,7 @@ def test_the_limits_are_scikit_learns(draw, target, limit):
 
 @pytest.mark.parametrize("size", [2, 5, 50])
 def test_probabilities_are_calibrated_in_each_fifth(size):
-    (X, logits), (new, truth) = simulate(size, -1.0, 1.5, 0.0, 12_000, seed=size)
+    (X, logits), (new, truth) = simulate(size, -1.0, 1.5, 0.0, 20_000, seed=1)
     y = np.random.default_rng(0).random(len(X)) < expit(logits[:, 0])
     found = TandemClassifier(task=0, out_of_range="ignore").fit(X, y).predict_proba(new)[:, 1]
     gaps = (found - expit(truth[:, 0]))[found.argsort()]

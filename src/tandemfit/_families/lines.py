@@ -32,6 +32,8 @@ MOST_TUNED = 20
 _FASTEST_GROWTH, _SMALL = 3.0, 0.02
 """A variance grows by at most this factor in a solve, or to this size: working rows describe the
 likelihood only near the posterior that they were made for."""
+_SKEWED, _WORTH_WIDENING = 0.18, 1.03
+"""Fitted so that the tasks' variance is that of exact quadrature, with 2 and 5 rows a task."""
 _OVERCOUNTED, _MOST_WIDENED = 0.7, 1.6
 """Fitted to simulations with 3 to 8 classes and 2 to 50 rows a task."""
 _JOB_ROWS, _DESIGN_CELLS = 1 << 16, 1 << 22
@@ -198,11 +200,19 @@ class LineSolver:
         return [solution for _, solution in pairs]
 
     def widened(self, fit: Sequence[Lines]) -> "LineSolver":
-        """A solver that keeps the tuned prior of competing classes, after its ``widening``."""
+        """For classes: a solver that keeps the tuned prior, made up for what tuning misses."""
+        prior, first = fit[0].solution.prior, fit[0].statistics
         if self.prior is not None or self.n_tasks == 1:
             return self
-        precision = sum(own.statistics.weight.sum() for own in fit) / fit[0].statistics.count.sum()
-        prior, factor = fit[0].solution.prior, widening(precision)
+        if self.coupled:
+            factor = widening(sum(own.statistics.weight.sum() for own in fit) / first.count.sum())
+        else:
+            # A posterior from few rows is skewed, and its Gaussian sites show too little spread.
+            level, seen = float(np.max(prior.isotropic().intercept)), first.count > 0
+            doubt = level / (1 + level * first.weight[seen]) / np.maximum(first.count[seen], 1)
+            factor = min(1 + _SKEWED * float(doubt.mean()), _MOST_WIDENED)
+        if factor < _WORTH_WIDENING:
+            return self
         return replace(
             self, prior=_with_variances(prior, factor * _variances(prior), self.penalties)
         )

@@ -212,7 +212,8 @@ def settle(
     tolerance, most = (TOLERANCE, MOST_SWEEPS) if averaged else (_EXACT, _MOST_EXACT)
     run = partial(propagate, working, outcome, tolerance=tolerance, most=most)
     fit = run(solver)
-    if averaged and outcome.coupled and (wider := solver.widened(fit.latents)) is not solver:
+    classes = averaged and isinstance(outcome, Classes)
+    if classes and (wider := solver.widened(fit.latents)) is not solver:
         solver, fit = wider, run(wider, start=fit.latents)
     if not fit.settled:
         notify(

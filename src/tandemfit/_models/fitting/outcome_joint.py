@@ -90,7 +90,7 @@ class JointSolver:
         return result
 
     def widened(self, fit: Sequence[JointPosterior]) -> "JointSolver":
-        if self.settled:
+        if self.settled or not self.coupled:
             return self
         precision = sum(own.weight.sum() for own in fit) / fit[0].n_rows
         tied, factor = fit[0].fit.variances, widening(precision)
