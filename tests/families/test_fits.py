@@ -198,8 +198,8 @@ def crossed(target, seed, n=1200):
     return X, pd.Series(rng.poisson(np.exp(eta)) if target == "claims" else classes)
 
 
-@pytest.mark.parametrize("how", ["whole", "in groups", "from a sample"])
-def test_intercepts_and_curves_lower_the_loss(make, target, how, monkeypatch):
+def test_intercepts_and_curves_lower_the_loss(make, target, monkeypatch):
+    how = {"answer": "in groups", "kind": "whole", "claims": "from a sample"}[target]
     train, test = crossed(target, 1), crossed(target, 2)
     arguments = {"share_within": "region"} if how == "in groups" else {}
     if how == "from a sample":

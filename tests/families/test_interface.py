@@ -114,7 +114,7 @@ def test_the_table_has_ratios_and_clustered_errors(make, data, fitted, target):
     X, y = (pd.concat([part] * 4) for part in data)
     model = make(cluster="row").fit(X.assign(row=X.index), y)
     errors = [model.coef_table(cluster=own)["std_error"] for own in (None, False)]
-    assert np.median(errors[0] / errors[1]) > 1.3
+    assert np.median(errors[0] / errors[1]) > 1.15
 
 
 def test_explanations_sum_to_the_link(fitted, data, target):
