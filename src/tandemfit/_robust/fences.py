@@ -9,17 +9,19 @@ import numpy as np
 
 from tandemfit._engine.arrays import Floats
 
-_SCORE = 5.5
+SCORE = 5.5
 """The normal score to which the tail is followed."""
 _FEW = 100_000
 """Of so many normal values, one passes that score in one table of 250."""
 _ONE_AND_TWO = np.array([0.6827, 0.9545])
 """The shares of a normal's sizes below scores of 1 and 2."""
+_DOUBT = 20.0
+"""The quantiles of few values are rough. Among this many, the fences stand twice as far out."""
 _BULK = 0.8001
 """The search starts from this share of the values, so the rest may be corrupt."""
 
 
-def fences(values: Floats, count: Floats) -> Floats:
+def fences(values: Floats, count: Floats, *, doubt: float = _DOUBT) -> Floats:
     """(2,) the furthest that ``values`` (n,), each ``count`` times, lead below and above zero."""
     if not count.any():
         return np.full(2, np.inf)
@@ -30,7 +32,8 @@ def fences(values: Floats, count: Floats) -> Floats:
     if not start:
         return np.full(2, np.inf)
     sides = (values < 0) & (count > 0), (values > 0) & (count > 0)
-    return np.array([_follow(sizes[side], np.cumsum(count[side]), start) for side in sides])
+    limits = np.array([_follow(sizes[side], np.cumsum(count[side]), start) for side in sides])
+    return limits * (1 + doubt / running[-1])
 
 
 def by_chance(n: float) -> float:
@@ -38,7 +41,7 @@ def by_chance(n: float) -> float:
 
     Among millions a few pass the fence, and finding them would cost passes over all the rows.
     """
-    return float(np.sqrt(1 + 2 * np.log(max(n / _FEW, 1)) / _SCORE**2))
+    return float(np.sqrt(1 + 2 * np.log(max(n / _FEW, 1)) / SCORE**2))
 
 
 def _follow(sizes: Floats, running: Floats, limit: float) -> float:
@@ -48,5 +51,5 @@ def _follow(sizes: Floats, running: Floats, limit: float) -> float:
         inside = reached
         one, two = sizes[np.searchsorted(running, _ONE_AND_TWO * running[inside - 1])]
         growth = np.clip(np.log(max(two / one - 1, 1)), 1e-6, 10)
-        limit = max(limit, one * np.expm1(growth * _SCORE) / np.expm1(growth))
+        limit = max(limit, one * np.expm1(growth * SCORE) / np.expm1(growth))
     return limit

@@ -19,7 +19,7 @@ from tandemfit._engine.posterior import InSample, in_sample
 from tandemfit._engine.priors import whiten
 from tandemfit._engine.solver import Solution, white_residual
 from tandemfit._engine.tuning import Penalties, tune_by_likelihood
-from tandemfit._robust.fences import fences
+from tandemfit._robust.fences import SCORE, fences
 
 _ROUNDS = 4
 _POWERS = {0.0: 0.0, 0.5: 0.002, 1.0: 0.015}
@@ -173,8 +173,8 @@ class _Noise:
         relative = (prior.shrink(variance, dof)[:, live] / prior.level[live]).mean(axis=1)
         spread, known = np.sqrt(relative), dof >= 0.5
         follows = not alone and _go_together(variance[known], mean[known])
-        limit = fences(np.ones(1), np.ones(1)) if alone else fences(spread, 1.0 * known)
-        gross = spread > limit[1] * (_SKEWED if follows else 1)
+        limit = SCORE if alone else fences(spread, 1.0 * known, doubt=0)[1]
+        gross = spread > limit * (_SKEWED if follows else 1)
         return cls(1 / relative, gross, follows)
 
     def freedom(self, solution: Solution) -> Floats:

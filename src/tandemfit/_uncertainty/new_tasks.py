@@ -22,8 +22,6 @@ from tandemfit._robust.odd_tasks import TaskWeights
 _FOLDS = 5
 _FEWEST_TASKS = 4
 """Among fewer, held-out tasks cannot tell one line from another."""
-_CORRUPT = 3.0
-"""The tail of a few tasks is a rough guide, so one is left out only this far beyond it."""
 _APART = 0.1
 """A few tasks cannot vouch for a population this far from the pooled fit, as a share of error."""
 _AS_GOOD = 1.02
@@ -114,4 +112,4 @@ def _sound_tasks(statistics: Statistics, weights: TaskWeights) -> Bools:
     sizes = np.sqrt(within + np.square(mean - np.median(mean, axis=0)))
     moves = (within > 0) | (statistics.count[:, None] <= 1)
     limits = [fences(size, own * 1.0)[1] for size, own in zip(sizes.T, moves.T, strict=True)]
-    return sound | (sizes <= _CORRUPT * np.array(limits)).all(axis=1)
+    return sound | (sizes <= limits).all(axis=1)
