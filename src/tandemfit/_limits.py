@@ -18,6 +18,7 @@ MAX_QUADRATURE_NODES = 100
 MAX_HORIZON = 10_000
 MAX_COLUMNS = 50_000  # in a file
 MAX_ROW_BYTES = 16_000_000  # in a text file
+MAX_BLANK_VALUES = 1_000_000  # in a file of one column; a longer run of blank rows is padding
 # A packed file may unpack to this size, or to this multiple of its own, whichever is more.
 MAX_UNPACKED_BYTES, MAX_UNPACKED_RATIO = 250_000_000, 200
 # Likewise for the rectangle of a workbook's sheet, against the cells that hold something.

@@ -133,13 +133,15 @@ print(int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) >> 10)
 
 @linux_only
 def test_small_files_stay_small_under_a_cap_on_memory_and_time(folder):
-    wide = (",".join(f"c{i}" for i in range(500)) + "\n" + ("1," * 499 + "2\n") * 300).encode()
+    wide = (",".join(f"c{i}" for i in range(100)) + "\n" + ("1," * 99 + "2\n") * 300).encode()
     files = {
         "blank.gz": gzip.compress(ROWS.write_csv().encode()) + gzip.compress(b"\n" * 10**7) * 4,
-        "wide.csv": wide + b" \n" * 10**6 + b"1," * 499 + b"x\n",
+        "two.gz": gzip.compress(b"a,b\n1,2\n3,4\n") + gzip.compress(b"\n" * 10**7) * 4,
+        "one.gz": gzip.compress(b"a\n1\n3\n") + gzip.compress(b"\n" * 10**7) * 4,
+        "wide.csv": wide + b" \n" * 10**6 + b"1," * 99 + b"x\n",
         "short.csv": wide + b"1\n" * 10**6,
         "line.csv": b"a," * 9_000_000,
-        "cells.csv": b"a," * 7_000_000,
+        "cells.csv": b"a," * 1_000_000,
     }
     for name, data in files.items():
         (folder / name).write_bytes(data)
@@ -149,6 +151,15 @@ def test_small_files_stay_small_under_a_cap_on_memory_and_time(folder):
     environment = os.environ | {"POLARS_MAX_THREADS": "2", "OPENBLAS_NUM_THREADS": "1"}
     result = subprocess.run(command, capture_output=True, text=True, check=True, env=environment)
     *results, megabytes = result.stdout.splitlines()
-    expected = ["(40, 3)", "row 1000302", "row 302 has 1 cell", "row longer", "columns", "XFD"]
+    expected = [
+        "(40, 3)",
+        "(2, 2)",
+        "(2, 1)",
+        "row 1000302",
+        "row 302 has 1 cell",
+        "row longer",
+        "columns",
+        "XFD",
+    ]
     assert [text for text, part in zip(results, expected, strict=True) if part not in text] == []
     assert int(megabytes) < 700

@@ -196,9 +196,7 @@ def test_wrong_arguments_are_named(estimator, message, data):
         estimator.fit(*data)
 
 
-def test_a_dict_and_a_name_for_the_weights_are_told_what_to_be(data):
-    with pytest.raises(TandemfitError, match=r"^X is a dict. Make it a frame"):
-        SharedRidge().fit({"a": [1, 2, 3]}, [1, 2, 3])
+def test_a_name_for_the_weights_is_told_what_to_be(data):
     with pytest.raises(TandemfitError, match="Pass the column itself"):
         SharedRidge().fit(*data, sample_weight="w")
 

@@ -117,7 +117,9 @@ class TextChunk:
     def _is_mostly_blank(self, data: bytes) -> bool:
         """The parser gives every line all its cells, so blank ones could fill any memory."""
         lines = np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n"))
-        return len(self.names) > 1 and int(lines) * len(self.names) > 2 * len(data)
+        if len(self.names) == 1:  # there a blank row is a missing value, within reason
+            return int(lines) > max(0.99 * len(data), _limits.MAX_BLANK_VALUES)
+        return int(lines) * len(self.names) > 1.5 * len(data)
 
     @property
     def _blank_rows(self) -> bytes:
