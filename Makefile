@@ -14,10 +14,15 @@ installed = $(addprefix $(VENV)/installed-,$(1) $(subst $(comma), ,$(EXTRAS)))
 demo: $(VENV)/installed
 	@mkdir -p $(DEMO)
 	$(BIN)/tandemfit fit examples/flights.csv --task dest --target air_time \
-		-o $(DEMO)/flights.npz --report $(DEMO)/flights.html
+		--random-intercepts date --curves -o $(DEMO)/flights.npz --report $(DEMO)/flights.html
 	$(BIN)/tandemfit predict $(DEMO)/flights.npz examples/flights_test.csv --level 90 \
 		-o $(DEMO)/predictions.csv
 	@head -n 4 $(DEMO)/predictions.csv
+	$(BIN)/tandemfit forecast examples/departures.csv --horizon 14 --holidays US --level 80 \
+		-o $(DEMO)/forecast.csv --report $(DEMO)/forecast.html
+	$(BIN)/tandemfit mixed examples/growth.csv --report $(DEMO)/growth.html \
+		--formula 'height ~ week * feed + (week | plant) + (1 | tray)'
+	@echo "Three reports are in $(DEMO): flights.html, forecast.html and growth.html."
 
 test: $(call installed,test)
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
