@@ -196,7 +196,7 @@ def _summarize(
     job = np.cumsum((groups.sizes + d * is_tall * (1 + len(added))) * (d + q)) // _JOB_CELLS
     edges = [0, *(np.flatnonzero(job[1:] != job[:-1]) + 1).tolist(), n_tasks]
     parallel_each(fill, list(pairwise(edges)) if n_tasks else [])
-    row_weight = np.ones(len(owner))
+    row_weight: Floats = np.ones(len(owner))
     if weight is not None and len(owner):
         row_weight = weight[groups.order[np.repeat(~is_tall, groups.sizes)]]
     return Statistics(count, total, mean, tall, products, squares, owner, values, row_weight)

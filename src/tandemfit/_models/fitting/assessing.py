@@ -163,7 +163,7 @@ def _by_folds(
         reference = learned.references[i]
         coef = split.train.scaling.to_user(coefs[0])
         own = whole.in_fold(reference, learned.references[0], weight)
-        judges[split.fold] = split.train, reference.solution, coef, own
+        judges[split.fold] = reference.factors, reference.solution, coef, own
     errors = Assessment.of_units(add_terms(sums))
     if resize:
         # A pooled fit has all the tasks' rows, so a fifth more changes little.

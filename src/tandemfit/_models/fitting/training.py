@@ -31,6 +31,8 @@ _ENOUGH = 4.0
 _ROWS_TO_SETTLE = 500
 """With this many rows for each variance, the folds keep those of all rows. A parameter flatters an
 error by about 2 / rows, so their errors are then too low by under half a percent."""
+_KEPT_WHITENED = 2_000_000
+"""Bytes of factors below which a fit keeps their whitening, for its errors and variances."""
 _SIDE_BY_SIDE = range(400_000, 10_000_000)
 """Bytes of factors at which folds run at once. Below, threads would only queue for the interpreter;
 above, each fold's blocks keep them all busy."""
@@ -58,6 +60,8 @@ class Fit:
 
     @classmethod
     def of(cls, factors: Factors, solution: Solution) -> "Fit":
+        if getsizeof(factors) < _KEPT_WHITENED:
+            factors = whitened_under(factors, solution.prior)
         return cls(solution, solution.coefficients(factors), factors)
 
     @classmethod
@@ -65,7 +69,8 @@ class Fit:
         """Solve with the penalties of an ``other`` solution."""
         white = whitened_under(factors, other.prior)
         solution = solve(white, other.prior, other.shared.alpha)
-        return cls(solution, solution.coefficients(white), factors)
+        kept = white if getsizeof(factors) < _KEPT_WHITENED else factors
+        return cls(solution, solution.coefficients(white), kept)
 
 
 @dataclass(frozen=True)
