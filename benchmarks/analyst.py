@@ -90,7 +90,7 @@ def valuations(_repeats):
                     ),
                 }
             )
-    print_table(rows, "Coverage of 90% intervals (target: 85 to 95 in every fifth, with a log)")
+    print_table(rows, "Coverage of 90% intervals")
 
 
 def panel(seed, n_tasks=40, n_weeks=30, d=4, spread=0.3, shock=0.0, common=0.0):
