@@ -49,7 +49,8 @@ class Forest:
                 if (done := left < 0).any():
                     result[start : start + step] += np.bincount(row, value * done, len(block))
                     going = np.flatnonzero(~done)
-                    row, node, left, value = (a.take(going) for a in (row, node, left, value))
+                    row, node, left = row.take(going), node.take(going), left.take(going)
+                    value = value.take(going)
                 node = left + (block.take(row * block.shape[1] + self.feature.take(node)) > value)
 
         parallel_each(fill, range(0, len(features), step))

@@ -11,6 +11,7 @@ import numpy as np
 
 from tandemfit._engine.arrays import Bools, Floats
 from tandemfit._engine.factors import factorize
+from tandemfit._engine.noise import own_noise
 from tandemfit._engine.posterior import fitted_variance, linear_prediction
 from tandemfit._engine.priors import Covariance, Isotropic, Prior
 from tandemfit._engine.solver import solve
@@ -61,9 +62,20 @@ def finish_group(group: TermGroup, splits: Splits) -> tuple[GroupFit, Curves | N
     gains = np.ones((n_tasks, 3))
     if not group.schema.roles.asks_for_folds:
         gains[:, MODEL], gains[:, SEPARATE] = _gain_from_all_rows(group), group.separate_gain
-    judged = HeldOut(rows, scored, counted, group.row_weight, errors, leverage, doubt)
+    judged = HeldOut(
+        rows,
+        scored,
+        counted,
+        group.row_weight,
+        errors,
+        leverage,
+        doubt,
+        *_held_noise(group, training, learned),
+    )
     likeliest = np.array([fit.noise for fit in group.of_split(0)])
-    estimate, noise = assess_terms(judged, gains, training.statistics, likeliest)
+    estimate, noise = assess_terms(
+        judged, gains, training.statistics, likeliest, _task_noise(group, learned, 0)
+    )
 
     # The lines were fitted to what the terms left, in which the noise looks smaller than it is.
     reference, count = learned.references[0].solution, counts_of(rows)
@@ -184,6 +196,30 @@ def _held_lines(group: TermGroup, training: Training, learned: Learned) -> tuple
                 factors, solution, factors.scaling.design(x), task
             )
     return lines, leverage
+
+
+def _task_noise(group: TermGroup, learned: Learned, k: int) -> tuple[Floats, Floats]:
+    """The tasks' noise (T, q) in the k-th fit, on the first's scale, and its degrees of freedom."""
+    variance, dof = own_noise(learned.references[k].errors, group.weights.weight)
+    whole, own = (learned.references[i].solution.shared.noise for i in (0, k))
+    return variance * np.divide(
+        whole, own, out=np.ones_like(own), where=own > 0
+    ), dof * group.has_slopes
+
+
+def _held_noise(group: TermGroup, training: Training, learned: Learned) -> tuple[Floats, Floats]:
+    """The same for each row, from the fit that left it out.
+
+    A task's held-out errors would not do: they are correlated, so a row would vouch for itself.
+    """
+    rows = group.rows
+    variance, dof = np.zeros_like(rows.y), np.zeros(len(rows))
+    for k, split in enumerate(training.splits[1:], 1):
+        index = np.flatnonzero(rows.in_fold(split.fold))
+        variance[index], dof[index] = (
+            own[rows.task[index]] for own in _task_noise(group, learned, k)
+        )
+    return variance, dof
 
 
 def _missed_on_new_tasks(group: TermGroup, intercepts: Intercepts | None) -> Floats:
