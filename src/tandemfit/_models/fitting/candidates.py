@@ -136,7 +136,9 @@ CANDIDATES = {
         lambda training, _: Learned.gaussian(training.separate), doubted=True, shares=False
     ),
     "intercepts": BlendCandidate(
-        lambda training, _: Learned.gaussian(training.ridges(Penalties(task=np.inf))), 0.2
+        lambda training, _: Learned.gaussian(training.ridges(Penalties(task=np.inf))),
+        0.2,
+        with_terms=True,
     ),
     "ridge": BlendCandidate(
         lambda training, _: Learned.gaussian(training.ridges(Penalties())),
