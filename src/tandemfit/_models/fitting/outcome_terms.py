@@ -61,6 +61,8 @@ from tandemfit._terms.design import Design
 from tandemfit._terms.forest import Forest, Trees
 from tandemfit._terms.joint import Joint, Variances
 
+_FAINT = 20.0
+
 
 @dataclass(frozen=True)
 class _Fitted:
@@ -150,6 +152,9 @@ def _joint_model(
         guess, prior = Variances.guess(terms.design), own.solution.prior.covariance(size)
         guess.own[:size] = np.maximum(prior.matrix[: len(guess.own)], guess.own[:size] / 10)
         guess.shared[0] = max(own.solution.shared.variance, guess.shared[0] / 10)
+        # Tuning stops where the rows say little, so curves start faint and must earn their size.
+        guess.shared[1:] /= _FAINT
+        guess.own[size:] /= _FAINT
         first.append(guess)
     outcome = working.improve(lines.outcome, lines.latents)
     joint = JointSolver(terms.design, outcome.coupled, first)
