@@ -19,8 +19,15 @@ from tandemfit._terms.forest import Forest, Trees
 FEWEST_ROWS = 80
 MANY_ROWS = 8000
 """From here on, trees can follow the closed-form prediction closely enough to improve on it, so it
-is a feature. With fewer they do best as a second opinion, with thresholds drawn at random.
-Classes are the exception: where trees help them at all, it is by exact thresholds."""
+is a feature. With fewer they do best as a second opinion, with thresholds drawn at random."""
+_FOR_CLASSES = {
+    "extra_trees": False,
+    "max_bin": 255,
+    "feature_fraction": 0.9,
+    "learning_rate": 0.1,
+    "lambda_l2": 3.0,
+}
+"""Where trees help classes at all, it is by exact thresholds; and a row says little."""
 _ROUNDS, _MOST_ROUNDS = 20, 400
 _SHARES = np.linspace(0, 1, 21)
 _CHANCE = 3.0
@@ -155,7 +162,7 @@ def _boosters(
         "learning_rate": 0.15 if n >= MANY_ROWS else 0.2,
         "num_leaves": int(np.clip(n**0.5 / 3, 6, 48)),
         "min_data_in_leaf": int(np.clip(n**0.5 / 8, 3, 20)),
-        "extra_trees": n < MANY_ROWS and objective != "binary",
+        "extra_trees": n < MANY_ROWS,
         "feature_fraction": 0.6,
         "lambda_l2": 1.0,
         "max_bin": 255 if n >= MANY_ROWS else 63,
@@ -168,6 +175,8 @@ def _boosters(
         "num_threads": 1,
         "verbosity": -1,
     }
+    if objective == "binary":
+        settings |= _FOR_CLASSES
     data = lightgbm.Dataset(features, label, weight=weight, init_score=first, params=settings)
     data.construct()
     return [

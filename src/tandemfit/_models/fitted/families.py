@@ -86,6 +86,8 @@ class Linked:
     doubt: Floats
     """(K,) the variance that shared curves add to a typical row's linear predictors."""
 
+    loss: ClassVar[str]
+
     def needs_spread(self, *, mean: bool) -> bool:
         return self.averaged
 
