@@ -89,7 +89,8 @@ class Basis:
         """Add the kernel's main directions among those that a line for each task cannot follow."""
         sizes = np.bincount(task, weight)
         n_own = int(min(sizes @ sizes / sizes.sum() / 2, _OWN_COLUMNS))
-        if not n_own or not len(self.centres):
+        # Among features of two values there is no curve to bend, only aliases of the slopes.
+        if not n_own or not self.ramps or not len(self.centres):
             return self
         kernel = self.raw(x[:, self.features]) @ self.mixing
         table = np.hstack([(x - x[0]) / (np.ptp(x, axis=0) + 1e-300), kernel])

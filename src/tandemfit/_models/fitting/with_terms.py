@@ -1,6 +1,7 @@
 """A fit with random intercepts or curves. Rows too many to hold are read in a few passes."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 
 import numpy as np
 
@@ -25,6 +26,8 @@ from tandemfit._progress import progress
 from tandemfit._sources.source import Source
 from tandemfit._terms.design import Design
 
+_MANY_ROWS = 30_000
+
 
 def fit_with_terms(
     source: Source, method: Method, penalties: Callable[[Schema, Ints], Penalties]
@@ -35,7 +38,10 @@ def fit_with_terms(
             "The tasks' statistics are too large to leave the workers, and random_intercepts and "
             "curves need them in one place. Use fewer features or fewer tasks."
         )
-    with one_blas_thread(), progress("Fitting", 2 * schema.n_groups) as advance:
+    # Large products with the curves' columns are worth BLAS's own threads.
+    large = bool(schema.layout.curved) and source.n_rows > _MANY_ROWS * schema.n_groups
+    threads = nullcontext() if large else one_blas_thread()
+    with threads, progress("Fitting", 2 * schema.n_groups) as advance:
         sizes = _fold_sizes(source)
         folds = np.flatnonzero(sizes[1:] * (np.count_nonzero(sizes) > 1))
         # Trees learn from every row's held-out prediction, but enough rows will do for the rest.
