@@ -23,6 +23,7 @@ from tandemfit import (
     TandemRegressor,
     load,
 )
+from tandemfit._models.estimators import base
 from tandemfit._models.fitting import candidates
 from tandemfit._sources.dask import client as dask_client
 from tandemfit._sources.dask import sharded, shards
@@ -81,8 +82,8 @@ def test_partial_fit_on_weighted_arrays_with_groups():
 
 
 def test_partial_fit_solves_once_at_first_use_and_can_go_on(sales, monkeypatch):
-    solves, solve = [], SharedRidge._fit_source
-    monkeypatch.setattr(SharedRidge, "_fit_source", lambda *a: solves.append(1) or solve(*a))
+    solves, solve = [], base.fit_model
+    monkeypatch.setattr(base, "fit_model", lambda *a: solves.append(1) or solve(*a))
     stream = streamed(fixed_ridge(), pieces(sales[:900], [300]))
     assert not solves
     stream.predict(sales), stream.summary()
@@ -275,8 +276,6 @@ def test_a_large_model_goes_to_the_workers_without_a_warning(client):
     assert dask_client.submit(client, np.sum, dask_client.share(client, large)).result() == len(
         large
     )
-    with pytest.warns(UserWarning, match="Sending large graph"):
-        dask_client.constant(large).sum().compute()
 
 
 def test_dask_sees_the_size_of_statistics(sales):

@@ -20,7 +20,7 @@ def deviances(
     squares: Out[Vector],
     values: Out[Vector],
 ) -> None:
-    """The deviance at each shared variance; and each target's sum of squares at the last."""
+    """The deviance at each shared variance. ``squares`` (q,) is room to work in."""
     for at in range(len(variances)):
         variance, volume, product = variances[at], logdet, 1.0
         for j in range(len(squares)):
