@@ -46,7 +46,7 @@ class Basis:
     centres: Floats
     """(k, c) in those coordinates."""
     mixing: Floats
-    """(k + c, r) from the ``raw`` columns to ones of unit prior variance, less their linear part."""
+    """(k + c, r) from the ``raw`` columns to ones of unit prior variance, less their lines."""
 
     own_mixing: Floats
     """(k + c, o) the same for the columns on which each task has coefficients of its own."""
@@ -61,7 +61,7 @@ class Basis:
         ends = np.stack([x.min(axis=0), x.max(axis=0)], axis=1)[features]
         bent = ((values > ends[:, 0]) & (values < ends[:, 1])).any(axis=0).sum()
         n_ramps = max(int(min(1.2 * n_rows ** (1 / 3), _RAMPS, _ALL_RAMPS / max(bent, 1))), 3)
-        found = [_knots(v, weight, *own, n_ramps) for v, own in zip(values.T, ends, strict=True)]
+        found = [_knots(v, weight, a, b, n_ramps) for v, (a, b) in zip(values.T, ends, strict=True)]
         starts = np.cumsum([0, *(len(knots) for knots, _ in found)])
         knots, ranks = map(np.concatenate, zip(*found, strict=True))
         none = np.zeros((len(features), 0))

@@ -98,7 +98,8 @@ def grow(
     index = np.concatenate(holds)
     part = np.concatenate([2 * i + np.arange(len(own)) % 2 for i, own in enumerate(holds)])
     mass = (part == np.arange(2 * len(holds))[:, None]) * weight[index]
-    closed, gaps, losses = held.closed[index], [start[index] - held.closed[index]], []
+    closed, gaps = held.closed[index], [start[index] - held.closed[index]]
+    losses: list[Floats] = []
 
     quiet = {threading.get_ident()}
 
@@ -180,7 +181,9 @@ def _boosters(
     data = lightgbm.Dataset(features, label, weight=weight, init_score=first, params=settings)
     data.construct()
     return [
-        lightgbm.Booster(settings | {"seed": seed}, data if len(own) == n else data.subset(own))
+        lightgbm.Booster(
+            settings | {"seed": seed}, data if len(own) == n else data.subset(own.tolist())
+        )
         for seed, own in enumerate(trains)
     ]
 

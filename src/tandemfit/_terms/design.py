@@ -144,7 +144,7 @@ def reduce_rows(design: Design, y: Floats, weight: Floats, *, with_basis: bool) 
             stack.of(pseudo)[...] = design.table(index, y, roots)
             entries.append(np.ones(np.count_nonzero(real)))
             places.append(index[real])
-            lengths.append(real.ravel())
+            lengths.append(real.ravel().astype(np.intp))
     if tall:
         whole = Stack(np.concatenate(tall), slice(stops[len(short)], stops[-1]))
         stacks[len(short) :] = [whole]

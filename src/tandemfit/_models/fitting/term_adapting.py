@@ -54,7 +54,7 @@ def _spread(values: Floats, place: Ints, size: int) -> Floats:
 
 
 def adapt_terms(model: FittedModel, source: Source, *, keep_old_rows: bool) -> Terms:
-    """Fit the new tasks' lines and curves and the new levels together, and keep all but the lines."""
+    """Fit new tasks' lines and curves and new levels together, and keep all but the lines."""
     schema = source.schema
     rows = gather(source, sample_share(source))
     terms, place = terms_with_room(model, schema), model.schema.index_in(schema).tasks
