@@ -43,7 +43,8 @@ FITS = [
 # So it is timed as it comes, but a fit that it calls singular is checked with bobyqa.
 _LME4 = """
 suppressMessages(library(lmerTest)); options(warn = -1)
-given <- commandArgs(TRUE); rows <- read.csv(given[1]); family <- given[2]; f <- as.formula(given[3])
+given <- commandArgs(TRUE); rows <- read.csv(given[1])
+family <- given[2]; f <- as.formula(given[3])
 fit <- function() suppressMessages(
   if (family == "gaussian") lme4::lmer(f, rows) else glmer(f, rows, family = family))
 invisible(lme4::lmer(Reaction ~ Days + (1 | Subject), sleepstudy))
@@ -108,7 +109,7 @@ def against_peers(tables, skipped, repeats):
     print_table(results, "Times, and the largest gap from lme4's figures")
     if shared := [result for result in results if "glmm ms" in result]:
         ratio = sum(r["glmm ms"] for r in shared) / sum(r["ms"] for r in shared)
-        print(f"Summed over the {len(shared)} fits that it takes, glmm needs {ratio:.2f} times as long.")
+        print(f"Summed over its {len(shared)} fits, glmm needs {ratio:.2f} times as long.")
     if "lme4" not in skipped:
         ratios = [result["lme4 ms"] / result["ms"] for result in results]
         print(f"lme4 needs {min(ratios):.1f} to {max(ratios):.1f} times as long.")

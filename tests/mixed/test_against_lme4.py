@@ -10,7 +10,9 @@ from numpy.testing import assert_allclose
 
 from tandemfit import MixedModel
 
-FITS = [json.loads(line) for line in Path(__file__).with_name("lme4.jsonl").read_text().splitlines()]
+FITS = [
+    json.loads(line) for line in Path(__file__).with_name("lme4.jsonl").read_text().splitlines()
+]
 
 pytestmark = pytest.mark.filterwarnings("ignore:Left out")
 
@@ -35,7 +37,9 @@ def test_a_fit_has_lme4s_figures(growth, fit):
 def test_a_term_is_tested_as_lmertest_does(model):
     found = model.test("week:feed").iloc[0]
     assert found.constraints == 2
-    assert_allclose([found.statistic, found.df, found.p_value], [8.041754, 44.60854, 0.001041386], 1e-3)
+    assert_allclose(
+        [found.statistic, found.df, found.p_value], [8.041754, 44.60854, 0.001041386], 1e-3
+    )
 
 
 def test_a_contrast_is_tested_as_lmertest_does(model):

@@ -144,7 +144,7 @@ def test_what_is_not_supported_is_refused_by_name(rows, formula, message):
         "poly(x, open('ran', 'w'))",
         "I([open('ran', 'w') for x in x])",
         "I((lambda: open('ran', 'w'))())",
-        "I(f'{open(\"ran\", \"w\")}')",
+        'I(f\'{open("ran", "w")}\')',
         "I(x[0])",
         "log(**x)",
         "(1 | open('ran', 'w'))",
