@@ -116,7 +116,7 @@ def report_codes(fringes: Mapping[str, Fringe], in_python: str = IN_FRAMES) -> N
         flags = printable(" ".join(f"--missing-value {mark}" for mark in marks))
         notify(
             f"{text} occurs {counted(count, 'time')} in {listing(names)}, far from the other "
-            f"values, and is taken as a real value. If it marks missing data, "
+            f"values, and is read as a number. If it marks missing data, "
             f"{in_python.format(text)} (in commands: {flags})."
         )
 

@@ -146,7 +146,9 @@ def survey(layout: Layout, batch: Batch) -> Survey:
     target_range = np.stack([y.min(axis=1, initial=np.inf), y.max(axis=1, initial=-np.inf)])
     fringes = {n: Fringe.within(ranges[n], partial(columns.numbers, n)) for n in numbers}
     for j, name in enumerate(layout.targets if layout.classes is None else ()):
-        as_given = _before_logarithm if layout.log_targets[j] else np.asarray
+        as_given: Callable[[Floats], Floats] = (
+            _before_logarithm if layout.log_targets[j] else np.asarray
+        )
         fringes[name] = Fringe.within(
             as_given(target_range[:, j]).tolist(), partial(as_given, y[j])
         )

@@ -205,7 +205,7 @@ def _guess_row(
     if len(dated) > len(cells) / 2 and not any(DATE.match(body[-1][j]) for j in dated):
         return first
     if len(rows) > 1 and mostly_values(cells) and not _could_be_names(filter(is_value, cells)):
-        if len(above := rows.get(first - 1, ())) == len(rows[first]) == 2 and not above[0]:
+        if len(above := rows.get(first - 1, [])) == len(rows[first]) == 2 and not above[0]:
             return first - 1  # pandas writes a series so, when its index has no name
         raise TandemfitError(
             f"{name} seems to have no header: row {first + 1} holds values. Pass --header-row 0 "

@@ -62,7 +62,9 @@ def _as_dated(values: pl.Series, shown_as: str) -> pl.Series:
     if shown_as[:3] not in _STATA_MONTHS or not values.dtype.is_integer():
         return values
     offsets = (values * _STATA_MONTHS[shown_as[:3]]).cast(pl.String) + "mo"
-    return pl.select(pl.date(1960, 1, 1).dt.offset_by(offsets).alias(values.name)).to_series()
+    return pl.select(
+        pl.date(1960, 1, 1).dt.offset_by(pl.lit(offsets)).alias(values.name)
+    ).to_series()
 
 
 def _is_whole(values: pl.Series) -> bool:
