@@ -25,7 +25,7 @@ _CLEAR = 2.0
 """Standard errors by which a difference must show before it is called a gain or a loss."""
 _METHODS = {
     "loo": "leave-one-out",
-    "folds": "folds that refit the tuning too",
+    "folds": "held-out folds",
     "gcv": "the random-matrix estimate, which needs no held-out rows",
 }
 
