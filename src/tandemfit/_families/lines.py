@@ -26,7 +26,6 @@ from tandemfit._families.sites import Normal
 WIDEST_TASKS, WIDEST_SHARED = 100.0, 400.0
 """The largest tuned variances of a task's deviations, and of the shared slopes. Where classes are
 perfectly separated the likelihood rises for ever, though predictions have long stopped changing."""
-_TOLERANCE = 0.002
 MOST_TUNED = 20
 """After this many solves the variances stay. With one event in all, they would wander for ever."""
 _FASTEST_GROWTH, _SMALL = 3.0, 0.02
@@ -138,6 +137,8 @@ class LineSolver:
     """Whether the predictors are those of competing classes, which have one prior."""
     prior: Prior | None = None
     """Of the tasks, if it is settled."""
+    tolerance: float = 0.002
+    """The deviance that a step of tuning must promise."""
 
     def __call__(self, working: Working, before: Sequence[Lines] | None) -> list[Lines]:
         statistics = working.statistics(self.n_tasks)
@@ -188,7 +189,7 @@ class LineSolver:
     def _tuned(self, factors: list[Factors], before: Sequence[Lines] | None) -> list[Solution]:
         if self.prior is not None:
             return [solve(own, self.prior, self.penalties.shared) for own in factors]
-        tune = partial(tune_by_likelihood, penalties=self.penalties, tolerance=_TOLERANCE)
+        tune = partial(tune_by_likelihood, penalties=self.penalties, tolerance=self.tolerance)
         if not before:
             return [tune(own, enough=4.0) for own in factors]
         pairs = [(own, lines.solution) for own, lines in zip(factors, before, strict=True)]

@@ -34,6 +34,7 @@ TOLERANCE, MOST_SWEEPS = 0.02, 60
 _EXACT, _MOST_EXACT = 1e-9, 500
 _rough = partial(propagate, tolerance=0.3, most=6)
 """For fits that only serve to be scored, or to start others."""
+_ROUGH_TUNING = 0.5
 _PILOT_ROWS, _DISPERSION_STEPS = 20_000, 12
 _SEPARATE = Penalties(shared=np.inf, intercept=1 / 9)
 """A task with one class has no finite intercept of its own, so it gets a wide prior."""
@@ -131,7 +132,7 @@ class OutcomeGroup:
 
     @property
     def _pooling(self) -> LineSolver:
-        return replace(self.solver(Penalties()), n_tasks=1)
+        return replace(self.solver(Penalties()), n_tasks=1, tolerance=_ROUGH_TUNING)
 
     def start(
         self, pooled: Propagated[Lines], outcome: Outcome, *, averaged: bool = True
@@ -150,7 +151,7 @@ class OutcomeGroup:
             pooled = propagate(working, outcome, self._pooling, tolerance=0, most=1, start=latents)
         if len(self.count) == 1:
             return [Contender(pooled, self._pooling)] * 2
-        separating = self.solver(_SEPARATE)
+        separating = replace(self.solver(_SEPARATE), tolerance=_ROUGH_TUNING)
         separate = _rough(model.working.outside(None), model.outcome.frozen(), separating)
         return [Contender(pooled, self._pooling), Contender(separate, separating)]
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from tandemfit._engine.arrays import Bools, Floats
 from tandemfit._engine.noise import NoisePrior
+from tandemfit._engine.parallel import parallel_map
 from tandemfit._engine.passes import RowSource, add_terms, even_spread
 from tandemfit._engine.priors import prior_variance
 from tandemfit._engine.rows import Rows
@@ -26,6 +27,7 @@ from tandemfit._robust.odd_tasks import TaskWeights
 from tandemfit._uncertainty.assessment import MODEL, Assessment, unit_sums
 from tandemfit._uncertainty.widths import Widths
 
+_JOB_ROWS = 1 << 16
 _CALIBRATION_ROWS = 4000
 """They place a 90% interval's coverage to half a point."""
 
@@ -47,6 +49,18 @@ class Seen(NamedTuple):
     """The rows that some fold holds out; ``None`` for leave-one-out."""
     factor: Floats | float = 1.0
     """(n, 1) on the losses of ``held``."""
+
+    def take(self, span: slice) -> "Seen":
+        fitted, held = (
+            Normal(own.mean[span], own.variance[span]) for own in (self.fitted, self.held)
+        )
+        scored = None if self.scored is None else self.scored[span]
+        return Seen(
+            fitted,
+            held,
+            scored,
+            self.factor[span] if isinstance(self.factor, np.ndarray) else self.factor,
+        )
 
 
 View = Callable[[Rows], Seen]
@@ -77,7 +91,16 @@ class _Judge:
     views: Sequence[View]
 
     def __call__(self, rows: Rows) -> tuple[Floats, ...]:
-        outcome, n_tasks, found = self.outcome, len(self.count), [see(rows) for see in self.views]
+        found, step = [see(rows) for see in self.views], max(_JOB_ROWS, 4 * len(self.count))
+
+        def some(start: int) -> tuple[Floats, ...]:
+            span = slice(start, start + step)
+            return self._sums(rows.take(span), [own.take(span) for own in found])
+
+        return add_terms([*parallel_map(some, range(0, max(len(rows), 1), step))])
+
+    def _sums(self, rows: Rows, found: list[Seen]) -> tuple[Floats, ...]:
+        outcome, n_tasks = self.outcome, len(self.count)
         train = summed_loss(outcome, rows, found[MODEL].fitted, n_tasks)
         actual, scored = outcome.actual(rows.y), found[MODEL].scored
         predicted = [outcome.predicted(rows, own.held) for own in found]
