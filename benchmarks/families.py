@@ -8,6 +8,7 @@
 """
 
 import argparse
+import sys
 import time
 import warnings
 from functools import partial
@@ -52,6 +53,7 @@ def on_suite(tables, peers):
         X = case.X[test]
         ours = model.predict_proba(X)[:, 1] if case.family == "binomial" else model.predict(X)
         rows.append({"table": case.name, "rows": int((~test).sum()), "ours, s": seconds})
+        print(case.name, file=sys.stderr, flush=True)
         for name in peers:
             seconds, theirs = PEERS[name](case, test)
             ratio = case.loss(test, ours) / case.loss(test, theirs)
