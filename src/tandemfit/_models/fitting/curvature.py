@@ -32,7 +32,7 @@ def suggest_curves(model: FittedModel, source: Source) -> None:
         return
     sample = source.thinned(_ROWS if source.in_memory else SAMPLE_ROWS)
     rows = gather(sample, _ROWS / sample.n_rows)
-    errors = rows.y - linear_prediction(rows.x, rows.task, model.coef)
+    errors: Floats = rows.y - linear_prediction(rows.x, rows.task, model.coef)
     if model.terms.intercepts is not None:
         errors -= model.terms.intercepts.predict(rows.level)
     columns = [schema.encoder.spans[name].start for name in names]

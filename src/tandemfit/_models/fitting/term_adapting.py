@@ -107,7 +107,9 @@ def _adapt_group(
             replace(rows, level=np.where(known, -1, rows.level)),
             tuple(intercepts.sizes),
         )
-    design = design_of(rows, part.scaling, len(fresh), n_levels, curves and curves.basis, True)
+    design = design_of(
+        rows, part.scaling, len(fresh), n_levels, curves.basis if curves else None, True
+    )
     size, free = design.lines.shape[1], fresh[rows.task, None]
     columns = design.curves[:, : design.n_own - size] * free
     design = replace(

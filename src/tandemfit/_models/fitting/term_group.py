@@ -151,8 +151,8 @@ class TermGroup:
         if any(map(np.any, far)):
             self.weigh = replace(self.weigh, far_levels=tuple(far))
             self.row_weight = self.weigh(rows)
-            lost = sum_by(rows.task, count * (self.row_weight < 0.5), len(self.tasks))
-            self.wild = self.wild._replace(rows=lost, powers=0 * self.wild.powers)
+            still = sum_by(rows.task, count * (self.row_weight < 0.5), len(self.tasks))
+            self.wild = self.wild._replace(rows=still, powers=0 * self.wild.powers)
 
     def _baselines(self, weighed: Weighed) -> tuple[Floats, Floats]:
         """The held-out predictions (n, 2, q) of one pooled line and of separate ones.
@@ -253,7 +253,7 @@ class TermGroup:
         size = np.minimum(self.count, terms.design.n_own).sum() * width * len(self.fits)
         if self.complete or terms.basis is None or size > room:
             return
-        shape = {"n_tasks": len(self.tasks), "n_levels": (), "slopes": terms.slopes}
+        shape: dict[str, Any] = {"n_tasks": len(self.tasks), "n_levels": (), "slopes": terms.slopes}
         build = partial(design_of, scaling=terms.scaling, basis=terms.basis, **shape)
         # Centred targets keep their digits in the sums of squares.
         centre, n_rows = terms.scaling.centre[self.schema.n_features :], float(self.count.sum())

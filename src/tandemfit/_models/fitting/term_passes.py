@@ -137,7 +137,7 @@ def _summarize(
 def with_targets(statistics: Statistics, targets: slice) -> Statistics:
     """The same, with only some of their targets."""
     d = statistics.n_features
-    columns = np.r_[:d, d + targets.start : d + targets.stop]
+    columns = np.append(np.arange(d), d + np.arange(targets.start, targets.stop))
     return replace(
         statistics,
         mean=statistics.mean.take(columns, axis=1),
@@ -208,7 +208,8 @@ class Compressed:
         task = np.concatenate(
             [np.repeat(s.tasks, s.of(reduced.pseudo).shape[1]) for s in reduced.stacks]
         )
-        table, task = (a[reduced.pseudo.any(axis=1)] for a in (reduced.pseudo, task))
+        real = reduced.pseudo.any(axis=1)
+        table, task = reduced.pseudo[real], task[real]
         return cls(
             _with_rows(design, table[:, :size], table[:, size:-1], task),
             table[:, -1],

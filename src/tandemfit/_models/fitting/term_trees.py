@@ -1,5 +1,6 @@
 """Add a group's curves to its predictions, and grow trees on the held-out ones."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -48,7 +49,7 @@ def add_curves(
 
 
 def _seen(
-    group: TermGroup, fits: list[Joint], before: Floats, split: Ints, sizes: list[Floats]
+    group: TermGroup, fits: list[Joint], before: Floats, split: Ints, sizes: Sequence[Floats]
 ) -> Seen:
     """Each row under the fit of its ``split`` (n,), whose lines and levels sum to ``before``."""
     rows, design, basis = group.rows, group.terms.design, group.terms.basis

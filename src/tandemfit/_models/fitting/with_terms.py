@@ -10,6 +10,7 @@ from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._engine.batching import Segments
 from tandemfit._engine.parallel import one_blas_thread
 from tandemfit._engine.passes import add_terms, enough_folds
+from tandemfit._engine.rows import Rows
 from tandemfit._engine.tuning import Penalties
 from tandemfit._errors import TandemfitError
 from tandemfit._models.fitted.model import FittedModel
@@ -73,9 +74,13 @@ def fit_with_terms(
 
 def _fold_sizes(source: Source) -> Floats:
     """The rows that no fold holds out, and then each fold's."""
+
+    def count(rows: Rows) -> Floats:
+        assert rows.fold is not None
+        return np.bincount(rows.fold + 1, minlength=source.n_folds + 1).astype(float)
+
     if source.in_memory:
-        n_folds = source.n_folds
-        return source.reduce(lambda rows: np.bincount(rows.fold + 1, None, n_folds + 1), add_terms)
+        return source.reduce(count, add_terms)
     sizes = [cell.count.sum() for cell in source.fold_statistics()]
     return np.array([sum(sizes[source.n_folds :]), *sizes[: source.n_folds]])
 

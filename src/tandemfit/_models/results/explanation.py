@@ -172,7 +172,7 @@ def term_sentences(model: FittedModel) -> list[str]:
         sentences.append(f"Standard deviations of the random intercepts: {'; '.join(told)}.")
     if terms.curves:
         trees = [own for curves in terms.curves for own in curves.trees]
-        share = np.mean([own.share if own else 0 for own in trees])
+        share = sum(own.share for own in trees if own) / len(trees)
         added = f"Boosted trees have {format_percent(share, decimals=0)} of the weight."
         if not share:
             added = "Boosted trees add to them." if any(trees) else "Boosted trees did not help."
