@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tandemfit._engine.arrays import Floats, Ints
+from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._engine.blend import blend_weights
 from tandemfit._sources.shards import Shards
 from tandemfit.forecast._blend import ForecastBlend
@@ -44,6 +44,11 @@ class Evidence:
     """
     horizons: Floats
     """(B,) how many were held out."""
+
+    @property
+    def ample(self) -> Bools:
+        """(B,) whether validation alone is long enough, and goes round the cycle."""
+        return (self.horizons >= _OWN_HORIZONS) & ~self.products[:, 0].any(axis=(1, 2))
 
 
 def error_products(
@@ -122,7 +127,7 @@ def _own_weights(loss: Floats, shared: Floats, pull: float) -> Floats:
 
 def _all_own_weights(evidence: Evidence, shared: Floats, pull: float) -> Floats:
     weights = np.tile(shared, (len(evidence.task), 1))
-    for row in np.flatnonzero(evidence.horizons >= _OWN_HORIZONS):
+    for row in np.flatnonzero(evidence.ample):
         loss = evidence.products[row, 1:].sum(axis=0)
         weights[row] = _own_weights(loss, shared, pull / evidence.horizons[row])
     return weights
@@ -131,7 +136,7 @@ def _all_own_weights(evidence: Evidence, shared: Floats, pull: float) -> Floats:
 def _crossed_errors(evidence: Evidence, shared: Floats, stride: int) -> Floats:
     """The error of the shared weights, then of own ones under each pull, across the halves."""
     errors = np.zeros(1 + len(_OWN_PULLS))
-    for row in np.flatnonzero((evidence.horizons >= _OWN_HORIZONS) & (evidence.task % stride == 0)):
+    for row in np.flatnonzero(evidence.ample & (evidence.task % stride == 0)):
         halves, horizons = evidence.products[row, 1:], evidence.horizons[row] / 2
         for learned, scored in halves, halves[::-1]:
             own = (_own_weights(learned, shared, pull / horizons) for pull in _OWN_PULLS)
