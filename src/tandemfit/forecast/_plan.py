@@ -97,7 +97,9 @@ class Planner:
         """Where windows can show what the effects know, some forms go without, to be unlike."""
         if shape.effects == "week" and form.strategy != "level":
             return not form.profile and form.lookback < _LONGEST / 3
-        return form.profile if shape.effects == "season" else shape.effects is not None
+        if shape.effects == "season" and form.strategy != "level":
+            return form.profile and form.lookback < self.season
+        return shape.effects is not None
 
     def _windows(self, shape: TrainingShape) -> list[Form]:
         length, season, horizon = shape.length, self.season, self.horizon

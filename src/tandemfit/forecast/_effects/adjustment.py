@@ -69,7 +69,14 @@ class Adjustment:
     @property
     def context(self) -> int:
         """Closed points do not count towards a run of zeros, so more is kept than it needs."""
-        return int(self.screens[:, 3].max() * (1 + 2 * self.closures.table.any())) + 1
+        patience = self.screens[:, 3]
+        return (
+            int(
+                patience.max(initial=0, where=patience < np.inf)
+                * (1 + 2 * self.closures.table.any())
+            )
+            + 1
+        )
 
     def prepare(self, panel: Panel, horizon: int, visible: Ints) -> Prepared:
         closed, width = self.closures.closed(panel, horizon), panel.values.shape[1]

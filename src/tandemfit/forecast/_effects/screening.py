@@ -16,7 +16,7 @@ _LEVEL_POINTS = 7
 # A series has died once its zeros have lasted twice as long as ever before, and for as long as
 # seven sales used to take.
 _OVER_LONGEST, _SALES_MISSED = 2, 7
-LONGEST_PATIENCE = 1000
+_LONGEST_PATIENCE = 2000
 
 
 def without_effects(values: Floats, effects: Floats, ratios: Bools, unit: Floats) -> Floats:
@@ -86,4 +86,6 @@ def patience(values: Floats, least: float) -> Floats:
     longest = zero_runs(np.where(alive, values, np.nan)).max(axis=1)
     wait = alive.sum(axis=1) / np.maximum((np.abs(values) > 0).sum(axis=1), 1)
     needed = np.maximum(_OVER_LONGEST * longest, _SALES_MISSED * wait)
-    return np.clip(needed, least, LONGEST_PATIENCE)
+    needed = np.maximum(needed, least)
+    # A model keeps that many points of every series.
+    return np.where(needed <= _LONGEST_PATIENCE, needed, np.inf)

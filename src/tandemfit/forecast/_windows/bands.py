@@ -32,15 +32,16 @@ EDGES = 0.02 * np.sinh(np.linspace(-_REACH, _REACH, _BINS + 1))
 _PRIOR_ERRORS = 2.0
 _PRIOR_FREEDOM = 3
 _OWN_HORIZONS = 2.0
-_LEAN_ERRORS = 100
-_ROOTS_LEAN = 0.1
 # One error after a flat stretch can be any multiple of the volatility. It must not set the mean.
 _LARGEST_ERROR = 20.0
-_LIFELONG = 0.1
-"""The weight of a series' whole past in its volatility, which keeps it above zero."""
-_DOUBT = 1.0
+_LEAN_ERRORS = 100
+"""The independent errors at which half of a measured skew is believed."""
+_ROOTS_LEAN = 0.1
 _POWER = 0.5
 _SEASONAL = 0.8
+"""In volatility, the weight of changes over a season beside those from step to step."""
+_LIFELONG = 0.1
+"""The weight of a series' whole past in its volatility, which keeps it above zero."""
 _SPARSE_ZEROS, _SPARSE_MEAN = 0.1, 5.0
 _LEAST_MEAN = 0.02
 """The share of its lifelong mean that a sparse series may still sell when the forecast is zero."""
@@ -109,9 +110,8 @@ def _changes(values: Floats, season: int) -> tuple[Floats, Floats]:
     """(B, n) since the last value, and since a season before."""
     padded = np.pad(values, ((0, 0), (season, 0)), constant_values=np.nan)
     before = padded[:, season - 1 : -1]
-    return values - np.take_along_axis(before, last_observed(before), axis=1), values - padded[
-        :, :-season
-    ]
+    last = np.take_along_axis(before, last_observed(before), axis=1)
+    return values - last, values - padded[:, :-season]
 
 
 @dataclass(frozen=True)
@@ -167,7 +167,7 @@ class Situation:
         alone = np.abs(self._recent(values)[0]) / 4
         volatility = np.where(count > 0, change * (1 + 5 / np.maximum(count, 1)), alone)
         doubt = _bent(forecast + self.outlook.doubt, self.signed) - _bent(forecast, self.signed)
-        return volatility[..., None] + _DOUBT * doubt
+        return volatility[..., None] + doubt
 
     def scale(self, counted: Bools, *, totals: bool) -> tuple[Floats, Floats]:
         """(B, m, H) the forecast of the ``counted`` steps, and the unit of its error."""
