@@ -44,6 +44,18 @@ def test_tuned_fits_agree_with_covariates_gaps_and_empty_partitions(in_process, 
     assert_same(model.predict(future=scattered(plan, 2), level=80), expected)
 
 
+def test_calendars_kinds_closures_and_totals_agree(in_process, long, seasonal):
+    values = seasonal(4, 60) * (np.arange(60) % 7 != 6)
+    values[0] = np.random.default_rng(0).poisson(0.5, 60)
+    frame = long(values).assign(kind=np.repeat(["a", "b"], 120))
+    arguments = {"holidays": "US", "share_within": "kind", "lookback": 7, "log": False}
+    expected, model = (Forecaster(7, **arguments).fit(own) for own in (frame, scattered(frame, 2)))
+    options = {"quantiles": 0.9, "cumulative": True, "components": True}
+    assert_same(model.predict(**options), expected.predict(**options))
+    assert_same(model.fitted(), expected.fitted())
+    pd.testing.assert_frame_equal(model.effects().to_pandas(), expected.effects().to_pandas())
+
+
 def test_backtests_agree(in_process, long, seasonal):
     frame, model = long(seasonal(4, 50)), Forecaster(3, lookback=7, log=False)
     expected = model.cross_validation(frame, 2, level=80, refit=False)

@@ -186,7 +186,11 @@ class ForecastBlend:
         for i, candidate in enumerate(self.candidates):
             form, alphas = candidate.form, np.array([candidate.alpha_task, candidate.alpha_shared])
             header = {"strategy": form.strategy, "lookback": form.lookback, "log": form.log}
-            header |= {"profile": form.profile, "covariates": form.effects, "damped": form.damped}
+            header |= {
+                "profile": form.profile,
+                "covariates": form.effects,
+                "tempered": form.tempered,
+            }
             sections[f"candidate{i}"] = header, {"coef": candidate.coef, "alphas": alphas}
         if isinstance(self.preparation, Adjustment):
             sections["adjustment"] = self.preparation.state()
@@ -209,7 +213,7 @@ class ForecastBlend:
         for i in range(file.value("candidates", int)):
             part = file.section(f"candidate{i}")
             flags = [part.value(name, bool) for name in ("log", "profile", "covariates")]
-            flags.append(bool(part.optional("damped", bool)))
+            flags.append(bool(part.optional("tempered", bool)))
             form = Form(part.value("strategy", str), part.value("lookback", int), *flags)
             coef = part.numbers("coef", None, form.lookback + 1, horizon if form.direct else 1)
             if len(coef) not in (1, n_series + 1) or form.lookback < 1:

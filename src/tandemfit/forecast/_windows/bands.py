@@ -42,7 +42,7 @@ _SEASONAL = 0.8
 """In volatility, the weight of changes over a season beside those from step to step."""
 _LIFELONG = 0.1
 """The weight of a series' whole past in its volatility, which keeps it above zero."""
-_SPARSE_ZEROS, _SPARSE_MEAN = 0.1, 5.0
+_SPARSE_ZEROS, _SPARSE_MEAN = 0.3, 5.0
 _LEAST_MEAN = 0.02
 """The share of its lifelong mean that a sparse series may still sell when the forecast is zero."""
 
