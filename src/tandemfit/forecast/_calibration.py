@@ -16,7 +16,7 @@ from tandemfit.forecast._windows.bands import Outlook, Situation, Spread, Traits
 from tandemfit.forecast._windows.panel import Panel, look_ahead, observed_mean, validation_origins
 
 # Errors at neighbouring origins are nearly the same, so more origins add cost and little else.
-_ORIGINS = 128
+_ORIGINS = 64
 _ERRORS = 2**14
 _BRIEF_HORIZONS = 3
 _EARLIER_ORIGINS = 8

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -44,11 +45,14 @@ class NamedDays:
 
     def count(self, first: Ints, end: Ints) -> Ints:
         """(n, names) how many days of each name lie in ``first:end``, for (n,) ranges."""
-        counts = np.zeros((len(first), len(self.names)), dtype=np.int64)
-        for code in range(len(self.names)):
-            own = self.days[self.codes == code]
-            counts[:, code] = np.searchsorted(own, end) - np.searchsorted(own, first)
-        return counts
+        before_end, before_first = np.searchsorted(self.days, [end, first])
+        return np.asarray(self._running[before_end] - self._running[before_first])
+
+    @cached_property
+    def _running(self) -> Ints:
+        """(days + 1, names) how many of each name come before each of the days."""
+        each = np.equal.outer(np.r_[-1, self.codes], np.arange(len(self.names)))
+        return np.asarray(each.cumsum(axis=0, dtype=np.int32))
 
     def frame(self) -> pd.DataFrame:
         names = [self.names[code] for code in self.codes]

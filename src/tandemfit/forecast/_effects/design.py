@@ -71,8 +71,11 @@ def _waves(share: Floats, count: int) -> Floats:
 
 def _tents(share: Floats, count: int) -> Floats:
     """Weights that interpolate between evenly spaced knots around a cycle."""
-    distance = (share[:, None] * count - np.arange(count) + count / 2) % count - count / 2
-    return np.maximum(1 - np.abs(distance), 0)
+    knot, past = np.divmod(share * count, 1)
+    tents, row, knot = np.zeros((len(share), count)), np.arange(len(share)), knot.astype(np.intp)
+    tents[row, knot % count] = 1 - past
+    tents[row, (knot + 1) % count] += past
+    return tents
 
 
 def _crossed(left: Floats, right: Floats) -> Floats:
