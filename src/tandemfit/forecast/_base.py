@@ -32,7 +32,7 @@ from tandemfit.forecast._series.series_set import SeriesSet
 from tandemfit.forecast._windows.panel import Panel, training_lengths
 from tandemfit.forecast._windows.seasons import find_season, variogram_sums
 
-_LEAD_IN = 12
+LEAD_IN = 12
 """Points kept beyond those that are read, for the screens that judge each by the few before it."""
 
 
@@ -128,7 +128,7 @@ class BaseForecaster(Saveable, BaseEstimator):  # type: ignore[misc]
         self.season_length_ = self._season(panels, longest)
         engine, bands = self._learn(data, panels, refit=refit)
         self._predictor = Predictor(engine, bands, labels, np.r_[census.signed, False], together)
-        kept = max(engine.context, bands.memory + self.season_length_) + _LEAD_IN
+        kept = max(engine.context, bands.memory + self.season_length_) + LEAD_IN
         tails = data.parts.map(lambda part: part.tail(kept))
         self._history: Data | None = replace(data, parts=tails)
         self._whole: Data | None = data

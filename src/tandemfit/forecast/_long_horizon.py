@@ -10,7 +10,7 @@ from tandemfit._engine.arrays import Floats
 from tandemfit._errors import TandemfitError
 from tandemfit._progress import progress
 from tandemfit._sources.shards import Shards
-from tandemfit.forecast._base import BaseForecaster
+from tandemfit.forecast._base import LEAD_IN, BaseForecaster
 from tandemfit.forecast._data import Data
 from tandemfit.forecast._engine import Engine, Naive
 from tandemfit.forecast._series.grid import read_by_position
@@ -58,11 +58,13 @@ def score_split(forecaster: BaseForecaster, table: Any, split: Sequence[int]) ->
     with progress("Scoring", len(series) * len(origins)) as advance:
         for panel in panels:
             chunk = max(_CHUNK_CELLS // (len(panel) * max(horizon, engine.context // 2)), 256)
+            complete = np.flatnonzero(~np.isnan(panel.values).any(axis=0))
             for first in range(0, len(origins), chunk):
                 at = np.tile(origins[first : first + chunk], (len(panel), 1))
-                sums[:, panel.row] += _error_sums(
-                    engine, panel.head(at[:, -1] + horizon), at, horizon
-                )
+                # What no forecast reads is cut off, up to a time at which every series has a value.
+                unread = complete[complete <= at[0, 0] - engine.context - LEAD_IN].max(initial=0)
+                part = panel.head(at[:, -1] + horizon).since(int(unread), series.calendar.step)
+                sums[:, panel.row] += _error_sums(engine, part, at - unread, horizon)
                 advance(at.size)
     count, squared, absolute, naive = sums
     if not count.any():

@@ -61,6 +61,18 @@ class Panel:
     def take(self, index: Ints | Bools | slice) -> "Panel":
         return Panel(**{name: a[index] for name, a in vars(self).items() if a is not None})
 
+    def since(self, column: int, step: int) -> "Panel":
+        """Without the first columns, on a calendar with that ``step``. No series may end in them."""
+        return replace(
+            self,
+            values=self.values[:, column:],
+            known=self.known[:, column:],
+            length=self.length - column,
+            training=np.maximum(self.training - column, 0),
+            start=self.start + column,
+            first=self.first + column * step,
+        )
+
     def head(self, length: Ints) -> "Panel":
         """The panel as it was when each series had only ``length`` (B,) points."""
         length = np.minimum(length, self.length)
