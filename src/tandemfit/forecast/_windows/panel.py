@@ -62,7 +62,7 @@ class Panel:
         return Panel(**{name: a[index] for name, a in vars(self).items() if a is not None})
 
     def since(self, column: int, step: int) -> "Panel":
-        """Without the first columns, on a calendar with that ``step``. No series may end in them."""
+        """Without the first columns, in which no series may end. ``step`` is the grid's."""
         return replace(
             self,
             values=self.values[:, column:],
