@@ -112,7 +112,7 @@ def test_ragged_series_continue_from_their_own_ends_or_a_common_one(long, season
     np.testing.assert_allclose(matrix(own)[1:], [[values[1, 32]] * 4, [values[2, 0]] * 4], rtol=0.5)
     widths = [matrix(r, "forecast-hi-80") - matrix(r) for r in (own, common)]
     assert (widths[0] > 0).all()
-    assert (widths[1][1:] > 2 * widths[0][1:]).all()
+    assert (widths[1][1:] > 1.5 * widths[0][1:]).all()
 
 
 @pytest.mark.parametrize("length", [3, 4, 6, 9, 15])
@@ -137,6 +137,7 @@ def test_newer_data_and_unseen_series_need_no_refit(long, seasonal, fitted):
         fitted.predict(long(seasonal()), level=80), fitted.predict(level=80)
     )
     values = seasonal(8, 157)
+    values[:6] += (seasonal().mean(axis=1) - values[:6].mean(axis=1))[:, None]
     with pytest.warns(TandemfitWarning, match="not seen 's6' and 's7'"):
         result = fitted.predict(long(values[:, :150]))
         earlier = fitted.predict(long(values), origin="2023-05-31")

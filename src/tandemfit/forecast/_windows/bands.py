@@ -165,7 +165,8 @@ class Situation:
         change = change + _LIFELONG * self.traits.change[:, None]
         # A mean of few changes is itself uncertain, and a single point says nothing but its size.
         alone = np.abs(self._recent(values)[0]) / 4
-        volatility = np.where(count > 0, change * (1 + 5 / np.maximum(count, 1)), alone)
+        unsure = 5 / np.maximum(count, 5)
+        volatility = change * (count > 0) * (1 + unsure) + alone * unsure**2 * (count < 25)
         doubt = _bent(forecast + self.outlook.doubt, self.signed) - _bent(forecast, self.signed)
         return volatility[..., None] + doubt
 
