@@ -11,6 +11,7 @@ from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._io.model_file import ModelFile, Section
 from tandemfit.forecast._effects.design import Design, KnownColumns
 from tandemfit.forecast._windows.panel import Panel, observed_mean
+from tandemfit.forecast._windows.seasons import repeat_profile, seasonal_profile
 
 
 @dataclass(frozen=True)
@@ -43,13 +44,27 @@ class Effects:
         total = np.zeros((len(panel), panel.values.shape[1] + horizon, 2))
         for _, part in self._parts(panel, horizon, visible, lambda block: ""):
             total += part
-        return total
+        return total + self._own_cycle(panel, total, visible)
+
+    def _own_cycle(self, panel: Panel, shared: Floats, visible: Ints) -> Floats:
+        """(B, width, 2) for each series that was not fitted, the season that it has beside."""
+        own, unseen = np.zeros_like(shared), panel.task < 0
+        if unseen.any():
+            history = panel.take(unseen).head(visible[unseen])
+            logs = np.log(np.where(history.values > 0, history.values, np.nan))
+            for view, values in enumerate((history.values, logs)):
+                left = values - shared[unseen, : values.shape[1], view]
+                profile = seasonal_profile(left, history.start, self.design.season)
+                own[unseen, :, view] = repeat_profile(profile, history.start, shared.shape[1])
+        return own
 
     def parts(self, panel: Panel, horizon: int, visible: Ints) -> dict[str, Floats]:
         """`total`, split into the season, the holidays, the events and each known column."""
         parts: dict[str, Floats] = {}
         for name, part in self._parts(panel, horizon, visible, self.design.component):
             parts[name] = parts[name] + part if name in parts else part
+        if "cycle" in parts:
+            parts["cycle"] += self._own_cycle(panel, np.sum(list(parts.values()), axis=0), visible)
         return parts
 
     def _parts(

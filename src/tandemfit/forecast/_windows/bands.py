@@ -238,6 +238,8 @@ class Spread:
                 mean[sparse], traits.lumpiness[series], self.shape[step], shares
             )
             found[:, sparse] = grains * traits.grain[series]
+        if self.totals:
+            found[:, ~signed] = np.maximum.accumulate(found[:, ~signed], axis=3)
         return np.where(traits.whole[:, None, None] > 0, np.ceil(found - 0.5) + 0.0, found)
 
     def _growth(self, task: Ints, stale: Ints) -> Floats:
