@@ -17,7 +17,7 @@ from tandemfit.forecast._windows.panel import Panel, look_ahead, observed_mean, 
 
 # Errors at neighbouring origins are nearly the same, so more origins add cost and little else.
 _ORIGINS = 64
-_ERRORS = 2**14
+_ERRORS = 2**10
 _BRIEF_HORIZONS = 3
 _EARLIER_ORIGINS = 8
 _COMMON = 0.5
@@ -126,7 +126,7 @@ def calibrate(
     engine: Engine, panels: Shards[Panel], n_series: int, horizon: int, season: int
 ) -> Bands:
     """Measure the bands on the validation parts, which the engine must not have trained on."""
-    memory, most = 4 * max(2 * season, horizon, 12), int(np.clip(_ERRORS // n_series, 8, _ORIGINS))
+    memory, most = 4 * max(2 * season, horizon, 12), int(np.clip(_ERRORS // n_series, 12, _ORIGINS))
 
     # Volatility must be measured alike in validation and later, so on changes that both have.
     if panels.total(lambda panel: int(np.sign(panel.training - 1.5 * season).sum())) < 0:

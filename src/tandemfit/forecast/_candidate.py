@@ -36,7 +36,7 @@ _HALF_LIVES = 4  # in the look-back of a level
 _COMPOUNDING = 0.5  # in logarithms, above the highest value in the window
 _FASTEST_GROWTH = 1.5
 _TUNING_STEPS = 16
-_TUNING_ORIGINS = 4096
+_TUNING_ORIGINS = 1024
 # Two numbers need no more than a few thousand short series, or a few dozen long ones.
 _TUNING_SERIES = 2048
 _TUNING_CELLS = 2**22

@@ -119,8 +119,11 @@ class Planner:
             ladder = [Form("recursive", int(s * unit) + 1, *rest) for s, *rest in _RECURSIVE]
             if not fits and 1 < season < min(length - 2, _LONGEST):
                 ladder.append(Form("recursive", season + 1))
-            # Beside direct candidates on long series, these mainly serve the short ones among them.
-            forms += ladder[:1] if forms and length >= 1000 else ladder
+            # Beside direct candidates on long series, or after a calendar, these mainly serve
+            # the short series among them.
+            forms += (
+                ladder[:1] if forms and (length >= 1000 or shape.effects == "calendar") else ladder
+            )
         return forms
 
     def require_some(

@@ -85,9 +85,11 @@ class Trainer:
         forms = [candidate.form for candidate in blend.candidates]
         transforms, candidates = _transforms(fitter.panels, forms, blend.season), []
         with progress("Refitting", sum(form.lookback for form in forms)) as advance:
-            for old in blend.candidates:
+            for old, used in zip(blend.candidates, blend.weights.any(axis=0), strict=False):
                 settings = old.form, transforms[old.form.view], old.alpha_task, old.alpha_shared
-                candidates.append(old if old.form.strategy == "level" else fitter.fitted(*settings))
+                # One without weight only stands in where a series cannot have the others.
+                learns = used and old.form.strategy != "level"
+                candidates.append(fitter.fitted(*settings) if learns else old)
                 advance(old.form.lookback)
         blend = replace(blend, preparation=adjustment, transforms=transforms, candidates=candidates)
         return Trained(blend, prepared, learned)
@@ -104,7 +106,8 @@ class Trainer:
         def look(panel: Panel) -> tuple[Ints, Ints, Ints, Bools, Bools]:
             values, ends = panel.head(panel.training).values, panel.training
             windows = usable_windows(values, 1, horizon, np.zeros_like(ends), ends).sum(axis=1)
-            return panel.task, ends, windows, ~(values <= 0).any(axis=1), is_intermittent(values)
+            positive = np.asarray(~(values <= 0).any(axis=1))
+            return panel.task, ends, windows, positive, is_intermittent(values)
 
         lengths, windows, positive, intermittent = panels.in_order(look)
         length = int(np.quantile(lengths, 0.5, weights=lengths, method="inverted_cdf"))

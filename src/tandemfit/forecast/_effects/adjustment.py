@@ -82,7 +82,7 @@ class Adjustment:
         closed, width = self.closures.closed(panel, horizon), panel.values.shape[1]
         shut = closed[:, :width] & (panel.values == 0)
         opened = replace(panel, values=np.where(shut, np.nan, panel.values))
-        effects = np.zeros((*closed.shape, 2))
+        effects: Floats = np.zeros((*closed.shape, 2))
         if self.effects is not None:
             effects = self.effects.total(opened, horizon, visible)
         screens, past = self.screens[panel.task], effects[:, :width]
@@ -198,7 +198,7 @@ class Adjuster:
         effects = None if learned is None else learned.effects
 
         def measure(panel: Panel) -> tuple[Ints, Floats]:
-            total = np.zeros((*panel.values.shape, 2))
+            total: Floats = np.zeros((*panel.values.shape, 2))
             if effects is not None:
                 total = effects.total(panel, 0, panel.length)
             return panel.task, _screens(panel.values, total, closures.conditions.design)

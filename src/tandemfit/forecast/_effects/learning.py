@@ -214,12 +214,12 @@ def _products(
     # Series that were seen at the same times have their calendar columns in common.
     c, size = table.shape[1], table.shape[1] + own.shape[2]
     gram, patterns = np.zeros((len(panel), size, size)), dict[tuple[int, bytes], list[int]]()
-    for series in np.flatnonzero(seen.sum(axis=1) > 1):
+    for series in np.flatnonzero(seen.sum(axis=1) > 1).tolist():
         patterns.setdefault((row[series], seen[series].tobytes()), []).append(series)
     for alike in patterns.values():
         at = np.flatnonzero(seen[alike[0]])
         common = innovations(table[places[row[alike[0]], at]][None], design)[0]
-        each = innovations(own[np.ix_(alike, at)], design)
+        each = innovations(own[np.array(alike)[:, None], at], design)
         gram[alike, :c, :c] = common.T @ common
         gram[alike, :c, c:] = cross = common.T @ each
         gram[alike, c:, :c], gram[alike, c:, c:] = cross.mT, each.mT @ each

@@ -146,8 +146,8 @@ def _sums(prepared: Prepared, effects: Effects) -> tuple[NDArray[Any], ...]:
         for share in design.on(named, times).T if named.names else ():
             # A week is taken to hold the day that lies nearest to its date.
             x = (share > 0.5)[place] * 1.0
-            weights = np.bincount(place.ravel(), (x * seen).ravel(), len(table))
-            add(x, x * seen, np.pad(weights @ table * (component == kind), (0, d - len(component))))
+            rows = np.bincount(place.ravel(), (x * seen).ravel(), len(table))
+            add(x, x * seen, np.pad(rows @ table * (component == kind), (0, d - len(component))))
 
     assert panel.effects is not None
     left = np.where(seen, values - panel.effects[:, :width, 0], np.nan)

@@ -296,7 +296,8 @@ def cumulative_share(histogram: Floats, independent: float) -> Floats:
     skew = median - share @ np.clip(EDGES, low, high)
     # Square roots have taken half of a lean upwards away, and give even errors one downwards.
     skew = 2 * (skew - np.clip(skew, 0, _ROOTS_LEAN))
-    centred = np.interp(EDGES + median - np.clip(median, *sorted([skew, 0])), EDGES, measured)
+    bias = float(median - np.clip(median, min(skew, 0), max(skew, 0)))
+    centred = np.interp(EDGES + bias, EDGES, measured)
     # It takes many errors to show a lean.
     trust = independent / (independent + _LEAN_ERRORS)
     measured = trust * centred + (1 - trust) * (measured + 1 - measured[::-1]) / 2

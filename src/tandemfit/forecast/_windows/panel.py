@@ -5,6 +5,7 @@ An *origin* is the number of points of a series that a forecast may see: the for
 """
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -110,9 +111,9 @@ def interpolate(values: Floats) -> Floats:
     return np.nan_to_num(filled, copy=False)
 
 
-def slices(values: Floats, first: Ints, length: int) -> Floats:
+def slices(values: NDArray[Any], first: Ints, length: int) -> NDArray[Any]:
     """``values[b, first[b, j] :][:length]`` as (B, m, length). Every slice must lie inside."""
-    windows: Floats = sliding_window_view(values, length, axis=1)
+    windows: NDArray[Any] = sliding_window_view(values, length, axis=1)
     return windows[np.arange(len(values))[:, None], first]
 
 
