@@ -189,7 +189,7 @@ class ForecastBlend:
             header |= {
                 "profile": form.profile,
                 "covariates": form.effects,
-                "tempered": form.tempered,
+                "damped": form.tempered,
             }
             sections[f"candidate{i}"] = header, {"coef": candidate.coef, "alphas": alphas}
         if isinstance(self.preparation, Adjustment):
@@ -213,7 +213,7 @@ class ForecastBlend:
         for i in range(file.value("candidates", int)):
             part = file.section(f"candidate{i}")
             flags = [part.value(name, bool) for name in ("log", "profile", "covariates")]
-            flags.append(bool(part.optional("tempered", bool)))
+            flags.append(bool(part.optional("damped", bool)))
             form = Form(part.value("strategy", str), part.value("lookback", int), *flags)
             coef = part.numbers("coef", None, form.lookback + 1, horizon if form.direct else 1)
             if len(coef) not in (1, n_series + 1) or form.lookback < 1:
