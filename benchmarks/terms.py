@@ -21,7 +21,7 @@ from benchmarks import peers
 from benchmarks.harness import best_of, data_dir, hardware, peak_extra_memory, print_table
 from benchmarks.suite import default_model, load_cases
 from benchmarks.tables import load_tables
-from tandemfit import TandemfitWarning, TandemRegressor
+from tandemfit import SharedRidge, TandemfitWarning, TandemRegressor
 
 # The target, the task and the further groupings; then the lowest error on fold 0 in Sigrist 2023,
 # "A Comparison of Machine Learning Methods for Data with High-Cardinality Categorical Variables".
@@ -70,8 +70,15 @@ def crossed(options):
             row["lme4 over ours"] = took / seconds
             row["GPBoost over ours"] = best_of(lambda c=case: gpboost_intercepts(c), 1)[0] / seconds
         times.append(row)
-        for (name, ours), other in zip(model.level_var_.items(), theirs, strict=True):
-            variances.append({"column": name, "variance": ours, "over lme4's": ours / other})
+        # lme4's model has no slopes by task.
+        alike = SharedRidge(
+            task=case.groups[0], random_intercepts=case.groups[1:], alpha_task=np.inf
+        )
+        for (name, ours), other in zip(
+            alike.fit(case.X, case.y).level_var_.items(), theirs, strict=True
+        ):
+            ratios = {"over lme4's": ours / other, "the default's": model.level_var_[name] / other}
+            variances.append({"column": name, "variance": ours, **ratios})
     print_table(variances, "Variances of random intercepts")
     print_table(times, "Time to fit all rows")
 
