@@ -85,10 +85,10 @@ class Trainer:
         forms = [candidate.form for candidate in blend.candidates]
         transforms, candidates = _transforms(fitter.panels, forms, blend.season), []
         with progress("Refitting", sum(form.lookback for form in forms)) as advance:
-            for old, used in zip(blend.candidates, blend.weights.any(axis=0), strict=False):
+            for old, weight in zip(blend.candidates, blend.weights.sum(axis=0), strict=False):
                 settings = old.form, transforms[old.form.view], old.alpha_task, old.alpha_shared
                 # One without weight only stands in where a series cannot have the others.
-                learns = used and old.form.strategy != "level"
+                learns = weight > 0 and old.form.strategy != "level"
                 candidates.append(fitter.fitted(*settings) if learns else old)
                 advance(old.form.lookback)
         blend = replace(blend, preparation=adjustment, transforms=transforms, candidates=candidates)
