@@ -48,10 +48,14 @@ def main():
         parser.error(f"no such row: {', '.join(unknown)}")
     warnings.simplefilter("ignore", TandemfitWarning)
     print(hardware("numba", "scikit-learn", "polars"), end="\n\n")
+    if options.scale != 1:
+        print(f"Each row is run at {options.scale:g} of the size that it names.", end="\n\n")
     memory.warm_up()
     for name in options.rows or ROWS:
         for figure in rows[name](options):
-            print(line(figure), flush=True)
+            # The goals are for the full sizes, and say nothing of a sample.
+            shown = figure if options.scale == 1 else figure._replace(at_most=None, at_least=None)
+            print(line(shown), flush=True)
 
 
 if __name__ == "__main__":
