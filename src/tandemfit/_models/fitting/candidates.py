@@ -16,6 +16,7 @@ from tandemfit._subspace.fitting import Settings, learn, learn_if_low_rank
 
 _SAME = 0.001
 """Fits whose predictions differ by this share of the noise variance cannot differ more in error."""
+_SMALL_TABLE = 5000
 _FEWEST_FOR_SUBSPACE = 5
 _TRIAL_PASSES = 3
 _SUBSPACE_WORK = 1e8
@@ -100,6 +101,16 @@ def _try_subspace(factors: Factors) -> Floats | None:
     return None if rule is None else rule.coefficients(factors)
 
 
+def _intercepts(training: Training, _: Earlier) -> Learned | None:
+    """Common slopes, for tables too small to show how far the slopes differ.
+
+    On a larger one the ridge finds them itself, and this would only drag the coefficients.
+    """
+    if training.whole.count.sum() > _SMALL_TABLE and not training.priors:
+        return None
+    return Learned.gaussian(training.ridges(Penalties(task=np.inf)))
+
+
 def _subspace(training: Training, _: Earlier) -> Learned | None:
     whole = training.splits[0].plain
     if (rule := learn_if_low_rank(whole)) is None:
@@ -135,11 +146,7 @@ CANDIDATES = {
     "separate": BlendCandidate(
         lambda training, _: Learned.gaussian(training.separate), doubted=True, shares=False
     ),
-    "intercepts": BlendCandidate(
-        lambda training, _: Learned.gaussian(training.ridges(Penalties(task=np.inf))),
-        0.2,
-        with_terms=True,
-    ),
+    "intercepts": BlendCandidate(_intercepts, 0.2, with_terms=True),
     "ridge": BlendCandidate(
         lambda training, _: Learned.gaussian(training.ridges(Penalties())),
         0.4,
