@@ -53,7 +53,7 @@ def elasticities(_repeats):
     table["own error"] = plain.groupby("brand")["std_error"].median()
     table["clustered"] = clustered.groupby("brand")["std_error"].median()
     rows = table.rename_axis("brand").reset_index().to_dict("records")
-    print_table(rows, "Mean own-price elasticity (target: a gap within 15%), and median errors")
+    print_table(rows, "Mean own-price elasticity, and median errors")
 
     new = sales["store"].isin(np.unique(sales["store"])[::5])
     rows = []
@@ -63,7 +63,7 @@ def elasticities(_repeats):
         rows.append(
             {"sharing": name, **{k: facts[k] for k in ("error", "expected_error", "coverage")}}
         )
-    print_table(rows, "Every fifth store held out (target: an error under 0.5 with share_within)")
+    print_table(rows, "Every fifth store held out")
 
 
 def valuations(_repeats):

@@ -180,7 +180,7 @@ class _Noise:
     def freedom(self, solution: Solution) -> Floats:
         """(T, 2) a task that loses its weight gains as much room, and so is shrunk no further."""
         usual = solution.prior.typical().isotropic()
-        room = np.maximum([usual.slope, usual.intercept], _TOKEN)
+        room = np.maximum(np.array([usual.slope, usual.intercept]), _TOKEN)
         return np.outer(self.gross / self.precision, room)
 
 

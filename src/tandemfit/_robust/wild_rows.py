@@ -82,7 +82,7 @@ def downweight_rows(
 
     def refit(judge: RowJudge) -> Cleaned:
         bare = source.without_folds() if isinstance(source, Source) else source
-        if bare.reduce(partial(_lightest, judge), min) > _UNMOVED * lucky:
+        if bare.reduce(partial(_lightest, judge), _least) > _UNMOVED * lucky:
             return plain()
         stacked, wild = source.reduce(partial(_reweigh, judge, whole.n_tasks, n_folds), _merge)
         cleaned = split_folds(stacked, whole.n_tasks, n_folds)
@@ -108,7 +108,7 @@ def downweight_rows(
         if (result := refit(judge)).cells is cells:
             break
         # Rows outside the sample may have been hiding others.
-        settled = not masked and (_noise(result.pilot) > _noise(before.pilot) / 2).all()
+        settled = not masked and all(_noise(result.pilot) > _noise(before.pilot) / 2)
     return result
 
 
@@ -210,6 +210,10 @@ class _Survey:
         now, before = (e - mass @ e / mass.sum() for e in (self.error, self.earlier))
         loss = ((now**2 - before**2) / (mass @ before**2 + 1e-300)).sum(axis=1) * self.trust
         return bool(self.count @ loss > 2 * np.sqrt(self.count @ loss**2))
+
+
+def _least(values: list[float]) -> float:
+    return min(values)
 
 
 def _lightest(judge: RowJudge, rows: Rows) -> float:

@@ -125,8 +125,8 @@ class MemorySource(Source):
             (x,) = self.reduce(
                 lambda rows: (fingerprints(rows.x, rows.y[:, :0], bounds[:, :d], seed),), join_terms
             )
-            keys = ([x, task], self._batch.y.T)
-            copies = not ties_are_by_chance(*(project(k, len(x), seed) for k in keys), count)
+            x, y = (project(key, len(task), seed) for key in ([x, task], self._batch.y.T))
+            copies = not ties_are_by_chance(x, y, count)
         self._fingerprints = whole if copies else None
         if copies or not counted:
             self._fold = deal_folds(whole, task, self.n_folds, seed, copies=copies)

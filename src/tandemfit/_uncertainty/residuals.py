@@ -18,14 +18,14 @@ _CLEAR = 4.0
 _SEARCHED_ROWS = 20_000
 
 
-class Residuals(NamedTuple):
+class Unseen(NamedTuple):
     """Rows that a fit did not see, beside what the fit knew of their tasks' noise."""
 
     error: Floats
     """(n, q) target less prediction, without the part due to leverage."""
     prediction: Floats
     """(n, q)"""
-    count: Floats
+    repeats: Floats
     """(n,) 0 for a row that is not to count."""
     variance: Floats
     """(n, q) the task's own estimate."""
@@ -36,23 +36,23 @@ class Residuals(NamedTuple):
         return np.sqrt(np.maximum(prior.shrink(self.variance, self.dof), 1e-300))
 
 
-def calibrate(residuals: Residuals, prior: NoisePrior) -> tuple[NoisePrior, Widths]:
+def calibrate(residuals: Unseen, prior: NoisePrior) -> tuple[NoisePrior, Widths]:
     """The prior of the tasks' noise, and the widths under it. Some row must count."""
-    residuals = Residuals(*(term[residuals.count > 0] for term in residuals))
+    residuals = Unseen(*(term[residuals.repeats > 0] for term in residuals))
     prior = _for_heavy_tails(residuals, prior)
     scores = residuals.error / residuals.spread(prior)
-    return prior, Widths.of(Scored(scores, residuals.prediction, residuals.count))
+    return prior, Widths.of(Scored(scores, residuals.prediction, residuals.repeats))
 
 
-def _for_heavy_tails(residuals: Residuals, prior: NoisePrior) -> NoisePrior:
+def _for_heavy_tails(residuals: Unseen, prior: NoisePrior) -> NoisePrior:
     """The prior under which the residuals are likeliest as Laplace's.
 
     The given one takes the noise for normal. Under heavy tails, most small tasks then look quiet
     by luck, and the tasks look more different than they are.
     """
-    some = even_spread(len(residuals.count)) * len(residuals.count) < _SEARCHED_ROWS
-    residuals = Residuals(*(term[some] for term in residuals))
-    share = residuals.count / residuals.count.sum()
+    some = even_spread(len(residuals.repeats)) * len(residuals.repeats) < _SEARCHED_ROWS
+    residuals = Unseen(*(term[some] for term in residuals))
+    share = residuals.repeats / residuals.repeats.sum()
     sizes = np.minimum(np.abs(residuals.error) / residuals.spread(prior), 1e4)
     heavy = (np.square(share @ sizes) < _NORMAL * (share @ sizes**2)) & (prior.level > 0)
     if not heavy.any():
@@ -61,7 +61,7 @@ def _for_heavy_tails(residuals: Residuals, prior: NoisePrior) -> NoisePrior:
     def loss(trial: NoisePrior) -> Floats:
         spread = residuals.spread(trial)
         size = share @ (np.abs(residuals.error) / spread)
-        return residuals.count.sum() * (np.log(size + 1e-300) + share @ np.log(spread))
+        return residuals.repeats.sum() * (np.log(size + 1e-300) + share @ np.log(spread))
 
     factors = np.array([*product(_LEVELS, _STRENGTHS)])
     losses = np.array([loss(NoisePrior(a * prior.level, b * prior.strength)) for a, b in factors])

@@ -33,7 +33,7 @@ class Scored(NamedTuple):
     """(n, q) target less prediction, in predicted standard deviations."""
     prediction: Floats
     """(n, q)"""
-    count: Floats
+    repeats: Floats
     """(n,)"""
 
 
@@ -62,7 +62,7 @@ class Widths:
     def of(cls, scored: Scored) -> "Widths":
         """From at least one row."""
         each = zip(scored.scores.T, scored.prediction.T, strict=True)
-        fits = [_calibrate(scores, prediction, scored.count) for scores, prediction in each]
+        fits = [_calibrate(scores, prediction, scored.repeats) for scores, prediction in each]
         centres, factors, counts = map(np.stack, zip(*fits, strict=True))
         if (counts == counts[:, :1]).all():
             counts = counts[:, :1]
@@ -135,4 +135,5 @@ def _differ(first: Floats, second: Floats) -> Bools:
     """Whether histograms (..., bins) clearly come from different distributions."""
     a, b = np.cumsum(first, axis=-1), np.cumsum(second, axis=-1)
     n, m = a[..., -1:], b[..., -1:]
-    return (np.abs(a * m - b * n) > _SHAPES_DIFFER * np.sqrt(n * m * (n + m))).any(axis=-1)
+    apart = np.abs(a * m - b * n) > _SHAPES_DIFFER * np.sqrt(n * m * (n + m))
+    return np.asarray(apart.any(axis=-1))

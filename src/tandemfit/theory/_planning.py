@@ -127,7 +127,7 @@ def plan(model: TaskRegressor) -> Plan:
 
 def _population(ridge: RidgeView) -> Population:
     # Weighting a task's rows acts on its own coefficients as widening its prior does.
-    own = np.column_stack(ridge.prior.of_tasks(np.arange(len(ridge.weight))))
+    own = np.transpose(ridge.prior.of_tasks(np.arange(len(ridge.weight))))
     slope, intercept = (own + ridge.part.weights.freedom).T * ridge.weight
     weight = float(np.average(ridge.weight, weights=ridge.plain.count))
     return Population.of(

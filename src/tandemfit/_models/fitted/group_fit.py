@@ -114,7 +114,7 @@ class GroupFit:
     @property
     def is_lone(self) -> bool:
         """Whether it was fitted to one task, and so has seen none differ."""
-        return np.count_nonzero(self._original) < 2
+        return int(np.count_nonzero(self._original)) < 2
 
     def variance(self, x: Floats, task: Ints) -> Floats:
         """(n, q) the variance of a new row's error. A task of -1 is unseen."""

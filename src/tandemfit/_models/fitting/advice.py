@@ -57,7 +57,7 @@ def warn_of_wild_rows(model: FittedModel, wild: list[Wild]) -> None:
     n, d = sum(own.count.sum() for own in statistics), schema.n_features
     mean = sum(own.count @ own.mean[:, d:] for own in statistics) / n
     noise = sum(part.statistics.count @ part.noise for part in model.parts) / n
-    shift = sum(part.powers[0].sum(axis=0) for part in wild) / n
+    shift = np.sum([part.powers[0].sum(axis=0) for part in wild], axis=0) / n
     size = np.where(schema.log_targets, 1, np.maximum(np.abs(mean), np.sqrt(noise)))
     for j in np.flatnonzero(np.abs(shift) > _NOTICED * size):
         rows = counted(max(round(sum(part.rows.sum() for part in wild)), 1), "row")

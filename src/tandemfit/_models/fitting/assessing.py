@@ -16,7 +16,7 @@ from tandemfit._engine.rows import Rows
 from tandemfit._engine.solver import Solution
 from tandemfit._models.fitting.training import Fit, Learned, Training
 from tandemfit._uncertainty.assessment import MODEL, SEPARATE, Assessment, unit_sums
-from tandemfit._uncertainty.residuals import Residuals, calibrate
+from tandemfit._uncertainty.residuals import Unseen, calibrate
 from tandemfit._uncertainty.widths import Widths
 
 _GCV_SAMPLE_ROWS = 25_000
@@ -58,12 +58,12 @@ class _TaskNoise:
         unit = np.divide(own, overall, out=np.ones_like(own), where=(own > 0) & (overall > 0))
         return _TaskNoise(*own_noise(fit.errors, weight), self.telling, unit)
 
-    def residuals(self, rows: Rows, errors: Floats, inflation: Floats) -> Residuals:
+    def residuals(self, rows: Rows, errors: Floats, inflation: Floats) -> Unseen:
         """For ``errors`` (n, q) whose variance is the noise's times ``inflation`` (n,)."""
         count = self.telling[rows.task] * (1.0 if rows.count is None else rows.count)
         scaled = errors / np.sqrt(inflation[:, None] * self.unit)
         variance = self.variance[rows.task] / self.unit
-        return Residuals(scaled, rows.y - errors, count, variance, self.dof[rows.task])
+        return Unseen(scaled, rows.y - errors, count, variance, self.dof[rows.task])
 
 
 def _calibrated(
@@ -73,7 +73,7 @@ def _calibrated(
     noise: NoisePrior,
     terms: Sequence[Floats] | None,
 ) -> ErrorEstimate:
-    if terms is None or not (residuals := Residuals(*terms)).count.any():
+    if terms is None or not (residuals := Unseen(*terms)).repeats.any():
         return ErrorEstimate(method, errors, noise, Widths.normal(training.statistics))
     return ErrorEstimate(method, errors, *calibrate(residuals, noise))
 
@@ -176,30 +176,28 @@ def _by_folds(
     score = partial(_score_held_out, judges, weight)
     scored = None if sample is None else sample.reduce(score, join_terms)
     if training.sampled:
-        errors = _for_all_rows(training, learned, errors, Residuals(*scored) if scored else None)
+        errors = _for_all_rows(training, learned, errors, Unseen(*scored) if scored else None)
     if resize and scored and sample and sample.n_rows < _FEW_ROWS:
         score_left = partial(
             _score_left_out, training.whole, [learned.references[0].solution], whole, 1
         )
-        scored = _steadied(
-            Residuals(*scored), Residuals(*sample.reduce(score_left, _merge_left_out)[0])
-        )
+        scored = _steadied(Unseen(*scored), Unseen(*sample.reduce(score_left, _merge_left_out)[0]))
     return _calibrated("folds", errors, training, noise, scored)
 
 
-def _steadied(held: Residuals, left_out: Residuals) -> tuple[Floats, ...]:
+def _steadied(held: Unseen, left_out: Unseen) -> tuple[Floats, ...]:
     """Half of each. On few rows the deal of the folds moves a quantile; leaving one out has none.
 
     Where the two disagree, the folds stand: a row's copies, for one, flatter leave-one-out.
     """
-    sizes = [own.count @ np.abs(own.error) for own in (held, left_out)]
+    sizes = [own.repeats @ np.abs(own.error) for own in (held, left_out)]
     if (np.abs(sizes[0] - sizes[1]) > 0.1 * sizes[0]).any():
         return held
-    return join_terms([own._replace(count=own.count / 2) for own in (held, left_out)])
+    return join_terms([own._replace(repeats=own.repeats / 2) for own in (held, left_out)])
 
 
 def _for_all_rows(
-    training: Training, learned: Learned, held: Assessment, rows: Residuals | None
+    training: Training, learned: Learned, held: Assessment, rows: Unseen | None
 ) -> Assessment:
     """From the errors on the first folds to every task's.
 
@@ -216,11 +214,11 @@ def _for_all_rows(
     errors[:, [MODEL, SEPARATE]] /= weight[..., None]
     level = held.squares.sum(axis=0) * _ratio(everywhere, seen, count.sum() / held.count.sum())
     result = Assessment.normal(count, errors * _ratio(level, np.tensordot(count, errors, 1), 1))
-    if rows is None or not rows.count.any():
+    if rows is None or not rows.repeats.any():
         return result
     # Errors with heavy tails make the sum less certain than normal ones would.
     squares = np.square(rows.error).sum(axis=1)
-    mean, second = (np.average(squares**power, weights=rows.count) for power in (1, 2))
+    mean, second = (np.average(squares**power, weights=rows.repeats) for power in (1, 2))
     variance = (_ratio(second, mean**2, 1) - 1) * level[MODEL].sum() ** 2 / count.sum()
     widen = max(float(_ratio(variance, result.covariance[:, MODEL, MODEL].sum(), 1)), 1)
     return replace(result, covariance=widen * result.covariance)

@@ -110,7 +110,7 @@ def _weigh(
 
 
 def _mixed(weights: Floats, coefs: Sequence[Floats]) -> Floats:
-    first, *rest = np.flatnonzero(weights)
+    first, *rest = np.flatnonzero(weights).tolist()
     total = weights[first] * coefs[first]
     for c in rest:
         total += weights[c] * coefs[c]

@@ -11,7 +11,7 @@ from tandemfit._engine.statistics import Statistics
 from tandemfit._models.fitting.assessing import ErrorEstimate
 from tandemfit._models.fitting.term_design import counts_of
 from tandemfit._uncertainty.assessment import Assessment, unit_sums
-from tandemfit._uncertainty.residuals import Residuals, calibrate
+from tandemfit._uncertainty.residuals import Unseen, calibrate
 from tandemfit._uncertainty.widths import Widths
 
 
@@ -71,7 +71,7 @@ def assess_terms(
     for _ in range(3):
         inflation = 1 + held.leverage[index, None] + held.doubt[index] / (scale * relative + 1e-300)
         scale = mass @ (np.square(error) / inflation) / (mass @ relative)
-    residuals = Residuals(
+    residuals = Unseen(
         error / np.sqrt(inflation), rows.y - error, count, scale * seen, held.dof[index]
     )
     prior, widths = calibrate(residuals, NoisePrior(scale * prior.level, prior.strength))
