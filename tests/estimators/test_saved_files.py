@@ -24,3 +24,15 @@ def test_a_saved_model_predicts_adapts_and_summarizes_as_it_did(name):
     assert_allclose(model.adapt(newcomer).predict(rows), pinned["adapted"], rtol=1e-7)
     assert model.summary().to_dict()["error"] == pytest.approx(pinned["error"])
     assert_allclose(model.coef_table()["estimate"][:3], pinned["estimates"], rtol=1e-12)
+
+
+@pytest.mark.filterwarnings("ignore::tandemfit.TandemfitWarning")
+def test_a_saved_default_keeps_its_skewed_intervals_and_its_line_for_new_tasks():
+    model, pinned = (
+        load(FOLDER / "tandem-2.npz"),
+        json.loads((FOLDER / "tandem-2.json").read_text()),
+    )
+    rows = pd.DataFrame(pinned["rows"])
+    assert_allclose(model.predict(rows), pinned["prediction"], rtol=1e-12)
+    assert_allclose(model.predict_interval(rows, 95), pinned["interval"], rtol=1e-8)
+    assert model.risk_.new_task == pytest.approx(pinned["new_task"])
