@@ -73,7 +73,7 @@ class Jackknife:
         assert rows.cluster is not None
         return rows.cluster.astype(np.int64) * self.n_clusters // self.n_labels
 
-    def terms(self, rows: Rows) -> "_Terms":
+    def terms(self, rows: Rows) -> "_Parts":
         prior, scaling = self.solution.prior, self.factors.scaling
         error = residuals(rows, self.coef)
         # The fit's own row weights are not kept, but its residuals give nearly the same.
@@ -93,11 +93,11 @@ class Jackknife:
         boosted = weight * count / np.maximum(1 - leverage, _LEAST_SLACK)
         if self.home is not None:
             boosted *= self.home[rows.task] < 0
-        return _Terms(error, robust, weight * count, boosted, passed, own)
+        return _Parts(error, robust, weight * count, boosted, passed, own)
 
 
 @dataclass(frozen=True)
-class _Terms:
+class _Parts:
     error: Floats
     robust: Floats
     weight: Floats
