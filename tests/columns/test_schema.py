@@ -346,7 +346,7 @@ def test_every_damaged_entry_of_a_schema_file_is_refused(tmp_path):
         (shops(), {"log": "cost*"}, "matches no numeric"),
         (shops(), {"y": None}, "requires y to be passed"),
         (shops(), {"y": [1, 2]}, "inconsistent numbers of samples"),
-        (shops(), {"y": "colour"}, "'red' in row 0"),
+        (shops(), {"y": "colour"}, "'colour' holds labels"),
         (shops(), {"weight": [0] * 6}, "weight is zero"),
         (shops(), {"weight": [1, 1, -1, 1, 1, 1]}, "-1.0 in row 2"),
         (shops(), {"weight": [1, 1]}, "one weight for each"),

@@ -23,8 +23,8 @@ def tasks_far_apart(seed):
 
 
 def tiny_tasks(seed):
-    world = truth(12, 4, seed=seed)
-    return excess(world, *world.draw(4))
+    worlds = truth(12, 4, seed=seed), truth(40, 3, seed=seed)
+    return sum(excess(world, *world.draw(5)) for world in worlds)
 
 
 def one_task_in_other_units(seed):

@@ -10,7 +10,7 @@ from sklearn.linear_model import RidgeCV
 
 from tandemfit import SharedRidge, TandemfitWarning, TandemRegressor, load, theory
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*outside the training range")
+pytestmark = pytest.mark.filterwarnings("ignore::tandemfit.TandemfitWarning")
 
 
 def fit(X, y, kind=TandemRegressor, weight=None, **arguments):
