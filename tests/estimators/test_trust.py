@@ -108,6 +108,15 @@ def test_a_task_that_is_really_large_keeps_its_level(size):
     assert fit(X, y).predict(X[:6]).mean() == pytest.approx(y[:6].mean(), rel=0.1)
 
 
+def test_a_high_and_noisy_task_keeps_its_own_slopes():
+    world = truth(40, 2, spread=0.5, noise=np.r_[5.0, np.ones(39)])
+    world.intercept[0], world.coef[0] = 500, world.coef[0] + 2.5
+    X, y = world.draw(20)
+    model, plain = fit(X, y), fit(X, y, robust=False)
+    assert list(model.outlier_tasks_) == [0]
+    assert world.excess(model, slice(1)) < 1.5 * world.excess(plain, slice(1))
+
+
 @pytest.mark.parametrize("level", [0, 10])
 def test_active_tasks_are_covered_among_dormant_ones(level):
     world = truth(60, 2)

@@ -133,14 +133,14 @@ def refine_weights(
             least = np.minimum(weights.weight, noise.precision)
             bound = TaskWeights(least, np.zeros_like(freedom)).apply(factors)
             (freedom,) = bound.collect(_freedom, solution, n_peers)
-        freedom = np.maximum(freedom, noise.freedom(solution))
+        freedom = noise.widened(freedom, solution)
         # Freedom comes first: a task held to a prior that it does not follow looks noisy.
         changed = bool(np.any((freedom > 2 * weights.freedom) | (weights.freedom > 2 * freedom)))
         if changed:
             weighted = factors.reweighted(weights.weight, freedom)
             solution = fit(weighted)
         noise = _Noise.of(factors, in_sample(weighted, solution), weights.weight, noise_prior)
-        freedom = np.maximum(freedom, noise.freedom(solution))
+        freedom = noise.widened(freedom, solution)
         before, weights = weights, _tempered(noise.precision, weights.power, freedom)
         if np.abs(np.log(weights.weight / before.weight)).max() < 0.7 and not changed:
             break
@@ -177,11 +177,12 @@ class _Noise:
         gross = spread > limit * (_SKEWED if follows else 1)
         return cls(1 / relative, gross, follows)
 
-    def freedom(self, solution: Solution) -> Floats:
+    def widened(self, freedom: Floats, solution: Solution) -> Floats:
         """(T, 2) a task that loses its weight gains as much room, and so is shrunk no further."""
         usual = solution.prior.typical().isotropic()
         room = np.maximum(np.array([usual.slope, usual.intercept]), _TOKEN)
-        return np.outer(self.gross / self.precision, room)
+        lost = np.maximum(1 / self.precision - 1, 0) * (self.gross | freedom.any(axis=1))
+        return np.maximum(freedom, np.outer(lost, room))
 
 
 def _go_together(first: Floats, second: Floats) -> bool:
