@@ -72,9 +72,10 @@ class CountDistribution:
         )
         # What the lower tail cannot spend goes to the upper, as far as intervals stay nested.
         reach = np.maximum(coverage + under, 1 - upto)
-        upper = self._quantile(rank := np.interp(reach, calibration, RANKS))
-        before, upto = self._cdf(rows, upper - 1), self._cdf(rows, upper)
-        upper = np.maximum(upper - (rank - before < _SHORTFALL * (upto - before)), lower)
+        rank = np.interp(reach, calibration, RANKS)
+        upper = self._quantile(rank)
+        before, after = self._cdf(rows, upper - 1), self._cdf(rows, upper)
+        upper = np.maximum(upper - (rank - before < _SHORTFALL * (after - before)), lower)
         if self.whole:
             return lower, upper
         return np.maximum(lower - 0.5, 0) * self.unit, (upper + 0.5) * self.unit

@@ -39,7 +39,7 @@ def propagate(
     for sweep in range(1, most + 1):
         unsure = any(own.hurried for own in start or ())
         start = latents = solver(working, start)
-        move = working.observe(outcome, latents)
+        move = working.observe(outcome, latents)  # type: ignore[arg-type]  # streams have lines
         # Moves shrink geometrically, so two of them show what the rest add up to.
         ratio = float(np.clip(move / last, 0.25, 0.8)) if 0 < last < np.inf else working.bend
         settled = move < np.inf and move * ratio / (1 - ratio) < tolerance

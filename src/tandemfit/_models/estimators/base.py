@@ -311,7 +311,8 @@ class TaskEstimator(FittedAttributes, Saveable, BaseEstimator):  # type: ignore[
         return tags
 
     def _roles(self) -> Roles:
-        return Roles(**{own.name: getattr(self, own.name, own.default) for own in fields(Roles)})
+        names = (field.name for field in fields(Roles))
+        return Roles(**{name: getattr(self, name) for name in names if hasattr(self, name)})
 
     def _seed(self) -> int:
         seed = self.random_state

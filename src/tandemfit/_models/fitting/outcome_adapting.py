@@ -99,6 +99,7 @@ def _with_newcomers(
         terms = replace(terms, curves=tuple(new if own is old else own for own in terms.curves))
     if (known := terms.intercepts) is None:
         return terms
+    assert rows.level is not None
     seen = np.column_stack([*known.of_rows(known.rows, rows.level)]) > 0
     level: Ints = np.where(seen, -1, rows.level)
     if (level < 0).all():

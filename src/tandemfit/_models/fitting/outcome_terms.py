@@ -82,8 +82,8 @@ def fit_with_terms(
     share, found = sample_share(source), []
     for group in groups:
         # A small group is taken whole, so that it is sure to have rows.
-        own = max(share, min(1000 / float(group.count.sum()), 1))
-        found.append(_fit_jointly(source, group, gather(group.source, own)))
+        taken = max(share, min(1000 / float(group.count.sum()), 1))
+        found.append(_fit_jointly(source, group, gather(group.source, taken)))
         advance(1)
     intercepts, again = found[0].intercepts, share < 1 or (source.schema.levels and len(groups) > 1)
     if again and intercepts is not None:
@@ -213,7 +213,8 @@ def _with_trees(
     fold = rows.fold if seen.scored is None else np.where(seen.scored, rows.fold, -1)
     actual, tried = outcome.actual(rows.y), np.ones(len(rows), bool)
     grown: list[Trees | None] = []
-    features = [_without_clues(terms, own) for own in ([size - count for size in sizes], sizes)]
+    others: list[Floats] = [size - count for size in sizes]
+    features = [_without_clues(terms, own) for own in (others, [*sizes])]
     blend = features[0].shape[1] > rows.x.shape[1]  # every feature is curved
     objective = "poisson" if isinstance(outcome, Counts) else "binary"
     for k, y in enumerate(actual.T):
@@ -294,8 +295,8 @@ def _all_levels(source: Source, groups: list[OutcomeGroup], found: list[_Fitted]
         slopes = [replace(lines, coef=lines.coef.copy()) for lines in own.lines]
         for lines in slopes:
             lines.coef[:, 0] = lines.solution.shared.coef[0]
-        rows = with_terms(group.source, Terms(None, (own.curves,) if own.curves else ()), 0)
-        parts.append(gather(Mapped(rows, partial(_bare, slopes, tasks)), share))
+        curved = with_terms(group.source, Terms(None, (own.curves,) if own.curves else ()), 0)
+        parts.append(gather(Mapped(curved, partial(_bare, slopes, tasks)), share))
     rows, largest = Rows.join(parts), found[int(np.argmax([len(own) for own in parts]))]
     assert rows.level is not None
     ones = np.full((len(rows), 1), float(groups[0].scaling.intercept))

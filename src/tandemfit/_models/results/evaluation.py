@@ -134,7 +134,7 @@ class Scorer:
         terms = (
             self._linked(model.family, rows, actual)
             if isinstance(model.family, Binomial | Poisson)
-            else self._gaussian(rows, actual, holes)
+            else self._gaussian(rows, actual, np.asarray(holes))
         )
         values = np.where(known[..., None], np.stack([known, *terms.means], axis=-1), 0)
 
