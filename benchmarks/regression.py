@@ -47,6 +47,8 @@ def main():
 
     names, tables = [*OURS, *options.peers], load_tables(options.tables)
     errors, seconds, claims = [], [], []
+    # The first fit loads the compiled code.
+    TandemRegressor(task="task").fit(tables[0].X_train, tables[0].y_train)
     for table in tables:
         X, y, error, time = table.X_train, table.y_train, {}, {}
         for name in names:
