@@ -15,7 +15,7 @@ from tandemfit.report._wording import aligned, names, percent
 
 METHODS = {
     "loo": "each row was predicted from all the others",
-    "folds": "it was measured on rows that the fit and its tuning had not seen",
+    "folds": "it was measured on rows that were held out from the fit",
     "gcv": "it is estimated from the fit, without holding rows out",
 }
 BASELINES = {"pooled": "one pooled model", "separate": "a separate model per task"}
