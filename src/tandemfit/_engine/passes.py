@@ -1,7 +1,8 @@
 """Passes over rows, wherever they are kept."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Protocol, TypeVar, cast
 
 import numpy as np
@@ -38,6 +39,32 @@ class RowSource(Protocol):
     ) -> Result: ...
 
     def thinned(self, max_rows: int) -> "RowSource": ...
+
+
+@dataclass(frozen=True)
+class Mapped:
+    """A source whose rows are changed on their way."""
+
+    source: RowSource
+    change: Callable[[Rows], Rows]
+
+    @property
+    def n_rows(self) -> int:
+        return self.source.n_rows
+
+    def reduce(
+        self, function: Callable[[Rows], Result], merge: Callable[[list[Result]], Result]
+    ) -> Result:
+        return self.source.reduce(partial(_on_changed, function, self.change), merge)
+
+    def thinned(self, max_rows: int) -> "Mapped":
+        return Mapped(self.source.thinned(max_rows), self.change)
+
+
+def _on_changed(
+    function: Callable[[Rows], Result], change: Callable[[Rows], Rows], rows: Rows
+) -> Result:
+    return function(change(rows))
 
 
 def add_terms(parts: list[Result]) -> Result:

@@ -291,36 +291,14 @@ class Streamed:
         return self.source.reduce(function, merge)
 
 
-@dataclass(frozen=True)
-class WorkingSource:
-    """One predictor's working rows, for what takes Gaussian rows. Their counts are precisions."""
+def working_rows(linearised: Linearised, k: int, unit: Floats, rows: Rows) -> Rows:
+    """Predictor k's working rows, for what takes Gaussian rows. Their counts are precisions.
 
-    source: RowSource
-    linearised: Linearised
-    column: int
-    unit: Floats
-    """(T,) the precision that counts as one row."""
-
-    @property
-    def n_rows(self) -> int:
-        return self.source.n_rows
-
-    def reduce(
-        self, function: Callable[[Rows], Result], merge: Callable[[list[Result]], Result]
-    ) -> Result:
-        on_rows = partial(_on_working_rows, function, self.linearised, self.column, self.unit)
-        return self.source.reduce(on_rows, merge)
-
-    def thinned(self, max_rows: int) -> "WorkingSource":
-        return replace(self, source=self.source.thinned(max_rows))
-
-
-def _on_working_rows(
-    function: Callable[[Rows], Result], linearised: Linearised, k: int, unit: Floats, rows: Rows
-) -> Result:
+    ``unit`` (T,) is the precision that counts as one row.
+    """
     sites = linearised(rows)[1]
     count = row_weight(rows, sites, k) * (1 if rows.count is None else rows.count)
-    return function(replace(rows, y=sites.response[:, k, None], count=count / unit[rows.task]))
+    return replace(rows, y=sites.response[:, k, None], count=count / unit[rows.task])
 
 
 def _at_mode(outcome: Outcome, posterior: Normal) -> Normal:

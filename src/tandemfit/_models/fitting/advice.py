@@ -45,11 +45,11 @@ def suggest_share_within(model: FittedModel) -> None:
 
 def warn_of_wild_rows(model: FittedModel, wild: list[Wild]) -> None:
     """Name what was taken out, where the user would notice it in a slope or a total."""
-    schema, by_feature = model.schema, sum(part.by_feature for part in wild)
+    schema, by_feature = model.schema, np.sum([part.by_feature for part in wild], axis=0)
     fix = "If they are real, use robust=False (--no-robust in commands)."
-    for j in np.flatnonzero(np.asarray(by_feature) >= 0.5):
+    for j in np.flatnonzero(by_feature >= 0.5):
         notify(
-            f"Left out of the fit: {counted(round(np.asarray(by_feature)[j]), 'row')} whose "
+            f"Left out of the fit: {counted(round(by_feature[j]), 'row')} whose "
             f"{quoted(schema.coef_names[j])} lies far beyond its other values, with a target that "
             f"does not follow. They may be typing errors or codes for a missing value. {fix}"
         )

@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from tandemfit._engine.arrays import Floats
 from tandemfit._engine.batching import Segments
-from tandemfit._engine.passes import RowSource
+from tandemfit._engine.passes import Mapped, RowSource
 from tandemfit._errors import TandemfitError
 from tandemfit._families.lines import Lines
-from tandemfit._families.working import Linearised, WorkingSource
+from tandemfit._families.working import Linearised, working_rows
 from tandemfit._limits import require_memory
 from tandemfit._models.fitted.cluster_errors import ClusterErrors
 from tandemfit._models.fitted.families import Binomial, Family, Poisson
@@ -91,6 +92,7 @@ def _of_working_rows(
         fit = replace(
             fit, weights=replace(fit.weights, weight=usual), wild_noise=own.noise * np.inf
         )
-        variance, count = cluster_variance(WorkingSource(rows, linearised, column, usual), fit)
+        working = Mapped(rows, partial(working_rows, linearised, column, usual))
+        variance, count = cluster_variance(working, fit)
         variances.append(variance)
     return np.concatenate(variances, axis=-1), count

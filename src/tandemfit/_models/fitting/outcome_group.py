@@ -9,7 +9,7 @@ import numpy as np
 
 from tandemfit._columns.schema import Schema
 from tandemfit._engine.arrays import Bools, Floats, Ints
-from tandemfit._engine.passes import Result, RowSource
+from tandemfit._engine.passes import Mapped, Result, RowSource
 from tandemfit._engine.rows import Rows
 from tandemfit._engine.scaling import Scaling
 from tandemfit._engine.statistics import summarize
@@ -24,7 +24,7 @@ from tandemfit._families.sites import Normal, Sites
 from tandemfit._families.working import Kept, Linearised, Streamed, first_stride, mean_at, new_sites
 from tandemfit._models.fitted.terms import Terms
 from tandemfit._models.fitting.outcome_losses import Contender, Losses
-from tandemfit._models.fitting.term_passes import Mapped, Offsets, gather
+from tandemfit._models.fitting.term_passes import Offsets, gather
 from tandemfit._sources.source import Source
 
 KEPT_CELLS = 1 << 25

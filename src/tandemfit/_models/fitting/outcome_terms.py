@@ -13,6 +13,7 @@ import numpy as np
 from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._engine.batching import Segments
 from tandemfit._engine.factors import factorize
+from tandemfit._engine.passes import Mapped
 from tandemfit._engine.priors import Covariance
 from tandemfit._engine.rows import Rows
 from tandemfit._engine.solver import solve
@@ -53,7 +54,7 @@ from tandemfit._models.fitting.term_design import (
     learns_slopes,
     sample_share,
 )
-from tandemfit._models.fitting.term_passes import Mapped, gather
+from tandemfit._models.fitting.term_passes import gather
 from tandemfit._progress import Advance
 from tandemfit._sources.source import Source
 from tandemfit._terms import boosting

@@ -7,7 +7,7 @@ from itertools import chain
 
 from tandemfit._engine.arrays import Bools, Ints
 from tandemfit._engine.batching import Segments
-from tandemfit._engine.passes import Result, RowSource
+from tandemfit._engine.passes import Mapped, Result, RowSource
 from tandemfit._engine.rows import Rows
 from tandemfit._sources import Source
 
@@ -28,7 +28,8 @@ def rows_by_group(source: Source) -> Iterator[RowSource | None]:
             ]
             yield _Kept([replace(rows, task=local[rows.task]) for rows in parts])
     else:
-        yield from (_Filtered(source, schema.groups == g, local) for g in range(schema.n_groups))
+        for group in range(schema.n_groups):
+            yield Mapped(source, partial(_of_members, schema.groups == group, local))
 
 
 @dataclass(frozen=True)
@@ -48,27 +49,6 @@ class _Kept:
         return self
 
 
-@dataclass(frozen=True)
-class _Filtered:
-    source: RowSource
-    member: Bools
-    local: Ints
-
-    @property
-    def n_rows(self) -> int:
-        return self.source.n_rows
-
-    def reduce(
-        self, function: Callable[[Rows], Result], merge: Callable[[list[Result]], Result]
-    ) -> Result:
-        return self.source.reduce(partial(_on_members, function, self.member, self.local), merge)
-
-    def thinned(self, max_rows: int) -> "_Filtered":
-        return replace(self, source=self.source.thinned(max_rows))
-
-
-def _on_members(
-    function: Callable[[Rows], Result], member: Bools, local: Ints, rows: Rows
-) -> Result:
+def _of_members(member: Bools, local: Ints, rows: Rows) -> Rows:
     rows = rows.take(member[rows.task])
-    return function(replace(rows, task=local[rows.task]))
+    return replace(rows, task=local[rows.task])

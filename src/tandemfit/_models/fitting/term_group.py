@@ -12,7 +12,7 @@ import numpy as np
 
 from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._engine.parallel import parallel_map
-from tandemfit._engine.passes import RowSource
+from tandemfit._engine.passes import Mapped, RowSource
 from tandemfit._engine.posterior import linear_prediction
 from tandemfit._engine.rows import Rows
 from tandemfit._engine.scaling import Scaling
@@ -30,7 +30,7 @@ from tandemfit._models.fitting.term_design import (
     learns_slopes,
     sample_share,
 )
-from tandemfit._models.fitting.term_passes import Mapped, Offsets, RobustWeights, first_features
+from tandemfit._models.fitting.term_passes import Offsets, RobustWeights, first_features
 from tandemfit._sources.source import Source
 from tandemfit._terms.design import Design
 from tandemfit._terms.joint import MOST_STEPS, Joint, Variances, fit_joint

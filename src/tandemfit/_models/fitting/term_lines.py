@@ -12,6 +12,7 @@ import numpy as np
 from tandemfit._engine.arrays import Bools, Floats
 from tandemfit._engine.factors import factorize
 from tandemfit._engine.noise import own_noise
+from tandemfit._engine.passes import Mapped
 from tandemfit._engine.posterior import fitted_variance, linear_prediction
 from tandemfit._engine.priors import Covariance, Isotropic, Prior
 from tandemfit._engine.solver import solve
@@ -25,7 +26,6 @@ from tandemfit._models.fitting.term_design import (
 )
 from tandemfit._models.fitting.term_errors import HeldOut, assess_terms
 from tandemfit._models.fitting.term_group import TermGroup
-from tandemfit._models.fitting.term_passes import Mapped
 from tandemfit._models.fitting.term_trees import add_curves
 from tandemfit._models.fitting.training import Fit, Learned, Split, Training, map_folds
 from tandemfit._uncertainty.assessment import MODEL, SEPARATE

@@ -8,7 +8,13 @@ from itertools import chain
 import numpy as np
 
 from tandemfit._engine.arrays import Bools, Floats, Ints
-from tandemfit._engine.passes import Result, RowSource, even_spread, split_folds, summarize_folds
+from tandemfit._engine.passes import (
+    Mapped,
+    RowSource,
+    even_spread,
+    split_folds,
+    summarize_folds,
+)
 from tandemfit._engine.posterior import linear_prediction
 from tandemfit._engine.rows import Rows
 from tandemfit._engine.statistics import Statistics, merge, sum_by
@@ -46,32 +52,6 @@ class RobustWeights:
 
 def first_features(n_features: int, rows: Rows) -> Rows:
     return replace(rows, x=rows.x[:, :n_features])
-
-
-@dataclass(frozen=True)
-class Mapped:
-    """A source whose rows are changed on their way."""
-
-    source: RowSource
-    change: Callable[[Rows], Rows]
-
-    @property
-    def n_rows(self) -> int:
-        return self.source.n_rows
-
-    def reduce(
-        self, function: Callable[[Rows], Result], merge: Callable[[list[Result]], Result]
-    ) -> Result:
-        return self.source.reduce(partial(_on_changed, function, self.change), merge)
-
-    def thinned(self, max_rows: int) -> "Mapped":
-        return Mapped(self.source.thinned(max_rows), self.change)
-
-
-def _on_changed(
-    function: Callable[[Rows], Result], change: Callable[[Rows], Rows], rows: Rows
-) -> Result:
-    return function(change(rows))
 
 
 def gather(source: RowSource, share: float = 1.0) -> Rows:
