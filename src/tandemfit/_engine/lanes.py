@@ -39,7 +39,10 @@ def load(stack: Floats, b: int, i: int, j: int) -> Lanes:
 
 
 def store(stack: Floats, b: int, i: int, j: int, value: Lanes) -> None:
-    """The reverse of ``load``."""
+    """The reverse of ``load``, for a stack that is written from start to end.
+
+    Numbers past the row's end spill into the next row, since masking them is slow on AMD's cores.
+    """
 
 
 def spread(value: float) -> Lanes:

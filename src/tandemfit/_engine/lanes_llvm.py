@@ -259,5 +259,12 @@ def _load_piece(context, builder, signature, arguments):
 def _store_piece(context, builder, signature, arguments):
     *place, values = arguments
     piece = _piece(context, builder, _STACK, *place)
-    _call(builder, f"llvm.masked.store.v{lanes.WIDTH}f64.p0", ir.VoidType(), values, *piece)
+    stack = context.make_array(_STACK)(context, builder, place[0])
+    end = builder.bitcast(builder.gep(stack.data, [stack.nitems]), piece[0].type)
+    fits = builder.icmp_unsigned("<=", builder.gep(piece[0], [_INT(1)]), end)
+    with builder.if_else(fits, likely=True) as (within, at_the_end):
+        with within:
+            builder.store(values, piece[0], align=1)
+        with at_the_end:
+            _call(builder, f"llvm.masked.store.v{lanes.WIDTH}f64.p0", ir.VoidType(), values, *piece)
     return context.get_dummy_value()

@@ -146,13 +146,11 @@ def fitted_variance(factors: Factors, solution: Solution, design: Floats, task: 
 
         def some(start: int) -> None:
             index, local = places[start : start + step], owner[start : start + step]
-            vectors, own = (
-                design[None, index].astype(float, order="C", copy=False),
-                np.empty(len(index)),
-            )
+            vectors = design[None, index]
             loaded = prior_times(block, solution.prior, vectors.swapaxes(0, 1), local)
-            remove_seen(loaded.swapaxes(0, 1), white, local, vectors, own)
-            result[index] = own + solution.shared.variance_of(vectors)[0]
+            unseen, own = np.empty(vectors.shape), np.empty(len(index))
+            remove_seen(loaded.swapaxes(0, 1), white, local, vectors, unseen, own)
+            result[index] = own + solution.shared.variance_of(unseen)[0]
 
         step = max(BATCH_CELLS // (4 * white.shape[2]), 256)
         parallel_each(some, range(0, len(owner), step))

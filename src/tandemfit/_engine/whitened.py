@@ -113,7 +113,7 @@ class Arrow(Whitened):
         self.pivots, explained = np.empty(block.design.shape[:2]), np.empty(block.eigen.shape)
         results = self.pivots, explained, self.design, self.response
         whiten_arrows(block.design, block.response, block.eigen, variances, *results)
-        self._explained, self.support = explained * self.pivots[:, -1:], block.support
+        self._explained, self.support = explained, block.support
 
     def inverse(self) -> Floats:
         b, n = self.pivots.shape

@@ -56,12 +56,14 @@ def whiten_arrows(
         pivots[b, k], rows[kept, 0, 0] = last, level
         for j in range(tiles):
             store(white, b, k, j, last * (rows[kept, j] + real * rows[apart, j]))
-        for j in range((response.shape[2] - 1) // WIDTH + 1):
-            terms = load(response, b, k, j)
+        for i in range(k):
+            explained[b, i] *= last
+        for j in range(response.shape[2]):
+            mean = last * response[b, k, j]
             for i in range(k):
-                store(white_response, b, i, j, pivots[b, i] * load(response, b, i, j))
-                terms -= explained[b, i] * load(response, b, i, j)
-            store(white_response, b, k, j, last * terms)
+                white_response[b, i, j] = pivots[b, i] * response[b, i, j]
+                mean -= explained[b, i] * response[b, i, j]
+            white_response[b, k, j] = mean
 
 
 @kernel

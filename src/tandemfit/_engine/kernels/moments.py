@@ -17,30 +17,33 @@ from tandemfit._engine.lanes import WIDTH, Grid, grid, prefetch
 
 _PANEL = 64
 """Rows that are gathered before they are multiplied."""
+_TILE = 6
 _AHEAD = 6
 """Rows are fetched this far ahead of their use, since a task's may lie anywhere in memory."""
 
 
 @subroutine
 def _add_products(panel: Grid, n: int, d: int, sums: Grid) -> None:
-    """Add the upper triangle of panelᵀ panel in tiles of 8 × 8; past row d, only its diagonal."""
-    for tile in range(panel.columns):
-        i = WIDTH * tile
-        for j in range(tile, panel.columns if i <= d else tile + 1):
-            s0, s1, s2, s3 = sums[i, j], sums[i + 1, j], sums[i + 2, j], sums[i + 3, j]
-            s4, s5, s6, s7 = sums[i + 4, j], sums[i + 5, j], sums[i + 6, j], sums[i + 7, j]
+    """Add the upper triangle of panelᵀ panel in tiles of 6 × 8; past row d, only its diagonal.
+
+    Six sums are as many as fit in the sixteen half-width registers of AVX2.
+    """
+    for j in range(panel.columns):
+        for i in range(0, WIDTH * (j + 1), _TILE):
+            if d < i <= WIDTH * j - _TILE:
+                continue
+            s0, s1, s2 = sums[i, j], sums[i + 1, j], sums[i + 2, j]
+            s3, s4, s5 = sums[i + 3, j], sums[i + 4, j], sums[i + 5, j]
             for r in range(n):
                 right = panel[r, j]
-                s0 += panel[r, tile, 0] * right
-                s1 += panel[r, tile, 1] * right
-                s2 += panel[r, tile, 2] * right
-                s3 += panel[r, tile, 3] * right
-                s4 += panel[r, tile, 4] * right
-                s5 += panel[r, tile, 5] * right
-                s6 += panel[r, tile, 6] * right
-                s7 += panel[r, tile, 7] * right
-            sums[i, j], sums[i + 1, j], sums[i + 2, j], sums[i + 3, j] = s0, s1, s2, s3
-            sums[i + 4, j], sums[i + 5, j], sums[i + 6, j], sums[i + 7, j] = s4, s5, s6, s7
+                s0 += panel[r, 0, i] * right
+                s1 += panel[r, 0, i + 1] * right
+                s2 += panel[r, 0, i + 2] * right
+                s3 += panel[r, 0, i + 3] * right
+                s4 += panel[r, 0, i + 4] * right
+                s5 += panel[r, 0, i + 5] * right
+            sums[i, j], sums[i + 1, j], sums[i + 2, j] = s0, s1, s2
+            sums[i + 3, j], sums[i + 4, j], sums[i + 5, j] = s3, s4, s5
 
 
 @kernel
@@ -65,7 +68,8 @@ def summarize_tasks(
     d, q = x.shape[1], y.shape[1]
     tiles = (d + q) // WIDTH + 1
     origin = _PANEL if len(products) else 1
-    panel, sums = grid(origin + 1, tiles), grid(WIDTH * tiles if len(products) else 1, tiles)
+    panel = grid(origin + 1, tiles)
+    sums = grid(WIDTH * tiles + _TILE if len(products) else 1, tiles)
     stop = slot = kept = 0
     for task in range(len(sizes)):
         start, stop = stop, stop + sizes[task]

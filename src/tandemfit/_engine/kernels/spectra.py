@@ -1,13 +1,29 @@
 """Eigenvectors of many small symmetric matrices, eight at a time."""
 
-from tandemfit._engine.compiled import Matrix, Out, Stack, kernel
-from tandemfit._engine.lanes import WIDTH, fetch, grid, root, spread, total, where
+from tandemfit._engine.compiled import Matrix, Out, Stack, kernel, subroutine
+from tandemfit._engine.lanes import WIDTH, Grid, fetch, grid, root, spread, total, where
 
 _ROUNDING = 1.1e-16
 _NOTHING = 1e-24
 """Beside a trace of 1, far below rounding and far above underflow."""
 _MOST_SWEEPS = 60
 """For one eigenvalue. Convergence is cubic, and takes two or three."""
+_WAITING = 8
+"""Sweeps whose rotations reach the vectors together, while those are in the cache."""
+
+
+@subroutine
+def _rotate(z: Grid, cosines: Grid, sines: Grid, ends: Grid, n_sweeps: int) -> None:
+    """Turn neighbouring columns of ``z``, two rows at a time, from each sweep's top downwards."""
+    for j in range(0, z.rows, 2):
+        for sweep in range(n_sweeps):
+            low, top = int(ends[sweep, 0, 0]), int(ends[sweep, 0, 1])
+            one, two = z[j, top], z[j + 1, top]
+            for i in range(top - 1, low - 1, -1):
+                c, s, first, second = cosines[sweep, i], sines[sweep, i], z[j, i], z[j + 1, i]
+                z[j, i + 1], z[j + 1, i + 1] = s * first + c * one, s * second + c * two
+                one, two = c * first - s * one, c * second - s * two
+            z[j, low], z[j + 1, low] = one, two
 
 
 @kernel
@@ -23,7 +39,8 @@ def decompose(
     matrix's result depends on its neighbours.
     """
     n = gram.shape[1]
-    a, z, lines = grid(n, n), grid(n, n), grid(4, n)
+    a, z, lines = grid(n, n), grid(n + n % 2, n), grid(4, n)
+    cosines, sines, ends = grid(_WAITING, n), grid(_WAITING, n), grid(_WAITING, 1)
     main, off, work, size = 0, 1, 2, 3
     for first in range(0, len(gram), WIDTH):
         trace = spread(0.0)
@@ -31,9 +48,8 @@ def decompose(
             trace += abs(fetch(gram, first, i, i))
         unit = where(trace > 1e-300, 1.0 / trace, 0.0)
         for i in range(n):
-            for j in range(n):
+            for j in range(i, n):
                 a[i, j] = unit * fetch(gram, first, i, j)
-                z[i, j] = 1.0 if i == j else 0.0
 
         for k in range(n):
             lines[main, k], lines[off, k] = a[k, k], 0.0
@@ -47,27 +63,38 @@ def decompose(
             length = where(head > 0.0, -root(square), root(square))
             beta = where(square > _NOTHING * _NOTHING, 1.0 / (square - head * length), 0.0)
             lines[off, k], a[k, k + 1] = length, head - length
-            along = spread(0.0)
+            # Only the upper triangle is kept, and the diagonal's place then serves for β.
+            along, a[k, k] = spread(0.0), beta
             for i in range(k + 1, n):
-                pull = spread(0.0)
-                for j in range(k + 1, n):
+                lines[work, i] = 0.0
+            for i in range(k + 1, n):
+                v = a[k, i]
+                pull = lines[work, i] + a[i, i] * v
+                for j in range(i + 1, n):
                     pull += a[i, j] * a[k, j]
+                    lines[work, j] += a[i, j] * v
                 lines[work, i] = beta * pull
-                along += beta * pull * a[k, i]
-            for i in range(k + 1, n):
-                lines[work, i] -= 0.5 * beta * along * a[k, i]
-            for i in range(k + 1, n):
-                v, w = a[k, i], lines[work, i]
-                for j in range(k + 1, n):
-                    a[i, j] -= v * lines[work, j] + w * a[k, j]
-            for j in range(1, n):
-                pull = spread(0.0)
-                for i in range(k + 1, n):
-                    pull += z[i, j] * a[k, i]
-                pull *= beta
-                for i in range(k + 1, n):
-                    z[i, j] -= pull * a[k, i]
+                along += beta * pull * v
+            for i in range(n - 1, k, -1):
+                v = a[k, i]
+                lines[work, i] = w = lines[work, i] - 0.5 * beta * along * v
+                for j in range(i, n):
+                    a[i, j] = a[i, j] - v * lines[work, j] - w * a[k, j]
 
+        for j in range(0, n, 2):
+            for i in range(n):
+                z[j, i], z[j + 1, i] = 1.0 * (i == j), 1.0 * (i == j + 1)
+            for k in range(n - 1):
+                one = two = spread(0.0)
+                for i in range(k + 1, n):
+                    one += z[j, i] * a[k, i]
+                    two += z[j + 1, i] * a[k, i]
+                one, two = one * a[k, k], two * a[k, k]
+                for i in range(k + 1, n):
+                    z[j, i] -= one * a[k, i]
+                    z[j + 1, i] -= two * a[k, i]
+
+        waiting = 0
         for low in range(n - 1):
             for _ in range(_MOST_SWEEPS):
                 # ``work`` marks each lane's rows from ``low`` to its first negligible coupling.
@@ -100,11 +127,15 @@ def decompose(
                     moved = s * r
                     lines[main, i + 1] = below + moved
                     g, sine, cosine = where(on, c * r - b, g), where(on, s, 1.0), c
-                    for j in range(n):
-                        upper, lower = z[i, j], z[i + 1, j]
-                        z[i, j], z[i + 1, j] = c * upper - s * lower, s * upper + c * lower
+                    cosines[waiting, i], sines[waiting, i] = c, s
                 lines[main, low] -= moved
                 lines[off, low] = where(lines[work, low], g, lines[off, low])
+                ends[waiting, 0, 0], ends[waiting, 0, 1] = float(low), float(top)
+                waiting += 1
+                if waiting == _WAITING:
+                    _rotate(z, cosines, sines, ends, waiting)
+                    waiting = 0
+        _rotate(z, cosines, sines, ends, waiting)
 
         for i in range(n):
             rank = spread(0.0)
@@ -117,4 +148,4 @@ def decompose(
                 place = int(lines[work, i, lane])
                 eigen[first + lane, place] = lines[size, i, lane]
                 for j in range(n):
-                    vectors[first + lane, place, j] = z[i, j, lane]
+                    vectors[first + lane, place, j] = z[j, i, lane]
