@@ -17,7 +17,7 @@ from tandemfit._engine.scaling import Scaling
 from tandemfit._engine.solver import solve
 from tandemfit._engine.statistics import summarize
 from tandemfit._robust.judging import Pilot, beyond, fade
-from tandemfit._robust.odd_tasks import TaskWeights
+from tandemfit._robust.odd_tasks import TaskWeights, Weighing
 
 
 def fitted(shape, weighted=True, intercept=True, general=False):
@@ -66,7 +66,7 @@ def test_clearing_rows_by_a_bound_gives_the_weights_of_leaving_each_out(intercep
     factors = factorize(statistics, Scaling.of(statistics, intercept=intercept, standardize=True))
     weights = TaskWeights(rng.uniform(0.5, 2, 12), np.zeros((12, 2)))
     solution = solve(weights.apply(factors), Isotropic(1e6, 2.0), 1e-6)
-    pilot, limits = Pilot(factors, weights, solution), rng.uniform(4, 6, (12, 2, 2))
+    pilot, limits = Pilot(factors, Weighing(weights, solution)), rng.uniform(4, 6, (12, 2, 2))
     expected = fade(beyond(pilot.leave_out(rows, before, task < 0)[1], limits[task]))
     assert expected[0] < 1 and (expected < 1).sum() > 50
 

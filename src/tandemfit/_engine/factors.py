@@ -5,6 +5,7 @@ from copy import copy
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial, singledispatch
 from operator import add
+from sys import getsizeof
 from typing import Any, Concatenate, ParamSpec, Protocol
 
 import numpy as np
@@ -23,6 +24,8 @@ Arguments = ParamSpec("Arguments")
 _NULL = 1e-13
 """Eigenvalues below this share of a task's largest are rounding."""
 _BLOCK_CELLS = BATCH_CELLS // 2
+_WORTH_THREADS = 500_000
+"""Bytes of statistics. Fewer are factored sooner than a thread wakes."""
 _WIDE = 128
 _LEAST_STEP = 3
 _SAMPLE_TASKS, _SAMPLE_ROWS = 1000, 10_000
@@ -109,7 +112,10 @@ class Block:
         return replace(self, **{name: a[local] for name, a in arrays.items() if a is not None})
 
     def reweighted(self, factor: Floats, freedom: Floats | None = None) -> "Block":
-        own = factor[self.tasks]
+        own, room = factor[self.tasks], None if freedom is None else freedom[self.tasks]
+        room = room if room is not None and room.any() else None
+        if (own == 1).all():
+            return self if room is self.freedom else replace(self, freedom=room)
         root = np.sqrt(own)[:, None, None]
         return replace(
             self,
@@ -118,7 +124,7 @@ class Block:
             response=self.response * root,
             eigen=self.eigen * own[:, None],
             residual=self.residual * own[:, None],
-            freedom=None if freedom is None else freedom[self.tasks],
+            freedom=room,
         )
 
 
@@ -221,9 +227,9 @@ class Factors:
 
         ``freedom`` (T, 2) lets outlier tasks stray further than the prior allows the others.
         """
-        freedom = freedom if freedom is not None and freedom.any() else None
-        blocks = tuple(block.reweighted(factor, freedom) for block in self.blocks)
-        return replace(self, blocks=blocks)
+        result = replace(self, blocks=tuple(self._map(lambda own: own.reweighted(factor, freedom))))
+        vars(result)["_sampled"] = self._sampled
+        return result
 
     @cached_property
     def mean_square(self) -> float:
@@ -236,15 +242,21 @@ class Factors:
 
         The others are emptied. Which are taken depends on their rows, and not on their names.
         """
+        if (taken := self._sampled) is None:
+            return self
+        pieces = self._map(lambda block: block.take(np.flatnonzero(taken[block.tasks])))
+        return Factors(_joined([*pieces]), self.scaling, self.count * taken)
+
+    @cached_property
+    def _sampled(self) -> Bools | None:
         m, present = self.n_features + 1, np.flatnonzero(self.count)
         rows = sum(_pseudo_rows(block)[0] for block in self.blocks)
         step = min(len(present) // max(_SAMPLE_TASKS, 10 * m), rows // max(_SAMPLE_ROWS, 50 * m))
         if step < _LEAST_STEP:
-            return self
+            return None
         taken = np.zeros(self.n_tasks, bool)
         taken[present[np.lexsort([key[present] for key in self.collect(_keys)])][1::step]] = True
-        pieces = [block.take(np.flatnonzero(taken[block.tasks])) for block in self.blocks]
-        return Factors(_joined(pieces), self.scaling, self.count * taken)
+        return taken
 
     @cached_property
     def span(self) -> Floats | None:
@@ -269,6 +281,7 @@ def _joined(pieces: list[Block]) -> tuple[Block, ...]:
     for piece in (piece for piece in pieces if len(piece.tasks)):
         run = runs[-1] if runs else []
         alike = run and run[0].design.shape[1] == piece.design.shape[1]
+        alike = alike and (run[0].freedom is None) == (piece.freedom is None)
         dense = all(block.support is None for block in (*run[:1], piece))
         if alike and dense and sum(block.design.size for block in run) < _BLOCK_CELLS:
             run.append(piece)
@@ -292,10 +305,14 @@ def _pseudo_rows(block: Block) -> tuple[int]:
 
 
 @singledispatch
-def factorize(statistics: Statistics, scaling: Scaling) -> Factors:
-    """Factor every task: a tall one through its d × d Gram matrix, a short one through n × n."""
+def factorize(statistics: Statistics, scaling: Scaling, *, to_score: bool = False) -> Factors:
+    """Factor every task: a tall one through its d × d Gram matrix, a short one through n × n.
+
+    Rows that are only ``to_score`` on need no orthogonal directions, which are most of the work.
+    Their blocks give squared errors, and cannot be fitted.
+    """
     d = statistics.n_features
-    if (statistics.n_tasks - len(statistics.tall)) * (d**3 + 1000) < 1e6:
+    if not to_score and (statistics.n_tasks - len(statistics.tall)) * (d**3 + 1000) < 1e6:
         # A few small matrices more cost less than a second block does in every later step.
         statistics = statistics.dense()
     cells = max(_BLOCK_CELLS, d * d)
@@ -303,16 +320,17 @@ def factorize(statistics: Statistics, scaling: Scaling) -> Factors:
     empty = groups.sizes == 0
     empty[statistics.tall] = False
     jobs: list[Callable[[], Block]] = [
-        partial(_tall_block, statistics, scaling, slots)
+        partial(_triangle_block if to_score else _tall_block, statistics, scaling, slots)
         for slots in _even_batches(len(statistics.tall), (d + 1) ** 2, cells)
     ]
     jobs += [
-        partial(_short_block, statistics, scaling, groups, tasks)
+        partial(_short_block, statistics, scaling, groups, tasks, to_score)
         for tasks in batches(groups.sizes, d + 1, cells)
     ]
     if empty.any():
         jobs.append(partial(_empty_block, statistics, scaling, np.flatnonzero(empty)))
-    return Factors(tuple(parallel_map(lambda job: job(), jobs)), scaling, statistics.count)
+    run = parallel_map if getsizeof(statistics) > _WORTH_THREADS else map
+    return Factors(tuple(run(lambda job: job(), jobs)), scaling, statistics.count)
 
 
 def _even_batches(n: int, each: int, cells: int) -> list[Ints]:
@@ -354,11 +372,37 @@ def _tall_block(statistics: Statistics, scaling: Scaling, slots: Ints) -> Block:
     return block
 
 
-def _short_block(statistics: Statistics, scaling: Scaling, groups: Segments, tasks: Ints) -> Block:
+def _triangle_block(statistics: Statistics, scaling: Scaling, slots: Ints) -> Block:
+    """The directions are the rows of a Cholesky factor, whose border holds the targets."""
+    d, q, span = statistics.n_features, statistics.n_targets, slice(slots[0], slots[-1] + 1)
+    gain, squares = np.append(scaling.gain, np.ones(q)), statistics.squares[span]
+    bordered = np.zeros((len(slots), d + q, d + q))
+    np.multiply(statistics.products[span].mT, gain[:, None] * gain[:d], out=bordered[..., :d])
+    diagonal = bordered.reshape(len(slots), -1)[:, :: d + q + 1]
+    diagonal[:, :d] += _NULL * diagonal[:, :d] + 1e-200
+    diagonal[:, d:] = 2 * q * squares + 1
+    try:
+        upper = np.linalg.cholesky(bordered).mT[:, :d]
+    except np.linalg.LinAlgError:
+        return _tall_block(statistics, scaling, slots)
+    residual = np.maximum(squares - squared_norm(upper[..., d:].mT), 0)
+    unknown = np.zeros((len(slots), d))
+    block = _block(statistics, scaling, statistics.tall[span], upper[..., d:], unknown, residual)
+    block.root[...] = upper[..., :d]
+    return block
+
+
+def _short_block(
+    statistics: Statistics, scaling: Scaling, groups: Segments, tasks: Ints, to_score: bool
+) -> Block:
     d, q, sizes = statistics.n_features, statistics.n_targets, groups.sizes[tasks]
     x, y = np.zeros((len(tasks), sizes[0] - 1, d)), np.zeros((len(tasks), sizes[0] - 1, q))
     rows = statistics.values, statistics.row_weight, groups.order, groups.starts[tasks], sizes
     contrast_rows(*rows, scaling.gain, np.empty(d + q), x, y)
+    if to_score:
+        block = _block(statistics, scaling, tasks, y, np.zeros(y.shape[:2]), np.zeros((len(y), q)))
+        block.root[...] = x
+        return block
     if (support := _support(x)) is not None:
         x = np.take_along_axis(x, support[:, None], axis=2)
     eigen, vectors, k = _spectrum(_row_products(x))

@@ -36,7 +36,7 @@ GROW_AT_MOST = 300.0
 HIGHEST_START = 3.0
 """Far above this slope variance short tasks are interpolated, and the likelihood is flat."""
 _MAX_STEPS = 100
-_PATIENCE = 12
+_STRETCH = 2.0
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ def maximise_likelihood(
     if not solution.shared.noise.any():
         return solution
     stride = 1.0
-    for taken in range(_MAX_STEPS):
+    for _ in range(_MAX_STEPS):
         step, length = next_step(), stride
         while step.gain * length > tolerance:
             del next_step  # and its whitening, which is as large as the factors
@@ -100,8 +100,9 @@ def maximise_likelihood(
             return solution
         value, solution = trial_value, trial_solution
         # Along a flat ridge the expected curvature is too high, and every step falls short.
-        short = taken >= _PATIENCE and fall > 0.75 * step.gain * length
-        stride = 2 * length if short else 1.0
+        # The parabola through the two values and the slope says by how much.
+        kept = fall / (step.gain * length)
+        stride = max(length * min(0.5 / max(1 - kept, 1e-9), _STRETCH), 1.0)
         if fall < max(tolerance / 2, enough):
             return solution
     notify(

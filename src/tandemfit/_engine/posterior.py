@@ -211,6 +211,8 @@ def _error_products(
     block: Block, coefs: Sequence[Floats] | Floats, which: Ints | None
 ) -> tuple[Floats]:
     own = block.tasks if which is None else which[block.tasks]
+    if not block.count.any():
+        return (np.zeros((*block.residual.shape, len(coefs), len(coefs))),)
     lines = np.stack([coef[own].mT for coef in coefs], axis=2)
     errors = lines @ block.design.mT[:, None] - block.response.mT[:, :, None]
     return (errors @ errors.mT.copy() + block.residual[..., None, None],)

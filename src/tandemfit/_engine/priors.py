@@ -8,13 +8,17 @@ problem in the shared coefficients. An infinite penalty is a variance of 0, and 
 
 from dataclasses import dataclass
 from functools import cached_property, partial
+from sys import getsizeof
 from typing import Protocol
 
 import numpy as np
 
 from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._engine.factors import Block, Factors
-from tandemfit._engine.whitened import Arrow, Triangle, Whitened, right_multiply
+from tandemfit._engine.whitened import Arrow, Triangle, Whitened, inverse_factors, right_multiply
+
+KEPT_WHITENED = 2_000_000
+"""Bytes of factors below which their whitening is worth keeping beyond its first use."""
 
 
 class Prior(Protocol):
@@ -132,10 +136,12 @@ class Covariance:
 
     def whiten(self, block: Block) -> Triangle:
         loaded = self.root_times(block.design)
-        if block.freedom is not None and block.freedom.any():
-            freed = _scale_parts(block.design, *np.sqrt(block.freedom).T)
-            loaded = np.concatenate([loaded, freed], axis=2)
-        return Triangle(block, loaded)
+        inverse = inverse_factors(loaded)
+        if block.freedom is not None:
+            odd = block.freedom.any(axis=1)
+            freed = _scale_parts(block.design[odd], *np.sqrt(block.freedom[odd]).T)
+            inverse[odd] = inverse_factors(np.concatenate([loaded[odd], freed], axis=2))
+        return Triangle(block, inverse)
 
 
 class _WhitenedBlock(Block):
@@ -146,14 +152,22 @@ class _WhitenedBlock(Block):
 
     @classmethod
     def of(cls, prior: Prior, block: Block) -> Block:
-        white, result = prior.whiten(block), object.__new__(cls)
+        white, result = whiten(block, prior), object.__new__(cls)
         vars(result).update(vars(block), prior=prior, white=white)
         return result
 
 
 def whitened_under(factors: Factors, prior: Prior) -> Factors:
-    """The tasks with their whitening attached, for a value and its gradient to share."""
-    return factors.with_blocks(partial(_WhitenedBlock.of, prior))
+    """The tasks with their whitening attached, for a value and its gradient to share.
+
+    Small factors remember their latest, since a fit is read right after it is tuned.
+    """
+    latest, white = vars(factors).pop("_latest", (None, None))
+    if latest is not prior:
+        white = factors.with_blocks(partial(_WhitenedBlock.of, prior))
+    if white is not factors and getsizeof(factors) < KEPT_WHITENED:
+        vars(factors)["_latest"] = prior, white
+    return white
 
 
 def whiten(block: Block, prior: Prior) -> Whitened:

@@ -29,9 +29,11 @@ class Scaling:
         d = statistics.n_features
         share = statistics.weight / statistics.weight.sum()
         anchor = statistics.mean[share.argmax()]
-        mean = anchor + share @ (statistics.mean - anchor)
+        gaps = statistics.mean - anchor
+        mean = anchor + (shift := share @ gaps)
+        gaps -= shift
         within = statistics.scatter().sum(axis=0) / statistics.weight.sum()
-        spread = np.sqrt(within + share @ np.square(statistics.mean - mean))[:d]
+        spread = np.sqrt(within + share @ np.square(gaps, out=gaps))[:d]
         size = np.abs(mean[:d])
         spread = np.where(spread > _ROUNDING * size, spread, 0 if intercept else size)
         if not standardize and spread.max(initial=0) > _UNEVEN * spread.min(

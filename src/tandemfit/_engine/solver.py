@@ -172,31 +172,29 @@ class Pooled:
     def unit(self) -> float:
         return self.reduced.unit
 
-    def _profile(self, variances: Floats) -> Floats:
+    def _profile(self, variances: Floats) -> tuple[Floats, int]:
         values, own = np.empty(len(variances)), self.reduced
-        sums = self.eigen, self.cross, own.energy, own.floor, own.logdet, own.dof
-        deviances(variances, *sums, own.known_noise, np.empty(len(own.floor)), values)
-        return values
+        sums = self.eigen, self.cross.T, own.energy, own.floor, own.logdet, own.dof
+        return values, deviances(variances, *sums, own.known_noise, values)
 
     def deviance(self, variance: float | Floats) -> Floats:
         """−2 log restricted likelihood, any unknown noise profiled out, up to a constant."""
         variances = np.asarray(variance)
-        return self._profile(variances.ravel()).reshape(variances.shape)
+        return self._profile(variances.ravel())[0].reshape(variances.shape)
 
     def likeliest_variance(self) -> float:
         """The shared slopes' prior variance that maximises the likelihood."""
         if not len(self.eigen):
             return 0.0
-        values = self._profile(_TRIALS / self.unit)
-        best = int(values.argmin())
+        values, best = self._profile(_TRIALS / self.unit)
         # Where the data cannot tell, rounding must not choose.
         if values[best] > values[0] - 1e-7 * max(self.reduced.dof, 1) ** 0.5:
             return 0.0
         if best == len(values) - 1:
             return float(_TRIALS[best] / self.unit)
         trials = _TRIALS[best - 1] / self.unit * _FINER
-        values = self._profile(trials)
-        best = min(max(int(values.argmin()), 1), len(trials) - 2)
+        values, best = self._profile(trials)
+        best = min(max(best, 1), len(trials) - 2)
         below, middle, above = values[best - 1 : best + 2].tolist()
         bend = below + above - 2 * middle
         vertex = min(max((below - above) / (2 * bend), -1), 1) if bend > 0 else 0

@@ -9,7 +9,7 @@ import numpy as np
 
 from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._engine.batching import BATCH_CELLS, Segments
-from tandemfit._engine.kernels.lines import add_rows
+from tandemfit._engine.kernels.lines import add_rows, add_squared_gaps
 from tandemfit._engine.kernels.moments import summarize_tasks
 from tandemfit._engine.parallel import parallel_each
 from tandemfit._engine.rows import Rows
@@ -73,7 +73,8 @@ class Statistics:
         """The given distinct tasks, renumbered from 0 in that order."""
         number = np.full(self.n_tasks, -1)
         number[tasks] = np.arange(len(tasks))
-        return self._renumbered(number, len(tasks))
+        own = _as_slice(tasks)
+        return Statistics(self.count[own], self.weight[own], self.mean[own], *self._moved(number))
 
     def only(self, kept: Bools) -> "Statistics":
         """The same tasks, with those that are not ``kept`` emptied."""
@@ -103,12 +104,16 @@ class Statistics:
         mean = np.zeros((n_tasks, self.mean.shape[1]))
         for new, old in (count, self.count), (weight, self.weight), (mean, self.mean):
             new[number[kept]] = old[kept]
+        return Statistics(count, weight, mean, *self._moved(number))
+
+    def _moved(self, number: Ints) -> tuple[Ints, Floats, Floats, Ints, Floats, Floats]:
+        kept = number >= 0
         tall = np.flatnonzero(kept[self.tall])
         tall = tall[np.argsort(number[self.tall[tall]])]
         slots, rows = _as_slice(tall), _as_slice(np.flatnonzero(kept[self.owner]))
         moments = number[self.tall[slots]], self.products[slots], self.squares[slots]
         short = number[self.owner[rows]], self.values[rows], self.row_weight[rows]
-        return Statistics(count, weight, mean, *moments, *short)
+        return *moments, *short
 
     def dense(self) -> "Statistics":
         """The same statistics with every task tall, so ``products`` is (T, d, d + q)."""
@@ -125,14 +130,14 @@ class Statistics:
             is_tall[part.tall] = True
         return _combine(parts, is_tall)
 
-    def scatter(self) -> Floats:
-        """(T, d + q) each column's weighted sum of squares about its task's mean."""
-        result = np.zeros_like(self.mean)
+    def scatter(self, first: int = 0) -> Floats:
+        """Each column's weighted sum of squares about its task's mean: (T, d + q − first)."""
+        mean, d = self.mean[:, first:], self.n_features
+        result = np.zeros(mean.shape)
         if len(self.owner):
-            centred = self.values - self.mean[self.owner]
-            centred *= centred
-            result = sum_by(self.owner, centred, self.n_tasks, self.row_weight)
-        result[self.tall] = np.hstack([np.diagonal(self.products, 0, 1, 2), self.squares])
+            add_squared_gaps(self.owner, self.values[:, first:], self.row_weight, mean, result)
+        own = np.diagonal(self.products, 0, 1, 2)[:, first:], self.squares[:, max(first - d, 0) :]
+        result[self.tall] = np.hstack(own)
         return result
 
 

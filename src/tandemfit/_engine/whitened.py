@@ -19,6 +19,13 @@ def right_multiply(stack: Floats, matrix: Floats) -> Floats:
     return (rows @ matrix).reshape(*stack.shape[:2], matrix.shape[1])
 
 
+def inverse_factors(loaded: Floats) -> Floats:
+    """L⁻¹ (B, K, K), from a root (B, K, ·) of ZΩZᵀ."""
+    inverse = np.empty((*loaded.shape[:2], loaded.shape[1]))
+    invert_factors(loaded, inverse)
+    return inverse
+
+
 class Whitened(ABC):
     """Below, W is ``design`` and K = k + 1."""
 
@@ -87,11 +94,10 @@ class Whitened(ABC):
 
 
 class Triangle(Whitened):
-    """L⁻¹ is any lower triangle. ``loaded`` (B, K, ·) is a root of ZΩZᵀ."""
+    """L⁻¹ is any lower triangle."""
 
-    def __init__(self, block: Block, loaded: Floats) -> None:
-        self._inverse = inverse = np.empty((*loaded.shape[:2], loaded.shape[1]))
-        invert_factors(loaded, inverse)
+    def __init__(self, block: Block, inverse: Floats) -> None:
+        self._inverse = inverse
         self.pivots, self.support = inverse.diagonal(0, 1, 2), block.support
         self.design, self.response = inverse @ block.design, inverse @ block.response
 

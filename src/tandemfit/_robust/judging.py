@@ -15,7 +15,7 @@ from tandemfit._engine.posterior import leave_one_out, left_out, leverage_bound,
 from tandemfit._engine.rows import Rows
 from tandemfit._engine.solver import Solution
 from tandemfit._robust.far_features import FarFeatures
-from tandemfit._robust.odd_tasks import TaskWeights
+from tandemfit._robust.odd_tasks import TaskWeights, Weighing
 
 _LEAST_SLACK = 0.1
 """Nearer to interpolation a plain residual is mostly rounding, and clears no row."""
@@ -44,8 +44,15 @@ class Pilot:
 
     factors: Factors
     """Before the task weights."""
-    weights: TaskWeights
-    solution: Solution
+    weighing: Weighing
+
+    @property
+    def weights(self) -> TaskWeights:
+        return self.weighing.weights
+
+    @property
+    def solution(self) -> Solution:
+        return self.weighing.solution
 
     def leave_out(self, rows: Rows, row_weight: Floats, far: Bools) -> tuple[Floats, Floats]:
         """Leave-one-out residuals (n, q), and the same without the part due to leverage.

@@ -6,8 +6,9 @@ part nor is pulled towards it.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,6 +26,10 @@ _ROUNDS = 4
 _POWERS = {0.0: 0.0, 0.5: 0.002, 1.0: 0.015}
 """Each power of the precisions, and the share of the error that it must save. The weights come
 from the same residuals as that estimate, which therefore flatters them."""
+_MINOR = 0.05
+"""New weights that move the variances by less than this share change no verdict on a task."""
+_TASKS_TO_KNOW = 100
+"""With so many tasks for each shared coefficient, its doubt is no part of a task's noise."""
 _FEWEST_TASKS = 4
 """Among fewer, there is no saying which task is the odd one."""
 _NOISELESS = 1e-7
@@ -62,61 +67,103 @@ class TaskWeights:
         return factors if self.are_equal else factors.reweighted(self.weight, self.freedom)
 
 
-def weigh_tasks(factors: Factors) -> tuple[TaskWeights, Solution]:
-    """Weights and freedom for every task, and the tuned shared ridge under them."""
-    latest: Solution | None = None
-    unweighted: Solution | None = None
+class Weighing(NamedTuple):
+    """Weights for the tasks, and a shared ridge that is tuned under them."""
 
-    def tuned(weighted: Factors) -> Solution:
-        nonlocal latest, unweighted
-        if weighted is factors and unweighted:
-            return unweighted
-        enough = max(2.0, weighted.count.sum() / 1000)
-        latest = tune_by_likelihood(
-            weighted, Penalties(), start=latest, tolerance=0.1, enough=enough, rough=True
-        )
-        unweighted = latest if weighted is factors else unweighted
-        return latest
+    weights: TaskWeights
+    solution: Solution
+    noise: "_Noise | None" = None
+    """``None`` where the residuals say nothing of the tasks."""
 
+
+def find_odd_tasks(factors: Factors, known: Weighing | None = None) -> Weighing:
+    """Weights and freedom for the outliers alone. ``known`` ones stay, and only the ridge moves."""
+    if known:
+        return _tuned(factors, known.weights, known, again=True)._replace(noise=known.noise)
     present = int(np.count_nonzero(factors.count))
     weights = _suspects(factors) if present >= _FEWEST_TASKS else TaskWeights.equal(factors.n_tasks)
-    first = tuned(weights.apply(factors))
+    latest = _tuned(factors, weights, None)
     # Without noise the residuals are only what the penalty costs, and say nothing of a task.
     spread = np.median(factors.collect(_target_moments)[0][factors.count > 0], axis=0)
-    if present < 2 or (first.shared.noise <= _NOISELESS * spread).all():
-        return weights, first
-    weights, noise = refine_weights(factors, weights, tuned, present)
-    precision = noise.precision
+    if present < 2 or (latest.solution.shared.noise <= _NOISELESS * spread).all():
+        return latest
 
-    assert latest is not None
-    unit = noise_scale(latest.shared) ** 2
+    certain = present > _TASKS_TO_KNOW * (factors.n_features + 1)
 
-    # A noisy task often has large deviations too, and then deserves no more shrinkage than the
-    # rest. Whether it does here is a question of test error.
-    def error(power: float) -> float:
-        candidate = _tempered(precision, power, weights.freedom)
-        weighted = candidate.apply(sample)
-        errors = in_sample(weighted, tuned(weighted)).gcv() @ unit / candidate.weight
-        mean = np.average(errors, weights=sample.count * weights.weight)
-        return float(mean * (1 + _POWERS[power]))
+    def fit(weights: TaskWeights) -> Solution:
+        nonlocal latest
+        if _stake(factors, latest, weights) > _MINOR:
+            latest = _tuned(factors, weights, latest)
+        solution = latest.solution
+        return replace(solution, shared=solution.shared.frozen()) if certain else solution
 
-    power = 0.0
-    if np.log(precision).std() > 0.1 and not noise.follows_level:
-        sample = factors.sample()
-        power = min(_POWERS, key=error)
-    weights = _tempered(precision, power, weights.freedom)
-    if power == 1:
-        weighted = weights.apply(factors)
-        fit = in_sample(weighted, tuned(weighted))
-        precision = _Noise.of(factors, fit, weights.weight, None).precision
-        weights = _tempered(precision, 1.0, weights.freedom)
-    return weights, tuned(weights.apply(factors))
+    weights, noise = refine_weights(factors, weights, fit, present)
+    return _tuned(factors, weights, latest)._replace(noise=noise)
+
+
+def weigh_by_noise(factors: Factors, odd: Weighing) -> Weighing:
+    """Let ordinary differences in noise count too, as far as that lowers the error.
+
+    A noisy task often has large deviations as well, and then deserves no more shrinkage than the
+    rest. Whether it does here is a question of test error.
+    """
+    if not (noise := odd.noise) or noise.follows_level or np.log(noise.precision).std() <= 0.1:
+        return odd
+    sample, unit = factors.sample(), noise_scale(odd.solution.shared) ** 2
+
+    def error(trial: Weighing) -> float:
+        errors = in_sample(trial.weights.apply(sample), trial.solution).gcv() @ unit
+        mean = np.average(errors / trial.weights.weight, weights=sample.count * odd.weights.weight)
+        return float(mean * (1 + _POWERS[trial.weights.power]))
+
+    best = odd if sample is factors else _tuned(sample, odd.weights, odd, again=True)
+    least = error(best)
+    for power in list(_POWERS)[1:]:
+        trial = _tuned(sample, _tempered(noise.precision, power, odd.weights.freedom), best)
+        if (found := error(trial)) >= least:
+            break
+        best, least = trial, found
+    if not best.weights.power:
+        return odd
+    best = _tuned(factors, best.weights, best, again=sample is not factors)
+    if best.weights.power < 1:
+        return best
+    fit = in_sample(best.weights.apply(factors), best.solution)
+    precision = _Noise.of(factors, fit, best.weights.weight, None).precision
+    return _tuned(factors, _tempered(precision, 1.0, best.weights.freedom), best)
+
+
+def _tuned(
+    factors: Factors, weights: TaskWeights, start: Weighing | None, *, again: bool = False
+) -> Weighing:
+    """``start`` itself if it has these weights, unless it is to be tuned ``again``."""
+    if start and not again and not _stake(factors, start, weights):
+        return Weighing(weights, start.solution)
+    weighted = weights.apply(factors)
+    enough = max(2.0, weighted.count.sum() / 1000)
+    solution = tune_by_likelihood(
+        weighted,
+        Penalties(),
+        start=start.solution if start else None,
+        tolerance=enough / 2 if start else 0.1,
+        enough=enough,
+        rough=True,
+    )
+    return Weighing(weights, solution)
+
+
+def _stake(factors: Factors, old: Weighing, new: TaskWeights) -> float:
+    """About the share by which ``new`` weights would move the variances of the ``old`` fit."""
+    prior = old.solution.prior.isotropic()
+    room = np.abs(new.freedom - old.weights.freedom).mean(axis=0)
+    noise = factors.count @ np.abs(1 / new.weight - 1 / old.weights.weight) / factors.count.sum()
+    return float(noise + (room / np.maximum([prior.slope, prior.intercept], _TOKEN)).sum())
 
 
 def refine_weights(
     factors: Factors,
     weights: TaskWeights,
-    fit: Callable[[Factors], Solution],
+    fit: Callable[[TaskWeights], Solution],
     n_peers: int,
     noise_prior: NoisePrior | None = None,
 ) -> tuple[TaskWeights, "_Noise"]:
@@ -126,20 +173,19 @@ def refine_weights(
     """
     noise = _Noise(weights.weight, np.zeros(factors.n_tasks, bool))
     for _ in range(_ROUNDS):
-        weighted = weights.apply(factors)
-        solution, freedom = fit(weighted), weights.freedom
+        solution, freedom = fit(weights), weights.freedom
         if n_peers >= _FEWEST_TASKS:
             # A task that is merely noisy must not pass for an odd one.
             least = np.minimum(weights.weight, noise.precision)
-            bound = TaskWeights(least, np.zeros_like(freedom)).apply(factors)
-            (freedom,) = bound.collect(_freedom, solution, n_peers)
+            (freedom,) = factors.collect(_freedom, solution, least, n_peers)
         freedom = noise.widened(freedom, solution)
         # Freedom comes first: a task held to a prior that it does not follow looks noisy.
         changed = bool(np.any((freedom > 2 * weights.freedom) | (weights.freedom > 2 * freedom)))
         if changed:
-            weighted = factors.reweighted(weights.weight, freedom)
-            solution = fit(weighted)
-        noise = _Noise.of(factors, in_sample(weighted, solution), weights.weight, noise_prior)
+            weights = replace(weights, freedom=freedom)
+            solution = fit(weights)
+        errors = in_sample(weights.apply(factors), solution)
+        noise = _Noise.of(factors, errors, weights.weight, noise_prior)
         freedom = noise.widened(freedom, solution)
         before, weights = weights, _tempered(noise.precision, weights.power, freedom)
         if np.abs(np.log(weights.weight / before.weight)).max() < 0.7 and not changed:
@@ -199,8 +245,9 @@ def _tempered(precision: Floats, power: float, freedom: Floats) -> TaskWeights:
     return TaskWeights(np.where(whole, precision, precision**power), freedom, power)
 
 
-def _freedom(block: Block, solution: Solution, n_peers: int) -> tuple[Floats]:
+def _freedom(block: Block, solution: Solution, weight: Floats, n_peers: int) -> tuple[Floats]:
     """Moment estimates of the variance that a task needs, where it needs it beyond doubt."""
+    block = block.reweighted(weight)
     # Under the prior the whitened residuals are standard normal: k for the slopes, and the last
     # for the intercept.
     white, scale = whiten(block, solution.prior), noise_scale(solution.shared)

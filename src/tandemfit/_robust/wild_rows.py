@@ -7,7 +7,7 @@ gives back all that skew or heavy tails can explain.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -71,22 +71,29 @@ def downweight_rows(
     cells: list[Statistics],
     n_folds: int,
     bounds: Floats,
-    fit: Callable[[Statistics], Pilot],
+    fit: Callable[[Statistics, Pilot | None], Pilot],
 ) -> Cleaned:
-    """Alternate between ``fit`` and the rows' weights. ``bounds`` (2, d) hold the features."""
+    """Alternate between ``fit`` and the rows' weights. ``bounds`` (2, d) hold the features.
+
+    If rows with far features all come back, ``fit`` is also given the pilot that predicted them.
+    """
     whole = merge(cells)
     sample = source.thinned(sample_size(whole))
-    plain = cache(lambda: Cleaned(cells, fit(whole), Wild.none(whole)))
-
+    uncut: Cleaned | None = None
     lucky = fade(np.array([[by_chance(source.n_rows)]]))[0]
+
+    def plain(near: Pilot | None = None) -> Cleaned:
+        nonlocal uncut
+        uncut = uncut or Cleaned(cells, fit(whole, near), Wild.none(whole))
+        return uncut
 
     def refit(judge: RowJudge) -> Cleaned:
         bare = source.without_folds() if isinstance(source, Source) else source
         if bare.reduce(partial(_lightest, judge), _least) > _UNMOVED * lucky:
-            return plain()
+            return plain(judge.pilots[0] if len(judge.pilots) == 1 else None)
         stacked, wild = source.reduce(partial(_reweigh, judge, whole.n_tasks, n_folds), _merge)
         cleaned = split_folds(stacked, whole.n_tasks, n_folds)
-        return Cleaned(cleaned, fit(merge(cleaned)), Wild(*wild), judge)
+        return Cleaned(cleaned, fit(merge(cleaned), None), Wild(*wild), judge)
 
     judge = RowJudge(FarFeatures.of(sample, bounds, whole, source.n_rows))
     first = result = refit(judge) if len(judge.features.columns) else plain()
@@ -104,7 +111,7 @@ def downweight_rows(
         limits = seen.strict_limits if strict else seen.lenient_limits()
         judge, before = judge.then(result.pilot, limits), result
         if sample is source and seen.weights(limits).min() > _UNMOVED:
-            return plain()
+            return plain(result.pilot if result is first else None)
         if (result := refit(judge)).cells is cells:
             break
         # Rows outside the sample may have been hiding others.

@@ -108,7 +108,7 @@ def _sound_tasks(statistics: Statistics, weights: TaskWeights) -> Bools:
     sound, d = ~weights.outliers, statistics.n_features
     if sound.all():
         return sound
-    mean, within = statistics.mean[:, d:], statistics.scatter()[:, d:] / statistics.weight[:, None]
+    mean, within = statistics.mean[:, d:], statistics.scatter(d) / statistics.weight[:, None]
     sizes = np.sqrt(within + np.square(mean - np.median(mean, axis=0)))
     moves = (within > 0) | (statistics.count[:, None] <= 1)
     limits = [fences(size, own * 1.0)[1] for size, own in zip(sizes.T, moves.T, strict=True)]

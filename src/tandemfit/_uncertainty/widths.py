@@ -52,7 +52,7 @@ class Widths:
         """For want of rows: normal noise, and bands across the median task's range."""
         d, present = statistics.n_features, statistics.weight > 0
         mean = statistics.mean[present, d:]
-        within = statistics.scatter()[present, d:] / statistics.weight[present, None]
+        within = statistics.scatter(d)[present] / statistics.weight[present, None]
         middle = np.median(mean, axis=0)
         variance = np.median(within + np.square(mean - middle), axis=0)
         centres = middle[:, None] + np.sqrt(variance)[:, None] * np.linspace(-1.5, 1.5, N_BANDS)

@@ -37,3 +37,14 @@ def add_rows(codes: Codes, values: Strided, weight: Vector, sums: Out[Matrix]) -
         for j in range(values.shape[1]):
             sums[code, j] += own * values[i, j]
     return True
+
+
+@kernel
+def add_squared_gaps(
+    codes: Codes, values: Strided, weight: Vector, mean: Strided, sums: Out[Matrix]
+) -> None:
+    """Add each row's weighted squared gaps from its code's ``mean`` to that code's sums."""
+    for i in range(len(codes)):
+        for j in range(values.shape[1]):
+            gap = values[i, j] - mean[codes[i], j]
+            sums[codes[i], j] += weight[i] * gap * gap

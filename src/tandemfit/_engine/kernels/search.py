@@ -17,29 +17,30 @@ def deviances(
     logdet: float,
     dof: float,
     known_noise: bool,
-    squares: Out[Vector],
     values: Out[Vector],
-) -> None:
-    """The deviance at each shared variance. ``squares`` (q,) is room to work in."""
+) -> int:
+    """The deviance at each shared variance. Returns the place of the first lowest."""
+    best = 0
     for at in range(len(variances)):
         variance, volume, product = variances[at], logdet, 1.0
-        for j in range(len(squares)):
-            squares[j] = 0.0
         for i in range(len(eigen)):
-            growth = 1 + variance * eigen[i]
             # A logarithm costs more than all the rest, so one serves many factors.
-            product *= growth
+            product *= 1 + variance * eigen[i]
             if product > 1e100:
                 volume, product = volume + math.log(product), 1.0
-            for j in range(len(squares)):
-                squares[j] += variance / growth * cross[i, j] * cross[i, j]
         volume += math.log(product)
         values[at] = 0.0
-        for j in range(len(squares)):
-            left = energy[j] - squares[j]
-            squares[j] = (left if left > 0 else 0.0) + floor[j] if floor[j] > 0 else 0.0
+        for j in range(len(floor)):
+            explained = 0.0
+            for i in range(len(eigen)):
+                explained += cross[j, i] * cross[j, i] / (1 + variance * eigen[i])
+            left = energy[j] - variance * explained
+            squares = (left if left > 0 else 0.0) + floor[j]
             if floor[j] > 0:
-                values[at] += volume + (squares[j] if known_noise else dof * math.log(squares[j]))
+                values[at] += volume + (squares if known_noise else dof * math.log(squares))
+        if values[at] < values[best]:
+            best = at
+    return best
 
 
 @kernel

@@ -38,6 +38,24 @@ def _square(a: Grid, shift: float, out: Grid) -> None:
             out[j, i] = out[i, j]
 
 
+@subroutine
+def _add_squared_products(a: Grid, out: Grid) -> None:
+    """Add the squared entries of aaᵀ to ``out``: little more than their lower triangle."""
+    for i in range(0, out.rows, 2):
+        below = min(i + 1, out.rows - 1)
+        for j in range(0, below + 1, 2):
+            right = min(j + 1, out.rows - 1)
+            s = t = u = v = spread(0.0)
+            for k in range(a.columns):
+                s += a[i, k] * a[j, k]
+                t += a[i, k] * a[right, k]
+                u += a[below, k] * a[j, k]
+                v += a[below, k] * a[right, k]
+            s, t = out[i, j] + s * s, out[i, right] + t * t
+            u, v = out[below, j] + u * u, out[below, right] + v * v
+            out[i, j], out[i, right], out[below, j], out[below, right] = s, t, u, v
+
+
 @kernel
 def invert_factors(loaded: Stack, inverse: Out[Stack]) -> None:
     """L⁻¹ (B, K, K), where LLᵀ = I + AAᵀ for A in ``loaded``."""
@@ -76,26 +94,24 @@ def score_sums(
     """
     n, m = loaded.shape[1], loaded.shape[2]
     a, y, square, net = grid(m, n), grid(n, through.shape[2]), grid(n, n), grid(m, n)
-    twice, firsts, seconds = grid(m, n if full else m), grid(m, m if full else 1), grid(m, m)
+    twice, firsts, seconds = grid(m, n), grid(m, m if full else 1), grid(m, m)
     for first in range(0, len(loaded), WIDTH):
         _read(loaded, first, a.T)
         _read(through, first, y)
         _square(y, -1.0, square)
         _multiply(a, square, net, 0.0, 0.0)
         if full:
-            _multiply(a, net, firsts, 1.0, 0.0)
+            _multiply(a, net, firsts, 1.0, 1.0)
             _square(a.T, 0.0, square)
             _multiply(a, square, twice, 0.0, 0.0)
             _multiply(twice, net, seconds, 1.0, 0.0)
         else:
-            _multiply(a, a, twice, 0.0, 1.0)
+            _add_squared_products(a, seconds)
             for i in range(m):
-                for j in range(i + 1):
-                    seconds[i, j] += twice[i, j] * twice[i, j]
                 for j in range(n):
                     firsts[i, 0] += a[i, j] * net[i, j]
     for i in range(m):
         for j in range(firsts.columns):
-            trace[i, j] = -total(firsts[i, j])
+            trace[i, j] = -total(firsts[max(i, j), min(i, j)])
         for j in range(m):
             second[i, j] = -total(seconds[i, j]) if full else total(seconds[max(i, j), min(i, j)])

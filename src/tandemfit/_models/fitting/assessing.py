@@ -48,7 +48,7 @@ class _TaskNoise:
     @classmethod
     def of(cls, training: Training, fit: Fit) -> "_TaskNoise":
         statistics = training.statistics
-        moves = statistics.scatter()[:, statistics.n_features :].any(axis=1)
+        moves = statistics.scatter(statistics.n_features).any(axis=1)
         own = own_noise(fit.errors, training.weights.weight)
         return cls(*own, moves | (statistics.count < _STILL_ROWS))
 

@@ -32,7 +32,7 @@ from tandemfit._models.fitting.share_within import rows_by_group
 from tandemfit._models.fitting.training import Learned, Split, Training, map_folds
 from tandemfit._progress import progress
 from tandemfit._robust.judging import Pilot, RowJudge
-from tandemfit._robust.odd_tasks import TaskWeights, weigh_tasks
+from tandemfit._robust.odd_tasks import TaskWeights, find_odd_tasks, weigh_by_noise
 from tandemfit._robust.wild_rows import Wild, downweight_rows
 from tandemfit._sources.source import Source
 from tandemfit._uncertainty.assessment import MODEL
@@ -139,11 +139,12 @@ def weigh(
     if not method.robust:
         plain = factorize(whole, method.scaling(whole))
         return Weighed([*cells], whole, plain, TaskWeights.equal(n_tasks), wild, None)
-    pilot = pilot or _pilot(method, whole)
-    return Weighed([*cells], whole, pilot.factors, pilot.weights, wild, pilot.solution, judge)
+    pilot = pilot or _pilot(method, whole, None)
+    weights, start, _ = weigh_by_noise(pilot.factors, pilot.weighing)
+    return Weighed([*cells], whole, pilot.factors, weights, wild, start, judge)
 
 
-def _pilot(method: Method, statistics: Statistics) -> Pilot:
+def _pilot(method: Method, statistics: Statistics, near: Pilot | None) -> Pilot:
     scaling = method.scaling(statistics)
     if scaling.intercept:
         # Any centre gives the same fit, but one dragged off by a corrupt task costs digits.
@@ -151,7 +152,7 @@ def _pilot(method: Method, statistics: Statistics) -> Pilot:
         middle = np.median(statistics.mean[statistics.count > 0, d:], axis=0)
         scaling = replace(scaling, centre=np.concatenate([scaling.centre[:d], middle]))
     factors = factorize(statistics, scaling)
-    return Pilot(factors, *weigh_tasks(factors))
+    return Pilot(factors, find_odd_tasks(factors, near.weighing if near else None))
 
 
 def split_training(tasks: Ints, n_folds: int, rows: RowSource | None, weighed: Weighed) -> Training:
@@ -165,7 +166,7 @@ def split_training(tasks: Ints, n_folds: int, rows: RowSource | None, weighed: W
         return factorize(merge(cells[:fold] + cells[fold + 1 :]), plain.scaling)
 
     trains = map_folds(others, folds, plain)
-    helds = map_folds(lambda fold: factorize(cells[fold], plain.scaling), folds, plain)
+    helds = map_folds(lambda i: factorize(cells[i], plain.scaling, to_score=True), folds, plain)
     cells.clear()
     splits = [Split(weights.apply(plain), plain)]
     for fold, train, held in zip(folds, trains, helds, strict=True):

@@ -151,7 +151,8 @@ def _learn_lines(group: TermGroup, splits: Splits) -> tuple[Training, Learned]:
     def split(i: int) -> Split:
         own, fold = of_split(i), group.folds[i - 1]
         train = factorize(merge(own[:fold] + own[fold + 1 :]), plain.scaling)
-        return Split(weights.apply(train), train, factorize(own[fold], plain.scaling), fold)
+        held = factorize(own[fold], plain.scaling, to_score=True)
+        return Split(weights.apply(train), train, held, fold)
 
     used = [i for i, held in enumerate(group.holds, 1) if n_folds and held.any()]
     found = [Split(weights.apply(plain), plain), *map_folds(split, used, plain)]

@@ -13,7 +13,7 @@ from tandemfit._engine.factors import Factors
 from tandemfit._engine.parallel import parallel_map
 from tandemfit._engine.passes import RowSource
 from tandemfit._engine.posterior import InSample, in_sample
-from tandemfit._engine.priors import Isotropic, Prior, whitened_under
+from tandemfit._engine.priors import KEPT_WHITENED, Isotropic, Prior, whitened_under
 from tandemfit._engine.solver import Solution, solve
 from tandemfit._engine.statistics import Statistics
 from tandemfit._engine.tuning import SEPARATE, Penalties, tune_by_likelihood
@@ -31,8 +31,6 @@ _ENOUGH = 4.0
 _ROWS_TO_SETTLE = 500
 """With this many rows for each variance, the folds keep those of all rows. A parameter flatters an
 error by about 2 / rows, so their errors are then too low by under half a percent."""
-_KEPT_WHITENED = 2_000_000
-"""Bytes of factors below which a fit keeps their whitening, for its errors and variances."""
 _SIDE_BY_SIDE = range(400_000, 10_000_000)
 """Bytes of factors at which folds run at once. Below, threads would only queue for the interpreter;
 above, each fold's blocks keep them all busy."""
@@ -60,7 +58,7 @@ class Fit:
 
     @classmethod
     def of(cls, factors: Factors, solution: Solution) -> "Fit":
-        if getsizeof(factors) < _KEPT_WHITENED:
+        if getsizeof(factors) < KEPT_WHITENED:
             factors = whitened_under(factors, solution.prior)
         return cls(solution, solution.coefficients(factors), factors)
 
@@ -69,7 +67,7 @@ class Fit:
         """Solve with the penalties of an ``other`` solution."""
         white = whitened_under(factors, other.prior)
         solution = solve(white, other.prior, other.shared.alpha)
-        kept = white if getsizeof(factors) < _KEPT_WHITENED else factors
+        kept = white if getsizeof(factors) < KEPT_WHITENED else factors
         return cls(solution, solution.coefficients(white), kept)
 
 

@@ -67,8 +67,8 @@ class ShardedStatistics(Statistics):
     def n_targets(self) -> int:
         return int(self.mean.shape[1]) - self._n_features
 
-    def scatter(self) -> Floats:
-        return self.shards.in_order(lambda p: (p.tasks, p.statistics.scatter()))[0]
+    def scatter(self, first: int = 0) -> Floats:
+        return self.shards.in_order(lambda p: (p.tasks, p.statistics.scatter(first)))[0]
 
     def take(self, tasks: Ints) -> Statistics:
         number = np.full(self.n_tasks, -1)
@@ -156,9 +156,11 @@ class ShardedFactors(Factors):
 
 
 @factorize.register
-def _factorize_on_workers(statistics: ShardedStatistics, scaling: Scaling) -> Factors:
+def _factorize_on_workers(
+    statistics: ShardedStatistics, scaling: Scaling, *, to_score: bool = False
+) -> Factors:
     def of_piece(piece: _Piece) -> Factors:
-        own = factorize(piece.statistics, scaling)
+        own = factorize(piece.statistics, scaling, to_score=to_score)
         blocks = (replace(block, tasks=piece.tasks[block.tasks]) for block in own.blocks)
         return replace(own, blocks=tuple(blocks))
 
