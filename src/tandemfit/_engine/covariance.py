@@ -13,6 +13,7 @@ from tandemfit._engine import likelihood, solver
 from tandemfit._engine.arrays import Floats
 from tandemfit._engine.factors import Block, Factors, squared_norm
 from tandemfit._engine.kernels.triangles import score_sums
+from tandemfit._engine.likelihood import negligible
 from tandemfit._engine.priors import Covariance, whiten
 
 _LOG_SPREAD = 2.0
@@ -28,7 +29,7 @@ def _sums(
     white = whiten(block, prior)
     loaded, m = prior.root_times(white.design), white.design.shape[2]
     trace, second = np.empty((m, m if full else 1)), np.empty((m, m))
-    score_sums(loaded, white.times(shared.spread), full, trace, second)
+    score_sums(loaded, white.through(shared), full, trace, second)
     residual = solver.white_residual(white, shared.coef) * likelihood.noise_scale(shared)
     return loaded.reshape(-1, m), (residual.mT @ loaded).reshape(-1, m), trace, second
 
@@ -85,7 +86,7 @@ def learn_diagonal(
         first = np.where(varies, faint, first)
     point = np.clip(np.log(np.maximum(first, 1e-300)), *bounds)
     if not warm and (sample := factors.sample()) is not factors:
-        point, warm = np.log(_matrix(_learn(sample, search, point))), True
+        point, warm = np.log(_matrix(_learn(sample, search, point, negligible(sample)))), True
     # From the optimum of similar rows, one step leaves little of what only they showed.
     return _learn(factors, search, point, np.inf if warm else 0.0)
 
@@ -159,7 +160,7 @@ def learn_full(factors: Factors, diagonal: solver.Solution, enough: float = 0.0)
     search = _FullSearch(pseudo_tasks=d * d / (d + 3))
     root = np.diag(np.sqrt(centre))
     if (sample := factors.sample()) is not factors:
-        first = _learn(sample, search, _FullPoint.of(root, centre))
+        first = _learn(sample, search, _FullPoint.of(root, centre), negligible(sample))
         root = first.prior.covariance(len(root)).root
     found = _learn(factors, search, _FullPoint.of(root, centre), enough)
     # A model file keeps the matrix alone, so the root must be the one that follows from it.

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial, singledispatch
-from operator import add
+from operator import add, iadd
 from sys import getsizeof
 from typing import Any, Concatenate, ParamSpec, Protocol
 
@@ -54,7 +54,6 @@ class Block:
     """(B, k) the directions' squared lengths, descending."""
     residual: Floats
     """(B, q) the squared error of the task's own least-squares fit."""
-    mean_x: Floats
     mean_y: Floats
     freedom: Floats | None = None
     """(B, 2) variances added to any prior's, for an outlier's slopes and its intercept."""
@@ -67,9 +66,26 @@ class Block:
         return self.design[:, :-1, 1:]
 
     @property
+    def mean_x(self) -> Floats:
+        """(B, d)"""
+        length = np.sqrt(np.where(self.weight > 0, self.weight, 1))
+        return self.design[:, -1, 1:] / length[:, None]
+
+    @property
     def targets(self) -> Floats:
         """(B, k, q), with rootᵀ targets the centred cross-products."""
         return self.response[:, :-1]
+
+    @cached_property
+    def narrow(self) -> Floats:
+        """(B, k + 1, c + 2) the intercept's column, the support's, and the length of the others."""
+        assert self.support is not None
+        (b, n, m), others = self.design.shape, self.design[:, -1].copy()
+        np.put_along_axis(others, self.support, 0, axis=1)
+        columns = np.pad(self.support, ((0, 0), (1, 1)))[:, None]
+        result = self.design.take(np.arange(0, b * n * m, m).reshape(b, n, 1) + columns)
+        result[:, -1, -1] = np.sqrt(squared_norm(others[:, 1:]))
+        return result
 
     @cached_property
     def live(self) -> Bools:
@@ -202,9 +218,10 @@ class Factors:
     ) -> tuple[Any, ...]:
         """Sum, term by term, the tuples that ``function`` returns for the blocks."""
         results = self._map(lambda block: function(block, *args, **kwargs))
-        sums = next(results)
+        sums, plus = next(results), add
         for terms in results:
-            sums = tuple(map(add, sums, terms))
+            # The first block's terms may be its own arrays, but a sum of two is ours to add to.
+            sums, plus = tuple(map(plus, sums, terms)), iadd
         return tuple(sums)
 
     def collect(
@@ -268,7 +285,7 @@ class Factors:
 
 
 def _energy(block: Block) -> tuple[Any, ...]:
-    return block.eigen.sum() + block.weight @ squared_norm(block.mean_x), block.weight.sum()
+    return block.eigen.sum() + squared_norm(block.design[:, -1, 1:]).sum(), block.weight.sum()
 
 
 def _keys(block: Block) -> tuple[Floats, ...]:
@@ -315,7 +332,7 @@ def factorize(statistics: Statistics, scaling: Scaling, *, to_score: bool = Fals
     if not to_score and (statistics.n_tasks - len(statistics.tall)) * (d**3 + 1000) < 1e6:
         # A few small matrices more cost less than a second block does in every later step.
         statistics = statistics.dense()
-    cells = max(_BLOCK_CELLS, d * d)
+    cells = max(_BLOCK_CELLS, 3 * d * d)
     groups = Segments.of(statistics.owner, statistics.n_tasks)
     empty = groups.sizes == 0
     empty[statistics.tall] = False
@@ -456,4 +473,4 @@ def _block(
     np.multiply(length, mean_x, out=design[:, k, 1:])
     response = np.concatenate([targets, (length * mean_y)[:, None]], axis=1)
     count, eigen = statistics.count[tasks], np.ascontiguousarray(eigen)
-    return Block(tasks, count, weight, design, response, eigen, residual, mean_x, mean_y)
+    return Block(tasks, count, weight, design, response, eigen, residual, mean_y)

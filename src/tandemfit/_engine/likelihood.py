@@ -22,7 +22,7 @@ from tandemfit._engine.arrays import Floats
 from tandemfit._engine.factors import Factors
 from tandemfit._engine.kernels.search import descend_in_box
 from tandemfit._engine.priors import Prior, whitened_under
-from tandemfit._engine.solver import Shared, Solution, pool
+from tandemfit._engine.solver import Shared, Solution, reduce
 from tandemfit._errors import notify
 
 Point = TypeVar("Point")
@@ -65,19 +65,21 @@ def maximise_likelihood(
     alpha_shared: float | None,
     tolerance: float = TOLERANCE,
     enough: float = 0.0,
+    near: float = 0.0,
 ) -> Solution:
     """The likeliest prior in ``search``. An ``alpha_shared`` of ``None`` is chosen with it.
 
     A step that lowers the deviance by less than ``enough`` is the last. Each step leaves a small
-    share of what it gains, so that suits a fold, which starts near its optimum.
+    share of what it gains, so that suits a fold, which starts near its optimum. Such a fit may
+    also seek the shared variance from one that is ``near``.
     """
 
     def evaluate(point: Point) -> tuple[float, Solution, Callable[[], Step[Point]]]:
         prior = search.prior(point)
         white = whitened_under(factors, prior)
-        pooled = pool(white, prior, share_slopes=alpha_shared != np.inf)
-        shared = pooled.shared(alpha_shared)
-        value = float(pooled.deviance(shared.variance)) + search.penalty(point)
+        problem = reduce(white, prior, share_slopes=alpha_shared != np.inf)
+        shared, value = problem.scored(alpha_shared, near if enough else 0.0)
+        value += search.penalty(point)
         return value, Solution(prior, shared), partial(search.step, white, point, prior, shared)
 
     # Found here, these are found once: each whitened copy of the factors carries them.
@@ -85,7 +87,7 @@ def maximise_likelihood(
     value, solution, next_step = evaluate(start)
     if not solution.shared.noise.any():
         return solution
-    stride = 1.0
+    stride, near = 1.0, solution.shared.variance
     for _ in range(_MAX_STEPS):
         step, length = next_step(), stride
         while step.gain * length > tolerance:
@@ -99,6 +101,7 @@ def maximise_likelihood(
         else:
             return solution
         value, solution = trial_value, trial_solution
+        near = solution.shared.variance
         # Along a flat ridge the expected curvature is too high, and every step falls short.
         # The parabola through the two values and the slope says by how much.
         kept = fall / (step.gain * length)
@@ -110,6 +113,11 @@ def maximise_likelihood(
         "usable, but its penalties may not be the best."
     )
     return solution
+
+
+def negligible(factors: Factors) -> float:
+    """The fall in deviance that goes with a fall of the error by about a thousandth."""
+    return float(factors.count.sum() / 1000)
 
 
 def noise_scale(shared: Shared) -> Floats:

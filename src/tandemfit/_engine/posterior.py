@@ -46,7 +46,7 @@ def _in_sample(block: Block, solution: Solution) -> tuple[Floats, Floats, Floats
     # spread. Taking the complement directly keeps its digits when a task is nearly interpolated.
     white = whiten(block, solution.prior)
     residual = white.backward(white_residual(white, solution.shared.coef))
-    through = white.backward(white.times(solution.shared.spread))
+    through = white.backward(white.through(solution.shared))
     slack = np.einsum("bk,bk->b", white.inverse_squares() - squared_norm(through), block.live)
     # Satterthwaite's match, with the squared pivots standing in for the eigenvalues of I − hat.
     free, kept = np.maximum(block.count - block.rank, 0), white.pivots**2 * block.live
@@ -91,7 +91,7 @@ def leave_one_out(
         given = rows.x, rows.y, unit, *own, *centres, share, dual, block.targets
         for solution, *results in zip(solutions, errors, variances, strict=True):
             white, shared = whiten(block, solution.prior), solution.shared
-            through = _narrowed(white.times(shared.spread))
+            through = _narrowed(white.through(shared))
             fit = white.inverse().mT, white_residual(white, shared.coef), through
             leave_rows_out(*given, *fit, *results)
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._engine.factors import Block, Factors
-from tandemfit._engine.whitened import Arrow, Triangle, Whitened, inverse_factors, right_multiply
+from tandemfit._engine.whitened import Arrow, SparseArrow, Triangle, Whitened, inverse_factors, right_multiply
 
 KEPT_WHITENED = 2_000_000
 """Bytes of factors below which their whitening is worth keeping beyond its first use."""
@@ -85,7 +85,8 @@ class Isotropic:
 
     def whiten(self, block: Block) -> Arrow:
         variances = self.of_tasks(block.tasks)
-        return Arrow(block, variances if block.freedom is None else variances + block.freedom.T)
+        kind = Arrow if block.support is None else SparseArrow
+        return kind(block, variances if block.freedom is None else variances + block.freedom.T)
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,7 +4,9 @@ It minimises Σ_t ‖Y_t − X_t B_t‖² + a_0 ‖B_0‖² + Σ_t V_tᵀ Ω_t�
 shared intercept unpenalised. Coefficients are (1 + d, q), intercept first, in scaled units.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +25,9 @@ LARGEST_VARIANCE = 1e8
 """The most that tuning gives a prior variance, in the inverse of those units."""
 _NOISE_FLOOR = 1e-14
 _SAFE_PENALTY = 1e-7
+_SLOPES_PER_UPDATE, _MOST_UPDATES = 100, 5
+"""On large matrices, so many Cholesky factors and their inverses cost less than diagonalising."""
+_NEAR_ENOUGH = 0.2
 _TRIALS = np.geomspace(np.exp(-32), LARGEST_VARIANCE, 51)
 _FINER = np.geomspace(1, _TRIALS[2] / _TRIALS[0], 33)
 
@@ -43,6 +48,11 @@ class Shared:
     @property
     def alpha(self) -> float:
         return 1 / self.variance if self.variance else np.inf
+
+    @cached_property
+    def covariance(self) -> Floats:
+        """S⁻¹ within the span of ``spread``."""
+        return self.spread @ self.spread.T
 
     def frozen(self) -> "Shared":
         """The same coefficients taken as known, as they are to tasks that came later."""
@@ -93,9 +103,10 @@ class Reduced(NamedTuple):
             anchor_variance = 1 / gram[0, 0]
             logdet = logdet + np.log(gram[0, 0])
         anchor = edge * anchor_variance
+        absorbed = edge[:r, None] * anchor[:r]
         return cls(
             basis=basis,
-            precision=gram[1:, 1:] - edge[:r, None] * anchor[:r],
+            precision=np.subtract(gram[1:, 1:], absorbed, out=absorbed),
             cross=cross[1:] - edge[:r, None] * anchor[r:],
             size=gram.diagonal()[1:].sum(),
             anchor=anchor if basis is None else np.concatenate([basis @ anchor[:r], anchor[r:]]),
@@ -114,12 +125,42 @@ class Reduced(NamedTuple):
         cross = axes.T @ self.cross * real[:, None]
         return Pooled(self, axes if self.basis is None else self.basis @ axes, eigen * real, cross)
 
-    def shared(self, alpha_shared: float | None) -> Shared:
+    def shared(self, alpha_shared: float | None, near: float = 0.0) -> Shared:
         """The shared part under one penalty; ``None`` chooses it by the likelihood."""
+        if alpha_shared is None and near:
+            return self.scored(None, near)[0]
         if (upper := self._factor(alpha_shared)) is None or not alpha_shared:
             return self.diagonalised().shared(alpha_shared)
         root = scipy.linalg.lapack.dtrtri(upper, overwrite_c=True)[0]
         return self.with_root(root, root.T @ self.cross, 1 / alpha_shared)
+
+    def scored(self, alpha_shared: float | None, near: float = 0.0) -> tuple[Shared, float]:
+        """``shared``, and its deviance. A variance ``near`` the likeliest spares a wide search."""
+        if alpha_shared is None and not self.known_noise and (found := self._climb(near)):
+            return found
+        pooled = self.diagonalised()
+        shared = pooled.shared(alpha_shared)
+        return shared, float(pooled.deviance(shared.variance))
+
+    def _climb(self, variance: float) -> tuple[Shared, float] | None:
+        """MacKay's updates of the variance, if a few bring it well within a standard error."""
+        r, live = len(self.precision), self.floor > 0
+        for _ in range(min(r // _SLOPES_PER_UPDATE, _MOST_UPDATES)):
+            if not variance or (upper := self._factor(1 / variance)) is None:
+                break
+            volume = self.logdet + np.log(variance * np.square(upper.diagonal())).sum()
+            root = scipy.linalg.lapack.dtrtri(upper, overwrite_c=True)[0]
+            shared = self.with_root(root, root.T @ self.cross, variance)
+            # At the optimum, the slopes' squares match the number of them that the rows determine.
+            seen = live.sum() * (r - np.einsum("ij,ij->", root, root) / variance)
+            size = (squared_norm(shared.coef[1:].T)[live] / shared.noise[live]).sum() / variance
+            if seen <= 0:
+                break
+            if (size / seen - 1) ** 2 * r * live.sum() < _NEAR_ENOUGH:
+                squares = shared.noise[live] * self.dof
+                return shared, float((volume + self.dof * np.log(squares)).sum())
+            variance *= size / seen
+        return None
 
     def coefficients(self, alpha_shared: float) -> Floats:
         """(1 + d, q) the shared ones, without their posterior."""
@@ -215,24 +256,25 @@ class Pooled:
 
 def pool(factors: BlockSums, prior: Prior, *, share_slopes: bool = True) -> Pooled:
     """Eliminate the tasks. Without ``share_slopes``, a_0 is infinite and no d × d sum is formed."""
-    return _reduce(factors, prior, share_slopes).diagonalised()
+    return reduce(factors, prior, share_slopes).diagonalised()
 
 
-def _reduce(factors: BlockSums, prior: Prior, share_slopes: bool) -> Reduced:
+def reduce(factors: BlockSums, prior: Prior, share_slopes: bool) -> Reduced:
+    """As ``pool``, before diagonalising."""
     basis = factors.span if share_slopes else np.zeros((len(factors.scaling.gain), 0))
     return Reduced.of(factors, prior, basis, factors.total(_pooled_sums, prior, _columns(basis)))
 
 
-def reduce_without(factors: Factors, prior: Prior, part: Ints, n_parts: int) -> list[Reduced]:
+def reduce_without(factors: Factors, prior: Prior, part: Ints, n_parts: int) -> Iterator[Reduced]:
     """The problem without each part's tasks in turn, then with all parts, from one pass.
 
     A task whose ``part`` (T,) is -1 is in none. The noise that these give means nothing.
     """
     sums = factors.total(_sums_by_part, prior, _columns(factors.span), part, n_parts)
-    kept = 1 - np.eye(n_parts + 1, n_parts)
     # Adding the other parts keeps the digits that subtracting one from the whole would lose.
-    terms = zip(*(np.tensordot(kept, term, 1) for term in sums), strict=True)
-    return [Reduced.of(factors, prior, factors.span, own) for own in terms]
+    for kept in 1 - np.eye(n_parts + 1, n_parts):
+        own = tuple((kept @ term.reshape(n_parts, -1)).reshape(term.shape[1:]) for term in sums)
+        yield Reduced.of(factors, prior, factors.span, own)
 
 
 def _columns(basis: Floats | None) -> Floats | None:
@@ -263,9 +305,12 @@ def _sums_by_part(
     block: Block, prior: Prior, basis: Floats | None, part: Ints, n_parts: int
 ) -> tuple[Any, ...]:
     white, own = whiten(block, prior), part[block.tasks]
-    grams, crosses = zip(*(white.products(basis, own == k) for k in range(n_parts)), strict=True)
-    nothing = np.zeros((n_parts, block.response.shape[2]))
-    return np.array(grams), np.array(crosses), nothing, nothing, nothing[:, 0]
+    m, q = block.design.shape[2] if basis is None else basis.shape[1], block.response.shape[2]
+    grams, crosses = np.empty((n_parts, m, m)), np.empty((n_parts, m, q))
+    for k in range(n_parts):
+        grams[k], crosses[k] = white.products(basis, own == k)
+    nothing = np.zeros((n_parts, q))
+    return grams, crosses, nothing, nothing, nothing[:, 0]
 
 
 @dataclass(frozen=True)
@@ -288,9 +333,10 @@ class Solution:
     transfer = coefficients
 
 
-def solve(factors: Factors, prior: Prior, alpha_shared: float | None) -> Solution:
+def solve(factors: Factors, prior: Prior, alpha_shared: float | None, near: float = 0) -> Solution:
     """Solve under a prior; an ``alpha_shared`` of ``None`` is chosen by the likelihood."""
-    return Solution(prior, _reduce(factors, prior, alpha_shared != np.inf).shared(alpha_shared))
+    problem = reduce(factors, prior, alpha_shared != np.inf)
+    return Solution(prior, problem.shared(alpha_shared, near))
 
 
 def task_coefficients(factors: Factors, prior: Prior, shared: Floats) -> Floats:

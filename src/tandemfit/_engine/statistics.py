@@ -8,7 +8,7 @@ from math import prod
 import numpy as np
 
 from tandemfit._engine.arrays import Bools, Floats, Ints
-from tandemfit._engine.batching import BATCH_CELLS, Segments
+from tandemfit._engine.batching import BATCH_CELLS, Segments, stable_order
 from tandemfit._engine.kernels.lines import add_rows, add_squared_gaps
 from tandemfit._engine.kernels.moments import summarize_tasks
 from tandemfit._engine.parallel import parallel_each
@@ -176,10 +176,11 @@ def _summarize(
     is_tall: Bools,
     count: Floats,
     added: Sequence[Statistics] = (),
+    keep_rows: bool = True,
 ) -> Statistics:
     """Cross-products for the groups that are tall, plus those in ``added``; else the rows."""
     d, q, n_tasks = x.shape[1], y.shape[1], len(count)
-    tall, kept = np.flatnonzero(is_tall), groups.sizes * ~is_tall
+    tall, kept = np.flatnonzero(is_tall), groups.sizes * (~is_tall & keep_rows)
     owner = np.repeat(np.arange(n_tasks), kept)
     total, mean = np.empty(n_tasks), np.empty((n_tasks, d + q))
     products, squares = np.empty((len(tall), d, d + q)), np.empty((len(tall), q))
@@ -223,7 +224,20 @@ def _combine(parts: Sequence[Statistics], is_tall: Bools) -> Statistics:
     added = [part for part in parts if len(part.tall)]
     pieces = [(part.owner, part.values, part.row_weight) for part in parts]
     pieces += [(part.tall, part.mean[part.tall], part.weight[part.tall]) for part in added]
-    owner, values, weight = map(np.concatenate, zip(*pieces, strict=True))
+    owners, arrays, weights = zip(*pieces, strict=True)
+    owner, weight = np.concatenate(owners), np.concatenate(weights)
     d, count = parts[0].n_features, sum((part.count for part in parts[1:]), parts[0].count)
+    stays = ~is_tall[owner]
+    if 2 * (n := int(np.count_nonzero(stays))) <= len(owner):
+        values, groups = np.concatenate(arrays), Segments.of(owner, len(count))
+        return _summarize(values[:, :d], values[:, d:], weight, groups, is_tall, count, added)
+    # Most rows stay rows. They are copied once, to the front, and kept there.
+    order, values = stable_order(~stays), np.empty((len(owner), arrays[0].shape[1]))
+    places = np.empty_like(order)
+    places[order] = np.arange(len(order))
+    for array, own in zip(arrays, np.split(places, np.cumsum([*map(len, arrays)])), strict=False):
+        values[own] = array
+    owner, weight = owner[order], weight[order]
     groups = Segments.of(owner, len(count))
-    return _summarize(values[:, :d], values[:, d:], weight, groups, is_tall, count, added)
+    tall = _summarize(values[:, :d], values[:, d:], weight, groups, is_tall, count, added, False)
+    return replace(tall, owner=owner[:n], values=values[:n], row_weight=weight[:n])

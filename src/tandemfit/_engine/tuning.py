@@ -99,8 +99,8 @@ def isotropic_scores(block: Block, prior: Isotropic, shared: solver.Shared) -> t
     """The block's terms of ``Scores`` for the slope and the intercept variance."""
     white = whiten(block, prior)
     residual = solver.white_residual(white, shared.coef) * likelihood.noise_scale(shared)
-    sums, through = np.zeros((5, 2)), white.times(shared.spread)
-    arrow_scores(white.design, through, residual, prior.of_tasks(block.tasks), sums.ravel())
+    sums, through = np.zeros((5, 2)), white.through(shared)
+    arrow_scores(white.narrow, through, residual, prior.of_tasks(block.tasks), sums.ravel())
     return sums[2] - sums[0], sums[1], sums[2], sums[3:]
 
 
@@ -131,8 +131,9 @@ def tune_by_likelihood(
     prior = replace(
         prior, slope=np.minimum(prior.slope, likelihood.HIGHEST_START / factors.mean_square)
     )
+    near = start.shared.variance if start else 0.0
     return likelihood.maximise_likelihood(
-        factors, search, search.point(prior), penalties.shared, tolerance, enough
+        factors, search, search.point(prior), penalties.shared, tolerance, enough, near
     )
 
 

@@ -1,6 +1,8 @@
 """A block's pseudo-rows times L⁻¹, for the two shapes that L takes."""
 
 from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 
@@ -9,8 +11,16 @@ from tandemfit._engine.factors import Block, squared_norm
 from tandemfit._engine.kernels.arrows import whiten_arrows
 from tandemfit._engine.kernels.triangles import invert_factors
 
-_FEW_COLUMNS = 16
-"""A product with fewer costs no more than picking out a support."""
+_CANCELS = 1e3
+
+
+class Spread(Protocol):
+    """The shared coefficients' posterior covariance S⁻¹, and a root of it."""
+
+    @property
+    def spread(self) -> Floats: ...
+    @property
+    def covariance(self) -> Floats: ...
 
 
 def right_multiply(stack: Floats, matrix: Floats) -> Floats:
@@ -35,9 +45,6 @@ class Whitened(ABC):
     """(B, K, q)"""
     pivots: Floats
     """(B, K) the diagonal of L⁻¹."""
-    support: Ints | None
-    """As the block's, since L⁻¹ mixes the mean's row into no other."""
-    _picked: Floats | None = None
 
     @abstractmethod
     def inverse(self) -> Floats:
@@ -52,41 +59,26 @@ class Whitened(ABC):
         """L⁻ᵀv for vectors (B, K, c)."""
 
     @property
-    def mean_row(self) -> Floats:
-        return self.design[:, -1]
+    def narrow(self) -> Floats:
+        """W, or fewer columns that have its intercept's first, and its products among the rest."""
+        return self.design
 
     def times(self, matrix: Floats) -> Floats:
         """W matrix, (B, K, c)."""
-        if self.support is None or matrix.shape[1] < _FEW_COLUMNS:
-            return right_multiply(self.design, matrix)
-        result = np.empty((*self.pivots.shape, matrix.shape[1]))
-        np.matmul(self._compact(), matrix[self.support], out=result[:, :-1])
-        result[:, -1] = self.mean_row @ matrix
-        return result
+        return right_multiply(self.design, matrix)
+
+    def through(self, posterior: Spread) -> Floats:
+        """Some Y (B, K, ·) with YYᵀ = W S⁻¹ Wᵀ."""
+        return self.times(posterior.spread)
 
     def products(
         self, basis: Floats | None, kept: Bools | slice = slice(None)
     ) -> tuple[Floats, Floats]:
         """WᵀW and Wᵀ response, summed over the ``kept`` tasks, with W in a ``basis`` if given."""
         design = self.design[kept] if basis is None else right_multiply(self.design[kept], basis)
-        rows, m = design.reshape(-1, design.shape[2]), design.shape[2]
+        rows = design.reshape(-1, design.shape[2])
         cross = rows.T @ self.response[kept].reshape(len(rows), self.response.shape[2])
-        if self.support is None or basis is not None:
-            return rows.T @ rows, cross
-        compact, support, means = self._compact()[kept], self.support[kept], design[:, -1]
-        gram = means.T @ means.copy()  # with so few rows, quicker than the symmetric product
-        places = support[:, :, None] * m + support[:, None]
-        np.add.at(gram.reshape(-1), places.ravel(), (compact.mT @ compact).ravel())
-        return gram, cross
-
-    def _compact(self) -> Floats:
-        """(B, k, c) the directions on their support."""
-        assert self.support is not None
-        if self._picked is None:
-            b, n, m = self.design.shape
-            starts = np.arange(0, b * n * m, m).reshape(b, n, 1)[:, :-1]
-            self._picked = self.design.take(starts + self.support[:, None])
-        return self._picked
+        return rows.T @ rows, cross
 
     def pull(self, vectors: Floats) -> Floats:
         """vᵀW (B, c, 1 + d) for vectors (B, K, c)."""
@@ -97,8 +89,7 @@ class Triangle(Whitened):
     """L⁻¹ is any lower triangle."""
 
     def __init__(self, block: Block, inverse: Floats) -> None:
-        self._inverse = inverse
-        self.pivots, self.support = inverse.diagonal(0, 1, 2), block.support
+        self._inverse, self.pivots = inverse, inverse.diagonal(0, 1, 2)
         self.design, self.response = inverse @ block.design, inverse @ block.response
 
     def inverse(self) -> Floats:
@@ -115,11 +106,14 @@ class Arrow(Whitened):
     """L⁻¹ is diagonal but for its last row. ``variances`` (2, B): the slopes', the intercept's."""
 
     def __init__(self, block: Block, variances: Floats) -> None:
-        self.design, self.response = np.empty(block.design.shape), np.empty(block.response.shape)
-        self.pivots, explained = np.empty(block.design.shape[:2]), np.empty(block.eigen.shape)
-        results = self.pivots, explained, self.design, self.response
-        whiten_arrows(block.design, block.response, block.eigen, variances, *results)
-        self._explained, self.support = explained, block.support
+        self.design = self._whiten(block.design, block, variances)
+
+    def _whiten(self, design: Floats, block: Block, variances: Floats) -> Floats:
+        white, self.response = np.empty(design.shape), np.empty(block.response.shape)
+        self.pivots, self._explained = np.empty(design.shape[:2]), np.empty(block.eigen.shape)
+        results = self.pivots, self._explained, white, self.response
+        whiten_arrows(design, block.response, block.eigen, variances, *results)
+        return white
 
     def inverse(self) -> Floats:
         b, n = self.pivots.shape
@@ -137,3 +131,65 @@ class Arrow(Whitened):
         result = vectors * self.pivots[..., None]
         result[:, :-1] -= self._explained[..., None] * vectors[:, -1:]
         return result
+
+
+class SparseArrow(Arrow):
+    """The directions are worked on within the block's support. Only the mean's row is dense."""
+
+    def __init__(self, block: Block, variances: Floats) -> None:
+        assert block.support is not None
+        self._narrow, self._support = self._whiten(block.narrow, block, variances), block.support
+        self._directions, beyond = self._narrow[:, :-1, 1:-1], block.narrow[:, -1, -1:]
+        self._mean = block.design[:, -1] * (self._narrow[:, -1, -1:] / np.where(beyond, beyond, 1))
+        self._mean[:, 0] = self._narrow[:, -1, 0]
+        np.put_along_axis(self._mean, self._support, self._narrow[:, -1, 1:-1], axis=1)
+
+    @property
+    def narrow(self) -> Floats:
+        return self._narrow
+
+    @cached_property
+    def design(self) -> Floats:  # type: ignore[override]
+        return np.concatenate([self._widened(self._directions), self._mean[:, None]], axis=1)
+
+    def _widened(self, rows: Floats) -> Floats:
+        result = np.zeros((*rows.shape[:2], self._mean.shape[1]))
+        np.put_along_axis(result, self._support[:, None], rows, axis=2)
+        return result
+
+    def times(self, matrix: Floats) -> Floats:
+        result = np.empty((*self.pivots.shape, matrix.shape[1]))
+        np.matmul(self._directions, matrix[self._support], out=result[:, :-1])
+        result[:, -1] = self._mean @ matrix
+        return result
+
+    def through(self, posterior: Spread) -> Floats:
+        covariance, own = posterior.covariance, self._directions
+        # The product is at most I. Under a vague prior it is what is left of much larger terms.
+        if covariance.diagonal().max() * squared_norm(self._narrow).max() > _CANCELS:
+            return super().through(posterior)
+        n, by_mean = self.pivots.shape[1], self._mean @ covariance
+        lower = np.zeros((len(own), n, n))
+        lower[:, :-1, :-1] = own @ covariance.take(self._places()) @ own.mT
+        lower[:, -1, :-1] = np.vecdot(own, np.take_along_axis(by_mean, self._support, 1)[:, None])
+        lower[:, -1, -1] = np.vecdot(by_mean, self._mean)
+        return np.linalg.cholesky(lower + 1e-14 * _CANCELS * np.eye(n))
+
+    def _places(self, kept: Bools | slice = slice(None)) -> Ints:
+        """(B, c, c) where the pairs of a task's columns lie in a flat (1 + d, 1 + d) matrix."""
+        return self._support[kept, :, None] * self._mean.shape[1] + self._support[kept, None]
+
+    def products(
+        self, basis: Floats | None, kept: Bools | slice = slice(None)
+    ) -> tuple[Floats, Floats]:
+        if basis is not None:
+            rows = self.times(basis)[kept].reshape(-1, basis.shape[1])
+            return rows.T @ rows, basis.T @ self.pull(self.response)[kept].sum(axis=0).T
+        own, means = self._directions[kept], self._mean[kept]
+        gram = means.T @ means.copy()  # with so few rows, quicker than the symmetric product
+        np.add.at(gram.reshape(-1), self._places(kept).ravel(), (own.mT @ own).ravel())
+        return gram, self.pull(self.response)[kept].sum(axis=0).T
+
+    def pull(self, vectors: Floats) -> Floats:
+        along = self._widened(vectors[:, :-1].mT @ self._directions)
+        return along + vectors[:, -1:].mT * self._mean[:, None]

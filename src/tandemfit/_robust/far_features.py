@@ -38,19 +38,21 @@ class FarFeatures:
         x, count = sample.reduce(partial(_some, -(-sample.n_rows // _SAMPLE_ROWS)), join_terms)
         if not len(x):
             x, count = bounds.mean(axis=0, keepdims=True), np.ones(1)
-        weights = count if (count != 1).any() else None
+        # A dummy has no tail, and a text feature may have brought a thousand.
+        spread = np.flatnonzero(((x > bounds[0]) & (x < bounds[1])).any(axis=0))
+        x, weights = x[:, spread], count if (count != 1).any() else None
         centre = np.quantile(x, 0.5001, axis=0, weights=weights, method="inverted_cdf")
-        gaps, reach = x - centre, np.abs(bounds - centre)
+        gaps, reach = x - centre, np.abs(bounds[:, spread] - centre)
         # Rows on the median say nothing of the tail: most of a dummy's are, or of a rare amount's.
         moved = count[:, None] * (gaps != 0)
         # No fence is nearer than this, which spares most columns the search.
         near = (moved * (3 * np.abs(gaps) < reach.max(axis=0))).sum(axis=0)
         columns = np.flatnonzero(near > 0.8 * moved.sum(axis=0))
         limits = np.array([fences(gaps[:, j], moved[:, j]) for j in columns]).reshape(-1, 2).T
-        beyond = (reach[:, columns] > limits * by_chance(n_rows * len(centre))).any(axis=0)
-        columns = columns[beyond]
-        mean = np.where(statistics.count[:, None] > 2, statistics.mean[:, columns], centre[columns])
-        return cls(columns, centre[columns], limits[:, beyond], mean)
+        beyond = (reach[:, columns] > limits * by_chance(n_rows * bounds.shape[1])).any(axis=0)
+        columns, centre = spread[columns[beyond]], centre[columns[beyond]]
+        mean = np.where(statistics.count[:, None] > 2, statistics.mean[:, columns], centre)
+        return cls(columns, centre, limits[:, beyond], mean)
 
     def excess(self, rows: Rows) -> Floats:
         """(n, k) each value's distance over its limit; 0 where most of its task lies out there."""

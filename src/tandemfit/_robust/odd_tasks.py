@@ -14,7 +14,7 @@ import numpy as np
 
 from tandemfit._engine.arrays import Bools, Floats
 from tandemfit._engine.factors import Block, Factors, squared_norm
-from tandemfit._engine.likelihood import noise_scale
+from tandemfit._engine.likelihood import negligible, noise_scale
 from tandemfit._engine.noise import NoisePrior, normal_score, own_noise
 from tandemfit._engine.posterior import InSample, in_sample
 from tandemfit._engine.priors import whiten
@@ -140,7 +140,7 @@ def _tuned(
     if start and not again and not _stake(factors, start, weights):
         return Weighing(weights, start.solution)
     weighted = weights.apply(factors)
-    enough = max(2.0, weighted.count.sum() / 1000)
+    enough = max(2.0, negligible(weighted))
     solution = tune_by_likelihood(
         weighted,
         Penalties(),
@@ -256,7 +256,7 @@ def _freedom(block: Block, solution: Solution, weight: Floats, n_peers: int) -> 
     excess = np.column_stack([size[:, :-1].sum(axis=1), size[:, -1]])
     dof = np.maximum(np.column_stack([block.rank - 1, np.ones(len(size))]), 1)
     reach = np.column_stack(
-        [squared_norm(white.design[:, :-1]).sum(axis=1), white.design[:, -1, 0] ** 2]
+        [squared_norm(white.narrow[:, :-1]).sum(axis=1), white.narrow[:, -1, 0] ** 2]
     )
     # Targets may be correlated, so several count as no more evidence than one.
     certain = normal_score(excess / dof, dof) > np.sqrt(2 * np.log(n_peers)) + 1.5

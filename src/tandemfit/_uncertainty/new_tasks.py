@@ -5,6 +5,7 @@ person's wage rises fast with experience, yet older people earn little more. Kno
 for that in their intercepts, but a new one cannot, and is then better served by one pooled fit.
 """
 
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from tandemfit._engine.blend import blend_weights
 from tandemfit._engine.factors import Factors
 from tandemfit._engine.posterior import error_products
 from tandemfit._engine.priors import Isotropic
-from tandemfit._engine.solver import Solution, reduce_without
+from tandemfit._engine.solver import Reduced, Solution, reduce_without
 from tandemfit._engine.statistics import Statistics
 from tandemfit._robust.fences import fences
 from tandemfit._robust.odd_tasks import TaskWeights
@@ -64,11 +65,11 @@ def choose_for_new_tasks(
     strong = 0.3 * plain.mean_square * (rows.sum() - np.append(rows, 0))
     problems = reduce_without(plain, Isotropic(0.0), np.where(sound, fold, -1), len(rows))
 
-    def ridges(k: int) -> list[Floats]:
+    def ridges(problem: Reduced, strong: float) -> list[Floats]:
         alpha = pooled.shared.alpha
-        return [problems[k].coefficients(own) for own in (alpha, max(alpha, strong[k]))]
+        return [problem.coefficients(own) for own in (alpha, max(alpha, strong))]
 
-    lines = np.array([ridges(k) for k in range(len(problems))])
+    lines = np.array([*map(ridges, problems, strong)])
     own = _held_out_populations(plain, weights, reference, fold)
     products = error_products(plain, [own, lines[:-1, 0], lines[:-1, 1]], fold)
     chosen, errors = population.copy(), []
@@ -99,8 +100,8 @@ def _held_out_populations(
     plain: Factors, weights: TaskWeights, solution: Solution, fold: Ints
 ) -> Floats:
     """(folds, 1 + d, q) at the ``solution``'s penalties, without each fold's tasks."""
-    others = reduce_without(weights.apply(plain), solution.prior, fold, fold.max() + 1)[:-1]
-    return np.stack([kept.coefficients(solution.shared.alpha) for kept in others])
+    others = reduce_without(weights.apply(plain), solution.prior, fold, n := fold.max() + 1)
+    return np.stack([kept.coefficients(solution.shared.alpha) for kept in islice(others, n)])
 
 
 def _sound_tasks(statistics: Statistics, weights: TaskWeights) -> Bools:

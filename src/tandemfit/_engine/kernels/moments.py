@@ -63,7 +63,7 @@ def summarize_tasks(
     """Fill in the statistics of consecutive tasks, whose rows are ``order``, one after another.
 
     An empty ``weight`` is one for each row. The tall tasks fill ``products`` and ``squares`` in
-    turn, and the others' rows fill ``values``.
+    turn, and the others' rows fill ``values``, unless that is empty.
     """
     d, q = x.shape[1], y.shape[1]
     tiles = (d + q) // WIDTH + 1
@@ -109,7 +109,7 @@ def summarize_tasks(
                     _add_products(panel, n, d, sums)
                     n = 0
             else:
-                for j in range(d + q):
+                for j in range(d + q if len(values) else 0):
                     values[kept, j] = panel[n, 0, 1 + j]
                 for j in range(panel.columns):
                     sums[0, j] += own * (panel[n, j] - panel[origin, j])

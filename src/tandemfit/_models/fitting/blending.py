@@ -1,10 +1,12 @@
 """The default model: the candidates, weighted by their errors on held-out folds."""
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import product
 
 import numpy as np
 
 from tandemfit._engine.arrays import Bools, Floats
+from tandemfit._engine.batching import BATCH_CELLS
 from tandemfit._engine.blend import blend_weights
 from tandemfit._engine.factors import Block, Factors
 from tandemfit._engine.posterior import error_products
@@ -113,8 +115,9 @@ def _weigh(
 def _mixed(weights: Floats, coefs: Sequence[Floats]) -> Floats:
     first, *rest = np.flatnonzero(weights).tolist()
     total = weights[first] * coefs[first]
-    for c in rest:
-        total += weights[c] * coefs[c]
+    step = max(BATCH_CELLS // total[0].size, 1)
+    for c, start in product(rest, range(0, len(total), step)):
+        total[start : start + step] += weights[c] * coefs[c][start : start + step]
     return total
 
 

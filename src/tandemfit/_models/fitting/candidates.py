@@ -8,6 +8,7 @@ import numpy as np
 from tandemfit._engine.arrays import Floats
 from tandemfit._engine.covariance import learn_diagonal, learn_full
 from tandemfit._engine.factors import Block, Factors
+from tandemfit._engine.likelihood import negligible
 from tandemfit._engine.priors import Covariance
 from tandemfit._engine.solver import Solution, solve
 from tandemfit._engine.tuning import Penalties
@@ -64,7 +65,7 @@ def full_fits(training: Training, diagonal: Learned, simpler: Learned | None = N
         # flatter its error by a tenth; from none, stopping early costs a thousandth.
         own = diagonal.references[i].solution
         own = own if isinstance(own.prior, Covariance) else centre
-        return learn_full(split.train, own, training.negligible)
+        return learn_full(split.train, own, negligible(training.whole))
 
     return _with_folds(training, first, m * (m + 1) // 2, retune, simpler)
 

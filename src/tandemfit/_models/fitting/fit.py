@@ -37,7 +37,7 @@ from tandemfit._robust.wild_rows import Wild, downweight_rows
 from tandemfit._sources.source import Source
 from tandemfit._uncertainty.assessment import MODEL
 
-_SMALL_MATRICES = 256
+_SMALL_MATRICES = 1500
 """Below this many features, BLAS's own threads cost more than they give."""
 
 

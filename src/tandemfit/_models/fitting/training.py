@@ -10,6 +10,7 @@ import numpy as np
 
 from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._engine.factors import Factors
+from tandemfit._engine.likelihood import negligible
 from tandemfit._engine.parallel import parallel_map
 from tandemfit._engine.passes import RowSource
 from tandemfit._engine.posterior import InSample, in_sample
@@ -28,9 +29,9 @@ ROUGH = 0.05
 """A tolerance on the deviance, for fits that only serve to be scored or to start others."""
 _ENOUGH = 4.0
 """After a step this small, what is left to gain is below one standard error."""
-_ROWS_TO_SETTLE = 500
+_ROWS_TO_SETTLE = 400
 """With this many rows for each variance, the folds keep those of all rows. A parameter flatters an
-error by about 2 / rows, so their errors are then too low by under half a percent."""
+error by about 2 / rows, so their errors are then too low by half a percent at most."""
 _SIDE_BY_SIDE = range(400_000, 10_000_000)
 """Bytes of factors at which folds run at once. Below, threads would only queue for the interpreter;
 above, each fold's blocks keep them all busy."""
@@ -115,11 +116,6 @@ class Training:
         folds = range(1, len(self.splits))
         return map_folds(lambda i: function(i, self.splits[i]), folds, self.whole)
 
-    @property
-    def negligible(self) -> float:
-        """The fall in deviance that goes with a fall of the error by about a thousandth."""
-        return float(self.whole.count.sum() / 1000)
-
     def settles(self, n_variances: int) -> bool:
         """Whether a fold's rows have so little say in the variances that it need not retune."""
         n_rows = min(self.statistics.count.sum(), self.rows.n_rows if self.rows else np.inf)
@@ -129,7 +125,7 @@ class Training:
         """A shared ridge, roughly tuned by the likelihood, on every split."""
         free = [penalties.shared, penalties.task, penalties.intercept]
         settled = self.settles(sum(penalty is None for penalty in free))
-        enough = max(_ENOUGH, self.negligible)
+        enough = max(_ENOUGH, negligible(self.whole))
 
         def learn(_: int, split: Split, first: Fit | None) -> Fit:
             factors = split.train
@@ -148,7 +144,8 @@ class Training:
     def pooled(self) -> list[Fit]:
         def learn(_: int, split: Split, first: Fit | None) -> Fit:
             alpha = first.solution.shared.alpha if first and self.settles(1) else None
-            solution = solve(split.plain, Isotropic(0.0), alpha)
+            near = self.start.shared.variance if self.start else 0.0
+            solution = solve(split.plain, Isotropic(0.0), alpha, near)
             shape = split.plain.n_tasks, *solution.population.shape
             return Fit(solution, np.broadcast_to(solution.population, shape), split.plain)
 
