@@ -68,7 +68,7 @@ class _DiagonalSearch:
 
 
 def learn_diagonal(
-    factors: Factors, start: solver.Solution, *, warm: bool = False
+    factors: Factors, start: solver.Solution, enough: float = 0.0, *, warm: bool = False
 ) -> solver.Solution:
     """A variance for each coefficient, from an isotropic ``start`` or a ``warm`` diagonal one."""
     m = factors.n_features + 1
@@ -88,7 +88,7 @@ def learn_diagonal(
     if not warm and (sample := factors.sample()) is not factors:
         point, warm = np.log(_matrix(_learn(sample, search, point, negligible(sample)))), True
     # From the optimum of similar rows, one step leaves little of what only they showed.
-    return _learn(factors, search, point, np.inf if warm else 0.0)
+    return _learn(factors, search, point, np.inf if warm else enough)
 
 
 def full_scores(block: Block, prior: Covariance, shared: solver.Shared) -> tuple[Any, ...]:

@@ -88,7 +88,7 @@ def maximise_likelihood(
     if not solution.shared.noise.any():
         return solution
     stride, near = 1.0, solution.shared.variance
-    for _ in range(_MAX_STEPS):
+    for taken in range(_MAX_STEPS):
         step, length = next_step(), stride
         while step.gain * length > tolerance:
             del next_step  # and its whitening, which is as large as the factors
@@ -103,9 +103,11 @@ def maximise_likelihood(
         value, solution = trial_value, trial_solution
         near = solution.shared.variance
         # Along a flat ridge the expected curvature is too high, and every step falls short.
-        # The parabola through the two values and the slope says by how much.
+        # The parabola through the two values and the slope says by how much, once the first
+        # step has come near enough for it to hold.
         kept = fall / (step.gain * length)
-        stride = max(length * min(0.5 / max(1 - kept, 1e-9), _STRETCH), 1.0)
+        if taken:
+            stride = max(length * min(0.5 / max(1 - kept, 1e-9), _STRETCH), 1.0)
         if fall < max(tolerance / 2, enough):
             return solution
     notify(

@@ -19,6 +19,8 @@ from tandemfit._engine.whitened import Arrow, SparseArrow, Triangle, Whitened, i
 
 KEPT_WHITENED = 2_000_000
 """Bytes of factors below which their whitening is worth keeping beyond its first use."""
+_BEYOND_CACHE = 16_000_000
+"""Bytes of factors above which an isotropic whitening is quicker to redo than to fetch."""
 
 
 class Prior(Protocol):
@@ -163,6 +165,8 @@ def whitened_under(factors: Factors, prior: Prior) -> Factors:
 
     Small factors remember their latest, since a fit is read right after it is tuned.
     """
+    if isinstance(prior, Isotropic) and getsizeof(factors) > _BEYOND_CACHE:
+        return factors
     latest, white = vars(factors).pop("_latest", (None, None))
     if latest is not prior:
         white = factors.with_blocks(partial(_WhitenedBlock.of, prior))

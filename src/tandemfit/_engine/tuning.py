@@ -18,8 +18,8 @@ from tandemfit._engine.priors import Isotropic, whiten
 from tandemfit._engine.rows import Rows
 
 _SMALLEST_VARIANCE = 1e-12
-_COSTLY = 4e9
-"""Where a step takes this many operations, a fraction of a standard error is not worth one."""
+_COSTLY = 2e8
+"""A step must lower the deviance by 1 for so many of its operations to be followed by another."""
 
 
 @dataclass(frozen=True)
@@ -126,8 +126,8 @@ def tune_by_likelihood(
     slope = 0.3 / (max(factors.n_features, 1) * factors.mean_square)
     prior = start.prior.isotropic() if start else Isotropic(slope, 0.3)
     d = factors.n_features
-    if np.minimum(factors.count, d + 1).sum() * d * d > _COSTLY:
-        enough = max(enough, 0.5)
+    work = np.minimum(factors.count, d + 1).sum() * d * d
+    enough = max(enough, min(work / _COSTLY, 2))
     prior = replace(
         prior, slope=np.minimum(prior.slope, likelihood.HIGHEST_START / factors.mean_square)
     )

@@ -145,7 +145,7 @@ def _tuned(
         weighted,
         Penalties(),
         start=start.solution if start else None,
-        tolerance=enough / 2 if start else 0.1,
+        tolerance=0.5 if start else 0.1,
         enough=enough,
         rough=True,
     )

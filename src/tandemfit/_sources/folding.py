@@ -18,12 +18,14 @@ from tandemfit._columns.table import checked_array
 from tandemfit._columns.vectors import code_values
 from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._engine.folds import hash_folds, project, ties_are_by_chance, time_edges
+from tandemfit._engine.parallel import parallel_map
 from tandemfit._errors import TandemfitError, notify
 from tandemfit._limits import require_at_most
 from tandemfit._text import quoted
 
 MAX_FOLDS = 100
 _ROWS_FOR_TIES = 20_000
+_HASHED_ROWS = 2**16
 
 
 @dataclass(frozen=True)
@@ -52,10 +54,15 @@ class Folding:
             return self.labels.locate([batch.columns.factor(layout.fold)], len(batch))
         if self.seed is None:
             return None
+        blocks = [batch.take(rows) for rows in batch.columns.blocks(_HASHED_ROWS)] or [batch]
+        part = np.concatenate([*parallel_map(self._hashed, blocks)])
+        return np.where(part < self.n_folds, part, -1) if self.parts else part
+
+    def _hashed(self, batch: Batch) -> Ints:
+        assert self.seed is not None
         place = [] if self.copies else [np.asarray(batch.columns.rows)]
         values = chain(batch.y.T, self._values(batch), place)
-        part = hash_folds(values, len(batch), self.parts or self.n_folds, self.seed)
-        return np.where(part < self.n_folds, part, -1) if self.parts else part
+        return hash_folds(values, len(batch), self.parts or self.n_folds, self.seed)
 
     def finds_copies(self, batch: Batch) -> bool:
         """Whether equal rows are copies, as far as the start of a stream shows."""

@@ -88,9 +88,9 @@ class MemorySource(Source):
         # The far digits of a fingerprint pick the same rows whatever their order.
         known = self._fingerprints
         spread = even_spread(self.n_rows) if known is None else known * 1009 % 1
-        keep = spread <= np.partition(spread, max_rows - 1)[max_rows - 1]
+        keep = np.flatnonzero(spread <= np.partition(spread, max_rows - 1)[max_rows - 1])
         thin = copy(self)
-        thin._batch, thin.n_rows = self._batch.take(keep), int(keep.sum())
+        thin._batch, thin.n_rows = self._batch.take(keep), len(keep)
         thin._fold = None if self._fold is None else self._fold[keep]
         thin._fingerprints = thin._whole = thin._by_fold = None
         if self._kept is not None:

@@ -20,7 +20,6 @@ _LEAST_GAIN = 0.05
 """Tasks that barely follow the shared intercept keep their own totals anyway."""
 _CLEAR = 6.0
 """A saving, in the same units, that a useless candidate makes by chance one time in a hundred."""
-_TASKS_TO_CORRELATE = 20
 
 
 def learn_blend(training: Training) -> Learned:
@@ -137,7 +136,7 @@ def _shows_promise(
 ) -> bool:
     """Whether a doubted candidate makes each fold's share of a clear saving, until it is clear."""
     folds, loss = training.splits[1:], np.zeros((len(fits) + 1,) * 2)
-    if not folds or _vary_independently(training, fits):
+    if not folds:
         return False
     prior = np.array([*(CANDIDATES[name].prior_weight for name in fits), 0])
     prior /= prior.sum()
@@ -150,18 +149,6 @@ def _shows_promise(
         if not _CLEAR * i / len(folds) < saving <= _CLEAR:
             break
     return bool(saving > _CLEAR)
-
-
-def _vary_independently(training: Training, fits: Mapping[str, Learned]) -> bool:
-    """Whether correlated slopes save nothing, among tasks enough to show them.
-
-    Tasks that differ in a few directions would have made the full covariance the better one.
-    """
-    if "full" not in fits or training.whole.n_tasks < _TASKS_TO_CORRELATE:
-        return False
-    pairs = list(zip(fits["diagonal"].coefs, fits["full"].coefs, strict=True))
-    loss = _losses(training, training.splits[1:], pairs[1:]).sum(axis=0)
-    return bool(loss[1, 1] >= loss[0, 0] * (1 - 1e-12))
 
 
 def fold_losses(products: Floats, count: Floats, task_weight: Floats) -> Floats:

@@ -48,7 +48,7 @@ class BlendCandidate:
 
 
 def diagonal_fits(training: Training, start: Solution, simpler: Learned | None = None) -> Learned:
-    first = Fit.of(training.whole, learn_diagonal(training.whole, start))
+    first = Fit.of(training.whole, learn_diagonal(training.whole, start, _enough(training, simpler)))
 
     def retune(_: int, split: Split) -> Solution:
         return learn_diagonal(split.train, first.solution, warm=True)
@@ -58,7 +58,7 @@ def diagonal_fits(training: Training, start: Solution, simpler: Learned | None =
 
 def full_fits(training: Training, diagonal: Learned, simpler: Learned | None = None) -> Learned:
     centre, m = diagonal.references[0].solution, training.whole.n_features + 1
-    first = Fit.of(training.whole, learn_full(training.whole, centre))
+    first = Fit.of(training.whole, learn_full(training.whole, centre, _enough(training, simpler)))
 
     def retune(i: int, split: Split) -> Solution:
         # Correlations converge slowly. From those of all rows, a fold that stopped early would
@@ -68,6 +68,11 @@ def full_fits(training: Training, diagonal: Learned, simpler: Learned | None = N
         return learn_full(split.train, own, negligible(training.whole))
 
     return _with_folds(training, first, m * (m + 1) // 2, retune, simpler)
+
+
+def _enough(training: Training, simpler: Learned | None) -> float:
+    """A candidate beside a ``simpler`` one only predicts, and nobody reads its variances."""
+    return 0.0 if simpler is None else negligible(training.whole)
 
 
 def _with_folds(
