@@ -14,7 +14,7 @@ import numpy as np
 
 from tandemfit._engine.arrays import Bools, Floats
 from tandemfit._engine.factors import Block, Factors, squared_norm
-from tandemfit._engine.likelihood import negligible, noise_scale
+from tandemfit._engine.likelihood import noise_scale
 from tandemfit._engine.noise import NoisePrior, normal_score, own_noise
 from tandemfit._engine.posterior import InSample, in_sample
 from tandemfit._engine.priors import whiten
@@ -140,7 +140,8 @@ def _tuned(
     if start and not again and not _stake(factors, start, weights):
         return Weighing(weights, start.solution)
     weighted = weights.apply(factors)
-    enough = max(2.0, negligible(weighted))
+    # Verdicts rest on the variances, of which a task tells no more than its coefficients do.
+    enough = max(2.0, np.minimum(factors.count, factors.n_features + 1).sum() / 1000)
     solution = tune_by_likelihood(
         weighted,
         Penalties(),
