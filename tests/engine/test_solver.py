@@ -32,7 +32,7 @@ def test_solution_and_likelihood_equal_the_joint_fit(shape, kind, intercept):
     prior, matrices = priors(len(sizes), d)[kind]
     slow = JointFit(rows, factors.scaling, matrices, 1.7)
     assert_allclose(solve(factors, prior, 1.7).coefficients(factors), slow.coef, atol=1e-8)
-    assert_allclose(pool(factors, prior).deviance(1 / 1.7), slow.deviance, rtol=1e-7)
+    assert_allclose(pool(factors, prior).choose(1.7)[0, 1], slow.deviance, rtol=1e-7)
 
 
 @pytest.mark.parametrize("kind", ["isotropic", "singular"])
@@ -48,6 +48,6 @@ def test_freedom_adds_to_a_tasks_prior(kind):
 
 def test_the_likeliest_shared_penalty_beats_a_fine_grid():
     pooled = pool(factors_of(random_rows(*SHAPES["mixed"])), Isotropic(0.3, 1.0))
-    best = pooled.likeliest_variance()
+    best, least = pooled.choose(None)[0]
     assert 0.1 < best < 100
-    assert pooled.deviance(best) <= pooled.deviance(np.logspace(-6, 6, 2000)).min() + 1e-9
+    assert least <= min(pooled.choose(alpha)[0, 1] for alpha in np.logspace(-6, 6, 2000)) + 1e-9

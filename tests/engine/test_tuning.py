@@ -16,8 +16,7 @@ from tandemfit._uncertainty.calibration import histogram, multipliers
 
 
 def deviance(factors, prior):
-    pooled = pool(factors, prior)
-    return float(pooled.deviance(pooled.likeliest_variance()))
+    return pool(factors, prior).choose(None)[0, 1]
 
 
 @pytest.mark.parametrize("kind", ["isotropic", "diagonal", "full"])
@@ -43,7 +42,7 @@ def test_gradients_equal_finite_differences(shape, kind):
     if kind == "full":
         root = start.root
     trace, energy, *_ = factors.total(scores, start, solve(factors, start, 2.0).shared)
-    above, below = (pool(factors, prior(step)).deviance(0.5) for step in (1e-4, -1e-4))
+    above, below = (pool(factors, prior(step)).choose(2.0)[0, 1] for step in (1e-4, -1e-4))
     numeric = (above - below) / 2e-4
     assert np.vdot(2 * trace - energy, direction) == pytest.approx(numeric, rel=1e-4)
 

@@ -12,6 +12,7 @@ import numpy as np
 from tandemfit._engine import likelihood, solver
 from tandemfit._engine.arrays import Floats
 from tandemfit._engine.factors import Block, Factors, squared_norm
+from tandemfit._engine.kernels.search import GROW_AT_MOST, SHRINK_AT_MOST
 from tandemfit._engine.kernels.triangles import score_sums
 from tandemfit._engine.likelihood import negligible
 from tandemfit._engine.priors import Covariance, whiten
@@ -26,7 +27,7 @@ def _sums(
     block: Block, prior: Covariance, shared: solver.Shared, *, full: bool
 ) -> tuple[Floats, Floats, Floats, Floats]:
     """With Ω = JJᵀ and W the whitened design: WJ, the pulls Jᵀg, and the two ``score_sums``."""
-    white = whiten(block, prior)
+    white, shared = whiten(block, prior), shared.at(block.tasks)
     loaded, m = prior.root_times(white.design), white.design.shape[2]
     trace, second = np.empty((m, m if full else 1)), np.empty((m, m))
     score_sums(loaded, white.through(shared), full, trace, second)
@@ -35,7 +36,7 @@ def _sums(
 
 
 def diagonal_scores(block: Block, prior: Covariance, shared: solver.Shared) -> tuple[Any, ...]:
-    """The block's terms of ``Scores`` for each coefficient's variance."""
+    """The block's terms of ``likelihood.Move``'s sums, for each coefficient's variance."""
     loaded, pull, trace, fisher = _sums(block, prior, shared, full=False)
     return trace[:, 0], squared_norm(pull.T), squared_norm(loaded.T), fisher
 
@@ -44,7 +45,7 @@ def diagonal_scores(block: Block, prior: Covariance, shared: solver.Shared) -> t
 class _DiagonalSearch:
     """Points are log-variances. The slopes' are a priori normal about their own mean."""
 
-    bounds: tuple[Floats, Floats]
+    bounds: Floats
     precision: Floats
     """Half the hyperprior's Hessian."""
 
@@ -58,12 +59,12 @@ class _DiagonalSearch:
         self, factors: Factors, point: Floats, prior: Covariance, shared: solver.Shared
     ) -> likelihood.Step[Floats]:
         return likelihood.scoring_step(
-            likelihood.Scores(*factors.total(diagonal_scores, prior, shared)),
+            factors.total(diagonal_scores, prior, shared),
             point,
             self.bounds,
             n_targets=int(np.count_nonzero(shared.noise)),
             n_rows=likelihood.noise_rows(factors),
-            hyperprior=(2 * self.precision @ point, 2 * self.precision),
+            bend=2 * self.precision,
         )
 
 
@@ -76,7 +77,7 @@ def learn_diagonal(
     bounds = np.log(1e-4 / (unit * factors.count.sum())), np.log(solver.LARGEST_VARIANCE / unit)
     varies = np.append(False, factors.scaling.gain > 0)
     precision = np.diag(varies) - np.outer(varies, varies) / max(varies.sum(), 1)
-    search = _DiagonalSearch(bounds, precision / _LOG_SPREAD**2)
+    search = _DiagonalSearch(np.array(bounds), precision / _LOG_SPREAD**2)
     first = _matrix(start)
     if not warm:
         first[1:] = np.minimum(first[1:], likelihood.HIGHEST_START / factors.mean_square)
@@ -137,12 +138,12 @@ class _FullSearch:
         gradient = axes.T @ gradient @ axes
         information = np.sqrt(np.maximum(information, self.pseudo_tasks / 2))
         change, turn = np.linalg.eigh(-gradient / np.outer(information, information))
-        change = np.clip(change, likelihood.SHRINK_AT_MOST - 1, likelihood.GROW_AT_MOST)
+        change = np.clip(change, SHRINK_AT_MOST - 1, GROW_AT_MOST)
         gain = -np.einsum("ij,ij,j->", gradient @ turn, turn, change)
         turn = axes @ turn
 
         def to(length: float) -> _FullPoint:
-            stretch = np.sqrt(np.maximum(1 + length * change, likelihood.SHRINK_AT_MOST))
+            stretch = np.sqrt(np.maximum(1 + length * change, SHRINK_AT_MOST))
             logdet = point.logdet - float(np.log(stretch).sum())
             return _FullPoint(point.root @ turn * stretch, (turn / stretch).T @ relative, logdet)
 

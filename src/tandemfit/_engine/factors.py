@@ -115,7 +115,7 @@ class Block:
         """``root``, ``eigen``, ``targets`` and ``residual`` with the mean as one more row."""
         rows = self.design[..., 1:]
         keep = min(rows.shape[1:])
-        eigen, vectors, _ = _spectrum(_row_products(rows))
+        eigen, vectors, _ = spectrum(_row_products(rows))
         real = (eigen > 0) & (np.arange(rows.shape[1]) < keep)
         targets = vectors @ self.response
         residual = self.residual + squared_norm((targets * ~real[..., None]).mT)
@@ -362,7 +362,7 @@ def _row_products(rows: Floats) -> Floats:
     return rows @ (rows.mT if rows.shape[1] > 32 else np.ascontiguousarray(rows.mT))
 
 
-def _spectrum(gram: Floats) -> tuple[Floats, Floats, int]:
+def spectrum(gram: Floats) -> tuple[Floats, Floats, int]:
     """Descending eigenvalues with the null ones zeroed, eigenvectors as rows, the top rank."""
     if gram.shape[-1] <= 1:
         eigen, vectors = np.diagonal(gram, 0, 1, 2), np.ones_like(gram)
@@ -379,7 +379,7 @@ def _spectrum(gram: Floats) -> tuple[Floats, Floats, int]:
 def _tall_block(statistics: Statistics, scaling: Scaling, slots: Ints) -> Block:
     d, span = statistics.n_features, slice(slots[0], slots[-1] + 1)
     products, gain = statistics.products[span], scaling.gain[:, None]
-    eigen, vectors, k = _spectrum(products[..., :d] * (gain * gain.T))
+    eigen, vectors, k = spectrum(products[..., :d] * (gain * gain.T))
     eigen, vectors = eigen[:, :k], vectors[:, :k]
     length = np.sqrt(eigen)[..., None]
     targets = vectors @ (products[..., d:] * gain) / np.where(length > 0, length, np.inf)
@@ -422,7 +422,7 @@ def _short_block(
         return block
     if (support := _support(x)) is not None:
         x = np.take_along_axis(x, support[:, None], axis=2)
-    eigen, vectors, k = _spectrum(_row_products(x))
+    eigen, vectors, k = spectrum(_row_products(x))
     kept, targets = (eigen > 0)[..., None], vectors @ y
     residual = squared_norm((targets * ~kept).mT)
     block = _block(statistics, scaling, tasks, (targets * kept)[:, :k], eigen[:, :k], residual)

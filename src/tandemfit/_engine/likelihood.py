@@ -10,17 +10,16 @@ expected curvature is q Σ_t tr(H_t dΩ H_t dΩ). Steps are relative changes of 
 exact for a balanced design, and real tables take a handful.
 """
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Generic, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 from tandemfit._engine.arrays import Floats
 from tandemfit._engine.factors import Factors
-from tandemfit._engine.kernels.search import descend_in_box
+from tandemfit._engine.kernels.search import SHRINK_AT_MOST, scoring_moves
 from tandemfit._engine.priors import Prior, whitened_under
 from tandemfit._engine.solver import Shared, Solution, reduce
 from tandemfit._errors import notify
@@ -31,11 +30,9 @@ Kind = TypeVar("Kind", bound=Prior)
 TOLERANCE = 1e-3
 """Stop when a step would lower the deviance by less than this. A change of 1 is one standard
 error, so the result is far closer to the optimum than the optimum is to the truth."""
-SHRINK_AT_MOST = 0.03
-GROW_AT_MOST = 300.0
 HIGHEST_START = 3.0
 """Far above this slope variance short tasks are interpolated, and the likelihood is flat."""
-_MAX_STEPS = 100
+MAX_STEPS = 100
 _STRETCH = 2.0
 
 
@@ -88,33 +85,45 @@ def maximise_likelihood(
     if not solution.shared.noise.any():
         return solution
     stride, near = 1.0, solution.shared.variance
-    for taken in range(_MAX_STEPS):
+    for taken in range(MAX_STEPS):
         step, length = next_step(), stride
         while step.gain * length > tolerance:
             del next_step  # and its whitening, which is as large as the factors
             trial_value, trial_solution, next_step = evaluate(step.to(length))
             fall = value - trial_value
-            if fall > 0.1 * min(step.gain * length, 1.0):
+            if suffices(fall, step.gain * length):
                 break
-            # The minimum of the parabola through the two values and the slope.
-            length *= max(0.5 / (1 - fall / (step.gain * length)), 0.1) if fall < 0 else 0.5
+            length *= shortening(fall, step.gain * length)
         else:
             return solution
         value, solution = trial_value, trial_solution
         near = solution.shared.variance
-        # Along a flat ridge the expected curvature is too high, and every step falls short.
-        # The parabola through the two values and the slope says by how much, once the first
-        # step has come near enough for it to hold.
-        kept = fall / (step.gain * length)
-        if taken:
-            stride = max(length * min(0.5 / max(1 - kept, 1e-9), _STRETCH), 1.0)
+        stride = stretched(length, fall, step.gain * length) if taken else 1.0
         if fall < max(tolerance / 2, enough):
             return solution
     notify(
-        f"Tuning stopped after {_MAX_STEPS} steps with the likelihood still rising. The fit is "
+        f"Tuning stopped after {MAX_STEPS} steps with the likelihood still rising. The fit is "
         "usable, but its penalties may not be the best."
     )
     return solution
+
+
+def suffices(fall: Any, promised: Any) -> Any:
+    """Whether a step is to be taken, given the fall in deviance that its slope ``promised``."""
+    return fall > 0.1 * np.minimum(promised, 1.0)
+
+
+def shortening(fall: Any, promised: Any) -> Any:
+    """For a step that is not: to the minimum of the parabola through its two values and slope."""
+    return np.maximum(0.5 / (1 - np.minimum(fall, 0) / promised), 0.1)
+
+
+def stretched(length: Any, fall: Any, promised: Any) -> Any:
+    """The next step's length, by the same parabola.
+
+    Along a flat ridge the expected curvature is too high, and every step falls short.
+    """
+    return np.maximum(length * 0.5 / np.maximum(1 - fall / promised, 0.5 / _STRETCH), 1.0)
 
 
 def negligible(factors: Factors) -> float:
@@ -133,51 +142,59 @@ def noise_rows(factors: Factors) -> float:
     return np.inf if factors.scaling.known_noise else float(factors.count.sum())
 
 
-@dataclass(frozen=True)
-class Scores:
-    """Sums over the tasks for p variances, each differentiated with respect to its logarithm."""
+class Move(NamedTuple):
+    """A step on the logarithms of p variances, for each of G problems."""
 
-    trace: Floats
-    """(p,) Σ tr(Ω_j (H − H S⁻¹ H))"""
-    energy: Floats
-    """(p,) Σ gᵀ Ω_j g"""
-    full_trace: Floats
-    """(p,) Σ tr(Ω_j H)"""
-    fisher: Floats
-    """(p, p) Σ tr(H Ω_j H Ω_k)"""
+    logs: Floats
+    """(G, p)"""
+    change: Floats
+    """(G, 3, p) the relative changes, and the least and the most that a logarithm may move."""
+    gain: Floats
+    """(G,) as ``Step.gain``."""
+    noise_change: Floats
+    """(G,)"""
+
+    @classmethod
+    def of(
+        cls,
+        scores: Floats,
+        fisher: Floats,
+        logs: Floats,
+        bounds: Floats,
+        *,
+        n_targets: int,
+        n_rows: Floats,
+        bend: Floats | None = None,
+    ) -> "Move":
+        """Fisher scoring inside ``bounds`` (G, 2, p). ``bend`` is a hyperprior's Hessian.
+
+        ``scores`` (G, 3, p) are sums over the tasks, by the logarithm of each variance:
+        tr(Ω_j (H − H S⁻¹ H)), gᵀ Ω_j g and tr(Ω_j H). ``fisher`` (G, p, p) is Σ tr(H Ω_j H Ω_k).
+        """
+        n, p = logs.shape
+        moves, gains = np.empty((n, 8, p)), np.empty((n, 2))
+        given = scores, fisher, np.zeros((p, p)) if bend is None else bend, logs, bounds
+        scoring_moves(*given, n_targets, n_rows, np.empty((p, p)), moves, gains)
+        return cls(logs, moves[:, :3], gains[:, 0], gains[:, 1])
+
+    def to(self, length: Any) -> Floats:
+        """(G, p) the logarithms at a fraction of the step: a number, or one for each problem."""
+        # The variances are ratios to the noise, which falls as they rise.
+        length = length / np.maximum(1 + length * self.noise_change, SHRINK_AT_MOST)
+        ratio = np.maximum(1 + length[:, None] * self.change[:, 0], SHRINK_AT_MOST)
+        return self.logs + np.minimum(np.maximum(np.log(ratio), self.change[:, 1]), self.change[:, 2])
 
 
 def scoring_step(
-    scores: Scores,
+    sums: tuple[Floats, ...],
     logs: Floats,
-    bounds: tuple[Floats, Floats],
+    bounds: Floats,
     *,
     n_targets: int,
     n_rows: float,
-    hyperprior: tuple[Floats, Floats] | None = None,
+    bend: Floats | None = None,
 ) -> Step[Floats]:
-    """One step on log-variances inside ``bounds``; ``hyperprior`` is a gradient and a Hessian."""
-    # The shared part absorbs a share of each variance's information; so does the profiled noise.
-    trace = scores.trace
-    left = np.sqrt(np.minimum(np.maximum(trace, 0) / (scores.full_trace + 1e-300), 1))
-    fisher = scores.fisher * (n_targets * left * left[:, None])
-    taken = float(trace.sum())
-    n_rows = max(n_rows - float(scores.full_trace.sum()) + taken, taken, 1e-9)
-    size, gradient = fisher.diagonal(), n_targets * trace - scores.energy
-    fisher = fisher - trace * (n_targets / n_rows) * trace[:, None]
-    if hyperprior is not None:
-        gradient, fisher = gradient + hyperprior[0], fisher + hyperprior[1]
-        size = size + hyperprior[1].diagonal()
-    low = np.maximum(bounds[0] - logs, math.log(SHRINK_AT_MOST))
-    # A variance too small to matter yet may grow by any factor: the likelihood is linear there.
-    room = GROW_AT_MOST / np.sqrt(np.minimum(np.maximum(size, 1e-24), 1))
-    high, change = np.minimum(bounds[1] - logs, np.log(room)), np.zeros(len(logs))
-    descend_in_box(gradient, fisher, size, np.expm1(low), np.expm1(high), change)
-    noise_change = min(max(-float(trace @ change) / n_rows, SHRINK_AT_MOST - 1), 0)
-
-    def to(length: float) -> Floats:
-        # The variances are ratios to the noise, which falls as they rise.
-        ratio = 1 + length / max(1 + length * noise_change, SHRINK_AT_MOST) * change
-        return logs + np.minimum(np.maximum(np.log(np.maximum(ratio, SHRINK_AT_MOST)), low), high)
-
-    return Step(float(-gradient @ change), to)
+    """``Move`` for one problem, whose ``sums`` are the three scores and Fisher's matrix."""
+    given = np.array([sums[:3]]), sums[3][None], logs[None], bounds[None]
+    move = Move.of(*given, n_targets=n_targets, n_rows=np.array([n_rows]), bend=bend)
+    return Step(float(move.gain[0]), lambda length: move.to(length)[0])

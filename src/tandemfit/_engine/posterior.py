@@ -44,9 +44,9 @@ def in_sample(factors: Factors, solution: Solution) -> InSample:
 def _in_sample(block: Block, solution: Solution) -> tuple[Floats, Floats, Floats]:
     # On the pseudo-rows, I − hat = L⁻ᵀ(I − YYᵀ)L⁻¹ with Y the whitened design times the shared
     # spread. Taking the complement directly keeps its digits when a task is nearly interpolated.
-    white = whiten(block, solution.prior)
-    residual = white.backward(white_residual(white, solution.shared.coef))
-    through = white.backward(white.through(solution.shared))
+    white, shared = whiten(block, solution.prior), solution.shared.at(block.tasks)
+    residual = white.backward(white_residual(white, shared.coef))
+    through = white.backward(white.through(shared))
     slack = np.einsum("bk,bk->b", white.inverse_squares() - squared_norm(through), block.live)
     # Satterthwaite's match, with the squared pivots standing in for the eigenvalues of I − hat.
     free, kept = np.maximum(block.count - block.rank, 0), white.pivots**2 * block.live
@@ -90,7 +90,7 @@ def leave_one_out(
         dual = np.multiply(block.root.mT, block.inverse_eigen[:, None], order="C")
         given = rows.x, rows.y, unit, *own, *centres, share, dual, block.targets
         for solution, *results in zip(solutions, errors, variances, strict=True):
-            white, shared = whiten(block, solution.prior), solution.shared
+            white, shared = whiten(block, solution.prior), solution.shared.at(block.tasks)
             through = _narrowed(white.through(shared))
             fit = white.inverse().mT, white_residual(white, shared.coef), through
             leave_rows_out(*given, *fit, *results)
@@ -150,7 +150,8 @@ def fitted_variance(factors: Factors, solution: Solution, design: Floats, task: 
             loaded = prior_times(block, solution.prior, vectors.swapaxes(0, 1), local)
             unseen, own = np.empty(vectors.shape), np.empty(len(index))
             remove_seen(loaded.swapaxes(0, 1), white, local, vectors, unseen, own)
-            result[index] = own + solution.shared.variance_of(unseen)[0]
+            shared = solution.shared.at(block.tasks[local])
+            result[index] = own + shared.variance_of(unseen.swapaxes(0, 1))[:, 0]
 
         step = max(BATCH_CELLS // (4 * white.shape[2]), 256)
         parallel_each(some, range(0, len(owner), step))

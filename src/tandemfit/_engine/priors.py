@@ -17,6 +17,7 @@ from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._engine.factors import Block, Factors
 from tandemfit._engine.whitened import Arrow, SparseArrow, Triangle, Whitened, inverse_factors, right_multiply
 
+SMALLEST_INTERCEPT_PENALTY = 1e-12
 KEPT_WHITENED = 2_000_000
 """Bytes of factors below which their whitening is worth keeping beyond its first use."""
 _BEYOND_CACHE = 16_000_000
@@ -25,6 +26,10 @@ _BEYOND_CACHE = 16_000_000
 
 class Prior(Protocol):
     """Ω for every task, the intercept first."""
+
+    @property
+    def flat(self) -> bool:
+        """Whether the tasks' intercepts are unpenalised."""
 
     def whiten(self, block: Block) -> Whitened: ...
 
@@ -53,6 +58,11 @@ class Isotropic:
 
     slope: float | Floats
     intercept: float | Floats = 0.0
+
+    @property
+    def flat(self) -> bool:
+        first = self.intercept.flat[0] if isinstance(self.intercept, np.ndarray) else self.intercept
+        return bool(first >= 1 / SMALLEST_INTERCEPT_PENALTY)
 
     def of_tasks(self, tasks: Ints) -> Floats:
         """(2, B) the slope and the intercept variances."""
@@ -102,6 +112,10 @@ class Covariance:
         result = cls(root @ root.T)
         vars(result)["root"] = root
         return result
+
+    @property
+    def flat(self) -> bool:
+        return bool(self.matrix.flat[0] >= 1 / SMALLEST_INTERCEPT_PENALTY)
 
     @cached_property
     def root(self) -> Floats:

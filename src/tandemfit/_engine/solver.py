@@ -6,21 +6,21 @@ shared intercept unpenalised. Coefficients are (1 + d, q), intercept first, in s
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, NamedTuple
+from functools import cached_property, singledispatch
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import scipy
 
 from tandemfit._engine.arrays import Floats, Ints
-from tandemfit._engine.factors import Block, BlockSums, Factors, squared_norm
-from tandemfit._engine.kernels.search import deviances
+from tandemfit._engine.factors import Block, BlockSums, Factors, spectrum, squared_norm
+from tandemfit._engine.kernels.search import choose_variances
 from tandemfit._engine.priors import Prior, prior_times, whiten
+from tandemfit._engine.scaling import Scaling
 from tandemfit._engine.whitened import Whitened, right_multiply
 
 SMALLEST_PENALTY = 1e-10
 """The floor of a penalty on slopes, in units of ``Factors.mean_square``."""
-SMALLEST_INTERCEPT_PENALTY = 1e-12
 LARGEST_VARIANCE = 1e8
 """The most that tuning gives a prior variance, in the inverse of those units."""
 _NOISE_FLOOR = 1e-14
@@ -29,7 +29,6 @@ _SLOPES_PER_UPDATE, _MOST_UPDATES = 100, 5
 """On large matrices, so many Cholesky factors and their inverses cost less than diagonalising."""
 _NEAR_ENOUGH = 0.2
 _TRIALS = np.geomspace(np.exp(-32), LARGEST_VARIANCE, 51)
-_FINER = np.geomspace(1, _TRIALS[2] / _TRIALS[0], 33)
 
 
 @dataclass(frozen=True)
@@ -54,6 +53,10 @@ class Shared:
         """S⁻¹ within the span of ``spread``."""
         return self.spread @ self.spread.T
 
+    def at(self, tasks: Ints) -> "Shared":
+        """As these tasks see it. Where groups have their own, each array gains an axis of tasks."""
+        return self
+
     def frozen(self) -> "Shared":
         """The same coefficients taken as known, as they are to tasks that came later."""
         return replace(self, spread=self.spread[:, :0], variance=0.0)
@@ -61,7 +64,7 @@ class Shared:
     def variance_of(self, vectors: Floats) -> Floats:
         """vᵀS⁻¹v for vectors (B, c, 1 + d)."""
         result = squared_norm(right_multiply(vectors, self.spread))
-        if self.variance and self.spread.shape[1] < self.spread.shape[0]:
+        if self.variance and self.spread.shape[-1] < self.spread.shape[-2]:
             axes = self.spread[1:, 1:] / np.sqrt(squared_norm(self.spread[1:, 1:].T))
             slopes = vectors[..., 1:]
             outside = squared_norm(slopes) - squared_norm(right_multiply(slopes, axes))
@@ -70,7 +73,10 @@ class Shared:
 
 
 class Reduced(NamedTuple):
-    """What is left once the tasks and the shared intercept are eliminated: one ridge problem."""
+    """What is left once the tasks and the shared intercept are eliminated: one ridge problem.
+
+    Every array and number may have a further first axis, with a problem for each group of tasks.
+    """
 
     basis: Floats | None
     """(d, r) the span in which it is posed, unless that is all d slopes."""
@@ -78,51 +84,54 @@ class Reduced(NamedTuple):
     """(r, r)"""
     cross: Floats
     """(r, q)"""
-    size: float
+    size: Any
     """The trace before the intercept went, which sets the rounding."""
     anchor: Floats
     """(d + q,) the features' and targets' means under the whitening."""
-    anchor_variance: float
+    anchor_variance: Floats
+    """(1,)"""
     energy: Floats
     """(q,) the penalised sum of squares with zero shared slopes."""
     floor: Floats
     """(q,) keeps that sum positive on noiseless data; 0 for a constant target."""
-    logdet: float
-    dof: float
-    unit: float
+    logdet: Any
+    dof: Any
+    unit: Any
     known_noise: bool
 
     @classmethod
     def of(
-        cls, factors: BlockSums, prior: Prior, basis: Floats | None, sums: tuple[Any, ...]
+        cls, scaling: Scaling, basis: Floats | None, sums: tuple[Any, ...], dof: Any, unit: Any
     ) -> "Reduced":
         gram, cross, energy, total, logdet = sums
-        r, anchor_variance = len(gram) - 1, 0.0
-        edge = np.concatenate([gram[0, 1:], cross[0]])
-        if factors.scaling.intercept:
-            anchor_variance = 1 / gram[0, 0]
-            logdet = logdet + np.log(gram[0, 0])
+        r, corner = gram.shape[-1] - 1, gram[..., 0, :1]
+        edge = np.concatenate([gram[..., 0, 1:], cross[..., 0, :]], axis=-1)
+        anchor_variance = 1 / corner if scaling.intercept else 0 * corner
         anchor = edge * anchor_variance
-        absorbed = edge[:r, None] * anchor[:r]
+        absorbed = edge[..., :r, None] * anchor[..., None, :r]
         return cls(
             basis=basis,
-            precision=np.subtract(gram[1:, 1:], absorbed, out=absorbed),
-            cross=cross[1:] - edge[:r, None] * anchor[r:],
-            size=gram.diagonal()[1:].sum(),
-            anchor=anchor if basis is None else np.concatenate([basis @ anchor[:r], anchor[r:]]),
+            precision=np.subtract(gram[..., 1:, 1:], absorbed, out=absorbed),
+            cross=cross[..., 1:, :] - edge[..., :r, None] * anchor[..., None, r:],
+            size=gram[..., 1:, 1:].trace(0, -2, -1),
+            anchor=anchor if basis is None else _unfolded(basis, anchor),
             anchor_variance=anchor_variance,
-            energy=energy - edge[r:] * anchor[r:],
-            floor=_NOISE_FLOOR * (total + factors.scaling.known_noise),
-            logdet=logdet,
-            dof=max(float(factors.count.sum()) - free_intercepts(factors, prior), 0),
-            unit=factors.mean_square,
-            known_noise=factors.scaling.known_noise,
+            energy=energy - edge[..., r:] * anchor[..., r:],
+            floor=_NOISE_FLOOR * (total + scaling.known_noise),
+            logdet=logdet + np.log(corner[..., 0]) if scaling.intercept else logdet,
+            dof=dof,
+            unit=unit,
+            known_noise=scaling.known_noise,
         )
 
     def diagonalised(self) -> "Pooled":
-        eigen, axes = np.linalg.eigh(self.precision)
-        real = eigen > 1e-14 * self.size
-        cross = axes.T @ self.cross * real[:, None]
+        if self.precision.ndim == 3:
+            eigen, rows, _ = spectrum(self.precision)
+            axes = rows.mT
+        else:
+            eigen, axes = np.linalg.eigh(self.precision)
+        real = eigen > 1e-14 * self.size[..., None]
+        cross = axes.mT @ self.cross * real[..., None]
         return Pooled(self, axes if self.basis is None else self.basis @ axes, eigen * real, cross)
 
     def shared(self, alpha_shared: float | None, near: float = 0.0) -> Shared:
@@ -139,8 +148,8 @@ class Reduced(NamedTuple):
         if alpha_shared is None and not self.known_noise and (found := self._climb(near)):
             return found
         pooled = self.diagonalised()
-        shared = pooled.shared(alpha_shared)
-        return shared, float(pooled.deviance(shared.variance))
+        variance, deviance = pooled.choose(alpha_shared)[0].tolist()
+        return pooled.with_variance(variance), deviance
 
     def _climb(self, variance: float) -> tuple[Shared, float] | None:
         """MacKay's updates of the variance, if a few bring it well within a standard error."""
@@ -180,21 +189,29 @@ class Reduced(NamedTuple):
         return None if failed else upper
 
     def _with_intercept(self, slopes: Floats) -> Floats:
-        d = len(slopes)
-        return np.concatenate([(self.anchor[d:] - self.anchor[:d] @ slopes)[None], slopes])
+        d, anchor = slopes.shape[-2], self.anchor[..., None, :]
+        return np.concatenate([anchor[..., d:] - anchor[..., :d] @ slopes, slopes], axis=-2)
 
     def with_root(self, root: Floats, pull: Floats, variance: float) -> Shared:
         """From a ``root`` (d, r) of the slopes' posterior covariance, and rootᵀ cross."""
-        d, r = len(root), root.shape[1] if variance else 0
-        coef = self._with_intercept(root @ pull)
-        spread = np.zeros((1 + d, 1 + r))
-        spread[1:, 1:] = root[:, :r]
-        spread[0] = -self.anchor[:d] @ spread[1:]
-        spread[0, 0] = self.anchor_variance**0.5
-        if self.known_noise:
-            return Shared(coef, spread, variance, np.ones(len(self.floor)))
-        squares = np.maximum(self.energy - (pull * pull).sum(axis=0), 0) + self.floor
-        return Shared(coef, spread, variance, squares * (self.floor > 0) / max(self.dof, 1e-9))
+        coef, spread, noise = self.posterior(root, pull)
+        return Shared(coef, spread if variance else spread[:, :1], variance, noise)
+
+    def posterior(self, root: Floats, pull: Floats) -> tuple[Floats, Floats, Floats]:
+        """The coefficients, their spread and the noise."""
+        *groups, d, r = root.shape
+        spread = np.zeros((*groups, 1 + d, 1 + r))
+        spread[..., 1:, 1:] = root
+        spread[..., :1, 1:] = -self.anchor[..., None, :d] @ root
+        spread[..., 0, :1] = np.sqrt(self.anchor_variance)
+        squares = np.maximum(self.energy - (pull * pull).sum(axis=-2), 0) + self.floor
+        noise = ((squares * (self.floor > 0)).T / (self.dof + 1e-9 * (self.dof == 0))).T
+        return self._with_intercept(root @ pull), spread, noise**0 if self.known_noise else noise
+
+
+def _unfolded(basis: Floats, anchor: Floats) -> Floats:
+    r = basis.shape[1]
+    return np.concatenate([anchor[..., :r] @ basis.T, anchor[..., r:]], axis=-1)
 
 
 @dataclass(frozen=True)
@@ -209,60 +226,63 @@ class Pooled:
     cross: Floats
     """(r, q) along the axes."""
 
-    @property
-    def unit(self) -> float:
-        return self.reduced.unit
+    def choose(self, alpha_shared: float | None) -> Floats:
+        """(G, 2) the slopes' prior variance 1 / a_0, the likeliest for ``None``; and the deviance.
 
-    def _profile(self, variances: Floats) -> tuple[Floats, int]:
-        values, own = np.empty(len(variances)), self.reduced
-        sums = self.eigen, self.cross.T, own.energy, own.floor, own.logdet, own.dof
-        return values, deviances(variances, *sums, own.known_noise, values)
+        That is −2 log restricted likelihood, any unknown noise profiled out, up to a constant.
+        """
+        own, (r, q) = self.reduced, self.cross.shape[-2:]
+        sums = np.empty((own.size.size, 2 * q + 3))
+        sums[:, :q], sums[:, q : 2 * q], sums[:, -3] = own.energy, own.floor, own.logdet
+        sums[:, -2], sums[:, -1] = -1 if own.known_noise else own.dof, own.unit
+        given, found = -1.0, np.empty((len(sums), 2))
+        if alpha_shared is not None:
+            given = 1 / max(alpha_shared, SMALLEST_PENALTY * sums[0, -1])
+        eigen, cross = self.eigen.reshape(len(sums), r), self.cross.mT.reshape(len(sums), q, r)
+        choose_variances(eigen, cross, sums, _TRIALS, given, found)
+        return found
 
-    def deviance(self, variance: float | Floats) -> Floats:
-        """−2 log restricted likelihood, any unknown noise profiled out, up to a constant."""
-        variances = np.asarray(variance)
-        return self._profile(variances.ravel())[0].reshape(variances.shape)
+    def roots(self, variance: float | Floats) -> tuple[Floats, Floats]:
+        """What ``Reduced.posterior`` takes, for a ``variance`` that is a number or (G, 1)."""
+        root = np.sqrt(variance / (1 + variance * self.eigen))
+        return self.axes * root[..., None, :], root[..., None] * self.cross
 
-    def likeliest_variance(self) -> float:
-        """The shared slopes' prior variance that maximises the likelihood."""
-        if not len(self.eigen):
-            return 0.0
-        values, best = self._profile(_TRIALS / self.unit)
-        # Where the data cannot tell, rounding must not choose.
-        if values[best] > values[0] - 1e-7 * max(self.reduced.dof, 1) ** 0.5:
-            return 0.0
-        if best == len(values) - 1:
-            return float(_TRIALS[best] / self.unit)
-        trials = _TRIALS[best - 1] / self.unit * _FINER
-        values, best = self._profile(trials)
-        best = min(max(best, 1), len(trials) - 2)
-        below, middle, above = values[best - 1 : best + 2].tolist()
-        bend = below + above - 2 * middle
-        vertex = min(max((below - above) / (2 * bend), -1), 1) if bend > 0 else 0
-        return float(trials[best] * _FINER[1] ** vertex)
-
-    def prior_variance(self, alpha_shared: float | None) -> float:
-        """1 / alpha_shared, floored; ``None`` asks for the likeliest."""
-        if alpha_shared is None:
-            return self.likeliest_variance()
-        return 1 / max(alpha_shared, SMALLEST_PENALTY * self.unit)
+    def with_variance(self, variance: float) -> Shared:
+        return self.reduced.with_root(*self.roots(variance), variance)
 
     def shared(self, alpha_shared: float | None) -> Shared:
         """The shared part under a penalty; ``None`` chooses it by the likelihood."""
-        variance = self.prior_variance(alpha_shared)
-        root = np.sqrt(variance / (1 + variance * self.eigen))
-        return self.reduced.with_root(self.axes * root, root[:, None] * self.cross, variance)
+        return self.with_variance(float(self.choose(alpha_shared)[0, 0]))
 
 
 def pool(factors: BlockSums, prior: Prior, *, share_slopes: bool = True) -> Pooled:
     """Eliminate the tasks. Without ``share_slopes``, a_0 is infinite and no d × d sum is formed."""
-    return reduce(factors, prior, share_slopes).diagonalised()
+    return _reduce(factors, prior, share_slopes).diagonalised()
 
 
-def reduce(factors: BlockSums, prior: Prior, share_slopes: bool) -> Reduced:
+class Problem(Protocol):
+    """The shared part's, once the tasks are eliminated."""
+
+    def shared(self, alpha_shared: float | None, near: float = 0.0) -> Shared: ...
+    def scored(self, alpha_shared: float | None, near: float = 0.0) -> tuple[Shared, float]: ...
+
+
+@singledispatch
+def reduce(factors: BlockSums, prior: Prior, share_slopes: bool) -> Problem:
     """As ``pool``, before diagonalising."""
+    return _reduce(factors, prior, share_slopes)
+
+
+def _reduce(factors: BlockSums, prior: Prior, share_slopes: bool) -> Reduced:
     basis = factors.span if share_slopes else np.zeros((len(factors.scaling.gain), 0))
-    return Reduced.of(factors, prior, basis, factors.total(_pooled_sums, prior, _columns(basis)))
+    return _reduced(factors, prior, basis, factors.total(_pooled_sums, prior, _columns(basis)))
+
+
+def _reduced(
+    factors: BlockSums, prior: Prior, basis: Floats | None, sums: tuple[Any, ...]
+) -> Reduced:
+    dof = max(float(factors.count.sum()) - free_intercepts(factors, prior), 0)
+    return Reduced.of(factors.scaling, basis, sums, dof, factors.mean_square)
 
 
 def reduce_without(factors: Factors, prior: Prior, part: Ints, n_parts: int) -> Iterator[Reduced]:
@@ -274,7 +294,7 @@ def reduce_without(factors: Factors, prior: Prior, part: Ints, n_parts: int) -> 
     # Adding the other parts keeps the digits that subtracting one from the whole would lose.
     for kept in 1 - np.eye(n_parts + 1, n_parts):
         own = tuple((kept @ term.reshape(n_parts, -1)).reshape(term.shape[1:]) for term in sums)
-        yield Reduced.of(factors, prior, factors.span, own)
+        yield _reduced(factors, prior, factors.span, own)
 
 
 def _columns(basis: Floats | None) -> Floats | None:
@@ -291,8 +311,7 @@ def free_intercepts(factors: BlockSums, prior: Prior) -> int:
 
     Were the tasks' own not counted, their exact fit would pass for a sign of no noise.
     """
-    flat = np.asarray(prior.isotropic().intercept).min() >= 1 / SMALLEST_INTERCEPT_PENALTY
-    return factors.scaling.intercept * (int(np.count_nonzero(factors.count)) if flat else 1)
+    return factors.scaling.intercept * (int(np.count_nonzero(factors.count)) if prior.flat else 1)
 
 
 def _pooled_sums(block: Block, prior: Prior, basis: Floats | None) -> tuple[Any, ...]:
@@ -327,7 +346,7 @@ class Solution:
 
     def coefficients(self, factors: Factors) -> Floats:
         """(T, 1 + d, q)"""
-        return task_coefficients(factors, self.prior, self.shared.coef)
+        return factors.collect(_own_coefficients, self)[0]
 
     # A newcomer is fitted as the tasks behind the shared part were.
     transfer = coefficients
@@ -347,6 +366,10 @@ def task_coefficients(factors: Factors, prior: Prior, shared: Floats) -> Floats:
 def white_residual(white: Whitened, shared: Floats) -> Floats:
     """(B, k + 1, q) what the shared coefficients leave of the whitened pseudo-rows."""
     return white.response - white.times(shared)
+
+
+def _own_coefficients(block: Block, solution: Solution) -> tuple[Floats]:
+    return _block_coefficients(block, solution.prior, solution.shared.at(block.tasks).coef)
 
 
 def _block_coefficients(block: Block, prior: Prior, shared: Floats) -> tuple[Floats]:

@@ -2,22 +2,25 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, singledispatch
 from typing import Any
 
 import numpy as np
 import scipy
 
 from tandemfit._engine import likelihood, solver
-from tandemfit._engine.arrays import Floats
+from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._engine.factors import Block, Factors
 from tandemfit._engine.kernels.arrows import arrow_scores
 from tandemfit._engine.passes import RowSource, add_terms
 from tandemfit._engine.posterior import in_sample, leave_one_out
-from tandemfit._engine.priors import Isotropic, whiten
+from tandemfit._engine.priors import SMALLEST_INTERCEPT_PENALTY, Isotropic, whiten
 from tandemfit._engine.rows import Rows
 
-_SMALLEST_VARIANCE = 1e-12
+VARIANCES = np.array([[1e-12], [solver.LARGEST_VARIANCE]])
+"""The least and the most that tuning gives a variance."""
+FIRST_GUESS = 0.3
+"""Of the noise variance: what the intercepts, and all the slopes together, are taken to add."""
 _COSTLY = 2e8
 """A step must lower the deviance by 1 for so many of its operations to be followed by another."""
 
@@ -39,7 +42,8 @@ class _IsotropicSearch:
     """Points are the logarithms of the slope and intercept variances; fixed ones are ignored."""
 
     fixed: tuple[float | Floats | None, float | Floats | None]
-    bounds: tuple[Floats, Floats]
+    bounds: Floats
+    """(2, 2) the least, then the most."""
 
     @classmethod
     def of(cls, factors: Factors, penalties: Penalties) -> "_IsotropicSearch":
@@ -51,12 +55,11 @@ class _IsotropicSearch:
         elif alone and penalties.shared != np.inf:
             slope = 0.0
         if penalties.intercept is not None:
-            intercept = 1 / max(penalties.intercept, solver.SMALLEST_INTERCEPT_PENALTY)
+            intercept = 1 / max(penalties.intercept, SMALLEST_INTERCEPT_PENALTY)
         elif alone or not factors.scaling.intercept:
             intercept = 0.0
         unit = np.array([factors.mean_square, 1.0])
-        bounds = np.log(_SMALLEST_VARIANCE / unit), np.log(solver.LARGEST_VARIANCE / unit)
-        return cls((slope, intercept), bounds)
+        return cls((slope, intercept), np.log(VARIANCES / unit))
 
     @property
     def free(self) -> list[bool]:
@@ -81,29 +84,37 @@ class _IsotropicSearch:
     ) -> likelihood.Step[Floats]:
         if not any(self.free):
             return likelihood.Step(0.0, lambda _: point)
-        low, high = (np.where(self.free, bound, point) for bound in self.bounds)
         trace, energy, full_trace, fisher = factors.total(isotropic_scores, prior, shared)
         n_rows, flat = likelihood.noise_rows(factors), solver.free_intercepts(factors, prior)
         if flat > 1:
             n_rows, trace[1], full_trace[1] = n_rows - flat, 0, 0
         return likelihood.scoring_step(
-            likelihood.Scores(trace, energy, full_trace, fisher),
+            (trace, energy, full_trace, fisher),
             point,
-            (low, high),
+            np.where(self.free, self.bounds, point),
             n_targets=int(np.count_nonzero(shared.noise)),
             n_rows=n_rows,
         )
 
 
 def isotropic_scores(block: Block, prior: Isotropic, shared: solver.Shared) -> tuple[Any, ...]:
-    """The block's terms of ``Scores`` for the slope and the intercept variance."""
-    white = whiten(block, prior)
+    """The block's terms of ``likelihood.Move``'s sums, for the slope and the intercept variance."""
+    (sums,) = scores_by(block, prior, shared, np.zeros(len(block.tasks), np.intp), 1)
+    return sums[0, 0], sums[0, 1], sums[0, 2], sums[0, 3:]
+
+
+def scores_by(
+    block: Block, prior: Isotropic, shared: solver.Shared, part: Ints, n_parts: int
+) -> tuple[Floats]:
+    """(n_parts, 5, 2) the same, each task added to its ``part`` (B,)."""
+    white, shared = whiten(block, prior), shared.at(block.tasks)
     residual = solver.white_residual(white, shared.coef) * likelihood.noise_scale(shared)
-    sums, through = np.zeros((5, 2)), white.through(shared)
-    arrow_scores(white.narrow, through, residual, prior.of_tasks(block.tasks), sums.ravel())
-    return sums[2] - sums[0], sums[1], sums[2], sums[3:]
+    sums, variances = np.zeros((n_parts, 10)), prior.of_tasks(block.tasks)
+    arrow_scores(white.narrow, white.through(shared), residual, variances, part, sums)
+    return (sums.reshape(n_parts, 5, 2),)
 
 
+@singledispatch
 def tune_by_likelihood(
     factors: Factors,
     penalties: Penalties,
@@ -123,8 +134,8 @@ def tune_by_likelihood(
         if rough:
             prior = search.prior(search.point(start.prior.isotropic()))
             return solver.solve(factors, prior, penalties.shared)
-    slope = 0.3 / (max(factors.n_features, 1) * factors.mean_square)
-    prior = start.prior.isotropic() if start else Isotropic(slope, 0.3)
+    slope = FIRST_GUESS / (max(factors.n_features, 1) * factors.mean_square)
+    prior = start.prior.isotropic() if start else Isotropic(slope, FIRST_GUESS)
     d = factors.n_features
     work = np.minimum(factors.count, d + 1).sum() * d * d
     enough = max(enough, min(work / _COSTLY, 2))

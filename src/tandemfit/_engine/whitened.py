@@ -25,6 +25,8 @@ class Spread(Protocol):
 
 def right_multiply(stack: Floats, matrix: Floats) -> Floats:
     """``stack @ matrix`` as one large product, which is quicker than a batch of small ones."""
+    if matrix.ndim == 3:
+        return stack @ matrix
     rows = stack.reshape(stack.shape[0] * stack.shape[1], stack.shape[2])
     return (rows @ matrix).reshape(*stack.shape[:2], matrix.shape[1])
 

@@ -2,7 +2,7 @@
 
 import math
 
-from tandemfit._engine.compiled import Matrix, Out, Stack, Vector, kernel
+from tandemfit._engine.compiled import Codes, Matrix, Out, Stack, kernel
 from tandemfit._engine.lanes import WIDTH, grid, load, spread, store, total
 
 
@@ -68,18 +68,20 @@ def whiten_arrows(
 
 @kernel
 def arrow_scores(
-    white: Stack, through: Stack, residual: Stack, variances: Matrix, sums: Out[Vector]
+    white: Stack, through: Stack, residual: Stack, variances: Matrix, part: Codes, sums: Out[Matrix]
 ) -> None:
-    """The slope's and the intercept's absorbed trace, energy and whole trace, then Fisher's matrix.
+    """The slope's and the intercept's trace, energy and whole trace, then Fisher's matrix.
 
+    Each task adds to the row of its ``part``.
     W Ω_slope Wᵀ is an arrow too: a diagonal, and the mean's border.
     """
     k, slopes = white.shape[1] - 1, grid(1, (white.shape[2] - 1) // WIDTH + 1)
     for j in range(1, white.shape[2]):
         slopes[0, 0, j] = 1.0
     absorbed = energy = last_absorbed = last_energy = spread(0.0)
+    whole = squares = mixed = 0.0
     for b in range(len(white)):
-        level = white[b, k, 0]
+        level, at = white[b, k, 0], part[b]
         corner = variances[1, b] * level * level
         for i in range(k + 1):
             square = cross = spread(0.0)
@@ -97,10 +99,19 @@ def arrow_scores(
                 row = load(residual, b, i, j)
                 energy += row * (own * row + border * load(residual, b, k, j))
                 last_energy += last * row * row
-            sums[4] += own
-            sums[6] += own * own + border * border / 2
-            sums[7] += own * last
-        sums[5] += corner
-        sums[9] += corner * corner
-    sums[0], sums[1] = total(absorbed), total(last_absorbed)
-    sums[2], sums[3], sums[8] = total(energy), total(last_energy), sums[7]
+            whole += own
+            squares += own * own + border * border / 2
+            mixed += own * last
+        sums[at, 1] += corner
+        sums[at, 5] += corner
+        sums[at, 9] += corner * corner
+        if b == len(white) - 1 or part[b + 1] != at:
+            sums[at, 0] += whole - total(absorbed)
+            sums[at, 1] -= total(last_absorbed)
+            sums[at, 2] += total(energy)
+            sums[at, 3] += total(last_energy)
+            sums[at, 4] += whole
+            sums[at, 6] += squares
+            sums[at, 7] = sums[at, 8] = sums[at, 7] + mixed
+            absorbed = energy = last_absorbed = last_energy = spread(0.0)
+            whole = squares = mixed = 0.0
