@@ -66,8 +66,8 @@ def weights_for_slight_differences(seed):
 SWITCHES = [
     (tasks_far_apart, blending, "_CLEAR", 0),
     (tiny_tasks, blend.blend_weights, "__kwdefaults__", {"pull": 1e-6}),
-    (one_task_in_other_units, noise, "_STANDS_OUT", 1e9),
-    (a_shifted_task_is_missed, odd_tasks, "_SUSPECT", 1e300),
+    (one_task_in_other_units, noise, "STANDS_OUT", 1e9),
+    (a_shifted_task_is_missed, odd_tasks, "SUSPECT", 1e300),
     (outliers_without_noise, odd_tasks, "_NOISELESS", 0),
     (errors_of_all_sizes, wild_rows._Survey, "is_even", lambda _: False),
     (shared_slopes_under_wide_intercepts, new_tasks, "_AS_GOOD", 0),

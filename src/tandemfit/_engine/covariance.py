@@ -169,7 +169,7 @@ def learn_full(factors: Factors, diagonal: solver.Solution, enough: float = 0.0)
 
 
 def _matrix(solution: solver.Solution) -> Floats:
-    return solution.prior.covariance(len(solution.shared.coef)).matrix
+    return solution.prior.covariance(solution.shared.coef.shape[-2]).matrix
 
 
 def _learn(factors: Factors, search: Any, start: Any, enough: float = 0.0) -> solver.Solution:

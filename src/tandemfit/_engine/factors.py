@@ -173,6 +173,11 @@ class Factors:
     """(T,)"""
 
     @property
+    def n_groups(self) -> int:
+        """How many shared parts the tasks have."""
+        return 1
+
+    @property
     def n_tasks(self) -> int:
         return len(self.count)
 

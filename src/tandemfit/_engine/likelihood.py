@@ -182,7 +182,9 @@ class Move(NamedTuple):
         # The variances are ratios to the noise, which falls as they rise.
         length = length / np.maximum(1 + length * self.noise_change, SHRINK_AT_MOST)
         ratio = np.maximum(1 + length[:, None] * self.change[:, 0], SHRINK_AT_MOST)
-        return self.logs + np.minimum(np.maximum(np.log(ratio), self.change[:, 1]), self.change[:, 2])
+        return self.logs + np.minimum(
+            np.maximum(np.log(ratio), self.change[:, 1]), self.change[:, 2]
+        )
 
 
 def scoring_step(

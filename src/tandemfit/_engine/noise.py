@@ -9,7 +9,7 @@ from tandemfit._engine.arrays import Floats
 from tandemfit._engine.posterior import InSample
 
 _WEAKEST, _STRONGEST = 2.0, 1e4
-_STANDS_OUT = 4.0
+STANDS_OUT = 4.0
 """Standard deviations beyond which a task's noise is not like the others'."""
 
 
@@ -30,7 +30,7 @@ class NoisePrior:
         """Each task's prior sum of squares, own sum of squares and prior strength; (T, q) each."""
         dof = dof[:, None]
         ratio = variance / np.where(self.level > 0, self.level, 1)
-        odd = np.abs(normal_score(ratio, np.maximum(dof, 0.5), self.strength)) > _STANDS_OUT
+        odd = np.abs(normal_score(ratio, np.maximum(dof, 0.5), self.strength)) > STANDS_OUT
         strength = np.where(odd, _WEAKEST, self.strength)
         return strength * self.level, dof * variance, strength
 
@@ -72,7 +72,7 @@ def _match_moments(variance: Floats, dof: Floats) -> tuple[float, float]:
         # Medians first, so that one corrupt task does not make everyone look different.
         spread = (1.4826 * np.median(np.abs(logs - centre))) ** 2
         between = max(float(spread - np.median(sampling)), 0.0)
-        usual = np.square(logs - centre) < (_STANDS_OUT + 1) ** 2 * (sampling + between)
+        usual = np.square(logs - centre) < (STANDS_OUT + 1) ** 2 * (sampling + between)
     logs, sampling = logs[usual], sampling[usual]
     for _ in range(3):
         weight = 1 / (sampling + between)

@@ -15,7 +15,14 @@ import numpy as np
 
 from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._engine.factors import Block, Factors
-from tandemfit._engine.whitened import Arrow, SparseArrow, Triangle, Whitened, inverse_factors, right_multiply
+from tandemfit._engine.whitened import (
+    Arrow,
+    SparseArrow,
+    Triangle,
+    Whitened,
+    inverse_factors,
+    right_multiply,
+)
 
 SMALLEST_INTERCEPT_PENALTY = 1e-12
 KEPT_WHITENED = 2_000_000

@@ -4,12 +4,26 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tandemfit._engine.arrays import Floats
-from tandemfit._engine.statistics import Statistics
+from tandemfit._engine.arrays import Floats, Ints
+from tandemfit._engine.statistics import Statistics, sum_by
 from tandemfit._errors import notify
 
 _UNEVEN = 100_000
 _ROUNDING = 4 * np.finfo(float).eps
+
+
+def group_moments(statistics: Statistics, groups: Ints) -> tuple[Floats, Floats]:
+    """(G, d + q) each group's means and standard deviations, as ``Scaling.of`` finds them.
+
+    ``groups`` (T,) ascend, and every task has rows.
+    """
+    n_groups, weight = int(groups[-1]) + 1, statistics.weight
+    total = np.bincount(groups, weight)[:, None]
+    anchor = statistics.mean[np.searchsorted(groups, np.arange(n_groups))]
+    mean = anchor + sum_by(groups, statistics.mean - anchor[groups], n_groups, weight) / total
+    squares = statistics.scatter() + weight[:, None] * np.square(statistics.mean - mean[groups])
+    spread = np.sqrt(sum_by(groups, squares, n_groups) / total)
+    return mean, spread * (spread > _ROUNDING * np.abs(mean))
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import pairwise, starmap
 from math import prod
 
 import numpy as np
@@ -75,6 +75,33 @@ class Statistics:
         number[tasks] = np.arange(len(tasks))
         own = _as_slice(tasks)
         return Statistics(self.count[own], self.weight[own], self.mean[own], *self._moved(number))
+
+    def split(self, members: Sequence[slice]) -> list["Statistics"]:
+        """``take`` for each of many consecutive runs of tasks, at the cost of one."""
+        order, edges = stable_order(self.owner), [*(own.start for own in members), self.n_tasks]
+        owner, values, weight = self.owner[order], self.values[order], self.row_weight[order]
+        slots, rows = (
+            starmap(slice, pairwise(own.searchsorted(edges).tolist())) for own in (self.tall, owner)
+        )
+        return [
+            Statistics(
+                *(self.count[t], self.weight[t], self.mean[t]),
+                *(self.tall[a] - t.start, self.products[a], self.squares[a]),
+                *(owner[k] - t.start, values[k], weight[k]),
+            )
+            for t, a, k in zip(members, slots, rows, strict=True)
+        ]
+
+    def rescaled(self, centre: Floats, gain: Floats) -> "Statistics":
+        """Of (values − ``centre``) · ``gain``, where both are each task's own: (T, d + q)."""
+        d, own = self.n_features, gain[self.tall]
+        return replace(
+            self,
+            mean=(self.mean - centre) * gain * (self.weight[:, None] > 0),
+            products=self.products * own[:, :d, None] * own[:, None],
+            squares=self.squares * np.square(own[:, d:]),
+            values=(self.values - centre[self.owner]) * gain[self.owner],
+        )
 
     def only(self, kept: Bools) -> "Statistics":
         """The same tasks, with those that are not ``kept`` emptied."""

@@ -30,14 +30,14 @@ _MINOR = 0.05
 """New weights that move the variances by less than this share change no verdict on a task."""
 _TASKS_TO_KNOW = 100
 """With so many tasks for each shared coefficient, its doubt is no part of a task's noise."""
-_FEWEST_TASKS = 4
+FEWEST_TASKS = 4
 """Among fewer, there is no saying which task is the odd one."""
 _NOISELESS = 1e-7
 _SKEWED = 10.0
 """Where noise follows the level, gross noise begins this many times further out."""
 _TOKEN = 1e-30
 """A freedom that changes nothing, but marks a task as an outlier."""
-_SUSPECT = 16.0
+SUSPECT = 16.0
 """A target this many times the median task's in mean square starts as an outlier."""
 
 
@@ -81,10 +81,10 @@ def find_odd_tasks(factors: Factors, known: Weighing | None = None) -> Weighing:
     if known:
         return _tuned(factors, known.weights, known, again=True)._replace(noise=known.noise)
     present = int(np.count_nonzero(factors.count))
-    weights = _suspects(factors) if present >= _FEWEST_TASKS else TaskWeights.equal(factors.n_tasks)
+    weights = _suspects(factors) if present >= FEWEST_TASKS else TaskWeights.equal(factors.n_tasks)
     latest = _tuned(factors, weights, None)
     # Without noise the residuals are only what the penalty costs, and say nothing of a task.
-    spread = np.median(factors.collect(_target_moments)[0][factors.count > 0], axis=0)
+    spread = np.median(factors.collect(target_moments)[0][factors.count > 0], axis=0)
     if present < 2 or (latest.solution.shared.noise <= _NOISELESS * spread).all():
         return latest
 
@@ -175,7 +175,7 @@ def refine_weights(
     noise = _Noise(weights.weight, np.zeros(factors.n_tasks, bool))
     for _ in range(_ROUNDS):
         solution, freedom = fit(weights), weights.freedom
-        if n_peers >= _FEWEST_TASKS:
+        if n_peers >= FEWEST_TASKS:
             # A task that is merely noisy must not pass for an odd one.
             least = np.minimum(weights.weight, noise.precision)
             (freedom,) = factors.collect(_freedom, solution, least, n_peers)
@@ -210,10 +210,10 @@ class _Noise:
     ) -> "_Noise":
         # A task whose target never moves, as in a shop with no sales, is not the precise one.
         # Were it counted so, many such tasks would drown out the rest.
-        (variance, dof), (within, mean) = own_noise(fit, weight), factors.collect(_target_moments)
+        (variance, dof), (within, mean) = own_noise(fit, weight), factors.collect(target_moments)
         dof = dof * within.any(axis=1)
         # Newcomers, and a task among few, are judged as if all the others were alike.
-        alone = prior is not None or np.count_nonzero(dof) <= _FEWEST_TASKS
+        alone = prior is not None or np.count_nonzero(dof) <= FEWEST_TASKS
         prior = prior or NoisePrior.of(variance, dof)
         if not (live := prior.level > 0).any():
             return cls(np.ones(len(dof)), np.zeros(len(dof), bool))
@@ -267,7 +267,7 @@ def _freedom(block: Block, solution: Solution, weight: Floats, n_peers: int) -> 
 
 def _suspects(factors: Factors) -> TaskWeights:
     """A start that no single task can spoil. One huge task would otherwise explain itself."""
-    within, mean = factors.collect(_target_moments)
+    within, mean = factors.collect(target_moments)
     present = factors.count > 0
     between = np.square(mean - np.median(mean[present], axis=0)) * present[:, None]
     varying = within.any(axis=1)
@@ -275,11 +275,11 @@ def _suspects(factors: Factors) -> TaskWeights:
     typical = np.where(typical > 0, typical, np.inf)
     scatter, offset = ((part / typical).mean(axis=1) for part in (within, between))
     weights = TaskWeights.equal(factors.n_tasks)
-    weights.weight[scatter > _SUSPECT] = 1 / scatter[scatter > _SUSPECT]
-    weights.freedom[:, 1] = np.where(offset > _SUSPECT, 1e4 * offset, 0)
+    weights.weight[scatter > SUSPECT] = 1 / scatter[scatter > SUSPECT]
+    weights.freedom[:, 1] = np.where(offset > SUSPECT, 1e4 * offset, 0)
     return weights
 
 
-def _target_moments(block: Block) -> tuple[Floats, Floats]:
+def target_moments(block: Block) -> tuple[Floats, Floats]:
     squares = block.residual + squared_norm(block.targets.mT)
     return squares / np.where(block.weight > 0, block.weight, 1)[:, None], block.mean_y

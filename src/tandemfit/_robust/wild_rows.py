@@ -28,18 +28,18 @@ from tandemfit._robust.fences import by_chance, fences
 from tandemfit._robust.judging import Pilot, RowJudge, beyond, fade
 from tandemfit._sources.source import Source
 
-_STRICT = 4.0
+STRICT = 4.0
 """Standard deviations."""
 _ROUNDS = 4
 _UNMOVED = 0.9
 """Weights above this are not worth another fit."""
 # The mean and variance of log χ² with one degree of freedom.
-_LOG_MEAN, _LOG_VARIANCE = -1.2704, 4.9348
+LOG_MEAN, _LOG_VARIANCE = -1.2704, 4.9348
 
 
 def tame(squares: Floats) -> Floats:
     """(n,) the strict weights of squared residuals (n, q), in units of the noise variance."""
-    return fade(np.sqrt(squares) / _STRICT)
+    return fade(np.sqrt(squares) / STRICT)
 
 
 class Wild(NamedTuple):
@@ -176,14 +176,14 @@ class _Survey:
         chance = _LOG_VARIANCE * (np.count_nonzero(count, axis=0) - 1).clip(0)
         between = np.maximum((count * np.square(gap)).sum(axis=0) - chance, 0) / total
         trust = rows * between / (rows * between + _LOG_VARIANCE)
-        spread = np.exp((overall + trust * gap + np.sqrt(between * (1 - trust)) - _LOG_MEAN) / 2)
+        spread = np.exp((overall + trust * gap + np.sqrt(between * (1 - trust)) - LOG_MEAN) / 2)
         # Without noise, the residuals are rounding.
         noisy = np.exp(overall / 2) > 1e-9 * np.abs(self.y).mean(axis=0)
         return np.where(count.any(axis=0) & noisy, spread, np.inf)
 
     @cached_property
     def strict_limits(self) -> Floats:
-        return np.repeat(_STRICT * self._spread[:, None], 2, axis=1)
+        return np.repeat(STRICT * self._spread[:, None], 2, axis=1)
 
     def lenient_limits(self) -> Floats:
         """A row must stand out both among all the rows and by its own task's standard."""

@@ -13,10 +13,11 @@ import numpy as np
 from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._engine.blend import blend_weights
 from tandemfit._engine.factors import Factors
+from tandemfit._engine.groups import GroupedFactors
 from tandemfit._engine.posterior import error_products
 from tandemfit._engine.priors import Isotropic
-from tandemfit._engine.solver import Reduced, Solution, reduce_without
-from tandemfit._engine.statistics import Statistics
+from tandemfit._engine.solver import Reduced, Solution, reduce_without, solve
+from tandemfit._engine.statistics import Statistics, sum_by
 from tandemfit._robust.fences import fences
 from tandemfit._robust.odd_tasks import TaskWeights
 
@@ -56,6 +57,8 @@ def choose_for_new_tasks(
     pooled: Solution,
 ) -> NewTasks:
     """The ``population``, which is close to that of ``reference``, or a mix with pooled ridges."""
+    if isinstance(plain, GroupedFactors):
+        return _choose_in_groups(statistics, plain, population, reference, pooled)
     if statistics.n_tasks < _FEWEST_TASKS:
         return NewTasks(population, population_error(statistics, plain, weights, reference))
     fold, sound = _task_folds(statistics), _sound_tasks(statistics, weights)
@@ -87,6 +90,36 @@ def choose_for_new_tasks(
         chosen[:, target] = share @ every[..., target]
         errors.append(share @ products[:, target].sum(axis=0) @ share)
     return NewTasks(chosen, np.array(errors) / statistics.count.sum())
+
+
+def _choose_in_groups(
+    statistics: Statistics,
+    plain: GroupedFactors,
+    population: Floats,
+    reference: Solution,
+    pooled: Solution,
+) -> NewTasks:
+    """One mix with the pooled ridge for all groups; the error is NaN in those of too few tasks."""
+    groups, (rows, sizes, _) = plain.groups, plain.sizes
+    judged, errors = sizes >= _FEWEST_TASKS, np.full((plain.n_groups, plain.n_targets), np.nan)
+    if not judged.any():
+        return NewTasks(population, errors)
+    order = np.lexsort([statistics.mean[:, -1], groups])
+    fold = np.argsort(order) % np.minimum(sizes, _FOLDS).astype(np.intp)[groups]
+    lines = np.empty((2, plain.n_tasks, *population.shape[1:]))
+    for k in range(fold.max() + 1):
+        others = plain.reweighted(1.0 - ((fold == k) & judged[groups]))
+        for line, solution in zip(lines, (reference, pooled), strict=True):
+            line[fold == k] = solve(others, solution.prior, None).population[groups[fold == k]]
+    products = sum_by(groups, error_products(plain, lines), plain.n_groups)
+    chosen = population.copy()
+    for target, loss in enumerate(products[judged].sum(axis=0)):
+        evidence = sizes[judged].sum() / np.diagonal(loss).min()
+        best = blend_weights(loss * evidence, np.array([0, 1.0]))
+        share = best if loss[0, 0] > _AS_GOOD * (best @ loss @ best) else np.array([1.0, 0])
+        chosen[judged, :, target] += share[1] * (pooled.population - population)[judged, :, target]
+        errors[judged, target] = products[judged, target] @ share @ share / rows[judged]
+    return NewTasks(chosen, errors)
 
 
 def _task_folds(statistics: Statistics) -> Ints:

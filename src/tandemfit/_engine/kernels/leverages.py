@@ -92,7 +92,12 @@ def leave_rows_out(
 
 @kernel
 def remove_seen(
-    loaded: Stack, white: Stack, block_task: Codes, vectors: Stack, unseen: Out[Stack], own: Out[Vector]
+    loaded: Stack,
+    white: Stack,
+    block_task: Codes,
+    vectors: Stack,
+    unseen: Out[Stack],
+    own: Out[Vector],
 ) -> None:
     """For rows v of ``vectors`` (1, n, m), with Ωv in ``loaded`` and s = WΩv: v − Wᵀs.
 

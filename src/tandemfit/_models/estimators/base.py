@@ -28,7 +28,8 @@ from tandemfit._models.fitted.group_fit import GroupFit
 from tandemfit._models.fitted.model import FittedModel
 from tandemfit._models.fitting.adapting import adapt_model
 from tandemfit._models.fitting.curvature import suggest_curves
-from tandemfit._models.fitting.fit import Method, fit_model
+from tandemfit._models.fitting.fit import fit_model
+from tandemfit._models.fitting.method import Method
 from tandemfit._models.fitting.outcome_adapting import adapt_outcomes
 from tandemfit._models.fitting.outcome_group import OutcomeMethod
 from tandemfit._models.fitting.outcomes import fit_outcomes

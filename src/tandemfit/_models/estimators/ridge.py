@@ -20,6 +20,7 @@ from tandemfit._models.estimators.penalties import Penalty, fixed, is_penalty, r
 from tandemfit._models.estimators.regressor import FamilyRegressor
 from tandemfit._models.fitted.group_fit import GroupFit
 from tandemfit._models.fitting.assessing import gcv_will_do
+from tandemfit._models.fitting.method import Method
 from tandemfit._models.fitting.training import Fit, Learned, Split, Training
 from tandemfit._text import jsonable, listing
 
@@ -97,6 +98,10 @@ class SharedRidge(FamilyRegressor, home="tandemfit"):
                 f"criterion={self.criterion!r} estimates a squared error, so it does not apply to "
                 f"family={self.family!r}. Leave it out."
             )
+
+    def _method(self) -> Method:
+        stacks = self.criterion == "likelihood"
+        return replace(super()._method(), ridge=self._penalties if stacks else None)
 
     def _n_folds(self) -> int:
         return N_FOLDS if self._roles().asks_for_folds else 0

@@ -14,7 +14,7 @@ from tandemfit._models.fitted.group_fit import GroupFit
 from tandemfit._models.fitted.outcome_fit import OutcomeFit
 from tandemfit._models.fitted.rules import Blend
 from tandemfit._models.fitting.blending import learn_blend
-from tandemfit._models.fitting.fit import Method
+from tandemfit._models.fitting.method import Method
 from tandemfit._models.fitting.training import Learned, Training
 from tandemfit._models.results.outcomes import prior_name
 from tandemfit._text import counted, format_percent, listing
@@ -63,7 +63,7 @@ class TandemRegressor(FamilyRegressor, home="tandemfit"):
         return bool(self.robust)
 
     def _method(self) -> Method:
-        return replace(super()._method(), blends=True)
+        return replace(super()._method(), blends=True, ridge=self._penalties)
 
     def _learn(self, training: Training, schema: Schema) -> Learned:
         return learn_blend(training)

@@ -48,7 +48,9 @@ class BlendCandidate:
 
 
 def diagonal_fits(training: Training, start: Solution, simpler: Learned | None = None) -> Learned:
-    first = Fit.of(training.whole, learn_diagonal(training.whole, start, _enough(training, simpler)))
+    first = Fit.of(
+        training.whole, learn_diagonal(training.whole, start, _enough(training, simpler))
+    )
 
     def retune(_: int, split: Split) -> Solution:
         return learn_diagonal(split.train, first.solution, warm=True)
@@ -100,7 +102,7 @@ def _squared_change(block: Block, new: Floats, old: Floats) -> tuple[Floats]:
 
 def _try_subspace(factors: Factors) -> Floats | None:
     """The spectral subspace fit, where it is cheap and the tasks differ in few directions."""
-    d, n_tasks = factors.n_features, factors.n_tasks
+    d, n_tasks = factors.n_features, factors.n_tasks * (factors.n_groups == 1)
     if d < 2 or n_tasks < _FEWEST_FOR_SUBSPACE or n_tasks * d**3 > _SUBSPACE_WORK:
         return None
     rule = learn_if_low_rank(factors, _TRIAL_PASSES)
@@ -112,7 +114,7 @@ def _intercepts(training: Training, _: Earlier) -> Learned | None:
 
     On a larger one the ridge finds them itself, and this would only drag the coefficients.
     """
-    if training.whole.count.sum() > _SMALL_TABLE and not training.priors:
+    if training.whole.count.sum() > _SMALL_TABLE * training.whole.n_groups and not training.priors:
         return None
     return Learned.gaussian(training.ridges(Penalties(task=np.inf)))
 

@@ -1,22 +1,20 @@
 """A fit from top to bottom: summarize the rows, weigh them, learn, and assess."""
 
-from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from tandemfit._columns.schema import Schema
 from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._engine.batching import Segments
 from tandemfit._engine.factors import Factors, factorize
+from tandemfit._engine.groups import GroupedFactors
 from tandemfit._engine.noise import NoisePrior, own_noise
 from tandemfit._engine.parallel import one_blas_thread
 from tandemfit._engine.passes import RowSource, enough_folds
 from tandemfit._engine.posterior import squared_errors
-from tandemfit._engine.scaling import Scaling
 from tandemfit._engine.solver import Solution
 from tandemfit._engine.statistics import Statistics, merge
 from tandemfit._limits import require_memory
@@ -28,7 +26,9 @@ from tandemfit._models.fitted.terms import Terms
 from tandemfit._models.fitting import advice
 from tandemfit._models.fitting.assessing import assess, expected_error
 from tandemfit._models.fitting.cluster_errors import cluster_errors, wants_clusters
+from tandemfit._models.fitting.method import Method
 from tandemfit._models.fitting.share_within import rows_by_group
+from tandemfit._models.fitting.small_groups import Stack, stack_groups, unstack
 from tandemfit._models.fitting.training import Learned, Split, Training, map_folds
 from tandemfit._progress import progress
 from tandemfit._robust.judging import Pilot, RowJudge
@@ -39,21 +39,6 @@ from tandemfit._uncertainty.assessment import MODEL
 
 _SMALL_MATRICES = 1500
 """Below this many features, BLAS's own threads cost more than they give."""
-
-
-@dataclass(frozen=True)
-class Method:
-    """What an estimator asks of a fit."""
-
-    learn: Callable[[Training, Schema], Learned]
-    intercept: bool
-    standardize: bool
-    robust: bool
-    blends: bool = False
-    """Whether it is the default, which may leave out what the rows cannot support."""
-
-    def scaling(self, statistics: Statistics) -> Scaling:
-        return Scaling.of(statistics, intercept=self.intercept, standardize=self.standardize)
 
 
 class Weighed(NamedTuple):
@@ -68,7 +53,7 @@ class Weighed(NamedTuple):
 
 
 def fit_model(source: Source, method: Method) -> FittedModel:
-    schema, parts, wild = source.schema, [], []
+    schema, fits, wild = source.schema, dict[int, GroupFit](), []
     _require_room(source)
     with (
         one_blas_thread() if schema.n_features < _SMALL_MATRICES else nullcontext(),
@@ -80,8 +65,14 @@ def fit_model(source: Source, method: Method) -> FittedModel:
         folds = source.fold_statistics(n_folds) if n_folds else [source.statistics()]
         each = source.n_rows / sum(fold.count.sum() for fold in folds)
         advice.warn_of_light_weights(folds, source.n_rows)
-        members = Segments.of(schema.groups, 0).members()
-        for tasks, rows in zip(members, rows_by_group(source), strict=True):
+        if stack := stack_groups(source, folds, method):
+            fits |= _fit_stack(stack, folds, method)
+            wild.append(Wild.none(stack.whole))
+            advance(len(fits))
+        members = Segments.of(schema.groups, 0)
+        alone = [group for group in range(schema.n_groups) if group not in fits]
+        for group, rows in zip(alone, rows_by_group(source, alone), strict=True):
+            tasks = members.order[members.starts[group] :][: members.sizes[group]]
             cells = folds if schema.n_groups == 1 else [fold.take(tasks) for fold in folds]
             sizes = np.array([each * cell.count.sum() for cell in cells[:n_folds]])
             # The judge's pilots and the cells before weighing are each as large as the factors.
@@ -92,10 +83,37 @@ def fit_model(source: Source, method: Method) -> FittedModel:
             training = replace(training, sampled=scored < (source.folding.parts or source.n_folds))
             wild.append(weighed.wild)
             learned = method.learn(training, schema)
-            parts.append(_assess(training, learned, resize=resize))
+            fits[group] = _assess(training, learned, resize=resize)
             advance(1)
+        parts = [fits[group] for group in range(schema.n_groups)]
         clustered = cluster_errors(source, parts) if wants_clusters(source) else None
     return gaussian_model(source, parts, wild, clustered, Terms())
+
+
+def _fit_stack(stack: Stack, folds: list[Statistics], method: Method) -> dict[int, GroupFit]:
+    """The fits of the stacked groups, by their codes. None has a wild row or an odd task."""
+    source, whole = stack.source, stack.scaled(stack.whole)
+    cells = [
+        stack.scaled(fold.take(stack.tasks)) for fold in folds[: len(folds) * bool(source.n_folds)]
+    ]
+    n_folds, resize = source.n_folds, not source.schema.roles.asks_for_folds
+    if n_folds and resize and source.has_rows:
+        share = source.n_rows / sum(fold.count.sum() for fold in folds)
+        n_folds = enough_folds(np.array([share * cell.count.sum() for cell in cells[:n_folds]]))
+    weights = TaskWeights.equal(whole.n_tasks)
+    weighed = Weighed(cells, whole, stack.factors, weights, Wild.none(whole), None)
+    training = split_training(stack.tasks, n_folds, stack.rows, weighed)
+    grouped = [GroupedFactors.of(split.plain, stack.groups) for split in training.splits]
+    splits = [
+        replace(old, train=new, plain=new)
+        for old, new in zip(training.splits, grouped, strict=True)
+    ]
+    training = replace(training, splits=splits, sampled=n_folds < source.n_folds)
+    fit = _assess(training, method.learn(training, source.schema), resize=resize)
+    if method.blends:
+        note = f"{len(stack.chosen):,} small groups were fitted together, and share one blend."
+        fit = replace(fit, notes=(*fit.notes, note))
+    return dict(zip(stack.chosen.tolist(), unstack(stack, fit), strict=True))
 
 
 def gaussian_model(

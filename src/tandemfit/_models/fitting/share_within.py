@@ -1,6 +1,6 @@
 """A source's rows, one ``share_within`` group at a time."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -12,23 +12,26 @@ from tandemfit._engine.rows import Rows
 from tandemfit._sources import Source
 
 
-def rows_by_group(source: Source) -> Iterator[RowSource | None]:
-    """Each group's rows, with its tasks numbered from 0; ``None`` if the rows are gone."""
+def rows_by_group(
+    source: Source, groups: Sequence[int] | None = None
+) -> Iterator[RowSource | None]:
+    """The rows of each group, or of some, with tasks numbered from 0; ``None`` if they are gone."""
     schema = source.schema
+    groups = range(schema.n_groups) if groups is None else groups
     local = Segments.of(schema.groups, 0).positions()
     if not source.has_rows or schema.n_groups == 1:
-        yield from [source if source.has_rows else None] * schema.n_groups
-    elif source.in_memory:
+        yield from [source if source.has_rows else None] * len(groups)
+    elif source.in_memory and groups:
         batches = source.reduce(lambda rows: [rows], lambda lists: list(chain(*lists)))
         places = [Segments.of(schema.groups[rows.task], schema.n_groups) for rows in batches]
-        for group in range(schema.n_groups):
+        for group in groups:
             parts = [
                 rows.take(found.order[found.starts[group] :][: found.sizes[group]])
                 for rows, found in zip(batches, places, strict=True)
             ]
             yield _Kept([replace(rows, task=local[rows.task]) for rows in parts])
     else:
-        for group in range(schema.n_groups):
+        for group in groups:
             yield Mapped(source, partial(_of_members, schema.groups == group, local))
 
 

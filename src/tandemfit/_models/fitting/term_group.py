@@ -21,7 +21,8 @@ from tandemfit._engine.tuning import Penalties
 from tandemfit._models.fitted.terms import Intercepts
 from tandemfit._models.fitting import term_passes
 from tandemfit._models.fitting.assessing import gain_from_all_rows
-from tandemfit._models.fitting.fit import Method, Weighed, split_training, weigh
+from tandemfit._models.fitting.fit import Weighed, split_training, weigh
+from tandemfit._models.fitting.method import Method
 from tandemfit._models.fitting.term_design import (
     SAMPLE_CELLS,
     TermDesign,

@@ -27,7 +27,7 @@ Result = TypeVar("Result")
 
 ROUGH = 0.05
 """A tolerance on the deviance, for fits that only serve to be scored or to start others."""
-_ENOUGH = 4.0
+ENOUGH = 4.0
 """After a step this small, what is left to gain is below one standard error."""
 _ROWS_TO_SETTLE = 400
 """With this many rows for each variance, the folds keep those of all rows. A parameter flatters an
@@ -124,8 +124,9 @@ class Training:
     def ridges(self, penalties: Penalties) -> list[Fit]:
         """A shared ridge, roughly tuned by the likelihood, on every split."""
         free = [penalties.shared, penalties.task, penalties.intercept]
-        settled = self.settles(sum(penalty is None for penalty in free))
-        enough = max(_ENOUGH, negligible(self.whole))
+        n_groups = self.whole.n_groups
+        settled = self.settles(n_groups * sum(penalty is None for penalty in free))
+        enough = max(ENOUGH, negligible(self.whole) / n_groups)
 
         def learn(_: int, split: Split, first: Fit | None) -> Fit:
             factors = split.train
@@ -146,8 +147,8 @@ class Training:
             alpha = first.solution.shared.alpha if first and self.settles(1) else None
             near = self.start.shared.variance if self.start else 0.0
             solution = solve(split.plain, Isotropic(0.0), alpha, near)
-            shape = split.plain.n_tasks, *solution.population.shape
-            return Fit(solution, np.broadcast_to(solution.population, shape), split.plain)
+            coef = solution.shared.at(tasks := np.arange(split.plain.n_tasks)).coef
+            return Fit(solution, np.broadcast_to(coef, (len(tasks), *coef.shape[-2:])), split.plain)
 
         return self.refit(learn)
 

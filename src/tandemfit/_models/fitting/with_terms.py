@@ -17,7 +17,8 @@ from tandemfit._models.fitted.model import FittedModel
 from tandemfit._models.fitted.terms import Intercepts, Terms
 from tandemfit._models.fitting import advice
 from tandemfit._models.fitting.cluster_errors import cluster_errors, wants_clusters
-from tandemfit._models.fitting.fit import Method, gaussian_model
+from tandemfit._models.fitting.fit import gaussian_model
+from tandemfit._models.fitting.method import Method
 from tandemfit._models.fitting.share_within import rows_by_group
 from tandemfit._models.fitting.term_design import counts_of, intercepts_of
 from tandemfit._models.fitting.term_group import TermGroup, fit_splits
