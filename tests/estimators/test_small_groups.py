@@ -130,7 +130,7 @@ def test_a_troubled_group_is_fitted_alone(trouble, stacked):
     if trouble == "wild row":
         y[rows[0]] += 30 * size
     elif trouble == "code":
-        X.loc[rows[:6], "a"] = 1e30
+        X.loc[rows[:6], "a"] = 1e9
     elif trouble == "odd task":
         y[own] += 30 * size
     elif trouble == "noisy task":

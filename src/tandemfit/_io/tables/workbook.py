@@ -9,6 +9,7 @@ from python_calamine import (
     CalamineError,
     CalamineSheet,
     CalamineWorkbook,
+    MergedCellsNotSupported,
     PasswordError,
     SheetVisibleEnum,
 )
@@ -79,7 +80,10 @@ def _choose_sheet(book: CalamineWorkbook, file: File, stated: str | None, guesse
 def _read_sheet(book: CalamineWorkbook, name: str, file: File) -> Cells:
     if own := outline(file, name):
         _require_compact(own, name, file)
-    sheet = book.get_sheet_by_name(name)
+    try:
+        sheet = book.get_sheet_by_name(name, load_merged_cells=True)
+    except MergedCellsNotSupported:  # OpenDocument
+        sheet = book.get_sheet_by_name(name, load_merged_cells=False)
     if own is None:
         _require_compact(own := _measure(sheet), name, file)
     rows: Cells = sheet.to_python(skip_empty_area=False)
