@@ -13,7 +13,7 @@ from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._engine.passes import RowSource, even_spread, join_terms
 from tandemfit._engine.rows import Rows
 from tandemfit._engine.statistics import Statistics
-from tandemfit._robust.fences import by_chance, fences
+from tandemfit._robust.fences import by_chance, fences, middle
 
 _SAMPLE_ROWS = 4096
 
@@ -40,8 +40,8 @@ class FarFeatures:
             x, count = bounds.mean(axis=0, keepdims=True), np.ones(1)
         # A dummy has no tail, and a text feature may have brought a thousand.
         spread = np.flatnonzero(((x > bounds[0]) & (x < bounds[1])).any(axis=0))
-        x, weights = x[:, spread], count if (count != 1).any() else None
-        centre = np.quantile(x, 0.5001, axis=0, weights=weights, method="inverted_cdf")
+        x = x[:, spread]
+        centre = middle(x, count)
         gaps, reach = x - centre, np.abs(bounds[:, spread] - centre)
         # Rows on the median say nothing of the tail: most of a dummy's are, or of a rare amount's.
         moved = count[:, None] * (gaps != 0)

@@ -36,6 +36,13 @@ def fences(values: Floats, count: Floats, *, doubt: float = _DOUBT) -> Floats:
     return limits * (1 + doubt / running[-1])
 
 
+def middle(values: Floats, count: Floats) -> Floats:
+    """(k,) a median of each column of ``values`` (n, k) that is one of its values."""
+    if (count == 1).all():
+        return np.sort(values, axis=0)[int(np.ceil(0.5001 * len(values))) - 1]
+    return np.quantile(values, 0.5001, axis=0, weights=count + 1e-300, method="inverted_cdf")
+
+
 def by_chance(n: float) -> float:
     """How many times its fence the largest of ``n`` normal values may lie, by luck alone.
 

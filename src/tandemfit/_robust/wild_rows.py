@@ -24,7 +24,7 @@ from tandemfit._engine.passes import (
 from tandemfit._engine.rows import Rows
 from tandemfit._engine.statistics import Statistics, merge, sum_by
 from tandemfit._robust.far_features import FarFeatures
-from tandemfit._robust.fences import by_chance, fences
+from tandemfit._robust.fences import by_chance, fences, middle
 from tandemfit._robust.judging import Pilot, RowJudge, beyond, fade
 from tandemfit._sources.source import Source
 
@@ -155,9 +155,7 @@ class _Survey:
     @cached_property
     def _telling(self) -> Floats:
         """(n, q) counts without the targets that equal their median, as most of a sparse one do."""
-        weights = self.count + 1e-300 if (self.count != 1).any() else None
-        median = np.quantile(self.y, 0.5001, axis=0, weights=weights, method="inverted_cdf")
-        return self.count[:, None] * (self.y != median)
+        return self.count[:, None] * (self.y != middle(self.y, self.count))
 
     @cached_property
     def _spread(self) -> Floats:

@@ -1,5 +1,6 @@
 """From statistics to a rule."""
 
+from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -58,10 +59,11 @@ def learn_if_low_rank(factors: Factors, most_passes: int | None = None) -> Subsp
     study = _Study(factors)
     tasks = study.evidence.tasks
     information = np.median(tasks.information)
-    for found in islice(passes(study.evidence, None), most_passes):
-        family, prior = found.family, found.family.prior
-        if not 0 < 2 * family.basis.shape[1] <= tasks.n_features:
-            return None
+    low = range(1, tasks.n_features // 2 + 1)
+    (found,) = deque(islice(passes(study.evidence, None, low), most_passes), maxlen=1)
+    if found is None:
+        return None
+    family, prior = found.family, found.family.prior
     apart = prior.noise * (1 + prior.slacks[prior.typical] * information)
     if np.all(family.spread * information < 2 * apart):
         return None

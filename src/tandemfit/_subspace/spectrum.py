@@ -70,11 +70,18 @@ class Spectrum:
 
 def survey(evidence: Evidence, rank: int | None) -> Spectrum:
     """The settled result of `passes`."""
-    return deque(passes(evidence, rank), maxlen=1)[0]
+    (found,) = deque(passes(evidence, rank), maxlen=1)
+    assert found is not None
+    return found
 
 
-def passes(evidence: Evidence, rank: int | None) -> Iterator[Spectrum]:
-    """Alternate between the spectrum and the tasks' uncertainties. ``None`` counts the rank."""
+def passes(
+    evidence: Evidence, rank: int | None, wanted: range | None = None
+) -> Iterator[Spectrum | None]:
+    """Alternate between the spectrum and the tasks' uncertainties. ``None`` counts the rank.
+
+    A rank that is not ``wanted`` ends the passes, with ``None``.
+    """
     tasks = evidence.tasks
     found = _without_basis(evidence)
     for done in range(1, _MAX_PASSES + 1):
@@ -83,6 +90,9 @@ def passes(evidence: Evidence, rank: int | None) -> Iterator[Spectrum]:
         usable = ~found.outliers & (tasks.per_task(floor)[:, 0] > 0)
         directions, count, members = _robust_spectrum(tasks.per_task(columns), floor, usable)
         count = count if rank is None else rank
+        if wanted is not None and count not in wanted:
+            yield None
+            return
         basis = orthonormal(colour @ directions[:, :count], count)
         before, found = found, settle(evidence, basis, found, members)
         yield found

@@ -3,6 +3,7 @@
 import csv
 from dataclasses import replace
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Any
 
 from python_calamine import (
@@ -63,7 +64,8 @@ def _choose_sheet(book: CalamineWorkbook, file: File, stated: str | None, guesse
     if len(visible) == 1:
         return visible[0]
     # The fullest sheet is the data far more often than the first, which may be a cover page.
-    outlines = {n: outline(file, n) or _measure(book.get_sheet_by_name(n)) for n in visible}
+    load = partial(book.get_sheet_by_name, load_merged_cells=False)
+    outlines = {name: outline(file, name) or _measure(load(name)) for name in visible}
     sizes = {name: own.filled for name, own in outlines.items() if own.filled}
     if not sizes:
         raise TandemfitError(f"{file.name} is empty.")

@@ -1,6 +1,7 @@
 """The default model: the candidates, weighted by their errors on held-out folds."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -34,10 +35,10 @@ def learn_blend(training: Training) -> Learned:
                 f"The {name} covariance was left out, as too costly for more than "
                 f"{candidate.most_features} features."
             )
-        elif candidate.trial and not _shows_promise(training, fits, candidate.trial):
             continue
-        elif (learned := candidate.fit(training, fits)) is not None:
-            fits[name] = learned
+        folds = _promising_folds(training, fits, candidate.trial) if candidate.trial else []
+        if folds is not None and (learned := candidate.fit(training, fits)) is not None:
+            fits[name] = replace(learned, coefs=[*learned.coefs, *folds])
     weights, coefs = _weigh(training, fits)
     rules = {name: fits[name].rule for name, weight in weights.items() if weight > 0}
     best = max((name for name in fits if CANDIDATES[name].describes), key=weights.__getitem__)
@@ -131,24 +132,22 @@ def _losses(
     return fold_losses(products, np.stack([own.count for own in held]), training.weights.weight)
 
 
-def _shows_promise(
-    training: Training, fits: Mapping[str, Learned], trial: Callable[[Factors], Floats | None]
-) -> bool:
-    """Whether a doubted candidate makes each fold's share of a clear saving, until it is clear."""
-    folds, loss = training.splits[1:], np.zeros((len(fits) + 1,) * 2)
-    if not folds:
-        return False
+def _promising_folds(
+    training: Training, fits: Mapping[str, Learned], trial: Callable[[Factors, bool], Floats | None]
+) -> list[Floats] | None:
+    """A doubted candidate's coefficients on each fold, while it is on course for a clear saving."""
+    folds, coefs, loss = training.splits[1:], [], np.zeros((len(fits) + 1,) * 2)
     prior = np.array([*(CANDIDATES[name].prior_weight for name in fits), 0])
     prior /= prior.sum()
     for i, fold in enumerate(folds, 1):
-        if (coef := trial(fold.plain)) is None:
-            return i > 1
-        loss += _losses(training, [fold], [[*(fit.coefs[i] for fit in fits.values()), coef]])[0]
+        if (coef := trial(fold.plain, bool(coefs))) is None and not coefs:
+            return None
+        coefs.append(fits["ridge"].coefs[i] if coef is None else coef)
+        loss += _losses(training, [fold], [[*(fit.coefs[i] for fit in fits.values()), coefs[-1]]])[0]
         without, best = blend_weights(loss[:-1, :-1], prior[:-1]), blend_weights(loss, prior)
-        saving = without @ loss[:-1, :-1] @ without - best @ loss @ best
-        if not _CLEAR * i / len(folds) < saving <= _CLEAR:
-            break
-    return bool(saving > _CLEAR)
+        if without @ loss[:-1, :-1] @ without - best @ loss @ best <= _CLEAR * i / len(folds):
+            return None
+    return coefs or None
 
 
 def fold_losses(products: Floats, count: Floats, task_weight: Floats) -> Floats:

@@ -13,7 +13,7 @@ from tandemfit._engine.priors import Covariance
 from tandemfit._engine.solver import Solution, solve
 from tandemfit._engine.tuning import Penalties
 from tandemfit._models.fitting.training import Fit, Learned, Split, Training
-from tandemfit._subspace.fitting import Settings, learn, learn_if_low_rank
+from tandemfit._subspace.fitting import learn_if_low_rank
 
 _SAME = 0.001
 """Fits whose predictions differ by this share of the noise variance cannot differ more in error."""
@@ -41,8 +41,9 @@ class BlendCandidate:
     """Whether it knows anything of a new task."""
     describes: bool = False
     """Whether its posterior can stand for the blend's, in intervals and standard errors."""
-    trial: Callable[[Factors], Floats | None] | None = None
-    """For a costly candidate that seldom helps: its coefficients on one fold, to see if it may."""
+    trial: Callable[[Factors, bool], Floats | None] | None = None
+    """For a costly candidate that seldom helps: its coefficients on one fold, roughly until it shows
+    promise. ``fit`` is called only if the folds show that it helps, and is then for all rows alone."""
     with_terms: bool = False
     """Whether it is worth its time beside the joint model, which has a diagonal covariance."""
 
@@ -100,12 +101,12 @@ def _squared_change(block: Block, new: Floats, old: Floats) -> tuple[Floats]:
     return (np.square(block.design @ (new[block.tasks] - old[block.tasks])).sum(axis=(0, 1)),)
 
 
-def _try_subspace(factors: Factors) -> Floats | None:
+def _try_subspace(factors: Factors, promising: bool) -> Floats | None:
     """The spectral subspace fit, where it is cheap and the tasks differ in few directions."""
     d, n_tasks = factors.n_features, factors.n_tasks * (factors.n_groups == 1)
     if d < 2 or n_tasks < _FEWEST_FOR_SUBSPACE or n_tasks * d**3 > _SUBSPACE_WORK:
         return None
-    rule = learn_if_low_rank(factors, _TRIAL_PASSES)
+    rule = learn_if_low_rank(factors, None if promising else _TRIAL_PASSES)
     return None if rule is None else rule.coefficients(factors)
 
 
@@ -121,14 +122,8 @@ def _intercepts(training: Training, _: Earlier) -> Learned | None:
 
 def _subspace(training: Training, _: Earlier) -> Learned | None:
     whole = training.splits[0].plain
-    if (rule := learn_if_low_rank(whole)) is None:
-        return None
-
-    def coefficients(i: int, split: Split, _: Floats | None) -> Floats:
-        own = learn(split.plain, Settings(spectral=True), rule) if i else rule
-        return own.coefficients(split.plain)
-
-    return Learned(rule, training.refit(coefficients), ())
+    rule = learn_if_low_rank(whole)
+    return None if rule is None else Learned(rule, [rule.coefficients(whole)], ())
 
 
 def _joint(training: Training, _: Earlier) -> Learned | None:

@@ -67,7 +67,8 @@ def suggest_curves(model: FittedModel, source: Source) -> None:
 
 def _tamed(values: Floats, share: Floats) -> Floats:
     """The columns (n, k) with their outer hundredths drawn in, and then standardised."""
-    values = values.clip(*np.quantile(values, [0.01, 0.99], axis=0))
+    outer = len(values) // 100
+    values = values.clip(*np.sort(values, axis=0)[[outer, -1 - outer]])
     values -= share @ values
     spread = np.sqrt(share @ np.square(values))
     return values / np.where(spread > 0, spread, np.inf)
