@@ -15,9 +15,9 @@ Result = TypeVar("Result")
 
 SAMPLE_ROWS = 200_000
 """Enough rows to place a quantile of the residuals to within a few parts in a thousand."""
-_ENOUGH_HELD_OUT = 4000
+_ENOUGH_HELD_OUT = 3000
 """Rows that set a blend's weights to within 0.1% of the best error, and the coverage of a 90%
-interval to within half a point. Folds that the user asks for are all scored."""
+interval to about half a point. Folds that the user asks for are all scored."""
 _SAMPLE_WORK, _SMALLEST_SAMPLE = 4e8, 40_000
 
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._engine.batching import BATCH_CELLS, Segments, batches
-from tandemfit._engine.factors import Block, Factors, squared_norm
-from tandemfit._engine.kernels.leverages import leave_rows_out, remove_seen
+from tandemfit._engine.factors import Block, Factors
+from tandemfit._engine.kernels.leverages import leave_rows_out, remove_seen, sum_in_sample
 from tandemfit._engine.kernels.lines import squared_distances, subtract_lines
 from tandemfit._engine.parallel import parallel_each
 from tandemfit._engine.priors import prior_times, whiten
@@ -42,16 +42,11 @@ def in_sample(factors: Factors, solution: Solution) -> InSample:
 
 
 def _in_sample(block: Block, solution: Solution) -> tuple[Floats, Floats, Floats]:
-    # On the pseudo-rows, I − hat = L⁻ᵀ(I − YYᵀ)L⁻¹ with Y the whitened design times the shared
-    # spread. Taking the complement directly keeps its digits when a task is nearly interpolated.
     white, shared = whiten(block, solution.prior), solution.shared.at(block.tasks)
-    residual = white.backward(white_residual(white, shared.coef))
-    through = white.backward(white.through(shared))
-    slack = np.einsum("bk,bk->b", white.inverse_squares() - squared_norm(through), block.live)
-    # Satterthwaite's match, with the squared pivots standing in for the eigenvalues of I − hat.
-    free, kept = np.maximum(block.count - block.rank, 0), white.pivots**2 * block.live
-    dof = (free + kept.sum(axis=1)) ** 2 / np.maximum(free + squared_norm(kept), 1e-300)
-    return block.residual + squared_norm(residual.mT), block.count - block.rank + slack, dof
+    fit = white.pivots, white.below, white_residual(white, shared.coef), white.through(shared)
+    sums = np.empty((len(block.tasks), 2 + block.residual.shape[1]))
+    sum_in_sample(block.eigen, block.weight, block.count, *fit, sums)
+    return block.residual + sums[:, 2:], sums[:, 0], sums[:, 1]
 
 
 def row_batches(block: Block, groups: Segments) -> Iterator[tuple[Ints, Ints, Bools]]:
@@ -92,7 +87,7 @@ def leave_one_out(
         for solution, *results in zip(solutions, errors, variances, strict=True):
             white, shared = whiten(block, solution.prior), solution.shared.at(block.tasks)
             through = _narrowed(white.through(shared))
-            fit = white.inverse().mT, white_residual(white, shared.coef), through
+            fit = white.pivots, white.below, white_residual(white, shared.coef), through
             leave_rows_out(*given, *fit, *results)
 
     factors.each(fill, groups.sizes > 0)

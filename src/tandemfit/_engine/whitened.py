@@ -1,6 +1,5 @@
 """A block's pseudo-rows times L⁻¹, for the two shapes that L takes."""
 
-from abc import ABC, abstractmethod
 from functools import cached_property
 from typing import Protocol
 
@@ -9,7 +8,7 @@ import numpy as np
 from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._engine.factors import Block, squared_norm
 from tandemfit._engine.kernels.arrows import whiten_arrows
-from tandemfit._engine.kernels.triangles import invert_factors
+from tandemfit._engine.kernels.triangles import invert_factors, multiply_lower
 
 _CANCELS = 1e3
 
@@ -38,7 +37,7 @@ def inverse_factors(loaded: Floats) -> Floats:
     return inverse
 
 
-class Whitened(ABC):
+class Whitened:
     """Below, W is ``design`` and K = k + 1."""
 
     design: Floats
@@ -47,18 +46,16 @@ class Whitened(ABC):
     """(B, K, q)"""
     pivots: Floats
     """(B, K) the diagonal of L⁻¹."""
+    below: Floats
+    """(B, R, K) the last R rows of L⁻¹, to be read left of its diagonal. The others have only it."""
 
-    @abstractmethod
     def inverse(self) -> Floats:
         """(B, K, K)"""
-
-    @abstractmethod
-    def inverse_squares(self) -> Floats:
-        """(B, K) the squared lengths of the columns of L⁻¹."""
-
-    @abstractmethod
-    def backward(self, vectors: Floats) -> Floats:
-        """L⁻ᵀv for vectors (B, K, c)."""
+        b, n = self.pivots.shape
+        matrix = np.zeros((b, n, n))
+        matrix[:, n - self.below.shape[1] :] = self.below
+        matrix.reshape(b, n * n)[:, :: n + 1] = self.pivots
+        return matrix
 
     @property
     def narrow(self) -> Floats:
@@ -91,17 +88,9 @@ class Triangle(Whitened):
     """L⁻¹ is any lower triangle."""
 
     def __init__(self, block: Block, inverse: Floats) -> None:
-        self._inverse, self.pivots = inverse, inverse.diagonal(0, 1, 2)
-        self.design, self.response = inverse @ block.design, inverse @ block.response
-
-    def inverse(self) -> Floats:
-        return self._inverse
-
-    def inverse_squares(self) -> Floats:
-        return squared_norm(self._inverse.mT)
-
-    def backward(self, vectors: Floats) -> Floats:
-        return self._inverse.mT @ vectors
+        self.below, self.pivots = inverse, np.ascontiguousarray(inverse.diagonal(0, 1, 2))
+        self.design, self.response = np.empty(block.design.shape), np.empty(block.response.shape)
+        multiply_lower(inverse, block.design, block.response, self.design, self.response)
 
 
 class Arrow(Whitened):
@@ -112,27 +101,11 @@ class Arrow(Whitened):
 
     def _whiten(self, design: Floats, block: Block, variances: Floats) -> Floats:
         white, self.response = np.empty(design.shape), np.empty(block.response.shape)
-        self.pivots, self._explained = np.empty(design.shape[:2]), np.empty(block.eigen.shape)
-        results = self.pivots, self._explained, white, self.response
+        self.pivots, last = np.empty(design.shape[:2]), np.empty(design.shape[:2])
+        results = self.pivots, last, white, self.response
         whiten_arrows(design, block.response, block.eigen, variances, *results)
+        self.below = last[:, None]
         return white
-
-    def inverse(self) -> Floats:
-        b, n = self.pivots.shape
-        matrix = np.zeros((b, n, n))
-        matrix.reshape(b, n * n)[:, :: n + 1] = self.pivots
-        matrix[:, -1, :-1] = -self._explained
-        return matrix
-
-    def inverse_squares(self) -> Floats:
-        squares = np.square(self.pivots)
-        squares[:, :-1] += np.square(self._explained)
-        return squares
-
-    def backward(self, vectors: Floats) -> Floats:
-        result = vectors * self.pivots[..., None]
-        result[:, :-1] -= self._explained[..., None] * vectors[:, -1:]
-        return result
 
 
 class SparseArrow(Arrow):

@@ -58,13 +58,14 @@ def _for_heavy_tails(residuals: Unseen, prior: NoisePrior) -> NoisePrior:
     if not heavy.any():
         return prior
 
-    def loss(trial: NoisePrior) -> Floats:
-        spread = residuals.spread(trial)
+    def loss(level: float) -> Floats:
+        strengths = np.multiply.outer(_STRENGTHS, prior.strength)[:, None]
+        spread = residuals.spread(NoisePrior(level * prior.level, strengths))
         size = share @ (np.abs(residuals.error) / spread)
         return residuals.repeats.sum() * (np.log(size + 1e-300) + share @ np.log(spread))
 
     factors = np.array([*product(_LEVELS, _STRENGTHS)])
-    losses = np.array([loss(NoisePrior(a * prior.level, b * prior.strength)) for a, b in factors])
+    losses = np.concatenate([*map(loss, _LEVELS)])
     losses[0] -= _CLEAR
     level, strength = factors[losses.argmin(axis=0) * heavy].T
     return NoisePrior(level * prior.level, strength * prior.strength)

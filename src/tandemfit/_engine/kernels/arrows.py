@@ -13,7 +13,7 @@ def whiten_arrows(
     eigen: Matrix,
     variances: Matrix,
     pivots: Out[Matrix],
-    explained: Out[Matrix],
+    last_row: Out[Matrix],
     white: Out[Stack],
     white_response: Out[Stack],
 ) -> None:
@@ -46,23 +46,23 @@ def whiten_arrows(
                 rows[apart, j] -= along * direction
                 rows[kept, j] += left * direction
             unexplained += left * along * eigen[b, i]
-            explained[b, i] = left * signal
+            last_row[b, i] = -left * signal
         for j in range(tiles):
             outside += rows[apart, j] * rows[apart, j]
         # What rounding leaves of a mean inside the span would be magnified by a tiny penalty.
         real = 0.0 if total(outside) < 1e-22 * total(size) else 1.0
         unexplained += real * total(outside)
         last = 1 / math.sqrt(1 + level * level * variances[1, b] + slope * unexplained)
-        pivots[b, k], rows[kept, 0, 0] = last, level
+        pivots[b, k], last_row[b, k], rows[kept, 0, 0] = last, last, level
         for j in range(tiles):
             store(white, b, k, j, last * (rows[kept, j] + real * rows[apart, j]))
         for i in range(k):
-            explained[b, i] *= last
+            last_row[b, i] *= last
         for j in range(response.shape[2]):
             mean = last * response[b, k, j]
             for i in range(k):
                 white_response[b, i, j] = pivots[b, i] * response[b, i, j]
-                mean -= explained[b, i] * response[b, i, j]
+                mean += last_row[b, i] * response[b, i, j]
             white_response[b, k, j] = mean
 
 

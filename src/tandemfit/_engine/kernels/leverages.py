@@ -50,7 +50,8 @@ def leave_rows_out(
     share: Vector,
     dual: Stack,
     targets: Stack,
-    inverse: Stack,
+    pivots: Matrix,
+    below: Stack,
     pull: Stack,
     through: Stack,
     errors: Out[Matrix],
@@ -58,8 +59,8 @@ def leave_rows_out(
 ) -> None:
     """``posterior.leave_one_out`` for one block and one solution, eight rows at a time.
 
-    ``dual`` (B, d, k) and ``share`` (B,) write a row as a mix of its task's pseudo-rows, and
-    ``inverse`` is L⁻ᵀ.
+    ``dual`` (B, d, k) and ``share`` (B,) write a row as a mix of its task's pseudo-rows.
+    ``pivots`` and ``below`` are L⁻¹, as in ``Whitened``.
     """
     d, q, k = x.shape[1], y.shape[1], dual.shape[2]
     n = 2 + d + q
@@ -75,7 +76,14 @@ def leave_rows_out(
                 row[j, 0] = (row[j, 0] - centre[j]) * gain[j] - mean_x[b, j]
             sizes_of[0, 0] = _times(row, dual, b, mix) + share[b] * share[b]
             mix[k, 0] = share[b]
-            sizes_of[1, 0] = _times(mix, inverse, b, white) - _times(white, through, b, fit)
+            square, skipped = spread(0.0), k + 1 - below.shape[1]
+            for i in range(k + 1):
+                entry = pivots[b, i] * mix[i, 0]
+                for j in range(i if i >= skipped else 0):
+                    entry += below[b, i - skipped, j] * mix[j, 0]
+                white[i, 0] = entry
+                square += entry * entry
+            sizes_of[1, 0] = square - _times(white, through, b, fit)
             _times(mix, targets, b, fit)
             _times(white, pull, b, mix)
             for lane in range(lanes):
@@ -88,6 +96,49 @@ def leave_rows_out(
                 for j in range(q):
                     own = y[i, j] - centre[d + j] - mean_y[b, j] - fit[j, 0, lane]
                     errors[i, j] = (inexact * own + mix[j, 0, lane]) / slack
+
+
+@kernel
+def sum_in_sample(
+    eigen: Matrix,
+    weight: Vector,
+    count: Vector,
+    pivots: Matrix,
+    below: Stack,
+    residual: Stack,
+    through: Stack,
+    sums: Out[Matrix],
+) -> None:
+    """Each task's slack and degrees of freedom, then its pseudo-rows' squared errors: (B, 2 + q).
+
+    On the pseudo-rows, I − hat = L⁻ᵀ(I − YYᵀ)L⁻¹ with Y in ``through``. Taking the complement
+    directly keeps its digits when a task is nearly interpolated. The degrees of freedom are
+    Satterthwaite's, with the squared pivots standing in for the eigenvalues of I − hat.
+    """
+    n, skipped = pivots.shape[1], pivots.shape[1] - below.shape[1]
+    for b in range(len(sums)):
+        free, slack, kept, kept_squares, seen = count[b], 0.0, 0.0, 0.0, spread(0.0)
+        for j in range(sums.shape[1]):
+            sums[b, j] = 0.0
+        for i in range(n):
+            pivot, first = pivots[b, i], max(i + 1, skipped)
+            for j in range(residual.shape[2]):
+                error = pivot * residual[b, i, j]
+                for row in range(first, n):
+                    error += below[b, row - skipped, i] * residual[b, row, j]
+                sums[b, 2 + j] += error * error
+            if (eigen[b, i] if i < n - 1 else weight[b]) > 0:
+                square = pivot * pivot
+                free, kept, kept_squares = free - 1, kept + square, kept_squares + square * square
+                for row in range(first, n):
+                    slack += below[b, row - skipped, i] * below[b, row - skipped, i]
+                for j in range((through.shape[2] + WIDTH - 1) // WIDTH):
+                    entries = pivot * load(through, b, i, j)
+                    for row in range(first, n):
+                        entries += below[b, row - skipped, i] * load(through, b, row, j)
+                    seen += entries * entries
+        sums[b, 0], free = free + (kept + slack - total(seen)), max(free, 0.0)
+        sums[b, 1] = (free + kept) * (free + kept) / max(free + kept_squares, 1e-300)
 
 
 @kernel

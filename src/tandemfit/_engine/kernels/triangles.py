@@ -1,7 +1,7 @@
 """A task under a prior of any covariance, eight tasks at a time. K is a task's pseudo-rows."""
 
 from tandemfit._engine.compiled import Matrix, Out, Stack, kernel, subroutine
-from tandemfit._engine.lanes import WIDTH, Grid, fetch, grid, put, root, spread, total, where
+from tandemfit._engine.lanes import WIDTH, Grid, fetch, grid, load, put, root, spread, store, total, where
 
 
 @subroutine
@@ -82,6 +82,32 @@ def invert_factors(loaded: Stack, inverse: Out[Stack]) -> None:
                 if j < i:
                     lower[j, i] = entry * pivot
                 put(inverse, first, i, j, pivot if j == i else entry * pivot)
+
+
+@kernel
+def multiply_lower(
+    lower: Stack, design: Stack, response: Stack, white: Out[Stack], white_response: Out[Stack]
+) -> None:
+    """Each task's ``design`` and ``response`` times its lower triangle, two tiles at a time."""
+    tiles = (design.shape[2] - 1) // WIDTH + 1
+    rows = grid(lower.shape[1], tiles + tiles % 2)
+    for b in range(len(lower)):
+        for i in range(rows.rows):
+            for j in range(tiles):
+                rows[i, j] = load(design, b, i, j)
+            for j in range(0, tiles, 2):
+                s = t = spread(0.0)
+                for k in range(i + 1):
+                    s += lower[b, i, k] * rows[k, j]
+                    t += lower[b, i, k] * rows[k, j + 1]
+                store(white, b, i, j, s)
+                if j + 1 < tiles:
+                    store(white, b, i, j + 1, t)
+            for j in range(response.shape[2]):
+                entry = 0.0
+                for k in range(i + 1):
+                    entry += lower[b, i, k] * response[b, k, j]
+                white_response[b, i, j] = entry
 
 
 @kernel

@@ -317,13 +317,15 @@ class TaskEstimator(FittedAttributes, Saveable, BaseEstimator):  # type: ignore[
 
     def _seed(self) -> int:
         seed = self.random_state
+        if isinstance(seed, Integral) and 0 <= int(seed) < 2**32:
+            return int(seed)
         try:
             generator = check_random_state(seed)
         except ValueError:
             raise TandemfitError(
                 f"random_state must be None, a RandomState or a whole number from 0; got {seed!r}."
             ) from None
-        return int(seed if isinstance(seed, Integral) else generator.randint(2**31))
+        return int(generator.randint(2**31))
 
     def _method(self) -> Method:
         intercept, standardize = bool(self.fit_intercept), bool(self.standardize)
