@@ -66,9 +66,10 @@ def maximise_likelihood(
 ) -> Solution:
     """The likeliest prior in ``search``. An ``alpha_shared`` of ``None`` is chosen with it.
 
-    A step that lowers the deviance by less than ``enough`` is the last. Each step leaves a small
-    share of what it gains, so that suits a fold, which starts near its optimum. Such a fit may
-    also seek the shared variance from one that is ``near``.
+    A step that lowers the deviance by less than ``enough`` is the last, as is one after which
+    the falls so far promise a quarter of that. Each step leaves a small share of what it gains, so
+    that suits a fold, which starts near its optimum. Such a fit may also seek
+    the shared variance from one that is ``near``.
     """
 
     def evaluate(point: Point) -> tuple[float, Solution, Callable[[], Step[Point]]]:
@@ -84,7 +85,7 @@ def maximise_likelihood(
     value, solution, next_step = evaluate(start)
     if not solution.shared.noise.any():
         return solution
-    stride, near = 1.0, solution.shared.variance
+    stride, before, near = 1.0, 0.0, solution.shared.variance
     for taken in range(MAX_STEPS):
         step, length = next_step(), stride
         while step.gain * length > tolerance:
@@ -99,8 +100,9 @@ def maximise_likelihood(
         value, solution = trial_value, trial_solution
         near = solution.shared.variance
         stride = stretched(length, fall, step.gain * length) if taken else 1.0
-        if fall < max(tolerance / 2, enough):
+        if fall < max(tolerance / 2, enough) or 4 * fall * fall < enough * before:
             return solution
+        before = fall
     notify(
         f"Tuning stopped after {MAX_STEPS} steps with the likelihood still rising. The fit is "
         "usable, but its penalties may not be the best."

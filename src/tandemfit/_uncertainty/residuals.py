@@ -15,7 +15,7 @@ _NORMAL = 0.58
 """The squared mean size of normal scores is 0.64 of their mean square; of heavy tails, less."""
 _CLEAR = 4.0
 """The log-likelihood that another prior must gain."""
-_SEARCHED_ROWS = 20_000
+_SEARCHED_ROWS = 10_000
 
 
 class Unseen(NamedTuple):
