@@ -25,20 +25,21 @@ _TOLERANCE = 0.01
 
 def _sums(
     block: Block, prior: Covariance, shared: solver.Shared, *, full: bool
-) -> tuple[Floats, Floats, Floats, Floats]:
-    """With Ω = JJᵀ and W the whitened design: WJ, the pulls Jᵀg, and the two ``score_sums``."""
+) -> tuple[Floats, Floats, Floats]:
+    """The pulls g and the two ``score_sums``; if ``full``, along the columns of J with Ω = JJᵀ."""
     white, shared = whiten(block, prior), shared.at(block.tasks)
-    loaded, m = prior.root_times(white.design), white.design.shape[2]
-    trace, second = np.empty((m, m if full else 1)), np.empty((m, m))
+    loaded, m = prior.root_times(white.design) if full else white.design, white.design.shape[2]
+    trace, second = np.empty((m, m if full else 2)), np.empty((m, m))
     score_sums(loaded, white.through(shared), full, trace, second)
     residual = solver.white_residual(white, shared.coef) * likelihood.noise_scale(shared)
-    return loaded.reshape(-1, m), (residual.mT @ loaded).reshape(-1, m), trace, second
+    return (residual.mT @ loaded).reshape(-1, m), trace, second
 
 
 def diagonal_scores(block: Block, prior: Covariance, shared: solver.Shared) -> tuple[Any, ...]:
     """The block's terms of ``likelihood.Move``'s sums, for each coefficient's variance."""
-    loaded, pull, trace, fisher = _sums(block, prior, shared, full=False)
-    return trace[:, 0], squared_norm(pull.T), squared_norm(loaded.T), fisher
+    (pull, traces, fisher), own = _sums(block, prior, shared, full=False), prior.matrix
+    trace, whole = traces.T * own
+    return trace, own * squared_norm(pull.T), whole, own * own[:, None] * fisher
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,7 @@ def learn_diagonal(
 
 def full_scores(block: Block, prior: Covariance, shared: solver.Shared) -> tuple[Any, ...]:
     """Σ Jᵀ(H − H S⁻¹ H)J, Σ Jᵀggᵀ J and Σ (JᵀHJ)² over the block."""
-    _, pull, trace, square = _sums(block, prior, shared, full=True)
+    pull, trace, square = _sums(block, prior, shared, full=True)
     return trace, pull.T @ pull, square
 
 

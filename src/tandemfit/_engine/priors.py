@@ -159,12 +159,15 @@ class Covariance:
         return _apply(vectors, self.root)
 
     def whiten(self, block: Block) -> Triangle:
-        loaded = self.root_times(block.design)
-        inverse = inverse_factors(loaded)
+        if self.root.ndim == 1:
+            inverse = inverse_factors(block.design, self.root)
+        else:
+            inverse = inverse_factors(self.root_times(block.design))
         if block.freedom is not None:
             odd = block.freedom.any(axis=1)
             freed = _scale_parts(block.design[odd], *np.sqrt(block.freedom[odd]).T)
-            inverse[odd] = inverse_factors(np.concatenate([loaded[odd], freed], axis=2))
+            loaded = np.concatenate([self.root_times(block.design[odd]), freed], axis=2)
+            inverse[odd] = inverse_factors(loaded)
         return Triangle(block, inverse)
 
 

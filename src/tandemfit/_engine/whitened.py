@@ -30,10 +30,10 @@ def right_multiply(stack: Floats, matrix: Floats) -> Floats:
     return (rows @ matrix).reshape(*stack.shape[:2], matrix.shape[1])
 
 
-def inverse_factors(loaded: Floats) -> Floats:
-    """L⁻¹ (B, K, K), from a root (B, K, ·) of ZΩZᵀ."""
+def inverse_factors(loaded: Floats, scale: Floats | None = None) -> Floats:
+    """L⁻¹ (B, K, K), from a root (B, K, ·) of ZΩZᵀ, or one that lacks a ``scale`` on each column."""
     inverse = np.empty((*loaded.shape[:2], loaded.shape[1]))
-    invert_factors(loaded, inverse)
+    invert_factors(loaded, np.ones(loaded.shape[2]) if scale is None else scale, inverse)
     return inverse
 
 

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from tandemfit._engine.arrays import Floats
-from tandemfit._subspace.descent import descend
-from tandemfit._subspace.tasks import TINY, Tasks, apply
+from tandemfit._subspace.descent import find_minima
+from tandemfit._subspace.tasks import Tasks, apply
 
 
 @dataclass(frozen=True)
@@ -73,35 +73,12 @@ class SineProblem:
         near the task's own fit. That is where the descent begins without a ``start``.
         """
         axes = self._coordinates(basis)
-        weighted = axes * self.curvature[:, None]
-        theta = np.linalg.solve(weighted @ axes.mT, weighted @ self.own[..., None])
-        inside = (theta.mT @ axes)[:, 0]
-        values = self._loss(inside)
-        if np.isinf(self.strength).all():
-            return Minimum(values, inside, np.zeros_like(values), axes)
-
-        strength = np.maximum(self.strength, 1e-14 * (values - self.floor) + TINY)
-        if start is None:
-            point = self.own
-            slack = _sine(axes, point) * np.vecdot(point, point) / strength
-            free = np.flatnonzero(slack)
-        else:
-            point, slack = np.where(start.slack[:, None] > 0, start.point, inside), start.slack
-            # The kink holds the fit inside as long as ‖gradient‖ ‖b‖ is below the strength.
-            gradient = self.curvature * (inside - self.own)
-            pull = np.sqrt(np.vecdot(gradient, gradient) * np.vecdot(inside, inside))
-            free = np.flatnonzero((slack > 0) | (pull > strength))
-        if not len(free):
-            return Minimum(values, inside, np.zeros_like(slack), axes)
-        point, reached = point.copy(), np.zeros_like(slack)
-        reached[free], (_, r, m) = slack[free], axes.shape
-        problem = free, axes, self.curvature, self.own, strength, tolerance
-        descend(*problem, np.empty((r, r)), np.empty(r), np.empty((5, m)), point, reached)
-        outside = self._loss(point) + strength * _sine(axes, point)
-        # Just past the kink the two values agree to rounding, but only one has the right gradient.
-        better = (reached > 0) & (outside <= values * (1 + 1e-13))
-        point = np.where(better[:, None], point, inside)
-        return Minimum(np.where(better, outside, values), point, reached * better, axes)
+        (n, r, m), problem = axes.shape, (self.curvature, self.own, self.floor, self.strength)
+        point = np.empty((n, m)) if start is None else start.point.copy()
+        slack = np.full(n, -1.0) if start is None else start.slack.copy()
+        room, values = (np.empty((r, r)), np.empty(r), np.empty((6, m))), np.empty(n)
+        find_minima(axes, *problem, tolerance, *room, values, point, slack)
+        return Minimum(values, point, slack, axes)
 
     def gradient(self, minimum: Minimum, weights: Floats) -> Floats:
         """The derivative (p, r) of ``weights @ minimum.values`` by the basis.
@@ -112,11 +89,3 @@ class SineProblem:
         point, axes = minimum.point, minimum.axes
         pull = weights[:, None] * self.curvature * (point - self.own)
         return self.slopes(pull).T @ apply(axes, point) - self.slopes(point).T @ apply(axes, pull)
-
-    def _loss(self, point: Floats) -> Floats:
-        return self.floor + np.vecdot(self.curvature, np.square(point - self.own)) / 2
-
-
-def _sine(axes: Floats, point: Floats) -> Floats:
-    apart = point - apply(axes.mT, apply(axes, point))
-    return np.sqrt(np.vecdot(apart, apart) / (np.vecdot(point, point) + TINY))

@@ -1,6 +1,6 @@
 """A task under a prior of any covariance, eight tasks at a time. K is a task's pseudo-rows."""
 
-from tandemfit._engine.compiled import Matrix, Out, Stack, kernel, subroutine
+from tandemfit._engine.compiled import Matrix, Out, Stack, Vector, kernel, subroutine
 from tandemfit._engine.lanes import WIDTH, Grid, fetch, grid, load, put, root, spread, store, total, where
 
 
@@ -57,12 +57,14 @@ def _add_squared_products(a: Grid, out: Grid) -> None:
 
 
 @kernel
-def invert_factors(loaded: Stack, inverse: Out[Stack]) -> None:
-    """L⁻¹ (B, K, K), where LLᵀ = I + AAᵀ for A in ``loaded``."""
+def invert_factors(loaded: Stack, scale: Vector, inverse: Out[Stack]) -> None:
+    """L⁻¹ (B, K, K), where LLᵀ = I + AAᵀ for A in ``loaded``, its columns times ``scale``."""
     n = loaded.shape[1]
     a, lower = grid(n, loaded.shape[2]), grid(n, n)
     for first in range(0, len(loaded), WIDTH):
-        _read(loaded, first, a)
+        for i in range(n):
+            for j in range(a.columns):
+                a[i, j] = scale[j] * fetch(loaded, first, i, j)
         _multiply(a, a, lower, 0.0, 1.0)
         # Row by row: L's row, with reciprocals on the diagonal; then L⁻¹'s, above the diagonal.
         for i in range(n):
@@ -116,11 +118,11 @@ def score_sums(
 ) -> None:
     """With A in ``loaded``, Y in ``through``, H = AᵀA and E = Aᵀ(I − YYᵀ)A: the sums of E and HE.
 
-    Unless ``full``, they are those of the diagonal of E and of H's squared entries.
+    Unless ``full``, they are those of the diagonals of E and of H, and of H's squared entries.
     """
     n, m = loaded.shape[1], loaded.shape[2]
     a, y, square, net = grid(m, n), grid(n, through.shape[2]), grid(n, n), grid(m, n)
-    twice, firsts, seconds = grid(m, n), grid(m, m if full else 1), grid(m, m)
+    twice, firsts, seconds = grid(m, n), grid(m, m if full else 2), grid(m, m)
     for first in range(0, len(loaded), WIDTH):
         _read(loaded, first, a.T)
         _read(through, first, y)
@@ -136,8 +138,9 @@ def score_sums(
             for i in range(m):
                 for j in range(n):
                     firsts[i, 0] += a[i, j] * net[i, j]
+                    firsts[i, 1] -= a[i, j] * a[i, j]
     for i in range(m):
         for j in range(firsts.columns):
-            trace[i, j] = -total(firsts[max(i, j), min(i, j)])
+            trace[i, j] = -total(firsts[j, i] if full and j > i else firsts[i, j])
         for j in range(m):
             second[i, j] = -total(seconds[i, j]) if full else total(seconds[max(i, j), min(i, j)])
