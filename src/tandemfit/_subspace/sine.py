@@ -73,6 +73,12 @@ class SineProblem:
         near the task's own fit. That is where the descent begins without a ``start``.
         """
         axes = self._coordinates(basis)
+        if np.isinf(self.strength).all():  # as in the default blend, which then compiles no more
+            weighted = axes * self.curvature[:, None]
+            theta = np.linalg.solve(weighted @ axes.mT, weighted @ self.own[..., None])
+            inside = (theta.mT @ axes)[:, 0]
+            values = self.floor + np.vecdot(self.curvature, np.square(inside - self.own)) / 2
+            return Minimum(values, inside, np.zeros_like(values), axes)
         (n, r, m), problem = axes.shape, (self.curvature, self.own, self.floor, self.strength)
         point = np.empty((n, m)) if start is None else start.point.copy()
         slack = np.full(n, -1.0) if start is None else start.slack.copy()

@@ -1,7 +1,7 @@
 """Eigenvectors of many small symmetric matrices, eight at a time."""
 
-from tandemfit._engine.compiled import Matrix, Out, Stack, kernel, subroutine
-from tandemfit._engine.lanes import WIDTH, Grid, fetch, grid, root, spread, total, where
+from tandemfit._engine.compiled import Matrix, Out, Stack, kernel
+from tandemfit._engine.lanes import WIDTH, fetch, grid, root, spread, total, where
 
 _ROUNDING = 1.1e-16
 _NOTHING = 1e-24
@@ -10,20 +10,6 @@ _MOST_SWEEPS = 60
 """For one eigenvalue. Convergence is cubic, and takes two or three."""
 _WAITING = 8
 """Sweeps whose rotations reach the vectors together, while those are in the cache."""
-
-
-@subroutine
-def _rotate(z: Grid, cosines: Grid, sines: Grid, ends: Grid, n_sweeps: int) -> None:
-    """Turn neighbouring columns of ``z``, two rows at a time, from each sweep's top downwards."""
-    for j in range(0, z.rows, 2):
-        for sweep in range(n_sweeps):
-            low, top = int(ends[sweep, 0, 0]), int(ends[sweep, 0, 1])
-            one, two = z[j, top], z[j + 1, top]
-            for i in range(top - 1, low - 1, -1):
-                c, s, first, second = cosines[sweep, i], sines[sweep, i], z[j, i], z[j + 1, i]
-                z[j, i + 1], z[j + 1, i + 1] = s * first + c * one, s * second + c * two
-                one, two = c * first - s * one, c * second - s * two
-            z[j, low], z[j + 1, low] = one, two
 
 
 @kernel
@@ -95,8 +81,21 @@ def decompose(
                     z[j + 1, i] -= two * a[k, i]
 
         waiting = 0
-        for low in range(n - 1):
+        for low in range(n):
             for _ in range(_MOST_SWEEPS):
+                if waiting == _WAITING or low == n - 1:
+                    for j in range(0, n, 2):
+                        for sweep in range(waiting):
+                            end, i = int(ends[sweep, 0, 0]), int(ends[sweep, 0, 1])
+                            one, two = z[j, i], z[j + 1, i]
+                            while i > end:
+                                i -= 1
+                                c, s = cosines[sweep, i], sines[sweep, i]
+                                v, w = z[j, i], z[j + 1, i]
+                                z[j, i + 1], z[j + 1, i + 1] = s * v + c * one, s * w + c * two
+                                one, two = c * v - s * one, c * w - s * two
+                            z[j, end], z[j + 1, end] = one, two
+                    waiting = 0
                 # ``work`` marks each lane's rows from ``low`` to its first negligible coupling.
                 coupled, last, top = spread(1.0), lines[main, low], low
                 while top < n - 1:
@@ -130,12 +129,8 @@ def decompose(
                     cosines[waiting, i], sines[waiting, i] = c, s
                 lines[main, low] -= moved
                 lines[off, low] = where(lines[work, low], g, lines[off, low])
-                ends[waiting, 0, 0], ends[waiting, 0, 1] = float(low), float(top)
+                ends[waiting, 0, 0], ends[waiting, 0, 1] = 1.0 * low, 1.0 * top
                 waiting += 1
-                if waiting == _WAITING:
-                    _rotate(z, cosines, sines, ends, waiting)
-                    waiting = 0
-        _rotate(z, cosines, sines, ends, waiting)
 
         for i in range(n):
             rank = spread(0.0)
