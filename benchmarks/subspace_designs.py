@@ -3,7 +3,7 @@
 import numpy as np
 from sklearn.linear_model import RidgeCV
 
-from tandemfit._engine.factors import factorize
+from tandemfit._engine.factoring import factorize
 from tandemfit._engine.rows import Rows
 from tandemfit._engine.scaling import Scaling
 from tandemfit._engine.statistics import summarize

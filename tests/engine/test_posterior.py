@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 from references import SHAPES, JointFit, factors_of, random_rows
 
-from tandemfit._engine.factors import factorize
+from tandemfit._engine.factoring import factorize
 from tandemfit._engine.posterior import (
     fitted_variance,
     in_sample,

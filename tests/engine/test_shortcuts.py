@@ -7,12 +7,13 @@ import pytest
 from numpy.testing import assert_allclose
 from references import SHAPES, JointFit, factors_of, random_rows
 
+from tandemfit._engine.factoring import factorize
 from tandemfit._engine.kernels.spectra import decompose
-from tandemfit._engine.posterior import fitted_variance, leave_one_out
+from tandemfit._engine.posterior import error_products, fitted_variance, in_sample, leave_one_out
 from tandemfit._engine.priors import Covariance, Isotropic
-from tandemfit._engine.solver import pool, reduce_without, solve
-from tandemfit._engine.statistics import sum_by
-from tandemfit._engine.tuning import Penalties, tune_by_likelihood
+from tandemfit._engine.solver import pool, reduce, reduce_without, solve
+from tandemfit._engine.statistics import sum_by, summarize
+from tandemfit._engine.tuning import Penalties, isotropic_scores, tune_by_likelihood
 
 
 @pytest.mark.parametrize("n", [2, 3, 13, 40])
@@ -90,3 +91,52 @@ def test_sums_by_group_refuse_a_code_past_the_groups():
     assert sum_by(np.array([1, 0, 1, 1]), values, 2, values[:, 0]).tolist() == [[4, 6], [52, 62]]
     with pytest.raises(ValueError, match="code below"):
         sum_by(np.array([1, 0, 2, 1]), values, 2)
+
+
+@pytest.mark.parametrize("alpha", [1.7, 1e-7])
+def test_errors_and_scores_on_few_labels_equal_the_dense_ones(alpha):
+    rows = random_rows([25, 22, 20, 24], 130)
+    rows = replace(rows, x=np.eye(130)[np.random.default_rng(0).integers(130, size=len(rows))])
+    factors, prior = factors_of(rows), Isotropic(0.3, 2.0)
+    dense = replace(factors, blocks=tuple(replace(b, support=None) for b in factors.blocks))
+    solution = solve(dense, prior, alpha)
+    for function in _in_sample_sums, _isotropic_sums:
+        for fast, slow in zip(*(function(own, solution) for own in (factors, dense)), strict=True):
+            assert_allclose(fast, slow, rtol=1e-6, atol=1e-8)
+
+
+def _in_sample_sums(factors, solution):
+    return vars(in_sample(factors, solution)).values()
+
+
+def _isotropic_sums(factors, solution):
+    return factors.total(isotropic_scores, solution.prior, solution.shared)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_rows_that_are_only_scored_give_the_same_errors(shape):
+    rows = random_rows(*SHAPES[shape])
+    rows = replace(rows, x=np.column_stack([rows.x, rows.x[:, :1], np.ones(len(rows))]))
+    factors = factors_of(rows)
+    quick = factorize(summarize(rows, factors.n_tasks), factors.scaling, to_score=True)
+    shape = 2, factors.n_tasks, factors.n_features + 1, factors.n_targets
+    coefs = np.random.default_rng(0).normal(size=shape)
+    assert_allclose(error_products(quick, coefs), error_products(factors, coefs), rtol=1e-9)
+
+
+def test_a_wide_shared_variance_is_found_from_one_nearby():
+    problem = reduce(factors_of(random_rows([900] * 2, 300)), Isotropic(1e-4, 1.0), True)
+    best, least = problem.scored(None)
+    found, deviance = problem.scored(None, near=2 * best.variance)
+    assert found.variance != best.variance and least < deviance < least + 0.2
+    assert deviance == pytest.approx(problem.scored(found.alpha)[1], rel=1e-10)
+
+
+def test_statistics_split_and_change_units_as_their_rows_do():
+    rows, runs = random_rows([2, 30, 1, 9, 3, 20], 4), [slice(0, 2), slice(2, 3), slice(3, 6)]
+    centre, gain = np.random.default_rng(0).normal(size=(2, 6, 4 + rows.y.shape[1]))
+    values = (np.hstack([rows.x, rows.y]) - centre[rows.task]) * gain[rows.task]
+    slow = summarize(replace(rows, x=values[:, :4], y=values[:, 4:]), 6)
+    for run, fast in zip(runs, summarize(rows, 6).rescaled(centre, gain).split(runs), strict=True):
+        for name, expected in vars(slow.take(np.arange(6)[run])).items():
+            assert_allclose(getattr(fast, name), expected, atol=1e-9)

@@ -151,7 +151,7 @@ def test_groups_whose_tasks_differ_in_their_own_ways_are_fitted_alone(monkeypatc
 
 @pytest.mark.parametrize("kind", [SharedRidge, TandemRegressor])
 def test_a_stacked_model_is_saved_adapted_and_read_like_any_other(kind, stacked, tmp_path):
-    (X, y), (new, actual, _) = groups_of(3, 15)
+    (X, y), (new, *_) = groups_of(3, 15)
     fitted = model(kind).fit(X, y)
     assert len(stacked) > 20
     fitted.save(tmp_path / "model.npz")

@@ -16,6 +16,7 @@ from tandemfit._engine.kernels.search import GROW_AT_MOST, SHRINK_AT_MOST
 from tandemfit._engine.kernels.triangles import score_sums
 from tandemfit._engine.likelihood import negligible
 from tandemfit._engine.priors import Covariance, whiten
+from tandemfit._engine.reduced import LARGEST_VARIANCE, SMALLEST_PENALTY, Shared
 
 _LOG_SPREAD = 2.0
 """The standard deviation, a priori, of the logarithms of the slopes' variances."""
@@ -24,7 +25,7 @@ _TOLERANCE = 0.01
 
 
 def _sums(
-    block: Block, prior: Covariance, shared: solver.Shared, *, full: bool
+    block: Block, prior: Covariance, shared: Shared, *, full: bool
 ) -> tuple[Floats, Floats, Floats]:
     """The pulls g and the two ``score_sums``; if ``full``, along the columns of J with Ω = JJᵀ."""
     white, shared = whiten(block, prior), shared.at(block.tasks)
@@ -35,7 +36,7 @@ def _sums(
     return (residual.mT @ loaded).reshape(-1, m), trace, second
 
 
-def diagonal_scores(block: Block, prior: Covariance, shared: solver.Shared) -> tuple[Any, ...]:
+def diagonal_scores(block: Block, prior: Covariance, shared: Shared) -> tuple[Any, ...]:
     """The block's terms of ``likelihood.Move``'s sums, for each coefficient's variance."""
     (pull, traces, fisher), own = _sums(block, prior, shared, full=False), prior.matrix
     trace, whole = traces.T * own
@@ -57,7 +58,7 @@ class _DiagonalSearch:
         return float(point @ self.precision @ point)
 
     def step(
-        self, factors: Factors, point: Floats, prior: Covariance, shared: solver.Shared
+        self, factors: Factors, point: Floats, prior: Covariance, shared: Shared
     ) -> likelihood.Step[Floats]:
         return likelihood.scoring_step(
             factors.total(diagonal_scores, prior, shared),
@@ -75,7 +76,7 @@ def learn_diagonal(
     """A variance for each coefficient, from an isotropic ``start`` or a ``warm`` diagonal one."""
     m = factors.n_features + 1
     unit = np.append(1.0, np.full(m - 1, factors.mean_square))
-    bounds = np.log(1e-4 / (unit * factors.count.sum())), np.log(solver.LARGEST_VARIANCE / unit)
+    bounds = np.log(1e-4 / (unit * factors.count.sum())), np.log(LARGEST_VARIANCE / unit)
     varies = np.append(False, factors.scaling.gain > 0)
     precision = np.diag(varies) - np.outer(varies, varies) / max(varies.sum(), 1)
     search = _DiagonalSearch(np.array(bounds), precision / _LOG_SPREAD**2)
@@ -93,7 +94,7 @@ def learn_diagonal(
     return _learn(factors, search, point, np.inf if warm else enough)
 
 
-def full_scores(block: Block, prior: Covariance, shared: solver.Shared) -> tuple[Any, ...]:
+def full_scores(block: Block, prior: Covariance, shared: Shared) -> tuple[Any, ...]:
     """Σ Jᵀ(H − H S⁻¹ H)J, Σ Jᵀggᵀ J and Σ (JᵀHJ)² over the block."""
     pull, trace, square = _sums(block, prior, shared, full=True)
     return trace, pull.T @ pull, square
@@ -128,7 +129,7 @@ class _FullSearch:
         return float(self.pseudo_tasks * (excess - 2 * point.logdet))
 
     def step(
-        self, factors: Factors, point: _FullPoint, prior: Covariance, shared: solver.Shared
+        self, factors: Factors, point: _FullPoint, prior: Covariance, shared: Shared
     ) -> likelihood.Step[_FullPoint]:
         trace, energy, square = factors.total(full_scores, prior, shared)
         q, relative = np.count_nonzero(shared.noise), point.relative
@@ -176,6 +177,6 @@ def _matrix(solution: solver.Solution) -> Floats:
 def _learn(factors: Factors, search: Any, start: Any, enough: float = 0.0) -> solver.Solution:
     # Shrinking fewer than three shared slopes cannot lower their error (Stein), so leave them be.
     few = np.count_nonzero(factors.scaling.gain) < 3
-    alpha_shared = solver.SMALLEST_PENALTY * factors.mean_square if few else None
+    alpha_shared = SMALLEST_PENALTY * factors.mean_square if few else None
     tolerance = _TOLERANCE * (factors.n_features + 1)
     return likelihood.maximise_likelihood(factors, search, start, alpha_shared, tolerance, enough)

@@ -10,7 +10,8 @@ from tandemfit._engine.factors import Block
 from tandemfit._engine.groups import GroupedFactors, GroupedIsotropic, GroupProblems
 from tandemfit._engine.likelihood import Move
 from tandemfit._engine.priors import SMALLEST_INTERCEPT_PENALTY, Isotropic, whitened_under
-from tandemfit._engine.solver import SMALLEST_PENALTY, Shared, Solution, solve
+from tandemfit._engine.reduced import SMALLEST_PENALTY, Shared
+from tandemfit._engine.solver import Solution, solve
 
 
 class _Searches(NamedTuple):
@@ -60,7 +61,7 @@ def _tune_each_group(
     bounds, first = np.log(tuning.VARIANCES / units[:, None]), tuning.FIRST_GUESS / units
     first[:, 0] /= factors.n_features
     if start and isinstance(start.prior, GroupedIsotropic):
-        first = start.prior.variances.copy()
+        first[:] = start.prior.variances
     first[:, 0] = np.minimum(first[:, 0], likelihood.HIGHEST_START / unit)
     logs = np.clip(np.log(np.maximum(first, 1e-300)), bounds[:, 0], bounds[:, 1])
     bounds = np.where(np.isnan(fixed)[:, None], bounds, logs[:, None])

@@ -13,7 +13,8 @@ import numpy as np
 from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._engine.factors import Block, Factors, squared_norm
 from tandemfit._engine.priors import Isotropic, Prior, whiten
-from tandemfit._engine.solver import Reduced, Shared, Solution, reduce
+from tandemfit._engine.reduced import Reduced, Shared
+from tandemfit._engine.solver import Solution, reduce
 from tandemfit._engine.statistics import sum_by
 
 
@@ -33,11 +34,11 @@ class GroupedFactors(Factors):
         return int(self.groups.max()) + 1
 
     @property
-    def span(self) -> None:  # type: ignore[override]
+    def span(self) -> None:
         return None
 
     @property
-    def _sampled(self) -> None:  # type: ignore[override]
+    def _sampled(self) -> None:
         return None
 
     @cached_property
@@ -132,7 +133,7 @@ def _sums(block: Block, prior: Prior, m: int, groups: Ints, n_groups: int) -> tu
     products = sum_by(own, np.ascontiguousarray(rows.mT) @ rows, n_groups)
     unexplained = sum_by(own, block.residual, n_groups)
     total = unexplained + sum_by(own, squared_norm(block.response.mT), n_groups)
-    logdet = -2 * np.bincount(own, np.log(white.pivots).sum(axis=1), n_groups)
+    logdet = sum_by(own, -2 * np.log(white.pivots).sum(axis=1), n_groups)
     energy = unexplained + products.diagonal(0, 1, 2)[:, m:]
     return products[:, :m, :m], products[:, :m, m:], energy, total, logdet
 

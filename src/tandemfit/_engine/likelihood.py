@@ -21,7 +21,8 @@ from tandemfit._engine.arrays import Floats
 from tandemfit._engine.factors import Factors
 from tandemfit._engine.kernels.search import SHRINK_AT_MOST, scoring_moves
 from tandemfit._engine.priors import Prior, whitened_under
-from tandemfit._engine.solver import Shared, Solution, reduce
+from tandemfit._engine.reduced import Shared
+from tandemfit._engine.solver import Solution, reduce
 from tandemfit._errors import notify
 
 Point = TypeVar("Point")

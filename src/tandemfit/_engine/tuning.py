@@ -15,9 +15,10 @@ from tandemfit._engine.kernels.arrows import arrow_scores
 from tandemfit._engine.passes import RowSource, add_terms
 from tandemfit._engine.posterior import in_sample, leave_one_out
 from tandemfit._engine.priors import SMALLEST_INTERCEPT_PENALTY, Isotropic, whiten
+from tandemfit._engine.reduced import LARGEST_VARIANCE, SMALLEST_PENALTY, Shared
 from tandemfit._engine.rows import Rows
 
-VARIANCES = np.array([[1e-12], [solver.LARGEST_VARIANCE]])
+VARIANCES = np.array([[1e-12], [LARGEST_VARIANCE]])
 """The least and the most that tuning gives a variance."""
 FIRST_GUESS = 0.3
 """Of the noise variance: what the intercepts, and all the slopes together, are taken to add."""
@@ -51,7 +52,7 @@ class _IsotropicSearch:
         alone = np.count_nonzero(factors.count) < 2
         slope = intercept = None
         if penalties.task is not None:
-            slope = 1 / np.maximum(penalties.task, solver.SMALLEST_PENALTY * factors.mean_square)
+            slope = 1 / np.maximum(penalties.task, SMALLEST_PENALTY * factors.mean_square)
         elif alone and penalties.shared != np.inf:
             slope = 0.0
         if penalties.intercept is not None:
@@ -80,7 +81,7 @@ class _IsotropicSearch:
         return 0.0
 
     def step(
-        self, factors: Factors, point: Floats, prior: Isotropic, shared: solver.Shared
+        self, factors: Factors, point: Floats, prior: Isotropic, shared: Shared
     ) -> likelihood.Step[Floats]:
         if not any(self.free):
             return likelihood.Step(0.0, lambda _: point)
@@ -97,14 +98,14 @@ class _IsotropicSearch:
         )
 
 
-def isotropic_scores(block: Block, prior: Isotropic, shared: solver.Shared) -> tuple[Any, ...]:
+def isotropic_scores(block: Block, prior: Isotropic, shared: Shared) -> tuple[Any, ...]:
     """The block's terms of ``likelihood.Move``'s sums, for the slope and the intercept variance."""
     (sums,) = scores_by(block, prior, shared, np.zeros(len(block.tasks), np.intp), 1)
     return sums[0, 0], sums[0, 1], sums[0, 2], sums[0, 3:]
 
 
 def scores_by(
-    block: Block, prior: Isotropic, shared: solver.Shared, part: Ints, n_parts: int
+    block: Block, prior: Isotropic, shared: Shared, part: Ints, n_parts: int
 ) -> tuple[Floats]:
     """(n_parts, 5, 2) the same, each task added to its ``part`` (B,)."""
     white, shared = whiten(block, prior), shared.at(block.tasks)
@@ -168,7 +169,7 @@ def tune_by_error(
         search.point(start.prior.isotropic()), np.log(max(start.shared.variance, 1e-300))
     )
     # A variance that the likelihood drove to nothing sits on a plateau with no slope to follow.
-    first = np.maximum(first, high - np.log(10 * solver.LARGEST_VARIANCE * factors.count.sum()))
+    first = np.maximum(first, high - np.log(10 * LARGEST_VARIANCE * factors.count.sum()))
     floor = 1e-12 * start.shared.noise[varying]
 
     def solution(logs: Floats) -> solver.Solution:

@@ -31,7 +31,7 @@ def right_multiply(stack: Floats, matrix: Floats) -> Floats:
 
 
 def inverse_factors(loaded: Floats, scale: Floats | None = None) -> Floats:
-    """L⁻¹ (B, K, K), from a root (B, K, ·) of ZΩZᵀ, or one that lacks a ``scale`` on each column."""
+    """L⁻¹ (B, K, K), from a root (B, K, ·) of ZΩZᵀ, or one whose columns lack a ``scale``."""
     inverse = np.empty((*loaded.shape[:2], loaded.shape[1]))
     invert_factors(loaded, np.ones(loaded.shape[2]) if scale is None else scale, inverse)
     return inverse
@@ -47,7 +47,7 @@ class Whitened:
     pivots: Floats
     """(B, K) the diagonal of L⁻¹."""
     below: Floats
-    """(B, R, K) the last R rows of L⁻¹, to be read left of its diagonal. The others have only it."""
+    """(B, R, K) the last R rows of L⁻¹, read left of its diagonal. The others have only that."""
 
     def inverse(self) -> Floats:
         """(B, K, K)"""

@@ -11,7 +11,8 @@ import numpy as np
 from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._engine.compiled import Codes, Matrix, Out, Strided, Vector, kernel
 from tandemfit._engine.covariance import diagonal_scores, learn_diagonal
-from tandemfit._engine.factors import Factors, factorize
+from tandemfit._engine.factoring import factorize
+from tandemfit._engine.factors import Factors
 from tandemfit._engine.parallel import parallel_each
 from tandemfit._engine.posterior import fitted_variance, in_sample
 from tandemfit._engine.priors import Covariance, Isotropic, Prior

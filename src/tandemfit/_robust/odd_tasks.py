@@ -158,7 +158,9 @@ def _stake(factors: Factors, old: Weighing, new: TaskWeights) -> float:
     prior = old.solution.prior.isotropic()
     room = np.abs(new.freedom - old.weights.freedom).mean(axis=0)
     noise = factors.count @ np.abs(1 / new.weight - 1 / old.weights.weight) / factors.count.sum()
-    return float(noise + (room / np.maximum([prior.slope, prior.intercept], _TOKEN)).sum())
+    return float(
+        noise + (room / np.maximum(np.array([prior.slope, prior.intercept]), _TOKEN)).sum()
+    )
 
 
 def refine_weights(

@@ -39,7 +39,7 @@ def with_odd_tasks(
         others, rest = (sum_by(groups, own, n)[groups] - own for own in (squares, dof))
         ratio = variance * rest / np.maximum(others, 1e-16 * squares + 1e-300)
         score = normal_score(ratio, np.maximum(dof, 0.5), np.maximum(rest, 0.5))
-        return ((score > STANDS_OUT) & (np.minimum(dof, rest) >= 0.5)).any(axis=1)
+        return (score.max(axis=1) > STANDS_OUT) & (np.minimum(dof, rest)[:, 0] >= 0.5)
 
     within, mean = factors.collect(target_moments)
     between = np.square(mean - _medians(groups, mean)[groups])
@@ -75,7 +75,7 @@ def with_wild_rows(factors: GroupedFactors, solution: Solution, source: RowSourc
     tail = [fences(own, count).min() for own in np.copysign(np.sqrt(squares), scores).T]
     beyond = total(squares > np.square(np.maximum(SCORE * (1 + _DOUBT / rows), tail))[group]) > 0
     masked = total(squares * (squares > STRICT**2)) > total(squares) / 2
-    return (beyond | masked).any(axis=1)
+    return np.asarray((beyond | masked).any(axis=1))
 
 
 def _left_out(factors: GroupedFactors, solution: Solution, rows: Rows) -> tuple[Floats | Ints, ...]:

@@ -7,7 +7,8 @@ import numpy as np
 from tandemfit._engine.arrays import Floats
 from tandemfit._engine.factors import Factors, squared_norm
 from tandemfit._engine.priors import Covariance
-from tandemfit._engine.solver import LARGEST_VARIANCE, Solution, solve
+from tandemfit._engine.reduced import LARGEST_VARIANCE
+from tandemfit._engine.solver import Solution, solve
 from tandemfit._subspace.rule import SubspaceRule
 
 

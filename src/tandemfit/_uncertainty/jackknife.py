@@ -21,7 +21,8 @@ import numpy as np
 from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._engine.batching import Segments, batches
 from tandemfit._engine.covariance import learn_diagonal
-from tandemfit._engine.factors import Factors, factorize
+from tandemfit._engine.factoring import factorize
+from tandemfit._engine.factors import Factors
 from tandemfit._engine.passes import RowSource, add_terms
 from tandemfit._engine.posterior import residuals, row_batches
 from tandemfit._engine.priors import prior_times, whiten

@@ -16,7 +16,8 @@ from tandemfit._engine.factors import Factors
 from tandemfit._engine.groups import GroupedFactors
 from tandemfit._engine.posterior import error_products
 from tandemfit._engine.priors import Isotropic
-from tandemfit._engine.solver import Reduced, Solution, reduce_without, solve
+from tandemfit._engine.reduced import Reduced
+from tandemfit._engine.solver import Solution, reduce_without, solve
 from tandemfit._engine.statistics import Statistics, sum_by
 from tandemfit._robust.fences import fences
 from tandemfit._robust.odd_tasks import TaskWeights

@@ -19,8 +19,9 @@ from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._engine.batching import BATCH_CELLS
 from tandemfit._engine.factors import Block, Factors, squared_norm
 from tandemfit._engine.priors import Prior, prior_times, whiten
+from tandemfit._engine.reduced import Shared
 from tandemfit._engine.scaling import Scaling
-from tandemfit._engine.solver import Shared, Solution
+from tandemfit._engine.solver import Solution
 from tandemfit._engine.whitened import right_multiply
 
 _COLLINEAR = 1e-9

@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 
 from tandemfit._engine.arrays import Floats, Ints
-from tandemfit._engine.factors import Factors, factorize
+from tandemfit._engine.factoring import factorize
+from tandemfit._engine.factors import Factors
 from tandemfit._engine.priors import Isotropic
+from tandemfit._engine.reduced import Pooled
 from tandemfit._engine.scaling import Scaling
-from tandemfit._engine.solver import Pooled, pool, task_coefficients
+from tandemfit._engine.solver import pool, task_coefficients
 from tandemfit._engine.statistics import Statistics
 from tandemfit._sources.shards import Shards
 from tandemfit.forecast._windows.moments import WindowMoments

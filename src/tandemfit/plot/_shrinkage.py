@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
 from tandemfit._engine.arrays import Floats, Ints
-from tandemfit._engine.factors import factorize
+from tandemfit._engine.factoring import factorize
 from tandemfit._errors import TandemfitError
 from tandemfit._models.estimators.regressor import TaskRegressor
 from tandemfit._models.fitted.families import Linked

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tandemfit._engine.arrays import Floats
-from tandemfit._engine.solver import SMALLEST_PENALTY, pool, solve
+from tandemfit._engine.reduced import SMALLEST_PENALTY
+from tandemfit._engine.solver import pool, solve
 from tandemfit._models.estimators.regressor import TaskRegressor
 from tandemfit._text import Table, format_number, format_percent, listing
 from tandemfit.theory._fitted import Fitted, RidgeView

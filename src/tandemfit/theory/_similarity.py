@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tandemfit._engine.arrays import Floats, Ints
-from tandemfit._engine.factors import factorize
+from tandemfit._engine.factoring import factorize
 from tandemfit._engine.scaling import Scaling
 from tandemfit._engine.statistics import Statistics
 from tandemfit._errors import TandemfitError

@@ -1,7 +1,19 @@
 """A task under a prior of any covariance, eight tasks at a time. K is a task's pseudo-rows."""
 
 from tandemfit._engine.compiled import Matrix, Out, Stack, Vector, kernel, subroutine
-from tandemfit._engine.lanes import WIDTH, Grid, fetch, grid, load, put, root, spread, store, total, where
+from tandemfit._engine.lanes import (
+    WIDTH,
+    Grid,
+    fetch,
+    grid,
+    load,
+    put,
+    root,
+    spread,
+    store,
+    total,
+    where,
+)
 
 
 @subroutine

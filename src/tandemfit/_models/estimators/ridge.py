@@ -13,7 +13,7 @@ from tandemfit._columns.schema import Schema
 from tandemfit._engine import tuning
 from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._engine.priors import Isotropic
-from tandemfit._engine.solver import SMALLEST_PENALTY
+from tandemfit._engine.reduced import SMALLEST_PENALTY
 from tandemfit._errors import TandemfitError, notify
 from tandemfit._models.estimators.base import N_FOLDS
 from tandemfit._models.estimators.penalties import Penalty, fixed, is_penalty, require_penalty

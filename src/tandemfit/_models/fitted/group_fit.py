@@ -6,7 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from tandemfit._engine.arrays import Bools, Floats, Ints
-from tandemfit._engine.factors import Block, Factors, factorize
+from tandemfit._engine.factoring import factorize
+from tandemfit._engine.factors import Block, Factors
 from tandemfit._engine.noise import NoisePrior
 from tandemfit._engine.posterior import fitted_variance
 from tandemfit._engine.priors import Prior, prior_variance

@@ -8,7 +8,7 @@ import numpy as np
 from tandemfit._columns.schema import Schema
 from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._engine.batching import Segments
-from tandemfit._engine.factors import factorize
+from tandemfit._engine.factoring import factorize
 from tandemfit._engine.noise import own_noise
 from tandemfit._engine.posterior import in_sample, squared_errors
 from tandemfit._engine.statistics import Statistics, merge

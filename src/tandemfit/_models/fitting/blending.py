@@ -136,14 +136,16 @@ def _promising_folds(
     training: Training, fits: Mapping[str, Learned], trial: Callable[[Factors, bool], Floats | None]
 ) -> list[Floats] | None:
     """A doubted candidate's coefficients on each fold, while it is on course for a clear saving."""
-    folds, coefs, loss = training.splits[1:], [], np.zeros((len(fits) + 1,) * 2)
+    folds, coefs, loss = training.splits[1:], list[Floats](), np.zeros((len(fits) + 1,) * 2)
     prior = np.array([*(CANDIDATES[name].prior_weight for name in fits), 0])
     prior /= prior.sum()
     for i, fold in enumerate(folds, 1):
         if (coef := trial(fold.plain, bool(coefs))) is None and not coefs:
             return None
         coefs.append(fits["ridge"].coefs[i] if coef is None else coef)
-        loss += _losses(training, [fold], [[*(fit.coefs[i] for fit in fits.values()), coefs[-1]]])[0]
+        loss += _losses(training, [fold], [[*(fit.coefs[i] for fit in fits.values()), coefs[-1]]])[
+            0
+        ]
         without, best = blend_weights(loss[:-1, :-1], prior[:-1]), blend_weights(loss, prior)
         if without @ loss[:-1, :-1] @ without - best @ loss @ best <= _CLEAR * i / len(folds):
             return None

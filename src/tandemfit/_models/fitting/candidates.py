@@ -42,8 +42,8 @@ class BlendCandidate:
     describes: bool = False
     """Whether its posterior can stand for the blend's, in intervals and standard errors."""
     trial: Callable[[Factors, bool], Floats | None] | None = None
-    """For a costly candidate that seldom helps: its coefficients on one fold, roughly until it shows
-    promise. ``fit`` is called only if the folds show that it helps, and is then for all rows alone."""
+    """For a costly candidate that seldom helps: its coefficients on one fold, roughly until it
+    shows promise. Only if the folds show that it helps is ``fit`` called, for all the rows."""
     with_terms: bool = False
     """Whether it is worth its time beside the joint model, which has a diagonal covariance."""
 

@@ -9,7 +9,8 @@ import numpy as np
 
 from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._engine.batching import Segments
-from tandemfit._engine.factors import Factors, factorize
+from tandemfit._engine.factoring import factorize
+from tandemfit._engine.factors import Factors
 from tandemfit._engine.groups import GroupedFactors
 from tandemfit._engine.noise import NoisePrior, own_noise
 from tandemfit._engine.parallel import one_blas_thread
@@ -66,7 +67,7 @@ def fit_model(source: Source, method: Method) -> FittedModel:
         each = source.n_rows / sum(fold.count.sum() for fold in folds)
         advice.warn_of_light_weights(folds, source.n_rows)
         if stack := stack_groups(source, folds, method):
-            fits |= _fit_stack(stack, folds, method)
+            fits |= _fit_stack(stack, folds, each, method)
             wild.append(Wild.none(stack.whole))
             advance(len(fits))
         members = Segments.of(schema.groups, 0)
@@ -90,16 +91,14 @@ def fit_model(source: Source, method: Method) -> FittedModel:
     return gaussian_model(source, parts, wild, clustered, Terms())
 
 
-def _fit_stack(stack: Stack, folds: list[Statistics], method: Method) -> dict[int, GroupFit]:
-    """The fits of the stacked groups, by their codes. None has a wild row or an odd task."""
-    source, whole = stack.source, stack.scaled(stack.whole)
-    cells = [
-        stack.scaled(fold.take(stack.tasks)) for fold in folds[: len(folds) * bool(source.n_folds)]
-    ]
-    n_folds, resize = source.n_folds, not source.schema.roles.asks_for_folds
-    if n_folds and resize and source.has_rows:
-        share = source.n_rows / sum(fold.count.sum() for fold in folds)
-        n_folds = enough_folds(np.array([share * cell.count.sum() for cell in cells[:n_folds]]))
+def _fit_stack(
+    stack: Stack, folds: list[Statistics], each: float, method: Method
+) -> dict[int, GroupFit]:
+    """The fits of the stacked groups, by their codes. A unit of weight is ``each`` rows."""
+    source, whole, n_folds = stack.source, stack.scaled(stack.whole), stack.source.n_folds
+    cells = [stack.scaled(fold.take(stack.tasks)) for fold in folds] if n_folds else []
+    if resize := not source.schema.roles.asks_for_folds:
+        n_folds = enough_folds(np.array([each * cell.count.sum() for cell in cells[:n_folds]]))
     weights = TaskWeights.equal(whole.n_tasks)
     weighed = Weighed(cells, whole, stack.factors, weights, Wild.none(whole), None)
     training = split_training(stack.tasks, n_folds, stack.rows, weighed)

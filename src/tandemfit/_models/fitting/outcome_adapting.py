@@ -7,7 +7,7 @@ import numpy as np
 
 from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._engine.batching import Segments
-from tandemfit._engine.factors import factorize
+from tandemfit._engine.factoring import factorize
 from tandemfit._engine.passes import RowSource, add_terms
 from tandemfit._engine.posterior import linear_prediction
 from tandemfit._engine.rows import Rows

@@ -12,7 +12,7 @@ import numpy as np
 
 from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._engine.batching import Segments
-from tandemfit._engine.factors import factorize
+from tandemfit._engine.factoring import factorize
 from tandemfit._engine.passes import Mapped
 from tandemfit._engine.priors import Covariance
 from tandemfit._engine.rows import Rows

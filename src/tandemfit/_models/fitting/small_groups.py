@@ -16,7 +16,7 @@ import scipy
 from tandemfit._engine import group_tuning  # noqa: F401 (it teaches the tuner about groups)
 from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._engine.batching import stable_order
-from tandemfit._engine.factors import factorize
+from tandemfit._engine.factoring import factorize
 from tandemfit._engine.groups import GroupedFactors, each_solution
 from tandemfit._engine.likelihood import TOLERANCE
 from tandemfit._engine.noise import NoisePrior, own_noise
@@ -148,7 +148,7 @@ def _with_noise(stack: Stack, method: Method) -> Stack | None:
     white = whitened_under(factors, start.prior)
     assert isinstance(white, GroupedFactors)
     variance, task_dof = own_noise(in_sample(white, start))
-    dof = np.bincount(stack.groups, task_dof)
+    dof = sum_by(stack.groups, task_dof, n)
     noise = sum_by(stack.groups, variance, n, task_dof) / np.maximum(dof, 1e-300)[:, None]
     kept = (dof >= _LEAST_DOF) & (noise > 1e-7).all(axis=1)
     if method.blends:

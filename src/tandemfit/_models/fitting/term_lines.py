@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from tandemfit._engine.arrays import Bools, Floats
-from tandemfit._engine.factors import factorize
+from tandemfit._engine.factoring import factorize
 from tandemfit._engine.noise import own_noise
 from tandemfit._engine.passes import Mapped
 from tandemfit._engine.posterior import fitted_variance, linear_prediction

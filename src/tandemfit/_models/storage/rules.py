@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from tandemfit._engine.priors import Covariance, Isotropic, Prior
-from tandemfit._engine.solver import Shared, Solution
+from tandemfit._engine.reduced import Shared
+from tandemfit._engine.solver import Solution
 from tandemfit._io.model_file import ModelFile, Section, nest
 from tandemfit._models.fitted.rules import Blend, PublishedRule, Rule
 from tandemfit._models.storage import subspace

@@ -17,7 +17,8 @@ import numpy as np
 
 from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._engine.batching import Segments
-from tandemfit._engine.factors import Block, Factors, factorize
+from tandemfit._engine.factoring import factorize
+from tandemfit._engine.factors import Block, Factors
 from tandemfit._engine.passes import join_terms
 from tandemfit._engine.rows import Rows
 from tandemfit._engine.scaling import Scaling

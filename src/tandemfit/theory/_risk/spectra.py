@@ -11,10 +11,12 @@ from functools import cached_property
 import numpy as np
 
 from tandemfit._engine.arrays import Floats
-from tandemfit._engine.factors import Block, Factors, factorize, squared_norm
+from tandemfit._engine.factoring import factorize
+from tandemfit._engine.factors import Block, Factors, squared_norm
 from tandemfit._engine.priors import Isotropic
+from tandemfit._engine.reduced import SMALLEST_PENALTY
 from tandemfit._engine.scaling import Scaling
-from tandemfit._engine.solver import SMALLEST_PENALTY, solve
+from tandemfit._engine.solver import solve
 from tandemfit._engine.statistics import Statistics
 from tandemfit._engine.whitened import right_multiply
 from tandemfit._limits import require_memory

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import optimize
 
 from tandemfit._engine.arrays import Floats
-from tandemfit._engine.solver import SMALLEST_PENALTY
+from tandemfit._engine.reduced import SMALLEST_PENALTY
 
 
 def two_task_weights(
