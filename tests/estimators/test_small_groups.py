@@ -37,11 +37,11 @@ def groups_of(n_tasks, n_rows, *, spread=0.3, n_groups=32, seed=0):
 
 @pytest.fixture
 def stacked(monkeypatch):
-    """The groups in the latest stack."""
+    """The groups that have been in a stack."""
     chosen, fit_stack = [], fit._fit_stack
 
     def spy(stack, *arguments):
-        chosen[:] = stack.chosen.tolist()
+        chosen.extend(stack.chosen.tolist())
         return fit_stack(stack, *arguments)
 
     monkeypatch.setattr(fit, "_fit_stack", spy)
@@ -147,6 +147,18 @@ def test_groups_whose_tasks_differ_in_their_own_ways_are_fitted_alone(monkeypatc
     screened = error(model(TandemRegressor).fit(X, y), *test)
     monkeypatch.setattr(troubled_groups, "_PATTERN", np.inf)
     assert error(model(TandemRegressor).fit(X, y), *test) > 1.05 * screened
+
+
+def test_a_few_groups_of_tasks_far_apart_are_not_shrunk_like_the_others(stacked):
+    (X, y), test = groups_of(2, 6, spread=np.resize([0.1] * 7 + [8], 64)[:, None], n_groups=64)
+    fast = model(TandemRegressor).fit(X, y)
+    assert len(stacked) > 32
+    assert error(fast, *test) < 1.05 * error(one_by_one(fast, X, y), *test)
+
+
+def test_groups_too_small_to_show_their_noise_are_fitted_alone(stacked):
+    model(SharedRidge).fit(*groups_of(2, 3)[0])
+    assert not stacked
 
 
 @pytest.mark.parametrize("kind", [SharedRidge, TandemRegressor])

@@ -31,7 +31,7 @@ from tandemfit._engine.tuning import tune_by_likelihood
 from tandemfit._models.fitted.group_fit import GroupFit
 from tandemfit._models.fitted.rules import Blend, Rule
 from tandemfit._models.fitting.method import Method
-from tandemfit._models.fitting.training import ENOUGH, ROUGH
+from tandemfit._models.fitting.training import ROUGH
 from tandemfit._robust.far_features import FarFeatures
 from tandemfit._robust.odd_tasks import TaskWeights
 from tandemfit._robust.troubled_groups import with_odd_tasks, with_own_directions, with_wild_rows
@@ -142,15 +142,14 @@ def _with_noise(stack: Stack, method: Method) -> Stack | None:
     """Find each group's noise by its ridge, and keep the groups that it suits."""
     factors, (n, d) = stack.factors, (len(stack.chosen), stack.whole.n_features)
     assert method.ridge
-    effort = (ROUGH, ENOUGH) if method.blends else (TOLERANCE, 0.0)
     penalties = method.ridge(stack.source.schema, stack.tasks)
-    start = tune_by_likelihood(factors, penalties, tolerance=effort[0], enough=effort[1])
+    start = tune_by_likelihood(factors, penalties, tolerance=ROUGH if method.blends else TOLERANCE)
     white = whitened_under(factors, start.prior)
     assert isinstance(white, GroupedFactors)
-    variance, task_dof = own_noise(in_sample(white, start))
+    variance, task_dof = own_noise(errors := in_sample(white, start))
     dof = sum_by(stack.groups, task_dof, n)
     noise = sum_by(stack.groups, variance, n, task_dof) / np.maximum(dof, 1e-300)[:, None]
-    kept = (dof >= _LEAST_DOF) & (noise > 1e-7).all(axis=1)
+    kept = (sum_by(stack.groups, errors.slack, n) >= _LEAST_DOF) & (noise > 1e-7).all(axis=1)
     if method.blends:
         kept &= ~with_own_directions(white, start)
     if method.robust:

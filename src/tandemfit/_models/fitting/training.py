@@ -27,7 +27,7 @@ Result = TypeVar("Result")
 
 ROUGH = 0.05
 """A tolerance on the deviance, for fits that only serve to be scored or to start others."""
-ENOUGH = 4.0
+_ENOUGH = 4.0
 """After a step this small, what is left to gain is below one standard error."""
 _ROWS_TO_SETTLE = 400
 """With this many rows for each variance, the folds keep those of all rows. A parameter flatters an
@@ -126,7 +126,8 @@ class Training:
         free = [penalties.shared, penalties.task, penalties.intercept]
         n_groups = self.whole.n_groups
         settled = self.settles(n_groups * sum(penalty is None for penalty in free))
-        enough = max(ENOUGH, negligible(self.whole) / n_groups)
+        # A small group's likelihood rises slowly at first, even where its tasks lie far apart.
+        enough = max(_ENOUGH, negligible(self.whole)) if n_groups == 1 else 0.0
 
         def learn(_: int, split: Split, first: Fit | None) -> Fit:
             factors = split.train
