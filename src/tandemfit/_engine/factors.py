@@ -243,7 +243,8 @@ class Factors:
         ``freedom`` (T, 2) lets outlier tasks stray further than the prior allows the others.
         """
         result = replace(self, blocks=tuple(self._map(lambda own: own.reweighted(factor, freedom))))
-        vars(result)["_sampled"] = self._sampled
+        if "_sampled" in vars(self):
+            vars(result)["_sampled"] = self._sampled
         return result
 
     @cached_property
