@@ -41,7 +41,7 @@ def factorize(statistics: Statistics, scaling: Scaling, *, to_score: bool = Fals
     if not to_score and (statistics.n_tasks - len(statistics.tall)) * (d**3 + 1000) < 1e6:
         # A few small matrices more cost less than a second block does in every later step.
         statistics = statistics.dense()
-    cells = max(BLOCK_CELLS, 3 * d * d)
+    cells = max(BLOCK_CELLS, 2 * d * d)
     groups = Segments.of(statistics.owner, statistics.n_tasks)
     empty = groups.sizes == 0
     empty[statistics.tall] = False

@@ -77,7 +77,7 @@ def maximise_likelihood(
         prior = search.prior(point)
         white = whitened_under(factors, prior)
         problem = reduce(white, prior, share_slopes=alpha_shared != np.inf)
-        shared, value = problem.scored(alpha_shared, near if enough else 0.0)
+        shared, value = problem.scored(alpha_shared, near if enough >= 1 else 0.0)
         value += search.penalty(point)
         return value, Solution(prior, shared), partial(search.step, white, point, prior, shared)
 

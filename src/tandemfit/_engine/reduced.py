@@ -21,7 +21,7 @@ _NOISE_FLOOR = 1e-14
 _SAFE_PENALTY = 1e-7
 _SLOPES_PER_UPDATE, _MOST_UPDATES = 100, 5
 """On large matrices, so many Cholesky factors and their inverses cost less than diagonalising."""
-_NEAR_ENOUGH = 0.2
+_NEAR_ENOUGH = 0.5
 _TRIALS = np.geomspace(np.exp(-32), LARGEST_VARIANCE, 51)
 
 
@@ -45,7 +45,13 @@ class Shared:
     @cached_property
     def covariance(self) -> Floats:
         """S⁻¹ within the span of ``spread``."""
-        return self.spread @ self.spread.T
+        if len(self.spread) != self.spread.shape[1] or scipy.linalg.bandwidth(self.spread)[0]:
+            return self.spread @ self.spread.T
+        # A triangle, as from a Cholesky factor, takes a third of the work.
+        upper = scipy.linalg.lapack.dlauum(self.spread)[0]
+        result = np.add(upper, upper.T, order="C")
+        np.fill_diagonal(result, upper.diagonal())
+        return result
 
     def at(self, tasks: Ints) -> "Shared":
         """As these tasks see it. Where groups have their own, each array gains an axis of tasks."""
@@ -153,15 +159,16 @@ class Reduced(NamedTuple):
                 break
             volume = self.logdet + np.log(variance * np.square(upper.diagonal())).sum()
             root = scipy.linalg.lapack.dtrtri(upper, overwrite_c=True)[0]
-            shared = self.with_root(root, root.T @ self.cross, variance)
+            pull = root.T @ self.cross
+            squares = (np.maximum(self.energy - squared_norm(pull.T), 0) + self.floor)[live]
             # At the optimum, the slopes' squares match the number of them that the rows determine.
-            seen = live.sum() * (r - np.einsum("ij,ij->", root, root) / variance)
-            size = (squared_norm(shared.coef[1:].T)[live] / shared.noise[live]).sum() / variance
+            seen = live.sum() * (r - np.vdot(root.T, root.T) / variance)
+            size = (squared_norm((root @ pull).T)[live] / squares).sum() * self.dof / variance
             if seen <= 0:
                 break
             if (size / seen - 1) ** 2 * r * live.sum() < _NEAR_ENOUGH:
-                squares = shared.noise[live] * self.dof
-                return shared, float((volume + self.dof * np.log(squares)).sum())
+                deviance = float((volume + self.dof * np.log(squares)).sum())
+                return self.with_root(root, pull, variance), deviance
             variance *= size / seen
         return None
 

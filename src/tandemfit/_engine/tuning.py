@@ -143,7 +143,7 @@ def tune_by_likelihood(
     prior = replace(
         prior, slope=np.minimum(prior.slope, likelihood.HIGHEST_START / factors.mean_square)
     )
-    near = start.shared.variance if start else 0.0
+    near = start.shared.variance if start else slope
     return likelihood.maximise_likelihood(
         factors, search, search.point(prior), penalties.shared, tolerance, enough, near
     )

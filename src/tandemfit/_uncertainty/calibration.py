@@ -18,9 +18,9 @@ def histogram(scores: Floats, count: Floats, band: Ints | int = 0, n_bands: int 
 
     A residual is shared between its two nearest bins, so that the result moves smoothly with it.
     """
-    logs = np.log(np.clip(np.nan_to_num(np.abs(scores)), 1e-4, 1e4))
+    logs = np.log(np.fmin(np.fmax(np.abs(scores), 1e-4), 1e4))
     position = (logs - _LOG_LOW) * ((N_BINS - 1) / (_LOG_HIGH - _LOG_LOW))
-    lower = np.clip(position.astype(np.intp), 0, N_BINS - 2)
+    lower = np.minimum(position.astype(np.intp), N_BINS - 2)
     upper_share = (position - lower) * count
     bins, size = lower + N_BINS * (2 * band + (scores > 0)), 2 * N_BINS * n_bands
     counts = np.bincount(bins, count - upper_share, size) + np.bincount(bins + 1, upper_share, size)

@@ -38,7 +38,8 @@ class Unseen(NamedTuple):
 
 def calibrate(residuals: Unseen, prior: NoisePrior) -> tuple[NoisePrior, Widths]:
     """The prior of the tasks' noise, and the widths under it. Some row must count."""
-    residuals = Unseen(*(term[residuals.repeats > 0] for term in residuals))
+    if not residuals.repeats.all():
+        residuals = Unseen(*(term[residuals.repeats > 0] for term in residuals))
     prior = _for_heavy_tails(residuals, prior)
     scores = residuals.error / residuals.spread(prior)
     return prior, Widths.of(Scored(scores, residuals.prediction, residuals.repeats))
@@ -50,8 +51,9 @@ def _for_heavy_tails(residuals: Unseen, prior: NoisePrior) -> NoisePrior:
     The given one takes the noise for normal. Under heavy tails, most small tasks then look quiet
     by luck, and the tasks look more different than they are.
     """
-    some = even_spread(len(residuals.repeats)) * len(residuals.repeats) < _SEARCHED_ROWS
-    residuals = Unseen(*(term[some] for term in residuals))
+    if (n := len(residuals.repeats)) > _SEARCHED_ROWS:
+        some = np.flatnonzero(even_spread(n) * n < _SEARCHED_ROWS)
+        residuals = Unseen(*(term[some] for term in residuals))
     share = residuals.repeats / residuals.repeats.sum()
     sizes = np.minimum(np.abs(residuals.error) / residuals.spread(prior), 1e4)
     heavy = (np.square(share @ sizes) < _NORMAL * (share @ sizes**2)) & (prior.level > 0)

@@ -95,11 +95,12 @@ def _calibrate(scores: Floats, prediction: Floats, count: Floats) -> tuple[Float
     """One target's centres, factors and counts (N_BANDS, 2, N_BINS)."""
     centres = _centres(prediction, count)
     band = np.searchsorted((centres[1:] + centres[:-1]) / 2, prediction, side="right")
-    factors = _factors(histogram(scores, count, band, N_BANDS).sum(axis=1))
-    counts = histogram(scores / factors[band], count, band, N_BANDS)
+    counts = histogram(scores, count, band, N_BANDS)
+    if ((factors := _factors(counts.sum(axis=1))) != 1).any():
+        counts = histogram(scores / factors[band], count, band, N_BANDS)
     signed = np.hstack([counts[:, 0, ::-1], counts[:, 1]])
     alike = ~_differ(signed[:, None], signed)
-    counts = np.stack([counts[own].sum(axis=0) for own in alike])
+    counts = np.where(alike[..., None, None], counts, 0).sum(axis=1)
     # Under symmetry, the excess of one side over the other is a random walk from the tail inwards.
     excess = np.abs(np.cumsum((counts[:, 1] - counts[:, 0])[:, ::-1], axis=1))
     even = excess.max(axis=1) <= _SIDES_DIFFER * np.sqrt(counts.sum(axis=(1, 2)))
