@@ -67,17 +67,19 @@ def maximise_likelihood(
 ) -> Solution:
     """The likeliest prior in ``search``. An ``alpha_shared`` of ``None`` is chosen with it.
 
-    A step that lowers the deviance by less than ``enough`` is the last, as is one after which
-    the falls so far promise a quarter of that. Each step leaves a small share of what it gains, so
-    that suits a fold, which starts near its optimum. Such a fit may also seek
-    the shared variance from one that is ``near``.
+    A step that lowers the deviance by less than ``enough`` is the last. Each step leaves a small
+    share of what it gains, so that suits a fold, which starts near its optimum. Where ``enough`` is
+    a standard error or more, the search also ends once its falls promise only a quarter of that,
+    and seeks the shared variance from one that is ``near``.
     """
+
+    rough = enough >= 1
 
     def evaluate(point: Point) -> tuple[float, Solution, Callable[[], Step[Point]]]:
         prior = search.prior(point)
         white = whitened_under(factors, prior)
         problem = reduce(white, prior, share_slopes=alpha_shared != np.inf)
-        shared, value = problem.scored(alpha_shared, near if enough >= 1 else 0.0)
+        shared, value = problem.scored(alpha_shared, near * rough)
         value += search.penalty(point)
         return value, Solution(prior, shared), partial(search.step, white, point, prior, shared)
 
@@ -103,7 +105,7 @@ def maximise_likelihood(
         stride = stretched(length, fall, step.gain * length) if taken else 1.0
         if fall < max(tolerance / 2, enough) or 4 * fall * fall < enough * before:
             return solution
-        before = fall
+        before = fall * rough
     notify(
         f"Tuning stopped after {MAX_STEPS} steps with the likelihood still rising. The fit is "
         "usable, but its penalties may not be the best."

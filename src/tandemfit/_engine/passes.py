@@ -15,9 +15,11 @@ Result = TypeVar("Result")
 
 SAMPLE_ROWS = 200_000
 """Enough rows to place a quantile of the residuals to within a few parts in a thousand."""
+ROWS_FOR_BANDS = 5000
+"""Residuals that set an interval's coverage in each band of the prediction to about a point."""
 _ENOUGH_HELD_OUT = 3000
-"""Rows that set a blend's weights to within 0.1% of the best error, and the coverage of a 90%
-interval to about half a point. Folds that the user asks for are all scored."""
+"""Rows that set a blend's weights to within 0.1% of the best error, and that error to about
+2%. Folds that the user asks for are all scored."""
 _SAMPLE_WORK, _SMALLEST_SAMPLE = 4e8, 40_000
 
 
@@ -109,6 +111,6 @@ def split_folds(statistics: Statistics, n_tasks: int, n_folds: int) -> list[Stat
     return [statistics.take(fold * n_tasks + np.arange(n_tasks)) for fold in range(n_parts)]
 
 
-def enough_folds(sizes: Floats) -> int:
+def enough_folds(sizes: Floats, enough: int = _ENOUGH_HELD_OUT) -> int:
     """How many of the folds, which have these numbers of rows, it takes to hold out enough."""
-    return min(int(np.searchsorted(np.cumsum(sizes), _ENOUGH_HELD_OUT)) + 1, len(sizes))
+    return min(int(np.searchsorted(np.cumsum(sizes), enough)) + 1, len(sizes))

@@ -11,7 +11,16 @@ from tandemfit._engine import posterior
 from tandemfit._engine.arrays import Bools, Floats
 from tandemfit._engine.factors import Factors
 from tandemfit._engine.noise import NoisePrior, own_noise
-from tandemfit._engine.passes import SAMPLE_ROWS, add_terms, even_spread, join_terms, sample_size
+from tandemfit._engine.passes import (
+    ROWS_FOR_BANDS,
+    SAMPLE_ROWS,
+    Mapped,
+    RowSource,
+    add_terms,
+    even_spread,
+    join_terms,
+    sample_size,
+)
 from tandemfit._engine.rows import Rows
 from tandemfit._engine.solver import Solution
 from tandemfit._models.fitting.training import Fit, Learned, Training
@@ -42,6 +51,8 @@ class _TaskNoise:
     dof: Floats
     telling: Bools
     """(T,) all but those whose target never moves: they say nothing of the others' errors."""
+    weight: Floats
+    """(T,) the tasks' weights in the fit."""
     unit: Floats | float = 1.0
     """(q,) the fit's overall noise variance, over that of the fit to all rows."""
 
@@ -50,13 +61,13 @@ class _TaskNoise:
         statistics = training.statistics
         moves = statistics.scatter(statistics.n_features).any(axis=1)
         own = own_noise(fit.errors, training.weights.weight)
-        return cls(*own, moves | (statistics.count < _STILL_ROWS))
+        return cls(*own, moves | (statistics.count < _STILL_ROWS), training.weights.weight)
 
-    def in_fold(self, fit: Fit, whole: Fit, weight: Floats) -> "_TaskNoise":
+    def in_fold(self, fit: Fit, whole: Fit) -> "_TaskNoise":
         # A fold may split the same total variance differently between noise and coefficients.
         own, overall = fit.solution.shared.noise, whole.solution.shared.noise
         unit = np.divide(own, overall, out=np.ones_like(own), where=(own > 0) & (overall > 0))
-        return _TaskNoise(*own_noise(fit.errors, weight), self.telling, unit)
+        return _TaskNoise(*own_noise(fit.errors, self.weight), self.telling, self.weight, unit)
 
     def residuals(self, rows: Rows, errors: Floats, inflation: Floats) -> Unseen:
         """For ``errors`` (n, q) whose variance is the noise's times ``inflation`` (n,)."""
@@ -116,9 +127,10 @@ def _score_left_out(
     factors: Factors, solutions: list[Solution], noise: _TaskNoise, step: int, rows: Rows
 ) -> _LeftOut:
     """The scores of every ``step``-th row, and the sums over all."""
-    errors, variances = posterior.leave_one_out(factors, solutions, rows)
+    weight = noise.weight[rows.task]
+    errors, variances = posterior.leave_one_out(factors, solutions, rows, weight)
     some = slice(None) if step == 1 else even_spread(len(rows)) < 1 / step
-    scored = noise.residuals(rows.take(some), errors[0, some], 1 + variances[0, some])
+    scored = noise.residuals(rows.take(some), errors[0, some], 1 + (weight * variances[0])[some])
     # A row must not vouch for itself through its task's noise.
     own = np.square(scored.error) * posterior.left_out(rows)[some, None]
     dof = np.maximum(scored.dof - 1, 0)
@@ -152,7 +164,7 @@ def _score_fitted(coef: Floats, slack: Floats, noise: _TaskNoise, rows: Rows) ->
 def _by_folds(
     training: Training, learned: Learned, noise: NoisePrior, resize: bool
 ) -> ErrorEstimate:
-    n_tasks, weight = len(training.tasks), training.weights.weight
+    n_tasks = len(training.tasks)
     sample = training.rows.thinned(sample_size(training.statistics)) if training.rows else None
     sums, judges, whole = [], {}, _TaskNoise.of(training, learned.references[0])
     for i, split in enumerate(training.splits[1:], 1):
@@ -162,7 +174,7 @@ def _by_folds(
         sums.append(unit_sums(np.arange(n_tasks), n_tasks, squares, split.held.count))
         reference = learned.references[i]
         coef = split.train.scaling.to_user(coefs[0])
-        own = whole.in_fold(reference, learned.references[0], weight)
+        own = whole.in_fold(reference, learned.references[0])
         judges[split.fold] = reference.factors, reference.solution, coef, own
     errors = Assessment.of_units(add_terms(sums))
     if resize:
@@ -173,27 +185,45 @@ def _by_folds(
             gain_from_all_rows(training.separate),
         )
         errors = errors.scaled(np.column_stack(gains))
-    score = partial(_score_held_out, judges, weight)
+    score = partial(_score_held_out, judges)
     scored = None if sample is None else sample.reduce(score, join_terms)
     if training.sampled:
         errors = _for_all_rows(training, learned, errors, Unseen(*scored) if scored else None)
-    if resize and scored and sample and sample.n_rows < _FEW_ROWS:
-        score_left = partial(
-            _score_left_out, training.whole, [learned.references[0].solution], whole, 1
-        )
-        scored = _steadied(Unseen(*scored), Unseen(*sample.reduce(score_left, _merge_left_out)[0]))
+    if resize and scored and sample:
+        scored = _with_left_out(Unseen(*scored), training, learned, whole, sample)
     return _calibrated("folds", errors, training, noise, scored)
 
 
-def _steadied(held: Unseen, left_out: Unseen) -> tuple[Floats, ...]:
-    """Half of each. On few rows the deal of the folds moves a quantile; leaving one out has none.
+def _with_left_out(
+    held: Unseen, training: Training, learned: Learned, noise: _TaskNoise, sample: RowSource
+) -> tuple[Floats, ...]:
+    """The folds' residuals, and where those are few, the errors of leaving one row out.
 
-    Where the two disagree, the folds stand: a row's copies, for one, flatter leave-one-out.
+    On few rows the deal of the folds moves a quantile, and leaving one out has no deal: half of
+    each then counts. Where only the first folds were scored, other rows make up the number.
     """
-    sizes = [own.repeats @ np.abs(own.error) for own in (held, left_out)]
+    share, lacking = 1.0, ROWS_FOR_BANDS - len(held.repeats)
+    if training.sampled and lacking > ROWS_FOR_BANDS / 5:
+        folds = [split.fold for split in training.splits[1:]]
+        size = lacking * sample.n_rows // max(sample.n_rows - len(held.repeats), 1)
+        sample = Mapped(sample.thinned(size), partial(_outside, folds))
+    elif sample.n_rows < _FEW_ROWS:
+        share = 0.5
+    else:
+        return held
+    reference = learned.references[0]
+    score = partial(_score_left_out, reference.factors, [reference.solution], noise, 1)
+    both = held, Unseen(*sample.reduce(score, _merge_left_out)[0])
+    # Where the two disagree, the folds stand: a row's copies, for one, flatter leave-one-out.
+    sizes = [own.repeats @ np.abs(own.error) / (own.repeats.sum() + 1e-300) for own in both]
     if (np.abs(sizes[0] - sizes[1]) > 0.1 * sizes[0]).any():
         return held
-    return join_terms([own._replace(repeats=own.repeats / 2) for own in (held, left_out)])
+    return join_terms([own._replace(repeats=own.repeats * share) for own in both])
+
+
+def _outside(folds: list[int], rows: Rows) -> Rows:
+    assert rows.fold is not None
+    return rows.take(~np.isin(rows.fold, folds))
 
 
 def _for_all_rows(
@@ -249,7 +279,6 @@ def gain_from_all_rows(fits: Sequence[Fit]) -> Floats:
 
 def _score_held_out(
     judges: dict[int, tuple[Factors, Solution, Floats, _TaskNoise]],
-    weight: Floats,
     rows: Rows,
 ) -> tuple[Floats, ...]:
     parts = []
@@ -259,7 +288,7 @@ def _score_held_out(
             factors, solution, factors.scaling.design(held.x), held.task
         )
         errors = posterior.residuals(held, coef)
-        parts.append(noise.residuals(held, errors, 1 + weight[held.task] * fitted))
+        parts.append(noise.residuals(held, errors, 1 + noise.weight[held.task] * fitted))
     return join_terms(parts)
 
 

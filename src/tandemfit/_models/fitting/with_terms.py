@@ -9,7 +9,7 @@ from tandemfit._columns.schema import Schema
 from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._engine.batching import Segments
 from tandemfit._engine.parallel import one_blas_thread
-from tandemfit._engine.passes import add_terms, enough_folds
+from tandemfit._engine.passes import ROWS_FOR_BANDS, add_terms, enough_folds
 from tandemfit._engine.rows import Rows
 from tandemfit._engine.tuning import Penalties
 from tandemfit._errors import TandemfitError
@@ -48,7 +48,7 @@ def fit_with_terms(
         folds = np.flatnonzero(sizes[1:] * (np.count_nonzero(sizes) > 1))
         # Trees learn from every row's held-out prediction, but enough rows will do for the rest.
         if not (schema.layout.curved or schema.layout.within or schema.roles.asks_for_folds):
-            folds = folds[: enough_folds(sizes[1:][folds])] if len(folds) else folds
+            folds = folds[: enough_folds(sizes[1:][folds], ROWS_FOR_BANDS)] if len(folds) else folds
         groups = []
         for tasks, rows in zip(
             Segments.of(schema.groups, 0).members(), rows_by_group(source), strict=True
