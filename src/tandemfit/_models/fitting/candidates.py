@@ -74,8 +74,9 @@ def full_fits(training: Training, diagonal: Learned, simpler: Learned | None = N
 
 
 def _enough(training: Training, simpler: Learned | None) -> float:
-    """A candidate beside a ``simpler`` one only predicts, and nobody reads its variances."""
-    return 0.0 if simpler is None else negligible(training.whole)
+    """A candidate beside a ``simpler`` one only predicts. Its folds start from it, so it goes on
+    for longer than they do."""
+    return 0.0 if simpler is None else negligible(training.whole) / 10
 
 
 def _with_folds(
