@@ -84,6 +84,8 @@ def fit_model(source: Source, method: Method) -> FittedModel:
             training = replace(training, sampled=scored < (source.folding.parts or source.n_folds))
             wild.append(weighed.wild)
             learned = method.learn(training, schema)
+            if not (method.blends or training.start):
+                training = replace(training, start=learned.references[0].solution)
             fits[group] = _assess(training, learned, resize=resize)
             advance(1)
         parts = [fits[group] for group in range(schema.n_groups)]

@@ -1,7 +1,7 @@
 """What a model learns from, and what it hands back."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from sys import getsizeof
 from typing import TypeVar
@@ -10,7 +10,7 @@ import numpy as np
 
 from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._engine.factors import Factors
-from tandemfit._engine.likelihood import negligible
+from tandemfit._engine.likelihood import negligible, noise_scale
 from tandemfit._engine.parallel import parallel_map
 from tandemfit._engine.passes import RowSource
 from tandemfit._engine.posterior import InSample, in_sample
@@ -96,7 +96,7 @@ class Training:
     weights: TaskWeights
     wild: Wild
     start: Solution | None = None
-    """A tuned shared ridge, if weighing the tasks left one."""
+    """A tuned shared ridge, if weighing the tasks left one. Baselines start from any near fit."""
     priors: Sequence[Prior] = ()
     """For each split, the prior that was learned together with any further terms."""
 
@@ -121,7 +121,7 @@ class Training:
         n_rows = min(self.statistics.count.sum(), self.rows.n_rows if self.rows else np.inf)
         return bool(n_rows >= _ROWS_TO_SETTLE * n_variances)
 
-    def ridges(self, penalties: Penalties) -> list[Fit]:
+    def ridges(self, penalties: Penalties, start: Solution | None = None) -> list[Fit]:
         """A shared ridge, roughly tuned by the likelihood, on every split."""
         free = [penalties.shared, penalties.task, penalties.intercept]
         n_groups = self.whole.n_groups
@@ -133,7 +133,7 @@ class Training:
             factors = split.train
             if first and settled:
                 return Fit.under(factors, first.solution)
-            solution = first.solution if first else self.start
+            solution = first.solution if first else start or self.start
             if first or not solution or any(penalty is not None for penalty in free):
                 solution = tune_by_likelihood(
                     factors, penalties, start=solution, tolerance=ROUGH, enough=enough, rough=True
@@ -155,7 +155,12 @@ class Training:
 
     @cached_property
     def separate(self) -> list[Fit]:
-        return self.ridges(SEPARATE)
+        if (start := self.start) is not None:
+            # Without the shared slopes, each task's own must hold them too.
+            own, slopes = start.prior.typical().isotropic(), start.population[1:]
+            held = np.square(slopes * noise_scale(start.shared)).sum() / max(slopes.size, 1)
+            start = replace(start, prior=replace(own, slope=own.slope + float(held)))
+        return self.ridges(SEPARATE, start)
 
 
 @dataclass(frozen=True)
