@@ -251,7 +251,7 @@ def _for_all_rows(
     mean, second = (np.average(squares**power, weights=rows.repeats) for power in (1, 2))
     variance = (_ratio(second, mean**2, 1) - 1) * level[MODEL].sum() ** 2 / count.sum()
     # What a row adds by being unseen is known from the scored rows alone.
-    unseen = max(1 - float(_ratio(seen.sum(), held.squares[:, MODEL].sum(), 1)), 0)
+    unseen = max(1 - float(_ratio(np.sum(seen), held.squares[:, MODEL].sum(), 1)), 0)
     variance = variance * (1 + unseen * (count.sum() / held.count.sum() - 1))
     widen = max(float(_ratio(variance, result.covariance[:, MODEL, MODEL].sum(), 1)), 1)
     return replace(result, covariance=widen * result.covariance)
