@@ -27,7 +27,9 @@ from tandemfit import TandemClassifier, TandemfitWarning, TandemRegressor
 LME4 = """
 suppressMessages(library(lme4)); a <- commandArgs(TRUE); d <- read.csv(a[1], stringsAsFactors=TRUE)
 train <- d[d$train == 1, ]; f <- as.formula(a[2])
-took <- system.time(m <- if (a[3] == "gaussian") lmer(f, train) else glmer(f, train, a[3]))
+lax <- lmerControl(check.nobs.vs.nRE="ignore")
+took <- system.time(m <- if (a[3] == "gaussian") lmer(f, train, control=lax) else
+    glmer(f, train, a[3]))
 p <- predict(m, d[d$train == 0, ], type="response", allow.new.levels=TRUE)
 cat(took[["elapsed"]], format(p, digits=12), sep="\\n")
 """
