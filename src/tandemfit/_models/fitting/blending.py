@@ -143,9 +143,8 @@ def _promising_folds(
         if (coef := trial(fold.plain, bool(coefs))) is None and not coefs:
             return None
         coefs.append(fits["ridge"].coefs[i] if coef is None else coef)
-        loss += _losses(training, [fold], [[*(fit.coefs[i] for fit in fits.values()), coefs[-1]]])[
-            0
-        ]
+        each = [*(fit.coefs[i] for fit in fits.values()), coefs[-1]]
+        loss += _losses(training, [fold], [each])[0]
         without, best = blend_weights(loss[:-1, :-1], prior[:-1]), blend_weights(loss, prior)
         if without @ loss[:-1, :-1] @ without - best @ loss @ best <= _CLEAR * i / len(folds):
             return None
