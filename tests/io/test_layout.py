@@ -164,6 +164,19 @@ def test_stated_options_replace_guesses(read):
     assert read(workbook(data=ROWS, small=[["x"], [1]]), sheet="2").rows() == [(1,)]
 
 
+def test_an_opendocument_sheet_is_read_though_its_merged_cells_are_unknown(tmp_path):
+    cells = (
+        'office:value-type="string" office:string-value="y"',
+        *(f'office:value-type="float" office:value="{value}"' for value in (1.5, 2.5)),
+    )
+    rows = "".join(f"<table:table-row><table:table-cell {own}/></table:table-row>" for own in cells)
+    with zipfile.ZipFile(path := tmp_path / "table.ods", "w") as book:
+        book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        book.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        book.writestr("content.xml", f'<table:table table:name="Sheet">{rows}</table:table>')
+    assert open_table([path]).scan().read().to_dict(as_series=False) == {"y": [1.5, 2.5]}
+
+
 def test_a_task_called_total_is_data(read):
     assert read("store,y\nTotal,1\nShell,2\nTotal,3\n")["y"].to_list() == [1, 2, 3]
 

@@ -84,8 +84,9 @@ def _read_sheet(book: CalamineWorkbook, name: str, file: File) -> Cells:
         _require_compact(own, name, file)
     try:
         sheet = book.get_sheet_by_name(name, load_merged_cells=True)
+        merged = sheet.merged_cell_ranges or []
     except MergedCellsNotSupported:  # OpenDocument
-        sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+        sheet, merged = book.get_sheet_by_name(name, load_merged_cells=False), []
     if own is None:
         _require_compact(own := _measure(sheet), name, file)
     rows: Cells = sheet.to_python(skip_empty_area=False)
@@ -95,7 +96,7 @@ def _read_sheet(book: CalamineWorkbook, name: str, file: File) -> Cells:
         for row, column in own.uncalculated:
             rows[row][column] = UNCALCULATED
     # A merged cell holds for all its rows. Across columns it is a title, which stands once.
-    for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+    for (top, left), (bottom, _) in merged:
         for cells in rows[top + 1 : bottom + 1]:
             cells[left : left + 1] = rows[top][left : left + 1]
     return rows
