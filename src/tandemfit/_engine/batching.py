@@ -33,8 +33,8 @@ def batches(sizes: Ints, width: int, cells: int = BATCH_CELLS) -> list[Ints]:
 
 def stable_order(codes: Ints) -> Ints:
     """A stable argsort of non-negative codes; NumPy sorts 16-bit keys in linear time."""
+    order = np.argsort(codes.astype(np.uint16), kind="stable")
     top = int(codes.max(initial=0))
-    order = np.argsort(codes.astype(np.uint8 if top < 256 else np.uint16), kind="stable")
     for shift in range(16, top.bit_length(), 16):
         order = order[np.argsort((codes[order] >> shift).astype(np.uint16), kind="stable")]
     return order

@@ -72,14 +72,13 @@ def maximise_likelihood(
     a standard error or more, the search also ends once its falls promise only a quarter of that,
     and seeks the shared variance from one that is ``near``.
     """
-
-    rough = enough >= 1
+    lax = enough >= 1
 
     def evaluate(point: Point) -> tuple[float, Solution, Callable[[], Step[Point]]]:
         prior = search.prior(point)
         white = whitened_under(factors, prior)
         problem = reduce(white, prior, share_slopes=alpha_shared != np.inf)
-        shared, value = problem.scored(alpha_shared, near * rough)
+        shared, value = problem.scored(alpha_shared, near if lax else 0.0)
         value += search.penalty(point)
         return value, Solution(prior, shared), partial(search.step, white, point, prior, shared)
 
@@ -105,7 +104,7 @@ def maximise_likelihood(
         stride = stretched(length, fall, step.gain * length) if taken else 1.0
         if fall < max(tolerance / 2, enough) or 4 * fall * fall < enough * before:
             return solution
-        before = fall * rough
+        before = fall if lax else 0.0
     notify(
         f"Tuning stopped after {MAX_STEPS} steps with the likelihood still rising. The fit is "
         "usable, but its penalties may not be the best."

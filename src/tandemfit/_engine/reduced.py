@@ -160,7 +160,7 @@ class Reduced(NamedTuple):
             volume = self.logdet + np.log(variance * np.square(upper.diagonal())).sum()
             root = scipy.linalg.lapack.dtrtri(upper, overwrite_c=True)[0]
             pull = root.T @ self.cross
-            squares = (np.maximum(self.energy - squared_norm(pull.T), 0) + self.floor)[live]
+            squares = self._squares(pull)[live]
             # At the optimum, the slopes' squares match the number of them that the rows determine.
             seen = live.sum() * (r - np.vdot(root.T, root.T) / variance)
             size = (squared_norm((root @ pull).T)[live] / squares).sum() * self.dof / variance
@@ -205,9 +205,15 @@ class Reduced(NamedTuple):
         spread[..., 1:, 1:] = root
         spread[..., :1, 1:] = -self.anchor[..., None, :d] @ root
         spread[..., 0, :1] = np.sqrt(self.anchor_variance)
-        squares = np.maximum(self.energy - (pull * pull).sum(axis=-2), 0) + self.floor
-        noise = ((squares * (self.floor > 0)).T / (self.dof + 1e-9 * (self.dof == 0))).T
-        return self._with_intercept(root @ pull), spread, noise**0 if self.known_noise else noise
+        coef = self._with_intercept(root @ pull)
+        if self.known_noise:
+            return coef, spread, np.ones_like(self.floor)
+        dof = np.maximum(self.dof, 1e-9)[..., None]
+        return coef, spread, self._squares(pull) * (self.floor > 0) / dof
+
+    def _squares(self, pull: Floats) -> Floats:
+        """(q,) the penalised sum of squares that the shared slopes leave."""
+        return np.maximum(self.energy - (pull * pull).sum(axis=-2), 0) + self.floor
 
 
 def _unfolded(basis: Floats, anchor: Floats) -> Floats:

@@ -18,9 +18,9 @@ from tandemfit._engine.reduced import Pooled, Reduced, Shared
 from tandemfit._engine.whitened import Whitened
 
 
-def pool(factors: BlockSums, prior: Prior, *, share_slopes: bool = True) -> Pooled:
-    """Eliminate the tasks. Without ``share_slopes``, a_0 is infinite and no d × d sum is formed."""
-    return _reduce(factors, prior, share_slopes).diagonalised()
+def pool(factors: BlockSums, prior: Prior) -> Pooled:
+    """Eliminate the tasks, and diagonalise what is left for any shared penalty."""
+    return _reduce(factors, prior, share_slopes=True).diagonalised()
 
 
 class Problem(Protocol):
@@ -32,7 +32,7 @@ class Problem(Protocol):
 
 @singledispatch
 def reduce(factors: BlockSums, prior: Prior, share_slopes: bool) -> Problem:
-    """As ``pool``, before diagonalising."""
+    """Eliminate the tasks. Without ``share_slopes``, a_0 is infinite and no d × d sum is formed."""
     return _reduce(factors, prior, share_slopes)
 
 

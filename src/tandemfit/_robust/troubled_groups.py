@@ -1,6 +1,6 @@
 """Which of many small groups need a fit of their own, for a wild row, an odd task or a pattern.
 
-Every test is laxer than the verdict that it stands for. A false alarm costs only time.
+The tests lean towards alarm, since a false one costs only time.
 """
 
 from functools import partial

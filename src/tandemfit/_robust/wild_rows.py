@@ -82,9 +82,9 @@ def downweight_rows(
     uncut: Cleaned | None = None
     lucky = fade(np.array([[by_chance(source.n_rows)]]))[0]
 
-    def plain(near: Pilot | None = None) -> Cleaned:
+    def plain(known: Pilot | None = None) -> Cleaned:
         nonlocal uncut
-        uncut = uncut or Cleaned(cells, fit(whole, near), Wild.none(whole))
+        uncut = uncut or Cleaned(cells, fit(whole, known), Wild.none(whole))
         return uncut
 
     def refit(judge: RowJudge) -> Cleaned:

@@ -163,7 +163,7 @@ def weigh(
     return Weighed([*cells], whole, pilot.factors, weights, wild, start, judge)
 
 
-def _pilot(method: Method, statistics: Statistics, near: Pilot | None) -> Pilot:
+def _pilot(method: Method, statistics: Statistics, known: Pilot | None) -> Pilot:
     scaling = method.scaling(statistics)
     if scaling.intercept:
         # Any centre gives the same fit, but one dragged off by a corrupt task costs digits.
@@ -171,7 +171,7 @@ def _pilot(method: Method, statistics: Statistics, near: Pilot | None) -> Pilot:
         middle = np.median(statistics.mean[statistics.count > 0, d:], axis=0)
         scaling = replace(scaling, centre=np.concatenate([scaling.centre[:d], middle]))
     factors = factorize(statistics, scaling)
-    return Pilot(factors, find_odd_tasks(factors, near.weighing if near else None))
+    return Pilot(factors, find_odd_tasks(factors, known.weighing if known else None))
 
 
 def split_training(tasks: Ints, n_folds: int, rows: RowSource | None, weighed: Weighed) -> Training:
