@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from tandemfit import SharedRidge, TandemRegressor, load
+from tandemfit import SharedRidge, TandemfitWarning, TandemRegressor, load
+from tandemfit._engine import likelihood
 from tandemfit._models.fitting import fit, small_groups
 from tandemfit._robust import troubled_groups
 
@@ -154,6 +155,14 @@ def test_a_few_groups_of_tasks_far_apart_are_not_shrunk_like_the_others(stacked)
     fast = model(TandemRegressor).fit(X, y)
     assert len(stacked) > 32
     assert error(fast, *test) < 1.05 * error(one_by_one(fast, X, y), *test)
+
+
+def test_a_stack_says_when_its_tuning_is_cut_short(monkeypatch, stacked):
+    (X, y), _ = groups_of(2, 20)
+    monkeypatch.setattr(likelihood, "MAX_STEPS", 1)
+    with pytest.warns(TandemfitWarning, match="Tuning stopped after"):
+        model(SharedRidge).fit(X, y)
+    assert len(stacked) == 32
 
 
 def test_groups_too_small_to_show_their_noise_are_fitted_alone(stacked):

@@ -116,6 +116,8 @@ class _Climb(NamedTuple):
         if steps and going.any():
             rest = _Searches(*(own[going] for own in now))
             logs[going] = self.from_(factors.only(going), rest, steps)
+        elif going.any():
+            likelihood.warn_of_unfinished()
         return logs
 
 

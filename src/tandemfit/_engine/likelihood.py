@@ -105,11 +105,15 @@ def maximise_likelihood(
         if fall < max(tolerance / 2, enough) or 4 * fall * fall < enough * before:
             return solution
         before = fall if lax else 0.0
+    warn_of_unfinished()
+    return solution
+
+
+def warn_of_unfinished() -> None:
     notify(
         f"Tuning stopped after {MAX_STEPS} steps with the likelihood still rising. The fit is "
         "usable, but its penalties may not be the best."
     )
-    return solution
 
 
 def suffices(fall: Any, promised: Any) -> Any:
