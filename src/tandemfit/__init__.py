@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from tandemfit._models.estimators.subspace import SubspaceRegressor
     from tandemfit._models.estimators.tandem import TandemRegressor
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "CovarianceRidge",
     "MixedModel",

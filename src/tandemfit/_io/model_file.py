@@ -13,7 +13,7 @@ import tokenize
 import zipfile
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, ClassVar, Self, TypeVar
@@ -25,9 +25,10 @@ from numpy.typing import NDArray
 from tandemfit import __version__, _limits
 from tandemfit._errors import TandemfitError
 from tandemfit._io.atomic import StrPath, atomic_write
+from tandemfit._io.migrations import UPGRADES
 from tandemfit._text import format_bytes, quoted
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 _HEADER = "tandemfit"
 _ARRAY_KINDS = "biufMmU"
@@ -112,10 +113,6 @@ class ModelFile:
     def damaged(self, reason: str) -> TandemfitError:
         """The error to raise when the contents make no sense."""
         return _damaged(self.name, reason)
-
-
-_MIGRATIONS: dict[int, Callable[[ModelFile], ModelFile]] = {}
-"""From each format to the next. A key that is only added needs none: its reader has a default."""
 
 
 class Saveable(ABC):
@@ -239,10 +236,13 @@ def _read_archive(archive: zipfile.ZipFile, name: str) -> ModelFile:
             f"({__version__}) reads formats up to {FORMAT_VERSION}. Upgrade tandemfit."
         )
     arrays = {key: _read_array(archive, info) for key, info in members.items()}
-    file = ModelFile(outer.value("kind", str), outer.value("model", dict), arrays, name)
-    for older in range(max(version, 1), FORMAT_VERSION):
-        file = _MIGRATIONS.get(older, lambda same: same)(file)
-    return file
+    kind, header = outer.value("kind", str), outer.value("model", dict)
+    if version < FORMAT_VERSION and kind in UPGRADES:
+        try:
+            UPGRADES[kind](header, arrays)
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            raise _damaged(name, "its parts do not fit together") from error
+    return ModelFile(kind, header, arrays, name)
 
 
 def _read_array(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> NDArray[Any]:
