@@ -74,3 +74,19 @@ def test_progress_shows_only_when_asked(monkeypatch, capsys):
     assert "Reading [bold]" in shown.err
     assert "Silent" not in shown.err
     assert shown.out == ""
+
+
+@pytest.mark.parametrize(
+    ("line", "limit"),
+    [
+        ("0::/job/step", "job/memory.max"),
+        ("4:memory:/job/step", "memory/job/memory.limit_in_bytes"),
+    ],
+)
+def test_the_memory_limit_of_a_parent_cgroup_holds(tmp_path, monkeypatch, line, limit):
+    (tmp_path / limit).parent.mkdir(parents=True)
+    (tmp_path / limit).write_text("1000000\n")
+    (tmp_path / "own").write_text(f"2:cpu,cpuacct:/\n{line}\n")
+    monkeypatch.setattr(_limits, "_OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(_limits, "_CGROUPS", tmp_path)
+    assert _limits.total_memory.__wrapped__() == 1_000_000

@@ -1,5 +1,6 @@
 """The stated limits. Past one, work is refused at once rather than failing slowly."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -26,7 +27,9 @@ MAX_SHEET_CELLS, MAX_SHEET_RATIO = 5_000_000, 50
 MAX_MODEL_BYTES = 16_000_000_000  # unpacked
 MAX_MODEL_HEADER_BYTES = 256_000_000
 
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_OWN_CGROUPS, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+# By the controllers that a line of the first names: none in version 2.
+_MEMORY_LIMITS = {"": "memory.max", "memory": "memory.limit_in_bytes"}
 
 
 def require_at_most(count: int, limit: int, what: str, fix: str = "") -> None:
@@ -51,7 +54,17 @@ def total_memory() -> int:
     import psutil
 
     sizes = [psutil.virtual_memory().total]
-    for name in _CONTAINER_LIMITS:
+    for limit in _limit_files():
         with suppress(ValueError, OSError):
-            sizes.append(int(Path(name).read_text()))
+            sizes.append(int(limit.read_text()))
     return min(sizes)
+
+
+def _limit_files() -> Iterator[Path]:
+    """Of this process's cgroup and each one above it: a Slurm job's limit is on a parent."""
+    with suppress(OSError):
+        for line in _OWN_CGROUPS.read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            if name := _MEMORY_LIMITS.get(controllers):
+                own = Path(path.lstrip("/"))
+                yield from (_CGROUPS / controllers / up / name for up in (own, *own.parents))

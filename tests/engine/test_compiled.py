@@ -1,14 +1,16 @@
 """Kernels and the thread pool, wherever they have to run."""
 
+import errno
 import os
 import signal
 import threading
 
+import numba
 import numpy as np
 import pytest
 from threadpoolctl import ThreadpoolController
 
-from tandemfit._engine import compiled, parallel
+from tandemfit._engine import compiled, kernel_cache, parallel
 from tandemfit._engine.compiled import Codes, Out, Strided, Vector, kernel, subroutine
 from tandemfit._engine.kernels.lines import add_rows
 
@@ -41,7 +43,7 @@ def test_an_output_is_never_copied():
 
 def test_threads_do_not_depend_on_seeing_the_blas(monkeypatch):
     monkeypatch.setattr(parallel, "_blas", lambda: ThreadpoolController().select(user_api="none"))
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(3), raising=False)
+    monkeypatch.setattr(parallel, "cores", lambda: 3)
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     together = threading.Barrier(3, timeout=30)
     assert sorted(parallel.parallel_map(lambda _: together.wait(), range(3))) == [0, 1, 2]
@@ -81,3 +83,41 @@ def test_a_kernel_says_when_it_compiles_and_works_with_nowhere_to_keep_it(monkey
     assert kernel(add_rows.function)([0, 0], np.ones((2, 1)), [], sums := np.zeros((1, 1)))
     assert sums == 2
     assert "Set NUMBA_CACHE_DIR" in caplog.text and "is compiling" in caplog.text
+
+
+@pytest.fixture
+def compiles(tmp_path, monkeypatch):
+    """Whether a new process would compile a kernel, with its cache in `tmp_path`."""
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+
+    def run():
+        fresh = kernel(add_squares.function)
+        fresh(np.ones((1, 2)), [0], 2.0, sums := np.zeros(1))
+        assert sums == 2
+        return not fresh._loaded[0].stats.cache_hits
+
+    assert run()
+    return run
+
+
+@pytest.mark.parametrize("files", ["*.nbc", "*.nbi"])
+def test_a_damaged_cache_is_replaced(compiles, tmp_path, files):
+    for file in tmp_path.rglob(files):
+        file.write_bytes(file.read_bytes()[:40])
+    assert [compiles(), compiles()] == [True, False]
+
+
+def test_a_change_to_the_lanes_compiles_again_even_on_a_full_disk(compiles, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    assert not compiles()
+    monkeypatch.setattr(kernel_cache, "_shared_digest", lambda: "another")
+    monkeypatch.setattr(os, "replace", full)
+    assert compiles()
+
+
+def test_the_pool_keeps_to_the_cores_of_a_cpu_quota(monkeypatch):
+    monkeypatch.setattr(parallel, "cores", lambda: 1)
+    with ThreadpoolController().limit(limits=4), parallel.one_blas_thread() as threads:
+        assert threads == 1

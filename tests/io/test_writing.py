@@ -78,3 +78,9 @@ def test_refusals(tmp_path, name, rows, message):
     with pytest.raises(TandemfitError, match=message):
         write_table(pl.select(x=pl.int_range(rows)), tmp_path / name)
     assert not list(tmp_path.iterdir())
+
+
+def test_infinity_is_text_in_a_workbook_and_no_formula(tmp_path):
+    write_table(pl.DataFrame({"df": [float("inf"), -float("inf"), 2.5]}), tmp_path / "t.xlsx")
+    assert b"<f>" not in zipfile.ZipFile(tmp_path / "t.xlsx").read("xl/worksheets/sheet1.xml")
+    assert read_table(tmp_path / "t.xlsx", labels=["df"])["df"].to_list() == ["inf", "-inf", "2.5"]

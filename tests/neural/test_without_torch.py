@@ -1,4 +1,4 @@
-"""Without PyTorch, the extra is named in one line."""
+"""Without PyTorch, what to install is named in one line."""
 
 import importlib
 import sys
@@ -14,11 +14,11 @@ def no_torch(monkeypatch):
 
 
 def test_the_import_names_the_extra(no_torch):
-    with pytest.raises(ImportError, match=r"^[^\n]*tandemfit\[neural\][^\n]*$"):
+    with pytest.raises(ImportError, match=r"^[^\n]*pip install torch[^\n]*$"):
         importlib.import_module("tandemfit.neural")
 
 
 def test_the_commands_name_the_extra(no_torch, cli, examples_dir):
     arguments = [examples_dir / "departures.csv", "--horizon", 7, "--model", "patchtst"]
     for command in ("forecast", "backtest"):
-        assert "tandemfit[neural]" in cli(command, *arguments, status=2).stderr
+        assert "pip install torch" in cli(command, *arguments, status=2).stderr

@@ -8,8 +8,9 @@ inputs are converted, and arrays marked ``Out`` must already be right. It releas
 starts no threads, so it runs alike on a thread pool, in a forked child or on a Dask worker.
 
 Nothing checks an index. Plain loops over arrays that the caller made compile in a fraction of the
-time that array expressions take. The cache sees only the kernel's own file, so the subroutines and
-constants that it uses belong there. Numba itself is imported by the first call.
+time that array expressions take. Beside this file and the lanes, the cache sees only the kernel's
+own file, so the subroutines and constants that it uses belong there. Numba itself is imported by
+the first call.
 """
 
 import logging
@@ -22,6 +23,7 @@ from typing import Annotated, Any, Generic, ParamSpec, TypeVar, get_args, get_ty
 import numpy as np
 
 from tandemfit._engine.arrays import Bools, Floats, Ints
+from tandemfit._errors import TandemfitError
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -70,15 +72,10 @@ class Kernel(Generic[Arguments, Result]):
         hints = get_type_hints(self.function, include_extras=True)
         del hints["return"]
         signature, converters = zip(*map(_argument, hints.values()), strict=True)
-        build = partial(_numba().njit, nogil=True, **_OPTIONS)
-        try:
-            compiled = build(cache=True)(self.function)
-        except RuntimeError:
-            _say(
-                "tandemfit has no folder in which to keep its compiled loops, so every process "
-                "compiles them again. Set NUMBA_CACHE_DIR to one that can be written."
-            )
-            compiled = build()(self.function)
+        compiled = _numba().njit(nogil=True, **_OPTIONS)(self.function)
+        from tandemfit._engine.kernel_cache import keep_on_disk
+
+        keep_on_disk(compiled, _say)
         compiled.compile(signature)
         compiled.disable_compile()
         return compiled, converters
@@ -122,6 +119,9 @@ def _numba() -> Any:
     from numba.core import event
 
     from tandemfit._engine import lanes_llvm  # noqa: F401
+
+    if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
+        raise TandemfitError("tandemfit's inner loops run only compiled. Unset NUMBA_DISABLE_JIT.")
 
     class Announcer(event.Listener):
         def on_start(self, started: Any) -> None:

@@ -25,11 +25,11 @@ class _BlasHold:
 
     @contextmanager
     def __call__(self) -> Iterator[int]:
-        """Hold BLAS to one thread, and yield the number of threads that it had."""
+        """Hold BLAS to one thread, and yield the number of threads that it had cores for."""
         with self._lock:
             if not self._holders:
                 counts = [library.num_threads for library in _blas().lib_controllers]
-                self._threads = min(counts) if counts else _allowed_threads()
+                self._threads = min([cores(), *(counts or _stated_limits())])
                 self._limit.enter_context(_blas().limit(limits=1))
             self._holders += 1
         try:
@@ -45,11 +45,18 @@ one_blas_thread = _BlasHold()
 _worker = threading.local()
 
 
-def _allowed_threads() -> int:
-    """For a BLAS that cannot be asked, like Apple's: the cores, or the environment's limit."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+@cache
+def cores() -> int:
+    """Those that this process may use, given its affinity and a container's CPU quota."""
+    import joblib
+
+    return joblib.cpu_count()
+
+
+def _stated_limits() -> list[int]:
+    """For a BLAS that cannot be asked, like Apple's."""
     limits = (os.environ.get(name, "") for name in ("OMP_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"))
-    return max(min([cores or 1, *(int(limit) for limit in limits if limit.isdecimal())]), 1)
+    return [max(int(limit), 1) for limit in limits if limit.isdecimal()]
 
 
 @cache

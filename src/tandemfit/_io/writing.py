@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import math
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -140,7 +141,7 @@ def _write_workbook(frames: Iterable[pl.DataFrame], stream: IO[bytes]) -> None:
                 "table has more. Write a .csv or .parquet file."
             )
     columns = [_for_sheet(_flatten(c)) for c in pl.concat(held, how="vertical_relaxed")]
-    as_text = {"strings_to_formulas": False, "strings_to_urls": False, "nan_inf_to_errors": True}
+    as_text = {"strings_to_formulas": False, "strings_to_urls": False}
     packed = io.BytesIO()  # XlsxWriter does not clean up after a write that fails
     with xlsxwriter.Workbook(packed, {"in_memory": True, **as_text}) as book:
         sheet, bold = book.add_worksheet(), book.add_format({"bold": True})
@@ -155,7 +156,9 @@ def _write_workbook(frames: Iterable[pl.DataFrame], stream: IO[bytes]) -> None:
             # The general `write` takes text like {=1+1} for a formula, whatever the options say.
             write = sheet.write_string if values.dtype == pl.String else sheet.write
             for row, value in enumerate(values, 1):
-                if value is not None:
+                if value in (math.inf, -math.inf):  # a sheet has no such number
+                    sheet.write_string(row, column, str(value))
+                elif value is not None:
                     write(row, column, value, look)
         sheet.freeze_panes(1, 0)
     stream.write(packed.getbuffer())

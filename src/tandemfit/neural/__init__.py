@@ -9,7 +9,7 @@ except ModuleNotFoundError as error:
     if error.name != "torch":
         raise
     raise ModuleNotFoundError(
-        "Neural models need PyTorch: pip install 'tandemfit[neural]'", name="torch"
+        "Neural models need PyTorch: pip install torch", name="torch"
     ) from None
 
 from tandemfit.neural._blocks import RevIN

@@ -9,6 +9,7 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
+from tandemfit._engine.parallel import cores
 from tandemfit._errors import TandemfitError
 from tandemfit._progress import progress
 
@@ -29,7 +30,7 @@ def dask_module(name: str = "dask") -> Any:
     try:
         return import_module(name)
     except ImportError:
-        raise TandemfitError('This needs Dask: pip install "tandemfit[dask]".') from None
+        raise TandemfitError('This needs Dask: pip install "dask[dataframe,distributed]"') from None
 
 
 @contextmanager
@@ -79,7 +80,6 @@ def _is_about_connection(error: Exception) -> bool:
 
 def local_cluster(n_workers: int | None = None) -> Any:
     """Single-threaded worker processes, one per core. Every port is on loopback."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     distributed, config = dask_module("distributed"), dask_module().config
     # polars reads its limit on import, which may come before a worker applies its own ``env``.
     environment = {**config.get(_PRE_SPAWN), "POLARS_MAX_THREADS": "1"}
@@ -87,7 +87,7 @@ def local_cluster(n_workers: int | None = None) -> Any:
     environment.pop("MALLOC_TRIM_THRESHOLD_", None)
     with _environment_restored(), config.set({_PRE_SPAWN: environment}):
         return distributed.LocalCluster(
-            n_workers=n_workers or cores,
+            n_workers=n_workers or cores(),
             threads_per_worker=1,
             host=_LOOPBACK,
             dashboard_address=f"{_LOOPBACK}:0",
