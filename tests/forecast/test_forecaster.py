@@ -194,7 +194,7 @@ def test_the_first_release_s_file_still_predicts_the_same():
 def test_a_file_with_any_array_cut_short_is_refused(tmp_path):
     file = read_model(FIXTURE)
     for name, array in file.arrays.items():
-        if array.size and not name.endswith("coef"):
+        if array.size and not name.endswith(("coef", "/effects")):
             write_model(
                 tmp_path / "cut.npz", file.kind, file.header, {**file.arrays, name: array[:-1]}
             )

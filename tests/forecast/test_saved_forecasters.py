@@ -9,7 +9,11 @@ import pytest
 from tandemfit import load
 
 FOLDER = Path(__file__).parents[1] / "fixtures" / "models" / "forecaster-2"
-PINNED = json.loads((FOLDER / "forecasts.json").read_text())
+PINNED = {
+    name: pinned
+    for path in sorted(FOLDER.glob("*forecasts.json"))
+    for name, pinned in json.loads(path.read_text()).items()
+}
 
 
 @pytest.mark.parametrize("name", PINNED)

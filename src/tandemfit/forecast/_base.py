@@ -327,7 +327,7 @@ class BaseForecaster(Saveable, BaseEstimator):  # type: ignore[misc]
 
     @classmethod
     def _from_file(cls, file: ModelFile) -> Self:
-        infinite: dict[str, Any] = dict.fromkeys(file.optional("infinite", list) or (), np.inf)
+        infinite: dict[str, Any] = dict.fromkeys(file.value("infinite", list), np.inf)
         model = cls(**file.value("arguments", dict) | infinite)
         model._check_arguments()
         model._fitted_with = model.get_params()

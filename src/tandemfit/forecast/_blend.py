@@ -11,11 +11,10 @@ from numpy.typing import NDArray
 from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._io.model_file import ModelFile, Section, nest
 from tandemfit.forecast._candidate import Candidate, Form
-from tandemfit.forecast._effects.adjustment import Adjustment, Preparation, Prepared
+from tandemfit.forecast._effects.adjustment import Adjustment, Prepared
 from tandemfit.forecast._effects.learning import is_positive
 from tandemfit.forecast._effects.terms import Terms
 from tandemfit.forecast._engine import Naive
-from tandemfit.forecast._first_format import LinearCovariates
 from tandemfit.forecast._series.calendar import Calendar
 from tandemfit.forecast._transform import Adjusted, Transform
 from tandemfit.forecast._windows.bands import Outlook
@@ -36,7 +35,7 @@ _TRANSFORM_NAMES = {
 class ForecastBlend:
     horizon: int
     season: int
-    preparation: Preparation
+    adjustment: Adjustment
     transforms: Transforms
     candidates: Sequence[Candidate]
     weights: Floats
@@ -51,7 +50,7 @@ class ForecastBlend:
     @property
     def context(self) -> int:
         lookbacks = (candidate.form.lookback + 1 for candidate in self.candidates)
-        own = self.preparation.context, Naive(self.horizon, self.season).context
+        own = self.adjustment.context, Naive(self.horizon, self.season).context
         return max([*lookbacks, *own])
 
     def next_step(self) -> "ForecastBlend":
@@ -60,7 +59,7 @@ class ForecastBlend:
         return replace(self, horizon=1, candidates=candidates)
 
     def forecast(self, panel: Panel, origins: Ints) -> Floats:
-        prepared = self.preparation.prepare(panel, self.horizon, origins.min(axis=1))
+        prepared = self.adjustment.prepare(panel, self.horizon, origins.min(axis=1))
         total = np.zeros((*origins.shape, self.horizon))
         for _, _, share, forecast in self._weighted(prepared.panel, origins):
             forecast *= share
@@ -68,7 +67,7 @@ class ForecastBlend:
         return total * self.alive(prepared, origins)
 
     def outlook(self, panel: Panel, origins: Ints) -> Outlook:
-        prepared = self.preparation.prepare(panel, self.horizon, origins.min(axis=1))
+        prepared = self.adjustment.prepare(panel, self.horizon, origins.min(axis=1))
         mean, squares, weight = np.zeros((3, *origins.shape, self.horizon))
         for _, _, share, forecast in self._weighted(prepared.panel, origins):
             weight += share
@@ -84,8 +83,8 @@ class ForecastBlend:
     def components(self, panel: Panel, origins: Ints) -> dict[str, Floats]:
         """(B, m, horizon) what the season, the named days and each known column add."""
         visible = origins.min(axis=1)
-        prepared = self.preparation.prepare(panel, self.horizon, visible)
-        parts = self.preparation.parts(panel, self.horizon, visible)
+        prepared = self.adjustment.prepare(panel, self.horizon, visible)
+        parts = self.adjustment.parts(panel, self.horizon, visible)
         total, positive = np.zeros((*origins.shape, self.horizon)), is_positive(prepared.genuine)
         added = {
             name: np.zeros_like(total) for name in ["season"] * (self.season > 1) + list(parts)
@@ -111,7 +110,7 @@ class ForecastBlend:
                 added[name] += share * worth * part
         if "cycle" in added:
             added["season"] += added.pop("cycle")
-        if isinstance(self.preparation, Adjustment) and self.preparation.closures.table.any():
+        if self.adjustment.closures.table.any():
             added["closed"] = -total * slices(prepared.closed, origins, self.horizon)
         living = ~np.take_along_axis(prepared.dead, origins - 1, axis=1)[..., None]
         return {name: part * living for name, part in added.items()}
@@ -125,11 +124,10 @@ class ForecastBlend:
         self, panel: Panel, origins: Ints
     ) -> Iterator[tuple[Form, Adjusted | None, Floats, Floats]]:
         adjusted, available = self._views(panel, origins)
-        if isinstance(self.preparation, Adjustment):
-            # Until a series has been through a whole cycle, only its siblings know what comes.
-            shared = np.array([own.form.effects for own in self.candidates] + [False, False])
-            young = (origins < self.preparation.design.cycle) & available[shared].any(axis=0)
-            available[~shared] &= ~young
+        # Until a series has been through a whole cycle, only its siblings know what comes.
+        shared = np.array([own.form.effects for own in self.candidates] + [False, False])
+        young = (origins < self.adjustment.design.cycle) & available[shared].any(axis=0)
+        available[~shared] &= ~young
         weights = self.weights[panel.task if len(self.weights) > 1 else [0]].T[..., None]
         # The weight of a forecast that a series cannot have goes to the other candidates alike.
         spare, takers = (weights * ~available).sum(axis=0), available[:-2].sum(axis=0)
@@ -186,16 +184,9 @@ class ForecastBlend:
         for i, candidate in enumerate(self.candidates):
             form, alphas = candidate.form, np.array([candidate.alpha_task, candidate.alpha_shared])
             header = {"strategy": form.strategy, "lookback": form.lookback, "log": form.log}
-            header |= {
-                "profile": form.profile,
-                "covariates": form.effects,
-                "damped": form.tempered,
-            }
+            header |= {"profile": form.profile, "covariates": form.effects}
             sections[f"candidate{i}"] = header, {"coef": candidate.coef, "alphas": alphas}
-        if isinstance(self.preparation, Adjustment):
-            sections["adjustment"] = self.preparation.state()
-        else:
-            arrays |= self.preparation.state()[1]
+        sections["adjustment"] = self.adjustment.state()
         header, nested = nest(sections, candidates=len(self.candidates))
         return header, {**arrays, **nested}
 
@@ -213,7 +204,6 @@ class ForecastBlend:
         for i in range(file.value("candidates", int)):
             part = file.section(f"candidate{i}")
             flags = [part.value(name, bool) for name in ("log", "profile", "covariates")]
-            flags.append(bool(part.optional("damped", bool)))
             form = Form(part.value("strategy", str), part.value("lookback", int), *flags)
             coef = part.numbers("coef", None, form.lookback + 1, horizon if form.direct else 1)
             if len(coef) not in (1, n_series + 1) or form.lookback < 1:
@@ -226,17 +216,13 @@ class ForecastBlend:
                 part.array("usable", (n_series,), kinds="b"),
                 part.numbers("change", n_series),
                 part.numbers("profile", n_series, season),
-                part.numbers("lift", n_series) if "lift" in part.arrays else np.zeros(n_series),
+                part.numbers("lift", n_series),
             )
         weights = file.numbers("weights", len(candidates) + 2)[None]
         if "own_weights" in file.arrays:
             weights = np.r_[file.numbers("own_weights", n_series, weights.size), weights]
         errors = file.array("errors", (len(candidates) + 3,))
-        preparation: Preparation
-        if file.optional("adjustment", dict) is None:
-            preparation = LinearCovariates.from_file(file, sources, season, n_series)
-        else:
-            part = file.section("adjustment")
-            preparation = Adjustment.from_file(part, calendar, season, sources, n_series)
+        part = file.section("adjustment")
+        adjustment = Adjustment.from_file(part, calendar, season, sources, n_series)
         terms = Terms.from_file(file.section("terms")) if file.optional("terms", dict) else None
-        return cls(horizon, season, preparation, transforms, candidates, weights, errors, terms)
+        return cls(horizon, season, adjustment, transforms, candidates, weights, errors, terms)

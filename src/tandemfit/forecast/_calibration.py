@@ -27,12 +27,15 @@ _TIMES = 2**12
 @dataclass(frozen=True)
 class Bands:
     steps: Spread
-    totals: Spread
+    totals: Spread | None
+    """None if the errors of running totals were not measured."""
     traits: Floats
     """(T, 7) the `Traits` of the fitted series."""
     memory: int
     """The points that volatility looks back on."""
     season: int
+    disagreement: float = 1.0
+    """The weight of the candidates' standard deviation beside the volatility."""
 
     @property
     def horizon(self) -> int:
@@ -50,6 +53,7 @@ class Bands:
         """(2 levels + quantiles, B, m, H) each band's two ends, then the quantiles."""
         situation, ends = self._situation(outlook, task, origins), band_shares(levels)
         spread, traits = self.totals if totals else self.steps, situation.traits
+        assert spread is not None
         found = spread.quantiles(situation, task, np.r_[ends, quantiles])
         # A band holds its forecast and has a width, also where nearly all values are zero.
         forecast, opened = outlook.forecast, ~outlook.closed
@@ -57,7 +61,7 @@ class Bands:
             forecast, opened = forecast.cumsum(axis=2), opened.cumsum(axis=2) > 0
         whole, grain = traits.whole[:, None, None] > 0, traits.grain[:, None, None]
         low = np.where(whole, np.floor(forecast + 1e-6), forecast)
-        high = np.maximum(forecast, grain * (situation.sparse[..., None] & opened))
+        high = np.where(situation.sparse[..., None] & opened, np.maximum(forecast, grain), forecast)
         high = np.where(whole, np.ceil(high - 1e-6) + 0.0, high)
         found[: len(ends) : 2] = np.minimum(found[: len(ends) : 2], low)
         found[1 : len(ends) : 2] = np.maximum(found[1 : len(ends) : 2], high)
@@ -79,31 +83,36 @@ class Bands:
             whole=own.whole * fitted.whole,
         )
         traits = Traits(*np.where((task >= 0) & (fitted.change > 0), merged, own))
-        return Situation(outlook, traits, origins, self.memory, self.season)
+        return Situation(outlook, traits, origins, self.memory, self.season, self.disagreement)
 
     def state(self) -> Section:
         arrays: dict[str, NDArray[Any]] = {"traits": self.traits}
         for name, own in ("steps", self.steps), ("totals", self.totals):
-            parts = {"growth": own.growth, "cumulative": own.cumulative, "shape": own.shape}
-            arrays |= {f"{name}/{part}": array for part, array in parts.items()}
-        return {"memory": self.memory, "season": self.season}, arrays
+            for part in ("growth", "edges", "cumulative", "shape") if own else ():
+                arrays[f"{name}/{part}"] = getattr(own, part)
+        header = {"memory": self.memory, "season": self.season, "disagreement": self.disagreement}
+        return header, arrays
 
     @classmethod
     def from_file(cls, file: ModelFile, n_series: int, horizon: int) -> "Bands":
         season = file.value("season", int)
         if file.value("memory", int) < 4 or not 1 <= season <= file.value("memory", int):
             raise file.damaged("its bands look back on nothing")
-        steps, totals = (
-            Spread(
+
+        def spread(name: str) -> Spread:
+            edges = file.numbers(f"{name}/edges", None)
+            return Spread(
                 name == "totals",
                 file.array(f"{name}/growth", (n_series + 1, horizon), finite=True),
-                file.numbers(f"{name}/cumulative", len(bands.EDGES)),
+                edges,
+                file.numbers(f"{name}/cumulative", len(edges)),
                 file.numbers(f"{name}/shape", horizon, 2, low=0),
             )
-            for name in ("steps", "totals")
-        )
+
+        totals = spread("totals") if file.section("totals").arrays else None
         traits = file.numbers("traits", n_series, len(Traits._fields))
-        return cls(steps, totals, traits, file.value("memory", int), season)
+        sizes = file.value("memory", int), season, file.value("disagreement", float)
+        return cls(spread("steps"), totals, traits, *sizes)
 
 
 def _traits(values: Floats, ends: Ints, season: int) -> Traits:
@@ -210,6 +219,7 @@ def _spread(measured: Shards[_Errors], horizon: int, unsure: float, *, totals: b
     return Spread(
         totals,
         growth,
+        bands.EDGES,
         bands.cumulative_share(histogram, worth * histogram.sum()),
         counts.likeliest(likelihoods, worth * sparse),
     )

@@ -55,8 +55,6 @@ class Form:
     """Whether the fixed seasonal pattern is taken out of the windows."""
     effects: bool = False
     """Whether the effects of the calendar and the known columns are taken out."""
-    tempered: bool = True
-    """Whether logarithms come back as means, with growth damped. Not so in files of format 1."""
 
     @property
     def view(self) -> tuple[bool, bool]:
@@ -97,7 +95,7 @@ class Candidate:
             forecast = np.repeat(_level(windows, origins, coef[0, :-1, 0]), horizon, axis=2)
         else:
             forecast = _iterate(windows / unit, coef, horizon) * unit
-        if form.log and form.tempered:
+        if form.log:
             _damp(forecast, windows.max(axis=2, keepdims=True) + _COMPOUNDING)
         if form.profile:
             forecast += slices(adjusted.profile, origins, horizon)
@@ -105,7 +103,7 @@ class Candidate:
             forecast += slices(adjusted.effect, origins, horizon)
         if not form.log:
             return forecast
-        return np.exp(np.minimum(forecast + form.tempered * adjusted.lift[:, None, None], 250))
+        return np.exp(np.minimum(forecast + adjusted.lift[:, None, None], 250))
 
     def available(self, panel: Panel, adjusted: Adjusted, origins: Ints) -> Bools:
         """(B, m) whether the series has a whole look-back, and a positive one if need be."""

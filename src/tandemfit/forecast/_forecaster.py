@@ -18,7 +18,7 @@ from tandemfit.forecast._base import BaseForecaster
 from tandemfit.forecast._blend import ForecastBlend
 from tandemfit.forecast._calibration import Bands
 from tandemfit.forecast._data import Data
-from tandemfit.forecast._effects.adjustment import Adjuster, Adjustment
+from tandemfit.forecast._effects.adjustment import Adjuster
 from tandemfit.forecast._effects.days import read_events, read_holidays
 from tandemfit.forecast._effects.design import Design, Times
 from tandemfit.forecast._engine import Engine
@@ -146,7 +146,7 @@ class Forecaster(BaseForecaster, home="tandemfit.forecast"):
             trained = trainer.refit(panels.map(lambda p: replace(p, training=p.length)), trained)
         if trained.learned is not None:
             still = trained.learned.effects.known.scale == 0
-            for column, _ in trained.adjustment.closures.shared_flags():
+            for column, _ in trained.blend.adjustment.closures.shared_flags():
                 still[column] = False
             if still.any():
                 notify(
@@ -184,8 +184,8 @@ class Forecaster(BaseForecaster, home="tandemfit.forecast"):
         sizes = self.horizon, self.season_length_, len(self.series_)
         sources = tuple(self._style.covariates.sources)
         blend = ForecastBlend.from_file(file, self._calendar, *sizes, sources)
-        if isinstance(blend.preparation, Adjustment) and blend.preparation.design.events.names:
-            self.events = self._fitted_with["events"] = blend.preparation.design.events.frame()
+        if blend.adjustment.design.events.names:
+            self.events = self._fitted_with["events"] = blend.adjustment.design.events.frame()
         return blend
 
     def _plain_arguments(self) -> dict[str, Any]:

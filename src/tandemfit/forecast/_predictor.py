@@ -12,7 +12,6 @@ from tandemfit._errors import TandemfitError
 from tandemfit._levels import band_names
 from tandemfit.forecast._calibration import Bands
 from tandemfit.forecast._engine import Engine, Explained, outlook_of
-from tandemfit.forecast._first_format import SymmetricBands
 from tandemfit.forecast._remarks import Remarks
 from tandemfit.forecast._series.series_set import SeriesSet
 from tandemfit.forecast._windows.panel import Panel
@@ -42,7 +41,7 @@ def quantile_name(name: str, share: float) -> str:
 @dataclass(frozen=True)
 class Predictor:
     engine: Engine
-    bands: Bands | SymmetricBands
+    bands: Bands
     labels: Labels
     """The fitted series."""
     signed: Bools
@@ -60,7 +59,7 @@ class Predictor:
             raise TandemfitError(
                 "A network's forecast has no components. Use the linear Forecaster."
             )
-        if cumulative and spread and isinstance(self.bands, SymmetricBands):
+        if cumulative and spread and self.bands.totals is None:
             raise TandemfitError(
                 "This model was saved before the errors of running totals were measured. Fit it "
                 "again to get their bands and quantiles."

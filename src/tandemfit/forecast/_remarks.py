@@ -6,7 +6,6 @@ from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._errors import notify
 from tandemfit._text import format_number, listing, quoted
 from tandemfit.forecast._blend import ForecastBlend
-from tandemfit.forecast._effects.adjustment import Adjustment
 from tandemfit.forecast._effects.design import Times
 from tandemfit.forecast._engine import Engine
 from tandemfit.forecast._series.series_set import SeriesSet
@@ -37,14 +36,14 @@ class Remarks:
         self.extremes[panel.row] = np.c_[
             low, high, opened.min(axis=(1, 2)), opened.max(axis=(1, 2))
         ]
-        if not (isinstance(engine, ForecastBlend) and isinstance(engine.preparation, Adjustment)):
+        if not isinstance(engine, ForecastBlend):
             return
         column, horizon = np.arange(panel.values.shape[1]), engine.horizon
         recent = (column < at) & (column >= at - max(_RECENT, engine.season))
         aside = recent & np.isnan(outlook.values) & ~np.isnan(panel.values)
-        aside &= ~engine.preparation.closures.closed(panel, 0)
+        aside &= ~engine.adjustment.closures.closed(panel, 0)
         self.spike[panel.row] = np.where(aside, column, -1).max(axis=1)
-        design, effects = engine.preparation.design, engine.preparation.effects
+        design, effects = engine.adjustment.design, engine.adjustment.effects
         if design.holidays.names:
             ends = panel.first + (at[:, 0] + horizon) * design.calendar.step
             self.no_holidays |= (

@@ -14,7 +14,6 @@ from tandemfit._sources.shards import Shards
 from tandemfit._text import jsonable
 from tandemfit.forecast._calibration import Bands
 from tandemfit.forecast._data import Data
-from tandemfit.forecast._first_format import SymmetricBands
 from tandemfit.forecast._predictor import Predictor
 from tandemfit.forecast._series.calendar import Calendar
 from tandemfit.forecast._series.roles import SeriesRoles
@@ -68,11 +67,7 @@ def read_series(file: ModelFile, roles: SeriesRoles) -> tuple[Labels, Saved]:
     return labels, Saved(calendar, style, season, history)
 
 
-def read_bands(
-    file: ModelFile, n_series: int, horizon: int
-) -> tuple[Bands | SymmetricBands, Bools]:
+def read_bands(file: ModelFile, n_series: int, horizon: int) -> tuple[Bands, Bools]:
     """The bands, and which series have had a negative value, as `Predictor` takes them."""
-    part, signed = file.section("bands"), np.r_[file.array("signed", (n_series,), kinds="b"), False]
-    if "growth" in part.arrays:
-        return SymmetricBands.from_file(part, n_series, horizon), signed
-    return Bands.from_file(part, n_series, horizon), signed
+    signed = np.r_[file.array("signed", (n_series,), kinds="b"), False]
+    return Bands.from_file(file.section("bands"), n_series, horizon), signed

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import cast
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from tandemfit._progress import progress
 from tandemfit._sources.shards import Shards
 from tandemfit.forecast._blend import ForecastBlend, Transforms
 from tandemfit.forecast._candidate import CandidateFitter, Form
-from tandemfit.forecast._effects.adjustment import Adjuster, Adjustment, Prepared
+from tandemfit.forecast._effects.adjustment import Adjuster, Prepared
 from tandemfit.forecast._effects.learning import LearnedEffects
 from tandemfit.forecast._effects.terms import measure_terms
 from tandemfit.forecast._plan import EffectsKind, Planner, TrainingShape
@@ -29,10 +28,6 @@ class Trained:
     blend: ForecastBlend
     prepared: Shards[Prepared]
     learned: LearnedEffects | None
-
-    @property
-    def adjustment(self) -> Adjustment:
-        return cast(Adjustment, self.blend.preparation)
 
 
 @dataclass(frozen=True)
@@ -91,13 +86,13 @@ class Trainer:
                 learns = weight > 0 and old.form.strategy != "level"
                 candidates.append(fitter.fitted(*settings) if learns else old)
                 advance(old.form.lookback)
-        blend = replace(blend, preparation=adjustment, transforms=transforms, candidates=candidates)
+        blend = replace(blend, adjustment=adjustment, transforms=transforms, candidates=candidates)
         return Trained(blend, prepared, learned)
 
     def explained(self, trained: Trained) -> ForecastBlend:
         """The blend with its table of effects."""
         covariance = np.zeros((0, 0)) if trained.learned is None else trained.learned.covariance
-        terms = measure_terms(trained.prepared, trained.adjustment, covariance, self.known)
+        terms = measure_terms(trained.prepared, trained.blend.adjustment, covariance, self.known)
         return replace(trained.blend, terms=terms)
 
     def _shape(self, panels: Shards[Panel]) -> TrainingShape:

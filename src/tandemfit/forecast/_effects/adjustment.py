@@ -1,7 +1,7 @@
 """All that is settled before any window is regressed: closures, effects, spikes and deaths."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,19 +42,6 @@ class Prepared:
         return np.where(closed | (self.spikes != 0), np.nan, self.panel.values)
 
 
-class Preparation(Protocol):
-    @property
-    def context(self) -> int: ...
-
-    def prepare(self, panel: Panel, horizon: int, visible: Ints) -> Prepared:
-        """Series that were not fitted are measured on their first ``visible`` (B,) points."""
-
-    def parts(self, panel: Panel, horizon: int, visible: Ints) -> dict[str, Floats]:
-        """(B, n + horizon, 2) effects by component, which add up to the prepared panel's."""
-
-    def state(self) -> Section: ...
-
-
 @dataclass(frozen=True)
 class Adjustment:
     closures: Closures
@@ -79,6 +66,7 @@ class Adjustment:
         )
 
     def prepare(self, panel: Panel, horizon: int, visible: Ints) -> Prepared:
+        """Series that were not fitted are measured on their first ``visible`` (B,) points."""
         closed, width = self.closures.closed(panel, horizon), panel.values.shape[1]
         shut = closed[:, :width] & (panel.values == 0)
         opened = replace(panel, values=np.where(shut, np.nan, panel.values))
@@ -101,6 +89,7 @@ class Adjustment:
         return Prepared(replace(panel, values=values, effects=effects), closed, excess, dead)
 
     def parts(self, panel: Panel, horizon: int, visible: Ints) -> dict[str, Floats]:
+        """(B, n + horizon, 2) effects by component, which add up to the prepared panel's."""
         if self.effects is None:
             return {}
         return self.effects.parts(_opened(panel, self.closures), horizon, visible)

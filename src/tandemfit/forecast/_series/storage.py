@@ -54,8 +54,7 @@ def write_layout(calendar: Calendar, style: FrameStyle, tail: SeriesSet | None) 
     }
     if tail is None:
         return header, {}
-    if any(tail.kinds):
-        header["history"] = {"kinds": tail.kinds.tolist()}
+    header["history"] = {"kinds": tail.kinds.tolist()}
     names = ("first", "lengths", "values", "known", "plan")
     return header, {f"history/{name}": getattr(tail, name) for name in names}
 
@@ -100,7 +99,7 @@ def _read_periods(part: ModelFile) -> Periods | None:
 
 
 def _numbers(part: ModelFile, key: str) -> tuple[int, ...]:
-    return tuple(map(int, part.optional(key, list) or ()))
+    return tuple(map(int, part.value(key, list)))
 
 
 def read_calendar(file: ModelFile) -> Calendar:
@@ -111,7 +110,7 @@ def read_calendar(file: ModelFile) -> Calendar:
         part.optional("zone", str),
         tuple(int(day) for day in part.value("days", list)),
         part.value("time_of_day", int),
-        part.optional("cycle", int) or 0,
+        part.value("cycle", int),
         _numbers(part, "slots"),
         _numbers(part, "leaps"),
         _numbers(part, "rounding"),
@@ -131,7 +130,7 @@ def read_style(file: ModelFile, roles: SeriesRoles, calendar: Calendar) -> Frame
     if library not in LIBRARIES:
         raise file.damaged("its kind of frame is not a known one")
     types = [_ID_TYPES.get(name, (None, None)) for name in frame.value("id_types", list)]
-    known = frame.optional("known_labels", list) or [()] * len(roles.known)
+    known = frame.value("known_labels", list)
     if len(types) != len(ids) or len(known) != len(roles.known):
         raise file.damaged("its columns do not agree with each other")
     return FrameStyle(
@@ -143,10 +142,10 @@ def read_style(file: ModelFile, roles: SeriesRoles, calendar: Calendar) -> Frame
             frame.value("time_kind", str),
             frame.value("time_unit", str),
             calendar.zone,
-            bool(frame.optional("time_naive", bool)),
+            frame.value("time_naive", bool),
             calendar.periods,
-            tuple(Field(*field) for field in frame.optional("time_fields", list) or ()),
-            bool(frame.optional("time_ends_day", bool)),
+            tuple(Field(*field) for field in frame.value("time_fields", list)),
+            frame.value("time_ends_day", bool),
         ),
         frame.value("target", str),
         Covariates(roles.known, tuple(tuple(map(str, labels)) for labels in known)),
@@ -161,10 +160,8 @@ def read_tail(file: ModelFile, labels: Labels, calendar: Calendar, width: int) -
     first, lengths = (part.array(name, (n_series,), kinds="i") for name in ("first", "lengths"))
     values = part.array("values", (int(lengths.sum()),))
     known = part.array("known", (len(values), width), finite=True)
-    kinds = np.array([*map(str, part.optional("kinds", list) or [""] * n_series)], dtype=object)
+    kinds = np.array([*map(str, part.value("kinds", list))], dtype=object)
     if lengths.min() < 1 or len(kinds) != n_series:
         raise file.damaged("a series has no history")
-    plan = np.empty((n_series, 0, width))
-    if "plan" in part.arrays:
-        plan = part.array("plan", (n_series, None, width))
+    plan = part.array("plan", (n_series, None, width))
     return SeriesSet(labels, calendar, first, lengths, values, known, kinds, plan)

@@ -123,6 +123,7 @@ class Situation:
     origins: Ints
     memory: int
     season: int
+    disagreement: float = 1.0
 
     @cached_property
     def signed(self) -> Bools:
@@ -168,7 +169,7 @@ class Situation:
         unsure = 5 / np.maximum(count, 5)
         volatility = change * (count > 0) * (1 + unsure) + alone * unsure**2 * (count < 25)
         doubt = _bent(forecast + self.outlook.doubt, self.signed) - _bent(forecast, self.signed)
-        return volatility[..., None] + doubt
+        return volatility[..., None] + self.disagreement * doubt
 
     def scale(self, counted: Bools, *, totals: bool) -> tuple[Floats, Floats]:
         """(B, m, H) the forecast of the ``counted`` steps, and the unit of its error."""
@@ -218,8 +219,9 @@ class Spread:
     totals: bool
     growth: Floats
     """(T + 1, H); the last row is the population's, for series that were not fitted."""
+    edges: Floats
     cumulative: Floats
-    """The share of ε up to each of ``EDGES``."""
+    """The share of ε up to each of the ``edges``."""
     shape: Floats
     """(H, 2) of sparse series."""
 
@@ -228,7 +230,7 @@ class Spread:
         counted, traits, signed = ~situation.outlook.closed, situation.traits, situation.signed
         forecast, unit = situation.scale(counted, totals=self.totals)
         size = unit * self._growth(task, situation.stale)
-        multiples = np.interp(shares, self.cumulative, EDGES)
+        multiples = np.interp(shares, self.cumulative, self.edges)
         found = _bent(forecast, signed) + np.multiply.outer(multiples, size)
         found = np.where(signed[:, None, None], found, np.maximum(found, 0) ** (1 / _POWER))
         mean = situation.grains(counted, totals=self.totals)
