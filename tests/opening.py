@@ -5,7 +5,7 @@ from tandemfit._io.tables.reading import open_table
 
 
 def scan_table(paths, options=None, **columns):
-    expected = [name for names in columns.values() for name in names]
+    expected = [name for names in columns.values() if names is not True for name in names]
     table = open_table(paths, options or ReadOptions(), expected=expected)
     return table.scan(**columns, features=True)
 

@@ -70,9 +70,17 @@ def test_numbers_that_are_dates_get_a_notice(days, notice):
         fit(ROWS.assign(price=45292 + np.arange(120), days=np.arange(120)))
 
 
-def test_measurements_among_a_mark_are_not_made_labels():
-    with pytest.raises(TandemfitError, match="'x' holds 'X'"):
-        fit(ROWS.assign(x=ROWS.x.round(2).astype(str).mask(ROWS.g > 0, "X")))
+@pytest.mark.parametrize("mark", ["X", "<0.5"])
+def test_a_mark_among_a_feature_s_numbers_is_missing_but_stops_a_target(reloaded, mark):
+    holes = ROWS.assign(x=ROWS.x.round(2).mask(ROWS.g > 3))
+    marked = holes.assign(x=holes.x.map(str).where(holes.x.notna(), mark))
+    with pytest.warns(
+        TandemfitWarning, match=f"'{mark}' among the numbers in 'x' as missing, in 40"
+    ):
+        model = reloaded(fit(marked, missing="impute"))
+    assert_allclose(model.predict(marked[4:5]), fit(holes, missing="impute").predict(holes[4:5]))
+    with pytest.raises(TandemfitError, match=f"'x' holds '{mark}'"):
+        SharedRidge(task="g", missing="impute").fit(marked, "x")
 
 
 def test_the_order_of_dates_and_the_unit_are_remembered(reloaded):

@@ -118,7 +118,8 @@ def test_dates_as_task_labels(frame):
 
 def test_padded_labels_stay_apart():
     labels = ["007", "07", "7", "Genève", "NA", "None"]
-    schema, _ = read(shops(store=labels), task="store", unseen="ignore")
+    with pytest.warns(TandemfitWarning, match="'NA' is taken as a label"):
+        schema, _ = read(shops(store=labels), task="store", unseen="ignore")
     assert schema.tasks.values.tolist() == labels
     assert_array_equal(schema.tasks.codes([7, "07", "0007", "None"]), [2, 1, -1, 5])
 

@@ -1,15 +1,18 @@
 """Text means the same in a frame as in a file, and reading it needs no heavy library."""
 
+import os
 import subprocess
 import sys
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 from opening import scan_table
 
-from tandemfit import SharedRidge, TandemfitError
+from tandemfit import SharedRidge, TandemClassifier, TandemfitError
 from tandemfit._columns.table import as_columns
 from tandemfit._sources.files import Files
 
@@ -77,3 +80,66 @@ for rows in pl.DataFrame(cells), np.array(list(cells.values()), dtype=object).T:
 assert not {"pandas", "sklearn"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+FORKING = """
+import os, signal, numpy as np, pandas as pd
+from tandemfit import MixedModel, TandemClassifier, TandemRegressor
+from tandemfit.forecast import Forecaster
+
+x = np.random.default_rng(0).normal(size=200)
+days = pd.date_range("2024-01-01", periods=50).strftime("%d/%m/%Y").tolist() * 4
+rows = pd.DataFrame({"g": np.repeat(list("abcd"), 50), "day": days, "y": x + np.sin(range(200))})
+rows["price"] = [f"${value:.2f}" for value in 5 + x]
+
+def work():
+    series = Forecaster(horizon=1, id_col="g", time_col="day").fit(rows).predict()
+    return np.hstack([
+        TandemRegressor(task="g", curves=True).fit(rows, "y").predict(rows),
+        TandemClassifier(task="g").fit(rows.assign(y=rows.y > 0), "y").predict_proba(rows)[:, 1],
+        MixedModel("y ~ I(price) + (1 | g)").fit(rows).predict(rows),
+        series["forecast"],
+    ])
+
+expected = work()
+if not (child := os.fork()):
+    signal.alarm(120)
+    os._exit(not np.allclose(work(), expected))
+assert os.waitpid(child, 0)[1] == 0
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork here")
+def test_text_is_fitted_and_predicted_again_in_a_fork():
+    threads = {"OMP_NUM_THREADS": "2", "OPENBLAS_NUM_THREADS": "2"}
+    subprocess.run([sys.executable, "-c", FORKING], check=True, env=os.environ | threads)
+
+
+@pytest.mark.parametrize(
+    ("labels", "classes"),
+    [
+        (["no", "yes", "NA"], ["no", "yes"]),
+        (["NO", "YES", "NA", "None", "-"], ["NO", "YES"]),
+        (["no", "yes", "Yes", "yes "], ["no", "yes"]),
+        (["no", "No", "Yes"], ["No", "Yes"]),
+        (["died", "lived", "n/a"], ["died", "lived"]),
+        (["Mild", "None", "Severe"], ["Mild", "None", "Severe"]),
+        (["APAC", "EU", "NA"], ["APAC", "EU", "NA"]),
+        (["+", "-"], ["+", "-"]),
+    ],
+)
+def test_marks_and_spellings_make_no_classes(labels, classes):
+    rows = pd.DataFrame({"x": np.sin(range(60)), "y": labels * (60 // len(labels))})
+    model = TandemClassifier(missing="impute").fit(rows, "y")
+    assert model.classes_.tolist() == classes
+    meant = rows.y.str.strip().str.lower().map({label.lower(): label for label in classes})
+    clean = TandemClassifier(missing="impute").fit(rows.assign(y=meant), "y")
+    np.testing.assert_allclose(model.predict_proba(rows), clean.predict_proba(rows))
+
+
+def test_a_declared_order_is_known_in_every_library():
+    order = ["low", "mid", "high"]
+    frame = pd.DataFrame({"x": pd.Categorical(["high", "low", "mid"], order)})
+    for table in frame, pa.table(frame), pl.DataFrame({"x": list(frame.x)}, {"x": pl.Enum(order)}):
+        assert as_columns(table).order("x") == order
+    assert as_columns(pl.DataFrame({"x": order}, {"x": pl.Categorical})).order("x") == []

@@ -206,7 +206,7 @@ def test_what_cannot_be_learned_is_named(long, seasonal):
         ({"holidays": "DE-XX"}, "no region 'XX'.*'BY'"),
         ({"holidays": EVENTS}, "country's code"),
         ({"events": ["2023-01-01"]}, "must be a frame"),
-        ({"events": EVENTS.assign(more=1)}, "needs two columns"),
+        ({"events": EVENTS.drop(columns="name")}, "needs two columns"),
         ({"events": EVENTS.assign(name=None)}, "lacks a date or a name"),
         ({"holidays": "US", "time_col": "step"}, "need dates"),
     ],

@@ -210,7 +210,7 @@ def test_polars_columns_keep_their_names_and_types(long, seasonal):
         ),
         (lambda f: f.assign(y=f["y"].mask(f.index == 4, np.inf)), {}, "inf in row 4"),
         (lambda f: f.assign(y=np.nan), {}, "no value to forecast"),
-        (lambda f: f.assign(ds="03/04/2024"), {}, "not a date like"),
+        (lambda f: f.assign(ds="03/04/2024"), {}, "more than one order"),
         (lambda f: f.assign(ds=f.index / 2), {}, "dates or whole numbers"),
         (lambda f: f.iloc[:0], {}, "no rows"),
         (lambda f: f.to_numpy(), {}, "must be a pandas, polars or Arrow frame"),

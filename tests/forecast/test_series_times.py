@@ -13,9 +13,10 @@ from hypothesis import strategies as st
 
 from tandemfit import TandemfitError, load
 from tandemfit._errors import TandemfitWarning
+from tandemfit._io.tables.cells.dates import DAY
+from tandemfit._io.tables.cells.periods import find_periods
 from tandemfit.forecast import Forecaster
 from tandemfit.forecast._data import open_data
-from tandemfit.forecast._series.periods import DAY, find_periods
 from tandemfit.forecast._series.roles import SeriesRoles
 
 pytestmark = pytest.mark.filterwarnings("ignore::tandemfit.TandemfitWarning")

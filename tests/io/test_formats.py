@@ -1,7 +1,7 @@
 """Typed files from other programs, and tables that are spread over folders."""
 
 import uuid
-from datetime import date, timedelta, timezone
+from datetime import date, datetime, timedelta, timezone
 from decimal import Decimal
 
 import pandas as pd
@@ -72,7 +72,6 @@ def test_ids_stay_apart(stored, labels):
 
 
 def test_periods_and_fixed_offsets():
-    pytest.importorskip("pyarrow")
     stamps = pd.date_range("2024-01-01", periods=2, tz=timezone(timedelta(hours=5.5)))
     table = pd.DataFrame({"q": pd.PeriodIndex(["2024Q2", None], freq="Q"), "at": stamps})
     table.to_parquet("t.parquet")
@@ -124,3 +123,63 @@ def test_stata_s_periods_are_their_first_days(unit):
     days = [date(1959, 7, 1), date(2024, 1, 1)]
     pd.DataFrame({"t": pd.to_datetime(days)}).to_stata("t.dta", convert_dates={"t": unit})
     assert read_table("t.dta")["t"].to_list() == days
+
+
+def test_each_file_has_its_own_labels_in_the_order_of_their_codes():
+    for name, labels in (
+        ("a.dta", {0: "Well", 1: "Ill"}),
+        ("b.dta", {1: "Ill", 2: "Dead", 3: "Well"}),
+    ):
+        table = pd.DataFrame({"state": sorted(labels, reverse=True)}, dtype="int32")
+        pyreadstat.write_dta(table, name, variable_value_labels={"state": labels})
+    assert read_table("*.dta")["state"].to_list() == ["Ill", "Well", "Well", "Dead", "Ill"]
+    assert read_table("a.dta", ordered=True).schema["state"] == pl.Enum(["Well", "Ill"])
+    pyreadstat.write_dta(table, "c.dta")
+    with pytest.raises(TandemfitError, match="give every code a value label"):
+        read_table("*.dta")
+
+
+@pytest.mark.parametrize("write", [pd.DataFrame.to_parquet, pd.DataFrame.to_feather])
+def test_categories_keep_their_order(write):
+    order = ["low", "unused", "mid", "high"]
+    write(pd.DataFrame({"x": pd.Categorical(["mid", None, "high", "low"], order)}), "t")
+    read = read_table("t", ordered=True)["x"]
+    assert read.dtype == pl.Enum(order) and read.to_list() == ["mid", None, "high", "low"]
+
+
+@pytest.mark.parametrize("write", [pl.DataFrame.write_parquet, pl.DataFrame.write_ipc])
+def test_of_polars_s_types_only_an_enum_has_an_order(write):
+    types = {"x": pl.Enum(["b", "a"]), "y": pl.Categorical}
+    write(pl.DataFrame({"x": ["a", "b"], "y": ["d", "c"]}, types), "t")
+    assert read_table("t", ordered=True).schema == types | {"y": pl.String}
+
+
+APRIL, EVENING = date(2024, 4, 1), datetime(2024, 4, 1, 17, 30)
+DAYS = (APRIL - date(1960, 1, 1)).days
+SPSS_SECONDS = 86_400 * (APRIL - date(1582, 10, 14)).days
+
+
+@pytest.mark.parametrize(
+    ("suffix", "shown_as", "stored", "meant"),
+    [
+        ("dta", "%tdnn/dd/CCYY", DAYS, APRIL),
+        ("dta", "%-d", DAYS, APRIL),
+        ("dta", "%-tmMon_CCYY", 64 * 12 + 3, APRIL),
+        ("dta", "%tw", 64 * 52 + 13, datetime(2024, 4, 1)),
+        ("dta", "%tcDD/NN/CCYY_HH:MM", 1000 * (86_400 * DAYS + 63_000), EVENING),
+        ("dta", "%9.0g", DAYS, DAYS),
+        ("sav", "MOYR8", SPSS_SECONDS, APRIL),
+        ("sav", "QYR8", SPSS_SECONDS, APRIL),
+        ("sav", "DATETIME23.2", SPSS_SECONDS + 63_000, EVENING),
+        ("sav", "TIME8", 63_000, EVENING.time()),
+        ("sav", "TIME8", 30 * 3600, timedelta(hours=30)),
+        ("xpt", "MONYY7.", DAYS, APRIL),
+        ("xpt", "YYMMDDN8.", DAYS, APRIL),
+        ("xpt", "DTDATE9.", 86_400 * DAYS + 63_000, EVENING),
+        ("xpt", "DOLLAR8.", DAYS, DAYS),
+    ],
+)
+def test_dates_in_any_display_format(suffix, shown_as, stored, meant):
+    table = pd.DataFrame({"t": [stored, None], "y": 1}, dtype=float)
+    WRITERS[f"t.{suffix}"](table, "t", variable_format={"t": shown_as})
+    assert read_table("t")["t"].to_list() == [meant, None]

@@ -11,7 +11,7 @@ from opening import read_table, scan_table
 from polars.testing import assert_frame_equal
 
 from tandemfit import TandemfitError
-from tandemfit._io.tables import decoding, parquet, reading, text_file
+from tandemfit._io.tables import decoding, parquet, sampling, text_file
 
 pytestmark = pytest.mark.filterwarnings("ignore::tandemfit.TandemfitWarning")
 
@@ -29,7 +29,7 @@ def small_parts(monkeypatch, tmp_path):
     monkeypatch.setattr(text_file, "CHUNK_BYTES", 1_000)
     monkeypatch.setattr(decoding, "_BLOCK_BYTES", 100)
     monkeypatch.setattr(parquet, "CHUNK_CELLS", 200)
-    monkeypatch.setattr(reading, "_SAMPLE_ROWS", 1)
+    monkeypatch.setattr(sampling, "_SAMPLE_ROWS", 1)
     monkeypatch.chdir(tmp_path)
 
 

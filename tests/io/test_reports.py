@@ -230,3 +230,38 @@ def test_labels_within_labels_are_filled_down_but_missing_ones_are_not(read):
     assert read(once.drop("shop").write_csv(), labels=["aisle"])["aisle"].null_count() == 6
     stated = read(once.drop("shop").write_csv(), {"fill_down": True}, labels=["aisle"])
     assert_frame_equal(stated, rows.drop("shop"))
+
+
+@pytest.mark.parametrize("shown_as", ["h:mm", "[h]:mm", "d hh:mm"])
+@pytest.mark.parametrize("days", [[0.25, 1, 1.25, 70.5], [1.5, 2.25, 1, 3]])
+def test_durations_of_over_a_day(read, shown_as, days):
+    def durations(book, page):
+        page.write_column(0, 3, ["took", *days * 3], book.add_format({"num_format": shown_as}))
+
+    assert read(sheet(durations))["took"].to_list() == days * 3
+
+
+@pytest.mark.parametrize("year", [1900, 1904])
+def test_old_dates_are_no_durations(read, year):
+    days = [datetime(year, month, 15) for month in range(1, 13)]
+
+    def stamps(book, page):
+        page.write_column(0, 3, ["day", *days], book.add_format({"num_format": "yyyy-mm-dd"}))
+
+    assert read(sheet(stamps))["day"].to_list() == [day.date() for day in days]
+
+
+@pytest.mark.parametrize(
+    ("row", "missing"),
+    [
+        ('"{}","{}",{}', True),  # as R writes it
+        ("{},{},{}", False),
+    ],
+)
+def test_na_is_a_label_unless_the_file_shows_otherwise(read, row, missing):
+    lines = [row.format("shop", "kind", '"y"' if missing else "y")]
+    lines += [row.format(shop, "big", y) for y, shop in enumerate(["North", "South", "NA"])]
+    table = read("\n".join(lines).replace('"NA"', "NA"), labels=["shop"])
+    assert table["shop"][2] == (None if missing else "NA")
+    table = read("id,sex,zone,y\n1,M,EU,1\n2,F,US,2\nNA,NA,NA,3\n", labels=["id"])
+    assert table.row(2) == (None, None, "NA", 3)

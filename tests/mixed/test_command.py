@@ -62,7 +62,8 @@ def test_a_file_from_r_with_missing_labels_and_a_code(cli, growth):
     rows.loc[3, "aphids"] = -999
     rows.to_csv("r.csv", na_rep="NA", index_label="")
     formula = "height ~ feed + C(dose) + aphids + (1 | plant) + (1 | land)"
-    printed = cli("mixed", "r.csv", "--formula", formula, "--json")
+    assert "--missing-value 'plant=NA'" in cli("mixed", "r.csv", "--formula", formula).stderr
+    printed = cli("mixed", "r.csv", "--formula", formula, "--json", "--missing-value", "plant=NA")
     assert "--missing-value -999" in printed.stderr
     facts = json.loads(printed.stdout)
     assert (facts["rows"], facts["groups"]) == (len(rows) - 3, {"plant": 48, "land": 8})

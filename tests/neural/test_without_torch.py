@@ -8,6 +8,7 @@ import pytest
 
 @pytest.fixture
 def no_torch(monkeypatch):
+    importlib.import_module("scipy.stats")  # which cannot be imported beside a torch that is None
     for name in [name for name in sys.modules if name.startswith("tandemfit.neural")]:
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "torch", None)

@@ -97,7 +97,7 @@ def command(
     level, model = checked_level(level), MixedModel(**arguments)
     model._settings()
     formulas = [Formula.parse(text) for text in (model.formula, smaller) if text is not None]
-    rows = _read(_scan(formulas, model.weights, data, reading))
+    rows = _read(formulas, model.weights, model.family == "binomial", data, reading)
     fitted = model.fit(rows)._fitted
     tests = [Table(inference.test(fitted, text, level)) for text in hypotheses]
     comparison = None
@@ -127,31 +127,34 @@ def command(
     print_text("\n\n".join(filter(None, [summary.to_text(), "\n".join(lines)])))
 
 
-def _scan(
-    formulas: Sequence["Formula"], weights: str | None, data: Sequence[str], reading: ReadOptions
-) -> "Scan":
+def _read(
+    formulas: Sequence["Formula"],
+    weights: str | None,
+    binomial: bool,
+    data: Sequence[str],
+    reading: ReadOptions,
+) -> "Columns":
+    """The rows, read as `fit` reads them. Only what is used as nothing else stays as typed."""
     from tandemfit._io.tables.reading import open_table
+    from tandemfit._sources.files import Files
 
     uses = [use for formula in formulas for use in formula.uses()]
     uses += [(weights, True)] if weights is not None else []
-    labels = {name for formula in formulas for name in formula.labels()}
+    responses = {name for own in formulas[0].response for name, _ in own.uses()}
     numbers = {name for name, computed in uses if computed}
+    if formulas[0].response[0].is_column and (not binomial or len(formulas[0].response) == 2):
+        numbers |= responses
+    bare = {n for f in formulas for own in f.variables() if own.is_column for n, _ in own.uses()}
     needed = list(dict.fromkeys(name for name, _ in uses))
-    table = open_table(data, reading, expected=needed)
-    return table.scan(labels=labels - numbers, numbers=numbers, only=needed)
-
-
-def _read(scan: "Scan") -> "Columns":
-    """The rows. R writes NA for a missing label, so it is one only among codes like Namibia's."""
-    from tandemfit._columns.table import as_columns
-    from tandemfit._io.tables.casting import narrow
-    from tandemfit._sources.files import Files
-
-    frame = scan.read()
-    for cells in frame.iter_columns():
-        if cells.dtype.to_python() is str and not cells.str.contains("^[A-Z]{2}$").all():
-            frame = frame.with_columns(narrow(cells.replace("NA", None)))
-    return as_columns(frame, place=Files(scan).whole_place)
+    scan = open_table(data, reading, expected=needed).scan(
+        labels={name for formula in formulas for name in formula.labels()} - numbers - bare,
+        numbers=numbers,
+        only=needed,
+        features=True,
+        predictors=[name for name in needed if name not in responses and name != weights],
+        ordered=True,
+    )
+    return Files(scan).read()
 
 
 def _p(value: float) -> str:

@@ -139,7 +139,12 @@ def reading_options(function: Callback) -> Callback:
         click.option(
             "--fill-down/--no-fill-down",
             default=None,
-            help="Whether a blank label repeats the one above it.",
+            help="Whether a blank label, or a subject's blank value, repeats the one above it.",
+        ),
+        click.option(
+            "--censored",
+            type=click.Choice(["half", "limit"]),
+            help="Take a cell such as <1 as half its limit, or as the limit. >9 is its limit.",
         ),
     )
     @functools.wraps(function)

@@ -7,12 +7,11 @@ from itertools import combinations
 import polars as pl
 
 from tandemfit._errors import TandemfitError, notify
-from tandemfit._io.tables import dates, numbers
+from tandemfit._io.tables.casting import as_labels, sample_of
+from tandemfit._io.tables.cells.judge import CellKind, kind_of, present
+from tandemfit._io.tables.cells.periods import WORDS, Periods, own_periods, words
 from tandemfit._text import listing, name_key, printable
-from tandemfit.forecast._series.covariates import are_labels
 from tandemfit.forecast._series.fields import role_of
-from tandemfit.forecast._series.periods import WORDS, words
-from tandemfit.forecast._series.times import own_periods
 
 _TIME_NAMES = frozenset(
     word + ending
@@ -31,67 +30,59 @@ _MOST_ID_CANDIDATES = 8
 _CELLS_JUDGED = 3_000
 
 
-def distinct_text(cells: pl.Series, most: int = _CELLS_JUDGED) -> pl.Series:
-    if cells.dtype not in (pl.String, pl.Categorical, pl.Enum):
-        return pl.Series([], dtype=pl.String)
-    text = cells.drop_nulls().unique(maintain_order=True).head(most).cast(pl.String)
-    return text.str.strip_chars().filter(text != "")
+def holds(cells: pl.Series) -> CellKind:
+    """What a column holds, by its type or else by its text."""
+    if cells.dtype in (pl.String, pl.Categorical, pl.Enum):
+        return kind_of(sample_of(cells))
+    if cells.dtype.is_numeric() or cells.dtype == pl.Boolean:
+        return "number"
+    return "date" if cells.dtype in (pl.Date, pl.Datetime) else "text"
 
 
 def holds_dates(cells: pl.Series) -> bool:
-    if cells.dtype in (pl.Date, pl.Datetime):
-        return True
-    text = distinct_text(cells.head(_CELLS_JUDGED), 30)
-    if text.cast(pl.Float64, strict=False).count() == len(text):
-        return False
-    read = (dates.parse_stamps(text, order)["local"].count() for order in ("dmy", "mdy"))
-    return any(2 * count > len(text) for count in read)
+    return holds(cells) == "date"
 
 
-def holds_periods(cells: pl.Series) -> bool:
-    """Whether the cells are labels such as 2024-W07, which are to be kept as they are typed."""
-    text = distinct_text(cells)
-    if text.cast(pl.Float64, strict=False).count() == len(text):
-        return False
-    return own_periods(text.to_list(), cells.name) is not None
+def periods_in(cells: pl.Series) -> Periods | None:
+    """The form of labels such as 2024-W07, which are to be kept as they are typed."""
+    if cells.dtype.is_temporal() or cells.dtype.is_nested() or holds(cells) == "number":
+        return None
+    labels = cells.drop_nulls().unique(maintain_order=True).head(_CELLS_JUDGED)
+    return own_periods(present(as_labels(labels).drop_nulls()), cells.name)
 
 
 def number_columns(sample: pl.DataFrame) -> list[str]:
     """The columns of a file's first cells that hold amounts, however they are written."""
-    head = sample.head(_CELLS_JUDGED)
-    texts = head.select(pl.col(pl.String))
-    lost = texts.cast(pl.Float64, strict=False).null_count()
+    head, plain = sample.head(_CELLS_JUDGED), _plain_numbers(sample)
+    return [
+        cells.name
+        for cells in head
+        if (cells.name in plain or holds(cells) not in ("text", "date"))
+        and not (cells.dtype == pl.String and cells.head(100).str.contains(r"^0\d+$").any())
+    ]
 
-    def are_amounts(cells: pl.Series) -> bool:
-        if cells.dtype != pl.String:
-            return cells.dtype.is_numeric() or cells.dtype == pl.Boolean
-        if lost[cells.name][0] == cells.null_count():
-            return not cells.head(100).str.contains(r"^0\d+$").any()
-        distinct = distinct_text(cells)
-        return numbers.is_missing(distinct, ()).all() or not are_labels(distinct)
 
-    return [cells.name for cells in head if are_amounts(cells)]
+def _plain_numbers(sample: pl.DataFrame) -> set[str]:
+    """Found all at once, since a wide file may have thousands."""
+    texts = sample.head(_CELLS_JUDGED).select(pl.col(pl.String))
+    pairs = zip(texts, texts.cast(pl.Float64, strict=False), strict=True)
+    return {text.name for text, floats in pairs if text.null_count() == floats.null_count()}
 
 
 def guess_time(sample: pl.DataFrame) -> list[str]:
     """The column or columns of a file's first cells that are plainly its time, if any."""
-    texts = sample.select(pl.exclude(pl.Float32, pl.Float64)).head(_CELLS_JUDGED)
-    # A wide file may have thousands of columns of numbers.
-    words_in = texts.select(pl.col(pl.String).cast(pl.Float64, strict=False).null_count())
-    plain = {cells.name for cells in words_in if cells[0] == texts[cells.name].null_count()}
-    others = [name for name in texts.columns if name not in plain]
-    if dated := [name for name in others if holds_dates(texts[name])]:
+    others = sample.drop(_plain_numbers(sample)).head(_CELLS_JUDGED)
+    periods = {cells.name: own for cells in others if (own := periods_in(cells))}
+    if dated := [
+        cells.name for cells in others if cells.name not in periods and holds_dates(cells)
+    ]:
         return [] if len(dated) > 1 else with_companions(sample, dated[0]) or dated
-    named = [name for name in sample.columns if name_key(name) in _TIME_NAMES]
+    named = [name for name in sample.columns if name_key(name).removeprefix("nth ") in _TIME_NAMES]
     named = named or [name for name in sample.columns if _names_a_period(name)]
     if named:
         spread = next(filter(None, (with_companions(sample, name) for name in named)), None)
         return spread or named * (len(named) == 1)
-    labelled = [
-        name
-        for name in others
-        if (periods := own_periods(distinct_text(texts[name]).to_list(), name)) and periods.dated
-    ]
+    labelled = [name for name, own in periods.items() if own.dated]
     return labelled * (len(labelled) == 1)
 
 
@@ -149,7 +140,9 @@ def guess_id_and_value(
     What is not clear is one error. If the rows are to be added up, times may repeat in a series.
     """
     needs, id_found, value_found = [], None, None
-    amounts = [name for name in free if _are_numbers(frame[name])]
+    amounts = [
+        name for name in free if holds(frame[name]) == "number" and frame[name].dtype != pl.Boolean
+    ]
     long = bool(ids) or adds_up or frame.n_unique(times) < 0.8 * frame[times[0]].count()
     if long and not ids:
         labels = [name for name in free if _could_be_id(frame[name])]
@@ -185,14 +178,10 @@ def flag_value(names: Sequence[str]) -> str:
     return printable(shlex.quote(",".join(name.replace(",", "\\,") for name in names)))
 
 
-def _are_numbers(cells: pl.Series) -> bool:
-    if cells.dtype != pl.String:
-        return cells.dtype.is_numeric()
-    return 2 * cells.cast(pl.Float64, strict=False).count() > cells.count()
-
-
 def _could_be_id(cells: pl.Series) -> bool:
-    fractions = cells.dtype == pl.String and _are_numbers(cells) and cells.str.contains(r"\.").any()
+    fractions = (
+        cells.dtype == pl.String and holds(cells) == "number" and cells.str.contains(r"\.").any()
+    )
     return not (fractions or cells.dtype.is_float()) and 1 < cells.n_unique() <= len(cells) / 3
 
 

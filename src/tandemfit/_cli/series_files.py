@@ -11,13 +11,12 @@ from tandemfit._cli import series_columns as guessing
 from tandemfit._cli.options import split_commas
 from tandemfit._columns.table import Place
 from tandemfit._errors import TandemfitError, notify
-from tandemfit._io.tables import dates
-from tandemfit._io.tables.casting import Stamp
+from tandemfit._io.tables.cells import dates
+from tandemfit._io.tables.cells.rules import Stamp
 from tandemfit._io.tables.options import ReadOptions
 from tandemfit._io.tables.reading import OpenTable, Scan, open_table
 from tandemfit._text import find_name, listing, match_name
 from tandemfit.forecast._series.across import time_names
-from tandemfit.forecast._series.covariates import are_labels
 from tandemfit.forecast._series.roles import DEFAULT_ID, DEFAULT_TARGET, DEFAULT_TIME, SeriesRoles
 
 _FLAGS = {
@@ -108,8 +107,8 @@ def read_series_file(
     if len(times) > 1:
         labels = [name for name in times if not guessing.holds_dates(sample[name])]
     else:
-        labels = times * guessing.holds_periods(sample[times[0]])
-    labels += [name for name in known if are_labels(guessing.distinct_text(sample[name]))]
+        labels = times * bool(guessing.periods_in(sample[times[0]]))
+    labels += [name for name in known if guessing.holds(sample[name]) in ("text", "date")]
     labels += [*ids, *kinds]
     # A column that is not a value can only be the id. As text it cannot stop the work.
     free = [] if ids and value else free
@@ -119,6 +118,7 @@ def read_series_file(
         numbers=[name for name in (*known, *numbers) if name not in labels],
         dates=[name for name in times if name not in labels],
         only=[*times, *ids, *value, *known, *kinds, *free],
+        predictors=known,
     )
     frame = scan.read() if client is None else scan.parts[0].read()
     free += [name for name in kinds if name not in ids]
@@ -136,11 +136,7 @@ def read_series_file(
         target=guessed.get(DEFAULT_TARGET, [roles.target])[0],
     )
     for name in times:
-        rule = scan.parts[0].rules[name]
-        if (
-            isinstance(rule, Stamp)
-            and dates.depends_on_order(guessing.distinct_text(sample[name])).any()
-        ):
+        if isinstance(rule := scan.parts[0].rules[name], Stamp) and rule.ordered:
             options = replace(options, date_order=rule.order)
     return SeriesFile(
         frame if client is None else _dask_frame(scan, client),
@@ -162,11 +158,11 @@ def _read_across(
         )
     scan = table.scan(labels=others, numbers=across, only=[*others, *across])
     frame = scan.read()
-    if (order := table.options.date_order) is not None:
-        names = pl.Series(across)
-        if dates.depends_on_order(names).all():
-            days = dates.parse_stamps(names, order)["local"].dt.date().cast(pl.String)
-            frame = frame.rename(dict(zip(names, days.fill_null(names), strict=True)))
+    if (order := table.options.date_order) and all(map(dates.depends_on_order, across)):
+        days = dates.parse(across, order).local.astype("M8[D]").tolist()
+        frame = frame.rename(
+            {name: str(day or name) for name, day in zip(across, days, strict=True)}
+        )
     return SeriesFile(frame, _place(scan), roles, {}, others, table.options)
 
 

@@ -2,26 +2,23 @@
 
 import re
 
-import numpy as np
-
 from tandemfit._columns.layout import Layout
 from tandemfit._columns.schema import Schema
 from tandemfit._columns.survey import Survey
 from tandemfit._errors import notify
+from tandemfit._io.tables.cells import dates
+from tandemfit._io.tables.cells.judge import kind_of
 from tandemfit._text import name_key, quoted
 
-_SHEET_DAYS = (10_000, 60_000)  # 1927 to 2064
 _DATE_NAME = re.compile(r"date\b|datum|fecha|\b(day|dt|ds|week|month|period|time(stamp)?|dob)$")
-_COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])")
 
 
 def report_day_numbers(layout: Layout, survey: Survey) -> None:
     for name in layout.of_kind("number"):
         low, high = survey.ranges[name]
-        if _SHEET_DAYS[0] <= low < high <= _SHEET_DAYS[1] and _DATE_NAME.search(name_key(name)):
-            first, last = (np.datetime64("1899-12-30") + int(day) for day in (low, high))
-            what = f"Excel's day numbers for {first} to {last}"
-        elif 1e7 < low < high and all(_COMPACT_DATE.fullmatch(f"{v:.11g}") for v in (low, high)):
+        if (span := dates.as_sheet_days(low, high)) and _DATE_NAME.search(name_key(name)):
+            what = f"Excel's day numbers for {span}"
+        elif 1e7 < low < high and kind_of([f"{low:.11g}", f"{high:.11g}"], "date") == "date":
             what = f"dates written like {low:.0f}"
         else:
             continue

@@ -1,6 +1,5 @@
 """The part that each column plays, settled from the user's arguments and the columns' types."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
@@ -21,8 +20,6 @@ from tandemfit._text import counted, find_name, listing, match_name, name_key, q
 FeatureKind = Literal["number", "category", "date"]
 
 _INDEX_ROLES = ("task", "share_within", "random_intercepts", "cluster", "time", "categorical")
-_WHOLE = re.compile(r"\s*[-+]?\d+(\.0*)?\s*")
-_LEADING_ZERO = re.compile(r"\s*0\d+\s*")
 
 
 @dataclass(frozen=True)
@@ -198,7 +195,7 @@ def infer_layout(columns: Columns, y: Any, roles: Roles) -> Layout:
         if columns.kind(name) == "other":
             left_out[name] = "not numbers, dates or labels"
         else:
-            features[name] = "category" if name in declared else _feature_kind(columns, name)
+            features[name] = "category" if name in declared else columns.used_as(name)
     if not in_x and isinstance(targets, Columns) and targets.named:
         _warn_of_leak(columns, targets, features)
     if roles.curves is None or isinstance(roles.curves, bool | np.bool_):
@@ -244,18 +241,6 @@ def infer_layout(columns: Columns, y: Any, roles: Roles) -> Layout:
         habits={name: habit for name, habit in habits.items() if habit != NO_HABIT},
         any_case=True,
     )
-
-
-def _feature_kind(columns: Columns, name: str) -> FeatureKind:
-    """What a column holds. Unlike a file, a frame can say that digits are codes: they are text."""
-    if columns.kind(name) == "text":
-        levels = columns.factor(name).levels
-        if columns.named and all(isinstance(v, str) and _WHOLE.fullmatch(v) for v in levels):
-            return "category"
-        if any(isinstance(v, str) and _LEADING_ZERO.fullmatch(v) for v in levels[:1000]):
-            return "category"
-    kind = columns.holds(name, tell=True)
-    return kind if kind == "number" or kind == "date" else "category"
 
 
 def _warn_of_leak(columns: Columns, targets: Columns, features: dict[str, FeatureKind]) -> None:

@@ -21,12 +21,17 @@ def label_key(label: Any) -> str:
 
 
 def report_look_alikes(name: str, levels: NDArray[Any]) -> None:
-    """Give a notice if some of a column's distinct labels differ only in their spelling."""
+    """Give a notice if some of a column's distinct labels differ only in spelling, or one is NA."""
     if levels.dtype.kind != "O" or len(levels) > _LABELS_COMPARED:
         return
     spellings = defaultdict(list)
     for label in levels.tolist():
         spellings[label_key(label)].append(label)
+    if "NA" in spellings.get("na", ()):
+        notify(
+            f"In column {quoted(name)}, 'NA' is taken as a label. If it marks missing data, "
+            f"replace it with NaN (in commands: --missing-value {quoted(f'{name}=NA')})."
+        )
     if alike := [labels for labels in spellings.values() if len(labels) > 1]:
         others = f", as do {counted(len(alike) - 1, 'more set')}" if len(alike) > 1 else ""
         notify(

@@ -1,19 +1,26 @@
 """Targets that are classes or counts, and the exposure behind a count."""
 
+from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from tandemfit._columns.labels import Labels
+from tandemfit._columns.labels import Labels, as_text
 from tandemfit._columns.layout import Layout
+from tandemfit._columns.look_alikes import as_known, label_key
 from tandemfit._columns.table import Columns
 from tandemfit._columns.vectors import Coded
 from tandemfit._engine.arrays import Bools, Floats
-from tandemfit._errors import TandemfitError
+from tandemfit._errors import TandemfitError, notify
+from tandemfit._io.tables.cells.judge import are_codes
+from tandemfit._io.tables.cells.numbers import is_missing
 from tandemfit._limits import MAX_CLASSES, require_at_most
 from tandemfit._text import format_number, listing, quoted
 
 _UNKNOWN = -1.0
+_ANSWERS = frozenset(("yes", "no", "y", "n", "true", "false", "t", "f", "0", "1", "pos", "neg"))
+_GRADES = ("none", "nil", "-", "--")
 
 
 def classes_among(holder: Columns, name: str, counted: Bools) -> Labels:
@@ -33,6 +40,44 @@ def classes_among(holder: Columns, name: str, counted: Bools) -> Labels:
     return merge_classes([Labels.of([Coded(codes, levels)], len(codes))[0]])
 
 
+def as_classes(factor: Coded, name: str) -> Coded:
+    """A target's labels as classes: NA is missing, and Yes is yes. Each change gets a notice."""
+    codes, levels = factor
+    used = levels[np.unique(codes[codes >= 0])]
+    if levels.dtype.kind != "O" or len(used) > MAX_CLASSES:
+        return factor
+    marks = _missing_marks(used.tolist())
+    spellings = defaultdict(list)
+    for label in (label for label in used.tolist() if label not in marks):
+        spellings[label_key(label) or label].append(label)
+    # Classes are sorted, so "Yes" beside "no" would turn the order round.
+    styles = (str.lower, str.capitalize, str.upper)
+    shared = (s for s in styles if all(s(str(k)) in own for k, own in spellings.items()))
+    style = next(shared, None)
+    chosen = {k: style(k) if style else max(own, key=str) for k, own in spellings.items()}
+    if marks:
+        notify(
+            f"Took {listing(marks)} in the target {quoted(name)} as missing, and not as a class."
+        )
+    for key, own in spellings.items():
+        if len(own) > 1:
+            notify(f"Took {listing(own)} in {quoted(name)} as one class, {quoted(chosen[key])}.")
+    position = {label: i for i, own in enumerate(spellings.values()) for label in own}
+    recoded = np.array([*(position.get(label, -1) for label in levels.tolist()), -1])
+    return Coded(recoded[codes], np.array([*chosen.values()], object))
+
+
+def _missing_marks(labels: Sequence[Any]) -> list[str]:
+    """Those that stand for no answer. None may be a grade, and NA a region beside EU and APAC."""
+    marks = [label for label in labels if isinstance(label, str) and is_missing(label)]
+    others = [as_text(label) for label in labels if label not in marks]
+    if len(set(map(label_key, others))) < 2:
+        return []
+    if _ANSWERS.issuperset(map(label_key, others)):
+        return marks
+    return [m for m in marks if m.lower() not in _GRADES and not (m == "NA" and are_codes(others))]
+
+
 def merge_classes(parts: Sequence[Labels]) -> Labels:
     classes = Labels.union(parts)
     fix = "If the target is a count or a measurement, use TandemRegressor."
@@ -41,7 +86,8 @@ def merge_classes(parts: Sequence[Labels]) -> Labels:
 
 
 def require_several(classes: Labels, name: str) -> Labels:
-    """Refuse one class. None at all means no rows, which the survey reports."""
+    """The classes among all the rows' labels. None means no rows, which the survey reports."""
+    classes = Labels.of([as_classes(classes.factors[0], name)], len(classes))[0]
     if len(classes) == 1:
         raise TandemfitError(
             f"The target {quoted(name)} has only one class, {listing(classes.values.tolist())}, so "
@@ -52,8 +98,12 @@ def require_several(classes: Labels, name: str) -> Labels:
 
 def class_codes(classes: Labels, holder: Columns, name: str) -> Floats:
     """(n, 1) each row's place in ``classes``: NaN if it has no label, and -1 for another one."""
-    factor = holder.factor(name)
-    return np.where(factor.codes < 0, np.nan, classes.locate([factor], len(holder)))[:, None]
+    codes, levels = holder.factor(name)
+    places = classes.locate([Coded(np.arange(len(levels)), levels)], len(levels)).astype(float)
+    if levels.dtype.kind == "O" and (new := places < 0).any():
+        places[new] = as_known(levels[new], classes.values)
+        places[(places < 0) & np.array([is_missing(str(level)) for level in levels], bool)] = np.nan
+    return np.append(places, np.nan)[codes, None]
 
 
 def refuse_words(holder: Columns, names: Sequence[str]) -> None:

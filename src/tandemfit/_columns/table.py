@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Siz
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import Any, Literal
 
 import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import NDArray
 
+from tandemfit._columns import text
 from tandemfit._columns.roles import ColumnKey
 from tandemfit._columns.vectors import (
     ArrayVector,
@@ -23,6 +24,7 @@ from tandemfit._columns.vectors import (
 )
 from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._errors import TandemfitError
+from tandemfit._io.tables.cells.judge import Wanted
 from tandemfit._io.tables.options import NO_HABIT, Habit
 from tandemfit._text import find_name, match_name, quoted
 
@@ -110,21 +112,28 @@ class Columns:
     def kind(self, name: str) -> Kind:
         return self.vectors[name].kind
 
-    def holds(self, name: str, *, tell: bool = False) -> Kind:
+    def holds(self, name: str) -> Kind:
         """As ``kind``, but text counts as the numbers or dates that it spells."""
         if self.kind(name) != "text" or self.place.judged:
             return self.kind(name)
-        from tandemfit._columns.text import guess_kind
+        return text.text_kind(self.vectors[name])
 
-        return guess_kind(name, self.vectors[name], tell)
+    def used_as(self, name: str) -> Literal["number", "date", "category"]:
+        """What a feature or a predictor is taken for, with a notice of each guess."""
+        kind = self.kind(name)
+        if kind == "text" and not self.place.judged:
+            kind = text.settle_feature(name, self.vectors[name], self.named)
+        return kind if kind == "number" or kind == "date" else "category"
+
+    def order(self, name: str) -> list[Any]:
+        """The labels in the order that the column's type declares, if it does."""
+        return self.vectors[name].order
 
     def habit(self, name: str) -> Habit:
         """How a column of numbers or dates was written, if it was text."""
         if name in self.place.habits or self.kind(name) != "text":
             return self.place.habits.get(name, NO_HABIT)
-        from tandemfit._columns.text import guess_habit
-
-        return guess_habit(name, self.vectors[name])
+        return text.text_habit(name, self.vectors[name])
 
     def factor(self, name: str) -> Coded:
         """A column as labels. Levels may include some that only unselected rows hold."""
@@ -175,11 +184,9 @@ class Columns:
     def _select(self, span: NDArray[Any]) -> NDArray[Any]:
         return span if isinstance(self.rows, range) else span[self.rows - self._span.start]
 
-    def _parse(self, name: str, kind: Kind) -> NDArray[Any]:
-        from tandemfit._columns.text import parse_text
-
+    def _parse(self, name: str, kind: Wanted) -> NDArray[Any]:
         codes, known = self.factor(name).codes, self.place.habits.get(name)
-        return parse_text(name, self.vectors[name], codes, kind, self.where, known)
+        return text.parse_text(name, self.vectors[name], codes, kind, self.where, known)
 
 
 def runs(positions: Sequence[int]) -> list[slice]:

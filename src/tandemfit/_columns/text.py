@@ -1,80 +1,96 @@
 """Text in a frame, judged and read by the same rules as the cells of a file."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
 from tandemfit._columns.vectors import Kind, Vector
 from tandemfit._engine.arrays import Ints
-from tandemfit._errors import TandemfitError, notify
-from tandemfit._io.tables.casting import BadCell, Rule, Stamp, Text
-from tandemfit._io.tables.inference import JUDGED_CELLS, Inference, Tell
-from tandemfit._io.tables.options import Habit, ReadOptions
+from tandemfit._errors import TandemfitError
+from tandemfit._io.tables.cells import judge
+from tandemfit._io.tables.cells.inference import Inference, TextColumn, habit_of
+from tandemfit._io.tables.cells.judge import Wanted
+from tandemfit._io.tables.cells.rules import BadCells, Stamp, Text, ValueRule
+from tandemfit._io.tables.options import Habit
 from tandemfit._text import quoted
 
+_WHOLE = re.compile(r"\s*[-+]?\d+(\.0*)?\s*")
+_LEADING_ZERO = re.compile(r"\s*0\d+\s*")
 # A column is read in blocks, all of which must follow one rule.
-_RULES: WeakKeyDictionary[Vector, Rule] = WeakKeyDictionary()
+_RULES: WeakKeyDictionary[Vector, ValueRule] = WeakKeyDictionary()
 
 
-def guess_kind(name: str, vector: Vector, tell: bool) -> Kind:
-    rule = _judge(name, vector, None, notify if tell else _silent)[0]
-    return "text" if isinstance(rule, Text) else "date" if isinstance(rule, Stamp) else "number"
+def sample_of(vector: Vector) -> list[str]:
+    """The cells from which the judge tells a column's kind."""
+    codes, levels = vector.factor
+    codes = codes[codes >= 0]
+    return [*map(str, levels[codes[:: len(codes) // judge.JUDGED_CELLS + 1]].tolist())]
 
 
-def guess_habit(name: str, vector: Vector) -> Habit:
-    return _judge(name, vector, None, _silent)[1]
+def text_kind(vector: Vector) -> Kind:
+    kind = judge.kind_of(sample_of(vector), features=True)
+    return kind if kind == "text" or kind == "date" else "number"
+
+
+def settle_feature(name: str, vector: Vector, named: bool) -> Kind:
+    """As ``text_kind``, with a notice of each guess. The column is read by these from now on.
+
+    Unlike a file or a bare array, a frame can say that digits are codes: by holding them as text.
+    """
+    levels = vector.factor.levels
+    if named and all(isinstance(v, str) and _WHOLE.fullmatch(v) for v in levels):
+        return "text"
+    if any(isinstance(v, str) and _LEADING_ZERO.fullmatch(v) for v in levels[:1000]):
+        return "text"
+    rule = Inference().rules([_column(name, vector, None)])[name]
+    if isinstance(rule, Text):
+        return "text"
+    _RULES[vector] = rule
+    return "date" if isinstance(rule, Stamp) else "number"
+
+
+def text_habit(name: str, vector: Vector) -> Habit:
+    return habit_of(_rule(name, vector, "date" if text_kind(vector) == "date" else "number", None))
 
 
 def parse_text(
     name: str,
     vector: Vector,
     codes: Ints,
-    kind: Kind,
+    wanted: Wanted,
     where: Callable[[int], str],
     known: Habit | None,
 ) -> NDArray[Any]:
     """The numbers or UTC times that rows spell. Each of their distinct cells is read once."""
-    if vector not in _RULES:
-        _RULES[vector] = _judge(name, vector, kind, _silent, known)[0]
     used, index = np.unique(codes, return_inverse=True)
-    cells = _cells(name, vector, used)
+    levels = vector.factor.levels
+    cells = [str(levels[code]) if code >= 0 else "" for code in used.tolist()]
     try:
-        values = _RULES[vector].cast(cells)
-    except BadCell as bad:
-        row = int(bad.wrong.to_numpy()[index].argmax())
+        return _rule(name, vector, wanted, known).read(cells)[index]
+    except BadCells as bad:
+        wrong = set(bad.cells)
+        row = int(np.array([cell in wrong for cell in cells])[index].argmax())
         raise TandemfitError(
-            f"Column {quoted(name)} holds {quoted(cells[int(index[row])])} in {where(row)}, which "
+            f"Column {quoted(name)} holds {quoted(cells[index[row]])} in {where(row)}, which "
             f"{bad.problem}. Correct it; or, if this is a feature made of labels, list it in "
             "categorical."
         ) from None
-    return values.cast(pl.Float64 if kind == "number" else pl.Datetime("us")).to_numpy()[index]
 
 
-def _silent(_: str) -> None:
-    pass
+def _rule(name: str, vector: Vector, wanted: Wanted, known: Habit | None) -> ValueRule:
+    if vector not in _RULES:
+        inference = Inference(tell=lambda _: None, known={name: known} if known else {})
+        rule = inference.rules([_column(name, vector, wanted)])[name]
+        no_dates = wanted == "date" and not isinstance(rule, Stamp)
+        _RULES[vector] = Stamp() if no_dates or isinstance(rule, Text) else rule
+    return _RULES[vector]
 
 
-def _judge(
-    name: str, vector: Vector, kind: Kind | None, tell: Tell, known: Habit | None = None
-) -> tuple[Rule, Habit]:
+def _column(name: str, vector: Vector, wanted: Wanted) -> TextColumn:
     codes, levels = vector.factor
-    sample = _cells(name, vector, codes[:: len(codes) // JUDGED_CELLS + 1])
-
-    def later(_: str) -> Any:
-        yield _cells(name, vector, np.arange(len(levels)))
-
-    habits = {name: known} if known else {}
-    inference = Inference(ReadOptions(), "the data", later, True, tell, known=habits)
-    numbers, dates = [name] * (kind == "number"), [name] * (kind == "date")
-    rule = inference.rules(sample.to_frame(), numbers, dates)[name]
-    rule = Stamp("ymd") if dates and not isinstance(rule, Stamp) else rule
-    return rule, inference.habit(name, rule)
-
-
-def _cells(name: str, vector: Vector, codes: Ints) -> pl.Series:
-    levels = vector.factor.levels
-    return pl.Series(name, [str(levels[c]) if c >= 0 else None for c in codes.tolist()], pl.String)
+    cells = np.array([*map(str, levels.tolist())], object)
+    return TextColumn.of(name, cells[codes[codes >= 0]].tolist(), wanted)

@@ -92,6 +92,11 @@ class Vector(ABC):
         """The whole column as labels."""
 
     @property
+    def order(self) -> list[Any]:
+        """The labels in the order that the column's type declares, if it does."""
+        return []
+
+    @property
     def seams(self) -> list[int]:
         """Where the column's blocks of memory end. Reading across a seam makes a copy."""
         return []
@@ -188,10 +193,12 @@ class ExtensionVector(ArrayVector):
         codes, levels = self._values.factorize()
         levels = np.asarray(levels)
         if self.kind == "category" and levels.dtype.kind == "O":
-            # Intervals, as made by ``pandas.cut``, are known by their text.
-            plain = (str, *_NUMBERS, *_DATES)
-            levels = np.array([v if isinstance(v, plain) else str(v) for v in levels], object)
+            levels = np.array([*map(_as_label, levels)], object)
         return Coded(codes, levels)
+
+    @property
+    def order(self) -> list[Any]:
+        return [*map(_as_label, self._values.categories)] if self.kind == "category" else []
 
 
 class SeriesVector(Vector):
@@ -223,6 +230,15 @@ class SeriesVector(Vector):
         if self._dtype == nw.Duration:
             return _days(series.to_numpy())
         return series.cast(nw.Float64).to_numpy()
+
+    @property
+    def order(self) -> list[Any]:
+        if isinstance(self._dtype, nw.Enum):
+            return list(self._dtype.categories)
+        # polars's categoricals list their labels as they happened to come.
+        if self.kind != "category" or not self._series.implementation.is_pyarrow():
+            return []
+        return list(self._series.cat.get_categories())
 
     @property
     def seams(self) -> list[int]:
@@ -274,6 +290,11 @@ class SeriesVector(Vector):
         levels = series.unique().sort().to_list()
         codes = series.replace_strict(levels, range(len(levels)), return_dtype=nw.Int64)
         return Coded(codes.to_numpy(), np.array(levels, dtype=object))
+
+
+def _as_label(category: Any) -> Any:
+    """Intervals, as made by ``pandas.cut``, are known by their text."""
+    return category if isinstance(category, (str, *_NUMBERS, *_DATES)) else str(category)
 
 
 def _days(durations: NDArray[Any]) -> NDArray[Any]:

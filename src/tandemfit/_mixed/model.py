@@ -1,10 +1,8 @@
 """The public class."""
 
-from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any, Self
 
-import narwhals.stable.v2 as nw
 import numpy as np
 
 from tandemfit._arguments import require_choice, require_count
@@ -66,7 +64,7 @@ class MixedModel(Saveable, home="tandemfit"):
         from tandemfit._mixed.sample import read_sample
 
         settings, formula = self._settings(), Formula.parse(self.formula)
-        sample = read_sample(formula, settings, _as_columns(data), _declared_orders(data))
+        sample = read_sample(formula, settings, _as_columns(data))
         self._model = fit_mixed(formula, settings, sample)
         return self
 
@@ -173,7 +171,7 @@ class MixedModel(Saveable, home="tandemfit"):
         from tandemfit._mixed.sample import read_sample
 
         model = self._fitted
-        return read_sample(model.formula, model.settings, _as_columns(data), _declared_orders(data))
+        return read_sample(model.formula, model.settings, _as_columns(data))
 
     def _observed(self, data: Any) -> tuple[Floats, Floats, Floats]:
         """The complete rows' responses, as shares if binomial, their predictions and weights."""
@@ -225,17 +223,6 @@ def _as_columns(data: Any) -> Columns:
     if not (columns := as_columns(data, argument="data")).named and not columns.index:
         raise TandemfitError("A formula names its columns, so data must be a frame.")
     return columns
-
-
-def _declared_orders(data: Any) -> dict[str, Sequence[Any]]:
-    """The order of the labels of pandas's categories and polars's enums."""
-    if nw.dependencies.is_pandas_dataframe(data):
-        types = data.dtypes.items()
-        return {str(name): own.categories.tolist() for name, own in types if own.name == "category"}
-    if nw.dependencies.is_polars_dataframe(data):
-        schema = nw.from_native(data, eager_only=True).schema
-        return {name: own.categories for name, own in schema.items() if isinstance(own, nw.Enum)}
-    return {}
 
 
 def _frame(columns: inference.Results) -> "pd.DataFrame":

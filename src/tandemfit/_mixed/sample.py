@@ -2,14 +2,14 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tandemfit._columns.labels import Labels
 from tandemfit._columns.look_alikes import report_look_alikes
 from tandemfit._columns.missing_codes import Fringe, report_codes
+from tandemfit._columns.outcomes import as_classes
 from tandemfit._columns.table import Columns
 from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._errors import TandemfitError, notify
@@ -51,10 +51,7 @@ class Sample:
         return hashlib.sha256(np.array(both, "<f8").data).hexdigest()
 
 
-def read_sample(
-    formula: Formula, settings: Settings, columns: Columns, declared: Mapping[str, Sequence[Any]]
-) -> Sample:
-    """``declared`` has the order of the labels of columns whose type states one."""
+def read_sample(formula: Formula, settings: Settings, columns: Columns) -> Sample:
     columns = columns.with_index([*(name for name, _ in formula.uses()), settings.weights])
     evaluator = Evaluator(columns, {})
     binomial = settings.family == "binomial"
@@ -63,6 +60,8 @@ def read_sample(
     first = formula.response[0]
     labelled = binomial and len(formula.response) == 1
     response = evaluator.value(first) if labelled else evaluator.column(first)
+    if isinstance(response, Factor):
+        response = replace(response, coded=as_classes(response.coded, first.name))
     others = [*formula.response[1:]]
     if settings.weights is not None:
         others.append(Variable.of_column(columns.find(settings.weights, "weights")))
@@ -76,7 +75,7 @@ def read_sample(
 
     success = None
     if isinstance(response, Factor):
-        response, success = _successes(first.name, response, rows, declared)
+        response, success = _successes(first.name, response, rows, columns)
     y: Floats = response.reshape(len(rows))
     weight: Floats = np.ones(len(rows))
     if others:
@@ -96,7 +95,7 @@ def read_sample(
     codings, kept = {}, dict[Variable, Floats | Ints]()
     for variable, value in values.items():
         if isinstance(value, Factor):
-            order = declared.get(value.column or "", ())
+            order = columns.order(value.column) if value.column else []
             codings[variable] = coding = Coding.learn(variable.name, value, rows, order)
             kept[variable] = coding.labels.locate([value.coded], len(rows))[rows]
             _doubt_labels(variable, value, len(coding.labels), columns)
@@ -147,16 +146,14 @@ def _complete(
     return rows, [f"Left out: {count} with a missing value in {listing(lacking, last='or')}."]
 
 
-def _successes(
-    name: str, factor: Factor, rows: Bools, declared: Mapping[str, Sequence[Any]]
-) -> tuple[Floats, str]:
+def _successes(name: str, factor: Factor, rows: Bools, columns: Columns) -> tuple[Floats, str]:
     """The level that is not the reference counts as a success."""
     if (count := len(np.unique(factor.coded.codes[rows]))) != 2:
         raise TandemfitError(
             f"A binomial response needs two labels, and {quoted(name)} has {count:,}. To set one "
             "against all the others, write I(column == 'label')."
         )
-    coding = Coding.learn(name, factor, rows, declared.get(factor.column or "", ()))
+    coding = Coding.learn(name, factor, rows, columns.order(factor.column) if factor.column else [])
     (success,) = coding.levels(full=False)
     hits = coding.labels.locate([factor.coded], len(rows)) == success
     return hits.astype(float), str(coding.labels.values[success])

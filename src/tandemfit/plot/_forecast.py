@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 
 from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._errors import TandemfitError
+from tandemfit._io.tables.cells.periods import Periods
 from tandemfit._levels import band_names, checked_levels
 from tandemfit._text import listing, quoted
 from tandemfit.forecast._base import BaseForecaster
 from tandemfit.forecast._data import Data
-from tandemfit.forecast._series.periods import Periods
 from tandemfit.forecast._series.series_set import SeriesSet
 from tandemfit.forecast._series.time_type import JOINT
 from tandemfit.plot._axes import axes_or_new, plain_label

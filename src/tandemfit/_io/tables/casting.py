@@ -1,209 +1,34 @@
-"""Turning a column's cells into values, by a rule that was decided once for the whole table."""
+"""A file's columns as values. polars reads the usual forms, and the rule itself all the others."""
 
 import math
+import re
 import uuid
-from collections.abc import Mapping
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 import polars as pl
 
-from tandemfit._io.tables import dates, numbers
-from tandemfit._io.tables.options import DateOrder
+from tandemfit._io.tables.cells import judge, numbers
+from tandemfit._io.tables.cells.rules import (
+    NOT_FINITE,
+    BadCells,
+    DayNumber,
+    Number,
+    Stamp,
+    Text,
+    Truth,
+    ValueRule,
+)
 from tandemfit._limits import MAX_CLASSES
 from tandemfit._text import quoted
 
-# From 1908 to 2173. A smaller number is more likely a year, and a larger one a month, as 202401.
-_SHEET_DAYS, _SHEET_DAYS_BEFORE_1970 = (3_000, 99_999), 25_569
-_MOST_MARKS = 3
+_ISO_FORMATS = {10: "%Y-%m-%d", 16: "%Y-%m-%d{}%H:%M", 19: "%Y-%m-%d{}%H:%M:%S"}
 _SIMPLER: dict[pl.DataType, pl.DataType] = {
     pl.String(): pl.Int64(),
     pl.Float64(): pl.Int64(),
     pl.Datetime("us"): pl.Date(),
 }
-
-
-class BadCell(Exception):
-    """A cell that breaks its column's rule. Whoever knows the file and row tells the user."""
-
-    def __init__(self, cells: pl.Series, wrong: pl.Series, problem: str, fix: str) -> None:
-        self.column, self.problem, self.wrong = cells.name, problem, wrong.fill_null(False)
-        self.index = int(wrong.arg_true()[0])
-        self.is_word = not any(map(str.isdigit, str(cells[self.index])[:1]))
-        others = int(wrong.sum()) - 1
-        more = f" ({others:,} more after it)" if others else ""
-        super().__init__(f"{quoted(cells[self.index])} {problem}{more}. {fix}")
-
-
-@dataclass(frozen=True)
-class Text:
-    """Labels and words: as typed, but for padding and the way accents are stored."""
-
-    missing: tuple[str, ...] = ()
-
-    def cast(self, cells: pl.Series) -> pl.Series:
-        text = binary_as_text(cells) if cells.dtype == pl.Binary else cells.cast(pl.String)
-        # Checking the distinct cells first spares clean columns every copy.
-        distinct = text.unique()
-        return text if self._tidy(distinct).equals(distinct) else self._tidy(text)
-
-    def _tidy(self, text: pl.Series) -> pl.Series:
-        text = text.str.strip_chars().str.strip_chars("\0\ufeff\u200b").str.normalize("NFC")
-        text = text.str.replace(r"^'([-=+@])", "$1")  # the guard that CSV output puts on formulas
-        return _blank(text, text.is_in(["", *numbers.SPREADSHEET_ERRORS, *self.missing]))
-
-
-@dataclass(frozen=True)
-class Number:
-    decimal: str | None = None  # None: no cell so far has had a mark
-    unit: str = ""
-    missing: tuple[str, ...] = ()
-    could_be_codes: bool = False  # nobody said that this column must hold numbers
-    trust_points: bool = True  # whether 1.234, with nothing else to go by, is a little over one
-    plain: bool = False  # no cell so far has needed cleaning
-
-    def cast(self, cells: pl.Series, plain: pl.Series | None = None) -> pl.Series:
-        """Only the cells that polars's `plain` cast cannot be trusted with are cleaned."""
-        plain = cells.cast(pl.Float64, strict=False) if plain is None else plain
-        if cells.dtype == pl.String and not self._is_settled(cells, plain):
-            plain = self._clean(cells, plain)
-        if self.missing:
-            marks = pl.Series(self.missing).str.replace(",", ".").cast(pl.Float64, strict=False)
-            plain = _blank(plain, plain.is_in(marks.drop_nulls().to_list()))
-        if not math.isfinite(plain.sum()):
-            if (infinite := plain.is_infinite()).any():
-                raise BadCell(cells, infinite, "is not a finite number", _mend(cells, infinite))
-            plain = plain.fill_nan(None)
-        return plain
-
-    @property
-    def points_are_decimal(self) -> bool:
-        return self.decimal == "." or (self.decimal is None and self.trust_points)
-
-    def _is_settled(self, cells: pl.Series, plain: pl.Series) -> bool:
-        return (
-            plain.null_count() == cells.null_count()
-            and not self.unit
-            and (self.points_are_decimal or not cells.str.contains(".", literal=True).any())
-        )
-
-    def _clean(self, cells: pl.Series, plain: pl.Series) -> pl.Series:
-        cells = cells.str.strip_chars()
-        plain = cells.cast(pl.Float64, strict=False)
-        if self._is_settled(cells, plain):
-            return plain
-        if self.decimal == "," and not self.unit:
-            # Most such cells need only their comma changed. Those with a point are doubted below.
-            plain = cells.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
-        doubtful = plain.is_null()
-        if self.unit:
-            doubtful |= plain.is_finite()
-        elif not self.points_are_decimal:
-            doubtful |= cells.str.contains(".", literal=True)
-        positions = (doubtful & cells.is_not_null()).arg_true()
-        text = cells.gather(positions)
-        present = ~numbers.is_missing(text, self.missing)
-        if not present.any():
-            return plain.scatter(positions, None)
-        spelled = numbers.spell(text)
-
-        def refuse(wrong: pl.Series, problem: str, fix: str | None = None) -> None:
-            if (wrong := wrong & present).any():
-                rows = pl.repeat(False, len(cells), eager=True).scatter(positions, wrong)
-                raise BadCell(cells, rows, problem, fix or _mend(cells, rows, self.could_be_codes))
-
-        refuse(~spelled.is_number, "is not a number")
-        decimal = self.decimal or spelled.decimal
-        if decimal is None:
-            doubt = spelled.is_ambiguous & (text.str.contains(",") | (not self.trust_points))
-            refuse(doubt, "could have a decimal mark or a thousands mark", _ASK_DECIMAL)
-        values = spelled.read(decimal or ".")
-        mark = "comma" if decimal == "," else "point"
-        refuse(values.is_null(), f"is not a number with a decimal {mark}, as the others are")
-        # A bare number may stand among prices, but among percentages or weights it is a riddle.
-        is_money = spelled.unit.str.contains(numbers.MONEY)
-        bare_is_fine = not self.unit or pl.Series([self.unit]).str.contains(numbers.MONEY)[0]
-        fits = (spelled.unit == self.unit) | ((spelled.unit == "") & (bare_is_fine | (values == 0)))
-        fits |= is_money & (not self.unit)
-        refuse(~fits, f"is not in the column's unit, {quoted(self.unit) if self.unit else 'none'}")
-        return plain.scatter(positions, _blank(values, ~present))
-
-
-@dataclass(frozen=True)
-class Stamp:
-    order: DateOrder = "dmy"
-    zone: str | None = None  # set when the stamps carry UTC offsets
-    missing: tuple[str, ...] = ()
-    first_year: int = dates.FIRST_YEAR  # of the hundred in which two-digit years lie
-
-    def cast(self, cells: pl.Series) -> pl.Series:
-        if cells.dtype.is_temporal():
-            return cells.cast(pl.Datetime("us", self.zone))
-        cells = cells.cast(pl.String)
-        if self.zone is None and not self.missing and (iso := dates.parse_iso(cells)) is not None:
-            return iso
-        absent = numbers.is_missing(cells, self.missing)
-        stamps = dates.parse_stamps(_blank(cells, absent), self.order, self.first_year)
-        if (wrong := stamps["local"].is_null() & ~absent).any():
-            raise BadCell(cells, wrong, "is not a date like the others", _mend(cells, wrong))
-        if (wrong := (stamps["offset"].is_null() == (self.zone is not None)) & ~absent).any():
-            problem = "has no UTC offset, but others do" if self.zone else "alone has a UTC offset"
-            raise BadCell(cells, wrong, problem, "Give every stamp an offset, or none.")
-        if self.zone is None:
-            return stamps["local"].alias(cells.name)
-        zoned = dates.to_utc().dt.replace_time_zone("UTC").dt.convert_time_zone(self.zone)
-        return stamps.select(zoned.alias(cells.name)).to_series()
-
-
-@dataclass(frozen=True)
-class DayNumber:
-    """Days as a spreadsheet counts them, or as 20240131."""
-
-    missing: tuple[str, ...] = ()
-
-    def cast(self, cells: pl.Series) -> pl.Series:
-        values, day = Number(".", missing=self.missing).cast(cells), pl.first()
-        compact = (
-            day.cast(pl.Int64, strict=False).cast(pl.String).str.to_date("%Y%m%d", strict=False)
-        )
-        seconds = ((day - _SHEET_DAYS_BEFORE_1970) * 86_400).round().cast(pl.Int64, strict=False)
-        stamps = values.to_frame().select(
-            pl.when(day.is_between(*_SHEET_DAYS))
-            .then((seconds * 1_000_000).cast(pl.Datetime("us")))
-            .when(day.is_between(1e7, 3e7))
-            .then(compact.cast(pl.Datetime("us")))
-        )
-        if (wrong := stamps.to_series().is_null() & values.is_not_null()).any():
-            problem = "is neither a spreadsheet's day number nor a date like 20240131"
-            raise BadCell(cells, wrong, problem, _mend(cells, wrong))
-        return stamps.to_series().alias(cells.name)
-
-
-@dataclass(frozen=True)
-class Duration:
-    """Hours and minutes, as days."""
-
-    missing: tuple[str, ...] = ()
-
-    def cast(self, cells: pl.Series) -> pl.Series:
-        cells = cells.cast(pl.String)
-        absent = numbers.is_missing(cells, self.missing)
-        days = _blank(numbers.spell_durations(cells), absent)
-        if (wrong := days.is_null() & ~absent).any():
-            raise BadCell(cells, wrong, "is not a duration like the others", _mend(cells, wrong))
-        return days
-
-
-@dataclass(frozen=True)
-class Truth:
-    missing: tuple[str, ...] = ()
-
-    def cast(self, cells: pl.Series) -> pl.Series:
-        text = cells.cast(pl.String).str.strip_chars()
-        values = text.str.to_lowercase().replace_strict(TRUTHS, default=None)
-        if (wrong := values.is_null() & ~numbers.is_missing(text, self.missing)).any():
-            raise BadCell(cells, wrong, "is neither true nor false", _mend(cells, wrong, True))
-        return values
 
 
 @dataclass(frozen=True)
@@ -212,27 +37,156 @@ class Stored:
 
     dtype: pl.DataType
 
-    def cast(self, cells: pl.Series) -> pl.Series:
-        return cells.cast(self.dtype)
-
 
 @dataclass(frozen=True)
-class Named:
-    """Codes for which the file gives names, as Stata's and SPSS's do."""
+class Declared:
+    """Labels that the files list in an order."""
 
-    names: Mapping[float, str]
+    labels: tuple[str, ...]
     missing: tuple[str, ...] = ()
 
-    def cast(self, cells: pl.Series) -> pl.Series:
-        codes = Number(".", missing=self.missing).cast(cells)
-        names = {code: self.names.get(code, f"{code:g}") for code in codes.drop_nulls().unique()}
-        return Text(self.missing).cast(codes.replace_strict(names, return_dtype=pl.String))
+
+Rule = Text | ValueRule | Stored | Declared
 
 
-Rule = Text | Number | Stamp | DayNumber | Duration | Truth | Stored | Named
+class BadCell(Exception):
+    """The first cell that breaks its column's rule, for whoever knows the file and the row."""
 
-TRUTHS = {"true": True, "false": False}
-_ASK_DECIMAL = "Say which mark is the decimal one: --decimal . or --decimal ,"
+    def __init__(self, cells: pl.Series, rule: Rule, bad: BadCells) -> None:
+        wrong = cells.cast(pl.String).is_in(bad.cells).fill_null(False)
+        self.column, self.index = cells.name, int(wrong.arg_true()[0])
+        cell, others = str(cells[self.index]).strip(), int(wrong.sum()) - 1
+        self.is_word = not cell[:1].isdigit()
+        fix = (
+            bad.fix or f"Correct it, or pass --missing-value {quoted(cell)} to treat it as missing."
+        )
+        most = 2 * others >= cells.count() - 1 and len(bad.cells) > judge.MOST_MARKS
+        if not bad.fix and (
+            most or (others and not cells.cast(pl.String).str.contains(r"\d").any())
+        ):
+            fix = "Nor is most of the column: check that it is the one meant."
+            if cells.n_unique() <= MAX_CLASSES:
+                fix += " To predict classes, fit with --family binomial."
+        if not bad.fix and getattr(rule, "could_be_codes", isinstance(rule, Truth)):
+            flag = f"--categorical {quoted(cells.name)}"
+            fix += f" If the column holds categories, fit with {flag}, or C() in a formula."
+        more = f" ({others:,} more after it)" if others else ""
+        super().__init__(f"{quoted(cell)} {bad.problem}{more}. {fix}")
+
+
+def cast(cells: pl.Series, rule: Rule, floats: pl.Series | None = None) -> pl.Series:
+    """Missing cells become null. ``floats`` is polars's own cast, if that has been made."""
+    try:
+        match rule:
+            case Stored():
+                return cells.cast(rule.dtype)
+            case Text():
+                return as_labels(cells, rule.missing)
+            case Declared():
+                order = as_labels(pl.Series(rule.labels, dtype=pl.String), rule.missing)
+                enum = pl.Enum(order.drop_nulls().unique(maintain_order=True))
+                return as_labels(cells, rule.missing).cast(enum)
+            case Number():
+                floats = cells.cast(pl.Float64, strict=False) if floats is None else floats
+                return _numbers(cells, rule, floats)
+            case Stamp():
+                return _stamps(cells, rule)
+            case Truth():
+                return _read_distinct(cells, rule).cast(pl.Boolean)
+        return _read_distinct(cells, rule)
+    except BadCells as bad:
+        raise BadCell(cells, rule, bad) from None
+
+
+def as_labels(cells: pl.Series, missing: Sequence[str] = ()) -> pl.Series:
+    def tidy(text: pl.Series) -> pl.Series:
+        text = text.str.strip_chars().str.strip_chars("\0\ufeff\u200b").str.normalize("NFC")
+        text = text.str.replace(r"^'([-=+@])", "$1")  # the guard that CSV output puts on formulas
+        return _blank(text, text.is_in(["", *numbers.SPREADSHEET_ERRORS, *missing]))
+
+    text = binary_as_text(cells) if cells.dtype == pl.Binary else cells.cast(pl.String)
+    # Checking the distinct cells first spares clean columns every copy.
+    distinct = text.unique()
+    return text if tidy(distinct).equals(distinct) else tidy(text)
+
+
+def sample_of(cells: pl.Series) -> list[str]:
+    """The cells from which the judge tells a column's kind."""
+    spread = cells.drop_nulls().gather_every(cells.count() // judge.JUDGED_CELLS + 1)
+    return spread.cast(pl.String).to_list()
+
+
+def _read_distinct(cells: pl.Series, rule: ValueRule) -> pl.Series:
+    text = cells.cast(pl.String)
+    distinct = text.drop_nulls().unique()
+    values = pl.Series(rule.read(distinct.to_list()), nan_to_null=True)
+    dtype = pl.Datetime("us") if isinstance(rule, Stamp | DayNumber) else pl.Float64()
+    return text.replace_strict(distinct, values, default=None, return_dtype=dtype)
+
+
+def _numbers(cells: pl.Series, rule: Number, values: pl.Series) -> pl.Series:
+    if cells.dtype == pl.String and not _are_settled(cells, rule, values):
+        text = cells.str.strip_chars()
+        values = _in_usual_form(text, rule)
+        rows = (values.is_null() & text.is_not_null()).arg_true()
+        values = values.scatter(rows, _read_distinct(cells.gather(rows), rule))
+    if codes := rule.missing_numbers:
+        values = _blank(values, values.is_in(codes))
+    if not math.isfinite(values.sum()):
+        if len(infinite := cells.filter(values.is_infinite())):
+            raise BadCells(infinite.cast(pl.String).unique().to_list(), NOT_FINITE, "")
+        values = values.fill_nan(None)
+    return values
+
+
+def _are_settled(cells: pl.Series, rule: Number, floats: pl.Series) -> bool:
+    return (
+        floats.null_count() == cells.null_count()
+        and not rule.unit
+        and (rule.points_are_decimal or not cells.str.contains(".", literal=True).any())
+    )
+
+
+def _in_usual_form(text: pl.Series, rule: Number) -> pl.Series:
+    """The cells that have just the column's own marks and unit, as -$1,200.50 has; else null."""
+    values = pl.repeat(None, len(text), dtype=pl.Float64, eager=True).alias(text.name)
+    if rule.points_are_decimal and not rule.unit:
+        values = text.cast(pl.Float64, strict=False)
+    others = (values.is_null() & text.is_not_null()).arg_true()
+    if rule.decimal is None or others.is_empty():
+        return values
+    text, thousands = text.gather(others), "," if rule.decimal == "." else "."
+    digits = rf"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{thousands}][0-9]{{3}})+)(?:[{rule.decimal}][0-9]+)?"
+    unit = re.escape(rule.unit)
+    leading = f"|{unit}{digits}" * numbers.is_money(rule.unit)
+    text = _blank(text, ~text.str.contains(f"^-?(?:{digits} ?{unit}{leading})$"))
+    if rule.unit:
+        text = text.str.replace(f" ?{unit}", "e-2" * (rule.unit == "%"))
+    plain = text.str.replace_many([thousands, rule.decimal], ["", "."])
+    return values.scatter(others, plain.cast(pl.Float64, strict=False))
+
+
+def _stamps(cells: pl.Series, rule: Stamp) -> pl.Series:
+    if cells.dtype.is_temporal():
+        return cells.cast(pl.Datetime("us", rule.zone))
+    if rule.zone:
+        utc = _read_distinct(cells, rule).dt.replace_time_zone("UTC")
+        return utc.dt.convert_time_zone(rule.zone)
+    iso = None if rule.missing else _iso_stamps(cells.cast(pl.String))
+    return _read_distinct(cells, rule) if iso is None else iso
+
+
+def _iso_stamps(cells: pl.Series) -> pl.Series | None:
+    """None unless every cell is in one ISO form, without an offset."""
+    present = cells.drop_nulls()
+    first = present[0] if len(present) else ""
+    if len(first) not in _ISO_FORMATS or first[4] != "-" or first[10:11] not in "T ":
+        return None
+    if (present.str.len_bytes() != len(first)).any():
+        return None
+    layout = _ISO_FORMATS[len(first)].format(first[10:11])
+    stamps = cells.str.to_datetime(layout, time_unit="us", strict=False)
+    return stamps if stamps.null_count() == cells.null_count() else None
 
 
 def gently(cells: pl.Series) -> pl.Series:
@@ -240,7 +194,7 @@ def gently(cells: pl.Series) -> pl.Series:
     plain = cells.cast(pl.Float64, strict=False)
     if plain.null_count() == cells.null_count():
         return cells if cells.str.contains(r"^(0\d|\+|-?\d{16,}$)|[a-zA-Z]{2}").any() else plain
-    stamps = dates.parse_iso(cells)
+    stamps = _iso_stamps(cells)
     return cells if stamps is None else stamps
 
 
@@ -272,16 +226,3 @@ def binary_as_text(cells: pl.Series) -> pl.Series:
 
 def _blank(values: pl.Series, where: pl.Series) -> pl.Series:
     return values.set(where.fill_null(False), None) if where.any() else values
-
-
-def _mend(cells: pl.Series, wrong: pl.Series, could_be_codes: bool = False) -> str:
-    cell = quoted(str(cells.filter(wrong)[0]).strip())
-    fix = f"Correct it, or pass --missing-value {cell} to treat it as missing."
-    if (2 * int(wrong.sum()) > cells.count() and cells.filter(wrong).n_unique() > _MOST_MARKS) or (
-        wrong.sum() > 1 and not cells.cast(pl.String).str.contains(r"\d").any()
-    ):
-        fix = "Nor is most of the column: check that it is the one meant."
-        if cells.n_unique() <= MAX_CLASSES:
-            fix += " To predict classes, fit with --family binomial."
-    codes = f" If the column holds categories, fit with --categorical {quoted(cells.name)}."
-    return fix + codes * could_be_codes

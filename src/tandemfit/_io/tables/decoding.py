@@ -144,12 +144,8 @@ def _beyond_ascii(file: File) -> Iterator[bytes]:
 def _detect(block: bytes) -> str:
     import chardet
 
-    # chardet takes control characters for binary data, but cells do hold them. It also
-    # forgives a last character that is cut short, unless something follows.
-    for sample in block + bytes(4), block.translate(None, _CONTROLS) + b" ":
-        found = chardet.detect(sample, max_bytes=_BLOCK_BYTES, include_encodings=_ENCODINGS)
-        if found["encoding"]:
-            break
+    # chardet forgives a last character that is cut short, unless something follows.
+    found = chardet.detect(block + bytes(4), max_bytes=_BLOCK_BYTES, include_encodings=_ENCODINGS)
     return codecs.lookup(found["encoding"] or "cp1252").name.removesuffix("-sig")
 
 

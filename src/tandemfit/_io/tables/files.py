@@ -10,9 +10,9 @@ import tempfile
 import weakref
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from io import BufferedReader
 from pathlib import Path
 from typing import IO, Any, Literal
@@ -76,7 +76,6 @@ class File:
     keys: tuple[tuple[str, str], ...] = ()  # columns given by folders named like store=7
     scratch: Scratch | None = None
     is_excerpt: bool = False  # whether the user's file holds more than the table, such as notes
-    value_labels: Mapping[str, Mapping[float, str]] = field(default_factory=dict)  # by column
 
     @contextmanager
     def open(self) -> Iterator[BufferedReader]:

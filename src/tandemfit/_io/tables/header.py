@@ -3,19 +3,21 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
-from itertools import accumulate, islice, pairwise, takewhile
+from itertools import accumulate, chain, islice, pairwise, takewhile
 
 from tandemfit._errors import TandemfitError
+from tandemfit._io.tables.cells.judge import has_digit
+from tandemfit._io.tables.cells.numbers import MISSING_MARKS, UNCALCULATED
+from tandemfit._io.tables.cells.stacked import months_in
 from tandemfit._io.tables.decoding import parse_records
 from tandemfit._io.tables.guesses import Guesses
-from tandemfit._io.tables.numbers import MISSING_MARKS, UNCALCULATED
-from tandemfit._text import listing, name_key, quoted
+from tandemfit._text import counted, listing, name_key, quoted
 
 Record = Sequence[str]
 
 SAMPLE_ROWS = 200
 _SAMPLE_CELLS = 10_000
-_OUTLINE_COLUMNS = 20
+_MOST_DETAILS = 20
 
 # On a tie the earlier wins: a comma is the likeliest of these to stand inside a cell.
 _SEPARATORS = "\t;|,"
@@ -110,6 +112,14 @@ def find_header(
             else (f"Rows {row + 2} and {row + 3} of {name} describe the columns, and were")
         )
         guesses.tell("units", f"{which} left out.")
+    if details := _rows_of_details(rows, row + 1 + extra, len(cells)):
+        first = next(filter(None, chain.from_iterable(below[extra:])))
+        guesses.tell(
+            "details",
+            f"Left out {counted(details, 'row')} of details or totals under the header of {name}, "
+            f"from {quoted(first)} on.",
+        )
+        extra += details
     names, renamed = _name_columns(cells, below[extra:])
     if renamed:
         message = f"{name} repeats a column's name; repeats are called {listing(renamed)}."
@@ -130,12 +140,12 @@ def row_number_column(
 
 
 def sparse_columns(names: Sequence[str], below: Sequence[Record]) -> tuple[str, ...]:
-    """Those of the first few columns that may give each label only on its group's first row."""
-    rows = [row[:_OUTLINE_COLUMNS] for row in below if len(row) >= len(names) and any(row)]
+    """The columns that are blank so often that they may be given only on a group's first row."""
+    rows = [row for row in below if len(row) >= len(names) and any(row)]
     return tuple(
         name
         for name, cells in zip(names, zip(*rows, strict=False), strict=False)
-        if cells[0].strip() and 2 * sum(bool(cell.strip()) for cell in cells) <= len(cells)
+        if 4 * sum(map(cells.count, ("", " ", "NA", "."))) >= len(cells)
     )
 
 
@@ -257,6 +267,19 @@ def _rows_of_notes(rows: dict[int, list[str]], row: int, numeric: Sequence[int])
     if any(ids) and all(cell.startswith('{"') for cell in ids if cell):
         return 0 if any(cell.startswith('{"') for cell in rows[row + 1]) else 2
     return int(_is_units(rows[row + 1], numeric))
+
+
+def _rows_of_details(rows: dict[int, list[str]], start: int, width: int) -> int:
+    """An analytics tool's grand total; or rows such as "Unit, Index" above the times."""
+    if [cell.lower() for cell in rows.get(start, [])[width:]] == ["grand total"]:
+        return 1
+    firsts = [cells[0] if cells else "" for cells in islice(rows.values(), start, None)]
+    keys = list(takewhile(lambda cell: is_word(cell) and not has_digit(cell), firsts))
+    times = [cell for cell in firsts[len(keys) :][:_MOST_DETAILS] if cell]
+    if not 1 < len(set(keys)) == len(keys) <= _MOST_DETAILS or len(times) < 3:
+        return 0
+    described = not mostly_values([c for i in range(len(keys)) for c in rows[start + i][1:]])
+    return len(keys) * (described and all(DATE.match(c) or months_in(c) for c in times))
 
 
 def _levels_of_names(

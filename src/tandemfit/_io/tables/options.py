@@ -22,13 +22,14 @@ class ReadOptions:
     time_zone: str | None = None  # for stamps that carry a UTC offset
     missing_values: tuple[str, ...] = ()  # beside the usual marks; COL=MARK holds in one column
     dates: tuple[str, ...] = ()  # columns of numbers that stand for days
-    fill_down: bool | None = None  # whether a blank label repeats the one above
+    fill_down: bool | None = None  # whether a blank repeats the cell above
+    censored: str | None = None  # what <1 is taken as: "half" of its limit, or the "limit"
 
-    def missing_in(self, column: str) -> tuple[str, ...]:
-        """The stated marks that hold in a column."""
+    def missing_in(self, column: str, *, labels: bool = False) -> tuple[str, ...]:
+        """The stated marks that hold in a column. For `labels`, only those stated for it."""
         pairs = (mark.rpartition("=") for mark in self.missing_values)
         own = (mark for name, _, mark in pairs if name and name_key(name) == name_key(column))
-        return (*self.missing_values, *own)
+        return (*(() if labels else self.missing_values), *own)
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class Habit:
     first_year: int = 0  # of the century in which two-digit years lie
     day_numbers: bool = False
     fill_down: bool = False
+    censored: float = 0.0
     missing: tuple[str, ...] = ()
 
 

@@ -6,18 +6,22 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from datetime import datetime
 from functools import cache
+from itertools import chain
 
+import numpy as np
 import polars as pl
 
 from tandemfit import _limits
 from tandemfit._errors import TandemfitError
-from tandemfit._io.tables import dates
+from tandemfit._io.tables.cells import dates
 from tandemfit._io.tables.files import File
 from tandemfit._io.tables.header import tidy_name
 
 CHUNK_CELLS = 9_000_000
+
+CODES = "\x1fcodes"
+"""Ends the name of a hidden column that holds the codes of another's value labels."""
 
 _PANDAS_INDEX = "__index_level_0__"
 
@@ -30,6 +34,7 @@ class ParquetChunk:
     stored: dict[str, tuple[str, pl.DataType]]  # a column's tidy name -> its name and type on disk
     start: int
     stop: int
+    codes: dict[str, tuple[str, pl.DataType]]  # as `stored`, for the columns with value labels
 
     @property
     def schema(self) -> dict[str, pl.DataType]:
@@ -48,6 +53,25 @@ class ParquetChunk:
             picked = (pl.selectors.by_name(self.stored[name][0]).alias(name) for name in columns)
             return rows.slice(self.start, self.stop - self.start).select(picked).collect()
 
+    def with_codes(self, columns: Collection[str]) -> "ParquetChunk":
+        """With these columns as their codes, where they have value labels."""
+        codes = {name: own for name, own in self.codes.items() if name in columns}
+        return replace(self, stored=self.stored | codes) if codes else self
+
+    def declared_order(self, column: str) -> list[str] | None:
+        """A column's categories, as the whole file lists them. polars keeps only its own enums."""
+        name, dtype = self.stored[column]
+        if dtype != pl.Categorical:
+            return dtype.categories.to_list() if isinstance(dtype, pl.Enum) else None
+        from pyarrow.parquet import ParquetFile
+
+        with ParquetFile(self.file.path) as file:
+            if any(key.startswith(b"_PL_") for key in file.schema_arrow.field(name).metadata or ()):
+                return None  # polars lists its categoricals as they happened to come
+            groups = (file.read_row_group(i, [name])[0] for i in range(file.num_row_groups))
+            lists = (own.dictionary.to_pylist() for group in groups for own in group.chunks)
+            return list(dict.fromkeys(chain.from_iterable(lists)))
+
     def ending(self, index: int, count: int) -> str:
         return ""
 
@@ -64,13 +88,18 @@ def parquet_chunks(file: File) -> list[ParquetChunk]:
     stored = {
         name if tidy_name(name) in schema else tidy_name(name): (name, dtype)
         for name, dtype in schema.items()
-        if not (name == _PANDAS_INDEX and dtype.is_integer())
+        if not (name == _PANDAS_INDEX and dtype.is_integer()) and not name.endswith(CODES)
+    }
+    codes = {
+        name: (own + CODES, schema[own + CODES])
+        for name, (own, _) in stored.items()
+        if own + CODES in schema
     }
     file = replace(file, is_excerpt=True) if len(stored) < len(schema) else file
     # Writers favour row groups of a power of two, which chunks of such a size never straddle.
     step = 1 << (CHUNK_CELLS // max(len(schema), 1)).bit_length() - 1
     starts = range(0, max(count, 1), step)
-    return [ParquetChunk(file, stored, start, min(start + step, count)) for start in starts]
+    return [ParquetChunk(file, stored, start, min(start + step, count), codes) for start in starts]
 
 
 def allow_fixed_offsets() -> None:
@@ -109,9 +138,9 @@ def _period(dtype: pl.Extension) -> str:
 
 @cache
 def _zone_at(offset: str) -> str:
-    minutes = int(offset[0] + "1") * (60 * int(offset[1:3]) + int(offset[3:].lstrip(":") or 0))
-    seasons = [datetime(year, month, 1) for year in (2010, 2025) for month in (1, 7)]
-    return dates.find_zone(pl.DataFrame({"local": seasons, "offset": minutes})) or "UTC"
+    seasons = np.array(["2010-01", "2010-07", "2025-01", "2025-07"], "M8[us]")
+    offsets = np.full(len(seasons), float(dates.offset_minutes(offset)))
+    return dates.find_zone(dates.Parsed(seasons, offsets)) or "UTC"
 
 
 @contextmanager

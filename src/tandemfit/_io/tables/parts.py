@@ -1,13 +1,15 @@
 """A run of a table's rows that reads and casts itself."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import polars as pl
 
 from tandemfit._errors import TandemfitError
-from tandemfit._io.tables.casting import BadCell, Number, Rule, Text, gently, narrow
-from tandemfit._io.tables.numbers import UNCALCULATED
+from tandemfit._io.tables.casting import BadCell, Rule, as_labels, cast, gently, narrow
+from tandemfit._io.tables.cells.numbers import UNCALCULATED
+from tandemfit._io.tables.cells.rules import Number
+from tandemfit._io.tables.header import SAMPLE_ROWS
 from tandemfit._io.tables.parquet import ParquetChunk
 from tandemfit._io.tables.text_file import TextChunk
 from tandemfit._text import quoted
@@ -18,11 +20,12 @@ class TablePart:
     """A bounded run of rows. It can be pickled, and read wherever its file can be seen."""
 
     chunk: TextChunk | ParquetChunk
-    spellings: dict[
-        str, str
-    ]  # a column's name in the table -> its name in this file, if it is there
+    # A column's name in the table -> its name in this file, if it is there.
+    spellings: dict[str, str]
     rules: dict[str, Rule] = field(default_factory=dict)
     above: dict[str, str | None] = field(default_factory=dict)  # by column that is filled down
+    # By column that is given once for each subject: the subjects' labels, and their values.
+    by_subject: dict[str, tuple[pl.Series, pl.Series]] = field(default_factory=dict)
 
     @property
     def stored(self) -> dict[str, pl.DataType]:
@@ -36,6 +39,12 @@ class TablePart:
         length = self.chunk.stop - self.chunk.start
         return 8 * length * len(self.rules) if isinstance(self.chunk, ParquetChunk) else length
 
+    def with_codes(self, columns: Collection[str]) -> "TablePart":
+        """With these columns as their codes, where the file has value labels for them."""
+        if not isinstance(self.chunk, ParquetChunk):
+            return self
+        return replace(self, chunk=self.chunk.with_codes({self.spellings[n] for n in columns}))
+
     def read(self) -> pl.DataFrame:
         """The chosen columns, with the same types in every part. Missing cells are null."""
         plain = {
@@ -48,7 +57,9 @@ class TablePart:
     ) -> pl.DataFrame:
         """Columns as they stand in the file. Those that are `plain` may come as numbers."""
         own, keys = self.chunk.schema, dict(self.chunk.file.keys)
-        wanted = {name: self.spellings[name] for name in columns}
+        once = {name: self.by_subject[name] for name in columns if name in self.by_subject}
+        needed = [*columns, *(subjects.name for subjects, _ in once.values())]
+        wanted = {name: self.spellings[name] for name in needed}
         held = [spelling for spelling in wanted.values() if spelling in own] or list(own)[:1]
         if as_stored and isinstance(self.chunk, ParquetChunk):
             cells = self.chunk.as_stored(held)
@@ -63,9 +74,19 @@ class TablePart:
             }
         )
         for name in self.above.keys() & wanted.keys():
-            filled = Text().cast(cells[name]).forward_fill()
+            filled = as_labels(cells[name]).forward_fill()
             cells = cells.with_columns(filled.fill_null(pl.lit(self.above[name], pl.String)))
-        return cells
+        for name, (subjects, values) in once.items():
+            filled = as_labels(cells[subjects.name]).replace_strict(subjects, values, default=None)
+            cells = cells.with_columns(filled.alias(name))
+        return cells[list(columns)] if once else cells
+
+    def head(self, columns: Sequence[str]) -> pl.DataFrame:
+        """The first rows, for a glance. Of a Parquet file, no more are read."""
+        chunk = self.chunk
+        if isinstance(chunk, ParquetChunk):
+            chunk = replace(chunk, stop=min(chunk.stop, chunk.start + SAMPLE_ROWS))
+        return replace(self, chunk=chunk).cells(columns).head(SAMPLE_ROWS)
 
     def whole_rows(self, form: str) -> pl.DataFrame:
         """Every column, chosen or not, for an output in this format that repeats the input.
@@ -76,23 +97,18 @@ class TablePart:
         cells = self.cells(list(self.spellings), as_stored=form == "parquet")
         if form in ("csv", "tsv") or isinstance(self.chunk, ParquetChunk):
             return cells
-        cast = self.cast(cells)
-        return pl.DataFrame([narrow(cast[c.name] if c.name in cast else gently(c)) for c in cells])
+        read = self.cast(cells)
+        return pl.DataFrame([narrow(read[c.name] if c.name in read else gently(c)) for c in cells])
 
     def cast(self, cells: pl.DataFrame) -> pl.DataFrame:
         # The plain casts, which are most of the work, run in parallel.
         numbers = [name for name, rule in self.rules.items() if isinstance(rule, Number)]
-        plain = cells[numbers].cast(pl.Float64, strict=False)
+        plain = cells[numbers].cast(pl.Float64, strict=False).to_dict()
         if self.chunk.file.is_excerpt:
             self.require_calculated(cells[list(self.rules)])
         try:
             return pl.DataFrame(
-                [
-                    rule.cast(cells[n], plain[n])
-                    if isinstance(rule, Number)
-                    else rule.cast(cells[n])
-                    for n, rule in self.rules.items()
-                ]
+                [cast(cells[n], rule, plain.get(n)) for n, rule in self.rules.items()]
             )
         except BadCell as bad:
             place = f"{self.where(bad.index)}, column {quoted(bad.column)}"

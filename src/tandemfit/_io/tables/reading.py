@@ -6,37 +6,32 @@
 values.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from itertools import chain
 
 import polars as pl
 
 from tandemfit._errors import TandemfitError, notify
-from tandemfit._io.tables.casting import (
-    DayNumber,
-    Named,
-    Number,
-    Rule,
-    Stored,
-    Text,
-    narrow,
-)
+from tandemfit._io.tables.casting import Declared, Rule, Stored, narrow
+from tandemfit._io.tables.cells.inference import Inference, habit_of
+from tandemfit._io.tables.cells.judge import Wanted
+from tandemfit._io.tables.cells.rules import DayNumber, Number, Text
 from tandemfit._io.tables.files import File, unpack
-from tandemfit._io.tables.filling import filled_down
+from tandemfit._io.tables.filling import filled_by_subject, filled_down
 from tandemfit._io.tables.finding import Paths, find_files
 from tandemfit._io.tables.guesses import Guesses
-from tandemfit._io.tables.inference import Inference, Later
 from tandemfit._io.tables.options import NO_HABIT, Habit, ReadOptions
 from tandemfit._io.tables.parquet import ParquetChunk, parquet_chunks
 from tandemfit._io.tables.parts import TablePart, chunk_schema
+from tandemfit._io.tables.sampling import Sample
 from tandemfit._io.tables.statistical import as_parquet
 from tandemfit._io.tables.text_file import TextChunk, text_chunks
 from tandemfit._limits import require_memory
 from tandemfit._progress import progress
 from tandemfit._text import find_name, listing, match_name, quoted
 
-_SAMPLE_ROWS = 10_000
 _GUESS_ALL = ReadOptions()
 
 
@@ -119,27 +114,25 @@ class OpenTable:
         only: Iterable[str] | None = None,
         known: Mapping[str, Habit] | None = None,
         features: bool = False,
+        predictors: Iterable[str] | None = None,
+        ordered: bool = False,
     ) -> Scan:
         """Choose the columns, and decide how to read each.
 
         `labels` stay as typed, `numbers` must be numbers, and `dates` may also be written 20240131;
         any of these may be absent. Columns outside `only` are never cast, so cannot stop the work.
-        For `known` and `features`, see `Inference`.
+        `predictors` may be given once for each subject; they are the other columns, unless named.
+        If `ordered`, labels whose order the files declare come as an enum. For `known` and
+        `features`, see `Inference`.
         """
         names = self.columns
         kept = set(names)
         if only is not None:
             kept = {name if name in kept else find_name(name, names, self.name) for name in only}
-        labels, numbers, dates = (
-            {found for name in group if (found := match_name(name, names))}
-            for group in (labels, numbers, dates)
-        )
+        labels, numbers, dates = (_matches(group, names) for group in (labels, numbers, dates))
         if only is None:
             kept -= self.row_numbers([*labels, *numbers, *dates])
         names = [name for name in names if name in kept]
-        by_file = {part.chunk.file.name: part.stored for part in self.parts}
-        _require_everywhere(names, by_file)
-
         fitted = {
             own: habit
             for name, habit in (known or {}).items()
@@ -147,94 +140,111 @@ class OpenTable:
         }
         counted_days = {find_name(name, self.columns, self.name) for name in self.options.dates}
         counted_days |= dates & fitted.keys()  # where a model has dates, numbers can only be such
-        parts = filled_down(
-            self.parts, kept, labels, self.options.fill_down, None if known is None else fitted
-        )
-        missing = {
-            n: (*self.options.missing_in(n), *fitted.get(n, NO_HABIT).missing) for n in names
-        }
-        value_labels = parts[0].chunk.file.value_labels
-        rules: dict[str, Rule | None] = {}
-        for name in names:
-            types = {file: own[name] for file, own in by_file.items()}
-            if name in counted_days and all(dtype.is_numeric() for dtype in types.values()):
-                rules[name] = DayNumber(missing[name])
-            elif name in value_labels and name not in numbers and name not in dates:
-                rules[name] = Named(value_labels[name], missing[name])
-            else:
-                rules[name] = self._stored_rule(name, types, name in labels, missing[name])
+        wanted: dict[str, Wanted] = dict.fromkeys(numbers, "number")
+        wanted |= dict.fromkeys(dates | counted_days, "date")
 
-        sample, later = _sample(parts, [name for name, rule in rules.items() if rule is None])
+        parts = [part.with_codes(wanted) for part in self.parts]
+        by_file = {part.chunk.file.name: part.stored for part in parts}
+        _require_everywhere(names, by_file)
+        others = kept - labels - set(wanted)
+        predictors = others if predictors is None else _matches(predictors, names)
+        fill = self.options.fill_down
+        if known is not None and fill is None:
+            predictors = {name for name, habit in fitted.items() if habit.fill_down}
+        if features or known is not None or fill:
+            parts = filled_by_subject(parts, predictors, labels & kept, fill, known is not None)
+        parts = filled_down(parts, kept, labels, fill, None if known is None else fitted)
+
         # Semicolons are what spreadsheets use where the comma is the decimal mark.
         points = getattr(parts[0].chunk, "separator", ",") != ";"
-        inference = Inference(
-            self.options, self.name, later, points, known=fitted, features=features
+        inference = Inference(self.options, self.name, points, known=fitted, features=features)
+        rules: dict[str, Rule] = {}
+        for name in names:
+            types = {file: own[name] for file, own in by_file.items()}
+            missing = inference.missing(name, labels=name in labels)
+            if rule := _stored_rule(name, types, name in labels, name in wanted, missing):
+                rules[name] = rule
+        sample = Sample.of(parts, [name for name in names if name not in rules])
+        rules |= inference.rules(sample.columns(wanted, skip=labels))
+        rules |= {n: Text(inference.missing(n, labels=True)) for n in labels & kept - set(rules)}
+        sample.report_leading_zeros(rules, wanted, features)
+
+        for name, rule in rules.items():
+            is_number = isinstance(rule, Number) or getattr(rule, "dtype", pl.Null).is_numeric()
+            if name in counted_days and is_number:
+                rules[name] = DayNumber(inference.missing(name))
+                if name in fitted and not fitted[name].day_numbers:
+                    notify(f"Read the numbers in {quoted(name)} as dates: 45322 or 20240131.")
+        texts = {name: rule for name, rule in rules.items() if isinstance(rule, Text)}
+        for name in sample.lacking_na(texts, labels) if features else ():
+            rules[name] = texts[name] = Text((*texts[name].missing, "NA"))
+        for name, rule in texts.items() if ordered else ():
+            if order := _declared_order(parts, name):
+                rules[name] = Declared(order, rule.missing)
+        return _settled(self, parts, {name: rules[name] for name in names})
+
+
+def _matches(wanted: Iterable[str], names: Sequence[str]) -> set[str]:
+    exact = set(names)
+    return {own for name in wanted if (own := name if name in exact else match_name(name, names))}
+
+
+def _settled(table: OpenTable, parts: list[TablePart], rules: dict[str, Rule]) -> Scan:
+    filled = {*parts[0].above, *parts[0].by_subject}
+    habits = {
+        name: replace(habit_of(rule), fill_down=name in filled) for name, rule in rules.items()
+    }
+    habits = {name: habit for name, habit in habits.items() if habit != NO_HABIT}
+    return Scan(table.name, table.size, [replace(part, rules=rules) for part in parts], habits)
+
+
+def _stored_rule(
+    name: str, types: dict[str, pl.DataType], label: bool, value: bool, missing: tuple[str, ...]
+) -> Rule | None:
+    """The rule that follows from a column's type in each file; None if its text must tell.
+
+    The column may be wanted as a `label` or as a `value`.
+    """
+    types = {file: dtype for file, dtype in types.items() if dtype != pl.Null} or types
+    (first_file, first), *others = types.items()
+    distinct = set(types.values())
+    if all(dtype in (pl.String, pl.Categorical, pl.Enum) for dtype in distinct):
+        return None if distinct == {pl.String()} or value else Text(missing)
+    if label and all(t == pl.Binary or getattr(t, "scale", None) == 0 for t in distinct):
+        return Text(missing)  # UUIDs, and decimals with more digits than a float has
+    if all(dtype.is_numeric() or dtype == pl.Null for dtype in distinct):
+        if len(distinct) > 1 and all(dtype.is_integer() for dtype in distinct) and label:
+            first, distinct = pl.Int64(), {pl.Int64()}
+        as_stored = len(distinct) == 1 and not first.is_decimal() and not missing
+        return Stored(first) if as_stored else Number(".", missing=missing)
+    if len(distinct) == 1:
+        return Stored(first)
+    zones = {getattr(dtype, "time_zone", None) for dtype in distinct}
+    if len(zones) == 1 and all(dtype in (pl.Date, pl.Datetime) for dtype in distinct):
+        return Stored(pl.Datetime("us", zones.pop()))
+    file, dtype = next((file, dtype) for file, dtype in others if dtype != first)
+    ours, theirs = ("labels" if own == pl.Enum else own for own in (first, dtype))
+    raise TandemfitError(
+        f"Column {quoted(name)} changes type between files: it is {ours} in {first_file} and "
+        f"{theirs} in {file}. Write them with one type"
+        + ", or give every code a value label in each" * ("labels" in (str(ours), str(theirs)))
+        + "."
+    )
+
+
+def _declared_order(parts: Sequence[TablePart], name: str) -> tuple[str, ...]:
+    """The longest list of a column's labels, then what others add; if every file has one."""
+    orders = []
+    for part in {part.chunk.file.name: part for part in parts}.values():
+        chunk, own = part.chunk, part.spellings[name]
+        order = (
+            isinstance(chunk, ParquetChunk) and own in chunk.stored and chunk.declared_order(own)
         )
-        inferred = (
-            inference.rules(sample, numbers, dates | counted_days, counted_days)
-            if sample.width
-            else {}
-        )
-        settled = {name: rule or inferred[name] for name, rule in rules.items()}
-        for name, rule in settled.items():
-            if isinstance(rule, DayNumber) and name in fitted and not fitted[name].day_numbers:
-                notify(f"Read the numbers in {quoted(name)} as dates: 45322 or 20240131.")
-        habits = {
-            name: replace(
-                inference.habit(name, rule),
-                day_numbers=isinstance(rule, DayNumber),
-                fill_down=name in parts[0].above,
-                missing=() if name in labels else missing[name],
-            )
-            for name, rule in settled.items()
-        }
-        habits = {name: habit for name, habit in habits.items() if habit != NO_HABIT}
-        return Scan(self.name, self.size, [replace(part, rules=settled) for part in parts], habits)
-
-    def _stored_rule(
-        self, name: str, types: dict[str, pl.DataType], is_label: bool, missing: tuple[str, ...]
-    ) -> Rule | None:
-        """The rule that follows from a column's type in each file; None if its text must tell."""
-        types = {file: dtype for file, dtype in types.items() if dtype != pl.Null} or types
-        (first_file, first), *others = types.items()
-        distinct = set(types.values())
-        if all(dtype in (pl.String, pl.Categorical, pl.Enum) for dtype in distinct):
-            if distinct == {pl.String()} and not is_label:
-                return None
-            return Text(() if is_label else missing)
-        if is_label and all(t == pl.Binary or getattr(t, "scale", None) == 0 for t in distinct):
-            return Text()  # UUIDs, and decimals with more digits than a float has
-        if all(dtype.is_numeric() or dtype == pl.Null for dtype in distinct):
-            if len(distinct) > 1 and all(dtype.is_integer() for dtype in distinct) and is_label:
-                return Stored(pl.Int64())
-            as_stored = len(distinct) == 1 and not first.is_decimal() and (is_label or not missing)
-            return Stored(first) if as_stored else Number(".", missing=() if is_label else missing)
-        if len(distinct) == 1:
-            return Stored(first)
-        zones = {getattr(dtype, "time_zone", None) for dtype in distinct}
-        if len(zones) == 1 and all(dtype in (pl.Date, pl.Datetime) for dtype in distinct):
-            return Stored(pl.Datetime("us", zones.pop()))
-        file, dtype = next((file, dtype) for file, dtype in others if dtype != first)
-        raise TandemfitError(
-            f"Column {quoted(name)} changes type between files: it is {first} in {first_file} and "
-            f"{dtype} in {file}. Write them with one type."
-        )
-
-
-def _sample(parts: Sequence[TablePart], columns: Sequence[str]) -> tuple[pl.DataFrame, Later]:
-    """The first rows of some columns as text, and a way to the rest."""
-    frames: list[pl.DataFrame] = []
-    for part in parts if columns else ():
-        frames.append(part.cells(columns).cast(pl.String))
-        if part.chunk.file.is_excerpt:
-            part.require_calculated(frames[-1])
-        if sum(map(len, frames)) >= _SAMPLE_ROWS:
-            break
-
-    def later(name: str) -> Iterator[pl.Series]:
-        return (part.cells([name])[name].cast(pl.String) for part in parts[len(frames) :])
-
-    return pl.concat(frames) if frames else pl.DataFrame(), later
+        if not order:
+            return ()
+        orders.append(order)
+    orders.sort(key=len, reverse=True)
+    return tuple(dict.fromkeys(chain.from_iterable(orders)))
 
 
 def open_table(
@@ -267,9 +277,7 @@ def _chunks(
         file = sheet_as_csv(file, options, guesses)
         options = replace(options, separator=",", encoding="utf-8")
     elif form != "text":
-        return parquet_chunks(
-            file if form == "parquet" else as_parquet(file, form, options.encoding)
-        )
+        return parquet_chunks(file if form == "parquet" else as_parquet(file, form, options))
     return text_chunks(file, options, expected, guesses)
 
 

@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import islice, pairwise
 
 import numpy as np
@@ -24,7 +25,14 @@ from tandemfit._io.tables.header import (
     sparse_columns,
 )
 from tandemfit._io.tables.options import ReadOptions
-from tandemfit._io.tables.totals import count_footer, find_subtotals, may_hold_totals
+from tandemfit._io.tables.sections import choose_table
+from tandemfit._io.tables.totals import (
+    count_footer,
+    find_longer_periods,
+    find_subtotals,
+    may_hold_totals,
+    may_stack_periods,
+)
 from tandemfit._text import counted, quoted
 
 CHUNK_BYTES = 32_000_000
@@ -64,6 +72,13 @@ class TextChunk:
         cells = cells[:, [positions[name] for name in columns]]
         cells.columns = list(columns)
         return cells if blank is None else cells.filter(~blank)
+
+    @cached_property
+    def leaves_na_bare(self) -> bool:
+        """Whether names and text are in quotes and NA never is, as R writes a missing value."""
+        head, rows = self.file.read(0, self.start), self.file.read(self.start, self.stop)
+        quoted_names = head.count(b'"') >= 2 * len(self.names)
+        return quoted_names and b'"' in rows and b'"NA"' not in rows
 
     def where(self, index: int) -> str:
         """The place of a loaded row, numbered as a spreadsheet would show it."""
@@ -199,6 +214,14 @@ def _cut(
         file = decoding.requote(file, separator)
         ends = decoding.row_ends(file, separator) or []
 
+    if file.size <= _REPORT_BYTES and re.search(rb"\n\W*\n\W*\w", file.read(0, file.size)):
+        records, offsets = _records(file, separator, decoding.text_start(file), None)
+        if rows := choose_table(records, file.name, options.header_row, expected, guesses):
+            # Blank rows stand for those above, so that rows keep their numbers.
+            table = b"\n" * rows.start + file.read(offsets[rows.start], offsets[rows.stop])
+            file = replace(file.filled_from(io.BytesIO(table)), is_excerpt=True)
+            ends = []
+
     count = SAMPLE_ROWS + (options.header_row or 0)
     records, offsets = _records(file, separator, decoding.text_start(file), count)
     _limits.require_at_most(
@@ -227,11 +250,13 @@ def _cut(
 
 
 def _rows_within(chunk: TextChunk, header: Sequence[str], guesses: Guesses) -> tuple[int, ...]:
-    """The positions of subtotals, and of the header where files were joined end to end."""
+    """The positions of rows that sum others, and of the header where files were joined."""
     data = chunk.file.read(chunk.start, chunk.stop)
     name = max(header, key=len, default="").encode()
     repeats = len(header) == len(chunk.names) > 1 and name in data
-    if not repeats and not may_hold_totals(data.decode(errors="replace")):
+    text = data.decode(errors="replace")
+    has_totals, has_periods = may_hold_totals(text), may_stack_periods(text, chunk.names)
+    if not (repeats or has_totals or has_periods):
         return ()
     cells, blank = chunk._parse()
     cells = cells.select(pl.all().str.strip_chars())
@@ -243,7 +268,15 @@ def _rows_within(chunk: TextChunk, header: Sequence[str], guesses: Guesses) -> t
         first = chunk._place(is_header.arg_true()[0])
         guesses.tell("header again", f"Left out repeats of the header, the first in {first}.")
     rows = (~is_header if blank is None else ~(is_header | blank)).arg_true()
-    found, are_series = find_subtotals(cells[rows])
+    if has_periods and (longer := find_longer_periods(cells[rows], chunk.names)):
+        guesses.tell(
+            "periods",
+            f"Left out {counted(len(longer), 'row')} for whole years or other periods that span "
+            f"those of other rows, the first in {chunk._place(rows[longer[0]])} (--footer-rows 0 "
+            "keeps them).",
+        )
+        return (*is_header.arg_true(), *rows.gather(longer))
+    found, are_series = find_subtotals(cells[rows]) if has_totals else ([], False)
     if found:
         what = f"{counted(len(found), 'row')} of totals or means of other rows"
         first = chunk._place(rows[found[0]])

@@ -7,7 +7,8 @@ import numpy as np
 import polars as pl
 
 from tandemfit._engine.arrays import Bools, Floats, Ints
-from tandemfit._io.tables import numbers
+from tandemfit._io.tables.casting import sample_of
+from tandemfit._io.tables.cells import judge, numbers, stacked
 from tandemfit._io.tables.header import DATE, Record, is_value, is_word, mostly_values
 
 _SUMS = "(?:grand |sub-? ?)?totals?|sum|summe|zwischensumme|(?:ins)?gesamt|totale|totaal"
@@ -22,6 +23,7 @@ _SUM, _MEAN, _OTHER = (re.compile(f"(?:{words}):?", re.I) for words in (_SUMS, _
 _SUBTOTAL = rf"(?i)(?-u:\b)(?:{_SUMS}|{_MEANS}|(?:over)?all)(?-u:\b)|合计|合計|итого"
 _NOTE = re.compile(r"(data )?(sources?|notes?|footnotes?|quelle|fuente)\s*:|©", re.I)
 _MOST_NOTES = 40
+_MOST_KEYS, _MOST_PERIODS = 12, 5_000
 # Among fewer rows, a label such as "Average" may well occur only in the last.
 _ROWS_TO_JUDGE = 30
 
@@ -130,6 +132,10 @@ def may_hold_totals(text: str) -> bool:
     return bool(pl.Series([text]).str.contains(_SUBTOTAL)[0])
 
 
+def may_stack_periods(text: str, names: Sequence[str]) -> bool:
+    return any(map(stacked.names_months, names)) or pl.Series([text]).str.contains(stacked.HINT)[0]
+
+
 def find_subtotals(cells: pl.DataFrame) -> tuple[list[int], bool]:
     """The rows that are called totals or means, and are those of the rows above or below them.
 
@@ -139,6 +145,33 @@ def find_subtotals(cells: pl.DataFrame) -> tuple[list[int], bool]:
         return closing
     opening, are_series = _closing_subtotals(cells.reverse())
     return [len(cells) - 1 - row for row in reversed(opening)], are_series
+
+
+def find_longer_periods(cells: pl.DataFrame, names: Sequence[str]) -> list[int]:
+    """The rows for years or quarters among those for the same series' months, and the like."""
+    for column, name in zip(cells[:, :_MOST_KEYS], names, strict=False):
+        if column.n_unique() > _MOST_PERIODS:
+            continue
+        longer = stacked.summaries(dict(column.drop_nulls().value_counts().rows()), name)
+        if not (rows := column.is_in(longer).fill_null(False)).any():
+            continue
+        if longer == ["13"] and not _averages_the_months(cells.drop(column.name), rows.to_numpy()):
+            continue
+        # Rows with a label of their own, such as a region, are a series that has only years.
+        for other in cells.drop(column.name):
+            own, usual = (set(other.filter(which).drop_nulls()) for which in (rows, ~rows))
+            spells_period = len(usual) >= column.filter(~rows).n_unique()
+            if own - usual and not spells_period and judge.kind_of(sample_of(other)) == "text":
+                return []
+        return rows.arg_true().to_list()
+    return []
+
+
+def _averages_the_months(cells: pl.DataFrame, called: Bools) -> bool:
+    """Some calendars do have thirteen months."""
+    lengths = np.diff(np.flatnonzero(called), prepend=-1) - 1
+    varied = (values for text in cells if (values := _numbers(text)) is not None)
+    return any(_restates(values, called, lengths, 0.051).mean() > 0.5 for values in varied)
 
 
 def _closing_subtotals(cells: pl.DataFrame) -> tuple[list[int], bool]:
@@ -178,13 +211,17 @@ def _closing_subtotals(cells: pl.DataFrame) -> tuple[list[int], bool]:
 
 def _numbers(cells: pl.Series) -> Floats | None:
     values = cells.cast(pl.Float64, strict=False)
-    if values.count() < cells.count() and numbers.spell(cells.head(20)).is_number.any():
-        spelled = numbers.spell(cells)
-        values = spelled.read(spelled.decimal or ".")
+    if values.count() < cells.count() and any(map(numbers.spell, cells.head(20).drop_nulls())):
+        spelled = {
+            cell: own for cell in cells.drop_nulls().unique() if (own := numbers.spell(cell))
+        }
+        mark = numbers.decimal_mark(spelled.values()) or "."
+        read = {cell: own.read(mark) for cell, own in spelled.items()}
+        values = cells.replace_strict(read, default=None, return_dtype=pl.Float64)
     return values.to_numpy() if values.count() else None
 
 
-def _restates(values: Floats, called: Bools, lengths: Ints) -> Bools:
+def _restates(values: Floats, called: Bools, lengths: Ints, rounding: float = 0.0051) -> Bools:
     """For each row that is `called` a total: whether it is the sum or mean of the run above it."""
     ends = np.flatnonzero(called)
     data = np.where(called | ~np.isfinite(values), np.nan, values)[: ends[-1] + 1]
@@ -193,7 +230,7 @@ def _restates(values: Floats, called: Bools, lengths: Ints) -> Bools:
     counts = np.add.reduceat(1.0 * ~np.isnan(data), starts)
     spread = np.fmax.reduceat(data, starts) - np.fmin.reduceat(data, starts)
     # Reports round what they print, commonly to two decimals.
-    slack = 0.0051 + spread / 500
+    slack = rounding + spread / 500
     is_sum = (abs(stated - sums) <= slack * np.sqrt(counts)) & (sums != 0)
     is_mean = (abs(stated - sums / np.maximum(counts, 1)) <= slack) & (spread > 0)
     return (counts > 1) & (is_sum | is_mean)

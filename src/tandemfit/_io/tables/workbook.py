@@ -2,7 +2,7 @@
 
 import csv
 from dataclasses import replace
-from datetime import datetime, timedelta
+from datetime import date, datetime, time, timedelta
 from functools import partial
 from typing import Any
 
@@ -17,9 +17,9 @@ from python_calamine import (
 
 from tandemfit import _limits
 from tandemfit._errors import TandemfitError
+from tandemfit._io.tables.cells.numbers import UNCALCULATED
 from tandemfit._io.tables.files import File
 from tandemfit._io.tables.guesses import Guesses
-from tandemfit._io.tables.numbers import UNCALCULATED
 from tandemfit._io.tables.options import ReadOptions
 from tandemfit._io.tables.sheet_outline import Outline, outline
 from tandemfit._text import listing, match_name, quoted
@@ -27,6 +27,8 @@ from tandemfit._text import listing, match_name, quoted
 _BYTES_PER_CELL = 40
 # Times are fractions of a day, so adding 1/24 down a million rows drifts by less than this.
 _DRIFT_MICROSECONDS = 250_000
+# Of the two systems in which sheets count days.
+_DAY_ZEROS = date(1899, 12, 31).toordinal(), date(1904, 1, 1).toordinal()
 
 Cells = list[list[Any]]
 
@@ -40,6 +42,7 @@ def sheet_as_csv(file: File, options: ReadOptions, guesses: Guesses) -> File:
         raise TandemfitError(f"{file.name} has a password. Save a copy without one.") from error
     except CalamineError as error:
         raise TandemfitError(f"{file.name} is damaged, or not a workbook: {error}") from error
+    _restore_durations(rows)
     _round_stamps(rows)
     copy = replace(file.blank_copy(), is_excerpt=True)
     decimal = options.decimal or "."
@@ -119,6 +122,25 @@ def _require_compact(own: Outline, name: str, file: File) -> None:
             "empty cells. Delete what lies far from the table, or save the sheet as CSV."
         )
     _limits.require_memory(_BYTES_PER_CELL * area, f"the sheet in {file.name}")
+
+
+def _restore_durations(rows: Cells) -> None:
+    """Shown as h:mm, 6 hours come as a time of day, and 30 hours as a stamp in January 1900."""
+    for column in range(len(rows[0]) if rows else 0):
+        cells = [row[column] for row in rows if isinstance(row[column], date | time)]
+        days = [cell.toordinal() for cell in cells if isinstance(cell, date)]
+        # Without a time under a day among them, only what would be January 1900 is no date.
+        reach = 366 if len(days) < len(cells) else 31
+        zeros = (z for z in _DAY_ZEROS if days and min(days) - z > 0 and max(days) - z <= reach)
+        if (zero := next(zeros, None)) is None:
+            continue
+        for row in rows:
+            if isinstance(cell := row[column], date | time):
+                clock = cell.time() if isinstance(cell, datetime) else cell
+                clock = clock if isinstance(clock, time) else time()
+                count = cell.toordinal() - zero if isinstance(cell, date) else 0
+                count += zero == _DAY_ZEROS[0] and count > 59  # sheets have a 29 February 1900
+                row[column] = f"{count} days {clock}"
 
 
 def _round_stamps(rows: Cells) -> None:

@@ -1,5 +1,6 @@
 """Named days: a country's holidays, and the user's events."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date
@@ -10,18 +11,24 @@ import numpy as np
 import pandas as pd
 from dateutil.easter import easter
 
-from tandemfit._columns.table import as_columns
-from tandemfit._engine.arrays import Ints
-from tandemfit._errors import TandemfitError
+from tandemfit._columns.look_alikes import label_key
+from tandemfit._columns.table import Columns, as_columns
+from tandemfit._engine.arrays import Bools, Ints
+from tandemfit._errors import TandemfitError, notify
 from tandemfit._io.model_file import ModelFile, Section
+from tandemfit._io.tables.cells.dates import DAY
+from tandemfit._io.tables.cells.periods import words
 from tandemfit._limits import require_at_most
 from tandemfit._text import listing, quoted
+from tandemfit.forecast._series.time_type import to_wall
 from tandemfit.forecast._series.times import read_times
 
 MAX_EVENT_NAMES = 200
 YEARS_AHEAD = 30
 """A model holds its own holidays this far, so that no later release of the package changes it."""
-_DAY = 86_400_000_000
+_LONGEST_EVENT = 3_660
+_EVENT_TIMES = ("ds", "date", "day", "start", "from")
+_EVENT_NAMES = ("event", "name", "holiday", "title", "label")
 
 
 @dataclass(frozen=True)
@@ -109,7 +116,7 @@ def read_holidays(code: str | None, first: int, last: int) -> NamedDays:
 
 
 def read_events(table: Any) -> NamedDays:
-    """A frame's one column of dates, with the names in its other column."""
+    """A frame's dates and names. An event lasts to the date in a column named like ``end``."""
     if table is None:
         return NamedDays.of()
     if not hasattr(table, "columns"):
@@ -119,31 +126,72 @@ def read_events(table: Any) -> NamedDays:
         )
     table = table.rename(columns=str) if isinstance(table, pd.DataFrame) else table
     columns = as_columns(table, argument="events")
-    if len(columns.names) != 2:
+    if len(columns.names) < 2:
         raise TandemfitError(
-            f"events needs two columns, the dates and the names, and has {listing(columns.names)}. "
-            "Give each day of a longer event a row. An event of only some series is a known column."
+            f"events needs two columns, the dates and the names, and has {listing(columns.names)}."
         )
     if not len(columns):
         return NamedDays.of()
-    time, name = sorted(
-        columns.names,
-        key=lambda own: (columns.holds(own) != "date", own.lower() not in ("ds", "date", "day")),
-    )
-    stamps, present, time_type = read_times(table, columns, time)
-    labels = columns.factor(name)
-    if not time_type.dated:
-        raise TandemfitError(f"The column {quoted(time)} of events must hold dates.")
-    if (empty := ~present | (labels.codes < 0)).any():
+    time, end, name = _event_columns(columns)
+    first, present = _event_days(table, columns, time)
+    codes, levels = columns.factor(name)
+    if (empty := ~present | (codes < 0)).any():
         raise TandemfitError(
             f"events lacks a date or a name in {columns.where(int(empty.argmax()))}."
         )
-    if time_type.zone is not None:
-        times = pd.DatetimeIndex(stamps.astype("M8[us]"), tz="UTC").tz_convert(time_type.zone)
-        stamps = times.tz_localize(None).as_unit("us").asi8
-    names = map(str, labels.levels[labels.codes].tolist())
-    events = NamedDays.of(zip((stamps // _DAY).tolist(), names, strict=True))
+    last, ended = _event_days(table, columns, end) if end else (first, present)
+    last = np.where(ended, last, first)
+    if (wrong := (last < first) | (last - first > _LONGEST_EVENT)).any():
+        raise TandemfitError(
+            f"The event in {columns.where(int(wrong.argmax()))} of events must end on its first "
+            f"day or within {_LONGEST_EVENT:,} days after it."
+        )
+    # Names that differ only in case or spacing are one, in their commonest spelling.
+    typed = [" ".join(str(level).split()) for level in levels[codes].tolist()]
+    counts = Counter(sorted(typed))
+    usual = {"".join(label_key(own).split()): own for own, _ in reversed(counts.most_common())}
+    events = NamedDays.of(
+        (day, usual["".join(label_key(own).split())])
+        for start, stop, own in zip(first.tolist(), last.tolist(), typed, strict=True)
+        for day in range(start, stop + 1)
+    )
     require_at_most(
         len(events.names), MAX_EVENT_NAMES, "names of events", "Give events of one kind one name."
     )
     return events
+
+
+def _event_columns(columns: Columns) -> tuple[str, str | None, str]:
+    """Those of the first days, of the last days if any, and of the names."""
+
+    def named(name: str, *usual: str) -> bool:
+        return not set(usual).isdisjoint(words(name))
+
+    kinds = {name: columns.holds(name) for name in columns.names}
+    ends = [name for name in kinds if kinds[name] == "date" and named(name, "end", "until", "to")]
+    time = min(kinds, key=lambda n: (kinds[n] != "date", n in ends, not named(n, *_EVENT_TIMES)))
+    end = next((name for name in ends if name != time), None)
+    others = [name for name in kinds if name not in (time, end)]
+    if not others:
+        raise TandemfitError(f"events has no column of names beside {listing(kinds)}.")
+    name = min(
+        others,
+        key=lambda n: (
+            kinds[n] not in ("text", "category"),
+            not named(n, *_EVENT_NAMES),
+            not named(n, "name"),
+        ),
+    )
+    if unused := [own for own in others if own != name]:
+        notify(
+            f"Took the names of events from {quoted(name)}, and did not use {listing(unused)}. "
+            "Each event holds for every series; an event of only some is a known column."
+        )
+    return time, end, name
+
+
+def _event_days(table: Any, columns: Columns, name: str) -> tuple[Ints, Bools]:
+    stamps, present, time_type = read_times(table, columns, name)
+    if not time_type.dated:
+        raise TandemfitError(f"The column {quoted(name)} of events must hold dates.")
+    return to_wall(np.where(present, stamps, 0), time_type.zone) // DAY, present

@@ -14,9 +14,9 @@ from tandemfit._columns.table import Columns
 from tandemfit._columns.vectors import Coded
 from tandemfit._engine.arrays import Bools, Ints
 from tandemfit._errors import TandemfitError
-from tandemfit._io.tables.dates import MONTH_NAME
+from tandemfit._io.tables.cells.dates import MONTH_NAME
+from tandemfit._io.tables.cells.periods import WORDS, words
 from tandemfit._text import listing
-from tandemfit.forecast._series.periods import WORDS, words
 
 _COUNTED = (WORDS - {"x", "y"}) | {"d", "day", "t", "p", "period", "step", "hour", "v"}
 _YEAR = re.compile(r"(?<!\d)(?:1[89]|20)\d\d")

@@ -12,7 +12,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from tandemfit._engine.arrays import Bools, Ints
-from tandemfit.forecast._series.periods import DAY, Periods
+from tandemfit._io.tables.cells.dates import DAY
+from tandemfit._io.tables.cells.periods import Periods
 from tandemfit.forecast._series.time_type import JOINT, from_wall, to_wall
 
 SECOND = 1_000_000

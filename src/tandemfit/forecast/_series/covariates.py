@@ -6,14 +6,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import polars as pl
 
 from tandemfit._columns.labels import as_text
 from tandemfit._columns.table import Columns
+from tandemfit._columns.text import sample_of
 from tandemfit._engine.arrays import Floats
 from tandemfit._errors import TandemfitError, notify
-from tandemfit._io.tables import numbers
-from tandemfit._io.tables.casting import TRUTHS
+from tandemfit._io.tables.cells.judge import are_labels
 from tandemfit._limits import require_at_most, require_memory
 from tandemfit._text import find_name, listing, quoted
 
@@ -116,23 +115,12 @@ class Covariates:
         return np.hstack(blocks)
 
 
-def are_labels(distinct: pl.Series) -> bool:
-    """Whether a column's distinct cells of text are labels, and not numbers with a few typos."""
-    present = distinct.filter(~numbers.is_missing(distinct, ()))
-    if present.is_empty():
-        return not distinct.is_empty()
-    are_numbers = numbers.spell(present).is_number | present.str.to_lowercase().is_in(list(TRUTHS))
-    return 2 * int(are_numbers.sum()) <= len(present)
-
-
 def text_columns(columns: Columns, known: Sequence[str]) -> list[str]:
     """Those of the known columns that hold labels."""
 
     def is_text(name: str) -> bool:
-        if columns.kind(name) not in ("text", "category"):
-            return False
-        levels = columns.factor(name).levels[: 10 * MAX_LABELS].tolist()
-        return are_labels(pl.Series([as_text(level).strip() for level in levels], dtype=pl.String))
+        worded = columns.kind(name) in ("text", "category")
+        return worded and are_labels(sample_of(columns.vectors[name]))
 
     return [name for name in known if is_text(find_name(name, columns.names, columns.place.name))]
 

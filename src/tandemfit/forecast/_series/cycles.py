@@ -3,8 +3,8 @@
 import numpy as np
 
 from tandemfit._engine.arrays import Ints
+from tandemfit._io.tables.cells.dates import DAY
 from tandemfit.forecast._series.calendar import WEEK, Calendar
-from tandemfit.forecast._series.periods import DAY
 from tandemfit.forecast._series.time_type import MINUTE
 
 # A time counts as closed if open ones would leave so empty a slot by chance less often than this.

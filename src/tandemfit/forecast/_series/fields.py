@@ -1,7 +1,6 @@
 """Time in several columns: a year and a week; a year, month and day; a date and a clock."""
 
 import datetime
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -15,9 +14,11 @@ from tandemfit._columns.table import Columns
 from tandemfit._columns.vectors import Coded, code_values
 from tandemfit._engine.arrays import Bools, Floats
 from tandemfit._errors import TandemfitError
-from tandemfit._io.tables.dates import MONTH_NUMBERS
+from tandemfit._io.tables.cells.dates import DAY, MONTH_NUMBERS, time_of_day
+from tandemfit._io.tables.cells.judge import kind_of
+from tandemfit._io.tables.cells.periods import Periods, find_periods, words
+from tandemfit._io.tables.cells.stacked import months_in
 from tandemfit._text import listing
-from tandemfit.forecast._series.periods import DAY, Periods, find_periods, words
 from tandemfit.forecast._series.time_type import JOINT, MINUTE, Field, TimeType, to_wall
 from tandemfit.forecast._series.times import Times, read_labels, read_times
 
@@ -28,7 +29,6 @@ _ROLES = {
     **{"dd": "day", "hr": "hour", "hh": "hour", "time": "hour", "min": "minute"},
     **{"wk": "week", "qtr": "quarter", "period": "period"},
 }
-_CLOCK = re.compile(r"(\d\d?):([0-5]\d)(?::([0-5]\d))?(?: ?([ap])m)?", re.IGNORECASE)
 
 
 def role_of(name: str) -> str | None:
@@ -99,10 +99,8 @@ def _cells(table: Any, columns: Columns, name: str) -> Coded:
 def _holds_dates(cells: Coded) -> bool:
     if cells.levels.dtype.kind == "M":
         return True
-    text = as_text(cells.levels[0]) if len(cells.levels) else ""
-    return bool(re.match(r"\d+\W+\w+\W+\d+|[a-zA-Z]{3,} \d+, \d{4}|\d{8}$", text)) and not (
-        _CLOCK.fullmatch(text)
-    )
+    text = [as_text(level) for level in cells.levels[:30].tolist()]
+    return kind_of(text, "date") == "date" and not any(map(months_in, text))
 
 
 def _from_labels(cells: dict[str, Coded], columns: Columns, fitted: TimeType | None) -> Times:
@@ -142,12 +140,11 @@ def _minutes(
     cells: Coded, columns: Columns, name: str, role: str, fitted: Field | None
 ) -> tuple[Floats, Field]:
     """(n,) the minutes since midnight that a column adds."""
-    clocks = [_CLOCK.fullmatch(str(level).strip()) for level in cells.levels]
-    if any(clocks):
-        minutes = np.array(
-            [*(_clock_minutes(clock) if clock else np.inf for clock in clocks), np.nan]
-        )
-        form = "hh:mm:ss" if any(clock[3] for clock in clocks if clock) else "hh:mm"
+    text = [str(level) for level in cells.levels]
+    clocks = [*map(time_of_day, text)]
+    if any(clock is not None for clock in clocks):
+        minutes = np.array([*(np.inf if c is None else c / MINUTE for c in clocks), np.nan])
+        form = "hh:mm:ss" if any(cell.count(":") > 1 for cell in text) else "hh:mm"
         minutes, field = minutes[cells.codes], Field(name, "count", form)
     else:
         numbers = _numbers(cells, columns, name)
@@ -160,11 +157,6 @@ def _minutes(
             minutes = np.where(numbers % 100 > 59, np.inf, numbers // 100 * 60 + numbers % 100)
     _refuse(minutes > (59 if role == "minute" else 1440), columns, [name], "a time of day")
     return minutes, field
-
-
-def _clock_minutes(clock: re.Match[str]) -> float:
-    hour = int(clock[1]) % 12 + 12 * (clock[4].lower() == "p") if clock[4] else int(clock[1])
-    return 60 * hour + int(clock[2]) + int(clock[3] or 0) / 60
 
 
 def _refuse(wrong: Bools, columns: Columns, names: Sequence[str], wanted: str) -> None:

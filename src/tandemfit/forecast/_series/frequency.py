@@ -11,9 +11,9 @@ from pandas.tseries.frequencies import to_offset
 
 from tandemfit._engine.arrays import Ints
 from tandemfit._errors import TandemfitError, notify
+from tandemfit._io.tables.cells.dates import DAY
 from tandemfit.forecast._series import cycles, settling
 from tandemfit.forecast._series.calendar import MONTH_END, Calendar
-from tandemfit.forecast._series.periods import DAY
 from tandemfit.forecast._series.roles import SeriesRoles
 from tandemfit.forecast._series.time_type import TimeType, to_wall
 

@@ -16,6 +16,7 @@ from tandemfit._columns.vectors import Coded, code_values
 from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._engine.batching import stable_order
 from tandemfit._errors import TandemfitError, notify
+from tandemfit._io.tables.cells.dates import DAY
 from tandemfit._text import counted, find_name, listing, match_name, quoted
 from tandemfit.forecast._series.across import row_names, with_blanks
 from tandemfit.forecast._series.calendar import Calendar
@@ -29,7 +30,6 @@ from tandemfit.forecast._series.frames import (
     times_across,
 )
 from tandemfit.forecast._series.frequency import find_calendar
-from tandemfit.forecast._series.periods import DAY
 from tandemfit.forecast._series.roles import SeriesRoles
 from tandemfit.forecast._series.writing import FrameStyle
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from tandemfit._engine.arrays import Ints
 from tandemfit._errors import TandemfitError, notify
+from tandemfit._io.tables.cells.dates import DAY
 from tandemfit._text import counted
 from tandemfit.forecast._series.calendar import Calendar
-from tandemfit.forecast._series.periods import DAY
 from tandemfit.forecast._series.reading import Points
 from tandemfit.forecast._series.roles import SeriesRoles
 from tandemfit.forecast._series.settling import gather, rounded

@@ -6,8 +6,8 @@ from pandas.tseries import offsets
 from pandas.tseries.frequencies import to_offset
 
 from tandemfit._engine.arrays import Bools, Ints
+from tandemfit._io.tables.cells.dates import DAY
 from tandemfit.forecast._series.calendar import SECOND
-from tandemfit.forecast._series.periods import DAY
 from tandemfit.forecast._series.time_type import MINUTE, from_wall, to_wall
 
 _TOLERANCE = 0.1

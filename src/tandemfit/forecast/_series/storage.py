@@ -7,9 +7,9 @@ import numpy as np
 
 from tandemfit._columns.labels import Labels
 from tandemfit._io.model_file import ModelFile, Section
+from tandemfit._io.tables.cells.periods import UNITS, Periods
 from tandemfit.forecast._series.calendar import CLOCKS, Calendar
 from tandemfit.forecast._series.covariates import Covariates
-from tandemfit.forecast._series.periods import UNITS, Periods
 from tandemfit.forecast._series.roles import SeriesRoles
 from tandemfit.forecast._series.series_set import SeriesSet
 from tandemfit.forecast._series.time_type import Field, TimeType

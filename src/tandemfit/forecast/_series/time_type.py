@@ -9,8 +9,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from tandemfit._engine.arrays import Ints
-from tandemfit._io.tables.dates import MONTHS
-from tandemfit.forecast._series.periods import DAY, Periods
+from tandemfit._io.tables.cells.dates import DAY, MONTHS
+from tandemfit._io.tables.cells.periods import Periods
 
 MINUTE = 60_000_000
 JOINT = "\x1f"

@@ -8,20 +8,20 @@ from typing import Any, NamedTuple
 import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
-import polars as pl
 
 from tandemfit._columns.labels import as_text
 from tandemfit._columns.table import Columns
 from tandemfit._columns.vectors import Coded, code_values
 from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._errors import TandemfitError, notify
-from tandemfit._io.tables import dates
-from tandemfit._io.tables.options import DateOrder
+from tandemfit._io.tables.cells import dates
+from tandemfit._io.tables.cells.dates import DAY
+from tandemfit._io.tables.cells.inference import Inference, TextColumn
+from tandemfit._io.tables.cells.periods import find_periods, own_periods, words
+from tandemfit._io.tables.cells.rules import Stamp
+from tandemfit._io.tables.cells.stacked import require_one_length
 from tandemfit._text import quoted
-from tandemfit.forecast._series.periods import DAY, Periods, find_periods, words
 from tandemfit.forecast._series.time_type import JOINT, TimeType, from_wall, to_wall
-
-_SHEET_DAYS = (10_000, 60_000)  # 1927 to 2064
 
 
 class Times(NamedTuple):
@@ -54,17 +54,6 @@ def read_times(
     return read_labels(Coded(codes, levels), columns, name, fitted)
 
 
-def own_periods(labels: Sequence[str], name: str) -> Periods | None:
-    """The form of labels that number periods, unless they are also dates, as 2024-03 is."""
-    cells = pl.Series(labels, dtype=pl.String)
-    if dates.parse_iso(cells) is not None or (periods := find_periods(labels, name)) is None:
-        return None
-    stamps, fits = periods.read(labels)
-    local = dates.parse_stamps(cells, "ymd")["local"]
-    same = local.to_numpy().astype(np.int64)[fits] == stamps[fits]
-    return None if same.all() else periods
-
-
 def read_labels(
     labels: Coded, columns: Columns, name: str, fitted: TimeType | None, *, spread: bool = False
 ) -> Times:
@@ -75,11 +64,12 @@ def read_labels(
     # In the order of the rows, which tells where a century of two-digit years ends.
     used = pd.unique(codes[codes >= 0])
     cells = [text[code] for code in used]
+    require_one_length(cells, name)
     periods = fitted.periods if fitted else None
     if periods is None or not periods.read(cells)[1].any():
         periods = find_periods(cells, name) if spread else own_periods(cells, name)
     if periods is None:
-        stamps, fits, time_type = _dates(pl.Series(cells, dtype=pl.String), name)
+        stamps, fits, time_type = _dates(cells, name, columns.place.name)
         problem = "a date like 2024-03-31 14:00, or a period like 2024-W13"
     else:
         (stamps, fits), time_type = periods.read(cells), TimeType("text", periods=periods)
@@ -97,35 +87,18 @@ def read_labels(
     return Times(by_code[codes], codes >= 0, time_type)
 
 
-def _dates(cells: pl.Series, name: str) -> tuple[Ints, Bools, TimeType]:
-    if (iso := dates.parse_iso(cells)) is not None:
-        return iso.to_numpy().astype(np.int64), np.ones(len(iso), dtype=bool), TimeType("datetime")
-    order = _order(cells, name)
-    years = dates.short_years(cells, order)
-    first_year = dates.first_year_for(years, True) if years else dates.FIRST_YEAR
-    parsed = dates.parse_stamps(cells, order, first_year)
-    fits, zone = parsed["local"].is_not_null().to_numpy(), None
-    stamps = parsed["local"].cast(pl.Int64).fill_null(0).to_numpy()
-    if parsed["offset"].count():
+def _dates(cells: Sequence[str], name: str, table: str) -> tuple[Ints, Bools, TimeType]:
+    inference = Inference(table=table, tell=lambda _: None, features=False)
+    rule = inference.rules([TextColumn.of(name, cells, "date")])[name]
+    rule = rule if isinstance(rule, Stamp) else Stamp()
+    parsed = dates.parse(cells, rule.order, rule.first_year)
+    stamps, zone = parsed.local.view(np.int64), None
+    if parsed.zoned.any():
         # Days and months follow the local clock, which only a zone can continue.
-        daily = len(np.unique(stamps[fits] % DAY)) == 1
-        zone = dates.find_zone(parsed) if daily else "UTC"
-        if zone is not None:
-            stamps = stamps - 60_000_000 * parsed["offset"].fill_null(0).to_numpy()
-    return stamps, fits, TimeType("datetime", "us", zone)
-
-
-def _order(cells: pl.Series, name: str) -> DateOrder:
-    orders = dates.likely_orders(cells)
-    if len(orders) > 1:
-        orders = [order for order in orders if dates.is_regular(cells, order)]
-    if len(orders) != 1:
-        raise TandemfitError(
-            f"The time column {quoted(name)} holds {quoted(cells[0])}, which is not a date like "
-            "2024-03-31, and can be read day first or month first. Write the year first, or "
-            "convert the column to dates."
-        )
-    return orders[0]
+        daily = len(np.unique(stamps[parsed.fits] % DAY)) == 1
+        if zone := dates.find_zone(parsed) if daily else "UTC":
+            stamps = parsed.utc.view(np.int64)
+    return stamps, parsed.fits, TimeType("datetime", "us", zone)
 
 
 def _from_numbers(
@@ -143,16 +116,12 @@ def _from_numbers(
     stamps = numbers.astype(np.int64)
     given = stamps[present]
     counts = plain or (fitted == TimeType("integer"))
-    if (
-        not counts
-        and "date" in words(name)
-        and len(given)
-        and _SHEET_DAYS[0] < given.min() <= given.max() < _SHEET_DAYS[1]
-    ):
+    span = len(given) and dates.as_sheet_days(given.min(), given.max())
+    if span and not counts and "date" in words(name):
         notify(
-            f"The numbers in {quoted(name)} seem to be a spreadsheet's day numbers, from "
-            f"{np.datetime64('1899-12-30') + given.min()}, but are only counted. For weekdays and "
-            f"holidays, convert them to dates (in commands: --dates {quoted(name)})."
+            f"The numbers in {quoted(name)} seem to be a spreadsheet's day numbers, from {span}, "
+            "but are only counted. For weekdays and holidays, convert them to dates (in commands: "
+            f"--dates {quoted(name)})."
         )
     if counts or not len(given) or not 19_000 < given.min() <= given.max() < 22_000_000:
         return Times(stamps, present, TimeType("integer"))
@@ -173,10 +142,8 @@ def _from_numbers(
 def _unpacked(numbers: Ints, name: str, fitted: TimeType | None) -> tuple[Ints, TimeType] | None:
     """Stamps, if sorted numbers are YYYYMMDD or YYYYWW and the like, and jump where those do."""
     labels, jumps = numbers.astype(str).tolist(), numbers[-1] // 100 > numbers[0] // 100
-    if numbers[0] > 19_000_000 and (jumps or fitted):
-        days = pd.to_datetime(labels, format="%Y%m%d", errors="coerce")
-        if not days.isna().any():
-            return np.asarray(days.as_unit("us").asi8), TimeType("date")
+    if numbers[0] > 19_000_000 and (jumps or fitted) and (days := dates.parse(labels)).fits.all():
+        return days.local.view(np.int64), TimeType("date")
     periods = (fitted.periods if fitted else None) or find_periods(labels, name)
     if periods is None:
         return None
@@ -233,6 +200,9 @@ def read_moment(moment: object, time_type: TimeType) -> int:
             raise ValueError
         if not time_type.dated:
             return int(str(moment))
+        if isinstance(moment, str) and dates.depends_on_order(moment):
+            (order,) = dates.likely_orders([moment])  # pandas would take the month first
+            moment = dates.parse([moment], order).local[0].item() or moment
         time = pd.NaT if isinstance(moment, int | float) else pd.Timestamp(moment)
         if time.tzinfo is None and time_type.zone is not None:
             time = time.tz_localize(time_type.zone, ambiguous=True)

@@ -13,12 +13,11 @@ from functools import cached_property
 import numpy as np
 
 from tandemfit._engine.arrays import Bools, Ints
-from tandemfit._io.tables.dates import FIRST_YEAR, MONTH_NAME, first_year_for
+from tandemfit._io.tables.cells.dates import DAY, FIRST_YEAR, MONTH_NAME, first_year_for, parse
 
-DAY = 86_400_000_000
 UNITS = ("count", "part", "months", "day", "span", "iso-week", "epi-week", "week")
 _DIGITS = re.compile(r"(\d+)", re.ASCII)
-_LONGEST_LABEL = 40
+_LONGEST_LABEL, _MOST_LABELS = 40, 50_000
 _YEAR_WORDS = frozenset(("fy", "cy", "ay", "sy", "y", "yr", "year", "x", "jj"))
 # Periods in a year, by the words that say so.
 _PER_YEAR = {
@@ -178,7 +177,8 @@ def find_periods(labels: Sequence[str], name: str) -> Periods | None:
 
     Where the labels leave open what they number, as 2024-01 to 2024-12 do, ``name`` may tell.
     """
-    pieces = [_DIGITS.split(label) for label in labels if len(label) <= _LONGEST_LABEL]
+    spread = labels[:: len(labels) // _MOST_LABELS + 1]
+    pieces = [_DIGITS.split(label) for label in spread if len(label) <= _LONGEST_LABEL]
     shapes = [tuple(text.replace(" ", "").lower() for text in own[::2]) for own in pieces]
     if not shapes:
         return None
@@ -212,6 +212,14 @@ def find_periods(labels: Sequence[str], name: str) -> Periods | None:
     if "number" not in fields:
         return replace(periods, unit="months")
     return _with_unit(periods, *periods._year_and_number(numbers.T), name)
+
+
+def own_periods(labels: Sequence[str], name: str) -> Periods | None:
+    """As `find_periods`, unless the labels are better continued as dates, as 2024-03 is."""
+    if (periods := find_periods(labels, name)) is None or periods.per_year >= 52:
+        return periods
+    stamps, fits = periods.read(labels)
+    return None if (parse(labels, "ymd").local.view(np.int64) == stamps)[fits].all() else periods
 
 
 def _is_packed(cells: Sequence[str]) -> bool:

@@ -1,0 +1,111 @@
+"""The one judge of what a column of text holds: numbers, dates or labels."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from itertools import compress
+from typing import Literal
+
+from tandemfit._io.tables.cells import dates, numbers
+from tandemfit._io.tables.cells.numbers import Spelled
+
+CellKind = Literal["empty", "number", "truth", "duration", "date", "text"]
+Wanted = Literal["number", "date"] | None
+
+# Cells spread over a column, from which its kind is judged. Every cell is still checked when it is
+# read.
+JUDGED_CELLS = 2_000
+MOST_MARKS = 3
+_SEASON = re.compile(r"\d{4}[-/]\d\d")  # 2012-13 shows that 2010-11 was no November
+_OPEN_ENDED = re.compile(r"[<>≤≥]=? ?\d+|\d+ ?(\+|(or )?more)")
+_MOST_GRADES = 20
+_MOST_SHIFTS = 24  # so few times of day are labels
+
+
+def present(cells: Iterable[str], missing: Collection[str] = ()) -> list[str]:
+    """Without padding, and without the marks of missing values."""
+    return [cell for cell in map(str.strip, cells) if not numbers.is_missing(cell, missing)]
+
+
+def has_digit(cell: str) -> bool:
+    return re.search(r"\d", cell) is not None
+
+
+def kind_of(sample: Sequence[str], wanted: Wanted = None, *, features: bool = False) -> CellKind:
+    """What most of a sample of cells are. It is empty if each is a usual mark of a missing number.
+
+    A column is given the benefit of the doubt if it is ``wanted`` as numbers or dates. Only among
+    ``features`` are times of day numbers; among series they may complete a column of dates.
+    """
+    if not (cells := present(sample)):
+        is_label = wanted is None and any(cell.strip() in ("None", "none") for cell in sample)
+        return "text" if is_label else "empty"
+    if all(map(numbers.is_plain, cells)):
+        compact = wanted == "date" and all(re.fullmatch(r"(19|20)\d{6}", cell) for cell in cells)
+        return "date" if compact and dates.parse(cells).fits.all() else "number"
+    if sum(cell.lower() in numbers.TRUTHS for cell in cells) > 0.9 * len(cells):
+        return "truth"
+    if wanted != "date" and _are_durations(cells, wanted, features):
+        return "duration"
+    if wanted == "number":
+        return "number"
+    if not any(map(has_digit, cells)):
+        return "text"
+    spellings = {cell: numbers.spell(cell) for cell in set(cells)}
+    spelled = [own for cell in cells if (own := spellings[cell])]
+    others = Counter(cell for cell in cells if not spellings[cell])
+    mostly = 2 * len(spelled) > len(cells)
+    in_months = any(own.unit.lower() in dates.MONTH_NUMBERS for own in spelled)  # 2024 JAN
+    if (in_months or not mostly) and _are_dates(cells, wanted):
+        return "date"
+    amounts = (mostly and not _are_grades(spelled, others)) or _are_marked(spelled, others)
+    return "number" if amounts and _have_one_unit(spelled) else "text"
+
+
+def are_labels(sample: Sequence[str]) -> bool:
+    """Whether cells that must be either numbers or labels are labels."""
+    return kind_of(sample) in ("text", "date")
+
+
+def are_codes(labels: Iterable[str]) -> bool:
+    """As EU and APAC are. Beside such, NA is one more."""
+    return all(re.fullmatch("[A-Z]{2,5}", label) for label in labels)
+
+
+def _are_durations(cells: Sequence[str], wanted: Wanted, features: bool) -> bool:
+    days = [own for cell in cells if ":" in cell and (own := numbers.duration(cell)) is not None]
+    if 2 * len(days) <= len(cells):
+        return False
+    no_clock = any("day" in cell for cell in cells) or not 0 <= min(days) <= max(days) <= 1
+    return wanted == "number" or no_clock or (features and len(set(days)) > _MOST_SHIFTS)
+
+
+def _are_dates(cells: Sequence[str], wanted: Wanted) -> bool:
+    fits = dates.parse(cells, dates.likely_orders(list(dict.fromkeys(cells)))[0]).fits
+    if wanted == "date":
+        return bool(fits.any())
+    return fits.mean() > 0.5 and not any(map(_SEASON.fullmatch, compress(cells, ~fits)))
+
+
+def _have_one_unit(spelled: Sequence[Spelled]) -> bool:
+    """1 year and 2 years are labels."""
+    units = Counter(own.unit for own in spelled)
+    words = [unit for unit in units if unit not in ("", "%") and not numbers.is_money(unit)]
+    return len(words) < 2 or 2 * units[""] > len(spelled)
+
+
+def _are_grades(spelled: Sequence[Spelled], others: Counter[str]) -> bool:
+    """A few whole numbers beside "3+", "<5", a word that recurs or a frequent "7p": no typos."""
+    values = {own.point for own in spelled if own.point is not None}
+    graded = bool(others) and all(
+        count > (_MOST_GRADES if has_digit(cell) else 1) or _OPEN_ENDED.fullmatch(cell)
+        for cell, count in others.items()
+    )
+    return graded and 0 < len(values) <= _MOST_GRADES and all(map(float.is_integer, values))
+
+
+def _are_marked(spelled: Sequence[Spelled], others: Counter[str]) -> bool:
+    """Measurements, however few, among a few marks such as X or <0.5 for those withheld."""
+    values = {own.point or own.comma or 0.0 for own in spelled}
+    fewest = _MOST_GRADES if all(map(float.is_integer, values)) else _MOST_GRADES // 2
+    return len(values) > fewest and len(others) <= MOST_MARKS
