@@ -65,7 +65,7 @@ THIRTEEN = np.column_stack([INDEX, INDEX.mean(axis=1)])
         ],
         ["when,y", *STACKED],
         ["year,period,y", *by_year("{},M{:02},{}", range(1, 14), THIRTEEN)],
-        ["year,month,y", *by_year("{},{},{}", range(1, 14), THIRTEEN)],
+        ["year,month,y", *by_year("{},{},{}", range(1, 14), THIRTEEN)[::-1]],
         ["year,month,y", *by_year("{},{},{}", [*MONTHS, "Annual"], THIRTEEN)],
         ["period,y", *by_year("{}M{:02},{}", range(1, 14), THIRTEEN)],
     ],
@@ -88,8 +88,9 @@ def test_in_a_frame_such_rows_are_named():
         by_year("a,{} {},{}", MONTHS, INDEX) + by_year("b,{}{},{}", [""], INDEX[:, :1]),
         [f"a,{born},1" for born in ["1950", "1961-03", "1972", "1983-11", "1990-07"] * 3],
         by_year("{},{},{}", range(1, 14), RNG.normal(50, 9, (6, 13))),
+        by_year("{},Q{},{}", range(1, 6), RNG.integers(3, 5, (6, 5))),
     ],
-    ids=["a yearly series", "vague dates", "a calendar of thirteen months"],
+    ids=["a yearly series", "vague dates", "a calendar of thirteen months", "five questions"],
 )
 def test_periods_that_restate_no_others_stay(tmp_path, lines):
     (tmp_path / "t.csv").write_text("\n".join(["id,month,y", *lines]))
@@ -114,6 +115,13 @@ def test_one_of_several_tables(forecast):
         assert forecast(lines, *flags)[0].ds == "30"
 
 
+def test_two_small_tables_do_not_displace_a_large_one_with_units(tmp_path):
+    lines = ["t,mass,length", "s,kg,m", *(f"{n},{n},{n}" for n in range(30))]
+    lines += ["", "code,count", "a,1", "b,2", "c,3", "", "site,size", "a,1", "b,2", "c,3"]
+    (tmp_path / "t.csv").write_text("\n".join(lines))
+    assert read_table("t.csv").shape == (30, 3)
+
+
 def test_censored_values_name_a_flag_that_works(cli, forecast):
     values = [n % 7 * 3.1 + n / 100 if n % 7 else "<1" for n in range(70)]
     lines = ["t,y", *(f"{n},{value}" for n, value in enumerate(values))]
@@ -136,6 +144,13 @@ def test_values_on_a_subject_s_first_row_hold_for_that_subject_alone(cli, write,
     formula = ["--formula", "y ~ month + C(arm) + log(age) + (1 | id)"]
     assert effects(cli, "once", *formula, *flags, "-o", "m.npz") == effects(cli, "full", *formula)
     assert cli("predict", "m.npz", "once").stdout == cli("predict", "m.npz", "full").stdout
+
+
+def test_fill_down_reaches_a_bare_term_of_text(cli):
+    VISITS.to_csv("full.csv", index=False)
+    VISITS.assign(arm=VISITS.arm.where(VISITS.month == 0)).to_csv("once.csv", index=False)
+    words = ["--formula", "y ~ arm", "--fill-down"]
+    assert effects(cli, "once.csv", *words) == effects(cli, "full.csv", *words)
 
 
 def test_a_response_is_never_filled_in(cli):

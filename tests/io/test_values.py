@@ -3,6 +3,7 @@
 import csv
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
+from itertools import product
 from zoneinfo import ZoneInfo
 
 import polars as pl
@@ -12,6 +13,8 @@ from hypothesis import strategies as st
 from opening import read_table
 
 from tandemfit import TandemfitError, TandemfitWarning
+from tandemfit._io.tables import casting
+from tandemfit._io.tables.cells.rules import Number
 from tandemfit._io.tables.options import ReadOptions
 
 pytestmark = pytest.mark.filterwarnings("ignore::tandemfit.TandemfitWarning")
@@ -210,3 +213,14 @@ def test_a_column_of_words_is_not_to_be_called_missing(column):
     with pytest.raises(TandemfitError, match="check that it is the one meant") as error:
         column(["flyer", "none", "flyer"], role="numbers")
     assert "--missing-value" not in str(error.value)
+
+
+@pytest.mark.parametrize("decimal", ".,")
+@pytest.mark.parametrize("unit", ["", "%", "$", "kr."])
+def test_polars_reads_the_usual_forms_as_the_rule_does(decimal, unit):
+    cells = pl.Series(
+        [*map("".join, product([*"-0., ", "12", "345", "", unit], repeat=5))]
+    ).unique()
+    values = casting._in_usual_form(cells, rule := Number(decimal, unit))
+    assert values.count() > 100
+    assert rule.read(cells.filter(values.is_not_null())).tolist() == values.drop_nulls().to_list()

@@ -26,9 +26,7 @@ _RULES: WeakKeyDictionary[Vector, ValueRule] = WeakKeyDictionary()
 
 def sample_of(vector: Vector) -> list[str]:
     """The cells from which the judge tells a column's kind."""
-    codes, levels = vector.factor
-    codes = codes[codes >= 0]
-    return [*map(str, levels[codes[:: len(codes) // judge.JUDGED_CELLS + 1]].tolist())]
+    return _column("", vector, None).sample()
 
 
 def text_kind(vector: Vector) -> Kind:
@@ -92,5 +90,4 @@ def _rule(name: str, vector: Vector, wanted: Wanted, known: Habit | None) -> Val
 
 def _column(name: str, vector: Vector, wanted: Wanted) -> TextColumn:
     codes, levels = vector.factor
-    cells = np.array([*map(str, levels.tolist())], object)
-    return TextColumn.of(name, cells[codes[codes >= 0]].tolist(), wanted)
+    return TextColumn.of(name, levels.tolist(), codes[codes >= 0], wanted)

@@ -8,40 +8,48 @@ import polars as pl
 
 from tandemfit._errors import notify
 from tandemfit._io.tables.casting import as_labels, sample_of
-from tandemfit._io.tables.cells.judge import kind_of
-from tandemfit._io.tables.options import NO_HABIT, Habit
+from tandemfit._io.tables.cells.judge import are_labels
+from tandemfit._io.tables.options import Habit
 from tandemfit._io.tables.parts import TablePart
 from tandemfit._text import listing, quoted
 
 _FEWEST_ROWS = 10  # among fewer, labels that happen to be missing look the same
 
 
-def filled_down(
+def filled(
     parts: list[TablePart],
     used: Collection[str],
     labels: Collection[str],
+    predictors: Collection[str],
     stated: bool | None,
     fitted: Mapping[str, Habit] | None,
 ) -> list[TablePart]:
-    """The parts, each told which columns to fill down, and the label that stands above it.
+    """The parts, each told how to fill its blanks. For a model, where they were `fitted` so."""
+    if stated is False:
+        return parts
+    sparse = getattr(parts[0].chunk, "sparse", predictors)
+    first = next(iter(parts[0].stored))
+    before = {name for name, habit in (fitted or {}).items() if habit.fill_down}
+    if fitted is not None and not stated:
+        downward = by_subject = before
+    else:
+        downward = {*labels, *({first} & {*sparse})}
+        by_subject = before | {name for name in predictors if stated or name in sparse}
+    fewest = 0 if stated or fitted is not None else _FEWEST_ROWS
+    parts = _filled_by_subject(parts, by_subject, labels, fewest)
+    if not stated:
+        downward = downward & {*getattr(parts[0].chunk, "sparse", ())}
+    elif blank := [name for name in sparse if name in predictors]:
+        texts = parts[0].head(blank).select(pl.col(pl.String))
+        downward |= {cells.name for cells in texts if are_labels(sample_of(cells))}
+    return _filled_down(parts, (downward & {*used}) - {*parts[0].by_subject}, labels, stated)
 
-    Those may be the `labels` and the first column, or if it is `stated`, any that holds labels.
-    For a model, those that were `fitted` so.
-    """
-    stored, sparse = parts[0].stored, getattr(parts[0].chunk, "sparse", ())
-    first = next(iter(stored))
-    head = parts[0].cells(list(used)) if stated else ()
-    worded = {c.name for c in head if c.dtype == pl.String and kind_of(sample_of(c)) == "text"}
 
-    def could_be(name: str) -> bool:
-        if stated is None and fitted is not None:
-            return name in sparse and fitted.get(name, NO_HABIT).fill_down
-        if stated is None:
-            return name in sparse and (name in labels or name == first)
-        return stated and (name in labels or name in worded or (name == first and name in sparse))
-
-    texts = (n for n, dtype in stored.items() if dtype == pl.String and n in used)
-    chosen = [name for name in texts if name not in parts[0].by_subject and could_be(name)]
+def _filled_down(
+    parts: list[TablePart], names: Collection[str], labels: Collection[str], stated: bool | None
+) -> list[TablePart]:
+    """The parts, each told which columns to fill down, and the label that stands above it."""
+    chosen = [n for n, dtype in parts[0].stored.items() if n in names and dtype == pl.String]
     if not chosen:
         return parts
     own = [pl.DataFrame(map(as_labels, part.cells(chosen))) for part in parts]
@@ -52,30 +60,22 @@ def filled_down(
             f"A blank in {listing(chosen)} was taken to repeat the label above it, since each "
             "label stands just once (override with --no-fill-down)."
         )
-    filled, above = [], dict.fromkeys(chosen)
+    told, above = [], dict.fromkeys(chosen)
     for part, cells in zip(parts, own, strict=True):
-        filled.append(replace(part, above=above))
+        told.append(replace(part, above=above))
         above = {name: cells[name].drop_nulls().last() or above[name] for name in chosen}
-    return filled
+    return told
 
 
-def filled_by_subject(
-    parts: list[TablePart],
-    predictors: Collection[str],
-    labels: Collection[str],
-    stated: bool | None,
-    fitted: bool,
+def _filled_by_subject(
+    parts: list[TablePart], predictors: Collection[str], labels: Collection[str], fewest: int
 ) -> list[TablePart]:
     """The parts, each given the predictors that stand only on a subject's first row.
 
     Subjects are named by one of the `labels`. Nothing passes from one to another.
     """
-    sparse = getattr(parts[0].chunk, "sparse", predictors)
-    names = [n for n in parts[0].stored if n in predictors and (stated or fitted or n in sparse)]
-    if stated is False or not names or not labels:
-        return parts
-    head = parts[0].head([*dict.fromkeys([*labels, *names])])
-    if not (stated or fitted) and len(head) < _FEWEST_ROWS:
+    names = [name for name in parts[0].stored if name in predictors]
+    if not names or not labels or len(head := parts[0].head([*{*labels, *names}])) < fewest:
         return parts
     keys = [as_labels(head[label]) for label in parts[0].stored if label in labels]
     pairs = [(key.name, name) for name in names for key in keys if _on_first_rows(key, head[name])]

@@ -19,7 +19,7 @@ from tandemfit._io.tables.cells.inference import Inference, habit_of
 from tandemfit._io.tables.cells.judge import Wanted
 from tandemfit._io.tables.cells.rules import DayNumber, Number, Text
 from tandemfit._io.tables.files import File, unpack
-from tandemfit._io.tables.filling import filled_by_subject, filled_down
+from tandemfit._io.tables.filling import filled
 from tandemfit._io.tables.finding import Paths, find_files
 from tandemfit._io.tables.guesses import Guesses
 from tandemfit._io.tables.options import NO_HABIT, Habit, ReadOptions
@@ -146,14 +146,12 @@ class OpenTable:
         parts = [part.with_codes(wanted) for part in self.parts]
         by_file = {part.chunk.file.name: part.stored for part in parts}
         _require_everywhere(names, by_file)
-        others = kept - labels - set(wanted)
-        predictors = others if predictors is None else _matches(predictors, names)
         fill = self.options.fill_down
-        if known is not None and fill is None:
-            predictors = {name for name, habit in fitted.items() if habit.fill_down}
-        if features or known is not None or fill:
-            parts = filled_by_subject(parts, predictors, labels & kept, fill, known is not None)
-        parts = filled_down(parts, kept, labels, fill, None if known is None else fitted)
+        if predictors is None:
+            predictors = kept - labels - set(wanted)
+        predictors = _matches(predictors, names) if features or fill else ()
+        habits = None if known is None else fitted
+        parts = filled(parts, kept, labels & kept, predictors, fill, habits)
 
         # Semicolons are what spreadsheets use where the comma is the decimal mark.
         points = getattr(parts[0].chunk, "separator", ",") != ";"
@@ -190,10 +188,8 @@ def _matches(wanted: Iterable[str], names: Sequence[str]) -> set[str]:
 
 
 def _settled(table: OpenTable, parts: list[TablePart], rules: dict[str, Rule]) -> Scan:
-    filled = {*parts[0].above, *parts[0].by_subject}
-    habits = {
-        name: replace(habit_of(rule), fill_down=name in filled) for name, rule in rules.items()
-    }
+    blank = {*parts[0].above, *parts[0].by_subject}
+    habits = {n: replace(habit_of(rule), fill_down=n in blank) for n, rule in rules.items()}
     habits = {name: habit for name, habit in habits.items() if habit != NO_HABIT}
     return Scan(table.name, table.size, [replace(part, rules=rules) for part in parts], habits)
 

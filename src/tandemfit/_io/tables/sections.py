@@ -21,19 +21,14 @@ def choose_table(
     """If there are several, the rows of that with the stated header, the names, or most cells."""
     rows = [[cell.strip() for cell in record] for record in records]
     starts: list[int] = []
-    for index in range(len(rows) - 1):
-        # The same header again goes on with the same table.
-        if _is_header(rows, index) and not (
-            starts and _names(rows[starts[-1]]) == _names(rows[index])
-        ):
+    for index in (index for index in range(len(rows) - 1) if _is_header(rows, index)):
+        # The same header again goes on with the same table, unless a comment introduces it.
+        again = starts and _names(rows[starts[-1]]) == _names(rows[index])
+        if not again or "".join(rows[index - 1]).startswith("#"):
             starts.append(index)
-    sizes = {}
-    for start, stop in pairwise([*starts, len(rows)]):
-        data = [index for index in range(start + 1, stop) if _is_data(rows[index])]
-        if len(data) >= _FEWEST_ROWS:
-            sizes[range(start, data[-1] + 1)] = len(data) * len(_names(rows[start]))
-    if len(sizes) < 2 or header_row == 0:
+    if len(_sizes(rows, starts)) < 2 or header_row == 0:
         return None
+    sizes = _sizes(rows, [0, *starts])  # the first may have a header that is not so plain
     if header_row is not None:
         return next((range(own.stop) for own in sizes if header_row <= own.stop), None)
     wanted = set(map(name_key, expected))
@@ -46,6 +41,16 @@ def choose_table(
         f"to {chosen.stop}; for another, pass --header-row {others}.",
     )
     return chosen
+
+
+def _sizes(rows: Sequence[Record], starts: Sequence[int]) -> dict[range, int]:
+    """The rows of each table, and the number of its cells."""
+    sizes = {}
+    for start, stop in pairwise([*starts, len(rows)]):
+        data = [index for index in range(start + 1, stop) if _is_data(rows[index])]
+        if len(data) >= _FEWEST_ROWS:
+            sizes[range(start, data[-1] + 1)] = sum(sum(map(bool, rows[index])) for index in data)
+    return sizes
 
 
 def _names(cells: Record) -> set[str]:

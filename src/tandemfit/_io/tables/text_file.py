@@ -39,7 +39,8 @@ CHUNK_BYTES = 32_000_000
 
 _SAMPLE_BYTES = 1 << 18
 _FOOTER_ROWS = 30
-_REPORT_BYTES = 8_000_000  # a file with subtotals was laid out for people, so it is small
+# A file with subtotals or several tables was laid out for people, so it is small.
+_REPORT_BYTES, _REPORT_ROWS = 8_000_000, 200_000
 _SPARE_CELLS = 100  # empty cells that a row may have beyond the header's
 _SEPARATOR_NAMES = {"\t": "tabs", ";": "semicolons", " ": "spaces"}
 
@@ -214,13 +215,8 @@ def _cut(
         file = decoding.requote(file, separator)
         ends = decoding.row_ends(file, separator) or []
 
-    if file.size <= _REPORT_BYTES and re.search(rb"\n\W*\n\W*\w", file.read(0, file.size)):
-        records, offsets = _records(file, separator, decoding.text_start(file), None)
-        if rows := choose_table(records, file.name, options.header_row, expected, guesses):
-            # Blank rows stand for those above, so that rows keep their numbers.
-            table = b"\n" * rows.start + file.read(offsets[rows.start], offsets[rows.stop])
-            file = replace(file.filled_from(io.BytesIO(table)), is_excerpt=True)
-            ends = []
+    if table := _one_of_several(file, separator, options.header_row, expected, guesses):
+        file, ends = table, []
 
     count = SAMPLE_ROWS + (options.header_row or 0)
     records, offsets = _records(file, separator, decoding.text_start(file), count)
@@ -247,6 +243,20 @@ def _cut(
             cuts.append(end)
     chunks = [replace(whole, start=a, stop=b) for a, b in pairwise([*cuts, stop])]
     return [*chunks[:-1], replace(chunks[-1], footer_rows=footer_rows)]
+
+
+def _one_of_several(
+    file: File, separator: str, header_row: int | None, expected: Collection[str], guesses: Guesses
+) -> File | None:
+    """Blank rows stand for those above the table, so that its rows keep their numbers."""
+    data = file.read(0, file.size) if file.size <= _REPORT_BYTES else b""
+    if data.count(b"\n") > _REPORT_ROWS or not re.search(rb"\n[^\w\n]*+\n[^\w\n]*+\w", data):
+        return None
+    records, offsets = _records(file, separator, decoding.text_start(file), None)
+    if not (rows := choose_table(records, file.name, header_row, expected, guesses)):
+        return None
+    table = b"\n" * rows.start + data[offsets[rows.start] : offsets[rows.stop]]
+    return replace(file.filled_from(io.BytesIO(table)), is_excerpt=True)
 
 
 def _rows_within(chunk: TextChunk, header: Sequence[str], guesses: Guesses) -> tuple[int, ...]:

@@ -155,7 +155,9 @@ def find_longer_periods(cells: pl.DataFrame, names: Sequence[str]) -> list[int]:
         longer = stacked.summaries(dict(column.drop_nulls().value_counts().rows()), name)
         if not (rows := column.is_in(longer).fill_null(False)).any():
             continue
-        if longer == ["13"] and not _averages_the_months(cells.drop(column.name), rows.to_numpy()):
+        # Q5 may be a question, and some calendars do have thirteen months.
+        plain = all(stacked.has_year(label) or len(label) > len("M13") for label in longer)
+        if not plain and not _restate_their_runs(cells.drop(column.name), rows.to_numpy()):
             continue
         # Rows with a label of their own, such as a region, are a series that has only years.
         for other in cells.drop(column.name):
@@ -167,11 +169,17 @@ def find_longer_periods(cells: pl.DataFrame, names: Sequence[str]) -> list[int]:
     return []
 
 
-def _averages_the_months(cells: pl.DataFrame, called: Bools) -> bool:
-    """Some calendars do have thirteen months."""
-    lengths = np.diff(np.flatnonzero(called), prepend=-1) - 1
-    varied = (values for text in cells if (values := _numbers(text)) is not None)
-    return any(_restates(values, called, lengths, 0.051).mean() > 0.5 for values in varied)
+def _restate_their_runs(cells: pl.DataFrame, called: Bools) -> bool:
+    """Whether in some column they are the sums or means of the rows above them, or below."""
+    for values in (found for text in cells if (found := _numbers(text)) is not None):
+        given = values[np.isfinite(values)]
+        decimals = next((d for d in (0, 1) if (given == given.round(d)).all()), 2)
+        rounding = min(0.51 / 10**decimals, float(np.ptp(given)) / 100) if len(given) else 0
+        for step in 1, -1:
+            lengths = np.diff(np.flatnonzero(called[::step]), prepend=-1) - 1
+            if _restates(values[::step], called[::step], lengths, rounding).mean() >= 0.75:
+                return True
+    return False
 
 
 def _closing_subtotals(cells: pl.DataFrame) -> tuple[list[int], bool]:

@@ -126,12 +126,18 @@ def _require_compact(own: Outline, name: str, file: File) -> None:
 
 def _restore_durations(rows: Cells) -> None:
     """Shown as h:mm, 6 hours come as a time of day, and 30 hours as a stamp in January 1900."""
-    for column in range(len(rows[0]) if rows else 0):
+    early = {
+        column
+        for cells in rows
+        for column, cell in enumerate(cells)
+        if isinstance(cell, date) and cell.year <= 1904
+    }
+    for column in early:
         cells = [row[column] for row in rows if isinstance(row[column], date | time)]
         days = [cell.toordinal() for cell in cells if isinstance(cell, date)]
         # Without a time under a day among them, only what would be January 1900 is no date.
         reach = 366 if len(days) < len(cells) else 31
-        zeros = (z for z in _DAY_ZEROS if days and min(days) - z > 0 and max(days) - z <= reach)
+        zeros = (z for z in _DAY_ZEROS if z < min(days) <= max(days) <= z + reach)
         if (zero := next(zeros, None)) is None:
             continue
         for row in rows:

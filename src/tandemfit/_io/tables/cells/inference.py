@@ -5,9 +5,11 @@ import zoneinfo
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
 from itertools import chain
 
+import numpy as np
+
+from tandemfit._engine.arrays import Ints
 from tandemfit._errors import TandemfitError, notify
 from tandemfit._io.tables.cells import dates, judge, numbers
 from tandemfit._io.tables.cells.judge import Wanted
@@ -27,6 +29,8 @@ from tandemfit._text import counted, format_percent, listing, quoted
 _ORDER_WORDS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 _CENSORED_SHARES = {"half": 0.5, "limit": 1.0}
 _MARK = r"^\D+$|^\s*[<>≤≥]"
+# Finds the numbers that have a mark and are not just like 1.234 or 12,345.
+_TELLING = r"[.,]\d{0,2}(\D|$)|[.,]\d{4}|\d{4}[.,]|(^|\D)0?[.,]|[.,].*[.,]|\d\D\d{3}[.,]"
 _TIME_OF_DAY = re.compile(r"[T ]\d\d?:.*")
 
 Tell = Callable[[str], None]
@@ -46,11 +50,15 @@ class TextColumn:
     """Whether the first batch is known to be numbers as programs write them."""
 
     @classmethod
-    def of(cls, name: str, cells: Sequence[str], wanted: Wanted = None) -> "TextColumn":
-        def search(pattern: str) -> Iterator[Iterable[str]]:
-            yield filter(cache(re.compile(pattern).search), cells)
+    def of(cls, name: str, distinct: Sequence[object], rows: Ints, wanted: Wanted) -> "TextColumn":
+        """The cells ``distinct[rows]``, in one batch."""
 
-        sample = list(cells[:: len(cells) // judge.JUDGED_CELLS + 1])
+        def search(pattern: str) -> Iterator[Iterable[str]]:
+            cells = np.array([*map(str, distinct)], object)
+            found = np.array([*map(re.compile(pattern).search, cells)], bool)
+            yield cells[rows[found[rows]]]
+
+        sample = [str(distinct[row]) for row in rows[:: len(rows) // judge.JUDGED_CELLS + 1]]
         plain = bool(sample) and all(map(numbers.is_plain, sample))
         return cls(name, lambda: sample, search, wanted, plain)
 
@@ -269,7 +277,7 @@ def habit_of(rule: object) -> Habit:
 
 def _decimal_marks(column: TextColumn) -> Iterator[str | None]:
     """For each batch, the mark of the first cell that insists on one."""
-    for batch in column.search("[.,]"):
+    for batch in column.search(_TELLING):
         spelled = filter(None, map(numbers.spell, batch))
         yield next((own.decimal for own in spelled if own.decimal), None)
 

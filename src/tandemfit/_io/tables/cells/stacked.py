@@ -31,6 +31,10 @@ def months_in(label: str) -> int | None:
     return next((months for months, part in _PARTS.items() if part.fullmatch(rest)), None)
 
 
+def has_year(label: str) -> bool:
+    return _YEAR.search(label) is not None
+
+
 def names_months(name: str) -> bool:
     return bool({"month", "monat", "mois", "mes"}.intersection(words(name)))
 
@@ -60,7 +64,7 @@ def require_one_length(labels: Iterable[str], name: str) -> None:
     """For a column of times."""
     examples: dict[int, str] = {}
     for label in dict.fromkeys(labels):
-        if (months := months_in(label)) is None:
+        if not has_year(label) or (months := months_in(label)) is None:
             return
         examples.setdefault(months, label)
     if len(examples) > 1:
