@@ -10,7 +10,7 @@ import pyreadstat
 import pytest
 from opening import read_table
 
-from tandemfit import TandemfitError
+from tandemfit import TandemfitError, load
 from tandemfit.forecast import Forecaster
 from tandemfit.forecast._effects.days import read_events
 
@@ -174,6 +174,14 @@ def test_value_labels_give_the_reference_the_event_and_a_rating(cli):
         ours, theirs = effects(cli, "t.sav", *words), effects(cli, "t.csv", *words)
         assert list(ours)[2:] == ["C(wave)[T.Post]", "C(wave)[T.Later]"]
         assert list(ours.values()) == pytest.approx(list(theirs.values()), abs=1e-9)
+    for name in "t.csv", "t.sav":
+        words = ["--target", "ill", "--features", "y", "--family", "binomial", "-o", "m.npz"]
+        cli("fit", name, *words)
+        assert load("m.npz").coef_.item() > 1
+    assert load("m.npz").classes_.tolist() == ["Well", "Relapsed"]
+    rows = pd.read_csv(io.StringIO(cli("predict", "m.npz", "t.sav").stdout))
+    assert (rows.prediction == rows.ill).mean() > 0.9
+    assert ((rows["probability-Relapsed"] > 0.5) == (rows.prediction == "Relapsed")).all()
 
 
 def test_stata_s_years_of_52_weeks_are_continued(cli):

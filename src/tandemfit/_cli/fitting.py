@@ -143,6 +143,7 @@ def fitted(
         numbers=[*columns["target"] * (not classifies), *columns["exposure"], *columns["weights"]],
         dates=columns["time"],
         features=True,
+        ordered=classifies,
         only=_used(table, columns, fold_column),
     )
 

@@ -83,8 +83,8 @@ def command(
 ) -> None:
     """Fit a mixed model, for estimates, standard errors and tests.
 
-    Text columns are labels, whose first in sorted order is the reference. C(x) makes labels of
-    numbers, and C(x, Treatment('b')) chooses the reference.
+    Text columns are labels, whose first in sorted or declared order is the reference. C(x) makes
+    labels of numbers, and C(x, Treatment('b')) chooses the reference.
     """
     from tandemfit._levels import checked_level
     from tandemfit._mixed import inference

@@ -53,6 +53,8 @@ class Layout:
     exposure: str | None = None
     classes: Labels | None = None
     """A classifier's, once a pass over the rows has found them. Its target is a code in these."""
+    class_order: tuple[Any, ...] = ()
+    """As a file declares it. A frame's classes are sorted, as scikit-learn's scores need."""
     weights: str | None = None
     """The column that gave a command its weights."""
     habits: dict[str, Habit] = field(default_factory=dict)
@@ -237,6 +239,7 @@ def infer_layout(columns: Columns, y: Any, roles: Roles) -> Layout:
         curved=curved,
         family=roles.family,
         exposure=exposure[0] if exposure else None,
+        class_order=tuple(columns.order(in_x[0])) if in_x and columns.place.judged else (),
         weights=columns.place.weights,
         habits={name: habit for name, habit in habits.items() if habit != NO_HABIT},
         any_case=True,

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -85,15 +86,19 @@ def merge_classes(parts: Sequence[Labels]) -> Labels:
     return classes
 
 
-def require_several(classes: Labels, name: str) -> Labels:
-    """The classes among all the rows' labels. None means no rows, which the survey reports."""
-    classes = Labels.of([as_classes(classes.factors[0], name)], len(classes))[0]
+def with_classes(layout: Layout, labels: Labels) -> Layout:
+    """With the classes among all the rows' labels. None means no rows, which the survey reports."""
+    name = layout.targets[0]
+    classes = Labels.of([as_classes(labels.factors[0], name)], len(labels))[0]
     if len(classes) == 1:
         raise TandemfitError(
             f"The target {quoted(name)} has only one class, {listing(classes.values.tolist())}, so "
             "there is nothing to tell apart. Include rows of another class."
         )
-    return classes
+    if layout.class_order:
+        declared = sorted(classes.values.tolist(), key=layout.class_order.index)
+        classes = Labels((np.array(declared, object),), classes.keys)
+    return replace(layout, classes=classes)
 
 
 def class_codes(classes: Labels, holder: Columns, name: str) -> Floats:

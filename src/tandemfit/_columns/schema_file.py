@@ -116,7 +116,7 @@ def schema_from_file(file: ModelFile) -> Schema:
         raise file.damaged("its arguments make no sense") from None
     classes = None
     if roles.family == "binomial":
-        classes = read_labels(file, file.value("classes", list), "classes", 1)
+        classes = read_labels(file, file.value("classes", list), "classes", 1, any_order=True)
     layout = Layout(
         names=names,
         named=file.value("named", bool),
@@ -201,7 +201,9 @@ def write_labels(labels: Labels, key: str, arrays: Arrays) -> list[list[Any] | N
     return header
 
 
-def read_labels(file: ModelFile, header: list[Any], key: str, n_parts: int) -> Labels:
+def read_labels(
+    file: ModelFile, header: list[Any], key: str, n_parts: int, *, any_order: bool = False
+) -> Labels:
     factors: list[Coded] = []
     for part, listed in enumerate(header):
         if listed is None:
@@ -215,6 +217,8 @@ def read_labels(file: ModelFile, header: list[Any], key: str, n_parts: int) -> L
         length = len(factors[0].codes) if factors else None
         factors.append(Coded(_codes(file, f"{key}.codes{part}", length, len(levels)), levels))
     labels, codes = Labels.of(factors, len(factors[0].codes) if factors else 1)
+    if any_order and len(factors) == 1 and len(labels) == len(codes):
+        return Labels((labels.values[codes],), labels.keys)
     if len(factors) != n_parts or not np.array_equal(codes, np.arange(len(codes))):
         raise file.damaged(f"its labels '{key}' are incomplete or out of order")
     return labels

@@ -45,7 +45,7 @@ class Files(InFiles):
 
     @property
     def _place(self) -> Place:
-        return Place(self.scan.name, habits=self.scan.habits, weights=self.weights)
+        return Place(self.scan.name, judged=True, habits=self.scan.habits, weights=self.weights)
 
     @property
     def fits_in_memory(self) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 from tandemfit._columns.batch import find_classes, make_batch, target_values
 from tandemfit._columns.choices import feature_sums
 from tandemfit._columns.layout import infer_layout
-from tandemfit._columns.outcomes import require_several
+from tandemfit._columns.outcomes import with_classes
 from tandemfit._columns.roles import Roles
 from tandemfit._columns.schema import Schema
 from tandemfit._columns.survey import survey
@@ -47,7 +47,7 @@ class MemorySource(Source):
             layout = infer_layout(columns, y, roles)
             if roles.family == "binomial":
                 classes = find_classes(layout, columns, y, sample_weight)
-                layout = replace(layout, classes=require_several(classes, layout.targets[0]))
+                layout = with_classes(layout, classes)
             if layout.time and not layout.cluster:
                 # Passes are cheap here, so coef_table can offer errors clustered by time.
                 layout = replace(layout, cluster=(layout.time,))

@@ -13,7 +13,7 @@ from tandemfit._columns.batch import Batch, find_classes, make_batch
 from tandemfit._columns.choices import feature_sums
 from tandemfit._columns.labels import Labels
 from tandemfit._columns.layout import Layout, infer_layout
-from tandemfit._columns.outcomes import merge_classes, require_several
+from tandemfit._columns.outcomes import merge_classes, with_classes
 from tandemfit._columns.roles import Roles
 from tandemfit._columns.schema import Schema
 from tandemfit._columns.table import Columns
@@ -170,7 +170,7 @@ class StreamSource(digest.DigestSource):
 def _layout_with_classes(chunks: Shards[Chunk], roles: Roles) -> Layout:
     layout = _from_first(chunks, partial(_layout, roles))
     classes = chunks.reduce(partial(_classes, layout), merge_classes, "Finding the classes")
-    return replace(layout, classes=require_several(classes, layout.targets[0]))
+    return with_classes(layout, classes)
 
 
 def _layout(roles: Roles, chunk: Chunk) -> Layout | None:
