@@ -86,7 +86,8 @@ def test_in_a_frame_such_rows_are_named():
     "lines",
     [
         by_year("a,{} {},{}", MONTHS, INDEX) + by_year("b,{}{},{}", [""], INDEX[:, :1]),
-        [f"a,{born},1" for born in ["1950", "1961-03", "1972", "1983-11", "1990-07"] * 3],
+        [f"a,{year},1" for year in YEARS]
+        + [f"a,{year}-{month:02},1" for year in YEARS for month in RNG.integers(1, 13, 50)],
         by_year("{},{},{}", range(1, 14), RNG.normal(50, 9, (6, 13))),
         by_year("{},Q{},{}", range(1, 6), RNG.integers(3, 5, (6, 5))),
     ],
@@ -111,6 +112,7 @@ def test_one_of_several_tables(forecast):
     row, notices = forecast(lines)
     assert (row.unique_id, row.ds) == ("Users", "40")
     assert "holds 3 tables" in notices and "--header-row 45 or 77" in notices
+    assert forecast(lines[:-5], "--footer-rows", 32)[0].ds == "40"
     for flags in ["--header-row", 45], ["--value", "new users"]:
         assert forecast(lines, *flags)[0].ds == "30"
 

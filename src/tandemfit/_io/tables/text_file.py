@@ -215,7 +215,7 @@ def _cut(
         file = decoding.requote(file, separator)
         ends = decoding.row_ends(file, separator) or []
 
-    if table := _one_of_several(file, separator, options.header_row, expected, guesses):
+    if table := _one_of_several(file, separator, options, expected, guesses):
         file, ends = table, []
 
     count = SAMPLE_ROWS + (options.header_row or 0)
@@ -242,18 +242,20 @@ def _cut(
         if cuts[-1] + (CHUNK_BYTES if len(cuts) > 1 else CHUNK_BYTES // 8) <= end < stop:
             cuts.append(end)
     chunks = [replace(whole, start=a, stop=b) for a, b in pairwise([*cuts, stop])]
-    return [*chunks[:-1], replace(chunks[-1], footer_rows=footer_rows)]
+    return [*chunks[:-1], replace(chunks[-1], footer_rows=None if table else footer_rows)]
 
 
 def _one_of_several(
-    file: File, separator: str, header_row: int | None, expected: Collection[str], guesses: Guesses
+    file: File, separator: str, options: ReadOptions, expected: Collection[str], guesses: Guesses
 ) -> File | None:
     """Blank rows stand for those above the table, so that its rows keep their numbers."""
-    data = file.read(0, file.size) if file.size <= _REPORT_BYTES else b""
+    if file.size > _REPORT_BYTES or options.footer_rows is not None:
+        return None
+    data = file.read(0, file.size)
     if data.count(b"\n") > _REPORT_ROWS or not re.search(rb"\n[^\w\n]*+\n[^\w\n]*+\w", data):
         return None
     records, offsets = _records(file, separator, decoding.text_start(file), None)
-    if not (rows := choose_table(records, file.name, header_row, expected, guesses)):
+    if not (rows := choose_table(records, file.name, options.header_row, expected, guesses)):
         return None
     table = b"\n" * rows.start + data[offsets[rows.start] : offsets[rows.stop]]
     return replace(file.filled_from(io.BytesIO(table)), is_excerpt=True)

@@ -155,9 +155,9 @@ def find_longer_periods(cells: pl.DataFrame, names: Sequence[str]) -> list[int]:
         longer = stacked.summaries(dict(column.drop_nulls().value_counts().rows()), name)
         if not (rows := column.is_in(longer).fill_null(False)).any():
             continue
-        # Q5 may be a question, and some calendars do have thirteen months.
-        plain = all(stacked.has_year(label) or len(label) > len("M13") for label in longer)
-        if not plain and not _restate_their_runs(cells.drop(column.name), rows.to_numpy()):
+        # Q5 may be a question, Annual a plan, and some calendars do have thirteen months.
+        dated = all(map(stacked.has_year, column.drop_nulls().unique()))
+        if not dated and not _restate_their_runs(cells.drop(column.name), rows.to_numpy()):
             continue
         # Rows with a label of their own, such as a region, are a series that has only years.
         for other in cells.drop(column.name):

@@ -1,8 +1,8 @@
 """Periods of several lengths in one column, as statistical offices stack years above months."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from statistics import median
 
 from tandemfit._errors import TandemfitError
 from tandemfit._io.tables.cells.dates import MONTH_NUMBERS
@@ -18,6 +18,7 @@ _PARTS = {
     6: re.compile(r"[hs]0?[12]"),
     12: re.compile(r"|m13|q0?5|s03|jj00|a|year|annual(?:average)?"),
 }
+_THIRTEEN = set(map(str, range(1, 14)))
 HINT = rf"(?i-u)\b(?:\d{{4}})?(?:mm?\d\d?|q0?\d|{_MONTH_NAMES})\b|\d{{4}}-\d\d[\s,;|\x22]"
 """For polars: finds something in any text that has a month or a quarter."""
 
@@ -41,9 +42,7 @@ def names_months(name: str) -> bool:
 
 def summaries(counts: Mapping[str, int], name: str) -> list[str]:
     """Among a column's labels, with their numbers of rows: those that span the others' periods."""
-    if names_months(name) and {label.lstrip("0") for label in counts} == set(
-        map(str, range(1, 14))
-    ):
+    if names_months(name) and {label.lstrip("0") for label in counts} == _THIRTEEN:
         return ["13"]
     lengths = {}
     for label in counts:
@@ -51,13 +50,21 @@ def summaries(counts: Mapping[str, int], name: str) -> list[str]:
             return []
         lengths[label] = months
     finest = min(lengths.values(), default=0)
-    fine = [label for label in counts if lengths[label] == finest]
     longer = [label for label in counts if lengths[label] > finest]
-    # Dates that are merely vague, as some of birth are, neither fill years nor recur evenly.
-    years = {year for label in fine for year in _YEAR.findall(label)}
-    full = len(fine) >= 12 / max(finest, 1) * max(len(years) - 2, len(years) / 2, 0.5)
-    usual = median(counts[label] for label in fine) if longer else 0
-    return longer if full and all(counts[label] <= 1.1 * usual for label in longer) else []
+    if not all(map(has_year, counts)):
+        return longer
+    # A series has one row for a year and one for each of its months. Dates that are merely vague,
+    # as some of birth are, do not recur so evenly.
+    by_year = defaultdict(list)
+    for label in counts:
+        if lengths[label] == finest:
+            by_year[_YEAR.findall(label)[0]].append(counts[label])
+    even = [
+        own == [counts[label]] * (12 // finest)
+        for label in longer
+        if (own := by_year.get(_YEAR.findall(label)[0]))
+    ]
+    return longer if 2 * sum(even) > len(even) else []
 
 
 def require_one_length(labels: Iterable[str], name: str) -> None:
