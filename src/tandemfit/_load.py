@@ -49,7 +49,7 @@ def load_core(path: str | PathLike[str], **policies: str) -> "FittedModel | None
     Without the estimator around it, this needs neither scikit-learn nor pandas. `policies` replace
     the saved `unseen`, `out_of_range` and `log_output`.
     """
-    from tandemfit._models.storage.regression import model_from_file
+    from tandemfit._models.storage.model import model_from_file
 
     def read(file: ModelFile) -> "FittedModel":
         model, own = model_from_file(file), file.value("arguments", dict) | policies

@@ -6,8 +6,8 @@ import pytest
 import tandemfit
 from benchmarks.analyst import panel
 from tandemfit import SharedRidge, TandemRegressor
-from tandemfit._uncertainty.calibration import histogram
-from tandemfit._uncertainty.widths import Scored, Widths
+from tandemfit._families.intervals.calibration import histogram
+from tandemfit._families.intervals.widths import Scored, Widths
 
 
 def test_alike_bands_and_sides_share_one_histogram():
@@ -45,4 +45,4 @@ def test_a_new_task_is_not_charged_for_slopes_that_its_intercept_offsets():
     )
     facts = model.evaluate(X[task >= 60], y[task >= 60]).to_dict()
     assert 0.7 < facts["expected_error"] / facts["error"] < 2.5
-    assert model._fitted.parts[0]._prior_share[0] < 0.2
+    assert model._fitted.parts[0].first._prior_share[0] < 0.2

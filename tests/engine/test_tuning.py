@@ -12,7 +12,7 @@ from tandemfit._engine.noise import NoisePrior
 from tandemfit._engine.priors import Covariance, Isotropic
 from tandemfit._engine.solver import Solution, pool, solve
 from tandemfit._engine.tuning import Penalties, isotropic_scores, tune_by_likelihood
-from tandemfit._uncertainty.calibration import histogram, multipliers
+from tandemfit._families.intervals.calibration import histogram, multipliers
 
 
 def deviance(factors, prior):

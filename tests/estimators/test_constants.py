@@ -60,7 +60,7 @@ def shared_slopes_under_wide_intercepts(seed):
 
 def weights_for_slight_differences(seed):
     world = truth(60, 3, noise=np.exp(0.3 * np.random.default_rng(seed).normal(size=60)), seed=seed)
-    return TandemRegressor(task=0).fit(*world.draw(8))._fitted.parts[0].weights.power
+    return TandemRegressor(task=0).fit(*world.draw(8))._fitted.parts[0].first.weights.power
 
 
 SWITCHES = [

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tandemfit import CovarianceRidge, TandemRegressor
-from tandemfit._models.fitting import fit
+from tandemfit._models.fitting.training import Training
 
 
 def draw(seed, task):
@@ -20,8 +20,8 @@ def draw(seed, task):
 def test_one_fold_of_many_rows_says_what_five_would(kind, monkeypatch):
     task = np.repeat(np.arange(2400), [1, 3, 10, 30] * 600)
     (X, y), (new, truth) = draw(1, task), draw(2, task)
-    scored, split = [], fit.split_training
-    monkeypatch.setattr(fit, "split_training", lambda *a: scored.append(a[1]) or split(*a))
+    scored, split = [], Training.of
+    monkeypatch.setattr(Training, "of", lambda *a: scored.append(len(a[1].held)) or split(*a))
     quick, thorough = (kind(task=0, cv=cv).fit(X, y) for cv in (None, 5))
     assert scored == [1, 5]
 

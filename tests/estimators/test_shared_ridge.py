@@ -6,7 +6,7 @@ from simulations import truth
 from sklearn.linear_model import LinearRegression, Ridge
 
 from tandemfit import SharedRidge, load
-from tandemfit._models.fitting import assessing
+from tandemfit._models.fitting import sums
 
 
 def table(shape):
@@ -110,7 +110,7 @@ def test_identical_tasks_are_pooled():
 def test_with_very_many_rows_gcv_stands_in_for_leave_one_out(monkeypatch):
     X, y = truth(10).draw(400)
     exact = SharedRidge(task=0).fit(X, y)
-    monkeypatch.setattr(assessing, "SAMPLE_ROWS", 1000)
+    monkeypatch.setattr(sums, "SAMPLE_ROWS", 1000)
     quick = SharedRidge(task=0).fit(X, y)
     assert quick.risk_.method == "gcv"
     assert_allclose(quick.risk_.test, exact.risk_.test, rtol=0.01)

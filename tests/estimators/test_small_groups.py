@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 from tandemfit import SharedRidge, TandemfitWarning, TandemRegressor, load
 from tandemfit._engine import likelihood
-from tandemfit._models.fitting import fit, small_groups
+from tandemfit._models.fitting import stack
 from tandemfit._robust import troubled_groups
 
 pytestmark = pytest.mark.filterwarnings("ignore::tandemfit.TandemfitWarning")
@@ -39,13 +39,13 @@ def groups_of(n_tasks, n_rows, *, spread=0.3, n_groups=32, seed=0):
 @pytest.fixture
 def stacked(monkeypatch):
     """The groups that have been in a stack."""
-    chosen, fit_stack = [], fit._fit_stack
+    chosen, parts = [], stack.StackedGroups.parts
 
-    def spy(stack, *arguments):
-        chosen.extend(stack.chosen.tolist())
-        return fit_stack(stack, *arguments)
+    def spy(group, fit):
+        chosen.extend(group.codes)
+        return parts(group, fit)
 
-    monkeypatch.setattr(fit, "_fit_stack", spy)
+    monkeypatch.setattr(stack.StackedGroups, "parts", spy)
     return chosen
 
 
@@ -55,7 +55,7 @@ def model(kind, **arguments):
 
 def one_by_one(estimator, *data):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(small_groups, "_FEWEST_GROUPS", 10**9)
+        patch.setattr(stack, "_FEWEST_GROUPS", 10**9)
         return type(estimator)(**estimator.get_params()).fit(*data)
 
 
@@ -89,7 +89,7 @@ def test_a_stacked_ridge_equals_each_group_alone(arguments, stacked):
     assert_allclose(fast.predict(new), slow.predict(new), rtol=1e-5)
     assert_allclose(fast.risk_.train, slow.risk_.train, rtol=1e-4, atol=1e-20)
     assert_allclose(fast.risk_.test, slow.risk_.test, rtol=0.2 if "cv" in arguments else 1e-4)
-    for ours, theirs in zip(fast._fitted.parts, slow._fitted.parts, strict=True):
+    for ours, theirs in zip(fast._lines, slow._lines, strict=True):
         assert_allclose(ours.scaling.gain, theirs.scaling.gain)
         assert_allclose(ours.reference.shared.noise, theirs.reference.shared.noise, rtol=1e-4)
         assert_allclose(*(own.reference.shared.covariance for own in (ours, theirs)), 1e-3, 1e-6)

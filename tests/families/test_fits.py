@@ -12,8 +12,9 @@ from sklearn.metrics import log_loss, mean_poisson_deviance
 
 from benchmarks.families import simulate
 from tandemfit import SharedRidge, TandemClassifier, TandemfitWarning, TandemRegressor
-from tandemfit._families import lines
-from tandemfit._models.fitting import outcome_group, term_design
+from tandemfit._models.fitting import share_within
+from tandemfit._models.fitting.terms import design as term_design
+from tandemfit._solving import lines
 
 EXACT = {"tol": 1e-12, "max_iter": 1000}
 LIMITS = {
@@ -167,7 +168,7 @@ def test_a_group_with_one_class_or_only_zeros_is_fitted(make, data, means):
 
 
 def test_passes_over_rows_agree_with_rows_in_memory(make, data, fitted, means, monkeypatch):
-    monkeypatch.setattr(outcome_group, "KEPT_CELLS", 0)
+    monkeypatch.setattr(share_within, "KEPT_CELLS", 0)
     streamed = make().fit(*data)
     assert_allclose(means(streamed, data[0]), means(fitted, data[0]), rtol=0.06, atol=0.01)
     ours, theirs = (model.summary().to_dict() for model in (streamed, fitted))

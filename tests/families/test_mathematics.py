@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import special, stats
 
-from tandemfit._families.classes import mean_logistic, probabilities
-from tandemfit._families.count_intervals import RANKS, CountDistribution
+from tandemfit._families.binomial import mean_logistic, probabilities
+from tandemfit._families.intervals.counts import RANKS, CountDistribution
 from tandemfit._families.likelihoods import Likelihood
 from tandemfit._families.sites import Normal, Sites, refine
 

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from tandemfit import TandemClassifier, TandemRegressor
-from tandemfit._models.fitting import outcome_group
+from tandemfit._models.fitting import share_within
 
 
 @pytest.mark.filterwarnings("ignore::tandemfit.TandemfitWarning")
@@ -21,6 +21,6 @@ def test_passes_over_partitions_agree_with_memory(sales, client, counts, monkeyp
     predict = getattr(model.set_params(task="store"), "predict" if counts else "predict_proba")
     model.fit(rows, "sold")
     expected, frame = predict(rows), frames.from_pandas(rows, npartitions=3)
-    monkeypatch.setattr(outcome_group, "KEPT_CELLS", 0)
+    monkeypatch.setattr(share_within, "KEPT_CELLS", 0)
     model.fit(frame, "sold")
     assert_allclose(predict(frame).compute(), expected, rtol=0.04, atol=0.015)

@@ -8,7 +8,9 @@ import scipy
 
 from tandemfit._terms.basis import Basis
 from tandemfit._terms.design import Design
-from tandemfit._terms.joint import Variances, fit_joint
+from tandemfit._terms.joint import Variances
+from tandemfit._terms.posterior import Problem
+from tandemfit._terms.tuning import Stopping, tune
 
 
 def problem(kind, n=400, curves=True, n_own=3, seed=0):
@@ -29,6 +31,11 @@ def problem(kind, n=400, curves=True, n_own=3, seed=0):
     y = 5 + x @ [1, -1] + curves * np.sin(2 * x[:, 0]) + rng.normal(size=31)[task]
     y += design.level_sum(rng.normal(size=sum(n_levels))) + 0.7 * rng.normal(size=n)
     return design, y, rng.uniform(0.5, 2, n) * (rng.random(n) > 0.1)
+
+
+def tuned(design, y, stopping, **more):
+    unweighted = Problem(design, y, np.ones(len(y)), len(y), **more)
+    return tune(unweighted, Variances.guess(design), stopping).fit(1e-9, tuned=True)
 
 
 def dense(design, variances):
@@ -52,7 +59,8 @@ def dense(design, variances):
 def test_fixed_variances_give_the_dense_solve(kind, curves, n_own):
     design, y, weight = problem(kind, curves=curves, n_own=n_own)
     variances = Variances.guess(design)
-    fit = fit_joint(design, y, weight, start=variances, steps=0, row_variance=True)
+    posterior = Problem(design, y, weight, weight.sum(), known_noise=True).solve(variances)
+    fit = posterior.fit(1e-9, tuned=False)
     columns, penalty = dense(design, variances)
     covariance = np.linalg.inv(columns.T * weight @ columns + np.diag(penalty))
     expected = covariance @ (columns.T @ (weight * y))
@@ -62,7 +70,7 @@ def test_fixed_variances_give_the_dense_solve(kind, curves, n_own):
     levels = slice(len(penalty) - len(fit.effects), None)
     np.testing.assert_allclose(fit.effect_variance, np.diag(covariance)[levels], rtol=0.01)
     rows = np.einsum("ij,jk,ik->i", columns, covariance, columns)[weight > 0]
-    gaps = np.abs(fit.row_variance[weight > 0] / rows - 1)
+    gaps = np.abs(posterior.row_variance()[weight > 0] / rows - 1)
     assert gaps.max() < 1e-6 if kind == "none" else gaps.mean() < 0.15
 
 
@@ -70,7 +78,7 @@ def test_fixed_variances_give_the_dense_solve(kind, curves, n_own):
 @pytest.mark.parametrize("known_noise", [False, True])
 def test_the_variances_maximise_the_restricted_likelihood(kind, known_noise):
     design, y, _ = problem(kind, n=250, curves=False, n_own=1)
-    fit = fit_joint(design, y, np.ones(len(y)), known_noise=known_noise, enough=1e-5)
+    fit = tuned(design, y, Stopping(1e-5), known_noise=known_noise)
 
     def deviance(logs):
         columns, penalty = dense(design, fit.variances.like(np.exp(logs)))
@@ -90,7 +98,7 @@ def test_probes_of_many_levels_come_near_the_exact_traces():
     level = np.column_stack([design.task * 20 + rng.integers(0, 20, len(y)), design.level[:, 1]])
     design = replace(design, level=level, n_levels=(600, design.n_levels[1]))
     y = y + rng.normal(size=600)[level[:, 0]]
-    fit = fit_joint(design, y, np.ones(len(y)))
+    fit = tuned(design, y, Stopping())
     columns, penalty = dense(design, fit.variances)
     variance = np.diag(np.linalg.inv(columns.T @ columns + np.diag(penalty)))[-len(fit.effects) :]
     assert np.abs(np.sqrt(fit.effect_variance / variance) - 1).mean() < 0.1

@@ -12,7 +12,7 @@ import pytest
 
 import tandemfit
 from tandemfit import SharedRidge, TandemfitError, TandemfitWarning, TandemRegressor, plot
-from tandemfit._models.fitting import term_design
+from tandemfit._models.fitting.terms import design as term_design
 from tandemfit.report import write_report
 
 pytestmark = pytest.mark.filterwarnings("ignore::tandemfit.TandemfitWarning")

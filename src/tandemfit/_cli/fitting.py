@@ -11,6 +11,7 @@ import tandemfit
 from tandemfit._cli import options
 from tandemfit._cli.regression import data_argument, given, policy_options
 from tandemfit._errors import TandemfitError, notify
+from tandemfit._families import DEFAULT_FAMILY, FAMILIES, family_named
 from tandemfit._io.tables.options import ReadOptions
 from tandemfit._limits import MAX_FEATURES, require_at_most
 from tandemfit._text import find_name, listing, match_name, name_key
@@ -45,9 +46,10 @@ def fitting_options(target_required: bool = True) -> options.Decorator:
         ),
         click.option(
             "--family",
-            type=click.Choice(["gaussian", "binomial", "poisson"]),
-            help="The kind of target: a number; two classes or more; or a count, or another amount "
-            "that is never negative.  [default: gaussian]",
+            type=click.Choice(list(FAMILIES)),
+            help="The kind of target: "
+            + "; ".join(f"{name} for {subject}" for name, subject in FAMILIES.items())
+            + f".  [default: {DEFAULT_FAMILY}]",
         ),
         options.columns_option(
             "--exposure",
@@ -137,7 +139,8 @@ def fitted(
     clusters = [name for name in columns["cluster"] if name not in columns["time"]]
     labels = [*columns["task"], *columns["share_within"], *columns["categorical"], *clusters]
     labels += [name for name in columns["random_intercepts"] if name not in columns["time"]]
-    classifies = flags["family"] == "binomial"
+    family = flags.pop("family") or DEFAULT_FAMILY
+    classifies = family_named(family).takes_labels
     scan = table.scan(
         labels=[*labels, *fold_column, *columns["target"] * classifies],
         numbers=[*columns["target"] * (not classifies), *columns["exposure"], *columns["weights"]],
@@ -147,11 +150,10 @@ def fitted(
         only=_used(table, columns, fold_column),
     )
 
-    name, own = _estimator(kind, flags.pop("family"), exposed=bool(columns["exposure"]))
-    if flags["robust"] is not None and (name, own) != _MODELS["auto"]:
+    name, own = _estimator(kind, family, exposed=bool(columns["exposure"]))
+    if flags["robust"] is not None and kind != "auto":
         raise TandemfitError(
-            "--robust and --no-robust belong to the default --model for a numeric target. With "
-            "another --model or --family, leave them out."
+            "--robust and --no-robust belong to the default --model. With another, leave them out."
         )
     roles = {role: _one_or_several(columns[role]) for role in _ROLES}
     flags["curves"] = all_curved or columns["curves"] or False
@@ -161,13 +163,14 @@ def fitted(
         yield model.fit(files, _one_or_several(columns["target"])), files
 
 
-def _estimator(kind: str, family: str | None, *, exposed: bool) -> tuple[str, dict[str, str]]:
+def _estimator(kind: str, family: str, *, exposed: bool) -> tuple[str, dict[str, str]]:
     """The class, and its arguments that the two flags set."""
-    if exposed and family != "poisson":
-        raise TandemfitError("--exposure is for counts, so it needs --family poisson.")
-    if family in (None, "gaussian"):
+    chosen = family_named(family)
+    if exposed and not chosen.takes_exposure:
+        raise TandemfitError("--exposure is for counts and amounts, so it needs --family poisson.")
+    if chosen.squared_loss:
         return _MODELS[kind]
-    if family == "poisson" and kind in ("auto", "ridge"):
+    if not chosen.takes_labels and kind in ("auto", "ridge"):
         return _MODELS[kind][0], {"family": family}
     if kind != "auto":
         raise TandemfitError(

@@ -42,7 +42,7 @@ def learn_schema(layout: Layout, roles: Roles, survey: Survey) -> Schema:
     _report_look_alikes(layout, survey)
     report_day_numbers(layout, survey)
     report_codes({name: own for name, own in survey.fringes.items() if name not in layout.left_out})
-    if layout.family == "gaussian":
+    if layout.family.squared_loss:
         _suggest_log(layout, survey)
         _suggest_family(layout, survey)
     return Schema(

@@ -117,7 +117,7 @@ class Encoder:
         """Each level's position among a category's labels, or -1; then -1 for a missing one."""
         labels = self.tallies[name].labels
         codes = labels.locate([Coded(np.arange(len(levels)), levels)], len(levels))
-        if self.layout.any_case and (new := codes < 0).any():
+        if (new := codes < 0).any():
             codes[new] = as_known(levels[new], labels.values)
         return np.append(codes, -1)
 

@@ -14,6 +14,8 @@ from tandemfit._columns.labels import Labels
 from tandemfit._columns.roles import Roles, column_keys
 from tandemfit._columns.table import Columns, as_columns, checked_array
 from tandemfit._errors import TandemfitError, notify
+from tandemfit._families import DEFAULT_FAMILY, family_named
+from tandemfit._families.family import Family
 from tandemfit._io.tables.options import NO_HABIT, Habit
 from tandemfit._text import counted, find_name, listing, match_name, name_key, quoted
 
@@ -49,7 +51,7 @@ class Layout:
     """The columns whose levels get random intercepts."""
     curved: tuple[str, ...] = ()
     """The features that get shared curves."""
-    family: str = "gaussian"
+    family_name: str = DEFAULT_FAMILY
     exposure: str | None = None
     classes: Labels | None = None
     """A classifier's, once a pass over the rows has found them. Its target is a code in these."""
@@ -59,8 +61,15 @@ class Layout:
     """The column that gave a command its weights."""
     habits: dict[str, Habit] = field(default_factory=dict)
     """How columns were written, where that may settle how later rows are read."""
-    any_case: bool = False
-    """Whether a new label of a category finds a known one that differs only in case or spacing."""
+
+    @property
+    def family(self) -> type[Family]:
+        return family_named(self.family_name)
+
+    @property
+    def has_terms(self) -> bool:
+        """Whether the model is more than a line for each task."""
+        return bool(self.groupings or self.curved)
 
     def of_kind(self, kind: FeatureKind) -> list[str]:
         return [name for name, its_kind in self.features.items() if its_kind == kind]
@@ -174,10 +183,10 @@ def infer_layout(columns: Columns, y: Any, roles: Roles) -> Layout:
             f"random_intercepts names the task column {quoted(task[0])}, but each task has its "
             "own intercept already. Name only the further groupings."
         )
-    exposure = find("exposure")
+    exposure, family = find("exposure"), family_named(roles.family)
     if len(exposure) > 1:
         raise TandemfitError(f"exposure must be one column; got {listing(exposure)}.")
-    if roles.family == "binomial" and len(target_names) > 1:
+    if family.takes_labels and len(target_names) > 1:
         raise TandemfitError(
             f"A classifier has one target, but y has {listing(target_names)}. Fit one for each."
         )
@@ -211,13 +220,13 @@ def infer_layout(columns: Columns, y: Any, roles: Roles) -> Layout:
         curved = find("curves")
     numbers = [name for name, kind in features.items() if kind == "number"]
     logged = _logged(columns, roles.log, [*numbers, *target_names])
-    if roles.family != "gaussian" and (both := logged.intersection(target_names)):
+    if not family.squared_loss and (both := logged.intersection(target_names)):
         raise TandemfitError(
             f"log names the target {listing(sorted(both))}, but the {roles.family} family has a "
             "scale of its own. Log only features."
         )
     spelled = [name for name, kind in features.items() if kind != "category"]
-    spelled += [*time, *exposure, *(() if roles.family == "binomial" else in_x)]
+    spelled += [*time, *exposure, *(() if family.takes_labels else in_x)]
     habits = {name: columns.habit(name) for name in spelled} | dict(columns.place.habits)
     return Layout(
         names=tuple(columns.names),
@@ -229,7 +238,7 @@ def infer_layout(columns: Columns, y: Any, roles: Roles) -> Layout:
         fold=fold[0] if fold else None,
         targets=tuple(target_names),
         targets_in_x=bool(in_x),
-        flat=flat or roles.family == "binomial",
+        flat=flat or family.takes_labels,
         features=features,
         declared=declared,
         log_features=frozenset(logged.intersection(numbers)),
@@ -237,12 +246,11 @@ def infer_layout(columns: Columns, y: Any, roles: Roles) -> Layout:
         left_out=left_out,
         groupings=groupings,
         curved=curved,
-        family=roles.family,
+        family_name=roles.family,
         exposure=exposure[0] if exposure else None,
         class_order=tuple(columns.order(in_x[0])) if in_x and columns.place.judged else (),
         weights=columns.place.weights,
         habits={name: habit for name, habit in habits.items() if habit != NO_HABIT},
-        any_case=True,
     )
 
 

@@ -14,6 +14,7 @@ from tandemfit._columns.table import Columns
 from tandemfit._columns.vectors import Coded
 from tandemfit._engine.arrays import Bools, Floats
 from tandemfit._errors import TandemfitError, notify
+from tandemfit._families import FAMILIES
 from tandemfit._io.tables.cells.judge import are_codes
 from tandemfit._io.tables.cells.numbers import is_missing
 from tandemfit._limits import MAX_CLASSES, require_at_most
@@ -133,13 +134,13 @@ def require_outcomes(layout: Layout, columns: Columns, y: Floats) -> None:
             f"{listing(layout.classes.values.tolist())}. Correct the row, or fit a model that "
             "includes it."
         )
-    if layout.family == "poisson" and (wrong := y < 0).any():
+    if (wrong := layout.family.impossible(y)).any():
         row, target = np.unravel_index(wrong.argmax(), wrong.shape)
         raise TandemfitError(
             f"The target {quoted(layout.targets[target])} holds "
             f"{format_number(float(y[row, target]))} in {columns.where(int(row))}, but "
-            "family='poisson' is for amounts that are never negative. Correct it, or leave the "
-            "family out."
+            f"family={layout.family_name!r} is for {FAMILIES[layout.family_name]}. Correct it, "
+            "or choose another family."
         )
 
 

@@ -9,12 +9,13 @@ import numpy as np
 
 from tandemfit._arguments import require_choice
 from tandemfit._errors import TandemfitError
+from tandemfit._families import DEFAULT_FAMILY, FAMILIES, family_named, names
 
 ColumnKey = str | int
 """A column's name, or its position."""
 
 _CHOICES = {
-    "family": ("gaussian", "binomial", "poisson"),
+    "family": tuple(FAMILIES),
     "missing": ("error", "impute"),
     "unseen": ("warn", "error", "ignore"),
     "out_of_range": ("warn", "clip", "error", "ignore"),
@@ -34,7 +35,7 @@ class Roles:
     cluster: Any = None
     random_intercepts: Any = None
     curves: Any = False
-    family: str = "gaussian"
+    family: str = DEFAULT_FAMILY
     exposure: Any = None
     missing: str = "error"
     unseen: str = "warn"
@@ -43,10 +44,11 @@ class Roles:
     def __post_init__(self) -> None:
         for argument, choices in _CHOICES.items():
             require_choice(argument, getattr(self, argument), choices)
-        if self.exposure is not None and self.family != "poisson":
+        if self.exposure is not None and not family_named(self.family).takes_exposure:
+            fitting = names(lambda family: family.takes_exposure)
             raise TandemfitError(
-                "exposure is what a count is proportional to, so it needs family='poisson' "
-                "(--family poisson in commands)."
+                "exposure is what a count or an amount is proportional to, so it needs "
+                f"family={' or '.join(map(repr, fitting))} (--family {fitting[0]} in commands)."
             )
         if isinstance(self.cv, Integral) and int(self.cv) < 2:
             raise TandemfitError(f"cv must be at least 2 folds; got {self.cv!r}.")

@@ -15,7 +15,6 @@ from tandemfit._columns.batch import (
     target_values,
 )
 from tandemfit._columns.encoding import Encoder
-from tandemfit._columns.few_rows import FewRows
 from tandemfit._columns.labels import Labels
 from tandemfit._columns.layout import Layout
 from tandemfit._columns.look_alikes import probably_meant
@@ -26,6 +25,7 @@ from tandemfit._columns.table import Columns, as_columns
 from tandemfit._columns.vectors import Coded
 from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._errors import TandemfitError, notify
+from tandemfit._families.family import Family
 from tandemfit._text import Table, counted, format_number, listing, quoted
 
 # Some fresh rows always fall just outside the training range. They are marked, but a warning
@@ -87,6 +87,17 @@ class Schema:
     @property
     def layout(self) -> Layout:
         return self.encoder.layout
+
+    @property
+    def family(self) -> type[Family]:
+        return self.layout.family
+
+    @property
+    def predictors(self) -> list[Any]:
+        """What each linear predictor speaks of: a target, a class, or the second of two classes."""
+        if (classes := self.layout.classes) is None:
+            return self.target_names
+        return list(classes.values.tolist()[len(classes) == 2 :])
 
     @property
     def n_tasks(self) -> int:
@@ -155,10 +166,6 @@ class Schema:
             low[:, trend], high[:, trend] = low[:, trend] - reach, high[:, trend] + reach
         return np.stack([low, high, low - slack, high + slack])
 
-    @cached_property
-    def _few_rows(self) -> FewRows:
-        return FewRows(self.encoder, self.tasks, self.levels)
-
     def with_policies(self, roles: Roles) -> "Schema":
         """Follow the ``unseen`` and ``out_of_range`` of other roles, which need no new fit."""
         if (roles.unseen, roles.out_of_range) == (self.roles.unseen, self.roles.out_of_range):
@@ -188,11 +195,6 @@ class Schema:
 
     def encode(self, table: Any) -> Encoded:
         """Read rows to predict, under the policies for missing, unseen and extreme values."""
-        if (few := self._few_rows.encode(table)) is not None:
-            x, task, level = few
-            least, most = self._allowed[2:, slice(None) if self.task_ranges is None else task]
-            if ((least <= x) & (x <= most)).all():
-                return Encoded(x, task, self.groups[task], None, np.zeros(len(x), bool), level)
         columns = self.layout.align(as_columns(table))
         task = self.task_codes(columns)
         group = self.groups[task]

@@ -1,4 +1,4 @@
-"""A schema's part of a model file. This layout is permanent, whatever the classes become."""
+"""A schema's part of a model file. Every name here is part of the format."""
 
 from numbers import Integral
 from typing import Any, cast, get_args
@@ -15,13 +15,14 @@ from tandemfit._columns.survey import Tally
 from tandemfit._columns.vectors import Coded
 from tandemfit._engine.arrays import Ints
 from tandemfit._errors import TandemfitError
+from tandemfit._families import family_named
 from tandemfit._io.model_file import ModelFile
 from tandemfit._io.tables.options import NO_HABIT, Habit
 from tandemfit._text import jsonable
 
 Arrays = dict[str, NDArray[Any]]
 
-# A role's field in the layout -> its key in the file. Older files lack the keys of later roles.
+# A role's field in the layout -> its key in the file.
 _COLUMN_LISTS = {
     "task": "task",
     "within": "share_within",
@@ -67,7 +68,6 @@ def schema_to_file(schema: Schema) -> tuple[dict[str, Any], Arrays]:
         "features": features,
         "left_out": layout.left_out,
         "habits": {name: vars(habit) for name, habit in layout.habits.items()},
-        "labels_in_any_case": layout.any_case,
         "rows_left_out": schema.n_incomplete,
         "tasks": write_labels(schema.tasks, "tasks", arrays),
         "group_labels": write_labels(schema.group_labels, "group_labels", arrays),
@@ -115,7 +115,7 @@ def schema_from_file(file: ModelFile) -> Schema:
     except (TypeError, TandemfitError):
         raise file.damaged("its arguments make no sense") from None
     classes = None
-    if roles.family == "binomial":
+    if family_named(roles.family).takes_labels:
         classes = read_labels(file, file.value("classes", list), "classes", 1, any_order=True)
     layout = Layout(
         names=names,
@@ -130,12 +130,9 @@ def schema_from_file(file: ModelFile) -> Schema:
         log_features=frozenset(logged),
         log_targets=tuple(map(bool, file.value("log_targets", list))),
         left_out={name: str(why) for name, why in file.value("left_out", dict).items()},
-        family=roles.family,
+        family_name=roles.family,
         classes=classes,
-        habits={
-            n: read_habit(file, own) for n, own in (file.optional("habits", dict) or {}).items()
-        },
-        any_case=bool(file.optional("labels_in_any_case", bool)),
+        habits={n: read_habit(file, own) for n, own in file.value("habits", dict).items()},
     )
     others = {*singles.values(), *layout.left_out}.union(*lists.values()) - {None}
     others.update(layout.targets if layout.targets_in_x else ())
@@ -144,7 +141,7 @@ def schema_from_file(file: ModelFile) -> Schema:
     encoder = Encoder(layout, tallies)
     tasks = read_labels(file, file.value("tasks", list), "tasks", len(layout.task))
     groups = read_labels(file, file.value("group_labels", list), "group_labels", len(layout.within))
-    listed = ModelFile(file.kind, file.optional("levels", dict) or {}, {}, file.name)
+    listed = ModelFile(file.kind, file.value("levels", dict), {}, file.name)
     levels = tuple(
         read_labels(file, listed.value(name, list), f"levels{position}", 1)
         for position, name in enumerate(layout.groupings)
@@ -155,7 +152,7 @@ def schema_from_file(file: ModelFile) -> Schema:
         encoder,
         tasks,
         groups,
-        _codes(file, "groups", len(tasks), len(groups)),
+        file.codes("groups", len(groups), len(tasks)),
         ranges,
         n_missing,
         file.value("rows_left_out", int),
@@ -175,7 +172,7 @@ def read_habit(file: ModelFile, header: Any) -> Habit:
 
 
 def _names(file: ModelFile, key: str) -> tuple[str, ...]:
-    names = file.optional(key, list) or []
+    names = file.value(key, list)
     if not all(isinstance(name, str) for name in names):
         raise file.damaged(f"its entry '{key}' is not a list of names")
     return tuple(names)

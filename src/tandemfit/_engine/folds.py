@@ -8,34 +8,11 @@ from numpy.typing import NDArray
 
 from tandemfit._engine.arrays import Floats, Ints
 
-_CACHED_VALUES = 2**16
 _SAMPLE_SIZE = 4096
 _TIED = 0.01
 """Fewer chance ties a row than this do no harm by sharing a fold."""
 
 Hashes = NDArray[np.uint64]
-
-
-def fingerprints(x: Floats, y: Floats, bounds: Floats, seed: int) -> Floats:
-    """(n,) a random projection of the rows [x, y], each column scaled to its (2, d + q) bounds.
-
-    Equal rows get equal values, and different rows almost surely do not. Sorting by it stands in
-    for a lexicographic sort at the cost of one pass, and new units change it only by rounding.
-    """
-    low, high = bounds
-    direction = np.random.default_rng(seed).standard_normal(len(low))
-    direction /= np.where(high > low, high - low, np.inf)
-    d = x.shape[1]
-    result = np.empty(len(x))
-    step = max(_CACHED_VALUES // max(len(low), 1), 1)
-    for start in range(0, len(x), step):
-        rows = slice(start, start + step)
-        # Not BLAS, whose rounding depends on where a row stands in the block.
-        result[rows] = np.einsum("ij,j->i", np.subtract(x[rows], low[:d], order="C"), direction[:d])
-        result[rows] += np.einsum(
-            "ij,j->i", np.subtract(y[rows], low[d:], order="C"), direction[d:]
-        )
-    return result
 
 
 def ties_are_by_chance(x: Floats, y: Floats, count: Floats | None) -> bool:

@@ -37,7 +37,7 @@ class _Searches(NamedTuple):
 
 
 @tuning.tune_by_likelihood.register
-def _tune_each_group(
+def tune_each_group(
     factors: GroupedFactors,
     penalties: tuning.Penalties,
     *,

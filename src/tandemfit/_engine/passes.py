@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from typing import Any, Protocol, TypeVar, cast
 
 import numpy as np
@@ -17,7 +18,7 @@ SAMPLE_ROWS = 200_000
 """Enough rows to place a quantile of the residuals to within a few parts in a thousand."""
 ROWS_FOR_BANDS = 5000
 """Residuals that set an interval's coverage in each band of the prediction to about a point."""
-_ENOUGH_HELD_OUT = 3000
+ENOUGH_HELD_OUT = 3000
 """Rows that set a blend's weights to within 0.1% of the best error, and that error to about
 2%. Folds that the user asks for are all scored."""
 _SAMPLE_WORK, _SMALLEST_SAMPLE = 4e8, 40_000
@@ -69,6 +70,44 @@ def _on_changed(
     return function(change(rows))
 
 
+@dataclass(frozen=True)
+class InMemory:
+    """Rows in one place, as a source."""
+
+    rows: Rows
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.rows)
+
+    def reduce(
+        self, function: Callable[[Rows], Result], merge: Callable[[list[Result]], Result]
+    ) -> Result:
+        return function(self.rows)
+
+    def thinned(self, max_rows: int) -> "InMemory":
+        return InMemory(gather(self, max_rows / max(self.n_rows, 1)))
+
+
+def mapped(source: RowSource, change: Callable[[Rows], Rows]) -> RowSource:
+    """As ``Mapped``, but rows that are in one place are changed once."""
+    return InMemory(change(source.rows)) if isinstance(source, InMemory) else Mapped(source, change)
+
+
+def gather(source: RowSource, share: float = 1.0) -> Rows:
+    """A ``share`` of the rows, from every batch, in one place."""
+    batches = source.reduce(partial(_some, share), join_lists)
+    return batches[0] if len(batches) == 1 else Rows.join(batches)
+
+
+def _some(share: float, rows: Rows) -> list[Rows]:
+    return [rows if share >= 1 else rows.take(even_spread(len(rows)) < share)]
+
+
+def join_lists(lists: list[list[Result]]) -> list[Result]:
+    return list(chain(*lists))
+
+
 def add_terms(parts: list[Result]) -> Result:
     """Merge sums, or tuples of sums entry by entry."""
     first: Any = parts[0]
@@ -111,6 +150,6 @@ def split_folds(statistics: Statistics, n_tasks: int, n_folds: int) -> list[Stat
     return [statistics.take(fold * n_tasks + np.arange(n_tasks)) for fold in range(n_parts)]
 
 
-def enough_folds(sizes: Floats, enough: int = _ENOUGH_HELD_OUT) -> int:
+def enough_folds(sizes: Floats, enough: float = ENOUGH_HELD_OUT) -> int:
     """How many of the folds, which have these numbers of rows, it takes to hold out enough."""
     return min(int(np.searchsorted(np.cumsum(sizes), enough)) + 1, len(sizes))

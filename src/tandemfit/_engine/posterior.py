@@ -28,6 +28,11 @@ class InSample:
     dof: Floats
     """(T,) degrees of freedom of the χ² that is nearest to each sum of squares."""
 
+    @property
+    def inflation(self) -> Floats:
+        """(T,) n_t / (n_t − df_t): a new row's squared error over the noise; NaN without slack."""
+        return np.divide(self.count, self.slack, out=np.nan * self.slack, where=self.slack > 0)
+
     def gcv(self) -> Floats:
         """(T, q) the random-matrix estimate of the test error: train_t / (1 − df_t / n_t)²."""
         ratio = np.divide(

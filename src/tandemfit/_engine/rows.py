@@ -28,6 +28,18 @@ class Rows:
     """(n, G) the row's level in each ``random_intercepts`` column; -1 where it has none."""
     offset: Floats | None = None
     """(n,) the logarithm of a count's exposure. Only the families read it."""
+    weight: Floats | None = None
+    """(n,) robust weights, which leave the number of rows alone. Only the families read them."""
+
+    @property
+    def repeats(self) -> Floats:
+        """(n,) ``count``, written out."""
+        return np.ones(len(self)) if self.count is None else self.count
+
+    @property
+    def trust(self) -> Floats:
+        """(n,) ``weight``, written out."""
+        return np.ones(len(self)) if self.weight is None else self.weight
 
     @classmethod
     def join(cls, parts: Sequence["Rows"]) -> "Rows":

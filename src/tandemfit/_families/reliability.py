@@ -2,23 +2,28 @@
 
 import numpy as np
 
-from tandemfit._engine.arrays import Floats
+from tandemfit._engine.arrays import Floats, Ints
 
-_BINS = 2048
+BINS = 2048
+N_SHARES = 10
+"""What a model keeps of its held-out rows."""
 
 
-def tally(predicted: Floats, actual: Floats, weight: Floats, *, bounded: bool) -> Floats:
-    """(K, bins, 3) the rows, and the sums of their predictions and outcomes, which are (n, K).
-
-    The bins are fine and the same for all rows, so tallies add. Probabilities are ``bounded``.
-    ``weight`` is (n, K) or (n, 1).
-    """
+def bins(predicted: Floats, *, bounded: bool) -> Ints:
+    """Of positive predictions; probabilities are ``bounded``. They are fine, and fixed."""
     size = np.log(predicted / (1 - predicted + 1e-16 if bounded else 1) + 1e-300)
-    place = (_BINS * (0.5 + 0.5 * size / (np.abs(size) + 4))).astype(np.intp)
+    return (BINS * (0.5 + 0.5 * size / (np.abs(size) + 4))).astype(np.intp)
+
+
+def tally(place: Ints, predicted: Floats, actual: Floats, weight: Floats) -> Floats:
+    """(K, BINS, 3) the rows in each bin, and the sums of their predictions and outcomes.
+
+    The arguments are (n, K), or (n, 1) for ``weight``. Tallies add.
+    """
     each = zip(place.T, predicted.T, actual.T, np.broadcast_to(weight, place.shape).T, strict=True)
     return np.array(
         [
-            [np.bincount(own, values, _BINS) for values in (rows, rows * mean, rows * found)]
+            [np.bincount(own, values, BINS) for values in (rows, rows * mean, rows * found)]
             for own, mean, found, rows in each
         ]
     ).mT

@@ -15,7 +15,7 @@ from tandemfit._engine.rows import Rows
 from tandemfit._engine.statistics import Statistics
 from tandemfit._robust.fences import by_chance, fences, middle
 
-_SAMPLE_ROWS = 4096
+FAR_SAMPLE_ROWS = 4096
 
 
 @dataclass(frozen=True)
@@ -35,24 +35,9 @@ class FarFeatures:
         cls, sample: RowSource, bounds: Floats, statistics: Statistics, n_rows: int
     ) -> "FarFeatures":
         """``bounds`` (2, d) are the features' smallest and largest values."""
-        x, count = sample.reduce(partial(_some, -(-sample.n_rows // _SAMPLE_ROWS)), join_terms)
-        if not len(x):
-            x, count = bounds.mean(axis=0, keepdims=True), np.ones(1)
-        # A dummy has no tail, and a text feature may have brought a thousand.
-        spread = np.flatnonzero(((x > bounds[0]) & (x < bounds[1])).any(axis=0))
-        x = x[:, spread]
-        centre = middle(x, count)
-        gaps, reach = x - centre, np.abs(bounds[:, spread] - centre)
-        # Rows on the median say nothing of the tail: most of a dummy's are, or of a rare amount's.
-        moved = count[:, None] * (gaps != 0)
-        # No fence is nearer than this, which spares most columns the search.
-        near = (moved * (3 * np.abs(gaps) < reach.max(axis=0))).sum(axis=0)
-        columns = np.flatnonzero(near > 0.8 * moved.sum(axis=0))
-        limits = np.array([fences(gaps[:, j], moved[:, j]) for j in columns]).reshape(-1, 2).T
-        beyond = (reach[:, columns] > limits * by_chance(n_rows * bounds.shape[1])).any(axis=0)
-        columns, centre = spread[columns[beyond]], centre[columns[beyond]]
+        columns, centre, limits = far_columns(sample, bounds, n_rows)
         mean = np.where(statistics.count[:, None] > 2, statistics.mean[:, columns], centre)
-        return cls(columns, centre, limits[:, beyond], mean)
+        return cls(columns, centre, limits, mean)
 
     def excess(self, rows: Rows) -> Floats:
         """(n, k) each value's distance over its limit; 0 where most of its task lies out there."""
@@ -62,6 +47,26 @@ class FarFeatures:
         return np.maximum(-gaps / self.limits[0], gaps / self.limits[1]) * apart
 
 
+def far_columns(sample: RowSource, bounds: Floats, n_rows: int) -> tuple[Ints, Floats, Floats]:
+    """The first three fields of ``FarFeatures``."""
+    x, count = sample.reduce(partial(_some, -(-sample.n_rows // FAR_SAMPLE_ROWS)), join_terms)
+    if not len(x):
+        x, count = bounds.mean(axis=0, keepdims=True), np.ones(1)
+    # A dummy has no tail, and a text feature may have brought a thousand.
+    spread = np.flatnonzero(((x > bounds[0]) & (x < bounds[1])).any(axis=0))
+    x = x[:, spread]
+    centre = middle(x, count)
+    gaps, reach = x - centre, np.abs(bounds[:, spread] - centre)
+    # Rows on the median say nothing of the tail: most of a dummy's are, or of a rare amount's.
+    moved = count[:, None] * (gaps != 0)
+    # No fence is nearer than this, which spares most columns the search.
+    near = (moved * (3 * np.abs(gaps) < reach.max(axis=0))).sum(axis=0)
+    columns = np.flatnonzero(near > 0.8 * moved.sum(axis=0))
+    limits = np.array([fences(gaps[:, j], moved[:, j]) for j in columns]).reshape(-1, 2).T
+    beyond = (reach[:, columns] > limits * by_chance(n_rows * bounds.shape[1])).any(axis=0)
+    return spread[columns[beyond]], centre[columns[beyond]], limits[:, beyond]
+
+
 def _some(step: int, rows: Rows) -> tuple[Floats, Floats]:
     rows = rows.take(slice(None) if step == 1 else even_spread(len(rows)) < 1 / step)
-    return rows.x, np.ones(len(rows)) if rows.count is None else rows.count
+    return rows.x, rows.repeats

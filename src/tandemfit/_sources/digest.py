@@ -61,7 +61,7 @@ class DigestRules:
         n_folds = count_folds(roles, n_folds)
         rules = cls(layout, roles.missing, n_folds, seed, stand_ins, copies=copies)
         # Only lines are judged by a sample of held-out rows; terms and families need every row's.
-        lines = layout.family == "gaussian" and not roles.asks_for_terms
+        lines = layout.family.squared_loss and not layout.has_terms
         if n_folds and lines and not (layout.within or roles.asks_for_folds):
             held = enough_folds(np.full(n_folds, len(first) / n_folds))
             return replace(rules, n_folds=held, parts=n_folds) if held < n_folds else rules

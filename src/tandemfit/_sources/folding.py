@@ -72,7 +72,7 @@ class Folding:
 
     def _values(self, batch: Batch) -> Iterator[NDArray[Any]]:
         """Each feature as numbers that do not depend on what else is in the batch."""
-        for name, kind in self.layout.features.items():
+        for name, kind in sorted(self.layout.features.items()):
             if kind == "category":
                 from pandas.util import hash_array
 

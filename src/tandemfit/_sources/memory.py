@@ -16,8 +16,9 @@ from tandemfit._columns.schema import Schema
 from tandemfit._columns.survey import survey
 from tandemfit._columns.table import as_columns
 from tandemfit._engine.arrays import Floats, Ints
-from tandemfit._engine.folds import deal_folds, fingerprints, project, ties_are_by_chance
-from tandemfit._engine.passes import even_spread, join_terms
+from tandemfit._engine.folds import deal_folds, project, ties_are_by_chance
+from tandemfit._engine.ordering import by_frequency, feature_keys, fingerprints
+from tandemfit._engine.passes import add_terms, even_spread, join_terms
 from tandemfit._engine.rows import Rows
 from tandemfit._sources.folding import Folding, choose_folding, listed_folds, lists_rows
 from tandemfit._sources.shards import Merge, R, merge_in_turn
@@ -45,7 +46,7 @@ class MemorySource(Source):
         columns = as_columns(table)
         if schema is None:
             layout = infer_layout(columns, y, roles)
-            if roles.family == "binomial":
+            if layout.family.takes_labels:
                 classes = find_classes(layout, columns, y, sample_weight)
                 layout = with_classes(layout, classes)
             if layout.time and not layout.cluster:
@@ -112,20 +113,27 @@ class MemorySource(Source):
         return rows if self._fold is None else replace(rows, fold=self._fold[span])
 
     def _deal(self, seed: int) -> None:
-        bounds, d = (
-            np.hstack([self.schema.bounds, self.survey.target_range]),
-            self.schema.n_features,
-        )
+        d, count, copies = self.schema.n_features, self._batch.count, True
+        bounds, y = np.hstack([self.schema.bounds, self.survey.target_range]), self._batch.y
+        ranks: Floats = np.zeros((0, 1))
+        if self.schema.family.takes_labels:
+            y = by_frequency(y, count)
+            ranks = y[np.unique(self._batch.y, return_index=True)[1]]
+
+        def targets(rows: Rows) -> Floats:
+            return ranks[rows.y[:, 0].astype(np.intp)] if len(ranks) else rows.y
+
+        keys = self.reduce(lambda r: feature_keys(r.x, targets(r), r.repeats, bounds), add_terms)
+        order = np.argsort(keys, kind="stable")
         whole, task = self.reduce(
-            lambda rows: (fingerprints(rows.x, rows.y, bounds, seed), rows.task), join_terms
+            lambda r: (fingerprints(r.x, targets(r), bounds, order, seed), r.task), join_terms
         )
-        count, copies = self._batch.count, True
         counted = count is not None and count.max() > 1 and not (count % 1).any()
         if counted or not np.diff(np.sort(whole)).all():
             (x,) = self.reduce(
-                lambda rows: (fingerprints(rows.x, rows.y[:, :0], bounds[:, :d], seed),), join_terms
+                lambda r: (fingerprints(r.x, r.y[:, :0], bounds[:, :d], order, seed),), join_terms
             )
-            x, y = (project(key, len(task), seed) for key in ([x, task], self._batch.y.T))
+            x, y = (project(key, len(task), seed) for key in ([x, task], y.T))
             copies = not ties_are_by_chance(x, y, count)
         self._fingerprints = whole if copies else None
         if copies or not counted:

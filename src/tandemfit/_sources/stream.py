@@ -21,6 +21,7 @@ from tandemfit._engine.arrays import Ints
 from tandemfit._engine.passes import add_terms, even_spread
 from tandemfit._engine.rows import Rows
 from tandemfit._errors import TandemfitError, notify
+from tandemfit._families import family_named
 from tandemfit._sources import digest
 from tandemfit._sources.dask.sharded import most_merged_bytes, shard_folds
 from tandemfit._sources.folding import Folding, lists_rows
@@ -87,9 +88,9 @@ class StreamSource(digest.DigestSource):
             )
         # A family weighs each row again on every pass, so its statistics cannot stay on workers.
         self.chunks = chunks
-        max_bytes = most_merged_bytes(chunks) if roles.family == "gaussian" else np.inf
+        max_bytes = most_merged_bytes(chunks) if family_named(roles.family).squared_loss else np.inf
         known = None if schema is None else training_layout(schema, folds=n_folds > 0)
-        if known is None and roles.family == "binomial":
+        if known is None and family_named(roles.family).takes_labels:
             known = _layout_with_classes(chunks, roles)
         rules = _from_first(chunks, partial(_rules, known, roles, n_folds, seed))
         layout = rules.layout

@@ -6,40 +6,27 @@ averages two quite different models, and hedges against a line that runs away on
 """
 
 import threading
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._engine.parallel import parallel_map
+from tandemfit._errors import notify
 from tandemfit._terms.forest import Forest, Trees
 
 FEWEST_ROWS = 80
 MANY_ROWS = 8000
 """From here on, trees can follow the closed-form prediction closely enough to improve on it, so it
 is a feature. With fewer they do best as a second opinion, with thresholds drawn at random."""
-_FOR_CLASSES = {
-    "extra_trees": False,
-    "max_bin": 255,
-    "feature_fraction": 0.9,
-    "learning_rate": 0.1,
-    "lambda_l2": 3.0,
-}
-"""Where trees help classes at all, it is by exact thresholds; and a row says little."""
 _ROUNDS, _MOST_ROUNDS = 20, 400
 _SHARES = np.linspace(0, 1, 21)
 _CHANCE = 3.0
 """The deviance that trees must save to be let in."""
 _WORTH_MORE = 1e-3
 """Further rounds must save this share of the loss."""
-
-_LOSSES: dict[str, Callable[[Floats, Floats], Floats]] = {
-    "l2": lambda y, link: np.square(y - link),
-    "binary": lambda y, link: 2 * (np.logaddexp(0, link) - y * link),
-    "poisson": lambda y, link: 2 * (np.exp(link) - y - y * (link - np.log(np.maximum(y, 1e-300)))),
-}
 
 
 class Seen(NamedTuple):
@@ -62,37 +49,45 @@ class Grown:
     """(n,) the addition of ``trees`` to the final fit."""
 
 
-def grow(
-    held: Seen,
-    final: Seen,
-    y: Floats,
-    weight: Floats,
-    fold: Ints,
-    *,
-    objective: str = "l2",
-    offset: Floats | None = None,
-    blend: bool = True,
-) -> Grown | None:
+class Goal(NamedTuple):
+    """What the trees are to learn."""
+
+    y: Floats
+    """(n,)"""
+    weight: Floats
+    offset: Floats
+    """(n,) what the likelihood adds to a prediction."""
+    deviance: Callable[[Floats, Floats], Floats]
+    """Of targets, at predictions with their offset."""
+    settings: Mapping[str, Any]
+    """LightGBM's, with at least its ``objective``."""
+
+
+def grow(held: Seen, final: Seen, goal: Goal, fold: Ints, *, blend: bool = True) -> Grown | None:
     """Trees for rows that ``held`` predicts without their ``fold`` (n,); ``None`` if none help.
 
-    ``objective`` is ``"l2"``, ``"binary"`` or ``"poisson"``, whose log exposure is the ``offset``.
     Without ``blend`` the trees start from the closed form: for features that cannot replace it.
+    The result depends on the order of the rows and of the features.
     """
-    n, folds = len(y), np.unique(fold[fold >= 0])
+    y, weight, known = goal.y, goal.weight, goal.offset
+    n, folds, squared = len(y), np.unique(fold[fold >= 0]), goal.settings["objective"] == "l2"
     mean = float(weight @ held.closed / weight.sum())
     # The booster holds targets in single precision.
-    unit = float(np.sqrt(weight @ np.square(y - mean) / weight.sum())) if objective == "l2" else 1.0
+    unit = float(np.sqrt(weight @ np.square(y - mean) / weight.sum())) if squared else 1.0
     if n < FEWEST_ROWS or not len(folds) or not unit:
         return None
-    known = np.zeros(n) if offset is None else offset
     start = np.full(n, mean) if blend else held.closed
     folds = folds[-1:] if n >= MANY_ROWS else folds[:5]
     holds = [np.flatnonzero(fold == k) for k in folds]
     trains = [np.flatnonzero(fold != k) for k in folds] + [np.arange(n)] * (len(folds) < 3)
-    if min(map(len, trains)) < FEWEST_ROWS / 2:
+    if any(len(rows) < FEWEST_ROWS / 2 or not y[rows].any() for rows in trains) or not _loads():
         return None
-    label, first = ((y - start) / unit, None) if objective == "l2" else (y, start + known)
-    boosters = _boosters(held.features, label, weight, first, trains, objective)
+    label, first = ((y - start) / unit, None) if squared else (y, start + known)
+    # LightGBM always splits at zero, so each feature is moved to lie between 1 and 2.
+    span = np.ptp(held.features, axis=0) + 1e-300
+    origin = held.features.min(axis=0) - span
+    held, final = (own._replace(features=(own.features - origin) / span) for own in (held, final))
+    boosters = _boosters(held.features, label, weight, first, trains, goal.settings)
 
     # Each half of a fold is scored under the choices that suit the other rows.
     index = np.concatenate(holds)
@@ -117,7 +112,7 @@ def grow(
     while len(losses) * _ROUNDS < _MOST_ROUNDS:
         gaps.append(gaps[-1] + unit * np.concatenate([*parallel_map(advance, range(len(trains)))]))
         links = (closed + known[index])[:, None] + gaps[-1][:, None] * _SHARES
-        losses.append(mass @ _LOSSES[objective](y[index, None], links))
+        losses.append(mass @ goal.deviance(y[index, None], links))
         best = np.sum(losses, axis=1).min(axis=1)
         useless = not np.sum(losses[-1], axis=0).argmin() and n < MANY_ROWS
         if useless or (len(best) > 1 and best[-1] > (1 - _WORTH_MORE) * best[:-1].min()):
@@ -137,14 +132,29 @@ def grow(
         own_stage, own_share = choose(table.sum(axis=1) - table[:, i])
         held_out[index[part == i]] = own_share * gaps[own_stage][part == i]
     rounds, scale = stage * _ROUNDS, share * unit / len(boosters)
-    forests = [_forest(booster, rounds, scale) for booster in boosters]
+    forest = Forest.join([_forest(booster, rounds, scale) for booster in boosters])
+    threshold = origin[forest.feature] + span[forest.feature] * forest.value
+    forest = replace(forest, value=np.where(forest.left < 0, forest.value, threshold))
     ends = (
         float(min(held.closed.min(), final.closed.min())),
         float(max(held.closed.max(), final.closed.max())),
     )
-    trees = Trees(Forest.join([*forests, _leaf(share * mean * blend)]), share * blend, *ends)
+    trees = Trees(forest.plus(share * mean * blend), share * blend, *ends)
     raw = sum(parallel_map(lambda own: _raw(own, final.features, num_iteration=rounds), boosters))
     return Grown(trees, held_out, scored, scale * raw + trees.share * (mean - final.closed))
+
+
+def _loads() -> bool:
+    """LightGBM's wheels need the system's OpenMP library."""
+    try:
+        import lightgbm  # noqa: F401
+    except OSError:
+        notify(
+            "The model has no boosted trees, because LightGBM could not load the OpenMP library. "
+            "Install it with `brew install libomp` on a Mac, or `apt-get install libgomp1`."
+        )
+        return False
+    return True
 
 
 def _boosters(
@@ -153,13 +163,12 @@ def _boosters(
     weight: Floats,
     first: Floats | None,
     trains: Sequence[Ints],
-    objective: str,
+    chosen: Mapping[str, Any],
 ) -> list[Any]:
     import lightgbm
 
     n = len(label)
     settings = {
-        "objective": objective,
         "learning_rate": 0.15 if n >= MANY_ROWS else 0.2,
         "num_leaves": int(np.clip(n**0.5 / 3, 6, 48)),
         "min_data_in_leaf": int(np.clip(n**0.5 / 8, 3, 20)),
@@ -175,9 +184,8 @@ def _boosters(
         "metric": "none",
         "num_threads": 1,
         "verbosity": -1,
+        **chosen,
     }
-    if objective == "binary":
-        settings |= _FOR_CLASSES
     data = lightgbm.Dataset(features, label, weight=weight, init_score=first, params=settings)
     data.construct()
     return [
@@ -199,10 +207,6 @@ def _raw(booster: Any, features: Floats, **rounds: int) -> Floats:
     return booster.predict(features, raw_score=True, num_threads=1, **rounds)
 
 
-def _leaf(value: float) -> Forest:
-    return Forest(np.zeros(1, np.intp), np.full(1, -1), np.zeros(1, np.intp), np.array([value]))
-
-
 def _forest(booster: Any, rounds: int, scale: float) -> Forest:
     """Read LightGBM's text. A child c ≥ 0 is its c-th split, and one below 0 is the leaf ~c."""
     trees = []
@@ -222,4 +226,4 @@ def _forest(booster: Any, rounds: int, scale: float) -> Forest:
         trees.append(
             Forest(np.zeros(1, np.intp), np.where(code < 0, -1, 2 * code + 1), used, value)
         )
-    return Forest.join([*trees, _leaf(0.0)])
+    return Forest.join([*trees, Forest.leaf(0.0)])

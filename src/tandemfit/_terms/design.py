@@ -1,6 +1,6 @@
 """The rows of a joint fit, and their reduction to a few pseudo-rows a task."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -35,16 +35,46 @@ class Design:
     """(m,) from 0: columns with one number share a variance."""
     n_alike: int = 0
     """The first so many blocks are of one kind, so their variances are drawn together."""
+    level_order: tuple[Ints, ...] | None = None
+    """Each grouping's levels in an order that does not depend on their names."""
 
     @property
     def width(self) -> int:
         """The number of shared coefficients."""
         return int(self.lines.shape[1] + self.curves.shape[1])
 
+    @classmethod
+    def of_intercepts(
+        cls, ones: Floats, task: Ints, n_tasks: int, level: Ints, n_levels: tuple[int, ...]
+    ) -> "Design":
+        """Of tasks and levels alone. ``ones`` (n, 1) are zeros where tasks have no intercept."""
+        return cls(ones, 1, task, n_tasks, level, n_levels, ones[:, :0], np.zeros(0, np.intp))
+
+    @cached_property
+    def block_sizes(self) -> Floats:
+        """(blocks,) the summed variances of each one's columns."""
+        n, mean = max(len(self.curves), 1), self.curves.sum(axis=0)
+        squares = np.einsum("nm,nm->m", self.curves, self.curves)
+        return np.bincount(self.blocks, squares / n - np.square(mean / n)).astype(float)
+
     @cached_property
     def level_starts(self) -> Ints:
         """(G + 1,) where each grouping's levels begin among all L."""
         return np.cumsum([0, *self.n_levels])
+
+    def with_present_levels(self) -> "Design":
+        """Numbered anew, without those that have no rows here."""
+        if not self.n_levels:
+            return self
+        level, n_levels = np.empty_like(self.level), []
+        for g, code in enumerate(self.level.T):
+            order = np.arange(self.n_levels[g]) if self.level_order is None else self.level_order[g]
+            present = order[np.bincount(code + 1, minlength=len(order) + 1)[order + 1] > 0]
+            number = np.full(len(order) + 1, -1)
+            number[present] = np.arange(len(present))
+            level[:, g] = number[code]
+            n_levels.append(max(len(present), 1))
+        return replace(self, level=level, n_levels=tuple(n_levels), level_order=None)
 
     def own_columns(self, index: Ints) -> Floats:
         """(..., n_own)"""
@@ -61,11 +91,11 @@ class Design:
         result *= root[..., None]
         return result
 
-    def level_sum(self, values: Floats, unknown: Floats | None = None) -> Floats:
-        """(n,) the sum of each row's levels' ``values`` (L,); of ``unknown`` (G,) for a -1."""
+    def level_sum(self, values: Floats) -> Floats:
+        """(n,) the sum of each row's levels' ``values`` (L,)."""
         total = np.zeros(len(self.task))
         for g, own in enumerate(np.split(values, self.level_starts[1:])[:-1]):
-            total += np.append(own, 0 if unknown is None else unknown[g])[self.level[:, g]]
+            total += np.append(own, 0)[self.level[:, g]]
         return total
 
 

@@ -36,6 +36,13 @@ class Forest:
             np.concatenate([own.value for own in forests]),
         )
 
+    @classmethod
+    def leaf(cls, value: float) -> "Forest":
+        return cls(np.zeros(1, np.intp), np.full(1, -1), np.zeros(1, np.intp), np.array([value]))
+
+    def plus(self, constant: float) -> "Forest":
+        return Forest.join([self, Forest.leaf(constant)])
+
     def predict(self, features: Floats) -> Floats:
         """(n,) the sum of the leaves that rows (n, f) reach."""
         result, step = np.zeros(len(features)), max(_CACHED_PAIRS // max(len(self.roots), 1), 1)

@@ -137,12 +137,12 @@ class Shaper:
             rises += np.linalg.solve(
                 weighted @ steps + _RIDGE * np.eye(len(mean)), weighted @ trees
             )
-        doubt = self._rises @ fit.spread[size:]
+        root = self._rises @ fit.spread[size:]
         values, deviations = [], []
         for position, span in enumerate(spans):
             gaps = np.diff(self._scaled_knots(position))
             heights = np.tri(len(gaps) + 1, len(gaps), -1) - mean[span]
             line = gaps[:, None] * fit.spread[1 + self.basis.features[position]]
             values.append(heights @ rises[span])
-            deviations.append(np.linalg.norm(heights @ (doubt[span] + line), axis=1))
+            deviations.append(np.linalg.norm(heights @ (root[span] + line), axis=1))
         return np.concatenate(values), np.concatenate(deviations) * np.sqrt(fit.noise)

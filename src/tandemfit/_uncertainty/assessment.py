@@ -58,6 +58,16 @@ class Assessment:
         covariance = self.covariance + fourths.sum(axis=1)[:, None, None] * scored
         return Assessment(self.count, self.squares + squares[:, None] * scored, covariance)
 
+    def with_baselines(self, other: "Assessment") -> "Assessment":
+        """With the two baselines' mean errors taken from ``other``, where that knows them."""
+        share = np.divide(self.count, other.count, out=np.nan * self.count, where=other.count > 0)
+        squares = other.squares * share[:, None, None]
+        squares[:, MODEL] = np.nan
+        squares = np.where(np.isnan(squares), self.squares, squares)
+        old, new = self.squares.sum(axis=-1), squares.sum(axis=-1)
+        factor = np.divide(new, old, out=np.ones_like(old), where=old > 0)
+        return Assessment(self.count, squares, self.scaled(factor).covariance)
+
     def contrast(self, weights: Floats) -> tuple[Floats, Floats]:
         """A combination (3,) of the fits' summed errors for each task (T,), and its variance."""
         variance = np.maximum(self.covariance @ weights @ weights, 0)

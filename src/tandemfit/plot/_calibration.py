@@ -9,9 +9,7 @@ from matplotlib.ticker import NullFormatter
 from tandemfit._engine.arrays import Floats
 from tandemfit._errors import TandemfitError
 from tandemfit._models.estimators.base import TaskEstimator
-from tandemfit._models.fitted.families import Linked, Poisson
 from tandemfit._models.fitted.model import FittedModel
-from tandemfit._models.results.outcomes import predictor_labels
 from tandemfit._text import format_number
 from tandemfit.plot._axes import axes_or_new, plain_label
 
@@ -28,18 +26,19 @@ def calibration(
     with ``X``, fifths of those rows. Of many classes or targets, the four most frequent are drawn.
     """
     fitted = model._fitted
-    if not isinstance(fitted.family, Linked):
+    if fitted.family.squared_loss:
         raise TandemfitError("Calibration is for classes and counts. For numbers, see residuals.")
     if X is None:
-        return draw_calibration(fitted, held_out_means(fitted.family), axes_or_new(ax))
+        return draw_calibration(fitted, held_out_means(fitted), axes_or_new(ax))
     return draw_calibration(
         fitted, evaluated_means(model.evaluate(X, y).to_dict()), axes_or_new(ax)
     )
 
 
-def held_out_means(family: Linked) -> Floats:
+def held_out_means(model: FittedModel) -> Floats:
     """(K, shares, 2) predicted and observed."""
-    return family.reliability[..., 1:] / np.maximum(family.reliability[..., :1], 1e-300)
+    assert model.reliability is not None
+    return model.reliability[..., 1:] / np.maximum(model.reliability[..., :1], 1e-300)
 
 
 def evaluated_means(facts: dict[str, Any]) -> Floats:
@@ -48,7 +47,7 @@ def evaluated_means(facts: dict[str, Any]) -> Floats:
 
 
 def draw_calibration(model: FittedModel, means: Floats, ax: Axes) -> Axes:
-    labels, counts = predictor_labels(model.schema), isinstance(model.family, Poisson)
+    labels, counts = model.schema.predictors, not model.family.takes_labels
     shown = np.sort(np.argsort(-means[..., 1].sum(axis=1), kind="stable")[:MOST_CURVES])
     low, high = float(means[shown].min()), float(means[shown].max())
     ax.plot([low, high], [low, high], color="0.4", linestyle=":", linewidth=1)

@@ -11,10 +11,8 @@ from tandemfit._columns.roles import column_keys
 from tandemfit._errors import TandemfitError
 from tandemfit._levels import checked_level
 from tandemfit._models.estimators.base import TaskEstimator
-from tandemfit._models.fitted.families import Linked
 from tandemfit._models.fitted.model import FittedModel
 from tandemfit._models.results.explanation import FeatureCurve, feature_curves
-from tandemfit._models.results.outcomes import predictor_labels
 from tandemfit._text import find_name, listing, match_name, quoted
 from tandemfit.plot._axes import plain_label
 
@@ -89,11 +87,7 @@ def draw_curve(model: FittedModel, name: str, target: int, level: float, ax: Axe
         ax.tick_params(axis="x", labelrotation=30)
     if schema.n_groups > 1:
         ax.legend(frameon=False, fontsize="small")
-    label = plain_label(predictor_labels(schema)[target])
-    if schema.layout.classes is not None:
-        label = "log odds" if len(schema.layout.classes) == 2 else f"log odds of {label}"
-    elif isinstance(model.family, Linked) or schema.log_targets[target]:
-        label = f"log {label}"
+    label = model.family.scale_name(plain_label(schema.predictors[target]), target)
     ax.set(xlabel=plain_label(name), ylabel=f"effect on {label}")
 
 
@@ -109,7 +103,7 @@ def _largest_groups(model: FittedModel) -> list[int]:
 
 
 def _predictor(model: FittedModel, target: str | int) -> int:
-    names = [*map(str, predictor_labels(model.schema))]
+    names = [*map(str, model.schema.predictors)]
     if isinstance(target, str) and (name := match_name(target, names)) is not None:
         return names.index(name)
     if target in range(len(names)):

@@ -14,7 +14,6 @@ from tandemfit._engine.arrays import Floats
 from tandemfit._engine.rows import Rows
 from tandemfit._errors import TandemfitError
 from tandemfit._models.estimators.regressor import TaskRegressor
-from tandemfit._models.fitted.families import Linked
 from tandemfit._sources import open_source
 from tandemfit.plot._axes import axes_or_new
 from tandemfit.plot._targets import target_index, target_label
@@ -39,7 +38,7 @@ class Residuals:
     @classmethod
     def of(cls, model: TaskRegressor, X: Any, y: Any = None) -> "Residuals":
         fitted, schema = model._fitted, model._fitted.schema
-        if isinstance(fitted.family, Linked):
+        if not fitted.family.squared_loss:
             raise TandemfitError(
                 "Residuals are for numbers. For classes and counts, see calibration."
             )

@@ -10,8 +10,7 @@ from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._engine.factoring import factorize
 from tandemfit._errors import TandemfitError
 from tandemfit._models.estimators.regressor import TaskRegressor
-from tandemfit._models.fitted.families import Linked
-from tandemfit._models.fitted.group_fit import GroupFit
+from tandemfit._models.fitted.lines import Lines
 from tandemfit._models.fitted.model import FittedModel
 from tandemfit.plot._axes import axes_or_new, plain_label
 from tandemfit.plot._targets import target_index, target_label
@@ -52,7 +51,7 @@ def shrinkage(
     however few rows the task has. Of many tasks, a sample of all sizes is drawn.
     """
     fitted, column = model._fitted, target_index(model, target)
-    if isinstance(fitted.family, Linked):
+    if not fitted.family.squared_loss:
         raise TandemfitError(
             "This plot is for squared loss: a task with one class or only zeros has no estimate "
             "of its own to shrink. See coef_table."
@@ -97,7 +96,9 @@ def shrinkage(
 def departures(model: FittedModel, tasks: Ints, target: int) -> CoefficientGaps:
     """For the given tasks, ordered by their ``share_within`` group and then by their code."""
     found = [
-        _in_part(model.parts[group], np.flatnonzero(np.isin(model.members[group], tasks)), target)
+        _in_part(
+            model.parts[group].first, np.flatnonzero(np.isin(model.members[group], tasks)), target
+        )
         for group in np.unique(model.schema.groups[tasks])
     ]
     fitted, step, squares, count = map(np.concatenate, zip(*found, strict=True))
@@ -106,12 +107,12 @@ def departures(model: FittedModel, tasks: Ints, target: int) -> CoefficientGaps:
 
 
 def _sample(model: FittedModel, size: int) -> Ints:
-    by_size = np.argsort(model.by_task(lambda part: part.statistics.count), kind="stable")
+    by_size = np.argsort(model.count, kind="stable")
     places: Ints = np.linspace(0, len(by_size) - 1, size).round().astype(np.intp)
     return by_size[np.unique(places)]
 
 
-def _in_part(part: GroupFit, tasks: Ints, target: int) -> tuple[Floats, Floats, Floats, Floats]:
+def _in_part(part: Lines, tasks: Ints, target: int) -> tuple[Floats, Floats, Floats, Floats]:
     """Departures, least-squares steps and centred sums of squares (B, 1 + d), and weights (B,)."""
     scaling, statistics = part.scaling, part.statistics.take(tasks)
     coef, gain = part.coef[tasks, :, target], scaling.gain

@@ -9,7 +9,6 @@ from tandemfit._io.atomic import atomic_write, require_writable
 from tandemfit._mixed.model import MixedModel
 from tandemfit._models.estimators.base import TaskEstimator
 from tandemfit._models.estimators.regressor import TaskRegressor
-from tandemfit._models.fitted.families import Linked
 from tandemfit._progress import progress
 from tandemfit.forecast._base import BaseForecaster
 from tandemfit.report._forecast import forecast_page
@@ -54,7 +53,7 @@ def write_report(
                 raise TandemfitError("future= is for forecasters, and this model is a regressor.")
             if y is not None and data is None:
                 raise TandemfitError("y= needs the rows that it belongs to. Give them as data=.")
-            if isinstance(model, TaskRegressor) and not isinstance(model._fitted.family, Linked):
+            if isinstance(model, TaskRegressor) and model._fitted.family.squared_loss:
                 page = regression_page(model, data, y, _sentences(notes))
             else:
                 page = outcome_page(model, data, y, _sentences(notes))

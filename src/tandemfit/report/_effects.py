@@ -9,11 +9,9 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from tandemfit._engine.arrays import Floats, Ints
-from tandemfit._models.fitted.families import Linked
 from tandemfit._models.fitted.model import FittedModel
 from tandemfit._models.results.effects import Effects, main_effects
 from tandemfit._models.results.explanation import feature_curves
-from tandemfit._models.results.outcomes import predictor_labels
 from tandemfit._models.results.reading import both_slopes
 from tandemfit._text import format_like, format_number, format_value
 from tandemfit.plot._axes import plain_label
@@ -38,7 +36,7 @@ class Findings:
 
     @cached_property
     def _targets(self) -> list[str]:
-        return list(map(format_value, predictor_labels(self.model.schema)))[:_TARGETS]
+        return list(map(format_value, self.model.schema.predictors))[:_TARGETS]
 
     def sentences(self) -> list[Sentence]:
         found, told = self._effects, self._of_curves()
@@ -134,7 +132,7 @@ class Findings:
         return step, f"{format_number(step)} more {name}"
 
     def _is_ratio(self, target: int) -> bool:
-        return isinstance(self.model.family, Linked) or bool(self.model.schema.log_targets[target])
+        return not self.model.family.squared_loss or bool(self.model.schema.log_targets[target])
 
     def _changes(self, effect: int, target: int) -> tuple[str, str, str]:
         """The effect of one step, its interval, and the range of most tasks."""
@@ -160,7 +158,7 @@ class Findings:
         return [show(size + shift) for shift in shifts]
 
     def _subject(self, target: int) -> str:
-        odds = self.model.schema.layout.classes is not None
+        odds = self.model.family.takes_labels
         return f"the odds of {self._targets[target]}" if odds else self._targets[target]
 
     def _sentence(self, effect: int, target: int) -> Sentence:

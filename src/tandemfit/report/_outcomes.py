@@ -9,9 +9,7 @@ from matplotlib.axes import Axes
 
 from tandemfit._engine.arrays import Floats
 from tandemfit._models.estimators.base import TaskEstimator
-from tandemfit._models.fitted.families import Linked, Poisson
 from tandemfit._models.fitted.model import FittedModel
-from tandemfit._models.results.outcomes import predictor_labels
 from tandemfit._text import counted, format_number, format_percent, format_value
 from tandemfit.plot._calibration import (
     MOST_CURVES,
@@ -38,18 +36,17 @@ _WORTH_TELLING = 0.02, 0.05
 def outcome_page(estimator: TaskEstimator, data: Any, y: Any, notes: Sequence[str]) -> Page:
     model, summary = estimator._fitted, estimator.summary()
     schema, family, facts = model.schema, model.family, summary.to_dict()
-    assert isinstance(family, Linked)
     with collect_notices():
         scored = None if data is None else estimator.evaluate(data, y).to_dict()
     findings, several = Findings(model), schema.n_tasks > 1
-    opening = [*findings.sentences(), _expected_loss(facts), _calibrated(model, family)]
+    opening = [*findings.sentences(), _expected_loss(facts), _calibrated(model)]
     return Page(
         *heading(schema, facts),
         opening + ([sharing_verdict(facts), task_verdicts(summary)] if several else []),
         _comparison(facts) if several else None,
         [
-            *(*findings.sections(), _calibration(model, family, scored)),
-            *([tasks_section(schema, summary, family.loss)] if several else []),
+            *(*findings.sections(), _calibration(model, scored)),
+            *([tasks_section(schema, summary, family.loss_name)] if several else []),
             *term_sections(model),
             *(input_section(schema, notes), model_section(estimator, facts)),
         ],
@@ -70,20 +67,16 @@ def _comparison(facts: Mapping[str, Any]) -> Comparison:
     return Comparison("Loss on new rows", bars, f"Mean {facts['loss']}; lower is better.")
 
 
-def _calibrated(model: FittedModel, family: Linked) -> Sentence:
+def _calibrated(model: FittedModel) -> Sentence:
     """Names the worst tenth, if it is off by more than chance and by enough to matter."""
-    predicted, observed = np.moveaxis(held_out_means(family), -1, 0)
-    if isinstance(family, Poisson):
-        scale, excess = family.scale.max(axis=0)[:, None], family.excess.max(axis=0)[:, None]
-        variance, least = (
-            predicted * (scale + 2 * excess * predicted),
-            _WORTH_TELLING[1] * predicted,
-        )
-        what, show = "means", partial(format_number, digits=3)
+    predicted, observed = np.moveaxis(held_out_means(model), -1, 0)
+    variance = np.max([family.outcome_variance(predicted.T).T for family in model.families], axis=0)
+    if model.family.takes_labels:
+        least, what, show = 0 * predicted + _WORTH_TELLING[0], "probabilities", partial(percent)
     else:
-        variance, least = predicted * (1 - predicted), 0 * predicted + _WORTH_TELLING[0]
-        what, show = "probabilities", partial(percent)
-    chance = _CHANCE * np.sqrt(variance / np.maximum(family.reliability[..., 0], 1e-300))
+        least, what, show = _WORTH_TELLING[1] * predicted, "means", partial(format_number, digits=3)
+    assert model.reliability is not None
+    chance = _CHANCE * np.sqrt(variance / np.maximum(model.reliability[..., 0], 1e-300))
     off = np.abs(observed - predicted) / np.maximum(np.maximum(chance, least), 1e-300)
     if off.max() <= 1:
         detail = (
@@ -91,7 +84,7 @@ def _calibrated(model: FittedModel, family: Linked) -> Sentence:
         )
         return Sentence(f"The predicted {what} show no bias.", detail)
     worst = np.unravel_index(off.argmax(), off.shape)
-    name = format_value(predictor_labels(model.schema)[worst[0]])
+    name = format_value(model.schema.predictors[worst[0]])
     hint = "" if model.terms.curves else " Curves (--curves) may mend that."
     return Sentence(
         f"The predicted {what} are off in places.",
@@ -100,12 +93,12 @@ def _calibrated(model: FittedModel, family: Linked) -> Sentence:
     )
 
 
-def _calibration(model: FittedModel, family: Linked, scored: dict[str, Any] | None) -> Section:
+def _calibration(model: FittedModel, scored: dict[str, Any] | None) -> Section:
     def curve(means: Floats, caption: str, ax: Axes) -> str:
         draw_calibration(model, means, ax)
         return caption
 
-    means, counts = held_out_means(family), isinstance(family, Poisson)
+    means, counts = held_out_means(model), not model.family.takes_labels
     caption = "Tenths of the training rows, each row predicted by a fit that left it out."
     figures = [draw("On held-out rows", partial(curve, means, caption))]
     text = [
@@ -118,11 +111,11 @@ def _calibration(model: FittedModel, family: Linked, scored: dict[str, Any] | No
         found = f"the {scored['level']:g}% intervals hold" if counts else "the likeliest class fits"
         text.append(
             f"Of the {counted(scored['n_rows'], 'row')} given, {found} {share}, and the mean "
-            f"{family.loss} is {format_number(scored['error'], 3)}."
+            f"{model.family.loss_name} is {format_number(scored['error'], 3)}."
         )
     show = partial(format_number, digits=3) if counts else format_percent
     columns = [Column("Tenth", np.arange(1, 1 + means.shape[1]))]
-    for label, own in list(zip(predictor_labels(model.schema), means, strict=True))[:MOST_CURVES]:
+    for label, own in list(zip(model.schema.predictors, means, strict=True))[:MOST_CURVES]:
         of = f": {format_value(label)}" * (len(means) > 1)
         columns += [Column(f"Predicted{of}", own[:, 0], show), Column("Observed", own[:, 1], show)]
     return Section(

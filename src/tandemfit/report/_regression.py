@@ -129,7 +129,7 @@ def _sharing(model: TaskRegressor) -> Section:
 
 
 def _require_features(model: TaskRegressor) -> None:
-    if not any(part.scaling.gain.any() for part in model._fitted.parts):
+    if not any(part.first.scaling.gain.any() for part in model._fitted.parts):
         raise TandemfitError("No feature varies, so there are no slopes to show.")
     if not any(part.train.any() for part in model._fitted.parts):
         raise TandemfitError("The model fits its rows exactly, which leaves no error to study.")
@@ -162,7 +162,7 @@ def _risk_curve(model: TaskRegressor, over: Penalty, ax: Axes) -> str:
 
 def _similarity(model: TaskRegressor, ax: Axes) -> str:
     _require_features(model)
-    count = model._fitted.by_task(lambda part: part.statistics.count)
+    count = model._fitted.count
     largest = np.sort(np.argsort(-count, kind="stable")[:_SIMILAR_TASKS])
     found = theory.task_similarity(model, tasks=model.tasks_[largest].tolist())
     errors = found.standard_error[np.triu_indices(len(largest), 1)]
@@ -239,7 +239,7 @@ def _coverage(model: TaskRegressor, data: Any, y: Any, n_rows: int) -> list[str]
     if share is None:
         return []
     claim = f"The {_LEVEL}% intervals hold {format_percent(share, decimals=0)} of these rows"
-    if n_rows == round(model._fitted.by_task(lambda part: part.statistics.count).sum()):
+    if n_rows == round(model._fitted.count.sum()):
         return [f"{claim}. Rows that were fitted flatter them, so only new rows can test them."]
     gap, chance = share - _LEVEL / 100, 2 * np.sqrt(_LEVEL * (100 - _LEVEL) / n_rows) / 100
     if abs(gap) > max(chance, 0.02):

@@ -84,7 +84,7 @@ def estimate_risk(model: TaskRegressor) -> RiskEstimate:
 
 
 def _noise_share(ridge: RidgeView) -> Floats:
-    factors = ridge.part.factors
+    factors = ridge.lines.factors
     expected = noise_squares(factors, ridge.solution, ridge.noise * ridge.weight)
     seen = ridge.risks(ridge.solution)[:, 0] * factors.count * ridge.weight
     return np.divide(expected, seen, out=np.ones_like(seen), where=seen > 0).clip(0, 1)
@@ -105,7 +105,7 @@ def estimate_curve(
     ]
     variance = float(np.median(np.array(own)))
     chosen = 1 / variance if variance else np.inf
-    unit = float(np.median([ridge.part.factors.mean_square for ridge in fitted.ridges]))
+    unit = float(np.median([ridge.lines.factors.mean_square for ridge in fitted.ridges]))
     low = unit * fitted.count.mean() / 1000
     high = 1000 * unit * (fitted.count.mean() if over == "alpha_task" else fitted.count.sum())
     if low / 1000 < chosen < high * 1000:
@@ -118,7 +118,7 @@ def estimate_curve(
 
 def _along(ridge: RidgeView, over: Penalty, points: Floats) -> Floats:
     """(T, P, 2)"""
-    factors = ridge.part.factors
+    factors = ridge.lines.factors
     if over == "alpha_shared":
         pooled = pool(factors, ridge.prior)
         solutions = (replace(ridge.solution, shared=pooled.shared(alpha)) for alpha in points)

@@ -15,9 +15,10 @@ from tandemfit._engine.priors import Isotropic
 from tandemfit._engine.solver import Solution, solve
 from tandemfit._engine.tuning import Penalties, tune_by_likelihood
 from tandemfit._errors import TandemfitError
+from tandemfit._families import names
 from tandemfit._models.estimators.regressor import TaskRegressor
 from tandemfit._models.estimators.ridge import SharedRidge
-from tandemfit._models.fitted.group_fit import GroupFit
+from tandemfit._models.fitted.lines import Lines
 from tandemfit._text import counted, format_percent, listing
 from tandemfit.theory._risk.estimates import task_noise
 from tandemfit.theory._risk.similarity import PooledCovariance, covariate_shift
@@ -34,20 +35,20 @@ _MANY_SHIFTED = 0.05
 class RidgeView:
     """A `SharedRidge`'s own fit; for other models, the likeliest one on the same weighted rows."""
 
-    part: GroupFit
+    lines: Lines
     is_the_model: bool
 
     @cached_property
     def weight(self) -> Floats:
         """(T,) the mean internal weight of a task's rows. Errors are divided by it."""
-        statistics = self.part.statistics
-        return self.part.weights.weight * statistics.weight / statistics.count
+        statistics = self.lines.statistics
+        return self.lines.weights.weight * statistics.weight / statistics.count
 
     @cached_property
     def plain(self) -> Factors:
         """The tasks with rows that weigh 1 on average."""
         return (
-            self.part.factors.reweighted(1 / self.weight) if self._weighted else self.part.factors
+            self.lines.factors.reweighted(1 / self.weight) if self._weighted else self.lines.factors
         )
 
     @property
@@ -56,14 +57,16 @@ class RidgeView:
 
     @cached_property
     def likeliest(self) -> Solution:
-        return tune_by_likelihood(self.part.factors, Penalties())
+        return tune_by_likelihood(self.lines.factors, Penalties())
 
     @cached_property
     def solution(self) -> Solution:
         if not self.is_the_model:
             return self.likeliest
         # Solved anew, because after `adapt` the stored shared part has not seen every task.
-        return solve(self.part.factors, self.part.reference.prior, self.part.reference.shared.alpha)
+        return solve(
+            self.lines.factors, self.lines.reference.prior, self.lines.reference.shared.alpha
+        )
 
     @property
     def prior(self) -> Isotropic:
@@ -71,7 +74,7 @@ class RidgeView:
 
     def risks(self, solution: Solution) -> Floats:
         """(T, 2) the training risk, and the test risk: train / (1 − df/n)²."""
-        fit = in_sample(self.part.factors, solution)
+        fit = in_sample(self.lines.factors, solution)
         test = np.where(fit.slack > 0, fit.gcv().sum(axis=1), np.nan)
         train = fit.squares.sum(axis=1) / fit.count
         return np.column_stack([train, test]) / self.weight[:, None]
@@ -79,7 +82,7 @@ class RidgeView:
     @cached_property
     def noise(self) -> Floats:
         """(T,)"""
-        return task_noise(self.part.factors, self.likeliest) / self.weight
+        return task_noise(self.lines.factors, self.likeliest) / self.weight
 
     @cached_property
     def covariance(self) -> PooledCovariance:
@@ -94,7 +97,7 @@ class Fitted:
     """Per-task arrays are in the order of ``tasks_``."""
 
     def __init__(self, estimator: TaskRegressor) -> None:
-        if (family := getattr(estimator, "family", None)) in ("binomial", "poisson"):
+        if (family := getattr(estimator, "family", None)) in names(lambda f: not f.squared_loss):
             raise TandemfitError(
                 f"The risk theory is for squared loss, so it does not hold for the {family} "
                 "family. The summary gives the expected loss; to see what more data would bring, "
@@ -109,14 +112,14 @@ class Fitted:
         self.model = estimator._fitted
         self.labels = self.model.schema.tasks.values
         self.ridges = [
-            RidgeView(part, isinstance(estimator, SharedRidge)) for part in self.model.parts
+            RidgeView(part.first, isinstance(estimator, SharedRidge)) for part in self.model.parts
         ]
-        self.count = self.by_task(lambda ridge: ridge.part.statistics.count)
-        self.held_out = self.by_task(lambda ridge: ridge.part.test.sum(axis=1))
+        self.count = self.model.count
+        self.held_out = self.model.by_task(lambda part: part.test.sum(axis=1))
 
     def by_task(self, value: Callable[[RidgeView], Array]) -> Array:
-        ridges = {id(ridge.part): ridge for ridge in self.ridges}
-        return self.model.by_task(lambda part: value(ridges[id(part)]))  # type: ignore[return-value]
+        ridges = {id(ridge.lines): ridge for ridge in self.ridges}
+        return self.model.by_task(lambda part: value(ridges[id(part.first)]))  # type: ignore[return-value]
 
     def mean(self, values: Floats) -> float:
         """The mean over rows of a (T,) figure, where it is known."""

@@ -128,7 +128,7 @@ def plan(model: TaskRegressor) -> Plan:
 def _population(ridge: RidgeView) -> Population:
     # Weighting a task's rows acts on its own coefficients as widening its prior does.
     own = np.transpose(ridge.prior.of_tasks(np.arange(len(ridge.weight))))
-    slope, intercept = (own + ridge.part.weights.freedom).T * ridge.weight
+    slope, intercept = (own + ridge.lines.weights.freedom).T * ridge.weight
     weight = float(np.average(ridge.weight, weights=ridge.plain.count))
     return Population.of(
         ridge.plain, Isotropic(slope, intercept), ridge.solution.shared.alpha / weight
@@ -144,7 +144,7 @@ def _floor_of_others(fitted: Fitted, floor: float) -> float:
         return float(min(floor, reached))
 
     def diagonal(ridge: RidgeView) -> Floats:
-        train, test = ridge.risks(learn_diagonal(ridge.part.factors, ridge.likeliest)).T
+        train, test = ridge.risks(learn_diagonal(ridge.lines.factors, ridge.likeliest)).T
         return np.column_stack([np.sqrt(train * test), test])
 
     noise, error = map(fitted.mean, fitted.by_task(diagonal).T)

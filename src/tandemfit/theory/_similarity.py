@@ -66,12 +66,12 @@ def task_similarity(model: TaskRegressor, *, tasks: Iterable[Any] | None = None)
 
 def similarity_of(fitted: Fitted, codes: Ints) -> Similarity:
     first = fitted.ridges[0]
-    statistics, scaling = first.part.statistics, first.part.scaling
+    statistics, scaling = first.lines.statistics, first.lines.scaling
     if len(fitted.ridges) == 1:
         covariance = first.covariance
     else:
         # Groups are scaled apart, so comparing across them needs common units.
-        statistics = _side_by_side([ridge.part.statistics for ridge in fitted.ridges])
+        statistics = _side_by_side([ridge.lines.statistics for ridge in fitted.ridges])
         statistics = statistics.take(np.argsort(np.concatenate(fitted.model.members)))
         scaling = Scaling.of(statistics, intercept=scaling.intercept, standardize=True)
         covariance = PooledCovariance.of(factorize(statistics, scaling), standardize=True)

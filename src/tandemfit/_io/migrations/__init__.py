@@ -9,12 +9,13 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from tandemfit._io.migrations import forecasts
+from tandemfit._io.migrations import forecasts, tasks
 
 Upgrade = Callable[[dict[str, Any], dict[str, NDArray[Any]]], None]
 """Rewrites, in place, the header and the arrays of a file of format 1 or 2."""
 
 UPGRADES: dict[str, Upgrade] = {
+    **dict.fromkeys(tasks.KINDS, tasks.upgrade),
     "Forecaster": forecasts.upgrade_forecaster,
     "NeuralForecaster": forecasts.upgrade_series,
 }

@@ -8,9 +8,8 @@ from numpy.typing import NDArray
 from sklearn.exceptions import NotFittedError
 
 from tandemfit._engine.arrays import Floats
-from tandemfit._models.fitted.group_fit import GroupFit
+from tandemfit._models.fitted.lines import Lines
 from tandemfit._models.fitted.model import FittedModel
-from tandemfit._models.fitted.outcome_fit import OutcomeFit
 from tandemfit._models.results.explanation import level_variances
 from tandemfit._models.results.summary import TaskRisk
 from tandemfit._sources.accumulator import Accumulator
@@ -61,16 +60,17 @@ class FittedAttributes:
     @property
     def shared_coef_(self) -> Floats:
         """The population's slopes, which an unseen task gets."""
-        return self._slopes(self._stacked(lambda part: part.population))
+        return self._slopes(self._stacked(lambda lines: lines.population))
 
     @property
     def shared_intercept_(self) -> Floats:
-        return self._targets_last(self._stacked(lambda part: part.population[0]))
+        return self._targets_last(self._stacked(lambda lines: lines.population[0]))
 
     @property
     def noise_var_(self) -> Floats:
         """The noise variance of a typical row: a number, or one for each target."""
-        return self._targets_last(self._stacked(lambda part: _noisy(part).typical_noise))
+        self._require_noise()
+        return self._targets_last(self._stacked(lambda lines: lines.typical_noise))
 
     @property
     def level_var_(self) -> dict[str, Any]:
@@ -80,7 +80,8 @@ class FittedAttributes:
     @property
     def task_noise_var_(self) -> Floats:
         """Each task's own, shrunk towards the others'."""
-        return self._targets_last(self._fitted.by_task(lambda part: _noisy(part).noise))
+        self._require_noise()
+        return self._targets_last(self._by_task(lambda lines: lines.noise))
 
     @property
     def risk_(self) -> TaskRisk:
@@ -89,7 +90,7 @@ class FittedAttributes:
         train = model.by_task(lambda part: part.train.sum(axis=1))
         test = model.by_task(lambda part: part.test.sum(axis=1))
         new_task = float(model.new_task_error.sum())
-        return TaskRisk(train, test, model.method, new_task, model.family.loss)
+        return TaskRisk(train, test, model.method, new_task, model.family.loss_name)
 
     @property
     def n_features_in_(self) -> int:
@@ -110,21 +111,26 @@ class FittedAttributes:
         slopes = coef[..., 1:, :]
         return slopes[..., 0] if self._fitted.schema.layout.flat else slopes.mT
 
-    def _stacked(self, value: Callable[[GroupFit], Floats]) -> Floats:
-        values = np.stack([value(part) for part in self._fitted.parts])
+    @property
+    def _lines(self) -> list[Lines]:
+        """Each group's; of several linear predictors, the first one's."""
+        return [part.first for part in self._fitted.parts]
+
+    def _by_task(self, value: Callable[[Lines], Floats]) -> Floats:
+        return self._fitted.by_task(lambda part: value(part.first))
+
+    def _stacked(self, value: Callable[[Lines], Floats]) -> Floats:
+        values = np.stack([part.side_by_side(value) for part in self._fitted.parts])
         return values if self.groups_ is not None else values[0]
 
-    def _by_group(self, value: Callable[[GroupFit], Any]) -> Any:
-        """A part's value or, with ``share_within``, a dictionary of them by group."""
-        values = [value(part) for part in self._fitted.parts]
-        groups = self.groups_
+    def _by_group(self, value: Callable[[Lines], Any]) -> Any:
+        """A group's value or, with ``share_within``, a dictionary of them by group."""
+        values, groups = [*map(value, self._lines)], self.groups_
         return values[0] if groups is None else dict(zip(groups.tolist(), values, strict=True))
 
-
-def _noisy(part: GroupFit) -> GroupFit:
-    if isinstance(part, OutcomeFit):
-        raise AttributeError(
-            "A class or a count has no one noise variance: it follows the mean. A model of counts "
-            "has dispersion_."
-        )
-    return part
+    def _require_noise(self) -> None:
+        if not self._fitted.family.squared_loss:
+            raise AttributeError(
+                "A class or a count has no one noise variance: it follows the mean. A model of "
+                "counts has dispersion_."
+            )

@@ -2,7 +2,6 @@
 
 import pickle
 from collections.abc import Callable
-from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, fields
 from numbers import Integral
@@ -13,6 +12,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 
+from tandemfit import __version__
 from tandemfit._arguments import require_choice
 from tandemfit._columns.roles import Roles
 from tandemfit._columns.schema import Schema
@@ -20,32 +20,28 @@ from tandemfit._engine.arrays import Ints
 from tandemfit._engine.statistics import merge
 from tandemfit._engine.tuning import Penalties
 from tandemfit._errors import TandemfitError
+from tandemfit._families import family_named, names
 from tandemfit._io.model_file import ModelFile, Saveable, Section
 from tandemfit._levels import checked_level
 from tandemfit._models.estimators.attributes import FittedAttributes
-from tandemfit._models.fitted.families import Linked
-from tandemfit._models.fitted.group_fit import GroupFit
+from tandemfit._models.fitted.lines import Lines
 from tandemfit._models.fitted.model import FittedModel
 from tandemfit._models.fitting.adapting import adapt_model
-from tandemfit._models.fitting.curvature import suggest_curves
-from tandemfit._models.fitting.fit import fit_model
 from tandemfit._models.fitting.method import Method
-from tandemfit._models.fitting.outcome_adapting import adapt_outcomes
-from tandemfit._models.fitting.outcome_group import OutcomeMethod
-from tandemfit._models.fitting.outcomes import fit_outcomes
+from tandemfit._models.fitting.pipeline import fit_model
 from tandemfit._models.fitting.training import Learned, Training
-from tandemfit._models.fitting.with_terms import fit_with_terms
 from tandemfit._models.results.coefficients import coefficient_table, find_clusters
 from tandemfit._models.results.evaluation import Evaluation, Scorer
 from tandemfit._models.results.explanation import contributions, level_table
-from tandemfit._models.results.inspection import INFINITY, inspect_model, spell_infinity
-from tandemfit._models.results.outcomes import outcome_choices, outcome_sentences, predictor_labels
+from tandemfit._models.results.inspection import inspect_model, read_infinity, spell_infinity
+from tandemfit._models.results.outcomes import outcome_choices, outcome_sentences
 from tandemfit._models.results.summary import Report, Summary, summarize_model
-from tandemfit._models.storage.regression import model_from_file, model_to_file
+from tandemfit._models.storage.model import model_from_file, model_to_file
 from tandemfit._sources import open_source
 from tandemfit._sources.accumulator import Accumulator
 
 N_FOLDS = 5
+_STREAM = f"stream of {__version__}"
 _POLICIES = "unseen", "out_of_range", "log_output"  # these may change after a fit
 
 
@@ -53,14 +49,14 @@ class _NotOfferedError(TandemfitError, AttributeError):
     """scikit-learn asks ``hasattr`` what an estimator can do."""
 
 
-class _GaussianOnly:
+class _SquaredLossOnly:
     """A method that needs only the rows' statistics, which no other family can do with."""
 
     def __init__(self, method: Callable[..., Any]) -> None:
         self._method = method
 
     def __get__(self, estimator: Any, owner: type | None = None) -> Callable[..., Any]:
-        if (family := getattr(estimator, "family", "gaussian")) in ("binomial", "poisson"):
+        if (family := getattr(estimator, "family", None)) in names(lambda f: not f.squared_loss):
             raise _NotOfferedError(
                 f"partial_fit keeps only each task's statistics, but the {family} family weighs "
                 "the rows again as the fit improves. Give fit a Dask DataFrame, or the command "
@@ -137,25 +133,15 @@ class TaskEstimator(FittedAttributes, Saveable, BaseEstimator):  # type: ignore[
         roles = self._roles()
         n_folds = N_FOLDS if roles.asks_for_terms else self._n_folds()
         source = open_source(X, y, sample_weight, roles, n_folds=n_folds, seed=self._seed())
-        if source.schema.layout.family == "gaussian":
-            layout = source.schema.layout
-            method = self._method()
-            if layout.groupings or layout.curved:
-                self._adopt(fit_with_terms(source, method, self._penalties))
-            else:
-                self._adopt(fit_model(source, method))
-            if method.blends:
-                suggest_curves(self._model, source)
-        else:
-            self._adopt(fit_outcomes(source, self._outcome_method()))
+        self._adopt(fit_model(source, self._method()))
         return self
 
-    @_GaussianOnly
+    @_SquaredLossOnly
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add a chunk of rows to those seen so far. New tasks and categories may come at any time.
 
         Only statistics are kept, and the model is solved when it is next used. Without the rows,
-        wild ones are not down-weighted, errors are estimated by folds of statistics or by ``gcv``,
+        outliers are not down-weighted, errors are estimated by folds of statistics or by ``gcv``,
         and intervals assume normal noise. A chunk that is refused leaves the model as it was.
         """
         self._check_arguments()
@@ -167,7 +153,7 @@ class TaskEstimator(FittedAttributes, Saveable, BaseEstimator):  # type: ignore[
         elif hasattr(self, "_model"):
             model, schema = self._model, self._model.schema
             parts = zip(model.parts, model.members, strict=True)
-            statistics = merge([part.statistics.expand(own, schema.n_tasks) for part, own in parts])
+            statistics = merge([p.first.statistics.expand(own, schema.n_tasks) for p, own in parts])
             chunks = Accumulator.resume(
                 schema, statistics, roles, n_folds=n_folds, seed=self._seed()
             )
@@ -212,9 +198,6 @@ class TaskEstimator(FittedAttributes, Saveable, BaseEstimator):  # type: ignore[
         model, old = self._fitted, self._fitted.schema
         source = open_source(X, y, sample_weight, old.roles, n_folds=0, seed=0, schema=old)
         grown = copy(self).set_params(**self._fit_arguments())
-        if isinstance(model.family, Linked):
-            grown._adopt(adapt_outcomes(model, source, existing))
-            return grown
         grown._adopt(
             adapt_model(model, source, existing, grown._before_adapting, robust=grown._is_robust())
         )
@@ -223,8 +206,8 @@ class TaskEstimator(FittedAttributes, Saveable, BaseEstimator):  # type: ignore[
     def summary(self) -> Summary:
         """The expected error beside that of pooled and separate fits, overall and for each task."""
         name, model = type(self).__name__, self._fitted
-        linked = isinstance(model.family, Linked)
-        columns, sentences = ({}, outcome_sentences(model)) if linked else self._diagnostics()
+        direct = model.family.squared_loss
+        columns, sentences = self._diagnostics() if direct else ({}, outcome_sentences(model))
         return summarize_model(name, model, self._all_choices(), columns, sentences)
 
     def coef_table(
@@ -263,7 +246,7 @@ class TaskEstimator(FittedAttributes, Saveable, BaseEstimator):  # type: ignore[
             np.stack([*parts.values()], axis=-1),
             X.index if isinstance(X, pd.DataFrame) else None,
         )
-        labels = predictor_labels(model.schema)
+        labels = model.schema.predictors
         columns = pd.MultiIndex.from_product([labels, parts]) if len(labels) > 1 else list(parts)
         return pd.DataFrame(values.reshape(len(values), len(columns)), index, columns)
 
@@ -288,15 +271,15 @@ class TaskEstimator(FittedAttributes, Saveable, BaseEstimator):  # type: ignore[
 
     def __getstate__(self) -> dict[str, Any]:
         # A stream in progress knows more than its model: the folds, and what is still undecided.
-        stream = {"stream": pickle.dumps(self._chunks)} if hasattr(self, "_chunks") else {}
+        stream = {_STREAM: pickle.dumps(self._chunks)} if hasattr(self, "_chunks") else {}
         routing = {name: value for name, value in vars(self).items() if name == "_metadata_request"}
         return super().__getstate__() | stream | routing
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({name: state[name] for name in state.keys() - {"stream"}})
-        # If a later release has moved the stream's classes, it goes on from the model.
-        with suppress(KeyError, ImportError, AttributeError):
-            self._chunks = pickle.loads(state["stream"])
+        """Another release's stream is made of its private classes, so the model stands for it."""
+        super().__setstate__({k: v for k, v in state.items() if not k.startswith("stream")})
+        if _STREAM in state:
+            self._chunks = pickle.loads(state[_STREAM])
 
     @classmethod
     def _from_file(cls, file: ModelFile) -> Self:
@@ -312,8 +295,8 @@ class TaskEstimator(FittedAttributes, Saveable, BaseEstimator):  # type: ignore[
         return tags
 
     def _roles(self) -> Roles:
-        names = (field.name for field in fields(Roles))
-        return Roles(**{name: getattr(self, name) for name in names if hasattr(self, name)})
+        known = (field.name for field in fields(Roles))
+        return Roles(**{name: getattr(self, name) for name in known if hasattr(self, name)})
 
     def _seed(self) -> int:
         seed = self.random_state
@@ -329,15 +312,11 @@ class TaskEstimator(FittedAttributes, Saveable, BaseEstimator):  # type: ignore[
 
     def _method(self) -> Method:
         intercept, standardize = bool(self.fit_intercept), bool(self.standardize)
-        return Method(self._learn, intercept, standardize, self._is_robust())
-
-    def _outcome_method(self) -> OutcomeMethod:
-        intercept, standardize = bool(self.fit_intercept), bool(self.standardize)
-        return OutcomeMethod(self._penalties, intercept, standardize, not self._slopes_vary_alike())
+        return Method(self._learn, self._penalties, intercept, standardize, self._is_robust())
 
     def _all_choices(self) -> dict[str, Any]:
         model = self._fitted
-        return outcome_choices(model) if isinstance(model.family, Linked) else self._choices()
+        return self._choices() if model.family.squared_loss else outcome_choices(model)
 
     @property
     def _predicting(self) -> FittedModel:
@@ -369,24 +348,21 @@ class TaskEstimator(FittedAttributes, Saveable, BaseEstimator):  # type: ignore[
 
     @classmethod
     def _loaded_arguments(cls, saved: dict[str, Any]) -> dict[str, Any]:
-        return {name: np.inf if value == INFINITY else value for name, value in saved.items()}
+        return {name: read_infinity(value) for name, value in saved.items()}
 
     # What follows is for subclasses to supply or refine.
 
     def _learn(self, training: Training, schema: Schema) -> Learned:
-        """The Gaussian fit."""
+        """The lines under squared loss."""
         raise NotImplementedError
 
     def _penalties(self, schema: Schema, tasks: Ints) -> Penalties:
         """Those of a fit to classes or counts, and of the joint fit of any terms."""
         return Penalties()
 
-    def _slopes_vary_alike(self) -> bool:
-        return False
-
     def _n_folds(self) -> int:
         roles = self._roles()
-        return N_FOLDS if roles.family == "gaussian" or roles.asks_for_folds else 0
+        return N_FOLDS if family_named(roles.family).squared_loss or roles.asks_for_folds else 0
 
     def _is_robust(self) -> bool:
         return False
@@ -402,5 +378,5 @@ class TaskEstimator(FittedAttributes, Saveable, BaseEstimator):  # type: ignore[
         """More columns (T,) and sentences for the summary. A column ``outlier`` is shown first."""
         return {}, []
 
-    def _before_adapting(self, part: GroupFit, schema: Schema, tasks: Ints) -> GroupFit:
-        return part
+    def _before_adapting(self, lines: Lines, schema: Schema, tasks: Ints) -> Lines:
+        return lines

@@ -1,7 +1,7 @@
 """The model for yes/no answers and classes."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import DataConversionWarning
 
+from tandemfit._arguments import require_choice
 from tandemfit._columns.schema import Schema
 from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._engine.tuning import Penalties
@@ -17,6 +18,7 @@ from tandemfit._models.estimators import partitioned
 from tandemfit._models.estimators.base import TaskEstimator
 from tandemfit._models.estimators.penalties import Penalty, fixed, require_penalty
 from tandemfit._models.fitted.model import probability_names
+from tandemfit._models.fitting.method import Method
 from tandemfit._sources.dask.client import is_dask
 
 _PENALTIES = "alpha_shared", "alpha_task", "alpha_intercept"
@@ -36,11 +38,15 @@ class TandemClassifier(ClassifierMixin, TaskEstimator, home="tandemfit"):  # typ
         The penalties of ``SharedRidge``, on twice the log loss: scikit-learn's 1 / C. They are
         tuned unless given. If all three are given, the fit minimises that penalised loss, and
         probabilities come from its coefficients alone.
+    robust
+        Leave out rows with a feature far beyond its column's tail, unless the other rows predict
+        them. With all three penalties given, no row is left out.
     """
 
     alpha_shared: Penalty = "auto"
     alpha_task: Penalty = "auto"
     alpha_intercept: Penalty = "auto"
+    robust: bool = True
 
     family = "binomial"
 
@@ -100,8 +106,15 @@ class TandemClassifier(ClassifierMixin, TaskEstimator, home="tandemfit"):  # typ
 
     def _check_arguments(self) -> None:
         super()._check_arguments()
+        require_choice("robust", self.robust, [True, False])
         for name in _PENALTIES:
             require_penalty(name, getattr(self, name))
+
+    def _is_robust(self) -> bool:
+        return self.robust and any(isinstance(getattr(self, name), str) for name in _PENALTIES)
+
+    def _method(self) -> Method:
+        return replace(super()._method(), chooses_form=True)
 
     def _tunes_sharing(self) -> bool:
         return isinstance(self.alpha_task, str)

@@ -10,7 +10,7 @@ from tandemfit._columns.schema import Schema
 from tandemfit._engine.arrays import Floats
 from tandemfit._engine.tuning import Penalties, tune_by_likelihood
 from tandemfit._models.estimators.regressor import TaskRegressor
-from tandemfit._models.fitted.group_fit import GroupFit
+from tandemfit._models.fitted.lines import Lines
 from tandemfit._models.fitting.candidates import diagonal_fits, full_fits
 from tandemfit._models.fitting.training import Learned, Training
 
@@ -38,15 +38,15 @@ class CovarianceRidge(TaskRegressor, home="tandemfit"):
 
     @property
     def alpha_shared_(self) -> Any:
-        return self._by_group(lambda part: part.reference.shared.alpha)
+        return self._by_group(lambda lines: lines.reference.shared.alpha)
 
-    def _covariance(self, part: GroupFit) -> Floats:
-        root, scaling = part.reference.prior.covariance(len(part.population)).root, part.scaling
+    def _covariance(self, lines: Lines) -> Floats:
+        root, scaling = lines.reference.prior.covariance(len(lines.population)).root, lines.scaling
         root = np.diag(root) if root.ndim == 1 else root
         slopes = root[1:] * scaling.gain[:, None]
         intercept = root[0] * scaling.intercept - scaling.centre[: len(slopes)] @ slopes
         root = np.vstack([intercept, slopes])
-        each = part.reference.shared.noise[:, None, None] * (root @ root.T)
+        each = lines.reference.shared.noise[:, None, None] * (root @ root.T)
         return each[0] if self._fitted.schema.layout.flat else each
 
     def _check_arguments(self) -> None:
@@ -59,8 +59,8 @@ class CovarianceRidge(TaskRegressor, home="tandemfit"):
         return full_fits(training, diagonal) if self.structure == "full" else diagonal
 
     def _choices(self) -> dict[str, Any]:
-        def spread(part: GroupFit) -> dict[str, Any]:
-            deviations = np.sqrt(np.diagonal(self._covariance(part), 0, -2, -1))
+        def spread(lines: Lines) -> dict[str, Any]:
+            deviations = np.sqrt(np.diagonal(self._covariance(lines), 0, -2, -1))
             return dict(zip(["(intercept)", *self.coef_names_], deviations.T, strict=True))
 
         return {"alpha_shared": self.alpha_shared_, "between_task_sd": self._by_group(spread)}

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
+import numpy as np
 import pandas as pd
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.metrics import r2_score
@@ -11,10 +12,10 @@ from sklearn.metrics import r2_score
 from tandemfit._arguments import require_choice
 from tandemfit._engine.arrays import Floats
 from tandemfit._errors import TandemfitError
+from tandemfit._families import DEFAULT_FAMILY, names
 from tandemfit._levels import checked_level, checked_levels
 from tandemfit._models.estimators import partitioned
 from tandemfit._models.estimators.base import TaskEstimator
-from tandemfit._models.fitted.families import Poisson
 from tandemfit._models.results.outcomes import Dispersion, dispersion
 from tandemfit._sources.dask.client import is_dask
 
@@ -65,25 +66,27 @@ class TaskRegressor(MultiOutputMixin, RegressorMixin, TaskEstimator):  # type: i
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class FamilyRegressor(TaskRegressor):
-    """A regressor that also fits counts."""
+    """A regressor that also fits counts and amounts."""
 
-    family: Literal["gaussian", "poisson"] = "gaussian"
+    family: str = DEFAULT_FAMILY
     exposure: Any = None
 
     @property
     def dispersion_(self) -> Dispersion:
         """``scale`` and ``excess``: a count of mean μ has the variance scale · μ + excess · μ²."""
-        if not isinstance(self._fitted.family, Poisson):
-            raise AttributeError("dispersion_ is for family='poisson'. See noise_var_.")
+        if not self._fitted.family.dispersion():
+            raise AttributeError("dispersion_ is for counts and amounts. See noise_var_.")
         return dispersion(self._fitted)
 
     def _check_arguments(self) -> None:
         super()._check_arguments()
-        if str(self.family) == "binomial":
-            raise TandemfitError("For family='binomial', use TandemClassifier.")
-        require_choice("family", self.family, ["gaussian", "poisson"])
+        if str(self.family) in names(lambda family: family.takes_labels):
+            raise TandemfitError(f"For family={self.family!r}, use TandemClassifier.")
+        require_choice("family", self.family, names(lambda family: not family.takes_labels))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.target_tags.positive_only = self.family == "poisson"
+        tags.target_tags.positive_only = self.family in names(
+            lambda family: bool(family.impossible(np.array([-1.0])).any())
+        )
         return tags

@@ -15,14 +15,16 @@ from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._engine.priors import Isotropic
 from tandemfit._engine.reduced import SMALLEST_PENALTY
 from tandemfit._errors import TandemfitError, notify
+from tandemfit._families import family_named
 from tandemfit._models.estimators.base import N_FOLDS
 from tandemfit._models.estimators.penalties import Penalty, fixed, is_penalty, require_penalty
 from tandemfit._models.estimators.regressor import FamilyRegressor
-from tandemfit._models.fitted.group_fit import GroupFit
-from tandemfit._models.fitting.assessing import gcv_will_do
+from tandemfit._models.fitted.lines import Lines
 from tandemfit._models.fitting.method import Method
+from tandemfit._models.fitting.sums import gcv_will_do
 from tandemfit._models.fitting.training import Fit, Learned, Split, Training
-from tandemfit._text import jsonable, listing
+from tandemfit._models.results.inspection import read_infinity
+from tandemfit._text import listing
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -56,22 +58,22 @@ class SharedRidge(FamilyRegressor, home="tandemfit"):
 
     @property
     def alpha_shared_(self) -> Any:
-        return self._chosen("alpha_shared", lambda part: part.reference.shared.variance)
+        return self._chosen("alpha_shared", lambda lines: lines.reference.shared.variance)
 
     @property
     def alpha_task_(self) -> Any:
         """A number; for a mapping, an array with a value for each of ``tasks_``."""
-        if np.ndim(_prior(self._fitted.parts[0]).slope):
-            return _reciprocal(self._fitted.by_task(lambda part: np.asarray(_prior(part).slope)))
-        return self._chosen("alpha_task", lambda part: _prior(part).slope)
+        if np.ndim(_prior(self._fitted.parts[0].first).slope):
+            return _reciprocal(self._by_task(lambda lines: np.asarray(_prior(lines).slope)))
+        return self._chosen("alpha_task", lambda lines: _prior(lines).slope)
 
     @property
     def alpha_intercept_(self) -> Any:
-        return self._chosen("alpha_intercept", lambda part: _prior(part).intercept)
+        return self._chosen("alpha_intercept", lambda lines: _prior(lines).intercept)
 
     def _chosen(self, argument: str, variance: Any) -> Any:
-        def penalty(part: GroupFit) -> Any:
-            found, given = _reciprocal(variance(part)), getattr(self, argument)
+        def penalty(lines: Lines) -> Any:
+            found, given = _reciprocal(variance(lines)), getattr(self, argument)
             # 1 / (1 / a) need not be a to the last digit.
             return (
                 float(given)
@@ -93,21 +95,17 @@ class SharedRidge(FamilyRegressor, home="tandemfit"):
                 # Within a mapping, "auto" is no penalty.
                 value = next((v for v in value.items() if not is_penalty(v[1])), 0)
             require_penalty(name, value, mapping)
-        if self.family != "gaussian" and self.criterion != "likelihood":
+        if not family_named(self.family).squared_loss and self.criterion != "likelihood":
             raise TandemfitError(
                 f"criterion={self.criterion!r} estimates a squared error, so it does not apply to "
                 f"family={self.family!r}. Leave it out."
             )
 
     def _method(self) -> Method:
-        stacks = self.criterion == "likelihood"
-        return replace(super()._method(), ridge=self._penalties if stacks else None)
+        return replace(super()._method(), stacks=self.criterion == "likelihood")
 
     def _n_folds(self) -> int:
         return N_FOLDS if self._roles().asks_for_folds else 0
-
-    def _slopes_vary_alike(self) -> bool:
-        return True
 
     def _tunes_sharing(self) -> bool:
         return isinstance(self.alpha_task, str)
@@ -148,41 +146,31 @@ class SharedRidge(FamilyRegressor, home="tandemfit"):
         penalties[schema.tasks.codes(list(self.alpha_task))] = list(self.alpha_task.values())
         return penalties[tasks]
 
-    def _before_adapting(self, part: GroupFit, schema: Schema, tasks: Ints) -> GroupFit:
-        given, prior = self._task_penalties(schema, tasks), _prior(part)
+    def _before_adapting(self, lines: Lines, schema: Schema, tasks: Ints) -> Lines:
+        given, prior = self._task_penalties(schema, tasks), _prior(lines)
         if not (isinstance(given, np.ndarray) and isinstance(prior.slope, np.ndarray)):
-            return part
-        new = (part.statistics.count == 0) & ~np.isnan(given)
+            return lines
+        new = (lines.statistics.count == 0) & ~np.isnan(given)
         slope = np.where(new, 1 / np.maximum(given, SMALLEST_PENALTY), prior.slope)
-        solution = replace(part.reference, prior=replace(prior, slope=slope))
-        return replace(part, rule=solution, reference=solution)
+        return replace(lines, reference=replace(lines.reference, prior=replace(prior, slope=slope)))
 
     def _choices(self) -> dict[str, Any]:
         names = "alpha_shared", "alpha_task", "alpha_intercept"
         return {name: getattr(self, f"{name}_") for name in names}
-
-    def _saved_arguments(self) -> dict[str, Any]:
-        arguments = super()._saved_arguments()
-        if isinstance(by_task := self._fitted_with["alpha_task"], Mapping):
-            # Pairs, because JSON's keys are text only. Infinity becomes null.
-            arguments["alpha_task"] = jsonable(list(by_task.items()))
-        return arguments
 
     @classmethod
     def _loaded_arguments(cls, saved: dict[str, Any]) -> dict[str, Any]:
         arguments = super()._loaded_arguments(saved)
         if isinstance(pairs := arguments.get("alpha_task"), list):
             arguments["alpha_task"] = {
-                tuple(label) if isinstance(label, list) else label: np.inf
-                if value is None
-                else value
+                tuple(label) if isinstance(label, list) else label: read_infinity(value)
                 for label, value in pairs
             }
         return arguments
 
 
-def _prior(part: GroupFit) -> Isotropic:
-    return part.reference.prior.isotropic()
+def _prior(lines: Lines) -> Isotropic:
+    return lines.reference.prior.isotropic()
 
 
 def _reciprocal(variance: float | Floats) -> Any:

@@ -14,7 +14,7 @@ from tandemfit._engine.factors import Factors
 from tandemfit._engine.parallel import parallel_map
 from tandemfit._errors import TandemfitError, notify
 from tandemfit._models.estimators.regressor import TaskRegressor
-from tandemfit._models.fitted.group_fit import GroupFit
+from tandemfit._models.fitted.lines import Lines
 from tandemfit._models.fitted.rules import PublishedRule
 from tandemfit._models.fitting.training import Fit, Learned, Training
 from tandemfit._subspace import fitting
@@ -63,7 +63,7 @@ class SubspaceRegressor(TaskRegressor, home="tandemfit"):
 
     @property
     def rank_(self) -> Any:
-        return self._by_group(lambda part: _steps(part).basis.shape[1])
+        return self._by_group(lambda lines: _steps(lines).basis.shape[1])
 
     @property
     def components_(self) -> Any:
@@ -71,7 +71,7 @@ class SubspaceRegressor(TaskRegressor, home="tandemfit"):
 
         They are ordered by how much of the related tasks' coefficients they hold.
         """
-        return self._by_group(lambda part: _in_user_units(part, _ordered_basis(part)).T)
+        return self._by_group(lambda lines: _in_user_units(lines, _ordered_basis(lines)).T)
 
     @property
     def angles_(self) -> Floats:
@@ -89,11 +89,11 @@ class SubspaceRegressor(TaskRegressor, home="tandemfit"):
     @property
     def objective_(self) -> Any:
         """Step 1's value: the paper's in its exact setting, else in units of the noise."""
-        return self._by_group(lambda part: _steps(part).objective)
+        return self._by_group(lambda lines: _steps(lines).objective)
 
     @property
     def subspace_penalty_(self) -> Any:
-        return self._by_group(lambda part: _steps(part).penalties.subspace)
+        return self._by_group(lambda lines: _steps(lines).penalties.subspace)
 
     @property
     def task_penalty_(self) -> float | Floats:
@@ -101,10 +101,10 @@ class SubspaceRegressor(TaskRegressor, home="tandemfit"):
         if not isinstance(self.task_penalty, str):
             return float(self.task_penalty)
 
-        def implied(part: GroupFit) -> Floats:
-            return _robust(part).implied_task_penalties(part.factors, _slopes(part))
+        def implied(lines: Lines) -> Floats:
+            return _robust(lines).implied_task_penalties(lines.factors, _slopes(lines))
 
-        return self._targets_last(self._fitted.by_task(implied))
+        return self._targets_last(self._by_task(implied))
 
     def task_bases(self) -> Any:
         """The orthonormal A_t, (tasks, features, rank) or (tasks, targets, features, rank).
@@ -113,17 +113,17 @@ class SubspaceRegressor(TaskRegressor, home="tandemfit"):
         setting, those of step 1.
         """
 
-        def bases(part: GroupFit) -> Floats:
-            each = _in_user_units(part, turned_bases(_ordered_basis(part), _held_slopes(part)))
+        def bases(lines: Lines) -> Floats:
+            each = _in_user_units(lines, turned_bases(_ordered_basis(lines), _held_slopes(lines)))
             return each[:, 0] if self._fitted.schema.layout.flat else each
 
         return self._by_group(bases)
 
     def _angles(self) -> Floats:
-        return self._fitted.by_task(lambda part: angles(_steps(part).basis, _held_slopes(part)))
+        return self._by_task(lambda lines: angles(_steps(lines).basis, _held_slopes(lines)))
 
     def _is_outlier(self) -> Bools:
-        return self._fitted.by_task(lambda part: _outliers(part).astype(float)) > 0
+        return self._by_task(lambda lines: _outliers(lines).astype(float)) > 0
 
     def _check_arguments(self) -> None:
         super()._check_arguments()
@@ -182,26 +182,24 @@ class SubspaceRegressor(TaskRegressor, home="tandemfit"):
     def _diagnostics(self) -> tuple[dict[str, Any], list[str]]:
         outlier, degrees = self._is_outlier(), np.degrees(self._angles()).max(axis=1)
         labels, n_features = self.tasks_[outlier].tolist(), self._fitted.schema.n_features
-        ranks = sorted({_steps(part).basis.shape[1] for part in self._fitted.parts})
-        lines = ["", "No outlier tasks."]
+        ranks = sorted({_steps(lines).basis.shape[1] for lines in self._lines})
+        told = ["", "No outlier tasks."]
         if labels:
-            lines[1] = (
-                f"{counted(len(labels), 'outlier task')}, unlike the rest: {listing(labels)}."
-            )
+            told[1] = f"{counted(len(labels), 'outlier task')}, unlike the rest: {listing(labels)}."
         if not ranks[-1]:
-            lines.append(
+            told.append(
                 "No shared direction stands above the noise, so the tasks are fitted apart."
             )
         elif not outlier.all():
             span = f"{ranks[0]} to {ranks[-1]}, by group," if len(ranks) > 1 else ranks[0]
-            lines.append(
+            told.append(
                 f"The shared subspace has rank {span} among {counted(n_features, 'feature')}. A "
                 f"typical task is {format_number(np.round(np.median(degrees[~outlier]), 1))} "
                 "degrees from it."
             )
-        if not all(_steps(part).converged for part in self._fitted.parts):
-            lines.append("Step 1 stopped before it converged.")
-        return {"outlier": outlier, "angle": np.round(degrees, 1)}, lines
+        if not all(_steps(lines).converged for lines in self._lines):
+            told.append("Step 1 stopped before it converged.")
+        return {"outlier": outlier, "angle": np.round(degrees, 1)}, told
 
 
 def _number(value: float | str) -> float | None:
@@ -222,48 +220,48 @@ def _warn_of_doubts(rule: SubspaceRule | PaperRule, factors: Factors) -> None:
         )
 
 
-def _steps(part: GroupFit) -> SubspaceRule | PaperRule:
-    return part.rule.steps if isinstance(part.rule, PublishedRule) else _robust(part)
+def _steps(lines: Lines) -> SubspaceRule | PaperRule:
+    return lines.rule.steps if isinstance(lines.rule, PublishedRule) else _robust(lines)
 
 
-def _robust(part: GroupFit) -> SubspaceRule:
-    rule = part.rule.robust if isinstance(part.rule, PublishedRule) else part.rule
+def _robust(lines: Lines) -> SubspaceRule:
+    rule = lines.rule.robust if isinstance(lines.rule, PublishedRule) else lines.rule
     assert isinstance(rule, SubspaceRule)
     return rule
 
 
-def _outliers(part: GroupFit) -> Bools:
+def _outliers(lines: Lines) -> Bools:
     # Tasks added by `adapt` are the ones without scored rows.
-    return _robust(part).outliers(part.factors, newcomers=part.errors.count == 0)
+    return _robust(lines).outliers(lines.factors, newcomers=~lines.scored)
 
 
-def _slopes(part: GroupFit) -> Floats:
+def _slopes(lines: Lines) -> Floats:
     """(T, q, d) on the scaled features, without what only the differences between tasks show."""
-    gain, rule = part.scaling.gain, _robust(part)
-    slopes: Floats = part.coef[:, 1:].mT / np.where(gain > 0, gain, 1)
+    gain, rule = lines.scaling.gain, _robust(lines)
+    slopes: Floats = lines.coef[:, 1:].mT / np.where(gain > 0, gain, 1)
     return slopes - rule.levels.slopes * rule.unit[:, None]
 
 
-def _held_slopes(part: GroupFit) -> Floats:
+def _held_slopes(lines: Lines) -> Floats:
     """(T, q, d) the slopes that the tasks' own bases hold."""
-    if isinstance(part.rule, PublishedRule) and np.isfinite(part.rule.steps.penalties.subspace):
-        tasks = Tasks.of(part.factors)
-        return tasks.per_task(part.rule.steps.centres(tasks))
-    return _slopes(part)
+    if isinstance(lines.rule, PublishedRule) and np.isfinite(lines.rule.steps.penalties.subspace):
+        tasks = Tasks.of(lines.factors)
+        return tasks.per_task(lines.rule.steps.centres(tasks))
+    return _slopes(lines)
 
 
-def _ordered_basis(part: GroupFit) -> Floats:
-    basis = _steps(part).basis
+def _ordered_basis(lines: Lines) -> Floats:
+    basis = _steps(lines).basis
     if not basis.size:
         return basis
-    theta = (_slopes(part)[~_outliers(part)] / _robust(part).unit[:, None]) @ basis
+    theta = (_slopes(lines)[~_outliers(lines)] / _robust(lines).unit[:, None]) @ basis
     ordered = basis @ np.linalg.eigh(np.einsum("tqi,tqj->ij", theta, theta))[1][:, ::-1]
     largest = np.take_along_axis(ordered, np.abs(ordered).argmax(axis=0)[None], axis=0)
     return ordered * np.sign(largest)
 
 
-def _in_user_units(part: GroupFit, bases: Floats) -> Floats:
+def _in_user_units(lines: Lines, bases: Floats) -> Floats:
     """Gram–Schmidt on bases (..., d, r) of the scaled features, taken to the raw ones."""
-    gain = part.scaling.gain
+    gain = lines.scaling.gain
     q, r = np.linalg.qr(bases * np.where(gain > 0, gain, 1)[:, None])
     return np.where(np.diagonal(r, 0, -2, -1)[..., None, :] < 0, -q, q)

@@ -1,5 +1,6 @@
 """The default model: a blend of the others, weighted by out-of-sample error."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,16 +9,15 @@ from numpy.typing import NDArray
 
 from tandemfit._arguments import require_choice
 from tandemfit._columns.schema import Schema
+from tandemfit._engine.priors import Covariance
 from tandemfit._models.estimators.base import TaskEstimator
 from tandemfit._models.estimators.regressor import FamilyRegressor
-from tandemfit._models.fitted.group_fit import GroupFit
-from tandemfit._models.fitted.outcome_fit import OutcomeFit
+from tandemfit._models.fitted.lines import Lines
 from tandemfit._models.fitted.rules import Blend
 from tandemfit._models.fitting.blending import learn_blend
 from tandemfit._models.fitting.method import Method
 from tandemfit._models.fitting.training import Learned, Training
-from tandemfit._models.results.outcomes import prior_name
-from tandemfit._text import counted, format_percent, listing
+from tandemfit._text import format_percent, listing
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -34,7 +34,7 @@ class TandemRegressor(FamilyRegressor, home="tandemfit"):
     family, exposure
         ``"poisson"`` is for counts and other amounts that are never negative. The model is then
         linear in the logarithm of their mean, and learns how overdispersed they are, which takes
-        the place of ``robust`` and of the blend. Means are in proportion to an ``exposure`` column.
+        the place of the blend. Means are in proportion to an ``exposure`` column.
     robust
         Down-weight wild rows, weight each task by its noise level, and let outlier tasks go
         their own way, so that none of them sets the amount of sharing for the rest.
@@ -45,7 +45,7 @@ class TandemRegressor(FamilyRegressor, home="tandemfit"):
     @property
     def blend_weights_(self) -> Any:
         """Each candidate's weight, by name. They sum to 1."""
-        return self._by_group(lambda part: dict(_blend(part).weights))
+        return self._by_group(lambda lines: dict(_weights(lines)))
 
     @property
     def outlier_tasks_(self) -> NDArray[Any]:
@@ -53,7 +53,7 @@ class TandemRegressor(FamilyRegressor, home="tandemfit"):
         return self.tasks_[self._outliers()]
 
     def _outliers(self) -> NDArray[np.bool_]:
-        return self._fitted.by_task(lambda part: part.weights.outliers * 1.0) > 0
+        return self._by_task(lambda lines: lines.weights.outliers * 1.0) > 0
 
     def _check_arguments(self) -> None:
         super()._check_arguments()
@@ -63,7 +63,7 @@ class TandemRegressor(FamilyRegressor, home="tandemfit"):
         return bool(self.robust)
 
     def _method(self) -> Method:
-        return replace(super()._method(), blends=True, ridge=self._penalties)
+        return replace(super()._method(), chooses_form=True, stacks=True)
 
     def _learn(self, training: Training, schema: Schema) -> Learned:
         return learn_blend(training)
@@ -75,15 +75,13 @@ class TandemRegressor(FamilyRegressor, home="tandemfit"):
         model, outliers = self._fitted, self._outliers()
         shares: dict[str, float] = {}
         for part in model.parts:
-            for name, weight in _blend(part).weights.items():
+            for name, weight in _weights(part.first).items():
                 shares[name] = shares.get(name, 0) + weight / len(model.parts)
         ranked = sorted(shares.items(), key=lambda item: -item[1])
         blend = ", ".join(
             f"{format_percent(w, decimals=0)} {name}" for name, w in ranked if w >= 0.005
         )
         sentences = [f"Blend{', on average over the groups' * (len(model.parts) > 1)}: {blend}."]
-        if wild := round(sum(part.wild.sum() for part in model.parts)):
-            sentences.append(f"Down-weighted as wild: {counted(wild, 'row')}.")
         if not outliers.any():
             return {}, sentences
         names = listing(self.tasks_[outliers].tolist())
@@ -93,11 +91,10 @@ class TandemRegressor(FamilyRegressor, home="tandemfit"):
         ]
 
 
-def _blend(part: GroupFit) -> Blend:
-    if isinstance(part, OutcomeFit):
-        return Blend({prior_name(part): 1.0}, {}, part.population)
-    assert isinstance(part.rule, Blend)
-    return part.rule
+def _weights(lines: Lines) -> Mapping[str, float]:
+    if isinstance(lines.rule, Blend):
+        return lines.rule.weights
+    return {"diagonal" if isinstance(lines.reference.prior, Covariance) else "ridge": 1.0}
 
 
 # The shared arguments are written once, and shown after the default model's own.

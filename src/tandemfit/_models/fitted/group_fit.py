@@ -1,185 +1,55 @@
 """The fit of one set of tasks that share: all of a model, or one ``share_within`` group."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
-from tandemfit._engine.arrays import Bools, Floats, Ints
-from tandemfit._engine.factoring import factorize
-from tandemfit._engine.factors import Block, Factors
-from tandemfit._engine.noise import NoisePrior
-from tandemfit._engine.posterior import fitted_variance
-from tandemfit._engine.priors import Prior, prior_variance
-from tandemfit._engine.scaling import Scaling
-from tandemfit._engine.solver import Solution, free_intercepts
-from tandemfit._engine.statistics import Statistics
-from tandemfit._models.fitted.rules import Rule
-from tandemfit._robust.odd_tasks import TaskWeights
+from tandemfit._engine.arrays import Floats
+from tandemfit._families.family import Family
+from tandemfit._models.fitted.lines import Lines
 from tandemfit._uncertainty.assessment import Assessment
-from tandemfit._uncertainty.new_tasks import population_error
-from tandemfit._uncertainty.widths import Widths
-
-_TASKS_TO_JUDGE = 10
 
 
 @dataclass(frozen=True)
 class GroupFit:
-    """T tasks, numbered from 0. Coefficients and errors are in the user's units, after any log."""
+    """T tasks, numbered from 0, and K linear predictors."""
 
-    statistics: Statistics
-    """With wild rows down-weighted."""
-    scaling: Scaling
-    weights: TaskWeights
-    wild: Floats
+    family: Family
+    lines: tuple[Lines, ...]
+    """Under squared loss one for all the targets, and otherwise one for each predictor."""
+    outlier_rows: Floats
     """(T,) the rows that were down-weighted."""
-    rule: Rule
-    reference: Solution
-    """The Gaussian model behind intervals and standard errors."""
-    coef: Floats
-    """(T, 1 + d, q), intercept first."""
-    population: Floats
-    """(1 + d, q) what a task without rows gets."""
-    noise: Floats
-    """(T, q) variances."""
-    noise_prior: NoisePrior
     train: Floats
-    """(T, q) mean squared errors on the training rows."""
+    """(T, K) mean losses on the training rows."""
     test: Floats
-    """(T, q) the same, estimated for new rows."""
+    """(T, K) the same, estimated for new rows."""
     method: str
     errors: Assessment
-    widths: Widths
     notes: tuple[str, ...]
-    chosen_error: Floats | None = None
-    """(q,) the error on new tasks, if ``population`` was chosen by it."""
-
-    @cached_property
-    def factors(self) -> Factors:
-        """The tasks as the model saw them, weights included."""
-        return self.weights.apply(factorize(self.statistics, self.scaling))
-
-    @cached_property
-    def typical_noise(self) -> Floats:
-        """(q,) the noise variance of an average row, leaving out tasks that are wildly noisier."""
-        if self.weights.are_equal:
-            return self.reference.shared.noise
-        count = self.statistics.count * (
-            self.weights.weight > 1e-3 * np.median(self.weights.weight)
-        )
-        return count @ self.noise / count.sum()
-
-    @cached_property
-    def new_task_error(self) -> Floats:
-        """(q,) the mean squared error on tasks without rows; NaN for a lone task."""
-        if self.chosen_error is not None:
-            return self.chosen_error
-        plain = factorize(self.statistics, self.scaling)
-        return population_error(self.statistics, plain, self.weights, self.reference)
-
-    @cached_property
-    def _original(self) -> Bools:
-        """(T,) all but the tasks that ``adapt`` fitted: those must not move any interval."""
-        scored: Bools = self.errors.count > 0
-        return scored if scored.any() else ~scored
-
-    @cached_property
-    def _prior_share(self) -> tuple[Floats, Floats]:
-        """(q,) how much of the prior's spread the known tasks show, at most 1; and that variance.
-
-        Slopes that vary on a feature which also tells tasks apart, such as latitude, are offset by
-        the intercepts. A prior cannot know that, and would make a new task far too uncertain.
-        """
-        # Tasks that `adapt` added have no scored rows, and must not change what is shared.
-        known = (self.errors.count > 0) & ~self.weights.freedom.any(axis=1)
-        if not known.any():
-            return np.ones(self.noise.shape[1]), np.zeros(self.noise.shape[1])
-        mass = (self.statistics.weight * self.weights.weight)[known]
-        scaled = self.scaling.from_user(self.population)
-        squares, reach = self.factors.collect(_against_population, scaled, self.reference.prior)
-        excess = squares[known] / mass[:, None] - self.noise[known]
-        # Three standard errors up, so that a prior that fits is left alone.
-        seen = excess.mean(axis=0) + 3 * excess.std(axis=0) / np.sqrt(len(excess))
-        expected = np.mean(reach[known] / mass) * self.reference.shared.noise
-        usable = (expected > 0) & (len(excess) >= _TASKS_TO_JUDGE)
-        share: Floats = np.divide(seen, expected, out=np.ones_like(seen), where=usable)
-        return np.clip(share, 0.01, 1), excess.mean(axis=0)
-
-    @cached_property
-    def _doubt(self) -> float:
-        """Only a task's second row tells noise from the task's own level. Until there are some,
-        its rows keep this share of a new task's variance."""
-        count = self.statistics.count[self._original]
-        return float(0.5 ** np.maximum(count - 1, 0).sum()) if len(count) > 1 else 0.0
 
     @property
-    def is_lone(self) -> bool:
-        """Whether it was fitted to one task, and so has seen none differ."""
-        return int(np.count_nonzero(self._original)) < 2
+    def first(self) -> Lines:
+        """All the ``lines`` count the rows and scale the features as this one does."""
+        return self.lines[0]
 
-    def variance(self, x: Floats, task: Ints) -> Floats:
-        """(n, q) the variance of a new row's error. A task of -1 is unseen."""
-        seen, result = task >= 0, np.zeros((len(x), self.noise.shape[1]))
-        if seen.any():
-            known, design = task[seen], self.scaling.design(x[seen])
-            fitted = fitted_variance(self.factors, self.reference, design, known)
-            result[seen] = self.noise[known] * (1 + self.weights.weight[known] * fitted)[:, None]
-        share = np.where(seen, self._doubt, 1)
-        if (new := share > 1e-6).any():
-            shared = self.reference.shared
-            design = self.scaling.design(x[new])
-            if free_intercepts(self.factors, self.reference.prior) > 1:
-                # Their prior says nothing of a new task's level, so held-out tasks have to.
-                design[:, 0], unseen = 0, self.new_task_error
-            else:
-                unseen = self.typical_noise + self.between_tasks(x[new])
-            unseen = unseen + shared.variance_of(design[None])[0, :, None] * shared.noise
-            result[new] = np.maximum(result[new], share[new, None] * unseen)
-        return result
+    @property
+    def count(self) -> Floats:
+        """(T,) rows."""
+        return self.first.statistics.count
 
-    def between_tasks(self, x: Floats) -> Floats:
-        """(n, q) the variance of the tasks' lines about the population's."""
-        spread = prior_variance(self.reference.prior, self.scaling.design(x))
-        share, seen = self._prior_share
-        variance = spread[:, None] * share * self.reference.shared.noise
-        # A chosen line need not be the prior's centre, nor miss least where the prior is narrow.
-        return variance if self.chosen_error is None else np.maximum(variance, seen / 2)
+    def side_by_side(self, value: Callable[[Lines], Floats]) -> Floats:
+        """(..., K)"""
+        if len(self.lines) == 1:
+            return value(self.first)
+        return np.concatenate([*map(value, self.lines)], axis=-1)
 
-    def imputation_variance(self, imputed: Bools, task: Ints) -> Floats:
-        """(n, q) what is added by not knowing the ``imputed`` (n, d) features."""
-        columns = np.flatnonzero(imputed.any(axis=0))
-        known = self._original
-        weight = self.statistics.weight * known
-        total, divisor = weight.sum(), np.where(known, self.weights.weight, np.inf)
-        gain = self.scaling.gain[columns]
-        unit = np.divide(1, gain, out=np.zeros_like(gain), where=gain > 0)
-        scatter = self.factors.total(_within_scatter, columns, divisor)[0]
-        within = scatter * np.outer(unit, unit) / max(total - known.sum(), 1)
-        means = self.statistics.mean[:, columns]
-        gaps = means - weight @ means / total
-        between = gaps.T * weight @ gaps / total
-        slopes = np.concatenate([self.coef, self.population[None]])[:, 1 + columns]
-        lost = slopes[task] * imputed[:, columns, None]
-        variance: Floats = np.einsum("njq,njq->nq", within @ lost, lost)
-        variance[task < 0] += np.einsum("njq,njq->nq", between @ lost[task < 0], lost[task < 0])
-        return variance
+    @property
+    def coef(self) -> Floats:
+        """(T, 1 + d, K)"""
+        return self.side_by_side(lambda lines: lines.coef)
 
-    def multipliers(self, prediction: Floats, task: Ints, level: float) -> Floats:
-        """(2, n, q) how far an interval reaches below and above, in standard deviations."""
-        dof = self.statistics.count[self._original].sum() - 2
-        return self.widths.multipliers(prediction, task >= 0, level / 100, dof)
-
-
-def _against_population(block: Block, population: Floats, prior: Prior) -> tuple[Floats, Floats]:
-    """Each task's squared error under the ``population``, and what the prior expects it to add."""
-    errors = block.response - block.design @ population
-    reach = prior_variance(prior, block.design.reshape(-1, len(population)))
-    return block.residual + np.square(errors).sum(axis=1), reach.reshape(len(errors), -1).sum(
-        axis=1
-    )
-
-
-def _within_scatter(block: Block, columns: Ints, weight: Floats) -> tuple[Floats]:
-    root = block.root[..., columns] / np.sqrt(weight[block.tasks, None, None])
-    root = root.reshape(-1, len(columns))
-    return (root.T @ root,)
+    @property
+    def population(self) -> Floats:
+        """(1 + d, K)"""
+        return self.side_by_side(lambda lines: lines.population)

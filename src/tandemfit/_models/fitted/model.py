@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,10 @@ from tandemfit._columns.schema import Encoded, Schema
 from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._engine.batching import Segments
 from tandemfit._engine.posterior import linear_prediction
+from tandemfit._families.family import Family
+from tandemfit._families.sites import Normal
 from tandemfit._levels import band_names
 from tandemfit._models.fitted.cluster_errors import ClusterErrors
-from tandemfit._models.fitted.families import Family
 from tandemfit._models.fitted.group_fit import GroupFit
 from tandemfit._models.fitted.terms import Terms
 from tandemfit._uncertainty.assessment import Assessment
@@ -26,16 +27,32 @@ _CHUNK_CELLS = 1 << 23
 @dataclass(frozen=True)
 class FittedModel:
     schema: Schema
-    family: Family
     parts: tuple[GroupFit, ...]
     """The tasks' lines: a fit for each ``share_within`` group."""
     about: str
     """The kind of new row that the error estimates speak of."""
     clustered: ClusterErrors | None = None
     terms: Terms = field(default_factory=Terms)
+    reliability: Floats | None = None
+    """(K, shares, 3) from the lowest held-out predictions of the training rows to the highest: the
+    rows, and the sums of their predictions and of their outcomes. Squared loss has residuals."""
     predicts_mean: bool = False
     nonnegative: Bools | None = None
     """(T + 1, q) the targets whose intervals stop at zero, for each task and then a new one."""
+
+    @property
+    def family(self) -> Family:
+        """The first group's. The others' differ only in their parameters."""
+        return self.parts[0].family
+
+    @cached_property
+    def families(self) -> list[Family]:
+        return [part.family for part in self.parts]
+
+    @cached_property
+    def count(self) -> Floats:
+        """(T,) each task's rows."""
+        return self.by_task(lambda part: part.count)
 
     @cached_property
     def members(self) -> list[Ints]:
@@ -59,16 +76,16 @@ class FittedModel:
 
     @cached_property
     def new_task_error(self) -> Floats:
-        """(q,) the mean squared error on a task without rows; NaN if no group has two tasks."""
-        errors = np.array([part.new_task_error for part in self.parts])
-        rows = np.array([part.statistics.count.sum() for part in self.parts])
+        """(q,) the mean loss on a task without rows; NaN if no group has two tasks."""
+        errors = np.array([part.side_by_side(lambda v: v.new_task_error) for part in self.parts])
+        rows = np.array([part.count.sum() for part in self.parts])
         known = ~np.isnan(errors[:, 0])
         return rows[known] @ errors[known] / rows[known].sum() if known.any() else errors[0]
 
     @property
     def method(self) -> str:
         """How the errors were estimated, for the part with the most rows."""
-        return max(self.parts, key=lambda part: part.statistics.count.sum()).method
+        return max(self.parts, key=lambda part: part.count.sum()).method
 
     @cached_property
     def coef(self) -> Floats:
@@ -94,71 +111,82 @@ class FittedModel:
             total = self.terms.add(rows, self.places[rows.task], total)
         return total if rows.offset is None else total + rows.offset[:, None]
 
-    def spread(self, rows: Encoded, centre: Floats, levels: list[float]) -> tuple[Floats, Floats]:
-        """The variance (n, q) of each row's error, and the intervals' reach below and above.
+    def belief(self, rows: Encoded, *, variance: bool = True) -> Normal:
+        """(n, q) as the family reads it. Without ``variance``, only the mean is worked out."""
+        centre = self.centre(rows)
+        return Normal(centre, self._variance(rows, centre) if variance else np.zeros_like(centre))
 
-        That is (2, levels, n, q), from the ``centre``.
-        """
-        q = self.coef.shape[2]
-        variance: Floats = np.zeros((len(rows.x), q))
-        scale = np.zeros((2, len(levels), len(rows.x), q))
-        doubt = self.terms.variance(rows)
-        strangers = np.flatnonzero(rows.group < 0)
-        for part, index in self._rows_by_part(rows, strangers):
-            task = self.places[rows.task[index]]
-            own = part.variance(rows.x[index], task) + doubt[index]
+    def _variance(self, rows: Encoded, centre: Floats) -> Floats:
+        variance, of_terms = np.zeros_like(centre), self.terms.variance(rows)
+        for part, index in self._rows_by_part(rows):
+            x, task, stranger = rows.x[index], self.places[rows.task[index]], rows.group[index] < 0
+            found = np.hstack([lines.variance(x, task) for lines in part.lines]) + of_terms[index]
             # The factors were measured on known tasks, where the error is mostly noise.
-            own[task >= 0] *= np.square(part.widths.at(centre[index[task >= 0]]))
+            found[task >= 0] *= part.family.noise_factor(centre[index[task >= 0]])
             if rows.imputed is not None and (holes := rows.imputed[index].any(axis=1)).any():
-                own[holes] += part.imputation_variance(rows.imputed[index[holes]], task[holes])
-            if part.is_lone and len(self.parts) > 1 and (new := rows.task[index] < 0).any():
-                new &= rows.group[index] >= 0
-                own[new] += self._from_lone_task(part, rows.x[index[new]])
-            # A row of an unseen group could belong to any of them.
-            share = np.where(rows.group[index] < 0, 1 / len(self.parts), 1)[:, None]
-            if len(strangers):
-                gap, x = part.population - self.coef[-1], rows.x[index]
-                own += np.square(gap[0] + x @ gap[1:]) * (share < 1)
-            variance[index] += share * own
-            for i, level in enumerate(levels):
-                scale[:, i, index] += share * part.multipliers(centre[index], task, level)
-        return variance, self._floored(rows, centre, scale * np.sqrt(variance))
+                lacking = rows.imputed[index[holes]], task[holes]
+                found[holes] += np.hstack([v.imputation_variance(*lacking) for v in part.lines])
+            if part.first.is_lone and len(self.parts) > 1 and (new := (task < 0) & ~stranger).any():
+                found[new] += self._from_lone_task(part, x[new])
+            if stranger.any():
+                # A row of an unseen group could belong to any of them.
+                gap = part.population - self.coef[-1]
+                found[stranger] += np.square(gap[0] + x[stranger] @ gap[1:])
+                found[stranger] /= len(self.parts)
+            variance[index] += found
+        return variance
 
     def _from_lone_task(self, part: GroupFit, x: Floats) -> Floats:
         """(n, q) how far a new task lies from its group's only one, as the other groups show."""
         if (donor := self._largest_group) is not None:
-            return 2 * donor.between_tasks(x)
+            return 2 * donor.side_by_side(lambda lines: lines.between_tasks(x))
         gaps = self.coef[self.schema.n_tasks : -1] - part.population
         squares = (np.square(gap[0] + x @ gap[1:]) for gap in gaps[:: 1 + len(gaps) // 100])
         return np.mean([*squares], axis=0) * len(gaps) / (len(gaps) - 1)
 
     @cached_property
     def _largest_group(self) -> GroupFit | None:
-        several = (part for part in self.parts if not part.is_lone)
+        several = (part for part in self.parts if not part.first.is_lone)
         return max(several, key=lambda part: np.count_nonzero(part.errors.count), default=None)
 
-    def _floored(self, rows: Encoded, centre: Floats, reach: Floats) -> Floats:
-        if self.nonnegative is None or not self.nonnegative.any():
-            return reach
-        # Outside the training range, the target may really turn negative.
-        beyond = rows.out_of_range[:, None] & (centre + reach[1] < 0)
-        floored = np.stack([np.minimum(reach[0], centre), np.maximum(reach[1], -centre)])
-        return np.where(self.nonnegative[rows.task] & ~beyond, floored, reach)
-
-    def _rows_by_part(self, rows: Encoded, strangers: Ints) -> Iterator[tuple[GroupFit, Ints]]:
-        found = Segments.of(rows.group + 1, len(self.parts) + 1)
+    def _rows_by_part(self, rows: Encoded) -> Iterator[tuple[GroupFit, Ints]]:
+        """Each group with its rows and those of unseen groups, a chunk at a time."""
+        strangers, *members = Segments.of(rows.group + 1, len(self.parts) + 1).members()
         step = max(_CHUNK_CELLS // (rows.x.shape[1] + 1), 1)
-        for part, start, size in zip(self.parts, found.starts[1:], found.sizes[1:], strict=True):
-            index = np.concatenate([found.order[start : start + size], strangers])
+        for part, mine in zip(self.parts, members, strict=True):
+            index = np.concatenate([mine, strangers])
             yield from ((part, index[i : i + step]) for i in range(0, len(index), step))
+
+    def bounds(self, rows: Encoded, belief: Normal, level: float) -> Floats:
+        """(2, n, q) lower and upper, in the user's units."""
+        result = np.empty((2, *belief.mean.shape))
+        members = Segments.of(rows.group + 1, len(self.parts) + 1).members()
+        for group, index in enumerate(members, -1):
+            # Without any rows, a family that has no intervals must still say so.
+            if len(index) or not group:
+                families = self.families if group < 0 else self.families[group : group + 1]
+                some = Normal(belief.mean[index], belief.variance[index])
+                result[:, index] = self.family.bounds(families, some, rows.task[index] >= 0, level)
+        if self.nonnegative is None or not self.nonnegative.any():
+            return result
+        # Outside the training range, the target may really turn negative.
+        beyond = rows.out_of_range[:, None] & (result[1] < 0)
+        return np.where(self.nonnegative[rows.task] & ~beyond, result.clip(0), result)
+
+    def point(self, belief: Normal) -> Floats:
+        """Predictions in the user's units."""
+        if not self.family.averaged:
+            belief = Normal(belief.mean, np.zeros_like(belief.mean))
+        return self.family.point(belief, mean=self.predicts_mean)
 
     def predict(self, rows: Encoded, levels: list[float]) -> tuple[Floats, Floats, Floats]:
         """Predictions (n, q), and lower and upper bounds (levels, n, q), in the user's units."""
-        centre = self.centre(rows)
-        spread = cache(partial(self.spread, rows, centre, levels))
-        none = (centre[None][:0],) * 2
-        bounds = self.family.bounds(centre, spread, rows.group, levels) if levels else none
-        return self.family.point(centre, spread, mean=self.predicts_mean), *bounds
+        needed = bool(levels) or self.family.needs_variance(mean=self.predicts_mean)
+        belief = self.belief(rows, variance=needed)
+        bounds = np.empty((2, len(levels), *belief.mean.shape))
+        for i, level in enumerate(levels):
+            bounds[:, i] = self.bounds(rows, belief, level)
+        return self.point(belief), bounds[0], bounds[1]
 
     def predict_columns(self, table: Any, levels: list[float]) -> dict[str, Any]:
         """Predictions, any intervals, and whether a row is unseen, imputed or out of range."""
@@ -187,10 +215,12 @@ class FittedModel:
 
     def portable(self, *, intervals: bool) -> "FittedModel":
         """A copy to send to workers. The statistics, which are most of it, go only if needed."""
-        if intervals or self.family.needs_spread(mean=self.predicts_mean):
+        if intervals or self.family.needs_variance(mean=self.predicts_mean):
             return self
         absent: Any = None
-        return replace(self, parts=tuple(replace(part, statistics=absent) for part in self.parts))
+        each = (tuple(replace(v, statistics=absent) for v in part.lines) for part in self.parts)
+        parts = (replace(part, lines=lines) for part, lines in zip(self.parts, each, strict=True))
+        return replace(self, parts=tuple(parts))
 
 
 def probability_names(schema: Schema) -> list[str]:

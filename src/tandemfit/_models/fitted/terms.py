@@ -66,11 +66,11 @@ class Curves:
     basis: Basis
     coef: Floats
     """(m, q)"""
-    own: Floats
+    task_coef: Floats
     """(T, o, q) each task's coefficients on the basis's own columns."""
-    own_variance: Floats
+    task_variance: Floats
     """(o, q) their prior variances."""
-    doubt: Floats
+    new_task_variance: Floats
     """(q,) the variance that the curves add to the error on an unseen task."""
     profile: Floats
     """(knots, q) each feature's curve, centred on the training rows."""
@@ -89,8 +89,8 @@ class Curves:
     def closed(self, x: Floats, task: Ints) -> tuple[Floats, Floats]:
         """(n, q) the shared curves, and the task's own bend of them. A task of -1 is unseen."""
         shared, columns = self.basis.times(x, self.coef)
-        own = np.einsum("no,noq->nq", columns, self.own.take(task, axis=0))
-        return shared, own * (task >= 0)[:, None]
+        bends = np.einsum("no,noq->nq", columns, self.task_coef.take(task, axis=0))
+        return shared, bends * (task >= 0)[:, None]
 
     def imputation_variance(self, imputed: Bools) -> Floats:
         """(n, q) what the curves add to the cost of not knowing the ``imputed`` (n, d) features."""
@@ -136,11 +136,27 @@ class Terms:
     intercepts: Intercepts | None = None
     curves: tuple[Curves, ...] = ()
     """For each ``share_within`` group, or none."""
-    line_doubt: Floats | None = None
+    line_variance: Floats | None = None
     """(groups, 1 + d, q) what not knowing the terms adds to the variances of the coefficients."""
+    row_variance: Floats | None = None
+    """(q,) what not knowing them adds to a typical row's linear predictors, beyond the rest."""
+
+    @classmethod
+    def join(cls, groups: Sequence["Terms"]) -> "Terms":
+        """Of all the groups, which have the same intercepts."""
+        lines = [own.line_variance for own in groups if own.line_variance is not None]
+        rows = [own.row_variance for own in groups if own.row_variance is not None]
+        return cls(
+            groups[0].intercepts,
+            line_variance=np.concatenate(lines) if lines else None,
+            row_variance=np.mean(rows, axis=0) if rows else None,
+        )
 
     def __bool__(self) -> bool:
         return bool(self.intercepts or self.curves)
+
+    def of_group(self, group: int) -> tuple[Intercepts | None, Curves | None]:
+        return self.intercepts, self.curves[group] if self.curves else None
 
     def add(self, rows: Encoded, local: Ints, lines: Floats) -> Floats:
         """(n, q) the ``lines`` plus the terms. ``local`` (n,) numbers tasks within their groups."""
@@ -160,13 +176,15 @@ class Terms:
 
     def variance(self, rows: Encoded) -> Floats:
         """(n, q) what not knowing the terms adds to the variance of a row's error."""
-        total = np.zeros((len(rows.x), 1))
+        total = np.zeros((len(rows.x), 1)) + (0 if self.row_variance is None else self.row_variance)
         if self.intercepts is not None:
             total = total + self.intercepts.variance(rows.level)
         if self.curves:
-            doubt = np.stack([curves.doubt for curves in self.curves])
-            doubt = np.vstack([doubt, doubt.mean(axis=0)])
-            total = total + doubt[rows.group] * (rows.task < 0)[:, None]
+            added = np.stack([curves.new_task_variance for curves in self.curves])
+            total = (
+                total
+                + np.vstack([added, added.mean(axis=0)])[rows.group] * (rows.task < 0)[:, None]
+            )
         if rows.imputed is not None:
             for curves, index in self.by_group(rows):
                 total[index] += curves.imputation_variance(rows.imputed[index])

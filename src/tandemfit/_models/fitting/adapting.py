@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -10,14 +11,25 @@ from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._engine.batching import Segments
 from tandemfit._engine.factoring import factorize
 from tandemfit._engine.noise import own_noise
+from tandemfit._engine.passes import RowSource, add_terms, gather, mapped
 from tandemfit._engine.posterior import in_sample, squared_errors
+from tandemfit._engine.rows import Rows
 from tandemfit._engine.statistics import Statistics, merge
-from tandemfit._errors import TandemfitError
+from tandemfit._errors import TandemfitError, notify
+from tandemfit._families.family import Family
 from tandemfit._models.fitted.group_fit import GroupFit
+from tandemfit._models.fitted.lines import Lines
 from tandemfit._models.fitted.model import FittedModel
-from tandemfit._models.fitting.assessing import expected_error
-from tandemfit._models.fitting.term_adapting import adapt_terms, statistics_less_terms
+from tandemfit._models.fitted.terms import Terms
+from tandemfit._models.fitting.held_out import summed_loss
+from tandemfit._models.fitting.share_within import gathered, rows_by_group
+from tandemfit._models.fitting.terms.design import sample_share
+from tandemfit._models.fitting.terms.newcomers import placed, terms_with_room, with_newcomers
+from tandemfit._models.fitting.terms.passes import Offsets, fold_statistics
 from tandemfit._robust.odd_tasks import TaskWeights, refine_weights
+from tandemfit._solving.lines import FrozenSolver, LinePosterior
+from tandemfit._solving.loop import MOST_SWEEPS, TOLERANCE, iterate
+from tandemfit._solving.working import Beliefs, Linearised, start
 from tandemfit._sources import Source
 from tandemfit._text import counted, listing
 from tandemfit._uncertainty.assessment import Assessment
@@ -27,32 +39,39 @@ def adapt_model(
     model: FittedModel,
     source: Source,
     existing: str,
-    prepare: Callable[[GroupFit, Schema, Ints], GroupFit],
+    prepare: Callable[[Lines, Schema, Ints], Lines],
     *,
     robust: bool,
 ) -> FittedModel:
-    """``prepare`` sees each part once it has room for its new tasks, and before they are fitted."""
+    """``prepare`` sees lines once they have room for their new tasks, before those are fitted."""
     old, schema, new = model.schema, source.schema, source.statistics()
-    place = old.index_in(schema).tasks
-    check_newcomers(old, schema, new.count[place] > 0 if existing == "refuse" else None)
-    if model.terms:
-        model = replace(model, terms=adapt_terms(model, source, keep_old_rows=existing == "update"))
-        new = statistics_less_terms(source, model.terms)
-    parts = []
-    for part, before, tasks in zip(
-        model.parts, model.members, Segments.of(schema.groups, 0).members(), strict=True
-    ):
-        if new.count[tasks].any():
-            part = with_room(part, np.searchsorted(tasks, place[before]), len(tasks))
-            part = _refitted(
-                prepare(part, schema, tasks),
-                new.take(tasks),
-                keep_old_rows=existing == "update",
-                robust=robust,
-            )
-        parts.append(part)
+    place, keeps = old.index_in(schema).tasks, existing == "update"
+    _check_newcomers(old, schema, new.count[place] > 0 if existing == "refuse" else None)
+    if keeps and not model.family.squared_loss and (n := int(np.count_nonzero(new.count[place]))):
+        notify(
+            f"The update of {counted(n, 'task')} is approximate: their earlier rows are gone, so "
+            "they keep the weights that the earlier fit gave them."
+        )
+    parts, terms = list(model.parts), terms_with_room(model, schema)
+    members = Segments.of(schema.groups, 0).members()
+    grown = [group for group, tasks in enumerate(members) if new.count[tasks].any()]
+    for group, rows in zip(grown, rows_by_group(source, grown), strict=True):
+        tasks, count = members[group], new.count[members[group]]
+        part = _with_room(parts[group], np.searchsorted(tasks, place[model.members[group]]), tasks)
+        part = replace(part, lines=tuple(prepare(lines, schema, tasks) for lines in part.lines))
+        kept = (count > 0) & (part.count > 0) & keeps
+        if terms and rows is not None:
+            some = gather(rows, sample_share(source, count))
+            terms = with_newcomers(terms, group, part, some, count, (count > 0) & ~kept)
+        if part.family.squared_loss:
+            added = new.take(tasks) if not (terms and rows) else _left_by(terms, group, rows, tasks)
+            parts[group] = _solved(part, added, kept, robust=robust)
+        else:
+            assert rows is not None
+            rows = mapped(gathered(source, rows), Offsets.of(*terms.of_group(group)).added_to)
+            parts[group] = _iterated(part, rows, count, kept)
     clustered = model.clustered and model.clustered.adapted(place, new.count > 0)
-    model = replace(model, schema=schema, parts=tuple(parts), clustered=clustered)
+    model = replace(model, schema=schema, parts=tuple(parts), clustered=clustered, terms=terms)
     if model.nonnegative is None:
         return model
     nonnegative = np.tile(model.nonnegative[-1], (schema.n_tasks + 1, 1))
@@ -61,7 +80,7 @@ def adapt_model(
     return replace(model, nonnegative=nonnegative)
 
 
-def check_newcomers(old: Schema, grown: Schema, repeated: Bools | None) -> None:
+def _check_newcomers(old: Schema, grown: Schema, repeated: Bools | None) -> None:
     if repeated is not None and repeated.any():
         labels = old.tasks.values[repeated].tolist()
         raise TandemfitError(
@@ -77,66 +96,105 @@ def check_newcomers(old: Schema, grown: Schema, repeated: Bools | None) -> None:
         )
 
 
-def with_room(part: GroupFit, place: Ints, n_tasks: int) -> GroupFit:
-    """The part with task t moved to ``place[t]``, among new tasks that have no rows yet."""
+def _with_room(part: GroupFit, place: Ints, tasks: Ints) -> GroupFit:
+    """With task t moved to ``place[t]``, among new tasks that have no rows yet."""
+    move = partial(placed, place=place, size=len(tasks))
 
-    def spread(values: Floats, fill: float = 0.0) -> Floats:
-        result = np.full((n_tasks, *values.shape[1:]), fill)
-        result[place] = values
-        return result
-
-    errors = part.errors
-    reference = replace(part.reference, prior=part.reference.prior.among(place, n_tasks))
-    return replace(
-        part,
-        statistics=part.statistics.expand(place, n_tasks),
-        weights=TaskWeights(
-            spread(part.weights.weight, 1.0), spread(part.weights.freedom), part.weights.power
-        ),
-        rule=reference if part.rule is part.reference else part.rule,
-        reference=reference,
-        errors=Assessment(*map(spread, (errors.count, errors.squares, errors.covariance))),
-        wild=spread(part.wild),
-        coef=spread(part.coef),
-        noise=spread(part.noise),
-        train=spread(part.train),
-        test=spread(part.test),
-    )
-
-
-def _refitted(part: GroupFit, new: Statistics, *, keep_old_rows: bool, robust: bool) -> GroupFit:
-    """Refit the tasks that have ``new`` rows. The shared part and all other tasks stay."""
-    touched = new.count > 0
-    old = part.statistics if keep_old_rows else part.statistics.only(~touched)
-    statistics = merge([old, new])
-    plain = factorize(statistics.only(touched), part.scaling)
-    frozen = replace(part.reference, shared=part.reference.shared.frozen())
-    weights = replace(TaskWeights.equal(len(touched)), power=part.weights.power)
-    if robust:
-        weights, _ = refine_weights(
-            plain, weights, lambda _: frozen, len(touched), part.noise_prior
+    def moved(lines: Lines) -> Lines:
+        weights, prior = lines.weights, lines.reference.prior.among(place, len(tasks))
+        return replace(
+            lines,
+            statistics=lines.statistics.expand(place, len(tasks)),
+            weights=TaskWeights(move(weights.weight, fill=1), move(weights.freedom), weights.power),
+            reference=replace(lines.reference, prior=prior),
+            coef=move(lines.coef),
+            noise=move(lines.noise, fill=1),
+            scored=move(lines.scored),
         )
-    factors = weights.apply(plain)
-    coef, fit = part.rule.transfer(factors), in_sample(factors, frozen)
-    noise = part.noise_prior.shrink(*own_noise(fit, weights.weight))
-    train = squared_errors(plain, coef) / np.where(touched, statistics.weight, 1)[:, None]
 
-    def mix(kept: Floats, fresh: Floats | float) -> Floats:
-        return np.where(touched.reshape(-1, *[1] * (kept.ndim - 1)), fresh, kept)
-
-    errors = part.errors
     return replace(
         part,
-        statistics=statistics,
-        weights=TaskWeights(
-            mix(part.weights.weight, weights.weight),
-            mix(part.weights.freedom, weights.freedom),
-            weights.power,
-        ),
-        wild=part.wild if keep_old_rows else mix(part.wild, 0),
-        coef=mix(part.coef, part.scaling.to_user(coef)),
-        noise=mix(part.noise, noise),
-        train=mix(part.train, train),
-        test=mix(part.test, expected_error(noise, fit)),
-        errors=Assessment(*(mix(v, 0) for v in (errors.count, errors.squares, errors.covariance))),
+        lines=tuple(map(moved, part.lines)),
+        errors=Assessment(*map(move, vars(part.errors).values())),
+        outlier_rows=move(part.outlier_rows),
+        train=move(part.train),
+        test=move(part.test),
     )
+
+
+def _left_by(terms: Terms, group: int, rows: RowSource, tasks: Ints) -> Statistics:
+    left = mapped(rows, Offsets.of(*terms.of_group(group)).left_of)
+    return fold_statistics(left, len(tasks), 0)[0]
+
+
+def _solved(part: GroupFit, new: Statistics, kept: Bools, *, robust: bool) -> GroupFit:
+    """Under squared loss, which weighs a task by its noise. The ``kept`` keep their old rows."""
+    lines, touched = part.first, new.count > 0
+    statistics = merge([lines.statistics.only(kept), new])
+    plain = factorize(statistics, lines.scaling)
+    frozen = replace(lines.reference, shared=lines.reference.shared.frozen())
+    weights = replace(TaskWeights.equal(len(touched)), power=lines.weights.power)
+    if robust:
+        weights, _ = refine_weights(plain, weights, lambda _: frozen, len(kept), lines.noise_prior)
+    factors = weights.apply(plain)
+    coef, fit = lines.rule.transfer(factors), in_sample(factors, frozen)
+    noise, mix = lines.noise_prior.shrink(*own_noise(fit, weights.weight)), partial(_mix, touched)
+    weights = replace(
+        weights,
+        weight=mix(lines.weights.weight, weights.weight),
+        freedom=mix(lines.weights.freedom, weights.freedom),
+    )
+    lines = replace(lines, weights=weights, noise=mix(lines.noise, noise))
+    train = squared_errors(plain, coef) / np.where(touched, statistics.weight, 1)[:, None]
+    test = noise * fit.inflation[:, None]
+    return _refitted(replace(part, lines=(lines,)), [(statistics, coef)], kept, train, test)
+
+
+def _iterated(part: GroupFit, rows: RowSource, count: Floats, kept: Bools) -> GroupFit:
+    """The loop of a fit, with the shared part frozen. The tasks ``count`` (T,) new rows."""
+    before, family = [], part.family
+    for lines in part.lines:
+        earlier = lines.statistics.only(kept)
+        frozen = replace(lines.reference, shared=lines.reference.shared.frozen())
+        before.append(LinePosterior.of(earlier, factorize(earlier, lines.scaling), frozen))
+    working = start(rows, Linearised(family, before, seen=False))
+    fit = iterate(working, family, FrozenSolver(before), TOLERANCE / 10, MOST_SWEEPS)
+    score = partial(_losses, family, working.beliefs(fit.latents), len(count))
+    means = []
+    for old, added in zip((part.train, part.test), working.reduce(score, add_terms), strict=True):
+        known = (part.count * kept)[:, None] * ~np.isnan(old)
+        means.append((known * np.nan_to_num(old) + added) / (known + count[:, None] + 1e-300))
+    return _refitted(part, [(own.statistics, own.coef) for own in fit.latents], kept, *means)
+
+
+def _losses(family: Family, beliefs: Beliefs, n_tasks: int, rows: Rows) -> tuple[Floats, ...]:
+    return tuple(summed_loss(family, rows, belief, n_tasks) for belief in beliefs(rows))
+
+
+def _refitted(
+    part: GroupFit, fits: list[tuple[Statistics, Floats]], kept: Bools, train: Floats, test: Floats
+) -> GroupFit:
+    """With the statistics and scaled coefficients of the tasks that have rows in the ``fits``."""
+    touched = fits[0][0].count > 0
+    mix = partial(_mix, touched)
+    lines = tuple(
+        replace(
+            old,
+            statistics=merge([old.statistics.only(~touched), statistics]),
+            coef=mix(old.coef, old.scaling.to_user(coef)),
+            scored=old.scored & ~touched,
+        )
+        for old, (statistics, coef) in zip(part.lines, fits, strict=True)
+    )
+    return replace(
+        part,
+        lines=lines,
+        outlier_rows=_mix(touched & ~kept, part.outlier_rows, 0),
+        train=mix(part.train, train),
+        test=mix(part.test, test),
+        errors=Assessment(*(mix(values, 0) for values in vars(part.errors).values())),
+    )
+
+
+def _mix(touched: Bools, old: Floats, new: Floats | float) -> Floats:
+    return np.where(touched.reshape(-1, *[1] * (old.ndim - 1)), new, old)

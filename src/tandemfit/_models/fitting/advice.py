@@ -7,10 +7,13 @@ import scipy
 
 from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._engine.factors import Block, Factors
-from tandemfit._engine.statistics import Statistics, sum_by
+from tandemfit._engine.statistics import sum_by
 from tandemfit._errors import notify
 from tandemfit._models.fitted.model import FittedModel
+from tandemfit._models.fitting.curvature import suggest_curves
+from tandemfit._models.fitting.method import Method
 from tandemfit._robust.wild_rows import Wild
+from tandemfit._sources.source import Source
 from tandemfit._text import counted, format_number, format_percent, listing, quoted
 
 _FEWEST_PEERS = 4
@@ -20,9 +23,19 @@ _NEGLIGIBLE = 0.01
 """Deviations that move predictions by less than this share of the noise variance do no harm."""
 
 
-def suggest_share_within(model: FittedModel) -> None:
+def advise(model: FittedModel, source: Source, method: Method, outliers: list[Wild]) -> None:
+    _warn_of_light_weights(model, source.n_rows)
+    _warn_of_outliers(model, outliers)
+    if model.family.squared_loss:
+        _suggest_share_within(model)
+        _warn_of_lone_rows(model)
+        if method.chooses_form:
+            suggest_curves(model, source)
+
+
+def _suggest_share_within(model: FittedModel) -> None:
     """Name the task column that explains most of the differences between the tasks' slopes."""
-    schema, part = model.schema, model.parts[0]
+    schema, part = model.schema, model.parts[0].first
     if len(schema.layout.task) < 2 or schema.layout.within:
         return
     # Each slope times its feature's spread within tasks, in units of the noise.
@@ -43,7 +56,7 @@ def suggest_share_within(model: FittedModel) -> None:
         )
 
 
-def warn_of_wild_rows(model: FittedModel, wild: list[Wild]) -> None:
+def _warn_of_outliers(model: FittedModel, wild: list[Wild]) -> None:
     """Name what was taken out, where the user would notice it in a slope or a total."""
     schema, by_feature = model.schema, np.sum([part.by_feature for part in wild], axis=0)
     fix = "If they are real, use robust=False (--no-robust in commands)."
@@ -53,10 +66,17 @@ def warn_of_wild_rows(model: FittedModel, wild: list[Wild]) -> None:
             f"{quoted(schema.coef_names[j])} lies far beyond its other values, with a target that "
             f"does not follow. They may be typing errors or codes for a missing value. {fix}"
         )
-    statistics = [part.statistics for part in model.parts]
+    if not model.family.squared_loss:
+        if (n := round(sum(part.rows.sum() for part in wild) - by_feature.sum())) > 0:
+            notify(
+                f"Down-weighted as wild: {counted(n, 'row')}, far beyond the tail of the "
+                f"others. {fix}"
+            )
+        return
+    statistics = [part.first.statistics for part in model.parts]
     n, d = sum(own.count.sum() for own in statistics), schema.n_features
     mean = sum(own.count @ own.mean[:, d:] for own in statistics) / n
-    noise = sum(part.statistics.count @ part.noise for part in model.parts) / n
+    noise = sum(part.count @ part.first.noise for part in model.parts) / n
     shift = np.sum([part.powers[0].sum(axis=0) for part in wild], axis=0) / n
     size = np.where(schema.log_targets, 1, np.maximum(np.abs(mean), np.sqrt(noise)))
     for j in np.flatnonzero(np.abs(shift) > _NOTICED * size):
@@ -69,9 +89,9 @@ def warn_of_wild_rows(model: FittedModel, wild: list[Wild]) -> None:
         )
 
 
-def warn_of_lone_rows(model: FittedModel) -> None:
+def _warn_of_lone_rows(model: FittedModel) -> None:
     """A group learns its noise from its own rows alone, and one row shows none."""
-    lone = [part.statistics.count.sum() <= 1 for part in model.parts]
+    lone = [part.count.sum() <= 1 for part in model.parts]
     if len(lone) > 1 and any(lone):
         notify(
             "These share_within groups have one row each, so they get no estimate of error, and "
@@ -98,10 +118,10 @@ def _explained(effects: Floats, group: Ints) -> float:
     return float(1 - left / (total / (n - 1)))
 
 
-def warn_of_light_weights(cells: list[Statistics], n_rows: int) -> None:
+def _warn_of_light_weights(model: FittedModel, n_rows: int) -> None:
     """Weights that sum to 1, overall or in each task, leave nothing to learn from."""
-    total = float(sum(cell.count.sum() for cell in cells))
-    if total < min(1.001 * cells[0].n_tasks, n_rows / 2):
+    total = float(model.count.sum())
+    if total < min(1.001 * model.schema.n_tasks, n_rows / 2):
         notify(
             f"A weight counts repeats of its row, so these {n_rows:,} rows count as only "
             f"{total:.3g}, and the fit is shrunk as if there were no more. Scale the weights to "

@@ -104,7 +104,7 @@ def _weigh(
     losses = _losses(training, training.splits[1:], by_split[1:])
     total = sum(losses, np.zeros((len(prior), len(prior))))
     weights = [cautious_weights(total, prior, doubted)] * len(by_split)
-    if not (training.sampled or training.settles(len(prior))):
+    if not (training.folds.sampled or training.settles(len(prior))):
         # A fold is scored with weights from the other folds, so the reported error stays honest.
         others = (np.delete(losses, i, 0).sum(axis=0) for i in range(len(losses)))
         weights[1:] = [cautious_weights(total, prior, doubted) for total in others]

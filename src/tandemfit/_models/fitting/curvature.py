@@ -5,13 +5,11 @@ from functools import partial
 import numpy as np
 
 from tandemfit._engine.arrays import Floats
-from tandemfit._engine.passes import SAMPLE_ROWS
+from tandemfit._engine.passes import SAMPLE_ROWS, gather
 from tandemfit._engine.posterior import linear_prediction
 from tandemfit._engine.statistics import sum_by
 from tandemfit._errors import notify
 from tandemfit._models.fitted.model import FittedModel
-from tandemfit._models.fitting.term_design import counts_of
-from tandemfit._models.fitting.term_passes import gather
 from tandemfit._sources.source import Source
 from tandemfit._text import format_percent, quoted
 
@@ -36,7 +34,7 @@ def suggest_curves(model: FittedModel, source: Source) -> None:
     if model.terms.intercepts is not None:
         errors -= model.terms.intercepts.predict(rows.level)
     columns = [schema.encoder.spans[name].start for name in names]
-    x, share = rows.x[:, columns], counts_of(rows) / counts_of(rows).sum()
+    x, share = rows.x[:, columns], rows.repeats / rows.repeats.sum()
     if (errors.std(axis=0) < 1e-6 * rows.y.std(axis=0)).all():
         return
     # Wild values must neither hide a curve nor pass for one.

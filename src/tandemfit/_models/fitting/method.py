@@ -14,13 +14,17 @@ from tandemfit._models.fitting.training import Learned, Training
 @dataclass(frozen=True)
 class Method:
     learn: Callable[[Training, Schema], Learned]
+    """The lines under squared loss."""
+    penalties: Callable[[Schema, Ints], Penalties]
+    """Of some tasks' ridge, by their codes."""
     intercept: bool
     standardize: bool
     robust: bool
-    blends: bool = False
-    """Whether it is the default, which may leave out what the rows cannot support."""
-    ridge: Callable[[Schema, Ints], Penalties] | None = None
-    """The penalties of the tasks' ridge, if many small groups may be fitted as one stack."""
+    chooses_form: bool = False
+    """Whether the form of the sharing is left to the rows: a blend of several, a variance for each
+    slope, or no slopes of the tasks' own."""
+    stacks: bool = False
+    """Whether many small groups may be fitted as one."""
 
     def scaling(self, statistics: Statistics) -> Scaling:
         return Scaling.of(statistics, intercept=self.intercept, standardize=self.standardize)

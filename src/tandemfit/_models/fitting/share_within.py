@@ -3,13 +3,22 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain
 
 from tandemfit._engine.arrays import Bools, Ints
 from tandemfit._engine.batching import Segments
-from tandemfit._engine.passes import Mapped, Result, RowSource
+from tandemfit._engine.passes import InMemory, Mapped, Result, RowSource, gather, join_lists
 from tandemfit._engine.rows import Rows
 from tandemfit._sources import Source
+
+KEPT_CELLS = 1 << 25
+"""Rows from files or a cluster are gathered if they hold at most this many numbers."""
+
+
+def gathered(source: Source, rows: RowSource) -> RowSource:
+    """Some of a source's ``rows``: in one place, unless the source is too large for that."""
+    room = KEPT_CELLS * (4 if source.in_memory else 1)
+    fits = source.n_rows * (source.schema.n_features + 8) <= room
+    return InMemory(gather(rows)) if fits else rows
 
 
 def rows_by_group(
@@ -22,7 +31,7 @@ def rows_by_group(
     if not source.has_rows or schema.n_groups == 1:
         yield from [source if source.has_rows else None] * len(groups)
     elif source.in_memory and groups:
-        batches = source.reduce(lambda rows: [rows], lambda lists: list(chain(*lists)))
+        batches = source.reduce(lambda rows: [rows], join_lists)
         places = [Segments.of(schema.groups[rows.task], schema.n_groups) for rows in batches]
         for group in groups:
             parts = [

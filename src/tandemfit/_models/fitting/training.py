@@ -2,25 +2,31 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from sys import getsizeof
 from typing import TypeVar
 
 import numpy as np
 
 from tandemfit._engine.arrays import Floats, Ints
+from tandemfit._engine.factoring import factorize
 from tandemfit._engine.factors import Factors
 from tandemfit._engine.likelihood import negligible, noise_scale
 from tandemfit._engine.parallel import parallel_map
 from tandemfit._engine.passes import RowSource
 from tandemfit._engine.posterior import InSample, in_sample
 from tandemfit._engine.priors import KEPT_WHITENED, Isotropic, Prior, whitened_under
+from tandemfit._engine.scaling import Scaling
 from tandemfit._engine.solver import Solution, solve
-from tandemfit._engine.statistics import Statistics
+from tandemfit._engine.statistics import Statistics, merge
 from tandemfit._engine.tuning import SEPARATE, Penalties, tune_by_likelihood
+from tandemfit._families.intervals.residuals import TaskNoise
+from tandemfit._models.fitted.lines import Lines
 from tandemfit._models.fitted.rules import Rule
+from tandemfit._models.fitting.folds import Folds
 from tandemfit._robust.odd_tasks import TaskWeights
 from tandemfit._robust.wild_rows import Wild
+from tandemfit._uncertainty.assessment import Assessment
 from tandemfit._uncertainty.new_tasks import NewTasks
 
 Result = TypeVar("Result")
@@ -82,6 +88,16 @@ class Split:
     held: Factors | None = None
     fold: int = -1
 
+    @classmethod
+    def without(
+        cls, fold: int, cells: list[Statistics], scaling: Scaling, weights: TaskWeights
+    ) -> "Split":
+        """Factor one fold's rows, to be scored on, and the other ``cells``."""
+        train = factorize(merge(cells[:fold] + cells[fold + 1 :]), scaling)
+        return cls(
+            weights.apply(train), train, factorize(cells[fold], scaling, to_score=True), fold
+        )
+
 
 @dataclass(frozen=True)
 class Training:
@@ -94,14 +110,31 @@ class Training:
     """All the rows, then each fold."""
     rows: RowSource | None
     weights: TaskWeights
-    wild: Wild
+    outliers: Wild
+    folds: Folds
     start: Solution | None = None
     """A tuned shared ridge, if weighing the tasks left one. Baselines start from any near fit."""
     priors: Sequence[Prior] = ()
     """For each split, the prior that was learned together with any further terms."""
 
-    sampled: bool = False
-    """Whether the rows are so many that only the first folds are scored."""
+    @classmethod
+    def of(
+        cls,
+        tasks: Ints,
+        folds: Folds,
+        rows: RowSource | None,
+        cells: list[Statistics],
+        whole: Statistics,
+        plain: Factors,
+        weights: TaskWeights,
+        outliers: Wild,
+        start: Solution | None = None,
+    ) -> "Training":
+        """It empties ``cells``, the folds' statistics, which are as large as the factors."""
+        split = partial(Split.without, cells=cells, scaling=plain.scaling, weights=weights)
+        splits = [Split(weights.apply(plain), plain), *map_folds(split, folds.held, plain)]
+        cells.clear()
+        return cls(tasks, whole, splits, rows, weights, outliers, folds, start)
 
     @property
     def whole(self) -> Factors:
@@ -180,3 +213,27 @@ class Learned:
     @classmethod
     def gaussian(cls, fits: Sequence[Fit]) -> "Learned":
         return cls(fits[0].solution, [fit.coef for fit in fits], fits)
+
+    def lines(
+        self, kind: type[Lines], training: Training, noise: TaskNoise | None, errors: Assessment
+    ) -> Lines:
+        """As a model keeps them."""
+        assert noise is not None
+        scaling, reference = training.whole.scaling, self.references[0].solution
+        population, error = self.new_tasks or (self.rule.population, None)
+        if error is not None:
+            error = error + training.outliers.powers[1].sum(axis=0) / training.whole.count.sum()
+        return kind(
+            statistics=training.statistics,
+            scaling=scaling,
+            weights=training.weights,
+            reference=reference,
+            other_rule=None if self.rule is reference else self.rule,
+            coef=scaling.to_user(self.coefs[0]),
+            population=scaling.to_user(population),
+            noise=noise.variance,
+            noise_prior=noise.prior,
+            scored=errors.count > 0,
+            chosen_error=error,
+            factored=training.whole,
+        )

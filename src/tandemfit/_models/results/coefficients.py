@@ -13,12 +13,10 @@ from tandemfit._engine.arrays import Floats
 from tandemfit._engine.statistics import Statistics
 from tandemfit._errors import TandemfitError, notify
 from tandemfit._models.fitted.cluster_errors import ClusterErrors
-from tandemfit._models.fitted.families import Linked
-from tandemfit._models.fitted.group_fit import GroupFit
+from tandemfit._models.fitted.lines import Lines
 from tandemfit._models.fitted.model import FittedModel
-from tandemfit._models.fitted.outcome_fit import OutcomeFit, columns_of
 from tandemfit._models.fitting.cluster_errors import cluster_errors
-from tandemfit._models.results.outcomes import predictor_labels, ratio_columns
+from tandemfit._models.results.outcomes import ratio_columns
 from tandemfit._models.results.reading import INTERCEPT, Reading, cautions
 from tandemfit._sources import open_source
 from tandemfit._text import counted, find_name, format_number, listing, match_name
@@ -45,19 +43,19 @@ def coefficient_table(
     notes = np.empty(coef.shape, object)
     readings = [Reading.of(schema, part) for part in model.parts]
     for part, tasks, reading in zip(model.parts, model.members, readings, strict=True):
-        each = zip(*(task_variances(column, tuned) for column in columns_of(part)), strict=True)
+        each = zip(*(task_variances(lines, tuned) for lines in part.lines), strict=True)
         own[tasks], added[tasks], spread[tasks] = (np.concatenate(v, axis=-1) for v in each)
         marked[tasks], constant[tasks] = reading.unidentified, reading.constant
         notes[tasks] = reading.notes
-    if model.terms.line_doubt is not None:
-        added += model.terms.line_doubt[schema.groups]
-    variance, dof = own, np.array([_residual_dof(part) for part in model.parts])
+    if model.terms.line_variance is not None:
+        added += model.terms.line_variance[schema.groups]
+    variance, dof = own, np.array([part.first.residual_dof for part in model.parts])
     if clustered is not None:
         variance, dof = _with_clusters(model, clustered, own), clustered.n_clusters - 1
     elif model.clustered is not None and schema.roles.cluster is None:
         _suggest_clusters(schema, model.clustered, own + added, added)
     # A feature that never varied was left out of the fit, so nothing is known about it.
-    varied = np.stack([np.append(True, part.scaling.gain > 0) for part in model.parts])
+    varied = np.stack([np.append(True, part.first.scaling.gain > 0) for part in model.parts])
     error = np.where(varied[schema.groups, :, None], np.sqrt(variance + added), np.nan)
     half = (
         error
@@ -66,11 +64,11 @@ def coefficient_table(
         ]
     )
 
-    first = 0 if model.parts[0].scaling.intercept else 1
+    first = 0 if model.parts[0].first.scaling.intercept else 1
     names = np.array([INTERCEPT, *schema.coef_names], object)
     for caution in cautions(schema, readings):
         notify(caution)
-    count = model.by_task(lambda part: part.statistics.count)
+    count = model.count
     by_task = (slice(None), None, None)
     values = {
         "feature": names[:, None],
@@ -83,12 +81,12 @@ def coefficient_table(
         "rows": (count.astype(np.int64) if (count % 1 == 0).all() else count)[by_task],
         "unidentified": marked[..., None],
     }
-    if isinstance(model.family, Linked):
-        values |= ratio_columns(schema, coef, half)
+    if ratio := model.family.ratio_name:
+        values |= ratio_columns(ratio, coef, half)
     values |= {"constant_within_tasks": constant[..., None], "note": notes}
     if coef.shape[2] > 1:
         kind = "target" if schema.layout.classes is None else "class"
-        values = {kind: np.array(predictor_labels(schema), object), **values}
+        values = {kind: np.array(schema.predictors, object), **values}
     labels = label_columns(schema, schema.tasks, taken=list(values))
     for name, own_labels in zip(schema.layout.within, schema.group_labels.parts, strict=True):
         if name not in labels and name not in values:
@@ -108,23 +106,20 @@ def label_columns(schema: Schema, tasks: Labels, taken: list[str]) -> dict[str, 
     return {"task": tasks.values, **free}
 
 
-def task_variances(part: GroupFit, tuned: bool) -> tuple[Floats, Floats, Floats]:
+def task_variances(lines: Lines, tuned: bool) -> tuple[Floats, Floats, Floats]:
     """The reference's variance and what the model adds to it (T, 1 + d, q); the tasks' spread."""
-    reference, factors = part.reference, part.factors
+    reference, factors = lines.reference, lines.factors
     known, noise = posterior(factors, reference), reference.shared.noise
-    own_noise = part.noise * part.weights.weight[:, None]
+    own_noise = lines.noise * lines.weights.weight[:, None]
     variance = known.own_noise[..., None] * own_noise[:, None] + known.borrowed[..., None] * noise
-    coef = part.scaling.to_user(reference.coefficients(factors))
-    added = np.square(part.coef - coef)
+    coef = lines.scaling.to_user(reference.coefficients(factors))
+    added = np.square(lines.coef - coef)
     if tuned and len(coef) > 1:
-        # Tasks that `adapt` added have no scored rows, and had no part in the tuning.
-        scored = part.errors.count > 0
-        tuned_on = scored if scored.any() else ~scored
-        added += tuning_variance(factors, reference.prior, tuned_on)[..., None] * noise
+        added += tuning_variance(factors, reference.prior, lines.original)[..., None] * noise
     # Shrunk estimates differ less than the true values do, by their own uncertainty.
-    centre = part.scaling.to_user(part.rule.population)
-    squares = np.square(part.coef - centre) + known.deviation[..., None] * noise
-    usual = ~part.weights.freedom.any(axis=1)
+    centre = lines.scaling.to_user(lines.rule.population)
+    squares = np.square(lines.coef - centre) + known.deviation[..., None] * noise
+    usual = ~lines.weights.freedom.any(axis=1)
     usual = usual if usual.any() else ~usual
     spread, common = squares[usual].mean(axis=0), known.common[usual].mean(axis=0)[:, None] * noise
     if usual.sum() > 1 and (free := common > _VAGUE * spread).any():
@@ -132,15 +127,9 @@ def task_variances(part: GroupFit, tuned: bool) -> tuple[Floats, Floats, Floats]
         # the true values do, by their own noise.
         chance = (known.own_noise[..., None] * own_noise[:, None])[usual].mean(axis=0)
         spread = np.where(
-            free, np.maximum(part.coef[usual].var(axis=0, ddof=1) - chance, 0), spread
+            free, np.maximum(lines.coef[usual].var(axis=0, ddof=1) - chance, 0), spread
         )
     return variance, added, np.sqrt(spread) if len(coef) > 1 else spread * np.nan
-
-
-def _residual_dof(part: GroupFit) -> float:
-    if isinstance(part, OutcomeFit):
-        return np.inf
-    return float(part.statistics.count.sum()) - np.count_nonzero(part.scaling.gain) - 1
 
 
 def _with_clusters(model: FittedModel, clustered: ClusterErrors, own: Floats) -> Floats:
@@ -215,16 +204,16 @@ def _from_rows(
     asked = replace(schema, roles=roles, encoder=replace(schema.encoder, layout=layout))
     source = open_source(X, y, weight, roles, n_folds=2, seed=0, schema=asked)
     _require_training_rows(model, source.schema, source.statistics())
-    return cluster_errors(source, model.parts, model.family, model.terms)
+    return cluster_errors(source, model)
 
 
 def _require_training_rows(model: FittedModel, schema: Schema, statistics: Statistics) -> None:
-    count = model.by_task(lambda part: part.statistics.count)
+    count = model.count
     if schema.n_tasks == len(count) and np.allclose(statistics.count, count):
         # Down-weighted rows move a task's means, so only the others can be compared.
-        whole = model.by_task(lambda part: part.statistics.weight) > (1 - 1e-9) * count
-        whole &= not isinstance(model.family, Linked)
-        gap = np.abs(model.by_task(lambda part: part.statistics.mean) - statistics.mean)
+        whole = model.by_task(lambda part: part.first.statistics.weight) > (1 - 1e-9) * count
+        whole &= model.parts[0].first.are_of_data
+        gap = np.abs(model.by_task(lambda part: part.first.statistics.mean) - statistics.mean)
         size = np.sqrt(statistics.scatter() / count[:, None]) + np.abs(statistics.mean)
         if (gap <= 1e-5 * size + 1e-12)[whole].all():
             return

@@ -18,7 +18,6 @@ from tandemfit._engine.solver import pool
 from tandemfit._engine.statistics import Statistics
 from tandemfit._models.fitted.group_fit import GroupFit
 from tandemfit._models.fitted.model import FittedModel
-from tandemfit._models.fitted.outcome_fit import columns_of
 from tandemfit._models.results.coefficients import task_variances
 from tandemfit._models.results.reading import Reading
 from tandemfit._uncertainty.standard_errors import posterior
@@ -54,13 +53,13 @@ def main_effects(model: FittedModel, level: float) -> Effects:
         _in_part(model, part, tasks, place, base)
         for part, tasks in zip(model.parts, model.members, strict=True)
     ]
-    mean, gap, variance, wobble, spread, opposed = map(np.stack, zip(*found, strict=True))
+    mean, gap, variance, unsteadiness, spread, opposed = map(np.stack, zip(*found, strict=True))
     # A group in which a feature tells nothing has no say in its effect.
     share = np.array(list(map(len, model.members)))[:, None, None] * ~np.isnan(variance)
     with np.errstate(invalid="ignore", divide="ignore"):
         share = share / share.sum(axis=0)
         estimate, variance = (share * mean).sum(axis=0), (share**2 * np.nan_to_num(variance)).sum(0)
-        dof = np.maximum(variance**2 / (share**4 * np.nan_to_num(wobble)).sum(axis=0), 1)
+        dof = np.maximum(variance**2 / (share**4 * np.nan_to_num(unsteadiness)).sum(axis=0), 1)
     error = np.sqrt(variance + np.square((share * gap).sum(axis=0)))
     spread = np.sqrt((share * (spread**2 + np.square(mean - estimate))).sum(axis=0))
     first = np.isnan(opposed[..., :1]).argmin(axis=0)
@@ -68,7 +67,7 @@ def main_effects(model: FittedModel, level: float) -> Effects:
     step = np.array([2 if c[1] and not c[3] else 1 for c in contrasts])[:, None]
     return Effects(
         *([c[0] for c in contrasts], [c[1] for c in contrasts]),
-        scale=_spreads([part.statistics for part in model.parts])[place - 1] / step[:, 0],
+        scale=_spreads([part.first.statistics for part in model.parts])[place - 1] / step[:, 0],
         estimate=step * estimate,
         half=step * error * scipy.special.stdtrit(dof, 0.5 + level / 200),
         spread=np.where((base == 0)[:, None] & (schema.n_tasks > 1), step * spread, np.nan),
@@ -101,33 +100,37 @@ def _in_part(
     model: FittedModel, part: GroupFit, tasks: Ints, place: Ints, base: Ints
 ) -> tuple[Floats, ...]:
     """(E, q) each: the estimate, its gap, the variance v, v² / freedom, and the tasks' spread."""
-    reading, gain = Reading.of(model.schema, part), np.append(0, part.scaling.gain)
+    reading, gain = Reading.of(model.schema, part), np.append(0, part.first.scaling.gain)
     vectors = np.zeros((len(place), len(gain)))
     for places, sign in (place, 1), (base, -1):
         vectors[np.arange(len(place)), places] = sign * gain[places]
-    usual = ~part.weights.outliers if not part.weights.outliers.all() else part.weights.outliers
+    usual = (
+        ~part.first.weights.outliers
+        if not part.first.weights.outliers.all()
+        else part.first.weights.outliers
+    )
     average = part.coef[usual].mean(axis=0)
     mean = average[place] - average[base] * (base > 0)[:, None]
 
     columns, n_tasks = [], len(tasks)
-    for own in columns_of(part):
+    for own in part.lines:
         free = pool(own.factors, own.reference.prior).shared(0)
         total = free.variance_of(vectors[None])[0]
         # What tasks' differences add is known to as many degrees of freedom as there are tasks.
         between = np.minimum(prior_variance(own.reference.prior, vectors) / n_tasks, total)
         between = np.where(reading.constant[place], total, between) * (n_tasks > 1)
         rows = max(float(own.statistics.count.sum()) - len(gain), 1)
-        wobble = between**2 / max(n_tasks - 1, 1) + (total - between) ** 2 / rows
+        unsteadiness = between**2 / max(n_tasks - 1, 1) + (total - between) ** 2 / rows
         noise, spread = own.reference.shared.noise, task_variances(own, False)[2][place]
         columns.append(
-            (vectors @ free.coef, np.outer(total, noise), np.outer(wobble, noise**2), spread)
+            (vectors @ free.coef, np.outer(total, noise), np.outer(unsteadiness, noise**2), spread)
         )
-    unshrunk, variance, wobble, spread = map(np.hstack, zip(*columns, strict=True))
+    unshrunk, variance, unsteadiness, spread = map(np.hstack, zip(*columns, strict=True))
 
     if model.clustered is not None:
         # A shock that is common to the tasks moves their mean as much as it moves each.
-        plain = [posterior(own.factors, own.reference) for own in columns_of(part)]
-        noises = [own.reference.shared.noise for own in columns_of(part)]
+        plain = [posterior(own.factors, own.reference) for own in part.lines]
+        noises = [own.reference.shared.noise for own in part.lines]
         each = [
             (p.own_noise + p.borrowed)[..., None] * n for p, n in zip(plain, noises, strict=True)
         ]
@@ -137,7 +140,7 @@ def _in_part(
             variance = variance + common[place] + common[base] * (base > 0)[:, None]
     variance[reading.unidentified[place] | (reading.unidentified[base] & (base > 0))] = np.nan
     spread = np.where(reading.constant[place, None], np.nan, spread if n_tasks > 1 else 0)
-    return mean, mean - unshrunk, variance, wobble, spread, reading.slopes[place]
+    return mean, mean - unshrunk, variance, unsteadiness, spread, reading.slopes[place]
 
 
 def _spreads(parts: list[Statistics]) -> Floats:

@@ -17,10 +17,9 @@ from tandemfit._engine.arrays import Bools, Floats
 from tandemfit._engine.statistics import sum_by
 from tandemfit._errors import TandemfitError, TandemfitWarning, notify
 from tandemfit._families.reliability import in_shares, tally
-from tandemfit._models.fitted.families import Binomial, Linked, Poisson
 from tandemfit._models.fitted.model import FittedModel
 from tandemfit._models.results.coefficients import label_columns
-from tandemfit._models.results.outcomes import plural, predictor_labels
+from tandemfit._models.results.outcomes import plural
 from tandemfit._models.results.summary import Report
 from tandemfit._sources.dask.client import is_dask
 from tandemfit._sources.dask.partitions import frame_partitions
@@ -37,7 +36,6 @@ _FLAGS = {
     "imputed": "with imputed values",
     "out_of_range": "out of the training range",
 }
-_BINS = 4096
 _ALL_SHOWN, _WORST_SHOWN = 20, 10
 _ROWS_FOR_FIFTHS = 250
 _CURVES_SHOWN = 5
@@ -66,7 +64,7 @@ class _Scores:
     by_size: Floats
     """(q, bins, 2) the rows, and those covered, by the size of the prediction."""
     reliability: Floats
-    """(K, bins, 3) for classes and counts, a ``tally`` of predictions beside outcomes."""
+    """(K, bins, 3) a ``tally`` of predictions beside outcomes."""
     flagged: Floats
     """The rows without a target, then those with each of ``_FLAGS``."""
 
@@ -108,11 +106,11 @@ class Scorer:
         model = self.model
         tasks = Labels.union([self.model.schema.tasks, scores.tasks])
         sums = scores.on(tasks)[self.model.schema.tasks.index_in(tasks), 0]
-        if not np.array_equal(sums[:, 0], model.by_task(lambda part: part.statistics.count)):
+        if not np.array_equal(sums[:, 0], model.count):
             return False
         # Down-weighted rows lower a task's training error, so not every task need agree.
         train = model.by_task(lambda part: part.train)
-        train = train.sum(axis=1) if isinstance(model.family, Binomial) else train[:, 0]
+        train = train.sum(axis=1) if model.family.takes_labels else train[:, 0]
         return bool(np.isclose(sums[:, 1] / sums[:, 0], train, rtol=1e-7, atol=0).mean() > 0.1)
 
     def _on_chunk(self, chunk: Chunk) -> _Scores:
@@ -124,18 +122,14 @@ class Scorer:
             return self._score(columns, y)
 
     def _score(self, columns: Columns, y: Any) -> _Scores:
-        model, schema, logged = self.model, self.model.schema, self.model.schema.log_targets
+        schema, logged = self.model.schema, self.model.schema.log_targets
         actual = schema.targets(columns, y)
         for name, values, is_logged in zip(schema.target_names, actual.T, logged, strict=True):
             require_usable(columns, name, values, is_logged)
         require_outcomes(schema.layout, columns, actual)
         rows, known = schema.encode(columns), ~np.isnan(actual)
         holes = np.zeros(len(actual), bool) if rows.imputed is None else rows.imputed.any(axis=1)
-        terms = (
-            self._linked(model.family, rows, actual)
-            if isinstance(model.family, Binomial | Poisson)
-            else self._gaussian(rows, actual, np.asarray(holes))
-        )
+        terms = self._terms(rows, actual, np.asarray(holes))
         values = np.where(known[..., None], np.stack([known, *terms.means], axis=-1), 0)
 
         aligned = schema.layout.align(columns)
@@ -145,49 +139,37 @@ class Scorer:
         flagged = np.append((~known.any(axis=1)).sum(), flags.sum(axis=1))
         return _Scores(tasks, sums, terms.by_size, terms.reliability, flagged)
 
-    def _gaussian(self, rows: Encoded, actual: Floats, holes: Bools) -> _Terms:
-        model, centre = self.model, self.model.centre(rows)
-        spread = variance, reach = model.spread(rows, centre, [self.level])
-        error = centre - model.family.link(actual)
-        missed = model.family.point(centre, lambda: spread, mean=model.predicts_mean) - actual
-        # The summary's estimate speaks of complete rows of known tasks; for others, the intervals'.
-        expected = model.by_task(lambda part: part.test)[rows.task]
-        expected = np.where(
-            ((rows.task < 0) | holes)[:, None] | np.isnan(expected), variance, expected
-        )
-        covered = (error <= reach[0, 0]) & (-error <= reach[1, 0])
-        counts = np.stack([~np.isnan(actual), covered], axis=-1) * 1.0
-        by_size = [sum_by(own, counts[:, k], _BINS) for k, own in enumerate(self._bins(centre).T)]
-        means = [error**2, expected, error, covered, missed**2, np.abs(missed)]
-        return _Terms(means, np.stack(by_size), np.zeros(0))
-
-    def _linked(self, family: Binomial | Poisson, rows: Encoded, y: Floats) -> _Terms:
-        model, outcome, known = self.model, family.outcome(0), 1.0 * ~np.isnan(y)
-        counts, actual = isinstance(family, Poisson), outcome.actual(np.nan_to_num(y))
-        point, lower, upper = model.predict(rows, [self.level] * counts)
-        predicted = point[:, -actual.shape[1] :]
-        loss, missed = outcome.loss(actual, predicted), predicted - actual
-        expected = model.by_task(lambda part: part.test)[rows.task]
-        unknown = (rows.task < 0)[:, None] | np.isnan(expected)
+    def _terms(self, rows: Encoded, y: Floats, holes: Bools) -> _Terms:
+        model, family, known = self.model, self.model.family, 1.0 * ~np.isnan(y)
+        belief, logged = model.belief(rows), model.schema.log_targets
+        # A missing target counts for nothing, so any that every family takes will do.
+        y = np.nan_to_num(y, nan=1.0)
+        actual, point = family.actual(np.log(y, out=y.copy(), where=logged)), model.point(belief)
+        predicted = family.mean(belief._replace(variance=belief.variance * family.averaged))
+        loss, bias = family.loss(actual, predicted), predicted - actual
+        # The summary's estimate speaks of complete rows of known tasks.
         usual = model.errors.squares[:, MODEL].sum(axis=0) / max(model.errors.count.sum(), 1e-300)
-        new = np.where(np.isnan(model.new_task_error), usual, model.new_task_error)
-        expected = np.where(unknown, np.where((rows.task < 0)[:, None], new, usual), expected)
-        found = tally(predicted, actual, known, bounded=not counts)
-        if counts:
-            covered = (lower[0] <= actual) & (actual <= upper[0])
-            by_size = tally(predicted, 1.0 * covered, known, bounded=False)[..., ::2]
-            means = [loss, expected, missed, covered, missed**2, np.abs(missed)]
-            return _Terms(means, by_size, found)
-        right = point.argmax(axis=1)[:, None] == y
-        bias = point.max(axis=1)[:, None] - right if outcome.coupled else missed
-        loss, expected, brier = (own.sum(axis=1)[:, None] for own in (loss, expected, missed**2))
-        return _Terms([loss, expected, bias, right, brier], np.zeros(0), found)
-
-    def _bins(self, centre: Floats) -> Any:
-        """A grid that is the same for every batch, and fine where the training targets lie."""
-        bands = np.hstack([part.widths.centres for part in self.model.parts])
-        angle = np.arctan2(centre - bands.mean(axis=1), np.ptp(bands, axis=1))
-        return np.clip((angle / np.pi + 0.5) * _BINS, 0, _BINS - 1).astype(np.intp)
+        expected, unseen = (
+            model.by_task(lambda part: part.test)[rows.task],
+            (rows.task < 0)[:, None],
+        )
+        other = np.where(np.isnan(expected), usual, expected)
+        if unseen.any():
+            new = model.new_task_error
+            other = np.where(unseen, np.where(np.isnan(new), usual, new), other)
+        unknown = unseen | holes[:, None] | np.isnan(expected)
+        expected = np.where(unknown, family.expected_loss(belief.variance, other), expected)
+        place = family.size_bins(model.families, predicted)
+        found = tally(place, predicted, actual, known)
+        if family.takes_labels:
+            right = point.argmax(axis=1)[:, None] == y
+            loss, expected, brier = (own.sum(axis=1)[:, None] for own in (loss, expected, bias**2))
+            bias = point.max(axis=1)[:, None] - right if family.coupled else bias
+            return _Terms([loss, expected, bias, right, brier], np.zeros(0), found)
+        lower, upper = model.bounds(rows, belief, self.level)
+        covered, missed = (lower <= y) & (y <= upper), point - y
+        by_size = tally(place, predicted, 1.0 * covered, known)[..., ::2]
+        return _Terms([loss, expected, bias, covered, missed**2, np.abs(missed)], by_size, found)
 
 
 def _merge(parts: list[_Scores]) -> _Scores:
@@ -208,12 +190,12 @@ def _by_target(model: FittedModel, names: tuple[str, ...], scores: _Scores) -> l
         if "coverage" in names:
             rows, covered = in_shares(scores.by_size[k], 5).T
             entry["coverage_by_fifth"] = covered / rows
-        if isinstance(model.family, Linked):
+        if model.reliability is not None:
             shares = in_shares(scores.reliability, 5)
             entry["calibration"] = [
                 {"of": name, "predicted": own[:, 1] / own[:, 0], "observed": own[:, 2] / own[:, 0]}
-                for j, (name, own) in enumerate(zip(predictor_labels(schema), shares, strict=True))
-                if j == k or isinstance(model.family, Binomial)
+                for j, (name, own) in enumerate(zip(schema.predictors, shares, strict=True))
+                if j == k or model.family.takes_labels
             ]
         entries.append(entry)
     return entries
@@ -221,7 +203,7 @@ def _by_target(model: FittedModel, names: tuple[str, ...], scores: _Scores) -> l
 
 def _report(model: FittedModel, level: float, scores: _Scores) -> Evaluation:
     schema, totals = model.schema, scores.sums.sum(axis=0)
-    names = _CLASS_MEANS if isinstance(model.family, Binomial) else _MEANS
+    names = _CLASS_MEANS if model.family.takes_labels else _MEANS
     by_target = _by_target(model, names, scores)
     # Spelled as the model spells them, whatever type this table gave the labels.
     tasks = Labels.union([schema.tasks, scores.tasks])
@@ -242,7 +224,7 @@ def _report(model: FittedModel, level: float, scores: _Scores) -> Evaluation:
         "n_rows": int(totals[:, 0].max()),
         "n_tasks": len(np.unique(task)),
         "level": level,
-        "loss": model.family.loss,
+        "loss": model.family.loss_name,
         **overall,
         "by_target": by_target,
         "flagged": dict(zip(("no_target", *_FLAGS), scores.flagged.astype(int), strict=True)),
@@ -269,7 +251,7 @@ def _note(model: FittedModel) -> str:
         bias = "the probability of the predicted class less the accuracy"
     elif model.schema.log_targets.any():
         bias += ", both in logarithms for a logged target"
-    return f"Errors are mean {plural(model.family.loss)}, and bias is {bias}."
+    return f"Errors are mean {plural(model.family.loss_name)}, and bias is {bias}."
 
 
 def _headline(facts: Mapping[str, Any]) -> list[str]:

@@ -9,11 +9,8 @@ import numpy as np
 from tandemfit._columns.schema import Encoded
 from tandemfit._engine.arrays import Floats
 from tandemfit._errors import TandemfitError
-from tandemfit._models.fitted.families import Linked
 from tandemfit._models.fitted.model import FittedModel
-from tandemfit._models.fitted.outcome_fit import OutcomeFit, columns_of
 from tandemfit._models.fitted.terms import Curves
-from tandemfit._models.results.outcomes import predictor_labels
 from tandemfit._text import counted, format_number, format_percent, listing, quoted
 
 
@@ -50,7 +47,7 @@ def contributions(model: FittedModel, rows: Encoded) -> dict[str, Floats]:
         parts[layout.exposure] = own + rows.offset[:, None] + 0 * overall
     if terms.curves:
         parts[_free("interactions", layout.names)] = model.centre(rows) - sum(parts.values())
-    if isinstance(model.family, Linked):
+    if not model.family.squared_loss:
         # A prediction is a mean over what is uncertain; and classes' probabilities sum to 1.
         link = model.family.link(model.predict(rows, [])[0])
         parts[_free("averaging", layout.names)] = link - sum(parts.values())
@@ -59,7 +56,7 @@ def contributions(model: FittedModel, rows: Encoded) -> dict[str, Floats]:
 
 def explained_columns(model: FittedModel, table: Any) -> dict[str, Floats]:
     """The parts as ``part-NAME``, or as ``part-TARGET-NAME`` among several targets or classes."""
-    parts, labels = contributions(model, model.schema.encode(table)), predictor_labels(model.schema)
+    parts, labels = contributions(model, model.schema.encode(table)), model.schema.predictors
     prefixes = [f"part-{label}" for label in labels] if len(labels) > 1 else ["part"]
     return {
         f"{prefix}-{name}": own[:, j]
@@ -72,7 +69,7 @@ def feature_means(model: FittedModel) -> Floats:
     """(d,) over the rows of the first fit; zeros without an intercept."""
     d = model.schema.n_features
     sizes = np.array([part.errors.count.sum() for part in model.parts]) + 1e-9
-    return sizes @ np.stack([part.scaling.centre[:d] for part in model.parts]) / sizes.sum()
+    return sizes @ np.stack([part.first.scaling.centre[:d] for part in model.parts]) / sizes.sum()
 
 
 def _free(name: str, taken: Sequence[str]) -> str:
@@ -102,8 +99,7 @@ def feature_curves(model: FittedModel, group: int, target: int) -> list[FeatureC
     """Those of the features that have more than two values, in their order."""
     schema, curves, part = model.schema, model.terms.curves[group], model.parts[group]
     basis, found = curves.basis, []
-    column, own = (columns_of(part)[target], 0) if isinstance(part, OutcomeFit) else (part, target)
-    slopes = column.scaling.to_user(column.rule.population)[1:, own]
+    slopes = part.side_by_side(lambda v: v.scaling.to_user(v.rule.population))[1:, target]
     positions = {int(basis.features[position]): position for position in basis.ramps}
     for name in schema.layout.features:
         feature = schema.encoder.spans[name].start
@@ -115,7 +111,7 @@ def feature_curves(model: FittedModel, group: int, target: int) -> list[FeatureC
         place = (knots - knots[0]) / (knots[-1] - knots[0])
         size = float(np.std(curve - np.polyval(np.polyfit(place, curve, 1), place)))
         values, band = (
-            curve + slope * (knots - part.scaling.centre[feature]),
+            curve + slope * (knots - part.first.scaling.centre[feature]),
             curves.band[span, target],
         )
         shown = np.exp(knots) if name in schema.layout.log_features else knots
@@ -146,7 +142,7 @@ def level_table(model: FittedModel) -> dict[str, Any]:
     }
     if intercepts.effects.shape[1] > 1:
         kind = "target" if schema.layout.classes is None else "class"
-        columns = {kind: np.array(predictor_labels(schema), object), **columns}
+        columns = {kind: np.array(schema.predictors, object), **columns}
     shape = intercepts.effects.shape
     return {name: np.broadcast_to(values, shape).T.ravel() for name, values in columns.items()}
 

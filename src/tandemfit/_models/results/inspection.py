@@ -14,7 +14,14 @@ INFINITY = {"number": "inf"}
 
 
 def spell_infinity(value: Any) -> Any:
+    """An argument as JSON. A mapping becomes pairs, because JSON's keys are text only."""
+    if isinstance(value, Mapping):
+        return [[jsonable(key), spell_infinity(item)] for key, item in value.items()]
     return INFINITY if isinstance(value, float) and value == np.inf else jsonable(value)
+
+
+def read_infinity(value: Any) -> Any:
+    return np.inf if value == INFINITY else value
 
 
 def setting_text(value: Any, limit: int = 12) -> str:

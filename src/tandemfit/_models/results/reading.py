@@ -10,7 +10,6 @@ from tandemfit._columns.schema import Schema
 from tandemfit._engine.arrays import Bools, Floats
 from tandemfit._engine.solver import free_intercepts
 from tandemfit._models.fitted.group_fit import GroupFit
-from tandemfit._models.fitted.outcome_fit import columns_of
 from tandemfit._text import format_number, listing, quoted
 from tandemfit._uncertainty.standard_errors import unidentified
 from tandemfit._uncertainty.within_between import WithinBetween
@@ -35,15 +34,17 @@ class Reading:
     @classmethod
     def of(cls, schema: Schema, part: GroupFit) -> "Reading":
         spans = {name: schema.encoder.spans[name] for name in schema.layout.of_kind("category")}
-        marked = unidentified(part.factors, list(spans.values()))
-        marked[0] &= part.scaling.intercept
-        found = [WithinBetween.of(column.factors) for column in columns_of(part)]
+        marked = unidentified(part.first.factors, list(spans.values()))
+        marked[0] &= part.first.scaling.intercept
+        found = [WithinBetween.of(lines.factors) for lines in part.lines]
         constant = np.append(False, found[0].constant)
-        if free_intercepts(part.factors, part.reference.prior) > 1:
+        if free_intercepts(part.first.factors, part.first.reference.prior) > 1:
             marked |= constant
         slopes = np.full((*part.coef.shape[1:], 2), np.nan)
         # The weights of working rows follow their outcomes, so the tasks' means would mislead.
-        found = [replace(f, opposed=f.opposed & (not part.scaling.known_noise)) for f in found]
+        found = [
+            replace(f, opposed=f.opposed & (not part.first.scaling.known_noise)) for f in found
+        ]
         slopes[1:] = np.hstack(
             [
                 np.where(f.opposed[..., None], np.dstack([f.within, f.between]), np.nan)

@@ -9,7 +9,6 @@ import numpy as np
 import scipy
 
 from tandemfit._engine.arrays import Bools, Floats, Ints
-from tandemfit._models.fitted.families import Linked
 from tandemfit._models.fitted.model import FittedModel
 from tandemfit._models.results.explanation import level_variances, term_sentences
 from tandemfit._models.results.outcomes import plural
@@ -97,7 +96,7 @@ def summarize_model(
 ) -> Summary:
     """``columns`` and ``sentences`` are those that only this kind of model has."""
     schema, errors, unit = model.schema, model.errors, np.eye(3)
-    count = model.by_task(lambda part: part.statistics.count)
+    count = model.count
     scored = np.where(errors.count > 0, errors.count, np.nan)
     total = float(errors.count.sum()) or np.nan
     saved, saved_variance = errors.contrast(unit[SEPARATE] - unit[MODEL])
@@ -128,7 +127,7 @@ def summarize_model(
         "n_tasks": schema.n_tasks,
         "n_features": schema.n_features,
         "targets": schema.target_names,
-        "loss": model.family.loss,
+        "loss": model.family.loss_name,
         "method": model.method,
         "about": model.about,
     }
@@ -145,9 +144,11 @@ def summarize_model(
         facts[baseline] = {"error": error, "error_se": se, "gain": gain, "gain_se": gain_se}
     if model.terms.intercepts is not None:
         facts["level_var"] = level_variances(model)
+    outliers = round(sum(part.outlier_rows.sum() for part in model.parts))
     notes = [
         *term_sentences(model),
         *sentences,
+        *[f"Down-weighted as wild: {counted(outliers, 'row')}."] * bool(outliers),
         *dict.fromkeys(note for part in model.parts for note in part.notes),
     ]
     facts |= {"choices": choices, "notes": notes}
@@ -156,7 +157,7 @@ def summarize_model(
         "tasks",
         facts,
         title="\n".join([*_headline(model, facts, verdict), *notes, "", ""]),
-        note=f"Errors are mean {plural(model.family.loss)}; gain is the share of a separate "
+        note=f"Errors are mean {plural(model.family.loss_name)}; gain is the share of a separate "
         "model's error saved.",
         formats={"gain": partial(format_percent, signed=True, decimals=0), "outlier": _flag},
     )
@@ -204,7 +205,7 @@ def _headline(
     for target, error, logged in zip(
         schema.target_names, facts["error_by_target"], schema.log_targets, strict=True
     ):
-        if isinstance(model.family, Linked):
+        if not model.family.squared_loss:
             lines.append(
                 f"Expected {facts['loss']} in {listing([target])}: {format_number(error)}."
             )
@@ -215,7 +216,7 @@ def _headline(
             size += f" in its logarithm, or about {share}"
         lines.append(f"Expected error in {listing([target])} (root mean square): {size}.")
     lines.append(f"That is for {model.about}, by {_METHODS.get(model.method, model.method)}.")
-    if isinstance(model.family, Linked) and not np.isnan(facts["new_task_error"]):
+    if not model.family.squared_loss and not np.isnan(facts["new_task_error"]):
         lines.append(f"For a new task with no rows yet: {format_number(facts['new_task_error'])}.")
     elif not np.isnan(facts["new_task_error"]):
         sizes_new = ", ".join(map(format_number, np.sqrt(model.new_task_error)))

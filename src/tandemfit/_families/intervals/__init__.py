@@ -1,0 +1,1 @@
+"""From held-out rows to the bounds of new ones."""

@@ -1,0 +1,225 @@
+"""The tasks' lines, with the posterior behind their intervals and standard errors.
+
+The type says what their statistics are of: the data, what terms leave of it, or working rows.
+"""
+
+from dataclasses import InitVar, dataclass
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+
+from tandemfit._engine.arrays import Bools, Floats, Ints
+from tandemfit._engine.factoring import factorize
+from tandemfit._engine.factors import Block, Factors
+from tandemfit._engine.noise import NoisePrior
+from tandemfit._engine.posterior import fitted_variance
+from tandemfit._engine.priors import Prior, prior_variance
+from tandemfit._engine.scaling import Scaling
+from tandemfit._engine.solver import Solution, free_intercepts
+from tandemfit._engine.statistics import Statistics
+from tandemfit._models.fitted.rules import Rule
+from tandemfit._robust.odd_tasks import TaskWeights
+from tandemfit._uncertainty.new_tasks import population_error
+
+_TASKS_TO_JUDGE = 10
+
+
+@dataclass(frozen=True)
+class Lines:
+    """T tasks, numbered from 0, and q predictors whose rows have the same weights.
+
+    Coefficients and errors are in the user's units, on the scale of the link.
+    """
+
+    statistics: Statistics
+    """With outliers down-weighted."""
+    scaling: Scaling
+    weights: TaskWeights
+    reference: Solution
+    """The Gaussian model behind intervals and standard errors."""
+    other_rule: Rule | None
+    """What fits later tasks, if that is not the reference."""
+    coef: Floats
+    """(T, 1 + d, q), intercept first."""
+    population: Floats
+    """(1 + d, q) what a task without rows gets."""
+    noise: Floats
+    """(T, q) variances."""
+    noise_prior: NoisePrior
+    scored: Bools
+    """(T,) the tasks that had rows held out, which those that ``adapt`` fitted have not."""
+    chosen_error: Floats | None
+    """(q,) the loss on new tasks, if the fit found it."""
+    factored: InitVar[Factors | None] = None
+    """``factors``, where the fit has them at hand."""
+
+    are_of_data: ClassVar[bool] = True
+
+    def __post_init__(self, factored: Factors | None) -> None:
+        if factored is not None:
+            object.__setattr__(self, "factors", factored)
+
+    @property
+    def rule(self) -> Rule:
+        return self.other_rule or self.reference
+
+    @cached_property
+    def factors(self) -> Factors:
+        """The tasks as the model saw them, weights included."""
+        return self.weights.apply(factorize(self.statistics, self.scaling))
+
+    @property
+    def residual_dof(self) -> float:
+        return float(self.statistics.count.sum()) - np.count_nonzero(self.scaling.gain) - 1
+
+    @cached_property
+    def typical_noise(self) -> Floats:
+        """(q,) the noise variance of an average row, leaving out tasks that are far noisier."""
+        if self.weights.are_equal:
+            return self.reference.shared.noise
+        count = self.statistics.count * (
+            self.weights.weight > 1e-3 * np.median(self.weights.weight)
+        )
+        return count @ self.noise / count.sum()
+
+    @cached_property
+    def new_task_error(self) -> Floats:
+        """(q,) the mean squared error on tasks without rows; NaN for a lone task."""
+        if self.chosen_error is not None:
+            return self.chosen_error
+        plain = factorize(self.statistics, self.scaling)
+        return population_error(self.statistics, plain, self.weights, self.reference)
+
+    @cached_property
+    def original(self) -> Bools:
+        """(T,) all but the tasks that ``adapt`` fitted: those must not move any interval."""
+        return self.scored if self.scored.any() else ~self.scored
+
+    @cached_property
+    def _prior_share(self) -> tuple[Floats, Floats]:
+        """(q,) how much of the prior's variance the known tasks show, at most 1; and that variance.
+
+        Slopes that vary on a feature which also tells tasks apart, such as latitude, are offset by
+        the intercepts. A prior cannot know that, and would make a new task far too uncertain.
+        """
+        # Tasks that `adapt` added have no scored rows, and must not change what is shared.
+        known = self.scored & ~self.weights.freedom.any(axis=1)
+        if not known.any():
+            return np.ones(self.noise.shape[1]), np.zeros(self.noise.shape[1])
+        mass = (self.statistics.weight * self.weights.weight)[known]
+        scaled = self.scaling.from_user(self.population)
+        squares, reach = self.factors.collect(_against_population, scaled, self.reference.prior)
+        excess = squares[known] / mass[:, None] - self.noise[known]
+        # Three standard errors up, so that a prior that fits is left alone.
+        seen = excess.mean(axis=0) + 3 * excess.std(axis=0) / np.sqrt(len(excess))
+        expected = np.mean(reach[known] / mass) * self.reference.shared.noise
+        usable = (expected > 0) & (len(excess) >= _TASKS_TO_JUDGE)
+        share: Floats = np.divide(seen, expected, out=np.ones_like(seen), where=usable)
+        return np.clip(share, 0.01, 1), excess.mean(axis=0)
+
+    @cached_property
+    def _confounding(self) -> float:
+        """Only a task's second row tells noise from the task's own level. Until there are some,
+        its rows keep this share of a new task's variance."""
+        count = self.statistics.count[self.original]
+        return float(0.5 ** np.maximum(count - 1, 0).sum()) if len(count) > 1 else 0.0
+
+    @property
+    def is_lone(self) -> bool:
+        """Whether it was fitted to one task, and so has seen none differ."""
+        return int(np.count_nonzero(self.original)) < 2
+
+    def variance(self, x: Floats, task: Ints) -> Floats:
+        """(n, q) the variance of a new row's error. A task of -1 is unseen."""
+        seen, result = task >= 0, np.zeros((len(x), self.noise.shape[1]))
+        if seen.any():
+            known, design = task[seen], self.scaling.design(x[seen])
+            fitted = fitted_variance(self.factors, self.reference, design, known)
+            result[seen] = self.noise[known] * (1 + self.weights.weight[known] * fitted)[:, None]
+        share = np.where(seen, self._confounding, 1)
+        if (new := share > 1e-6).any():
+            shared = self.reference.shared
+            design = self.scaling.design(x[new])
+            if free_intercepts(self.factors, self.reference.prior) > 1:
+                # Their prior says nothing of a new task's level, so held-out tasks have to.
+                design[:, 0], unseen = 0, self.new_task_error
+            else:
+                unseen = self.typical_noise + self.between_tasks(x[new])
+            unseen = unseen + shared.variance_of(design[None])[0, :, None] * shared.noise
+            result[new] = np.maximum(result[new], share[new, None] * unseen)
+        return result
+
+    def between_tasks(self, x: Floats) -> Floats:
+        """(n, q) the variance of the tasks' lines about the population's."""
+        reach = prior_variance(self.reference.prior, self.scaling.design(x))
+        share, seen = self._prior_share
+        variance = reach[:, None] * share * self.reference.shared.noise
+        # A chosen line need not be the prior's centre, nor miss least where the prior is narrow.
+        return variance if self.chosen_error is None else np.maximum(variance, seen / 2)
+
+    def imputation_variance(self, imputed: Bools, task: Ints) -> Floats:
+        """(n, q) what is added by not knowing the ``imputed`` (n, d) features."""
+        columns = np.flatnonzero(imputed.any(axis=0))
+        known = self.original
+        weight = self.statistics.weight * known
+        total, divisor = weight.sum(), np.where(known, self.weights.weight, np.inf)
+        gain = self.scaling.gain[columns]
+        unit = np.divide(1, gain, out=np.zeros_like(gain), where=gain > 0)
+        scatter = self.factors.total(_within_scatter, columns, divisor)[0]
+        within = scatter * np.outer(unit, unit) / max(total - known.sum(), 1)
+        means = self.statistics.mean[:, columns]
+        gaps = means - weight @ means / total
+        between = gaps.T * weight @ gaps / total
+        slopes = np.concatenate([self.coef, self.population[None]])[:, 1 + columns]
+        lost = slopes[task] * imputed[:, columns, None]
+        variance: Floats = np.einsum("njq,njq->nq", within @ lost, lost)
+        variance[task < 0] += np.einsum("njq,njq->nq", between @ lost[task < 0], lost[task < 0])
+        return variance
+
+
+class ResidualLines(Lines):
+    """Fitted to what random intercepts and curves leave, in which the noise looks too small."""
+
+    are_of_data = False
+
+
+class WorkingLines(Lines):
+    """Of one linear predictor. Its working rows have a noise of 1, by their weights."""
+
+    are_of_data = False
+
+    @property
+    def residual_dof(self) -> float:
+        return np.inf
+
+    def variance(self, x: Floats, task: Ints) -> Floats:
+        """(n, 1) that of the predictor. The family adds a row's own randomness."""
+        design, seen, result = self.scaling.design(x), task >= 0, np.empty(len(x))
+        if seen.any():
+            result[seen] = fitted_variance(self.factors, self.reference, design[seen], task[seen])
+        result[~seen] = self.reference.shared.variance_of(design[~seen][None])[0]
+        result[~seen] += self.between_tasks(x[~seen])[:, 0]
+        return result[:, None]
+
+    def between_tasks(self, x: Floats) -> Floats:
+        return prior_variance(self.reference.prior, self.scaling.design(x))[:, None]
+
+    def imputation_variance(self, imputed: Bools, task: Ints) -> Floats:
+        """None: the coefficients were fitted to rows that were filled in the same way."""
+        return np.zeros((len(task), 1))
+
+
+def _against_population(block: Block, population: Floats, prior: Prior) -> tuple[Floats, Floats]:
+    """Each task's squared error under the ``population``, and what the prior expects it to add."""
+    errors = block.response - block.design @ population
+    reach = prior_variance(prior, block.design.reshape(-1, len(population)))
+    return block.residual + np.square(errors).sum(axis=1), reach.reshape(len(errors), -1).sum(
+        axis=1
+    )
+
+
+def _within_scatter(block: Block, columns: Ints, weight: Floats) -> tuple[Floats]:
+    root = block.root[..., columns] / np.sqrt(weight[block.tasks, None, None])
+    root = root.reshape(-1, len(columns))
+    return (root.T @ root,)

@@ -1,0 +1,130 @@
+"""A fit from top to bottom, for every task estimator and every family."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tandemfit._engine.batching import Segments
+from tandemfit._engine.parallel import one_blas_thread
+from tandemfit._families.reliability import N_SHARES, in_shares
+from tandemfit._limits import require_memory
+from tandemfit._models.fitted.group_fit import GroupFit
+from tandemfit._models.fitted.model import FittedModel
+from tandemfit._models.fitted.terms import Curves, Terms
+from tandemfit._models.fitting import advice
+from tandemfit._models.fitting.cluster_errors import cluster_errors, wants_clusters
+from tandemfit._models.fitting.direct import DirectGroup
+from tandemfit._models.fitting.group import Group, LinesFit
+from tandemfit._models.fitting.held_out import HeldOut, task_means
+from tandemfit._models.fitting.iterated import IteratedGroup
+from tandemfit._models.fitting.method import Method
+from tandemfit._models.fitting.share_within import rows_by_group
+from tandemfit._models.fitting.stack import StackedGroups
+from tandemfit._models.fitting.terms.joint import JointFit
+from tandemfit._models.fitting.terms.levels import share_levels
+from tandemfit._models.fitting.terms.trees import add_trees
+from tandemfit._progress import progress
+from tandemfit._sources.source import Source
+from tandemfit._uncertainty.assessment import MODEL
+
+_SMALL_MATRICES, _MANY_ROWS = 1500, 30_000
+"""With fewer features, or with curves fewer rows, BLAS's own threads cost more than they give."""
+
+
+def fit_model(source: Source, method: Method) -> FittedModel:
+    schema = source.schema
+    _require_room(source)
+    parts, curves = dict[int, GroupFit](), dict[int, Curves]()
+    outliers, tallies, of_terms = [], [], []
+    with _threads(source), progress("Fitting", schema.n_groups) as advance:
+        # 1. Each share_within group, or a stack of small ones, with its outliers down-weighted.
+        groups = _weighed_groups(source, method)
+        # 2. Any random intercepts and curves, together with lines, in one joint model.
+        for group, joint in _with_terms(source, groups):
+            # 3. The tasks' lines, given those terms, and what they predict for held-out rows.
+            fit = group.fit_lines(joint)
+            # 4. Trees, as far as they improve on those predictions.
+            if joint is not None and joint.terms.basis is not None:
+                curves[group.codes[0]], fit = add_trees(joint, fit)
+            # 5. The errors to expect, and the intervals.
+            held = fit.predictions.held_out()
+            parts.update(zip(group.codes, group.parts(_assessed(group, fit, held)), strict=True))
+            outliers.append(group.outliers)
+            tallies += [] if held.reliability is None else [held.reliability]
+            of_terms.append(fit.terms)
+            advance(len(group.codes))
+            del group, joint, fit, held  # each is as large as the next group's
+        model = FittedModel(
+            schema,
+            tuple(parts[code] for code in range(schema.n_groups)),
+            source.folds_about,
+            terms=replace(Terms.join(of_terms), curves=tuple(curves.values())),
+            reliability=in_shares(np.sum(tallies, axis=0), N_SHARES) if tallies else None,
+            nonnegative=np.tile(_never_negative(source), (schema.n_tasks + 1, 1)),
+        )
+        # 6. Errors of the coefficients that allow for clusters of rows.
+        if wants_clusters(source):
+            model = replace(model, clustered=cluster_errors(source, model))
+    advice.advise(model, source, method, outliers)
+    return model
+
+
+def _weighed_groups(source: Source, method: Method) -> Iterator[Group]:
+    """One at a time, so that a fit without terms holds only one group's factors."""
+    schema = source.schema
+    kind = DirectGroup if schema.family.squared_loss else IteratedGroup
+    cells = kind.summarize(source, method)
+    alone = list(range(schema.n_groups))
+    if stack := StackedGroups.of(source, method, cells):
+        alone = sorted(set(alone) - set(stack.codes))
+        yield stack
+    members = Segments.of(schema.groups, 0).members()
+    for code, rows in zip(alone, rows_by_group(source, alone), strict=True):
+        yield kind.weighed(source, method, code, members[code], rows, cells)
+
+
+def _with_terms(source: Source, groups: Iterator[Group]) -> Iterator[tuple[Group, JointFit | None]]:
+    if not source.schema.layout.has_terms:
+        return map(lambda group: (group, None), groups)  # noqa: C417 (it keeps no group alive)
+    # A level has one intercept across the groups, so all must be fitted before any is finished.
+    joints = share_levels([JointFit.of(group) for group in groups])
+    return ((joint.group, joint.with_all_rows()) for joint in joints)
+
+
+def _assessed(group: Group, fit: LinesFit, held: HeldOut) -> GroupFit:
+    family, noise = fit.family.calibrated(held.unseen, fit.noise)
+    errors = held.errors
+    usual = None if noise is None else noise.expected_error
+    test = task_means(errors.squares[:, MODEL], errors.count, usual)
+    lines = fit.lines(noise, errors)
+    return GroupFit(
+        family, lines, group.outliers.rows, held.train, test, held.method, errors, fit.notes
+    )
+
+
+def _never_negative(source: Source) -> Any:
+    """(K,) A logged target's bounds are positive anyway."""
+    schema = source.schema
+    never = (source.survey.target_range[0] >= 0) & ~schema.log_targets
+    return np.broadcast_to(never, len(schema.predictors))
+
+
+def _threads(source: Source) -> AbstractContextManager[Any]:
+    schema = source.schema
+    curved = schema.layout.curved and source.n_rows > _MANY_ROWS * schema.n_groups
+    return nullcontext() if curved or schema.n_features >= _SMALL_MATRICES else one_blas_thread()
+
+
+def _require_room(source: Source) -> None:
+    schema, width = source.schema, source.schema.n_features + 1
+    cells, shared = (min(source.n_rows, n * width) * width for n in (schema.n_tasks, 1))
+    if not schema.family.squared_loss:
+        size = 4 * len(schema.predictors) * (cells + shared + 3 * source.n_rows * source.in_memory)
+        require_memory(8 * size, "this fit", "Use fewer features or classes.")
+    elif source.in_memory and not schema.layout.has_terms:
+        size = 3 * cells * (source.n_folds + 1) + 4 * shared
+        fix = "Use fewer features, or SharedRidge, which needs no folds."
+        require_memory(8 * size, "this fit", fix)

@@ -1,0 +1,1 @@
+"""Random intercepts, curves and trees, for every family."""

@@ -1,0 +1,1 @@
+"""The loop that every family runs: working rows, a solver, and better working rows."""

@@ -1,0 +1,166 @@
+"""The joint solve of lines, intercepts and curves, for each linear predictor."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from tandemfit._engine.arrays import Floats
+from tandemfit._engine.pace import Pace
+from tandemfit._engine.rows import Rows
+from tandemfit._families.family import Family
+from tandemfit._families.sites import Normal
+from tandemfit._solving.lines import MOST_TUNED, WIDEST_SHARED, WIDEST_TASKS, widening
+from tandemfit._solving.working import Kept, row_weight
+from tandemfit._terms.design import Design
+from tandemfit._terms.joint import Joint, Variances
+from tandemfit._terms.posterior import TUNING_TOLERANCE, Problem
+from tandemfit._terms.tuning import MOST_STEPS, Stopping, tune
+
+_ENOUGH, _NEGLIGIBLE = 0.5, 2e-4
+"""Between sweeps, a step of tuning must promise this much deviance in all, and for each row."""
+_NEGLIGIBLE_ERROR = 5e-4
+"""Under squared loss, tuning for prediction stops once a step would save less of the error."""
+_ROWS_A_VARIANCE = 2000
+"""With so many, the folds keep the variances of all rows, which flatters their error by 0.1%."""
+_FIRST_PACE, _FASTEST, _LONGEST = 2.0, 5.0, 1.0
+
+
+@dataclass(frozen=True)
+class JointPosterior:
+    """Of one linear predictor. It speaks only of the design's rows."""
+
+    design: Design
+    fit: Joint
+    weight: Floats
+    """(n,) of the working rows."""
+    n_rows: float
+    line_variance: Floats | None = None
+    """(1 + d, 1 + d) what not knowing the terms adds to the shared line's; under squared loss."""
+    row_variance: Floats | None = None
+    """(n,) This and the rest serve the next sweep, of which squared loss has none."""
+    next_step: tuple[Floats, Floats] | None = None
+    pace: Pace | None = None
+    """By which its variances were reached."""
+    n_solves: int = 1
+
+    hurried = False
+
+    @cached_property
+    def _mean(self) -> Floats:
+        return self.fit.predict(self.design)
+
+    def mean(self, rows: Rows) -> Floats:
+        return self._mean
+
+    def at(self, rows: Rows, precision: Floats | None = None) -> Normal:
+        assert self.row_variance is not None
+        return Normal(self._mean, np.maximum(self.row_variance, 0))
+
+
+@dataclass(frozen=True)
+class JointSolver:
+    design: Design
+    family: Family
+    first: Sequence[Variances] = ()
+    """For each predictor, if there is better than a guess."""
+    settled: bool = False
+    """Whether those are not to be tuned."""
+    frozen: bool = False
+    """Whether the shared coefficients are zero."""
+    given: Variances | None = None
+    """Those that stay as they are, and NaN for the others."""
+    within: Floats | None = None
+    """(n, K) where each row is a mean, the squares of its rows about it."""
+
+    def __call__(
+        self, working: Kept, before: Sequence[JointPosterior] | None
+    ) -> list[JointPosterior]:
+        if not self.family.squared_loss:
+            return self._one_step(working, before)
+        predictors = range(working.sites.response.shape[1])
+        return [self._all_steps(working, k, before[k] if before else None) for k in predictors]
+
+    def _start(self, k: int) -> Variances:
+        if not self.first:
+            return Variances.guess(self.design)
+        return self.first[0 if self.family.coupled else k]
+
+    def _all_steps(self, working: Kept, k: int, whole: JointPosterior | None) -> JointPosterior:
+        """Tune to the end. A fold starts from the fit to the ``whole``."""
+        design, rows = self.design, working.rows
+        kept = np.ones(len(rows), bool) if working.absent is None else ~working.absent
+        weight = row_weight(rows, working.sites, k) * rows.repeats * kept
+        n_rows, within = float(rows.repeats @ kept), np.zeros((design.width + 1,) * 2)
+        within[-1, -1] = 0 if self.within is None else self.within[:, k] @ kept
+        y, like = working.sites.response[:, k], whole.fit if whole else None
+        problem = Problem(design, y, weight, n_rows, within=within, frozen=self.frozen, like=like)
+        start = like.variances if like else self._start(k)
+        enough = max(0.3, _NEGLIGIBLE_ERROR * (whole.n_rows if whole else n_rows))
+        if self.settled:
+            stopping, tolerance = Stopping(steps=0), 1e-9
+        elif whole:
+            settles = whole.n_rows > _ROWS_A_VARIANCE * len(start.flat)
+            stopping, tolerance = Stopping(enough, steps=MOST_STEPS * (not settles)), 3e-3
+        elif design.curves.size:
+            stopping, tolerance = Stopping(enough), 1e-4
+        else:  # the variances of intercepts are results in themselves
+            stopping, tolerance = Stopping(enough / 30, level_change=0.01), 1e-8
+        posterior = tune(problem, start, stopping, self.given)
+        fit = posterior.fit(tolerance, tuned=stopping.steps > 0)
+        added = None if whole or self.settled else posterior.line_variance()
+        return JointPosterior(design, fit, weight, n_rows, added)
+
+    def _one_step(
+        self, working: Kept, before: Sequence[JointPosterior] | None
+    ) -> list[JointPosterior]:
+        """Solve at the variances that the solve before asked for."""
+        responses, count = working.sites.response.T, working.rows.repeats
+        starts: list[tuple[Variances, Pace | None]]
+        if not before or self.settled:
+            starts = [(self._start(k), None) for k in range(len(responses))]
+        elif self.family.coupled:
+            starts = [_next(before)] * len(before)
+        else:
+            starts = [_next([last]) for last in before]
+        n_solves, n_rows = 1 + (before[0].n_solves if before else 0), float(count.sum())
+
+        def solve(k: int) -> JointPosterior:
+            (start, pace), weight = starts[k], row_weight(working.rows, working.sites, k) * count
+            posterior = Problem(
+                self.design, responses[k], weight, n_rows, known_noise=True, frozen=self.frozen
+            ).solve(start)
+            fit = posterior.fit(TUNING_TOLERANCE, tuned=False)
+            sweep = posterior.row_variance(), posterior.step(), pace, n_solves
+            return JointPosterior(self.design, fit, weight, n_rows, None, *sweep)
+
+        return [*map(solve, range(len(responses)))]
+
+    def widened(self, fit: Sequence[JointPosterior]) -> "JointSolver":
+        if self.settled or not self.family.coupled:
+            return self
+        precision = sum(own.weight.sum() for own in fit) / fit[0].n_rows
+        tied, factor = fit[0].fit.variances, widening(precision)
+        wider = replace(tied, own=factor * tied.own, levels=factor * tied.levels)
+        return replace(self, first=[wider] * len(fit), settled=True)
+
+
+def _next(alike: Sequence[JointPosterior]) -> tuple[Variances, Pace | None]:
+    """The next variances of predictors that have one prior."""
+    design, last, pace = alike[0].design, alike[0].fit.variances, alike[0].pace
+    steps, dofs = np.array([own.next_step for own in alike]).swapaxes(0, 1)
+    ratio, dof = np.average(np.exp(steps), axis=0, weights=dofs + 1e-300), dofs.mean(axis=0)
+    if pace is None:
+        # The update covers as much of the way as a coefficient is determined by its rows.
+        blocks = [design.lines.shape[1] - 1, *np.bincount(design.blocks)]
+        sizes = np.array([*[design.n_tasks] * design.n_own, *blocks, *design.n_levels])
+        pace = Pace(0 * dof, np.clip(sizes / (dof + 1e-300), 1, _FIRST_PACE))
+    moved, next_pace = pace.move(last.flat, last.flat * ratio, _FASTEST, _LONGEST)
+    most = np.full(len(moved), WIDEST_TASKS)
+    most[len(last.own) :][: len(last.shared)] = WIDEST_SHARED
+    moved = np.clip(moved, np.maximum(last.flat / 20, 1e-10), np.minimum(last.flat * 20, most))
+    gain = len(alike) * dof @ (np.log(ratio) * np.log(moved / last.flat))
+    if alike[0].n_solves >= MOST_TUNED or gain < max(_ENOUGH, _NEGLIGIBLE * alike[0].n_rows):
+        return last, alike[0].pace
+    return last.like(moved), next_pace
