@@ -14,6 +14,7 @@ FAMILIES = {
     "gaussian": "numbers",
     "binomial": "two classes or more",
     "poisson": "amounts that are never negative, such as counts",
+    "gamma": "amounts that are always positive",
 }
 """What each is for. Its class has its name, in a module of that name."""
 DEFAULT_FAMILY = "gaussian"
