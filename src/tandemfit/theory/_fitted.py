@@ -37,6 +37,8 @@ class RidgeView:
 
     lines: Lines
     is_the_model: bool
+    held_out: Floats
+    """(T,) the model's errors on new rows."""
 
     @cached_property
     def weight(self) -> Floats:
@@ -74,6 +76,18 @@ class RidgeView:
 
     def risks(self, solution: Solution) -> Floats:
         """(T, 2) the training risk, and the test risk: train / (1 − df/n)²."""
+        return self._risks_of_lines(solution) + np.array([0, self._error_of_terms])
+
+    @cached_property
+    def _error_of_terms(self) -> float:
+        """Lines beside terms were fitted to residuals, which show nothing of the terms' errors."""
+        if self.lines.are_of_data:
+            return 0.0
+        gap = self.held_out - self._risks_of_lines(self.solution)[:, 1]
+        count = self.lines.statistics.count * np.isfinite(gap)
+        return max(float(count @ np.nan_to_num(gap) / max(count.sum(), 1)), 0)
+
+    def _risks_of_lines(self, solution: Solution) -> Floats:
         fit = in_sample(self.lines.factors, solution)
         test = np.where(fit.slack > 0, fit.gcv().sum(axis=1), np.nan)
         train = fit.squares.sum(axis=1) / fit.count
@@ -82,6 +96,8 @@ class RidgeView:
     @cached_property
     def noise(self) -> Floats:
         """(T,)"""
+        if not self.lines.are_of_data:
+            return self.lines.noise.sum(axis=1)
         return task_noise(self.lines.factors, self.likeliest) / self.weight
 
     @cached_property
@@ -112,7 +128,8 @@ class Fitted:
         self.model = estimator._fitted
         self.labels = self.model.schema.tasks.values
         self.ridges = [
-            RidgeView(part.first, isinstance(estimator, SharedRidge)) for part in self.model.parts
+            RidgeView(part.first, isinstance(estimator, SharedRidge), part.test.sum(axis=1))
+            for part in self.model.parts
         ]
         self.count = self.model.count
         self.held_out = self.model.by_task(lambda part: part.test.sum(axis=1))
@@ -146,6 +163,11 @@ class Fitted:
             doubts.append(
                 f"The rows are {'clustered' if roles.time is None else 'ordered in time'}, and the "
                 "theory takes them to be independent. It overstates what each further row adds."
+            )
+        if self.model.terms:
+            doubts.append(
+                "The theory is for the tasks' lines. It takes further rows to have the same levels "
+                "of any random intercepts, and leaves out what they would add to curves and trees."
             )
         estimated, held_out = self.mean(self.risks[:, 1]), self.mean(self.held_out)
         if estimated < (1 - _DISAGREEMENT) * held_out:

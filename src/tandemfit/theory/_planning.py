@@ -139,7 +139,12 @@ def _floor_of_others(fitted: Fitted, floor: float) -> float:
     """The noise that another model shows, if its error is below ``floor`` already."""
     errors = fitted.model.errors
     reached = errors.squares.sum(axis=(0, 2)).min() / errors.count.sum()
-    schema = fitted.model.schema
+    schema, terms = fitted.model.schema, fitted.model.terms
+    if terms:
+        # The lines have seen only residuals. The joint model's likelihood has seen the noise.
+        return float(
+            min(floor, reached, terms.intercepts.noise.sum() if terms.intercepts else np.inf)
+        )
     if schema.roles.asks_for_folds or schema.n_features > CANDIDATES["diagonal"].most_features:
         return float(min(floor, reached))
 
