@@ -1,4 +1,4 @@
-"""Every mix of family and options fits, is saved and adapts, whatever the order, names and units."""
+"""Each mix of family and options fits, is saved and adapts, whatever the order, names and units."""
 
 from itertools import product
 
@@ -85,7 +85,8 @@ def test_each_mix_fits_opens_again_and_adapts(kind, terms, tmp_path, monkeypatch
             table = open_table([tmp_path / "rows.csv"], ReadOptions())
             source = files.Files(table.scan(labels=["shop"], features=True), None)
         model = estimator(kind, options).fit(source, "y")
-        assert np.isfinite(found := outputs(model, new)).all(), options
+        found = outputs(model, new)
+        assert np.isfinite(found).all(), options
         facts = model.summary().to_dict()
         assert 0.4 < facts["error"] / model.evaluate(new).to_dict()["error"] < 2.5, options
         assert np.isfinite(model.coef_table()["std_error"]).all(), options

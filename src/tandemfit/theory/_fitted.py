@@ -167,7 +167,7 @@ class Fitted:
         if self.model.terms:
             doubts.append(
                 "The theory is for the tasks' lines. It takes further rows to have the same levels "
-                "of any random intercepts, and leaves out what they would add to curves and trees."
+                "of any random intercepts, and leaves out what they add to curves and trees."
             )
         estimated, held_out = self.mean(self.risks[:, 1]), self.mean(self.held_out)
         if estimated < (1 - _DISAGREEMENT) * held_out:

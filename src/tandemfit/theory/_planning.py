@@ -141,7 +141,7 @@ def _floor_of_others(fitted: Fitted, floor: float) -> float:
     reached = errors.squares.sum(axis=(0, 2)).min() / errors.count.sum()
     schema, terms = fitted.model.schema, fitted.model.terms
     if terms:
-        # The lines have seen only residuals. The joint model's likelihood has seen the noise.
+        # The lines have seen only residuals, but the joint model has seen the noise.
         return float(
             min(floor, reached, terms.intercepts.noise.sum() if terms.intercepts else np.inf)
         )
