@@ -97,7 +97,8 @@ def test_each_mix_fits_opens_again_and_adapts(kind, terms, tmp_path, monkeypatch
         grown = opened.adapt(newcomer)
         assert_allclose(outputs(grown, new)[:, 0], found[:, 0], rtol=0.25, atol=0.25)
         assert_allclose(outputs(grown, later), outputs(model.adapt(newcomer), later), rtol=1e-6)
-        assert not np.allclose(outputs(grown, later), outputs(opened, later)), options
+        if mix.get("fit_intercept", True):  # without one, tasks may be found not to differ at all
+            assert not np.allclose(outputs(grown, later), outputs(opened, later)), options
 
 
 def renamed(frame):

@@ -205,9 +205,9 @@ def test_a_file_with_a_weightless_row_is_refused(tmp_path):
     SharedRidge(task=0).fit(*truth(10, 8).draw(4)).save(tmp_path / "m.npz")
     with np.load(tmp_path / "m.npz") as file:
         arrays = {key: file[key] for key in file}
-    (key,) = (key for key in arrays if key.endswith("row_weights"))
+    (key,) = (key for key in arrays if key.endswith("row_weight"))
     np.savez(tmp_path / "m.npz", **arrays | {key: 0 * arrays[key]})
-    with pytest.raises(TandemfitError, match="a row without weight"):
+    with pytest.raises(TandemfitError, match="row_weight.* holds values below"):
         load(tmp_path / "m.npz")
 
 

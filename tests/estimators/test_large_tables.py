@@ -29,7 +29,7 @@ def test_one_fold_of_many_rows_says_what_five_would(kind, monkeypatch):
     assert error == pytest.approx(slow, rel=0.003)
     facts, slow_facts = quick.summary().to_dict(), thorough.summary().to_dict()
     assert facts["error"] == pytest.approx(error, rel=0.05)
-    assert facts["error_se"] == pytest.approx(slow_facts["error_se"], rel=0.5)
+    assert 1 < facts["error_se"] / slow_facts["error_se"] < 5**0.5
     large = np.bincount(task) == 30
     assert np.corrcoef(quick.risk_.test[large], thorough.risk_.test[large])[0, 1] > 0.97
     lower, upper = quick.predict_interval(new, 90)

@@ -191,7 +191,7 @@ def test_corrupt_targets_are_named_and_cost_little(errors):
     wrong = 20 * world.rng.normal(size=len(y)) if errors == "spread" else 100
     dirty = y + wrong * (world.rng.random(len(y)) < 0.04)
     model, new = fit(X, dirty), world.draw(200)
-    assert "Down-weighted as wild" in str(model.summary())
+    assert "Down-weighted as outliers" in str(model.summary())
     assert error(model, *new) < 1.02 * error(fit(X, y), *new)
 
 

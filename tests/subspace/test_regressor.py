@@ -216,12 +216,13 @@ def test_a_file_keeps_the_diagnostics(data, model, exact, tmp_path):
     np.testing.assert_allclose(loaded.task_bases(), fitted.task_bases(), atol=1e-12)
 
 
-@pytest.mark.parametrize("key", ["spread", "slack_grid", "subspace_penalty"])
+@pytest.mark.parametrize("key", ["family/spread", "family/prior/slacks", "penalties/subspace"])
 def test_a_file_with_impossible_numbers_is_refused(key, tmp_path):
-    file, name = read_model(FIXTURES / "subspace.npz"), f"part0/rule/{key}"
+    file = read_model(FIXTURES / "subspace.npz")
+    (name,) = (name for name in file.arrays if name.endswith(key))
     arrays = {**file.arrays, name: -np.ones_like(file.arrays[name])}
     write_model(tmp_path / "model.npz", file.kind, file.header, arrays)
-    with pytest.raises(TandemfitError, match=f"damaged.*({key}|departures)"):
+    with pytest.raises(TandemfitError, match="damaged.*values below"):
         load(tmp_path / "model.npz")
 
 

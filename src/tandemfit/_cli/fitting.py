@@ -77,7 +77,7 @@ def fitting_options(target_required: bool = True) -> options.Decorator:
         click.option(
             "--robust/--no-robust",
             default=None,
-            help="Whether the default model weighs down wild rows and odd tasks.  [default: yes]",
+            help="Whether the default model weighs down outliers and odd tasks.  [default: yes]",
         ),
         options.columns_option(
             "--weights", metavar="COL", help="How often each row counts: 2 is the row twice."

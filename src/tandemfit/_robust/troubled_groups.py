@@ -1,4 +1,4 @@
-"""Which of many small groups need a fit of their own, for a wild row, an odd task or a pattern.
+"""Which of many small groups need a fit of their own, for an outlier, an odd task or a pattern.
 
 The tests lean towards alarm, since a false one costs only time.
 """

@@ -1,4 +1,4 @@
-"""Down-weight wild rows: those whose leave-one-out residuals lie beyond the tail of the others'.
+"""Down-weight outliers: those whose leave-one-out residuals lie beyond the tail of the others'.
 
 Gross errors distort the fit that is to find them. While a few rows hold most of the squared error,
 they are therefore cut strictly, as if the noise were normal. The last verdict is then lenient, and
@@ -60,7 +60,7 @@ class Wild(NamedTuple):
 
 class Cleaned(NamedTuple):
     cells: list[Statistics]
-    """The statistics of each fold, with the wild rows down-weighted."""
+    """The statistics of each fold, with the outliers down-weighted."""
     pilot: Pilot
     wild: Wild
     judge: RowJudge | None = None
@@ -159,7 +159,7 @@ class _Survey:
 
     @cached_property
     def _spread(self) -> Floats:
-        """(T, q) standard deviations from geometric means, which a few wild rows barely move.
+        """(T, q) standard deviations from geometric means, which a few outliers barely move.
 
         A task's own mean is shrunk towards everyone's and raised by its standard error, so that a
         task that looks quiet by luck does not lose ordinary rows.

@@ -80,7 +80,10 @@ def grow(held: Seen, final: Seen, goal: Goal, fold: Ints, *, blend: bool = True)
     folds = folds[-1:] if n >= MANY_ROWS else folds[:5]
     holds = [np.flatnonzero(fold == k) for k in folds]
     trains = [np.flatnonzero(fold != k) for k in folds] + [np.arange(n)] * (len(folds) < 3)
-    if any(len(rows) < FEWEST_ROWS / 2 or not y[rows].any() for rows in trains) or not _loads():
+    if (
+        any(len(rows) < FEWEST_ROWS / 2 or not y[rows].any() for rows in trains)
+        or not lightgbm_loads()
+    ):
         return None
     label, first = ((y - start) / unit, None) if squared else (y, start + known)
     # LightGBM always splits at zero, so each feature is moved to lie between 1 and 2.
@@ -100,7 +103,7 @@ def grow(held: Seen, final: Seen, goal: Goal, fold: Ints, *, blend: bool = True)
 
     def advance(i: int) -> Floats:
         if threading.get_ident() not in quiet:
-            _silence_thread()
+            silence_thread()
             quiet.add(threading.get_ident())
         booster, done = boosters[i], boosters[i].current_iteration()
         for _ in range(_ROUNDS):
@@ -132,7 +135,7 @@ def grow(held: Seen, final: Seen, goal: Goal, fold: Ints, *, blend: bool = True)
         own_stage, own_share = choose(table.sum(axis=1) - table[:, i])
         held_out[index[part == i]] = own_share * gaps[own_stage][part == i]
     rounds, scale = stage * _ROUNDS, share * unit / len(boosters)
-    forest = Forest.join([_forest(booster, rounds, scale) for booster in boosters])
+    forest = Forest.join([forest_of(booster, rounds, scale) for booster in boosters])
     threshold = origin[forest.feature] + span[forest.feature] * forest.value
     forest = replace(forest, value=np.where(forest.left < 0, forest.value, threshold))
     ends = (
@@ -144,7 +147,7 @@ def grow(held: Seen, final: Seen, goal: Goal, fold: Ints, *, blend: bool = True)
     return Grown(trees, held_out, scored, scale * raw + trees.share * (mean - final.closed))
 
 
-def _loads() -> bool:
+def lightgbm_loads() -> bool:
     """LightGBM's wheels need the system's OpenMP library."""
     try:
         import lightgbm  # noqa: F401
@@ -196,7 +199,7 @@ def _boosters(
     ]
 
 
-def _silence_thread() -> None:
+def silence_thread() -> None:
     """LightGBM keeps its verbosity by thread, and sets it only where it reads parameters."""
     import lightgbm
 
@@ -207,7 +210,7 @@ def _raw(booster: Any, features: Floats, **rounds: int) -> Floats:
     return booster.predict(features, raw_score=True, num_threads=1, **rounds)
 
 
-def _forest(booster: Any, rounds: int, scale: float) -> Forest:
+def forest_of(booster: Any, rounds: int, scale: float) -> Forest:
     """Read LightGBM's text. A child c ≥ 0 is its c-th split, and one below 0 is the leaf ~c."""
     trees = []
     for text in booster.model_to_string(num_iteration=rounds).split("\nTree=")[1:]:

@@ -53,7 +53,7 @@ class Assessment:
         return Assessment(self.count, self.squares * factor[..., None], covariance)
 
     def with_misses(self, squares: Floats, fourths: Floats) -> "Assessment":
-        """With wild rows, which every fit misses alike; sums (T, q) of their errors' powers."""
+        """With outliers, which every fit misses alike; sums (T, q) of their errors' powers."""
         scored = (self.count > 0)[:, None, None]
         covariance = self.covariance + fourths.sum(axis=1)[:, None, None] * scored
         return Assessment(self.count, self.squares + squares[:, None] * scored, covariance)

@@ -36,7 +36,7 @@ class TandemRegressor(FamilyRegressor, home="tandemfit"):
         linear in the logarithm of their mean, and learns how overdispersed they are, which takes
         the place of the blend. Means are in proportion to an ``exposure`` column.
     robust
-        Down-weight wild rows, weight each task by its noise level, and let outlier tasks go
+        Down-weight outliers, weight each task by its noise level, and let outlier tasks go
         their own way, so that none of them sets the amount of sharing for the rest.
     """
 

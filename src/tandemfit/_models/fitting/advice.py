@@ -69,7 +69,7 @@ def _warn_of_outliers(model: FittedModel, wild: list[Wild]) -> None:
     if not model.family.squared_loss:
         if (n := round(sum(part.rows.sum() for part in wild) - by_feature.sum())) > 0:
             notify(
-                f"Down-weighted as wild: {counted(n, 'row')}, far beyond the tail of the "
+                f"Down-weighted as outliers: {counted(n, 'row')}, far beyond the tail of the "
                 f"others. {fix}"
             )
         return
@@ -82,7 +82,7 @@ def _warn_of_outliers(model: FittedModel, wild: list[Wild]) -> None:
     for j in np.flatnonzero(np.abs(shift) > _NOTICED * size):
         rows = counted(max(round(sum(part.rows.sum() for part in wild)), 1), "row")
         notify(
-            f"Down-weighted as wild: {rows}, far beyond the tail of the others. That "
+            f"Down-weighted as outliers: {rows}, far beyond the tail of the others. That "
             f"{'lowers' if shift[j] > 0 else 'raises'} the mean prediction of "
             f"{'log ' * int(schema.log_targets[j])}{quoted(schema.target_names[j])} by "
             f"{format_number(abs(shift[j]))}. {fix}"

@@ -148,7 +148,7 @@ def summarize_model(
     notes = [
         *term_sentences(model),
         *sentences,
-        *[f"Down-weighted as wild: {counted(outliers, 'row')}."] * bool(outliers),
+        *[f"Down-weighted as outliers: {counted(outliers, 'row')}."] * bool(outliers),
         *dict.fromkeys(note for part in model.parts for note in part.notes),
     ]
     facts |= {"choices": choices, "notes": notes}
