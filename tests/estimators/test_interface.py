@@ -207,7 +207,7 @@ def test_a_file_with_a_weightless_row_is_refused(tmp_path):
         arrays = {key: file[key] for key in file}
     (key,) = (key for key in arrays if key.endswith("row_weight"))
     np.savez(tmp_path / "m.npz", **arrays | {key: 0 * arrays[key]})
-    with pytest.raises(TandemfitError, match="row_weight.* holds values below"):
+    with pytest.raises(TandemfitError, match=r"row_weight.* holds values below"):
         load(tmp_path / "m.npz")
 
 

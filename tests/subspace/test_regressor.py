@@ -222,7 +222,7 @@ def test_a_file_with_impossible_numbers_is_refused(key, tmp_path):
     (name,) = (name for name in file.arrays if name.endswith(key))
     arrays = {**file.arrays, name: -np.ones_like(file.arrays[name])}
     write_model(tmp_path / "model.npz", file.kind, file.header, arrays)
-    with pytest.raises(TandemfitError, match="damaged.*values below"):
+    with pytest.raises(TandemfitError, match=r"damaged.*values below"):
         load(tmp_path / "model.npz")
 
 
