@@ -209,7 +209,7 @@ def infer_layout(columns: Columns, y: Any, roles: Roles) -> Layout:
             features[name] = "category" if name in declared else columns.used_as(name)
     if not in_x and isinstance(targets, Columns) and targets.named:
         _warn_of_leak(columns, targets, features)
-    if roles.curves is None or isinstance(roles.curves, bool | np.bool_):
+    if roles.curves is None or isinstance(roles.curves, bool | np.bool_) or roles.is_automatic:
         curved = tuple(features) if roles.curves else ()
     elif others := [name for name in find("curves") if name not in features]:
         raise TandemfitError(

@@ -64,8 +64,13 @@ class Roles:
         return self.time is not None or self.cv is not None
 
     @property
+    def is_automatic(self) -> bool:
+        """Whether the form of the model is left to the rows: ``curves="auto"``."""
+        return isinstance(self.curves, str) and self.curves == "auto"
+
+    @property
     def asks_for_terms(self) -> bool:
-        """Whether the model is to be more than a line for each task."""
+        """Whether the model may be more than a line for each task."""
         switch = self.curves is None or isinstance(self.curves, bool | np.bool_)
         curved = self.curves if switch else column_keys(self.curves, "curves")
         return bool(curved or column_keys(self.random_intercepts, "random_intercepts"))

@@ -166,6 +166,10 @@ class Schema:
             low[:, trend], high[:, trend] = low[:, trend] - reach, high[:, trend] + reach
         return np.stack([low, high, low - slack, high + slack])
 
+    def without_curves(self) -> "Schema":
+        layout = replace(self.layout, curved=())
+        return replace(self, encoder=replace(self.encoder, layout=layout))
+
     def with_policies(self, roles: Roles) -> "Schema":
         """Follow the ``unseen`` and ``out_of_range`` of other roles, which need no new fit."""
         if (roles.unseen, roles.out_of_range) == (self.roles.unseen, self.roles.out_of_range):

@@ -44,7 +44,7 @@ class Accumulator:
         cls, schema: Schema, statistics: Statistics, roles: Roles, *, n_folds: int, seed: int
     ) -> "Accumulator":
         """Go on from a fitted model. Its rows have no folds now, so they are never held out."""
-        _require_streamable(schema.roles if schema.roles.asks_for_terms else roles)
+        _require_streamable(schema.roles if schema.layout.has_terms else roles)
         layout = schema.layout
         ranges = schema.ranges.items()
         stand_ins = {name: low for name, (low, _) in ranges if name not in layout.log_features}

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -90,6 +91,12 @@ class Source(ABC):
     @abstractmethod
     def thinned(self, max_rows: int) -> "Source":
         """A source of about ``max_rows`` of these rows, with their folds; itself if no larger."""
+
+    def without_curves(self) -> "Source":
+        """The same rows, for a fit of straight lines."""
+        straight = copy(self)
+        straight.schema = self.schema.without_curves()
+        return straight
 
     def without_folds(self) -> "Source":
         """The same rows, for a pass that does not read their folds, which may be work to find."""

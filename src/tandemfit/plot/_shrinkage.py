@@ -50,7 +50,7 @@ def shrinkage(
     An own estimate is least squares for that coefficient with the others as fitted, so it exists
     however few rows the task has. Of many tasks, a sample of all sizes is drawn.
     """
-    fitted, column = model._fitted, target_index(model, target)
+    fitted, column = model._fitted.as_lines, target_index(model, target)
     if not fitted.family.squared_loss:
         raise TandemfitError(
             "This plot is for squared loss: a task with one class or only zeros has no estimate "

@@ -125,7 +125,7 @@ class Fitted:
                 "From a pipeline, pass its last step. A forecaster's windows overlap, so the "
                 "theory does not hold for them."
             )
-        self.model = estimator._fitted
+        self.model = estimator._fitted.as_lines
         self.labels = self.model.schema.tasks.values
         self.ridges = [
             RidgeView(part.first, isinstance(estimator, SharedRidge), part.test.sum(axis=1))

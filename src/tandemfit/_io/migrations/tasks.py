@@ -40,6 +40,7 @@ def upgrade(header: Tree, arrays: dict[str, NDArray[Any]]) -> None:
         arrays |= columns(name, [tree])
     for key in header.keys() - {"schema", "arguments"}:
         del header[key]
+    header["straight"] = False
 
 
 def _one_tree(header: Tree, arrays: dict[str, NDArray[Any]]) -> Tree:

@@ -50,12 +50,12 @@ class FittedAttributes:
     @property
     def coef_(self) -> Floats:
         """(tasks, features), or (tasks, targets, features)."""
-        return self._slopes(self._fitted.coef[: len(self.tasks_)])
+        return self._slopes(self._fitted.as_lines.coef[: len(self.tasks_)])
 
     @property
     def intercept_(self) -> Floats:
         """(tasks,), or (tasks, targets)."""
-        return self._targets_last(self._fitted.coef[: len(self.tasks_), 0])
+        return self._targets_last(self._fitted.as_lines.coef[: len(self.tasks_), 0])
 
     @property
     def shared_coef_(self) -> Floats:
@@ -114,13 +114,13 @@ class FittedAttributes:
     @property
     def _lines(self) -> list[Lines]:
         """Each group's; of several linear predictors, the first one's."""
-        return [part.first for part in self._fitted.parts]
+        return [part.first for part in self._fitted.as_lines.parts]
 
     def _by_task(self, value: Callable[[Lines], Floats]) -> Floats:
-        return self._fitted.by_task(lambda part: value(part.first))
+        return self._fitted.as_lines.by_task(lambda part: value(part.first))
 
     def _stacked(self, value: Callable[[Lines], Floats]) -> Floats:
-        values = np.stack([part.side_by_side(value) for part in self._fitted.parts])
+        values = np.stack([part.side_by_side(value) for part in self._fitted.as_lines.parts])
         return values if self.groups_ is not None else values[0]
 
     def _by_group(self, value: Callable[[Lines], Any]) -> Any:

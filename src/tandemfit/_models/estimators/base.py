@@ -3,7 +3,7 @@
 import pickle
 from collections.abc import Callable
 from copy import copy
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from numbers import Integral
 from typing import Any, Literal, Self
 
@@ -147,11 +147,11 @@ class TaskEstimator(FittedAttributes, Saveable, BaseEstimator):  # type: ignore[
         self._check_arguments()
         if getattr(X, "shape", (1,))[:1] == (0,):
             return self
-        roles, n_folds = self._roles(), self._n_folds()
+        roles, n_folds = self._stream_roles(), self._n_folds()
         if hasattr(self, "_chunks"):
             chunks = self._chunks.add(X, y, sample_weight)
         elif hasattr(self, "_model"):
-            model, schema = self._model, self._model.schema
+            model, schema = self._model.as_lines, self._model.as_lines.schema
             parts = zip(model.parts, model.members, strict=True)
             statistics = merge([p.first.statistics.expand(own, schema.n_tasks) for p, own in parts])
             chunks = Accumulator.resume(
@@ -169,7 +169,7 @@ class TaskEstimator(FittedAttributes, Saveable, BaseEstimator):  # type: ignore[
     @property
     def _fitted(self) -> FittedModel:
         if hasattr(self, "_chunks") and not hasattr(self, "_model"):
-            self._model = fit_model(self._chunks.source(self._roles()), self._method())
+            self._model = fit_model(self._chunks.source(self._stream_roles()), self._method())
             self._fitted_with = self.get_params(deep=False)
         return super()._fitted
 
@@ -225,7 +225,7 @@ class TaskEstimator(FittedAttributes, Saveable, BaseEstimator):  # type: ignore[
         estimator's own ``cluster``, and ``False`` is none. For a column that was fitted as neither
         ``cluster`` nor ``time``, give the training rows again, as to ``fit``.
         """
-        model, level = self._fitted, checked_level(level)
+        model, level = self._fitted.as_lines, checked_level(level)
         clustered = find_clusters(model, cluster, X, y, sample_weight)
         return pd.DataFrame(coefficient_table(model, level, clustered, tuned=self._tunes_sharing()))
 
@@ -297,6 +297,11 @@ class TaskEstimator(FittedAttributes, Saveable, BaseEstimator):  # type: ignore[
     def _roles(self) -> Roles:
         known = (field.name for field in fields(Roles))
         return Roles(**{name: getattr(self, name) for name in known if hasattr(self, name)})
+
+    def _stream_roles(self) -> Roles:
+        """Curves need the rows again, so under ``partial_fit`` "auto" means none."""
+        roles = self._roles()
+        return replace(roles, curves=False) if roles.is_automatic else roles
 
     def _seed(self) -> int:
         seed = self.random_state

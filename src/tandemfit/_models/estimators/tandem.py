@@ -72,7 +72,7 @@ class TandemRegressor(FamilyRegressor, home="tandemfit"):
         return {"blend_weights": self.blend_weights_}
 
     def _diagnostics(self) -> tuple[dict[str, Any], list[str]]:
-        model, outliers = self._fitted, self._outliers()
+        model, outliers = self._fitted.as_lines, self._outliers()
         shares: dict[str, float] = {}
         for part in model.parts:
             for name, weight in _weights(part.first).items():

@@ -39,6 +39,13 @@ class FittedModel:
     predicts_mean: bool = False
     nonnegative: Bools | None = None
     """(T + 1, q) the targets whose intervals stop at zero, for each task and then a new one."""
+    straight: "FittedModel | None" = None
+    """Where ``curves="auto"`` kept curves, the fit to the same rows without them."""
+
+    @property
+    def as_lines(self) -> "FittedModel":
+        """What coefficients and the theory speak of."""
+        return self.straight or self
 
     @property
     def family(self) -> Family:
@@ -220,7 +227,7 @@ class FittedModel:
         absent: Any = None
         each = (tuple(replace(v, statistics=absent) for v in part.lines) for part in self.parts)
         parts = (replace(part, lines=lines) for part, lines in zip(self.parts, each, strict=True))
-        return replace(self, parts=tuple(parts))
+        return replace(self, parts=tuple(parts), straight=None)
 
 
 def probability_names(schema: Schema) -> list[str]:

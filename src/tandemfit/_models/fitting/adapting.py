@@ -1,5 +1,6 @@
 """Add tasks to a fitted model, whose shared part stays as it is."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -15,7 +16,7 @@ from tandemfit._engine.passes import RowSource, add_terms, gather, mapped
 from tandemfit._engine.posterior import in_sample, squared_errors
 from tandemfit._engine.rows import Rows
 from tandemfit._engine.statistics import Statistics, merge
-from tandemfit._errors import TandemfitError, notify
+from tandemfit._errors import TandemfitError, TandemfitWarning, notify
 from tandemfit._families.family import Family
 from tandemfit._models.fitted.group_fit import GroupFit
 from tandemfit._models.fitted.lines import Lines
@@ -44,6 +45,12 @@ def adapt_model(
     robust: bool,
 ) -> FittedModel:
     """``prepare`` sees lines once they have room for their new tasks, before those are fitted."""
+    if model.straight is not None:
+        with warnings.catch_warnings(action="ignore", category=TandemfitWarning):
+            straight = adapt_model(
+                model.straight, source.without_curves(), existing, prepare, robust=robust
+            )
+        model = replace(model, straight=straight)
     old, schema, new = model.schema, source.schema, source.statistics()
     place, keeps = old.index_in(schema).tasks, existing == "update"
     _check_newcomers(old, schema, new.count[place] > 0 if existing == "refuse" else None)

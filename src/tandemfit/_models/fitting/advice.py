@@ -29,7 +29,7 @@ def advise(model: FittedModel, source: Source, method: Method, outliers: list[Wi
     if model.family.squared_loss:
         _suggest_share_within(model)
         _warn_of_lone_rows(model)
-        if method.chooses_form:
+        if method.chooses_form and not source.schema.roles.is_automatic:
             suggest_curves(model, source)
 
 

@@ -27,6 +27,7 @@ from tandemfit._models.fitting.terms.joint import JointFit
 from tandemfit._models.fitting.terms.levels import share_levels
 from tandemfit._models.fitting.terms.trees import add_trees
 from tandemfit._progress import progress
+from tandemfit._robust.wild_rows import Wild
 from tandemfit._sources.source import Source
 from tandemfit._uncertainty.assessment import MODEL
 
@@ -35,6 +36,22 @@ _SMALL_MATRICES, _MANY_ROWS = 1500, 30_000
 
 
 def fit_model(source: Source, method: Method) -> FittedModel:
+    automatic = source.schema.roles.is_automatic and source.schema.layout.curved
+    first = source.without_curves() if automatic else source
+    model, outliers = _fit(first, method)
+    advice.advise(model, first, method, outliers)
+    if automatic and source.has_rows:
+        curved, _ = _fit(source, method)
+        if _expected_loss(curved) < _expected_loss(model):
+            return replace(curved, straight=model)
+    return model
+
+
+def _expected_loss(model: FittedModel) -> float:
+    return float(model.errors.squares[:, MODEL].sum() / max(model.errors.count.sum(), 1e-300))
+
+
+def _fit(source: Source, method: Method) -> tuple[FittedModel, list[Wild]]:
     schema = source.schema
     _require_room(source)
     parts, curves = dict[int, GroupFit](), dict[int, Curves]()
@@ -68,8 +85,7 @@ def fit_model(source: Source, method: Method) -> FittedModel:
         # 6. Errors of the coefficients that allow for clusters of rows.
         if wants_clusters(source):
             model = replace(model, clustered=cluster_errors(source, model))
-    advice.advise(model, source, method, outliers)
-    return model
+    return model, outliers
 
 
 def _weighed_groups(source: Source, method: Method) -> Iterator[Group]:
