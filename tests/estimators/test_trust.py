@@ -184,6 +184,23 @@ def test_far_features_that_are_real_stay():
     assert "wild" not in str(fit(X, y).summary())
 
 
+@pytest.mark.parametrize("kind", ["label", "amount", "area"])
+def test_rare_labels_rare_amounts_and_skewed_features_cost_no_rows(kind):
+    rng, task = np.random.default_rng(0), np.arange(1500) % 30
+    rare, hole = rng.random(1500) < 0.01, rng.random(1500) < 0.1
+    values = {
+        "label": np.where(hole, None, np.where(rare, "rare", "usual")),
+        "amount": np.where(hole, np.nan, rare * rng.uniform(300, 800, 1500)),
+        "area": np.r_[1e4 + 1e4 * 1.5 ** np.arange(8), rng.normal(1e4, 2e3, 1492)],
+    }
+    X = pd.DataFrame({"t": task, "x": rng.normal(size=1500), "z": values[kind]})
+    y = X["x"] + rng.normal(size=1500) + 3 * rare * rng.choice([-1, 1], 1500)
+    y += np.log(X["z"]) if kind == "area" else 0
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", ".*'z.*far beyond")
+        TandemRegressor(task="t", missing="impute", curves=False).fit(X, y)
+
+
 @pytest.mark.parametrize("errors", ["spread", "one-sided"])
 def test_corrupt_targets_are_named_and_cost_little(errors):
     world = truth(40)

@@ -16,6 +16,8 @@ from tandemfit._engine.statistics import Statistics
 from tandemfit._robust.fences import by_chance, fences, middle
 
 FAR_SAMPLE_ROWS = 4096
+_GAP = 3.0
+"""A far value lies at least this many times as far from the median as any that belongs."""
 
 
 @dataclass(frozen=True)
@@ -52,19 +54,33 @@ def far_columns(sample: RowSource, bounds: Floats, n_rows: int) -> tuple[Ints, F
     x, count = sample.reduce(partial(_some, -(-sample.n_rows // FAR_SAMPLE_ROWS)), join_terms)
     if not len(x):
         x, count = bounds.mean(axis=0, keepdims=True), np.ones(1)
-    # A dummy has no tail, and a text feature may have brought a thousand.
-    spread = np.flatnonzero(((x > bounds[0]) & (x < bounds[1])).any(axis=0))
+    # A label or a flag has no tail, and a text feature may have brought a thousand.
+    between = ((x > bounds[0]) & (x < bounds[1])).any(axis=0)
+    spread = np.flatnonzero(between & ((bounds[0] != 0) | (bounds[1] != 1)))
     x = x[:, spread]
     centre = middle(x, count)
     gaps, reach = x - centre, np.abs(bounds[:, spread] - centre)
-    # Rows on the median say nothing of the tail: most of a dummy's are, or of a rare amount's.
+    # Rows on the median say nothing of the tail, and most of a rare amount's are. Nor do the
+    # holes in it, which were filled with its mean.
     moved = count[:, None] * (gaps != 0)
+    for j in np.flatnonzero(2 * moved.sum(axis=0) < count.sum()):
+        moved[:, j] *= np.abs(gaps[:, j]) > 2 * np.average(np.abs(gaps[:, j]), weights=count)
     # No fence is nearer than this, which spares most columns the search.
-    near = (moved * (3 * np.abs(gaps) < reach.max(axis=0))).sum(axis=0)
+    near = (moved * (_GAP * np.abs(gaps) < reach.max(axis=0))).sum(axis=0)
     columns = np.flatnonzero(near > 0.8 * moved.sum(axis=0))
-    limits = np.array([fences(gaps[:, j], moved[:, j]) for j in columns]).reshape(-1, 2).T
+    limits = np.array([_past_the_tail(gaps[:, j], moved[:, j]) for j in columns]).reshape(-1, 2).T
     beyond = (reach[:, columns] > limits * by_chance(n_rows * bounds.shape[1])).any(axis=0)
     return spread[columns[beyond]], centre[columns[beyond]], limits[:, beyond]
+
+
+def _past_the_tail(gaps: Floats, count: Floats) -> Floats:
+    """(2,) the fences, moved out to the first wide gap: lot areas thin out, and a typo is alone."""
+    limits = fences(gaps, count)
+    for side, sizes in enumerate((-gaps, gaps)):
+        for size in np.unique(sizes[_GAP * sizes > limits[side]]):
+            if size <= limits[side]:
+                limits[side] = _GAP * size
+    return limits
 
 
 def _some(step: int, rows: Rows) -> tuple[Floats, Floats]:
