@@ -8,7 +8,7 @@ from references import SHAPES, JointFit, factors_of, random_rows
 
 from tandemfit._engine.priors import Covariance, Isotropic
 from tandemfit._engine.solver import solve
-from tandemfit._robust.odd_tasks import TaskWeights
+from tandemfit._robust.outlier_tasks import TaskWeights
 from tandemfit._uncertainty import jackknife as clusters
 from tandemfit._uncertainty import standard_errors
 from tandemfit._uncertainty.jackknife import Jackknife, jackknife_variance

@@ -17,7 +17,7 @@ from tandemfit._engine.scaling import Scaling
 from tandemfit._engine.solver import solve
 from tandemfit._engine.statistics import summarize
 from tandemfit._robust.judging import Pilot, beyond, fade
-from tandemfit._robust.odd_tasks import TaskWeights, Weighing
+from tandemfit._robust.outlier_tasks import TaskWeights, Weighing
 
 
 def fitted(shape, weighted=True, intercept=True, general=False):

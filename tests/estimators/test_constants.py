@@ -7,7 +7,7 @@ from simulations import truth
 from tandemfit import TandemRegressor
 from tandemfit._engine import blend, noise
 from tandemfit._models.fitting import blending
-from tandemfit._robust import odd_tasks, wild_rows
+from tandemfit._robust import outlier_tasks, outliers
 from tandemfit._uncertainty import new_tasks
 
 pytestmark = pytest.mark.filterwarnings("ignore::tandemfit.TandemfitWarning")
@@ -67,11 +67,16 @@ SWITCHES = [
     (tasks_far_apart, blending, "_CLEAR", 0),
     (tiny_tasks, blend.blend_weights, "__kwdefaults__", {"pull": 1e-6}),
     (one_task_in_other_units, noise, "STANDS_OUT", 1e9),
-    (a_shifted_task_is_missed, odd_tasks, "SUSPECT", 1e300),
-    (outliers_without_noise, odd_tasks, "_NOISELESS", 0),
-    (errors_of_all_sizes, wild_rows._Survey, "is_even", lambda _: False),
+    (a_shifted_task_is_missed, outlier_tasks, "SUSPECT", 1e300),
+    (outliers_without_noise, outlier_tasks, "_NOISELESS", 0),
+    (errors_of_all_sizes, outliers._Survey, "is_even", lambda _: False),
     (shared_slopes_under_wide_intercepts, new_tasks, "_AS_GOOD", 0),
-    (weights_for_slight_differences, odd_tasks, "_POWERS", dict.fromkeys(odd_tasks._POWERS, 0)),
+    (
+        weights_for_slight_differences,
+        outlier_tasks,
+        "_POWERS",
+        dict.fromkeys(outlier_tasks._POWERS, 0),
+    ),
 ]
 
 

@@ -30,8 +30,8 @@ class NoisePrior:
         """Each task's prior sum of squares, own sum of squares and prior strength; (T, q) each."""
         dof = dof[:, None]
         ratio = variance / np.where(self.level > 0, self.level, 1)
-        odd = np.abs(normal_score(ratio, np.maximum(dof, 0.5), self.strength)) > STANDS_OUT
-        strength = np.where(odd, _WEAKEST, self.strength)
+        apart = np.abs(normal_score(ratio, np.maximum(dof, 0.5), self.strength)) > STANDS_OUT
+        strength = np.where(apart, _WEAKEST, self.strength)
         return strength * self.level, dof * variance, strength
 
     def shrink(self, variance: Floats, dof: Floats) -> Floats:

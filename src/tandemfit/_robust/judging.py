@@ -15,7 +15,7 @@ from tandemfit._engine.posterior import leave_one_out, left_out, leverage_bound,
 from tandemfit._engine.rows import Rows
 from tandemfit._engine.solver import Solution
 from tandemfit._robust.far_features import FarFeatures
-from tandemfit._robust.odd_tasks import TaskWeights, Weighing
+from tandemfit._robust.outlier_tasks import TaskWeights, Weighing
 
 _LEAST_SLACK = 0.1
 """Nearer to interpolation a plain residual is mostly rounding, and clears no row."""

@@ -1,4 +1,4 @@
-"""Which of many small groups need a fit of their own, for an outlier, an odd task or a pattern.
+"""Which of many small groups need a fit of their own, for an outlier, an outlier task or a pattern.
 
 The tests lean towards alarm, since a false one costs only time.
 """
@@ -19,8 +19,8 @@ from tandemfit._engine.rows import Rows
 from tandemfit._engine.solver import Solution, white_residual
 from tandemfit._engine.statistics import sum_by
 from tandemfit._robust.fences import SCORE, fences
-from tandemfit._robust.odd_tasks import FEWEST_TASKS, SUSPECT, target_moments
-from tandemfit._robust.wild_rows import LOG_MEAN, STRICT
+from tandemfit._robust.outlier_tasks import FEWEST_TASKS, SUSPECT, target_moments
+from tandemfit._robust.outliers import LOG_MEAN, STRICT
 
 _DOUBT = 10.0
 """Half of that of the fences."""
@@ -28,7 +28,7 @@ _PATTERN = 2.0
 """A normal score. Below it a group's own covariance would be shrunk to nearly nothing."""
 
 
-def with_odd_tasks(
+def with_outlier_tasks(
     factors: GroupedFactors, solution: Solution, noise: Floats, dof: Floats
 ) -> Bools:
     """(G,) given each task's own ``noise`` (T, q) and its degrees of freedom (T,)."""
@@ -44,9 +44,9 @@ def with_odd_tasks(
     within, mean = factors.collect(target_moments)
     between = np.square(mean - _medians(groups, mean)[groups])
     far = np.maximum(within, between) > SUSPECT * _medians(groups, within + between)[groups]
-    odd = far.any(axis=1) | stands_out(*factors.collect(_slope_residuals, solution))
-    odd &= factors.sizes[1, groups] >= FEWEST_TASKS
-    return np.bincount(groups, odd | stands_out(noise, dof), n) > 0
+    apart = far.any(axis=1) | stands_out(*factors.collect(_slope_residuals, solution))
+    apart &= factors.sizes[1, groups] >= FEWEST_TASKS
+    return np.bincount(groups, apart | stands_out(noise, dof), n) > 0
 
 
 def _slope_residuals(block: Block, solution: Solution) -> tuple[Floats, Floats]:
@@ -64,7 +64,7 @@ def _medians(groups: Ints, values: Floats) -> Floats:
     return (ranked[starts + (sizes - 1) // 2] + ranked[starts + sizes // 2]) / 2
 
 
-def with_wild_rows(factors: GroupedFactors, solution: Solution, source: RowSource) -> Bools:
+def with_outliers(factors: GroupedFactors, solution: Solution, source: RowSource) -> Bools:
     """(G,) by the leave-one-out errors, in units of their geometric mean in the group."""
     task, count, scores = source.reduce(partial(_left_out, factors, solution), join_terms)
     total = partial(sum_by, group := factors.groups[task], n_groups=factors.n_groups, weight=count)

@@ -30,8 +30,8 @@ from tandemfit._engine.rows import Rows
 from tandemfit._engine.solver import Solution, free_intercepts, white_residual
 from tandemfit._engine.statistics import Statistics, merge, sum_by, summarize
 from tandemfit._engine.tuning import Penalties, tune_by_likelihood
-from tandemfit._robust.odd_tasks import TaskWeights
-from tandemfit._robust.wild_rows import tame
+from tandemfit._robust.outlier_tasks import TaskWeights
+from tandemfit._robust.outliers import tame
 from tandemfit._uncertainty.standard_errors import (
     inherited_variance,
     posterior,
@@ -59,7 +59,7 @@ class Jackknife:
     solution: Solution
     coef: Floats
     """(T, 1 + d, q) the solution's, in the user's units."""
-    wild_noise: Floats
+    outlier_noise: Floats
     """(T, q) the noise variance by which a row is wild; infinite where none was."""
     n_labels: int
     home: Ints | None = None
@@ -78,7 +78,7 @@ class Jackknife:
         prior, scaling = self.solution.prior, self.factors.scaling
         error = residuals(rows, self.coef)
         # The fit's own row weights are not kept, but its residuals give nearly the same.
-        robust = tame(np.square(error) / self.wild_noise[rows.task])
+        robust = tame(np.square(error) / self.outlier_noise[rows.task])
         count = np.ones(len(rows)) if rows.count is None else rows.count
         weight = robust * self.weights.weight[rows.task]
         design, groups = scaling.design(rows.x), Segments.of(rows.task, self.factors.n_tasks)

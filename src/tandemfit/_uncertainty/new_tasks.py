@@ -20,7 +20,7 @@ from tandemfit._engine.reduced import Reduced
 from tandemfit._engine.solver import Solution, reduce_without, solve
 from tandemfit._engine.statistics import Statistics, sum_by
 from tandemfit._robust.fences import fences
-from tandemfit._robust.odd_tasks import TaskWeights
+from tandemfit._robust.outlier_tasks import TaskWeights
 
 _FOLDS = 5
 _FEWEST_TASKS = 4

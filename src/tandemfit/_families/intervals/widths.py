@@ -22,7 +22,7 @@ _SHAPES_DIFFER = 1.63
 _SIDES_DIFFER = 2.8
 """The same for the furthest point of a random walk, in units of the root of its steps."""
 _LARGEST = 4.0
-"""A wild residual counts as this many standard deviations."""
+"""An outlier counts as this many standard deviations."""
 
 
 class Scored(NamedTuple):

@@ -19,7 +19,7 @@ from tandemfit._engine.scaling import Scaling
 from tandemfit._engine.solver import Solution, free_intercepts
 from tandemfit._engine.statistics import Statistics
 from tandemfit._models.fitted.rules import Rule
-from tandemfit._robust.odd_tasks import TaskWeights
+from tandemfit._robust.outlier_tasks import TaskWeights
 from tandemfit._uncertainty.new_tasks import population_error
 
 _TASKS_TO_JUDGE = 10

@@ -27,7 +27,7 @@ from tandemfit._models.fitting.share_within import gathered, rows_by_group
 from tandemfit._models.fitting.terms.design import sample_share
 from tandemfit._models.fitting.terms.newcomers import placed, terms_with_room, with_newcomers
 from tandemfit._models.fitting.terms.passes import Offsets, fold_statistics
-from tandemfit._robust.odd_tasks import TaskWeights, refine_weights
+from tandemfit._robust.outlier_tasks import TaskWeights, refine_weights
 from tandemfit._solving.lines import FrozenSolver, LinePosterior
 from tandemfit._solving.loop import MOST_SWEEPS, TOLERANCE, iterate
 from tandemfit._solving.working import Beliefs, Linearised, start

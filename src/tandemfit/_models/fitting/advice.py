@@ -12,7 +12,7 @@ from tandemfit._errors import notify
 from tandemfit._models.fitted.model import FittedModel
 from tandemfit._models.fitting.curvature import suggest_curves
 from tandemfit._models.fitting.method import Method
-from tandemfit._robust.wild_rows import Wild
+from tandemfit._robust.outliers import Outliers
 from tandemfit._sources.source import Source
 from tandemfit._text import counted, format_number, format_percent, listing, quoted
 
@@ -23,7 +23,7 @@ _NEGLIGIBLE = 0.01
 """Deviations that move predictions by less than this share of the noise variance do no harm."""
 
 
-def advise(model: FittedModel, source: Source, method: Method, outliers: list[Wild]) -> None:
+def advise(model: FittedModel, source: Source, method: Method, outliers: list[Outliers]) -> None:
     _warn_of_light_weights(model, source.n_rows)
     _warn_of_outliers(model, outliers)
     if model.family.squared_loss:
@@ -56,7 +56,7 @@ def _suggest_share_within(model: FittedModel) -> None:
         )
 
 
-def _warn_of_outliers(model: FittedModel, wild: list[Wild]) -> None:
+def _warn_of_outliers(model: FittedModel, wild: list[Outliers]) -> None:
     """Name what was taken out, where the user would notice it in a slope or a total."""
     schema, by_feature = model.schema, np.sum([part.by_feature for part in wild], axis=0)
     fix = "If they are real, use robust=False (--no-robust in commands)."

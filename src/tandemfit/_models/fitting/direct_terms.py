@@ -30,7 +30,7 @@ from tandemfit._models.fitting.sums import FoldSums
 from tandemfit._models.fitting.terms.joint import JointFit
 from tandemfit._models.fitting.terms.passes import fold_statistics, with_targets
 from tandemfit._models.fitting.training import Fit, Learned, Split, Training, map_folds
-from tandemfit._robust.odd_tasks import TaskWeights
+from tandemfit._robust.outlier_tasks import TaskWeights
 from tandemfit._sources.source import Source
 from tandemfit._uncertainty.assessment import POOLED, Assessment
 from tandemfit._uncertainty.new_tasks import population_error

@@ -25,7 +25,7 @@ from tandemfit._models.fitted.terms import Terms
 from tandemfit._models.fitting.folds import Folds
 from tandemfit._models.fitting.held_out import HeldOut
 from tandemfit._models.fitting.method import Method
-from tandemfit._robust.wild_rows import Wild
+from tandemfit._robust.outliers import Outliers
 from tandemfit._solving.working import Kept
 from tandemfit._sources.source import Source
 from tandemfit._terms.design import Design
@@ -87,7 +87,7 @@ class Group(ABC):
     scaling: Scaling
     task_weight: Floats
     """(T,)"""
-    outliers: Wild
+    outliers: Outliers
 
     @property
     def schema(self) -> Schema:

@@ -26,7 +26,7 @@ from tandemfit._models.fitting.method import Method
 from tandemfit._models.fitting.share_within import gathered
 from tandemfit._models.fitting.terms.joint import JointFit
 from tandemfit._models.fitting.weighing import RowWeights, judge_if_suspect, with_weights
-from tandemfit._robust.odd_tasks import TaskWeights
+from tandemfit._robust.outlier_tasks import TaskWeights
 from tandemfit._solving.lines import LinePosterior, LineSolver
 from tandemfit._solving.loop import ROUGH, Settled, iterate, settle
 from tandemfit._solving.working import Beliefs, Kept, Linearised, Streamed, guessed, mean_at, start

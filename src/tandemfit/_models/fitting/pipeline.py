@@ -27,7 +27,7 @@ from tandemfit._models.fitting.terms.joint import JointFit
 from tandemfit._models.fitting.terms.levels import share_levels
 from tandemfit._models.fitting.terms.trees import add_trees
 from tandemfit._progress import progress
-from tandemfit._robust.wild_rows import Wild
+from tandemfit._robust.outliers import Outliers
 from tandemfit._sources.source import Source
 from tandemfit._uncertainty.assessment import MODEL
 
@@ -51,7 +51,7 @@ def _expected_loss(model: FittedModel) -> float:
     return float(model.errors.squares[:, MODEL].sum() / max(model.errors.count.sum(), 1e-300))
 
 
-def _fit(source: Source, method: Method) -> tuple[FittedModel, list[Wild]]:
+def _fit(source: Source, method: Method) -> tuple[FittedModel, list[Outliers]]:
     schema = source.schema
     _require_room(source)
     parts, curves = dict[int, GroupFit](), dict[int, Curves]()

@@ -37,9 +37,9 @@ from tandemfit._models.fitting.group import targets_of
 from tandemfit._models.fitting.method import Method
 from tandemfit._models.fitting.training import ROUGH, Training
 from tandemfit._robust.far_features import FarFeatures
-from tandemfit._robust.odd_tasks import TaskWeights
-from tandemfit._robust.troubled_groups import with_odd_tasks, with_own_directions, with_wild_rows
-from tandemfit._robust.wild_rows import Wild
+from tandemfit._robust.outlier_tasks import TaskWeights
+from tandemfit._robust.outliers import Outliers
+from tandemfit._robust.troubled_groups import with_outlier_tasks, with_outliers, with_own_directions
 from tandemfit._sources.source import Source
 from tandemfit._uncertainty.assessment import Assessment
 
@@ -123,7 +123,7 @@ class StackedGroups(DirectGroup):
         cells = [stack.scaled(cell.take(stack.tasks)) for cell in cells] if source.n_folds else []
         folds = Folds.of(source, np.array([unit * cell.count.sum() for cell in cells]))
         advice.warn_of_repeats(stack.factors)
-        given = cells, whole, stack.factors, weights, Wild.none(whole)
+        given = cells, whole, stack.factors, weights, Outliers.none(whole)
         training = Training.of(stack.tasks, folds, stack.rows, *given)
         grouped = [GroupedFactors.of(split.plain, stack.groups) for split in training.splits]
         each = zip(training.splits, grouped, strict=True)
@@ -202,9 +202,9 @@ def _with_noise(stack: Stack, method: Method) -> Stack | None:
     if method.chooses_form:
         kept &= ~with_own_directions(white, start)
     if method.robust:
-        kept &= ~with_odd_tasks(white, start, variance, task_dof)
+        kept &= ~with_outlier_tasks(white, start, variance, task_dof)
         if (rows := stack.rows) is not None:
-            kept &= ~with_wild_rows(white, start, rows)
+            kept &= ~with_outliers(white, start, rows)
     gain = stack.gain.copy()
     gain[kept, d:] /= np.sqrt(noise[kept])
     return replace(stack, gain=gain, dof=dof).keeping(kept)

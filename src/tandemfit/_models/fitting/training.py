@@ -24,8 +24,8 @@ from tandemfit._families.intervals.residuals import TaskNoise
 from tandemfit._models.fitted.lines import Lines
 from tandemfit._models.fitted.rules import Rule
 from tandemfit._models.fitting.folds import Folds
-from tandemfit._robust.odd_tasks import TaskWeights
-from tandemfit._robust.wild_rows import Wild
+from tandemfit._robust.outlier_tasks import TaskWeights
+from tandemfit._robust.outliers import Outliers
 from tandemfit._uncertainty.assessment import Assessment
 from tandemfit._uncertainty.new_tasks import NewTasks
 
@@ -110,7 +110,7 @@ class Training:
     """All the rows, then each fold."""
     rows: RowSource | None
     weights: TaskWeights
-    outliers: Wild
+    outliers: Outliers
     folds: Folds
     start: Solution | None = None
     """A tuned shared ridge, if weighing the tasks left one. Baselines start from any near fit."""
@@ -127,7 +127,7 @@ class Training:
         whole: Statistics,
         plain: Factors,
         weights: TaskWeights,
-        outliers: Wild,
+        outliers: Outliers,
         start: Solution | None = None,
     ) -> "Training":
         """It empties ``cells``, the folds' statistics, which are as large as the factors."""

@@ -20,8 +20,8 @@ from tandemfit._families.family import Family
 from tandemfit._models.fitting.method import Method
 from tandemfit._robust.far_features import FAR_SAMPLE_ROWS, far_columns
 from tandemfit._robust.judging import Pilot, RowJudge
-from tandemfit._robust.odd_tasks import TaskWeights, find_odd_tasks, weigh_by_noise
-from tandemfit._robust.wild_rows import Wild, downweight_rows
+from tandemfit._robust.outlier_tasks import TaskWeights, find_outlier_tasks, weigh_by_noise
+from tandemfit._robust.outliers import Outliers, downweight_rows
 from tandemfit._sources.source import Source
 
 
@@ -31,7 +31,7 @@ class Weighed(NamedTuple):
     whole: Statistics
     plain: Factors
     weights: TaskWeights
-    outliers: Wild
+    outliers: Outliers
     start: Solution | None = None
     judge: RowJudge | None = None
 
@@ -41,7 +41,7 @@ def weigh(
 ) -> Weighed:
     """Down-weight outliers and noisy tasks. ``cells`` are the folds', then any other rows'."""
     n_tasks, pilot = cells[0].n_tasks, None
-    outliers, judge = Wild.none(cells[0]), None
+    outliers, judge = Outliers.none(cells[0]), None
     if method.robust and rows is not None:
         cells, pilot, outliers, judge = downweight_rows(
             rows, cells, n_folds, bounds, partial(_pilot, method)
@@ -63,15 +63,15 @@ def _pilot(method: Method, statistics: Statistics, known: Pilot | None) -> Pilot
         middle = np.median(statistics.mean[statistics.count > 0, d:], axis=0)
         scaling = replace(scaling, centre=np.concatenate([scaling.centre[:d], middle]))
     factors = factorize(statistics, scaling)
-    return Pilot(factors, find_odd_tasks(factors, known.weighing if known else None))
+    return Pilot(factors, find_outlier_tasks(factors, known.weighing if known else None))
 
 
 def judge_if_suspect(
     source: Source, method: Method, family: Family, rows: RowSource, sample: Rows, n_tasks: int
-) -> tuple[RowJudge | None, Wild]:
+) -> tuple[RowJudge | None, Outliers]:
     """Where the fit has no use for the pilot, that waits for a value beyond its column's tail."""
     schema, n_rows = source.schema, source.n_rows
-    none = Wild(np.zeros(n_tasks), np.zeros(schema.n_features), np.zeros((3, n_tasks, 1)))
+    none = Outliers(np.zeros(n_tasks), np.zeros(schema.n_features), np.zeros((3, n_tasks, 1)))
     if not method.robust:
         return None, none
     ends = Rows(schema.bounds, source.survey.target_range, np.zeros(2, np.intp))
@@ -117,8 +117,8 @@ class RowWeights:
 
 
 def with_weights(
-    source: Source, rows: RowSource, weights: RowWeights, outliers: Wild
-) -> tuple[RowSource, Wild]:
+    source: Source, rows: RowSource, weights: RowWeights, outliers: Outliers
+) -> tuple[RowSource, Outliers]:
     """The judge knows no levels. Where it cut most of one's rows, the level itself is far."""
     if not source.schema.levels:
         return mapped(rows, weights), outliers

@@ -31,7 +31,7 @@ from tandemfit._models.fitted.group_fit import GroupFit
 from tandemfit._models.fitted.lines import Lines, ResidualLines, WorkingLines
 from tandemfit._models.fitted.rules import Blend, PublishedRule
 from tandemfit._models.fitted.terms import Curves, Intercepts
-from tandemfit._robust.odd_tasks import TaskWeights
+from tandemfit._robust.outlier_tasks import TaskWeights
 from tandemfit._subspace.departures import DeparturePrior
 from tandemfit._subspace.intercepts import Levels
 from tandemfit._subspace.paper import PaperRule, StepPenalties

@@ -1,8 +1,8 @@
-"""Keep noisy tasks and odd tasks from setting the amount of sharing for the others.
+"""Keep noisy tasks and outlier tasks from setting the amount of sharing for the others.
 
-A noisy task gets a weight, the inverse of its noise variance. An odd task, whose coefficients lie
-far outside the prior, gets freedom: a prior of its own so wide that it neither pulls on the shared
-part nor is pulled towards it.
+A noisy task gets a weight, the inverse of its noise variance. An outlier task, whose coefficients
+lie far outside the prior, gets freedom: a prior of its own so wide that it neither pulls on the
+shared part nor is pulled towards it.
 """
 
 from collections.abc import Callable
@@ -31,7 +31,7 @@ _MINOR = 0.05
 _TASKS_TO_KNOW = 100
 """With so many tasks for each shared coefficient, its doubt is no part of a task's noise."""
 FEWEST_TASKS = 4
-"""Among fewer, there is no saying which task is the odd one."""
+"""Among fewer, there is no saying which task is the outlier."""
 _NOISELESS = 1e-7
 _SKEWED = 10.0
 """Where noise follows the level, gross noise begins this many times further out."""
@@ -76,7 +76,7 @@ class Weighing(NamedTuple):
     """``None`` where the residuals say nothing of the tasks."""
 
 
-def find_odd_tasks(factors: Factors, known: Weighing | None = None) -> Weighing:
+def find_outlier_tasks(factors: Factors, known: Weighing | None = None) -> Weighing:
     """Weights and freedom for the outliers alone. ``known`` ones stay, and only the ridge moves."""
     if known:
         return _tuned(factors, known.weights, known, again=True)._replace(noise=known.noise)
@@ -101,30 +101,32 @@ def find_odd_tasks(factors: Factors, known: Weighing | None = None) -> Weighing:
     return _tuned(factors, weights, latest)._replace(noise=noise)
 
 
-def weigh_by_noise(factors: Factors, odd: Weighing) -> Weighing:
+def weigh_by_noise(factors: Factors, start: Weighing) -> Weighing:
     """Let ordinary differences in noise count too, as far as that lowers the error.
 
     A noisy task often has large deviations as well, and then deserves no more shrinkage than the
     rest. Whether it does here is a question of test error.
     """
-    if not (noise := odd.noise) or noise.follows_level or np.log(noise.precision).std() <= 0.1:
-        return odd
-    sample, unit = factors.sample(), noise_scale(odd.solution.shared) ** 2
+    if not (noise := start.noise) or noise.follows_level or np.log(noise.precision).std() <= 0.1:
+        return start
+    sample, unit = factors.sample(), noise_scale(start.solution.shared) ** 2
 
     def error(trial: Weighing) -> float:
         errors = in_sample(trial.weights.apply(sample), trial.solution).gcv() @ unit
-        mean = np.average(errors / trial.weights.weight, weights=sample.count * odd.weights.weight)
+        mean = np.average(
+            errors / trial.weights.weight, weights=sample.count * start.weights.weight
+        )
         return float(mean * (1 + _POWERS[trial.weights.power]))
 
-    best = odd if sample is factors else _tuned(sample, odd.weights, odd, again=True)
+    best = start if sample is factors else _tuned(sample, start.weights, start, again=True)
     least = error(best)
     for power in list(_POWERS)[1:]:
-        trial = _tuned(sample, _tempered(noise.precision, power, odd.weights.freedom), best)
+        trial = _tuned(sample, _tempered(noise.precision, power, start.weights.freedom), best)
         if (found := error(trial)) >= least:
             break
         best, least = trial, found
     if not best.weights.power:
-        return odd
+        return start
     best = _tuned(factors, best.weights, best, again=sample is not factors)
     if best.weights.power < 1:
         return best
@@ -178,7 +180,7 @@ def refine_weights(
     for _ in range(_ROUNDS):
         solution, freedom = fit(weights), weights.freedom
         if n_peers >= FEWEST_TASKS:
-            # A task that is merely noisy must not pass for an odd one.
+            # A task that is merely noisy must not pass for an outlier.
             least = np.minimum(weights.weight, noise.precision)
             (freedom,) = factors.collect(_freedom, solution, least, n_peers)
         freedom = noise.widened(freedom, solution)

@@ -42,7 +42,7 @@ def tame(squares: Floats) -> Floats:
     return fade(np.sqrt(squares) / STRICT)
 
 
-class Wild(NamedTuple):
+class Outliers(NamedTuple):
     """What was taken out."""
 
     rows: Floats
@@ -53,7 +53,7 @@ class Wild(NamedTuple):
     """(3, T, q) sums of the first, second and fourth powers of the wild targets' errors."""
 
     @classmethod
-    def none(cls, statistics: Statistics) -> "Wild":
+    def none(cls, statistics: Statistics) -> "Outliers":
         n, q = statistics.n_tasks, statistics.n_targets
         return cls(np.zeros(n), np.zeros(statistics.n_features), np.zeros((3, n, q)))
 
@@ -62,7 +62,7 @@ class Cleaned(NamedTuple):
     cells: list[Statistics]
     """The statistics of each fold, with the outliers down-weighted."""
     pilot: Pilot
-    wild: Wild
+    wild: Outliers
     judge: RowJudge | None = None
 
 
@@ -84,7 +84,7 @@ def downweight_rows(
 
     def plain(known: Pilot | None = None) -> Cleaned:
         nonlocal uncut
-        uncut = uncut or Cleaned(cells, fit(whole, known), Wild.none(whole))
+        uncut = uncut or Cleaned(cells, fit(whole, known), Outliers.none(whole))
         return uncut
 
     def refit(judge: RowJudge) -> Cleaned:
@@ -93,7 +93,7 @@ def downweight_rows(
             return plain(judge.pilots[0] if len(judge.pilots) == 1 else None)
         stacked, wild = source.reduce(partial(_reweigh, judge, whole.n_tasks, n_folds), _merge)
         cleaned = split_folds(stacked, whole.n_tasks, n_folds)
-        return Cleaned(cleaned, fit(merge(cleaned), None), Wild(*wild), judge)
+        return Cleaned(cleaned, fit(merge(cleaned), None), Outliers(*wild), judge)
 
     judge = RowJudge(FarFeatures.of(sample, bounds, whole, source.n_rows))
     first = result = refit(judge) if len(judge.features.columns) else plain()
