@@ -10,6 +10,7 @@ from tandemfit._text import format_bytes
 
 MAX_FEATURES = 10_000  # after encoding; every solve holds a few features × features matrices
 MAX_CATEGORIES = 1_000  # in one column
+MAX_INFERRED_LEVELS = 100_000  # in a text column that becomes a random intercept by itself
 MAX_CLASSES = 100  # each is a model of its own
 MAX_FORMULA_LENGTH = 5_000  # characters
 MAX_FIXED_EFFECTS = 2_000  # columns of a formula

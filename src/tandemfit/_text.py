@@ -3,6 +3,7 @@
 import difflib
 import html
 import math
+import re
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import date, datetime, time
@@ -98,6 +99,11 @@ def listing(values: Iterable[object], limit: int = 5, *, last: str = "and") -> s
     if len(items) > limit:
         words.append(f"{len(items) - limit:,} more")
     return f"{', '.join(words[:-1])} {last} {words[-1]}" if len(words) > 1 else "".join(words)
+
+
+def name_words(name: str) -> str:
+    """A column's name as words in lower case: ``yearVeh`` and ``Year.Veh`` are "year veh"."""
+    return re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", name).strip().lower()
 
 
 def name_key(name: object) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 from tandemfit._columns import outcomes
 from tandemfit._columns.labels import Labels
 from tandemfit._columns.layout import Layout, read_targets
-from tandemfit._columns.missing_codes import as_code, as_missing
+from tandemfit._columns.missing_codes import as_code, as_missing, blanked
 from tandemfit._columns.table import Columns, as_columns, checked_array
 from tandemfit._columns.vectors import Coded
 from tandemfit._engine.arrays import Bools, Floats, Ints
@@ -88,7 +88,11 @@ def target_values(layout: Layout, columns: Columns, y: Any) -> Floats:
         return outcomes.class_codes(layout.classes, holder, names[0])
     outcomes.refuse_words(holder, names)
     pieces = list(holder.pieces(names))
-    return np.asarray(pieces[0] if len(pieces) == 1 else np.hstack(pieces), dtype=np.float64)
+    values = np.asarray(pieces[0] if len(pieces) == 1 else np.hstack(pieces), dtype=np.float64)
+    if not layout.target_codes:
+        return values
+    codes = [layout.target_codes.get(name, ()) for name in layout.targets]
+    return np.column_stack([*map(blanked, values.T, codes)])
 
 
 def target_columns(layout: Layout, columns: Columns, y: Any) -> tuple[Columns, list[str]]:

@@ -4,10 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from tandemfit._columns.automatic import clock_of, settle
 from tandemfit._columns.batch import Batch, missing_value
 from tandemfit._columns.disguises import report_day_numbers
 from tandemfit._columns.encoding import Encoder
-from tandemfit._columns.labels import Labels
+from tandemfit._columns.labels import BLANK, Labels
 from tandemfit._columns.layout import Layout
 from tandemfit._columns.look_alikes import report_look_alikes
 from tandemfit._columns.missing_codes import Fringe, report_codes
@@ -17,7 +18,7 @@ from tandemfit._columns.survey import Survey
 from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._engine.statistics import sum_by
 from tandemfit._errors import TandemfitError, notify
-from tandemfit._limits import MAX_CATEGORIES, MAX_FEATURES, require_at_most
+from tandemfit._limits import MAX_CATEGORIES, MAX_FEATURES, MAX_INFERRED_LEVELS, require_at_most
 from tandemfit._text import counted, listing, quoted
 
 # With fewer rows than this, all-different values say little about a column.
@@ -37,6 +38,8 @@ def learn_schema(layout: Layout, roles: Roles, survey: Survey) -> Schema:
         names = [name for name, why in layout.left_out.items() if why == reason]
         notify(f"Left out {listing(names, 10)}: {reason}.")
     _require_levels(layout, survey)
+    if roles.is_automatic:
+        layout, survey = settle(layout, survey)
     _suggest_random_intercepts(layout, survey)
     _report_holes(layout, survey)
     _report_look_alikes(layout, survey)
@@ -45,14 +48,16 @@ def learn_schema(layout: Layout, roles: Roles, survey: Survey) -> Schema:
     if layout.family.squared_loss:
         _suggest_log(layout, survey)
         _suggest_family(layout, survey)
+    encoder = _encoder(layout, survey)
     return Schema(
         roles,
-        _encoder(layout, survey),
+        encoder,
         *_tasks_and_groups(layout, survey.members),
         ranges={name: span for name, span in survey.ranges.items() if name in layout.features},
         n_missing={name: n for name, (n, _) in survey.holes.items() if name in layout.features},
         n_incomplete=survey.n_incomplete,
         levels=survey.levels,
+        clock=clock_of(encoder, survey) if roles.is_automatic else None,
     )
 
 
@@ -93,6 +98,7 @@ def grow_schema(schema: Schema, survey: Survey) -> Schema:
         },
         n_incomplete=schema.n_incomplete + survey.n_incomplete,
         levels=tuple(map(Labels.union, zip(schema.levels, survey.levels, strict=True))),
+        clock=schema.clock,
     )
     grown = replace(grown, task_ranges=_task_ranges(schema, grown, survey))
     if schema.means is None:
@@ -170,13 +176,16 @@ def _useless(layout: Layout, survey: Survey, name: str) -> str | None:
             if enough and survey.nearly_unique(name)
             else None
         )
+    tally = survey.tallies[name]
+    if name in layout.blanks and tally and tally.labels.values.tolist() == [BLANK]:
+        return "empty"
     if name in layout.declared:
         return None
-    tally = survey.tallies[name]
-    if tally is None:
+    limit = MAX_INFERRED_LEVELS if name in layout.inferred else MAX_CATEGORIES
+    if tally is None or len(tally.labels) > limit:
         return (
-            f"ids or free text, with over {MAX_CATEGORIES:,} different values (random_intercepts "
-            "takes any number of labels)"
+            f"ids or free text, with over {limit:,} different values (random_intercepts takes any "
+            "number of labels)"
         )
     if name in survey.aliases and len(survey.members) >= _TASKS_TO_JUDGE:
         return "another name for the task"

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tandemfit._columns.batch import require_usable
+from tandemfit._columns.dates import date_features, date_parts
 from tandemfit._columns.labels import as_text
 from tandemfit._columns.layout import Layout
 from tandemfit._columns.look_alikes import as_known
@@ -18,7 +19,6 @@ from tandemfit._columns.vectors import Coded
 from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._engine.parallel import parallel_each
 
-_DATE_PARTS = ("trend", "sin", "cos")
 _VALUES_PER_JOB = 2**22
 _CACHED_VALUES = 2**17
 
@@ -27,8 +27,9 @@ _CACHED_VALUES = 2**17
 class Encoder:
     """A number gives one feature, and a category an indicator for each label.
 
-    A date gives years since 1970, and the sine and cosine of the time of year. No label is dropped
-    as a baseline: under a penalty the fit would depend on which.
+    A date gives years since 1970, and waves of the time of year and of any shorter cycles. A flag
+    for missing values comes last. No label is dropped as a baseline: under a penalty the fit would
+    depend on which.
     """
 
     layout: Layout
@@ -38,11 +39,23 @@ class Encoder:
     def spans(self) -> dict[str, slice]:
         """The features that each column gives."""
         spans, start = {}, 0
-        for name, kind in self.layout.features.items():
-            width = len(self.tallies[name].labels) if kind == "category" else 1
-            spans[name] = slice(start, start + (len(_DATE_PARTS) if kind == "date" else width))
+        for name in self.layout.features:
+            parts = self.tallies[name].labels if name in self.tallies else self._parts(name)
+            spans[name] = slice(start, start + len(parts))
             start = spans[name].stop
         return spans
+
+    def unflagged(self, name: str) -> slice:
+        """A column's features without its flag: those that a missing value leaves unknown."""
+        span = self.spans[name]
+        return slice(span.start, span.stop - (name in self.layout.flagged))
+
+    def _parts(self, name: str) -> list[str]:
+        """The names of a number's or a date's features."""
+        layout, parts = self.layout, [name]
+        if layout.features[name] == "date":
+            parts = [f"{name}:{part}" for part in date_parts(layout.cycles.get(name, ()))]
+        return parts + [f"{name}:missing"] * (name in layout.flagged)
 
     @cached_property
     def width(self) -> int:
@@ -54,21 +67,22 @@ class Encoder:
         for name, kind in self.layout.features.items():
             if kind == "category":
                 names += [f"{name}={as_text(v)}" for v in self.tallies[name].labels.values.tolist()]
-            elif kind == "date":
-                names += [f"{name}:{part}" for part in _DATE_PARTS]
             else:
-                names.append(name)
+                names += self._parts(name)
         return names
 
     def index_in(self, other: "Encoder") -> Ints:
-        """(d,) where each feature stands in another encoder; -1 if its column is not there."""
+        """(d,) where each feature stands in another encoder; -1 if it is not there."""
         index = np.full(self.width, -1)
         for name in self.spans.keys() & other.spans.keys():
-            span = self.spans[name]
-            offsets: Ints = np.arange(span.stop - span.start)
             if name in self.tallies:
                 offsets = self.tallies[name].labels.index_in(other.tallies[name].labels)
-            index[span] = other.spans[name].start + offsets
+            else:
+                theirs = other._parts(name)
+                offsets = np.array(
+                    [theirs.index(p) if p in theirs else -1 for p in self._parts(name)]
+                )
+            index[self.spans[name]] = np.where(offsets < 0, -1, other.spans[name].start + offsets)
         return index
 
     def view(self, columns: Columns) -> Floats | None:
@@ -93,9 +107,10 @@ class Encoder:
             if kind == "category":
                 self._write_category(columns, name, x[:, self.spans[name]])
             elif kind == "date":
-                years = columns.years(name)
-                angle = 2 * np.pi * years
-                x[:, self.spans[name]] = np.column_stack([years, np.sin(angle), np.cos(angle)])
+                cycles = self.layout.cycles.get(name, ())
+                x[:, self.unflagged(name)] = date_features(columns.years(name), cycles)
+            if name in self.layout.flagged:
+                x[:, self.spans[name].stop - 1] = np.isnan(x[:, self.spans[name].start])
         return x
 
     def _write_numbers(self, columns: Columns, x: Floats) -> None:
@@ -122,7 +137,7 @@ class Encoder:
         return np.append(codes, -1)
 
     def _write_category(self, columns: Columns, name: str, x: Floats) -> None:
-        tally, factor = self.tallies[name], columns.factor(name)
+        tally, factor = self.tallies[name], self.layout.factor(columns, name)
         codes = self.label_codes(name, factor.levels)[factor.codes]
         np.equal(codes[:, None], np.arange(x.shape[1]), out=x)
         if (unknown := codes < 0).any():

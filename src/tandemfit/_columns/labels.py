@@ -17,6 +17,9 @@ from tandemfit._columns.vectors import Coded, as_stamp, code_values
 from tandemfit._engine.arrays import Ints
 from tandemfit._errors import TandemfitError
 
+BLANK = "(missing)"
+"""The label of a missing value, where that is one."""
+
 # No leading zeros: "007" and "07" are labels of their own, and neither is 7.
 _PLAIN_NUMBER = re.compile(r"(-?(?:0|[1-9]\d{0,30}))(?:\.0+|(\.\d+))?")
 
@@ -118,6 +121,18 @@ class Labels:
         typed = [label if len(label) == width else (None,) * width for label in typed]
         parts = [np.fromiter((t[part] for t in typed), object, len(typed)) for part in range(width)]
         return self.locate([code_values(part) for part in parts], len(typed))
+
+
+def with_blank(factor: Coded) -> Coded:
+    """The labels with ``BLANK`` for missing ones and for empty text, which are one in a file."""
+    codes, levels = factor
+    if levels.dtype.kind == "O" and (empty := (levels == "") | (levels == BLANK)).any():
+        codes = np.append(np.where(empty, -1, np.cumsum(~empty) - 1), -1)[codes]
+        levels = levels[~empty]
+    if not (codes < 0).any():
+        return Coded(codes, levels)
+    known = levels.tolist() if levels.dtype.kind == "O" else map(as_text, levels.tolist())
+    return Coded(np.where(codes < 0, len(levels), codes), np.array([*known, BLANK], object))
 
 
 def _combine(codes: Sequence[Ints], levels: Sequence[NDArray[Any]], n_rows: int) -> Ints:

@@ -10,9 +10,11 @@ from typing import Any, Literal
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from tandemfit._columns.labels import Labels
+from tandemfit._columns.dates import CYCLES
+from tandemfit._columns.labels import Labels, with_blank
 from tandemfit._columns.roles import Roles, column_keys
 from tandemfit._columns.table import Columns, as_columns, checked_array
+from tandemfit._columns.vectors import Coded
 from tandemfit._errors import TandemfitError, notify
 from tandemfit._families import DEFAULT_FAMILY, family_named
 from tandemfit._families.family import Family
@@ -61,6 +63,17 @@ class Layout:
     """The column that gave a command its weights."""
     habits: dict[str, Habit] = field(default_factory=dict)
     """How columns were written, where that may settle how later rows are read."""
+    inferred: frozenset[str] = frozenset()
+    """Text that may become a grouping by itself; after the survey, the groupings that did."""
+    blanks: frozenset[str] = frozenset()
+    """Categories and groupings in which a missing value is a label."""
+    flagged: frozenset[str] = frozenset()
+    """Numbers and dates with a further feature that says where they are missing."""
+    cycles: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """For dates, those of ``CYCLES`` that give features; before the survey, that may."""
+    codes: dict[str, tuple[float, ...]] = field(default_factory=dict)
+    """For features, numbers that are read as missing."""
+    target_codes: dict[str, tuple[float, ...]] = field(default_factory=dict)
 
     @property
     def family(self) -> type[Family]:
@@ -84,6 +97,10 @@ class Layout:
         curved = tuple(name for name in self.curved if name in features)
         return replace(self, features=features, left_out=self.left_out | reasons, curved=curved)
 
+    def factor(self, columns: Columns, name: str) -> Coded:
+        """The labels of a category or a grouping."""
+        return with_blank(columns.factor(name)) if name in self.blanks else columns.factor(name)
+
     def with_habits(self, columns: Columns) -> Columns:
         """Have text in later data read as the first was."""
         if not self.habits or columns.place.habits is self.habits:
@@ -95,6 +112,9 @@ class Layout:
 
         Columns that are not needed, as features or tasks or in ``also``, may be absent.
         """
+        return self._renamed(columns, also).with_codes(self.codes)
+
+    def _renamed(self, columns: Columns, also: Iterable[str | None]) -> Columns:
         columns = self.with_habits(columns.with_index(self.names))
         if tuple(columns.names) == self.names:
             return columns
@@ -228,6 +248,8 @@ def infer_layout(columns: Columns, y: Any, roles: Roles) -> Layout:
     spelled = [name for name, kind in features.items() if kind != "category"]
     spelled += [*time, *exposure, *(() if family.takes_labels else in_x)]
     habits = {name: columns.habit(name) for name in spelled} | dict(columns.place.habits)
+    labelled = frozenset(name for name, kind in features.items() if kind == "category")
+    dated = [name for name, kind in features.items() if kind == "date" and roles.is_automatic]
     return Layout(
         names=tuple(columns.names),
         named=columns.named,
@@ -251,6 +273,9 @@ def infer_layout(columns: Columns, y: Any, roles: Roles) -> Layout:
         class_order=tuple(columns.order(in_x[0])) if in_x and columns.place.judged else (),
         weights=columns.place.weights,
         habits={name: habit for name, habit in habits.items() if habit != NO_HABIT},
+        inferred=labelled - declared if roles.is_automatic else frozenset(),
+        blanks=labelled if roles.reads_holes else frozenset(),
+        cycles=dict.fromkeys(dated, tuple(CYCLES)),
     )
 
 

@@ -1,7 +1,7 @@
 """Numbers that stand for "missing", such as -9999: the one detector, for tables and for series.
 
 A code is a number of a customary form that lies apart from all the other values of its column.
-It is only reported, since it could be real.
+Since it could be real, it is read as missing only where that is all but certain; else reported.
 """
 
 from collections import Counter
@@ -30,14 +30,20 @@ _CODES = {
     float(np.float32(code)): float(code)
     for code in (*_UNSIGNED, *(-code for code in _UNSIGNED), *_SIGNED)
 }
+_FAR_RANGES = 5
+"""A row to predict may well lie a few training ranges out, as on a trend."""
 
 
 def as_code(value: float) -> float | None:
     """The code that a value spells, if it has the form of one."""
     if not abs(value) < 3.4028236e38:
         return None
-    code = _CODES.get(float(np.float32(value)))
-    return code if code is not None and (code == value or code % 1 or abs(code) > 1e19) else None
+    single = float(np.float32(value))
+    code = _CODES.get(single)
+    if code is None or code == value or abs(code) > 1e19:
+        return code
+    # In single precision 99999.999 is 100000, which is an ordinary number.
+    return code if single == value and single % 1 else None
 
 
 @dataclass(frozen=True)
@@ -84,6 +90,46 @@ class Fringe:
             else:
                 low, high = min(low, code), max(high, code)
         return found
+
+    def certain(self) -> list[float]:
+        """The suspects that lie further from the rest than those spread, or alone below zero."""
+        suspects = self.suspects()
+        rest = [self.low, self.high, *(code for code in self.codes if code not in suspects)]
+        low, high = min(rest), max(rest)
+        # In a list of prices, 9.99 stands beside 2.99 and 3.99.
+        prices = all(f"{end:.6g}".endswith("9") for end in (low, high))
+        return [
+            code
+            for code in sorted(suspects)
+            if low < high
+            and _is_beyond(code, low, high, 1)
+            and not (prices and 0 < code < 5 * high)
+        ]
+
+
+def far_codes(values: NDArray[Any], low: float, high: float) -> list[float]:
+    """The codes among some values that a range alone gives away, however seldom they occur."""
+    outside = values[(values < low) | (values > high)]
+    with np.errstate(over="ignore"):
+        outside = np.unique(outside[np.isin(outside.astype(np.float32), [*_CODES])])
+    return [
+        code
+        for code in map(as_code, outside.tolist())
+        if code and abs(code) >= 99 and low < high and _is_beyond(code, low, high, _FAR_RANGES)
+    ]
+
+
+def blanked(values: NDArray[Any], codes: Sequence[float]) -> NDArray[Any]:
+    """A copy with NaN for the codes, in whichever precision they were stored."""
+    values = values.astype(np.float64)
+    with np.errstate(over="ignore"):
+        near = np.isin(values.astype(np.float32), np.array(codes, np.float32))
+    values[np.isin(values, [v for v in np.unique(values[near]) if as_code(v) in codes])] = np.nan
+    return values
+
+
+def _is_beyond(code: float, low: float, high: float, ranges: float) -> bool:
+    return max(low - code, code - high) >= ranges * (high - low) or code < 0 <= low
 
 
 def _is_apart(code: float, count: int, low: float, high: float) -> bool:

@@ -69,6 +69,11 @@ class Roles:
         return isinstance(self.curves, str) and self.curves == "auto"
 
     @property
+    def reads_holes(self) -> bool:
+        """Whether a hole is information, and a code such as -9999 is a hole."""
+        return self.is_automatic and self.missing == "impute"
+
+    @property
     def asks_for_terms(self) -> bool:
         """Whether the model may be more than a line for each task."""
         switch = self.curves is None or isinstance(self.curves, bool | np.bool_)

@@ -14,6 +14,7 @@ from tandemfit._columns.batch import (
     require_usable,
     target_values,
 )
+from tandemfit._columns.coded_holes import without_new_codes
 from tandemfit._columns.encoding import Encoder
 from tandemfit._columns.labels import Labels
 from tandemfit._columns.layout import Layout
@@ -83,6 +84,8 @@ class Schema:
     """Of each of the layout's ``groupings``."""
     task_ranges: Floats | None = None
     """(T + 1, 2, len(ranges)) each task's, then an unseen task's, once adapting parts them."""
+    clock: int | None = None
+    """Under ``curves="auto"``, the encoded feature that best says when a row happened, in years."""
 
     @property
     def layout(self) -> Layout:
@@ -143,8 +146,8 @@ class Schema:
         """(..., 2, d) from (..., 2, len(ranges))."""
         bounds = np.tile([[0.0], [1.0]], (*ranges.shape[:-2], 1, self.n_features))
         for position, name in enumerate(self.ranges):
-            span, limits = self.encoder.spans[name], ranges[..., position]
-            bounds[..., 0, span] = -1  # a date's sine and cosine
+            span, limits = self.encoder.unflagged(name), ranges[..., position]
+            bounds[..., 0, span] = -1  # a date's waves
             bounds[..., span.start] = np.log(limits) if name in self.layout.log_features else limits
         return bounds
 
@@ -183,8 +186,9 @@ class Schema:
 
     def level_codes(self, columns: Columns) -> Ints | None:
         """(n, G) codes in ``levels``; ``None`` if there are no groupings."""
-        each = zip(self.layout.groupings, self.levels, strict=True)
-        codes = [labels.locate([columns.factor(name)], len(columns)) for name, labels in each]
+        factors = [self.layout.factor(columns, name) for name in self.layout.groupings]
+        each = zip(factors, self.levels, strict=True)
+        codes = [labels.locate([factor], len(columns)) for factor, labels in each]
         return np.stack(codes).T if codes else None
 
     def impute(self, x: Floats, task: Ints) -> tuple[Floats, Bools | None]:
@@ -200,6 +204,8 @@ class Schema:
     def encode(self, table: Any) -> Encoded:
         """Read rows to predict, under the policies for missing, unseen and extreme values."""
         columns = self.layout.align(as_columns(table))
+        if self.roles.reads_holes:
+            columns = without_new_codes(self.layout, self.ranges, columns)
         task = self.task_codes(columns)
         group = self.groups[task]
         if (task < 0).any():
@@ -280,7 +286,9 @@ class Schema:
             labels = self.encoder.tallies[name].labels.values.tolist()
             details.append(f"{counted(len(labels), 'label')}: {listing(labels, 3)}")
         if layout.features.get(name) == "date":
-            details.append("trend and season")
+            details.append(", ".join(["trend and season", *layout.cycles.get(name, ())]))
+        if name in layout.codes:
+            details.append(f"{', '.join(f'{c:.11g}' for c in layout.codes[name])} read as missing")
         is_target = layout.targets_in_x and name in layout.targets
         if name in layout.log_features or (
             is_target and layout.log_targets[layout.targets.index(name)]
@@ -289,7 +297,9 @@ class Schema:
         if name in layout.curved:
             details.append("curved")
         if name in self.n_missing:
-            details.append(f"{self.n_missing[name]:,} imputed")
+            details.append(
+                f"{self.n_missing[name]:,} imputed" + ", flagged" * (name in layout.flagged)
+            )
         return "; ".join(details)
 
     def _range_text(self, name: str, task: int | None = None) -> str:
@@ -332,7 +342,7 @@ class Schema:
 
     def _report_new_categories(self, columns: Columns) -> None:
         for name, tally in self.encoder.tallies.items() if self.roles.unseen != "ignore" else ():
-            codes, levels = factor = columns.factor(name)
+            codes, levels = factor = self.layout.factor(columns, name)
             new = (tally.labels.locate([factor], len(columns)) < 0) & (codes >= 0)
             if not new.any():
                 continue
@@ -355,7 +365,7 @@ class Schema:
         for name, known, own in zip(self.layout.groupings, self.levels, unknown.T, strict=True):
             if not own.any():
                 continue
-            codes, levels = columns.factor(name)
+            codes, levels = self.layout.factor(columns, name)
             if self.roles.missing == "error" and (hole := codes < 0).any():
                 raise missing_level(name, columns.where(int(hole.argmax())))
             if self.roles.unseen == "ignore" or not (new := own & (codes >= 0)).any():
@@ -365,7 +375,7 @@ class Schema:
                 f"({listing(levels[np.unique(codes[new])].tolist())}) in "
                 f"{counted(int(new.sum()), 'row')}"
             )
-            if self.roles.unseen == "error":
+            if self.roles.unseen == "error" and name not in self.layout.inferred:
                 raise TandemfitError(
                     f"{problem}, first in {columns.where(int(new.argmax()))}. Add them with adapt, "
                     "or set unseen='warn' to give them an intercept of zero."

@@ -1,11 +1,14 @@
 """A schema's part of a model file. Every name here is part of the format."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from numbers import Integral
 from typing import Any, cast, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tandemfit._columns.dates import CYCLES
 from tandemfit._columns.encoding import Encoder
 from tandemfit._columns.labels import Labels
 from tandemfit._columns.layout import FeatureKind, Layout
@@ -31,6 +34,8 @@ _COLUMN_LISTS = {
     "curved": "curves",
 }
 _SINGLE_COLUMNS = {"time": "time", "fold": "fold", "exposure": "exposure", "weights": "weights"}
+_COLUMN_SETS = ("inferred", "blanks", "flagged")
+_CODES = ("codes", "target_codes")
 
 
 def schema_to_file(schema: Schema) -> tuple[dict[str, Any], Arrays]:
@@ -82,6 +87,12 @@ def schema_to_file(schema: Schema) -> tuple[dict[str, Any], Arrays]:
             vars(roles) | {"cv": roles.cv if isinstance(roles.cv, str | Integral) else None}
         ),
     }
+    if roles.is_automatic:
+        header["automatic"] = {
+            **{key: sorted(getattr(layout, key)) for key in _COLUMN_SETS},
+            **{key: getattr(layout, key) for key in ("cycles", *_CODES)},
+            "clock": schema.clock,
+        }
     if layout.classes is not None:
         header["classes"] = write_labels(layout.classes, "classes", arrays)
     return header, arrays
@@ -134,6 +145,9 @@ def schema_from_file(file: ModelFile) -> Schema:
         classes=classes,
         habits={n: read_habit(file, own) for n, own in file.value("habits", dict).items()},
     )
+    automatic = ModelFile(file.kind, file.optional("automatic", dict) or {}, {}, file.name)
+    if automatic.header:
+        layout = _with_automatic(layout, automatic)
     others = {*singles.values(), *layout.left_out}.union(*lists.values()) - {None}
     others.update(layout.targets if layout.targets_in_x else ())
     if not 0 < len(layout.targets) == len(layout.log_targets) or not others <= set(names):
@@ -147,6 +161,8 @@ def schema_from_file(file: ModelFile) -> Schema:
         for position, name in enumerate(layout.groupings)
     )
     shape = (len(tasks) + 1, encoder.width)
+    if (clock := automatic.optional("clock", int)) not in (None, *range(encoder.width)):
+        raise file.damaged("its clock is not one of its features")
     return Schema(
         roles,
         encoder,
@@ -161,7 +177,22 @@ def schema_from_file(file: ModelFile) -> Schema:
         task_ranges=file.numbers("task_ranges", len(tasks) + 1, 2, len(ranges))
         if "task_ranges" in file.arrays
         else None,
+        clock=clock,
     )
+
+
+def _with_automatic(layout: Layout, file: ModelFile) -> Layout:
+    def by_column(key: str, is_valid: Callable[[Any], bool]) -> dict[str, tuple[Any, ...]]:
+        found = file.value(key, dict)
+        if not all(isinstance(own, list) and all(map(is_valid, own)) for own in found.values()):
+            raise file.damaged(f"its entry '{key}' makes no sense")
+        return {name: tuple(own) for name, own in found.items()}
+
+    fields: dict[str, Any] = {key: frozenset(_names(file, key)) for key in _COLUMN_SETS}
+    fields |= {key: by_column(key, lambda code: isinstance(code, float)) for key in _CODES}
+    if fields["flagged"] & set(layout.of_kind("category")):
+        raise file.damaged("one of its features makes no sense")
+    return replace(layout, cycles=by_column("cycles", [*CYCLES].__contains__), **fields)
 
 
 def read_habit(file: ModelFile, header: Any) -> Habit:

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tandemfit._columns.batch import LARGEST_VALUE, Batch, require_usable
+from tandemfit._columns.dates import Calendar
 from tandemfit._columns.labels import Labels
 from tandemfit._columns.layout import Layout
 from tandemfit._columns.missing_codes import Fringe
@@ -20,8 +21,8 @@ from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._engine.folds import count_distinct, sample_distinct
 from tandemfit._engine.parallel import parallel_map
 from tandemfit._errors import TandemfitError
-from tandemfit._limits import MAX_CATEGORIES
-from tandemfit._text import quoted
+from tandemfit._limits import MAX_CATEGORIES, MAX_INFERRED_LEVELS
+from tandemfit._text import name_words, quoted
 
 _FOLDED_ROWS = 32
 _CACHED_VALUES = 2**17
@@ -41,6 +42,8 @@ class Tally:
 
     labels: Labels
     weights: Floats
+    limit: int = MAX_CATEGORIES
+    """How many labels are worth keeping track of."""
 
     @classmethod
     def merge(cls, tallies: Sequence["Tally"]) -> "Tally":
@@ -48,7 +51,7 @@ class Tally:
         weights = np.zeros(len(labels))
         for tally in tallies:
             np.add.at(weights, tally.labels.index_in(labels), tally.weights)
-        return cls(labels, weights)
+        return cls(labels, weights, tallies[0].limit)
 
 
 class Holes(NamedTuple):
@@ -91,6 +94,8 @@ class Survey:
     """Those with a value that is not a whole number."""
     fringes: dict[str, Fringe] = field(default_factory=dict)
     """For number features and numeric targets."""
+    calendars: dict[str, Calendar] = field(default_factory=dict)
+    """For the dates that may give a weekday or an hour."""
 
     def nearly_unique(self, name: str) -> bool:
         sample = self.serials.get(name)
@@ -123,16 +128,17 @@ def survey(layout: Layout, batch: Batch) -> Survey:
 
     tallies: dict[str, Tally | None] = {}
     for name in layout.of_kind("category"):
-        codes, levels = factor = columns.factor(name)
+        codes, levels = factor = layout.factor(columns, name)
         note_holes(name, codes < 0)
         tallies[name] = None
-        if len(levels) <= MAX_CATEGORIES or len(np.unique(codes[codes >= 0])) <= MAX_CATEGORIES:
+        limit = MAX_INFERRED_LEVELS if name in layout.inferred else MAX_CATEGORIES
+        if len(levels) <= limit or len(np.unique(codes[codes >= 0])) <= limit:
             labels, codes = Labels.of([factor], n_rows)
             weights = np.bincount(codes + 1, batch.count, len(labels) + 1)[1:]
-            tallies[name] = Tally(labels, weights.astype(np.float64))
+            tallies[name] = Tally(labels, weights.astype(np.float64), limit)
 
     def labels_of(names: Sequence[str]) -> Labels:
-        return Labels.of([columns.factor(name) for name in names], n_rows)[0]
+        return Labels.of([layout.factor(columns, name) for name in names], n_rows)[0]
 
     members = labels_of(layout.membership)
     aliases = {
@@ -173,6 +179,7 @@ def survey(layout: Layout, batch: Batch) -> Survey:
         clusters=labels_of(layout.cluster),
         levels=tuple(labels_of([name]) for name in layout.groupings),
         fractional_targets=frozenset(compress(layout.targets, (y != np.rint(y)).any(axis=1))),
+        calendars={n: Calendar.of(columns.years(n)) for n in layout.cycles if n in layout.features},
     )
 
 
@@ -188,7 +195,7 @@ def merge_surveys(parts: Sequence[Survey]) -> Survey:
     for name in first.tallies:
         found = [tally for part in parts if (tally := part.tallies[name]) is not None]
         merged = Tally.merge(found) if len(found) == len(parts) else None
-        tallies[name] = merged if merged and len(merged.labels) <= MAX_CATEGORIES else None
+        tallies[name] = merged if merged and len(merged.labels) <= merged.limit else None
     holes: dict[str, Holes] = {}
     for part in parts:
         for name, (count, where) in part.holes.items():
@@ -226,6 +233,7 @@ def merge_surveys(parts: Sequence[Survey]) -> Survey:
         clusters=Labels.union([part.clusters for part in parts]),
         levels=tuple(map(Labels.union, zip(*(part.levels for part in parts), strict=True))),
         fractional_targets=frozenset().union(*(part.fractional_targets for part in parts)),
+        calendars={n: Calendar.merge([p.calendars[n] for p in parts]) for n in first.calendars},
     )
 
 
@@ -313,8 +321,7 @@ def _power_sums(y: Floats, count: Floats | None) -> Floats:
 
 
 def _named_like_id(name: str) -> bool:
-    words = re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", name)
-    return bool(_ID_NAME.fullmatch(words.strip().lower()))
+    return bool(_ID_NAME.fullmatch(name_words(name)))
 
 
 def _serials(values: NDArray[Any]) -> Floats | None:

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tandemfit._columns import text
+from tandemfit._columns.missing_codes import blanked
 from tandemfit._columns.roles import ColumnKey
 from tandemfit._columns.vectors import (
     ArrayVector,
@@ -65,6 +66,8 @@ class Columns:
     """The vectors side by side, when they came as one numeric array."""
     index: Mapping[str, Vector] = field(default_factory=dict)
     """The named levels of a pandas index. They are columns only once something names them."""
+    codes: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    """By column, numbers that are read as missing."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -88,6 +91,9 @@ class Columns:
         named = {match_name(key, list(self.index)) for key in lacking}
         added = {name: vector for name, vector in self.index.items() if name in named}
         return replace(self, vectors=self.vectors | added, named=True) if added else self
+
+    def with_codes(self, codes: Mapping[str, Sequence[float]]) -> "Columns":
+        return replace(self, codes=codes, matrix=None) if codes else self
 
     def find(self, key: ColumnKey, argument: str) -> str:
         """The name of the column that the user means, forgiving padding and case."""
@@ -143,9 +149,9 @@ class Columns:
     def numbers(self, name: str) -> NDArray[Any]:
         """A column as (n,) real numbers, NaN where missing; a view where the library allows."""
         vector = self.vectors[name]
-        if vector.kind == "number":
-            return self._select(vector.numbers(self._span))
-        return self._parse(name, "number")
+        plain = vector.kind == "number"
+        values = self._select(vector.numbers(self._span)) if plain else self._parse(name, "number")
+        return blanked(values, self.codes[name]) if name in self.codes else values
 
     def years(self, name: str) -> Floats:
         """A date column as (n,) years since 1970, NaN where missing."""

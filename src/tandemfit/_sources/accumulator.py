@@ -6,8 +6,11 @@ from typing import Any
 import numpy as np
 
 from tandemfit._columns.batch import make_batch
+from tandemfit._columns.coded_holes import Fringes, with_codes
+from tandemfit._columns.dates import Calendar
 from tandemfit._columns.labels import Labels
 from tandemfit._columns.layout import infer_layout
+from tandemfit._columns.missing_codes import Fringe
 from tandemfit._columns.roles import Roles
 from tandemfit._columns.schema import Schema
 from tandemfit._columns.survey import Survey
@@ -27,6 +30,8 @@ class Accumulator:
 
     digests: tuple[Digest, ...]
     """Each is at least twice the size of the next."""
+    fringes: Fringes | None = None
+    """Of the rows so far, where codes are read as missing."""
 
     @classmethod
     def start(
@@ -35,16 +40,20 @@ class Accumulator:
         """The first chunk settles the columns' names and kinds."""
         _require_streamable(roles)
         columns = as_columns(table)
-        layout = infer_layout(columns, y, roles)
+        # Terms need the rows again, so here "auto" means none.
+        layout = replace(infer_layout(columns, y, roles), curved=(), inferred=frozenset())
+        fringes = Fringes.of(layout, columns, y, sample_weight) if roles.reads_holes else None
+        layout = with_codes(layout, fringes) if fringes else layout
         batch = make_batch(layout, columns, y, sample_weight, roles.missing)
-        return cls(())._with(digest(DigestRules.of(layout, roles, batch, n_folds, seed), batch))
+        rules = DigestRules.of(layout, roles, batch, n_folds, seed)
+        return cls((), fringes)._with(digest(rules, batch))
 
     @classmethod
     def resume(
         cls, schema: Schema, statistics: Statistics, roles: Roles, *, n_folds: int, seed: int
     ) -> "Accumulator":
         """Go on from a fitted model. Its rows have no folds now, so they are never held out."""
-        _require_streamable(schema.roles if schema.layout.has_terms else roles)
+        _require_streamable(roles, has_terms=schema.layout.has_terms)
         layout = schema.layout
         ranges = schema.ranges.items()
         stand_ins = {name: low for name, (low, _) in ranges if name not in layout.log_features}
@@ -54,12 +63,24 @@ class Accumulator:
         earlier = Digest(rules, _survey_of(schema, round(statistics.count.sum())))
         first = earlier.folding.n_folds * schema.n_tasks
         stacked = statistics.expand(first + np.arange(schema.n_tasks), first + schema.n_tasks)
-        return cls((replace(earlier, statistics=stacked),))
+        fringes = None
+        if schema.roles.reads_holes:
+            features = {name: Fringe(*schema.ranges[name]) for name in layout.of_kind("number")}
+            targets = (Fringe(np.nan, np.nan),) * len(layout.targets)
+            fringes = Fringes(0, features, targets)
+        return cls((replace(earlier, statistics=stacked),), fringes)
 
     def add(self, table: Any, y: Any, sample_weight: Any) -> "Accumulator":
-        rules = self.digests[0].rules
+        rules, earlier = self.digests[0].rules, self
+        if self.fringes:
+            found = Fringes.merge([self.fringes, Fringes.of(rules.layout, table, y, sample_weight)])
+            digests = self.digests
+            if (layout := with_codes(rules.layout, found, self.fringes)) is not rules.layout:
+                rules = replace(rules, layout=layout)
+                digests = tuple(replace(own, rules=rules) for own in digests)
+            earlier = Accumulator(digests, found)
         batch = make_batch(rules.layout, table, y, sample_weight, rules.missing)
-        return self._with(digest(rules, batch))
+        return earlier._with(digest(rules, batch))
 
     def source(self, roles: Roles) -> Source:
         return DigestSource(_checked(merge_digests(self.digests)), roles)
@@ -68,7 +89,7 @@ class Accumulator:
         digests = list(self.digests)
         while digests and digests[-1].size < 2 * latest.size:
             latest = merge_digests([digests.pop(), latest])
-        return Accumulator((*digests, _checked(latest)))
+        return Accumulator((*digests, _checked(latest)), self.fringes)
 
 
 def _checked(digest: Digest) -> Digest:
@@ -77,8 +98,8 @@ def _checked(digest: Digest) -> Digest:
     return digest
 
 
-def _require_streamable(roles: Roles) -> None:
-    if roles.asks_for_terms:
+def _require_streamable(roles: Roles, *, has_terms: bool = False) -> None:
+    if has_terms or (replace(roles, curves=False) if roles.is_automatic else roles).asks_for_terms:
         raise TandemfitError(
             "partial_fit keeps only each task's statistics, but random_intercepts and curves need "
             "to pass over the rows again. Give fit a Dask DataFrame, or the command your files: "
@@ -113,4 +134,5 @@ def _survey_of(schema: Schema, n_rows: int) -> Survey:
         times=np.empty(0),
         folds=nothing(bool(layout.fold)),
         clusters=nothing(len(layout.cluster)),
+        calendars=dict.fromkeys(layout.cycles, Calendar()),
     )

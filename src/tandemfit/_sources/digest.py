@@ -12,6 +12,7 @@ from sys import getsizeof
 
 import numpy as np
 
+from tandemfit._columns.automatic import becomes_grouping
 from tandemfit._columns.batch import Batch
 from tandemfit._columns.choices import usable_layout
 from tandemfit._columns.encoding import Encoder
@@ -83,9 +84,9 @@ class Digest:
 
     @cached_property
     def encoder(self) -> Encoder:
-        tallies = self.survey.tallies
-        layout = self.rules.layout.without({name: "" for name, t in tallies.items() if t is None})
-        return Encoder(layout, {name: t for name, t in tallies.items() if t is not None})
+        layout, found = self.rules.layout, self.survey.tallies
+        tallies = {n: t for n, t in found.items() if t and not becomes_grouping(layout, n, t)}
+        return Encoder(layout.without({name: "" for name in found if name not in tallies}), tallies)
 
     @cached_property
     def holed(self) -> list[str]:
@@ -140,7 +141,7 @@ def digest(rules: DigestRules, batch: Batch) -> Digest:
     if result.holed:
         x = np.hstack([x, np.empty((len(x), len(result.holed)))])
     for name in result.holed:
-        span = encoder.spans[name]
+        span = encoder.unflagged(name)
         hole = (
             columns.factor(name).codes < 0
             if name in encoder.tallies
@@ -201,8 +202,11 @@ class DigestSource(Source):
         encoder, n_tasks, n_folds = self.schema.encoder, digest.n_tasks, self.n_folds
         features = encoder.index_in(digest.encoder)
         flags, stand_in = np.full(encoder.width, -1), np.zeros(encoder.width)
-        for name, span in encoder.spans.items():
+        for name in encoder.spans:
+            span = encoder.unflagged(name)
             flags[span], stand_in[span] = digest.flag(name), digest.rules.stand_ins.get(name, 0)
+            if name in encoder.layout.flagged and features[span.stop] < 0:
+                features[span.stop] = digest.flag(name)
         shift: Floats = np.zeros((0, encoder.width))
         if self.schema.roles.missing == "impute":
             totals = present_sums(digest.statistics, features, flags, stand_in)

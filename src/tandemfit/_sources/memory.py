@@ -9,6 +9,7 @@ import numpy as np
 
 from tandemfit._columns.batch import find_classes, make_batch, target_values
 from tandemfit._columns.choices import feature_sums
+from tandemfit._columns.coded_holes import Fringes, with_codes
 from tandemfit._columns.layout import infer_layout
 from tandemfit._columns.outcomes import with_classes
 from tandemfit._columns.roles import Roles
@@ -54,6 +55,9 @@ class MemorySource(Source):
                 layout = replace(layout, cluster=(layout.time,))
         else:
             layout = training_layout(schema, folds=n_folds > 0)
+        if roles.reads_holes:
+            found = Fringes.of(layout, columns, y, sample_weight)
+            layout = with_codes(layout, found.after(schema.ranges) if schema else found)
         self._batch = make_batch(layout, columns, y, sample_weight, roles.missing)
         self._learn(layout, roles, survey(layout, self._batch), schema)
         if self.schema.roles.missing == "impute":

@@ -11,6 +11,7 @@ import numpy as np
 
 from tandemfit._columns.batch import Batch, find_classes, make_batch
 from tandemfit._columns.choices import feature_sums
+from tandemfit._columns.coded_holes import Fringes, with_codes
 from tandemfit._columns.labels import Labels
 from tandemfit._columns.layout import Layout, infer_layout
 from tandemfit._columns.outcomes import merge_classes, with_classes
@@ -92,6 +93,10 @@ class StreamSource(digest.DigestSource):
         known = None if schema is None else training_layout(schema, folds=n_folds > 0)
         if known is None and family_named(roles.family).takes_labels:
             known = _layout_with_classes(chunks, roles)
+        if roles.reads_holes:
+            known = known or _from_first(chunks, partial(_layout, roles))
+            fringes = chunks.reduce(partial(_fringes, known), Fringes.merge, "Looking for codes")
+            known = with_codes(known, fringes.after(schema.ranges) if schema else fringes)
         rules = _from_first(chunks, partial(_rules, known, roles, n_folds, seed))
         layout = rules.layout
         # Frozen features and blocks of time are settled only after the survey.
@@ -101,6 +106,8 @@ class StreamSource(digest.DigestSource):
             rules = replace(rules, n_folds=rules.parts, parts=0)
         found = chunks.reduce(partial(_digest, rules), digest.merge_digests, "Reading the rows")
 
+        if schema is None and found.size > max_bytes:
+            layout = replace(layout, inferred=frozenset())  # random intercepts need the rows
         self._learn(layout, roles, found.survey, schema)
         self.folding = rules.folding(roles, found.survey)
         if found.statistics is not None:
@@ -180,6 +187,10 @@ def _layout(roles: Roles, chunk: Chunk) -> Layout | None:
 
 def _classes(layout: Layout, chunk: Chunk) -> Labels | None:
     return find_classes(layout, *chunk) if len(chunk.columns) else None
+
+
+def _fringes(layout: Layout, chunk: Chunk) -> Fringes | None:
+    return Fringes.of(layout, *chunk) if len(chunk.columns) else None
 
 
 def _from_first(chunks: Shards[Chunk], make: Callable[[Chunk], R | None]) -> R:

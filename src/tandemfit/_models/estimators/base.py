@@ -3,7 +3,7 @@
 import pickle
 from collections.abc import Callable
 from copy import copy
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from numbers import Integral
 from typing import Any, Literal, Self
 
@@ -147,7 +147,7 @@ class TaskEstimator(FittedAttributes, Saveable, BaseEstimator):  # type: ignore[
         self._check_arguments()
         if getattr(X, "shape", (1,))[:1] == (0,):
             return self
-        roles, n_folds = self._stream_roles(), self._n_folds()
+        roles, n_folds = self._roles(), self._n_folds()
         if hasattr(self, "_chunks"):
             chunks = self._chunks.add(X, y, sample_weight)
         elif hasattr(self, "_model"):
@@ -169,7 +169,7 @@ class TaskEstimator(FittedAttributes, Saveable, BaseEstimator):  # type: ignore[
     @property
     def _fitted(self) -> FittedModel:
         if hasattr(self, "_chunks") and not hasattr(self, "_model"):
-            self._model = fit_model(self._chunks.source(self._stream_roles()), self._method())
+            self._model = fit_model(self._chunks.source(self._roles()), self._method())
             self._fitted_with = self.get_params(deep=False)
         return super()._fitted
 
@@ -297,11 +297,6 @@ class TaskEstimator(FittedAttributes, Saveable, BaseEstimator):  # type: ignore[
     def _roles(self) -> Roles:
         known = (field.name for field in fields(Roles))
         return Roles(**{name: getattr(self, name) for name in known if hasattr(self, name)})
-
-    def _stream_roles(self) -> Roles:
-        """Curves need the rows again, so under ``partial_fit`` "auto" means none."""
-        roles = self._roles()
-        return replace(roles, curves=False) if roles.is_automatic else roles
 
     def _seed(self) -> int:
         seed = self.random_state
