@@ -19,7 +19,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:Left out")
 
 @pytest.mark.parametrize("fit", FITS, ids=lambda fit: fit["arguments"]["formula"])
 def test_a_fit_has_lme4s_figures(growth, fit):
-    model = MixedModel(**fit["arguments"]).fit(growth)
+    model = MixedModel(**fit["arguments"], correction=None).fit(growth)
     effects, levels = model.effects(), model.level_effects()
     # glmer.nb alternates between its parameters, and stops sooner.
     tolerance = 3e-3 if model.family == "negative_binomial" else 5e-4

@@ -1,3 +1,5 @@
+import json
+
 import formulaic
 import numpy as np
 import pandas as pd
@@ -5,6 +7,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 
+from benchmarks.studies import FOLDER
 from tandemfit import MixedModel, TandemfitError, TandemfitWarning
 
 
@@ -67,6 +70,44 @@ def test_rs_spellings(rows, spelled, plain):
     assert one.aic_ == pytest.approx(other.aic_)
 
 
+@pytest.mark.filterwarnings("ignore:'baseline' is")
+@pytest.mark.parametrize(
+    "fit",
+    [*map(json.loads, (FOLDER / "lm.jsonl").read_text().splitlines())],
+    ids=lambda fit: fit["terms"],
+)
+def test_a_formula_means_what_it_does_to_r(trial, fit):
+    """The figures are those of R 4.2's lm, with predictions beyond the fitted range."""
+    model = MixedModel(f"score ~ {fit['terms']}").fit(trial)
+    assert_allclose(np.sort(model.effects().estimate), fit["estimates"], 1e-6)
+    assert_allclose(
+        model.predict(trial.iloc[[0, 59]].assign(baseline=[8, 33])), fit["beyond"], 1e-6
+    )
+
+
+@pytest.mark.parametrize("kind", [bool, "boolean", object])
+def test_truth_values_are_labels_in_random_terms_too(trial, kind):
+    rows = trial.assign(late=(trial.week > 2).astype(kind), text=(trial.week > 2).map("t{}".format))
+    one, other = (MixedModel(f"score ~ {x} + (0 + {x} | site)").fit(rows) for x in ("late", "text"))
+    assert one.log_likelihood_ == pytest.approx(other.log_likelihood_)
+    assert list(one.effects().term) == ["Intercept", "late"]
+    assert list(one.variance_components().term[:2]) == ["late[False]", "late[True]"]
+    assert_allclose(one.predict(rows.assign(late=(trial.week > 2) * 1)), other.predict(rows))
+
+
+def test_a_response_may_be_arithmetic(trial):
+    one = MixedModel("score - baseline ~ arm").fit(trial)
+    other = MixedModel("score ~ arm + offset(baseline)").fit(trial)
+    assert_allclose(one.effects().estimate, other.effects().estimate)
+
+
+def test_dates_as_text_are_not_taken_for_labels(trial):
+    rows = trial.assign(day=[f"2024-03-{day:02}" for day in trial.days])
+    with pytest.raises(TandemfitError, match="'day' holds dates"):
+        MixedModel("score ~ day").fit(rows)
+    assert len(MixedModel("score ~ C(day)").fit(rows).effects()) == 20
+
+
 def test_levels_sort_by_code_point_unless_their_type_orders_them(rows):
     def names(frame):
         return list(MixedModel("height ~ feed").fit(frame).effects().term[1:])
@@ -81,14 +122,24 @@ def test_levels_sort_by_code_point_unless_their_type_orders_them(rows):
 
 def test_numbers_held_as_text_are_labels_and_that_is_said(rows):
     with pytest.warns(TandemfitWarning, match=r"numbers as text.*I\(x\)"):
-        MixedModel("height ~ x").fit(rows.assign(x=rows.x.round(1).astype(str)))
+        MixedModel("height ~ x").fit(rows.assign(x=(10 * rows.x).astype(int).astype(str)))
 
 
 @pytest.mark.parametrize(
     ("formula", "message"),
     [
-        ("height ~ bs(week, 3)", "function 'bs' is not supported"),
-        ("height ~ week + ar1(week + 0 | plant)", "function 'ar1' is not supported"),
+        ("height ~ s(week, 3)", "function 's' is not supported"),
+        ("height ~ bs(week, 2)", "df of at least 3"),
+        ("height ~ ns(week, knots=c(3, 6))", "between 0 and 6, and not at either"),
+        ("height ~ week + ar1(week + 0 | plant)", r"form ar1\(time . subject\)"),
+        ("height ~ week + cs(week | plant)", "structure 'cs' is not supported"),
+        ("height ~ week:us(week | plant)", "term of its own"),
+        ("height ~ us(week | plant) + ar1(week | plant)", "one residual structure"),
+        ("height ~ C(week, contr.treatment(3))", "has 7 levels, and its contrasts are for 3"),
+        ("height ~ relevel(feed, ref=4)", "in place 4"),
+        ("height ~ factor(feed, levels=c('watr', 'compost'))", "level 'watr' .* not in the data"),
+        ("height ~ factor(feed, labels=c(1, 2, 3))", "labels= in factor"),
+        ("height ~ 1:week", "a variable on each side"),
         ("height ~ C(feed, Helmert)", "contrasts 'Helmert' are not supported"),
         ("height ~ log(x, 2)", r"The form is log\(x\)"),
         ("height ~ .", "not supported"),
@@ -107,7 +158,6 @@ def test_numbers_held_as_text_are_labels_and_that_is_said(rows):
         ("height ~ log(poly(x, 2))", "several columns"),
         ("height ~ poly(x, 1000)", "1 to 20"),
         ("height ~ poly(week, 7)", "8 different values"),
-        ("height + x ~ week", "one response"),
         ("height ~ height + week", "both sides"),
         ("week + (1 | plant)", "one ~"),
         ("cbind(aphids, week) ~ x", "needs family='binomial'"),
@@ -117,7 +167,7 @@ def test_numbers_held_as_text_are_labels_and_that_is_said(rows):
         ("feed ~ week", "needs numbers from column 'feed'"),
         ("height ~ C(feed, Treatment('rain'))", "reference level 'rain'.*'compost'"),
         ("height ~ C(x):plant", "over the limit.*random term"),
-        ("height ~ (week + x + feed + buds)^40", "over the limit"),
+        (f"height ~ ({' + '.join('abcdefghijklmnopqrst')})^40", "over the limit"),
         ("height ~ I(9**9**9**9)", "infinite"),
         ("height ~ " + "x + " * 2000 + "x", "over the limit"),
         ("height ~ " + "(" * 900 + "x +" + ")" * 900, "cannot be read"),

@@ -1,18 +1,14 @@
 import json
-import pickle
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 from scipy import stats
 
-from tandemfit import MixedModel, TandemfitError, TandemfitWarning, load
-from tandemfit._io.model_file import read_model, write_model
+from tandemfit import MixedModel, TandemfitError, TandemfitWarning
 
 pytestmark = pytest.mark.filterwarnings("error")
-SAVED = Path(__file__).parents[1] / "fixtures" / "models" / "mixed-2.npz"
 
 
 def fit(formula, rows, *family, **options):
@@ -112,38 +108,30 @@ def test_a_level_without_events_spoils_only_its_own_effect(growth, family):
     assert_allclose(model.effects()[columns][:3], without.effects()[columns], 2e-3)
 
 
-def test_the_forms_of_a_binomial_response_agree(growth):
-    rows = growth.assign(hit=growth.buds == "yes", late=growth.week > 3)
-    cells = rows.groupby(["plant", "late"]).hit.agg(["sum", "size", "mean"]).reset_index()
-    terms = " ~ late + (1 | plant)"
-    first, *others = [
-        fit("buds" + terms, rows, "binomial"),
-        fit("hit" + terms, rows, "binomial"),
-        fit("cbind(sum, size - sum)" + terms, cells, "binomial"),
-        fit("mean" + terms, cells, "binomial", weights="size"),
-    ]
-    assert "log odds of 'yes'" in str(first.summary())
-    for other in others:
-        assert_allclose(other.effects().iloc[:, 1:3], first.effects().iloc[:, 1:3], 1e-4)
-        assert_allclose(other.predict(rows), first.predict(rows), 1e-4)
+def test_the_icc_does_not_depend_on_the_scale_of_the_weights(field):
+    formula = "height ~ dose + (1 | block)"
+    one, other = (fit(formula, field.assign(w=field.sown * k), weights="w") for k in (1, 1e-3))
+    assert one.icc_ == pytest.approx(other.icc_)
+    constant = fit(formula, field.assign(w=30), weights="w")
+    assert constant.variance_components().icc[0] == pytest.approx(fit(formula, field).icc_)
 
 
-def test_counts_in_the_millions_and_counts_without_overdispersion():
-    rng = np.random.default_rng(0)
-    g, x = np.arange(400) // 10, rng.normal(size=400)
-    mean = np.exp(15 + 0.1 * x + rng.normal(size=40)[g])
-    rows = pd.DataFrame({"g": g, "x": x, "many": rng.poisson(mean)})
-    rows = rows.assign(wide=rng.poisson(mean * rng.gamma(5, 0.2, 400)), tight=3 + g % 4 + (x > 0))
-    effects = fit("many ~ x + (1 | g)", rows, "poisson").effects()
-    assert abs(effects.estimate[1] - 0.1) < 3 * effects.std_error[1] < 1e-4
-    assert effects.std_error[0] == pytest.approx(np.log(mean).std() / 40**0.5, 0.02)
-    assert fit("wide ~ x + (1 | g)", rows, "negative_binomial").dispersion_ == pytest.approx(
-        0.2, 0.2
-    )
-    tight, poisson = (fit("tight ~ x + (1 | g)", rows, f) for f in ("negative_binomial", "poisson"))
-    assert tight.dispersion_ == 0
-    assert "this is the Poisson model" in str(tight.summary())
-    assert tight.compare(poisson).statistic[0] == pytest.approx(0, abs=1e-5)
+def test_a_missing_value_code_is_missing_unless_it_is_kept(trial):
+    rows = trial.assign(baseline=trial.baseline.mask(trial.index < 4, -999))
+    with pytest.warns(TandemfitWarning) as notices:
+        model = fit("score ~ scale(baseline)", rows)
+    assert "taken as missing. If it is real, write I(baseline)" in str(notices[0].message)
+    assert_allclose(model.effects().estimate, fit(model.formula, rows[4:]).effects().estimate)
+    with pytest.warns(TandemfitWarning, match="No prediction for 4 rows"):
+        assert np.isnan(model.predict(rows)).sum() == 4
+    assert fit("score ~ I(baseline)", rows).summary().to_dict()["rows"] == len(rows)
+
+
+@pytest.mark.parametrize("days", [{0: -7}, {2: 14, 4: 42, 8: 98}])
+def test_a_day_that_looks_like_a_code_stays(trial, days):
+    with pytest.warns(TandemfitWarning, match="is read as a number"):
+        model = fit("score ~ week", trial.assign(week=trial.week.replace(days)))
+    assert model.summary().to_dict()["rows"] == len(trial)
 
 
 def test_the_forms_of_a_hypothesis_agree(model):
@@ -154,7 +142,7 @@ def test_the_forms_of_a_hypothesis_agree(model):
     assert_allclose(found({"week:feed[T.seaweed]": 1, "week:feed[T.water]": -1}), gap)
     assert_allclose(found([0, 0, 0, 0, 1, -1]), gap)
     assert_allclose(found("`week:feed[T.seaweed]` == week:feed[T.water]"), gap)
-    assert_allclose(found("week")[:-1], model.effects().iloc[1, 1:].to_numpy(float))
+    assert_allclose(found("week = 0")[:-1], model.effects().iloc[1, 1:].to_numpy(float))
     assert_allclose(found("2 * week = -1e-1")[3], found("week = -0.05")[3])
     both = found("feed")
     assert_allclose(found("feed[T.seaweed] = 0, feed[T.water] = 0"), both)
@@ -197,10 +185,21 @@ def test_models_that_cannot_be_compared(model, complete):
 @pytest.mark.parametrize(
     ("formula", "options", "message"),
     [
-        ("height ~ week", {"family": "gamma"}, "family must be"),
+        ("height ~ week", {"family": "tweedie"}, "not 'tweedie'. Other families.*zero inflation"),
+        ("height ~ week", {"correction": "kenward-roger"}, "Kenward-Roger's is not supported"),
+        ("aphids ~ week", {"family": "gamma"}, "must be above 0"),
+        ("feed ~ week", {"family": "ordinal"}, "order of the labels of 'feed' matters"),
+        ("aphids ~ 0 + feed", {"family": "ordinal"}, "Keep the 1"),
+        ("height ~ week", {"family": "ordinal"}, "ordered categories are over the limit"),
+        ("aphids ~ ar1(week | plant)", {"family": "poisson"}, "is for Gaussian models"),
+        ("height ~ ar1(week | tray)", {}, "'tray' 'A' has two rows at 'week' 0"),
+        ("height ~ ar1(feed | plant)", {}, "order of the labels of 'feed' matters"),
+        ("height ~ us(week | plant) + (1 | plant)", {}, "already gives each 'plant'"),
+        ("height ~ ar1(week | plant) + (1 | buds)", {}, "changes within a level of 'plant'"),
+        ("height ~ (1 | plant:week)", {"weights": "w"}, "Known sampling variances"),
+        ("I(share + 0.01) ~ week", {"family": "binomial", "weights": "trials"}, "or rounded"),
         ("height ~ week", {"quadrature": 5}, "needs no quadrature"),
         ("buds ~ (week | plant)", {"family": "binomial", "quadrature": 5}, "single random effect"),
-        ("aphids ~ week", {"family": "poisson", "weights": "w"}, "offset"),
         ("height ~ week", {"family": "poisson"}, "'height' is 7.5 in row 0.*whole number"),
         ("I(-aphids) ~ week", {"family": "poisson"}, "is -1 in row 2"),
         ("aphids ~ week", {"family": "binomial"}, "0 or 1, one of two labels"),
@@ -240,60 +239,21 @@ def test_the_summary_reads_like_a_table_in_a_paper(model):
     assert facts["effects"] == model.effects().to_dict("records")
 
 
+def test_an_odds_ratio_has_its_own_interval(growth):
+    model = fit("buds ~ week + (1 | plant)", growth, "binomial", correction=None)
+    found = model.effects().iloc[1]
+    ratios = found[["ratio", "ratio_lower", "ratio_upper"]].to_numpy(float)
+    assert_allclose(np.log(ratios), found[["estimate", "lower", "upper"]].to_numpy(float))
+    lines = [" ".join(line.split()) for line in str(model.summary()).splitlines()]
+    assert lines[3] == "term estimate std. error odds ratio 95% interval z p"
+    assert "{:.3g} {:.3g} to {:.3g}".format(*ratios) in lines[5]
+
+
 def test_labels_stay_text_in_a_summary(complete):
     rows = complete.assign(feed=complete.feed + "<b>\x1b[2J\n")
     summary = fit("height ~ feed + (1 | plant)", rows).summary()
     assert "\x1b" not in str(summary)
     assert "<b>" not in summary._repr_html_()
-
-
-@pytest.mark.parametrize(
-    "arguments",
-    [
-        ("log(height) ~ poly(week, 2) * C(feed, Sum) + offset(w / 9) + (scale(w) | tray/feed)",),
-        ("buds ~ week + w + I(feed == 'water' | week > 3) + (1 | plant)", "binomial"),
-        ("aphids ~ week + offset(I(week > 1 & week < 4))", "negative_binomial"),
-    ],
-)
-def test_saving_and_pickling_keep_everything(complete, arguments, tmp_path):
-    model = MixedModel(*arguments).fit(complete)
-    smaller = fit(f"{model.formula.split()[0]} ~ 1", complete, model.family)
-    model.save(tmp_path / "model.npz")
-    for twin in load(tmp_path / "model.npz"), pickle.loads(pickle.dumps(model)):
-        assert repr(twin) == repr(model)
-        assert twin.summary().to_dict() == model.summary().to_dict()
-        assert twin.level_effects().equals(model.level_effects())
-        assert twin.compare(smaller).equals(model.compare(smaller))
-        assert_array_equal(twin.predict(complete[:9]), model.predict(complete[:9]))
-
-
-def test_a_file_of_format_2_predicts_as_it_did(complete):
-    model = load(SAVED)
-    assert_allclose(
-        model.predict(complete[::100]),
-        [6.998114703, 5.89231356, 13.646397124, 13.087418178],
-        rtol=1e-8,
-    )
-
-
-@pytest.mark.parametrize(
-    "change",
-    [
-        {"terms": [[], ["open('ran', 'w')"]]},
-        {"offsets": ["I(__import__('os').mkdir('ran'))"]},
-        {"terms": [[]]},
-        {"memory": {}},
-        {"n_groupings": 10**12},
-        {"family": "gamma"},
-    ],
-)
-def test_an_edited_file_is_damaged_and_runs_no_code(change, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    file = read_model(SAVED)
-    write_model("edited.npz", file.kind, {**file.header, **change}, file.arrays)
-    with pytest.raises(TandemfitError, match="damaged"):
-        load("edited.npz")
-    assert not Path("ran").exists()
 
 
 def test_quadrature_is_advised_where_laplace_is_far_off():

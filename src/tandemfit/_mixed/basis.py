@@ -8,7 +8,7 @@ from scipy.linalg import lapack
 from tandemfit._engine.arrays import Bools, Floats
 
 _REDUNDANT = 1e-7
-"""A column is redundant if those before it leave less than this share of its spread, as in lme4."""
+"""A column is redundant if those before it leave less than this share of its norm, as in lme4."""
 
 
 @dataclass(frozen=True)
@@ -26,8 +26,8 @@ class Basis:
         n, width = x.shape
         upper = np.triu(lapack.dgeqrf(x, lwork=64 * width)[0][:width]) / np.sqrt(n)
         # With an intercept in front, the first row holds the columns' means.
-        spread = _norms(upper[int((x[:, 0] == 1).all()) :])
-        least = np.maximum(_REDUNDANT * spread, 1e-12 * _norms(upper))
+        centred = _norms(upper[int((x[:, 0] == 1).all()) :])
+        least = np.maximum(_REDUNDANT * centred, 1e-12 * _norms(upper))
         kept = np.ones(width, bool)
         if n < width or (np.abs(upper.diagonal()) <= least).any():
             axes = np.zeros((len(upper), 0))
@@ -40,7 +40,10 @@ class Basis:
         if not kept.any():
             return cls(kept, np.zeros((0, 0)), upper)
         change = lapack.dtrtri(np.triu(upper[:, kept]))[0]
-        return cls(kept, change, change @ upper[:, ~kept])
+        aliases, sizes = change @ upper[:, ~kept], _norms(upper)
+        # Left in, rounding would pass for a real part of a column in far larger units.
+        aliases[np.abs(aliases) * sizes[kept, None] < least[~kept] / 100] = 0
+        return cls(kept, change, aliases)
 
     def applied(self, x: Floats) -> Floats:
         return (x if self.kept.all() else x[:, self.kept]) @ self.change

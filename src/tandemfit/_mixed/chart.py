@@ -3,7 +3,7 @@
 With Σ = U diag(d²) Uᵀ and d descending, nearby covariances are ΛΛᵀ for Λ = U(diag(d) + T), T being
 lower triangular. A variance of zero or a correlation of one is then an ordinary stationary point,
 which Newton's method reaches as quickly as any other. Row i of T is measured in √(dᵢ² + unit²), the
-spread of a level's own estimate, so a step of 1 is a long one in any direction and at any scale.
+error of a level's own estimate, so a step of 1 is a long one in any direction and at any scale.
 """
 
 from dataclasses import dataclass
@@ -14,9 +14,9 @@ import numpy as np
 from tandemfit._engine.arrays import Floats
 
 _FLOOR = 1e-6
-"""In units. Criteria are evaluated with no spread below it, so that Λ has an inverse."""
+"""In units. Criteria are evaluated with no d below it, so that Λ has an inverse."""
 _ZERO = 1e-3
-"""In units. A spread below it adds a millionth to a level's variance, and is taken as none."""
+"""In units. A d below it adds a millionth to a level's variance, and is taken as none."""
 
 
 @dataclass(frozen=True)
@@ -25,20 +25,20 @@ class Root:
 
     axes: Floats
     """(m, m) U, block diagonal."""
-    spreads: Floats
+    std_devs: Floats
     """(m,) d"""
     floor: Floats
 
     @cached_property
     def matrix(self) -> Floats:
-        return self.axes * np.maximum(self.spreads, self.floor)
+        return self.axes * np.maximum(self.std_devs, self.floor)
 
     @cached_property
     def inverse(self) -> Floats:
-        return (self.axes / np.maximum(self.spreads, self.floor)).T
+        return (self.axes / np.maximum(self.std_devs, self.floor)).T
 
     def corner(self, size: int) -> "Root":
-        return Root(self.axes[:size, :size], self.spreads[:size], self.floor[:size])
+        return Root(self.axes[:size, :size], self.std_devs[:size], self.floor[:size])
 
 
 @dataclass(frozen=True)
@@ -62,16 +62,16 @@ class Blocks:
 
     def root(self, matrix: Floats) -> Root:
         """The same covariance as that of any block-diagonal Λ."""
-        axes, spreads = np.eye(len(matrix)), np.abs(matrix.diagonal())
+        axes, std_devs = np.eye(len(matrix)), np.abs(matrix.diagonal())
         for block in self.slices:
             if block.stop - block.start > 1:
-                axes[block, block], spreads[block], _ = np.linalg.svd(matrix[block, block])
-        return Root(axes, spreads, _FLOOR * self.unit)
+                axes[block, block], std_devs[block], _ = np.linalg.svd(matrix[block, block])
+        return Root(axes, std_devs, _FLOOR * self.unit)
 
     def snapped(self, root: Root) -> Root:
-        """With negligible spreads made zero; the same object if there are none."""
-        spreads = np.where(root.spreads < _ZERO * self.unit, 0, root.spreads)
-        return root if (spreads == root.spreads).all() else Root(root.axes, spreads, root.floor)
+        """With negligible standard deviations made zero; the same object if there are none."""
+        std_devs = np.where(root.std_devs < _ZERO * self.unit, 0, root.std_devs)
+        return root if (std_devs == root.std_devs).all() else Root(root.axes, std_devs, root.floor)
 
 
 class Chart:
@@ -79,8 +79,8 @@ class Chart:
 
     def __init__(self, blocks: Blocks, root: Root) -> None:
         rows, columns = blocks.entries
-        self._sized = root.axes * np.hypot(root.spreads, blocks.unit)
-        self.origin = root.axes * root.spreads
+        self._sized = root.axes * np.hypot(root.std_devs, blocks.unit)
+        self.origin = root.axes * root.std_devs
         self.basis = np.zeros((len(rows), *self.origin.shape))
         self.basis[np.arange(len(rows)), :, columns] = self._sized.T[rows]
         self._flat = self.basis.reshape(len(rows), self.origin.size)
@@ -102,6 +102,6 @@ class Chart:
         return half + half.mT
 
     def directions(self) -> Floats:
-        """(k, m, m) changes of Σ that span all the free ones, even where a spread is zero."""
+        """(k, m, m) changes of Σ that span all the free ones, even where a variance is zero."""
         half = self.basis @ self._sized.T
         return half + half.mT

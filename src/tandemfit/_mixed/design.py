@@ -14,15 +14,19 @@ from typing import Any
 import numpy as np
 
 from tandemfit._columns.labels import Labels
+from tandemfit._columns.vectors import Coded
 from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._errors import TandemfitError
 from tandemfit._limits import MAX_FIXED_EFFECTS, require_at_most, require_memory
-from tandemfit._mixed.expressions import Factor, Variable
+from tandemfit._mixed.evaluation import Factor
+from tandemfit._mixed.expressions import Variable
 from tandemfit._mixed.formula import Term, term_name
+from tandemfit._mixed.functions import Position
 from tandemfit._text import listing, quoted
 
 Values = Mapping[Variable, Floats | Ints]
 """For some rows: (n, k) numbers, or the (n,) codes of a variable that has a ``Coding``."""
+Parts = Sequence[tuple[Variable, bool]]
 
 
 @dataclass(frozen=True)
@@ -35,10 +39,16 @@ class Coding:
     omitted: int
     """The place, in that order, of the level that has no column among the contrasts."""
     summed: bool
+    truth: bool = False
+    """Whether the levels are false and true, which are read as the numbers 0 and 1."""
 
     @classmethod
-    def learn(cls, name: str, factor: Factor, rows: Bools, declared: Sequence[Any]) -> "Coding":
-        """``declared`` is the order that the column's type gives its labels, if any."""
+    def of_truth(cls) -> "Coding":
+        labels, order = Labels.of([Coded(np.arange(2), np.array([False, True]))], 2)
+        return cls(labels, order, 0, summed=False, truth=True)
+
+    @classmethod
+    def learn(cls, name: str, factor: Factor, rows: Bools) -> "Coding":
         coded = factor.coded._replace(codes=factor.coded.codes[rows])
         labels, _ = Labels.of([coded], len(coded.codes))
         if len(labels) < 2:
@@ -46,14 +56,35 @@ class Coding:
                 f"{quoted(name)} has only the level {listing(labels.values.tolist())}, so it has "
                 "no effect to estimate. Leave it out of the formula."
             )
-        known = [code for code in labels.codes(declared).tolist() if code >= 0] if declared else []
-        order = list(dict.fromkeys([*known, *range(len(labels))]))
-        omitted = order[-1 if factor.summed else 0]
-        if factor.reference is not None and (omitted := labels.codes([factor.reference])[0]) < 0:
+        known = (
+            labels.codes(declared).tolist()
+            if (declared := factor.levels or factor.declared)
+            else []
+        )
+        order = list(dict.fromkeys([*(code for code in known if code >= 0), *range(len(labels))]))
+        if factor.n not in (None, len(order)):
             raise TandemfitError(
-                f"The reference level {quoted(factor.reference)} of {quoted(name)} is not in the "
-                f"data. The levels are {listing(labels.values.tolist(), 12)}."
+                f"{quoted(name)} has {len(order)} levels, and its contrasts are for {factor.n}: in "
+                "R that number counts the levels. To name a reference, write Treatment(level)."
             )
+
+        def code_of(level: object) -> int:
+            if not isinstance(level, Position):
+                code, level = int(labels.codes([level])[0]), quoted(level)
+            else:
+                code = order[level.number - 1] if 0 < level.number <= len(order) else -1
+                level = f"in place {level.number} (a label goes in quotes)"
+            if code < 0:
+                raise TandemfitError(
+                    f"The reference level {level} of {quoted(name)} is not in the data. The "
+                    f"levels are {listing(labels.values.tolist(), 12)}."
+                )
+            return code
+
+        for level in factor.first:
+            order.insert(0, order.pop(order.index(code_of(level))))
+        omitted = order[-1 if factor.summed else 0]
+        omitted = omitted if factor.reference is None else code_of(factor.reference)
         return cls(labels, np.array(order), order.index(omitted), factor.summed)
 
     @property
@@ -61,12 +92,19 @@ class Coding:
         """The code of the level that is omitted."""
         return int(self.order[self.omitted])
 
+    @property
+    def ordered(self) -> list[Any]:
+        """The labels, in their order."""
+        return self.labels.values[self.order].tolist()
+
     def levels(self, *, full: bool) -> list[int]:
         return [
             code for place, code in enumerate(self.order.tolist()) if full or place != self.omitted
         ]
 
     def names(self, name: str, *, full: bool) -> list[str]:
+        if self.truth and not full:
+            return [name]
         mark, values = "" if full else "S." if self.summed else "T.", self.labels.values.tolist()
         return [f"{name}[{mark}{values[code]}]" for code in self.levels(full=full)]
 
@@ -85,7 +123,7 @@ class Encoder:
     def names(self, terms: Sequence[Term]) -> dict[str, list[str]]:
         """The columns of each term."""
         found: dict[str, list[str]] = {}
-        for term, parts in zip(terms, self._parts(terms), strict=True):
+        for term, parts in zip(terms, self.parts(terms), strict=True):
             each = [self._names(variable, full) for variable, full in parts]
             fix = f"They come from {quoted(term_name(term))}; many levels suit a random term."
             count = sum(map(len, found.values())) + math.prod(map(len, each))
@@ -104,13 +142,14 @@ class Encoder:
         """(n, p), in Fortran order. In an interaction the first variable changes fastest."""
         width = self.width(terms)
         require_memory(40 * n_rows * width, f"a design of {n_rows:,} rows and {width:,} columns")
-        blocks = []
-        for parts in self._parts(terms):
-            each = [self._columns(variable, values[variable], full) for variable, full in parts]
-            blocks.append(reduce(_interact, each) if each else np.ones((1, n_rows)))
-        return np.concatenate(blocks).T
+        return np.concatenate([self.block(own, values, n_rows) for own in self.parts(terms)]).T
 
-    def _parts(self, terms: Sequence[Term]) -> Iterator[list[tuple[Variable, bool]]]:
+    def block(self, parts: Parts, values: Values, n_rows: int) -> Floats:
+        """(k, n) one term's columns."""
+        each = [self._columns(variable, values[variable], full) for variable, full in parts]
+        return reduce(_interact, each) if each else np.ones((1, n_rows))
+
+    def parts(self, terms: Sequence[Term]) -> Iterator[Parts]:
         """Each term's variables, and whether each gets a column for every one of its levels.
 
         It does unless the rest of its term is in an earlier one. With no intercept, so does the

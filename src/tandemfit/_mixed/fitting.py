@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.linalg import block_diag
 
 from tandemfit._columns.labels import Labels
 from tandemfit._engine.arrays import Floats, Ints
@@ -15,12 +16,17 @@ from tandemfit._errors import TandemfitError, notify
 from tandemfit._limits import MAX_COVARIANCES, require_at_most
 from tandemfit._mixed.basis import Basis
 from tandemfit._mixed.estimates import Estimate, fit_gaussian, fit_laplace
-from tandemfit._mixed.fitted import FittedMixed, FixedEffects, Grouping, Settings
+from tandemfit._mixed.fitted import FittedMixed, FixedEffects, Grouping, Reference, Settings
 from tandemfit._mixed.formula import Formula, Term, term_name
 from tandemfit._mixed.random_design import RandomDesign, Span
 from tandemfit._mixed.sample import Sample
 from tandemfit._text import counted, listing, quoted
 
+_META_ANALYSIS = (
+    "Known sampling variances, as in a meta-analysis, are not supported: weights are relative, and "
+    "the noise is always estimated. Leaving the term out would be another model; use a package for "
+    "meta-analysis, such as R's metafor."
+)
 _FEW_TRIALS = 5
 _WORTH_THREADS = 3e10
 """With fewer multiplications than this in the dense algebra, BLAS's threads only wait."""
@@ -45,6 +51,13 @@ class _Varying:
 
 
 def fit_mixed(formula: Formula, settings: Settings, sample: Sample) -> FittedMixed:
+    if formula.residual and settings.family != "gaussian":
+        raise TandemfitError(
+            f"{formula.residual.kind}() is for Gaussian models. For other families, let a "
+            "subject's rows share random effects, as in (time | subject)."
+        )
+    if settings.family == "ordinal" and () not in formula.fixed:
+        raise TandemfitError("An ordinal model's thresholds are its intercept. Keep the 1.")
     with one_blas_thread():
         x = sample.encoder.matrix(formula.fixed, sample.values, len(sample))
         basis, varying = Basis.of(x), _varying(formula, settings, sample)
@@ -71,24 +84,24 @@ def fit_mixed(formula: Formula, settings: Settings, sample: Sample) -> FittedMix
         with nullcontext() if dense > _WORTH_THREADS else one_blas_thread():
             estimate = fit(design, slices, basis.applied(x), sample, settings)
     except np.linalg.LinAlgError:
-        raise TandemfitError(
-            "The likelihood cannot be computed for these data. Look for an offset that is not on "
-            "the scale of the link, or for terms that reproduce the response exactly."
-        ) from None
+        fix = (
+            "Look for an offset that is not on the scale of the link, or for terms that reproduce "
+            "the response exactly."
+        )
+        if formula.residual and formula.residual.kind == "us":
+            fix = "us() needs more subjects with all their visits than there are visits. Use ar1()."
+        raise TandemfitError(f"The likelihood cannot be computed for these data. {fix}") from None
 
     change = basis.change
-    fixed = FixedEffects(
-        *(basis.kept, basis.aliases, change @ estimate.coef),
-        *(change @ estimate.covariance @ change.T, change @ estimate.wobble @ change.T),
-    )
     spans = {own.variables: span for own, span in zip(ordered, design.spans, strict=True)}
     groupings = [_grouping(own, spans[own.variables], estimate) for own in varying]
     zeros = [note for own in varying for note in _zeros(own, spans[own.variables], estimate)]
     notes = [*sample.notes, *zeros]
-    if settings.family == "negative_binomial" and not estimate.alpha:
+    if settings.family == "negative_binomial" and not estimate.family.alpha:
         notes.append("The counts vary no more than Poisson counts, so this is the Poisson model.")
+    trials = sample.weight @ sample.count
     sparse = (
-        settings.family == "binomial" and sample.weight.sum() < _FEW_TRIALS * design.pattern.size
+        settings.family in ("binomial", "ordinal") and trials < _FEW_TRIALS * design.pattern.size
     )
     if sparse and settings.quadrature == design.z.shape[1] == 1:
         notes.append(
@@ -100,23 +113,48 @@ def fit_mixed(formula: Formula, settings: Settings, sample: Sample) -> FittedMix
             f"Redundant, and left out: {listing(names[~basis.kept], 8)}. A redundant column is "
             "zero or a combination of the columns before it, which carry its effect."
         )
-    doubts = _doubts(estimate, change, names[basis.kept])
-    for doubt in doubts:
-        notify(doubt)
+    cautions = _cautions(estimate, change, names[basis.kept])
+    for caution in cautions:
+        notify(caution)
     # REML integrates over the coefficients, so it depends on their units.
     jacobian = settings.restricted * np.log(np.abs(change.diagonal())).sum()
     return FittedMixed(
-        *(settings, formula, sample.encoder, sample.memory, sample.habits, fixed, groupings),
+        *(settings, formula, estimate.family, sample.encoder, sample.inputs, sample.response),
+        *(_fixed(basis, estimate, len(sample)), groupings, estimate.residual),
+        overdispersion=estimate.overdispersion,
         noise_var=estimate.noise_var,
-        alpha=estimate.alpha,
         log_likelihood=float(estimate.log_likelihood + jacobian),
         maximum_likelihood=estimate.maximum_likelihood,
         n_rows=len(sample),
-        digest=sample.digest,
-        success=sample.success,
         singular=bool(zeros),
-        doubts=doubts,
+        cautions=cautions,
         notes=notes,
+    )
+
+
+def _fixed(basis: Basis, estimate: Estimate, n_rows: int) -> FixedEffects:
+    """An ordinal model's thresholds are those that sum to zero, less the intercept."""
+    thresholds, p = np.array(estimate.family.thresholds), len(basis.change)
+    count, change = len(thresholds), basis.change
+    if count:
+        change = np.vstack([np.repeat(-change[:1], count, axis=0), change[1:]])
+    whole = np.hstack([change, np.eye(len(change), count)])
+
+    def moved(covariance: Floats) -> Floats:
+        if covariance.shape[-1] == p:
+            return change @ covariance @ change.T
+        return whole @ covariance @ whole.T
+
+    reference = None
+    if own := estimate.reference:
+        gaps = estimate.covariance[p:, p:]
+        covariance, shrunk = (moved(block_diag(c, gaps)) for c in (own.covariance, own.shrunk))
+        reference = Reference(covariance, moved(own.shifts), own.noise_df, shrunk)
+    return FixedEffects(
+        *(basis.kept, basis.aliases, whole @ np.append(estimate.coef, thresholds)),
+        *(moved(estimate.covariance), moved(estimate.uncorrected), change @ change.T / n_rows),
+        reference,
+        count,
     )
 
 
@@ -133,9 +171,10 @@ def _varying(formula: Formula, settings: Settings, sample: Sample) -> list[_Vary
         if len(labels) < 2:
             raise TandemfitError(f"{group} has one level, and a variance needs at least two.")
         if len(labels) == n and settings.family == "gaussian":
+            fix = "Leave it out of the formula." if settings.weights is None else _META_ANALYSIS
             raise TandemfitError(
                 f"{group} has a level for every row, so its effects cannot be told from the noise. "
-                "Leave it out of the formula."
+                f"{fix}"
             )
         names = list(map(sample.encoder.flat_names, blocks))
         count += sum(len(own) * (len(own) + 1) // 2 for own in names)
@@ -164,14 +203,15 @@ def _varying(formula: Formula, settings: Settings, sample: Sample) -> list[_Vary
 
 def _grouping(own: _Varying, span: Span, estimate: Estimate) -> Grouping:
     place, root = span.columns, estimate.root
-    spread = estimate.scale * root.axes[place, place] * root.spreads[place]
-    loading, modes = own.change @ spread, span.by_level(estimate.modes)[..., 0]
+    std_devs = estimate.scale * root.std_devs[place]
+    loading = own.change @ (root.axes[place, place] * std_devs)
+    modes = span.by_level(estimate.modes)[..., 0]
     return Grouping(
         *(own.variables, own.blocks, own.labels, np.bincount(own.codes)),
-        covariance=loading @ loading.T,
+        loading=loading,
+        parts=std_devs**2,
         effects=modes @ loading.T,
         errors=np.sqrt(span.variances(estimate.inverse, loading)),
-        mean_variance=float(np.square(spread).sum()),
     )
 
 
@@ -179,22 +219,22 @@ def _zeros(own: _Varying, span: Span, estimate: Estimate) -> list[str]:
     """A sentence for each block whose covariance is singular."""
     notes, group = [], quoted(term_name(own.variables))
     for names, block in zip(own.names, own.slices, strict=True):
-        rank = int(np.count_nonzero(estimate.root.spreads[span.columns][block]))
+        rank = int(np.count_nonzero(estimate.root.std_devs[span.columns][block]))
         if not rank:
             notes.append(
-                f"The variance of {listing(names)} by {group} is estimated at zero: its levels "
-                "differ no more than chance would make them."
+                f"Singular fit: the variance of {listing(names)} by {group} is estimated at zero. "
+                "Its levels differ no more than chance would make them."
             )
         elif rank < len(names):
             notes.append(
-                f"The effects {listing(names)} by {group} vary in only "
-                f"{counted(rank, 'direction')}, so some are perfectly correlated. The fit stands, "
-                "but the data do not call for so many."
+                f"Singular fit: the covariance of the random effects {listing(names)} by {group} "
+                f"has rank {rank}, so some are perfectly correlated. The fit stands, but the data "
+                "do not call for so many."
             )
     return notes
 
 
-def _doubts(estimate: Estimate, change: Floats, names: NDArray[Any]) -> list[str]:
+def _cautions(estimate: Estimate, change: Floats, names: NDArray[Any]) -> list[str]:
     sizes = np.abs(change @ estimate.unbounded).sum(axis=1) / np.linalg.norm(change, axis=1)
     if (sizes > 1e-3).any():
         return [
@@ -202,16 +242,17 @@ def _doubts(estimate: Estimate, change: Floats, names: NDArray[Any]) -> list[str
             "some rows perfectly, as when a level has no events. Their errors and tests mean "
             "nothing; compare the models with and without them instead."
         ]
-    doubts = []
+    cautions = []
     if not estimate.converged:
-        doubts.append(
+        cautions.append(
             "The search stopped short of the maximum likelihood, so the figures are approximate. "
             "Fewer random effects usually help."
         )
     if not estimate.identified:
-        doubts.append(
+        cautions.append(
             "The data cannot tell some of the variances apart, so other values fit as well as "
-            "those shown. Look for a grouping that repeats another or is also a fixed effect, and "
-            "for a slope that does not vary within levels."
+            "those shown. Look for a grouping that repeats another or is also a fixed effect, "
+            "for a slope that does not vary within levels, and for two visits that no subject has "
+            "both of."
         )
-    return doubts
+    return cautions

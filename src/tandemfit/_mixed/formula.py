@@ -1,23 +1,22 @@
 """A formula in lme4's notation, as terms.
 
-formulaic splits it into tokens and expands the operators. It sees a placeholder for each variable
-and each bracket with a bar, so none of the user's text reaches the Python that it could evaluate.
+formulaic splits it into tokens. Each variable, and each bracket with a bar, then becomes one word
+for the operators to work on.
 """
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
-from typing import Any
 
 from tandemfit._errors import TandemfitError
 from tandemfit._limits import MAX_FORMULA_LENGTH, require_at_most
+from tandemfit._mixed.expansion import MisplacedError, expand
 from tandemfit._mixed.expressions import Variable
+from tandemfit._mixed.functions import STRUCTURES, function_name
 from tandemfit._text import quoted
 
 _EXAMPLE = "y ~ x + (1 | group)"
-_MAX_PRODUCTS = 50_000
-"""Formed while the operators are expanded, repeats included."""
+_RESPONSE = re.compile(r"""((?:`[^`]*`|"[^"]*"|'[^']*'|[^~`"'])*)~(.*)""", re.DOTALL)
 
 Term = tuple[Variable, ...]
 """A product of variables. The empty one is the intercept."""
@@ -36,12 +35,22 @@ class RandomTerm:
 
 
 @dataclass(frozen=True)
+class ResidualTerm:
+    """Residuals that are correlated within a subject, as in ar1(week | subject)."""
+
+    kind: str
+    time: Variable
+    subject: Variable
+
+
+@dataclass(frozen=True)
 class Formula:
     response: tuple[Variable, ...]
     """One variable, or the hits and misses."""
     fixed: tuple[Term, ...]
     offsets: tuple[Variable, ...]
     random: tuple[RandomTerm, ...]
+    residual: ResidualTerm | None
 
     @classmethod
     def parse(cls, text: object) -> "Formula":
@@ -61,11 +70,13 @@ class Formula:
         return list(dict.fromkeys(variable for own in self.random for variable in own.grouping))
 
     def predictors(self) -> list[Variable]:
-        return [*self.variables(), *self.groupings(), *self.offsets]
+        repeated = [self.residual.time, self.residual.subject] if self.residual else []
+        return [*self.variables(), *self.groupings(), *self.offsets, *repeated]
 
     def labels(self) -> list[str]:
         """The columns that it takes as labels, whatever they hold."""
         variables = [*self.groupings(), *(v for v in self.predictors() if v.makes_factor)]
+        variables += [self.residual.subject] if self.residual else []
         return [
             name for variable in variables for name, computed in variable.uses() if not computed
         ]
@@ -75,24 +86,31 @@ class Formula:
         return [use for own in [*self.response, *self.predictors()] for use in own.uses()]
 
 
+def typed_term(text: str) -> Term | None:
+    """The variables of text such as `a:poly(x,2)`; None if it is anything but one product."""
+    reader = _Reader(text)
+    try:
+        masked = reader.masked(text)
+        return reader.terms(masked)[1] if re.fullmatch(r"v\d+( : v\d+)*", masked) else None
+    except TandemfitError:
+        return None
+
+
 class _Reader:
     def __init__(self, text: str) -> None:
         self._text = text
         self._variables: list[Variable] = []
 
     def formula(self) -> Formula:
-        left, tilde, right = self._masked().partition("~")
-        if not (tilde and left.strip() and right.strip()) or "~" in right:
+        sides = _RESPONSE.fullmatch(self._text)
+        right = self.masked(sides[2]) if sides else ""
+        if not (sides and sides[1].strip() and right) or "~" in right:
             raise TandemfitError(
                 f"A formula has a response, one ~ and its terms, as in '{_EXAMPLE}'. This one is "
                 f"{quoted(self._text)}."
             )
-        if not (alone := re.fullmatch(r"[ (]*v(\d+)[ )]*", left)):
-            raise TandemfitError(
-                "A formula takes one response. Write arithmetic inside I(), as in I(a / b), and "
-                "successes and failures as cbind(hits, misses)."
-            )
-        response = self._variables[int(alone[1])]
+        left = " ".join(sides[1].splitlines()).strip()
+        response = (Variable.of_column if re.fullmatch(r"[\w.]+", left) else Variable.parse)(left)
         brackets: dict[Variable, str] = {}
         while found := _barred(right):
             self._variables.append(Variable.of_column(f"`{len(brackets)}"))
@@ -100,12 +118,14 @@ class _Reader:
             right = f"{right[: found.start]} v{len(self._variables) - 1} {right[found.stop :]}"
         if "|" in right:
             raise TandemfitError(f"A random term needs brackets around it, as in '{_EXAMPLE}'.")
-        fixed, offsets, random = [], [], list[RandomTerm]()
-        for term in self._terms(right):
+        fixed, offsets, random, residual = [], [], list[RandomTerm](), list[ResidualTerm]()
+        for term in self.terms(right):
             if len(term) == 1 and term[0] in brackets:
                 random += self._random(brackets[term[0]], set(brackets))
             elif len(term) == 1 and (inside := term[0].inside("offset", 1)):
                 offsets += inside
+            elif len(term) == 1 and function_name(term[0].tree) in STRUCTURES:
+                residual.append(_residual_term(term[0]))
             elif brackets.keys() & term:
                 raise TandemfitError("A random term can be added with +, but not multiplied.")
             else:
@@ -114,16 +134,19 @@ class _Reader:
             raise TandemfitError("A formula with no fixed effect is not supported. Keep the 1.")
         if (response,) in fixed:
             raise TandemfitError(f"{quoted(response.name)} is on both sides of the formula.")
-        responses = response.inside("cbind", 2) or [response]
-        return Formula(tuple(responses), tuple(fixed), tuple(offsets), tuple(random))
+        if len(residual) > 1:
+            raise TandemfitError("A formula takes one residual structure, ar1() or us().")
+        responses = tuple(response.inside("cbind", 2) or [response])
+        structure = residual[0] if residual else None
+        return Formula(responses, tuple(fixed), tuple(offsets), tuple(random), structure)
 
-    def _masked(self) -> str:
-        """The formula, with v0, v1, ... for its variables."""
+    def masked(self, text: str) -> str:
+        """Terms, with v0, v1, ... for its variables."""
         from formulaic.errors import FormulaParsingError
         from formulaic.parser.algos.tokenize import tokenize
 
         try:
-            tokens = list(tokenize(self._text))
+            tokens = list(tokenize(text))
         except FormulaParsingError as error:
             raise self._unreadable("a bracket or a quote is left open, or is misplaced") from error
         words = []
@@ -144,33 +167,23 @@ class _Reader:
             words.append("%in%" if word == "in" else word)
         return " ".join(words)
 
-    def _terms(self, text: str, *, intercept: bool = True) -> list[Term]:
-        """Main effects first, then interactions by their order."""
-        from formulaic.errors import FormulaParsingError
-
-        parser = _parser(intercept)
+    def terms(self, masked: str, *, intercept: bool = True) -> list[Term]:
         try:
-            tree = parser.get_ast(text)
-            require_at_most(_products(tree), _MAX_PRODUCTS, "products of terms", "Use fewer.")
-            terms = parser.get_terms_from_ast(tree, context={}).root
-        except TandemfitError:
-            raise
-        except (FormulaParsingError, ValueError, TypeError, StopIteration, RecursionError) as error:
+            products = expand(re.findall(r"%in%|\*\*|\w+|\S", masked), intercept=intercept)
+        except (MisplacedError, RecursionError) as error:
+            reason = str(error) if isinstance(error, MisplacedError) else ""
             raise self._unreadable(
-                "an operator or a bracket is missing or misplaced. A column's name that holds "
+                reason
+                or "an operator or a bracket is missing or misplaced. A column's name that holds "
                 "spaces or signs goes between backticks"
-            ) from error
-        words = [[factor.expr for factor in term.factors if factor.expr != "1"] for term in terms]
-        if any(word.isdigit() for term in words for word in term):
-            raise self._unreadable("arithmetic goes inside I(), as in I(2 * x)")
-        found = (tuple(self._variables[int(word[1:])] for word in term) for term in words)
-        return sorted({frozenset(term): term for term in found}.values(), key=len)
+            ) from None
+        return [tuple(self._variables[int(word[1:])] for word in own) for own in products]
 
     def _random(self, text: str, brackets: set[Variable]) -> Iterator[RandomTerm]:
         left, bar, right = text.partition("||" if "||" in text else "|")
-        if "|" in left + right or not left.strip():
+        if "|" in left + right or not (left.strip() and right.strip()):
             raise self._unreadable("a random term has the form (1 | group) or (x | group)")
-        terms, groupings = self._terms(left), self._terms(right, intercept=False)
+        terms, groupings = self.terms(left), self.terms(right, intercept=False)
         named = {variable for term in terms + groupings for variable in term}
         if not terms or not groupings or () in groupings or named & brackets:
             raise self._unreadable("a random term has the form (1 | group) or (x | group)")
@@ -197,22 +210,12 @@ def _barred(text: str) -> slice | None:
     return None
 
 
-@cache
-def _parser(intercept: bool) -> Any:
-    from formulaic.parser import DefaultFormulaParser
-
-    flags = DefaultFormulaParser.FeatureFlags.NONE
-    return DefaultFormulaParser(include_intercept=intercept, feature_flags=flags)
-
-
-def _products(tree: Any) -> int:
-    """At most how many terms an expression expands to."""
-    if not hasattr(tree, "operator"):
-        return 1
-    sizes, symbol = [_products(side) for side in tree.args], tree.operator.symbol
-    if symbol in ("^", "**"):
-        power = str(getattr(tree.args[1], "token", ""))
-        if not power.isdigit() or not int(power):
-            raise ValueError("not a power")
-        return min(sizes[0] ** int(power), 10**9)
-    return sum(sizes) + (sizes[0] * sizes[1] if symbol in ("*", ":") else 0)
+def _residual_term(call: Variable) -> ResidualTerm:
+    kind = function_name(call.tree)
+    sides = [side for inside in call.inside(kind, 1) or () for side in inside.sides()]
+    if not sides or not all(side.is_column or side.makes_factor for side in sides):
+        raise TandemfitError(
+            f"A residual structure has the form {kind}(time | subject), with a column on each "
+            "side. Structures that differ by group, and glmmTMB's time + 0, are not supported."
+        )
+    return ResidualTerm(kind, *sides)

@@ -11,7 +11,7 @@ A gives the deviance and its derivative in Σ: the sum over levels of ZᵀPZ - �
 V⁻¹ for the first P under maximum likelihood.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import lapack
@@ -32,9 +32,11 @@ class GaussianDeviance:
     """(p + 1, p + 1) [X y]ᵀW[X y]"""
     crossed: Floats
     """(q, p + 1) ZᵀW[X y]"""
-    n_rows: int
+    n_rows: float
     log_weights: float
     reml: bool
+    known_noise: bool = False
+    """Whether σ² is 1. Then rss stands for both terms in ν, and for ν in the derivative."""
 
     @classmethod
     def of(
@@ -45,11 +47,17 @@ class GaussianDeviance:
         products = weighted.T @ table, design.transpose @ weighted
         return cls(*design.condensed(weight), *products, len(table), np.log(weight).sum(), reml)
 
+    def with_known_noise(self) -> "GaussianDeviance":
+        """A constant joins rss, which changes nothing, so that an exact fit has a factor too."""
+        gram = self.gram.copy()
+        gram[-1, -1] += 1
+        return replace(self, gram=gram, known_noise=True)
+
     @property
-    def freedom(self) -> int:
+    def freedom(self) -> float:
         return self.n_rows - self.reml * (len(self.gram) - 1)
 
-    def rough_spreads(self) -> Floats:
+    def rough_std_devs(self) -> Floats:
         """(m,) the relative standard deviations that each effect would have if it were alone.
 
         They come from the moments of the levels' sums of y, which must be a residual of X.
@@ -73,7 +81,10 @@ class GaussianDeviance:
         lower = np.linalg.cholesky(self.gram - crossed.T @ solved)
         diagonal = lower.diagonal()
         deviance = factor.log_det - self.log_weights + 2 * self.reml * np.log(diagonal[:-1]).sum()
-        deviance += freedom * (1 + np.log(2 * np.pi * diagonal[-1] ** 2 / freedom))
+        if self.known_noise:
+            deviance += (freedom := diagonal[-1] ** 2)
+        else:
+            deviance += freedom * (1 + np.log(2 * np.pi * diagonal[-1] ** 2 / freedom))
 
         # The whitener's columns combine [X y] into V-orthonormal ones, the last being the residual.
         whitener = lapack.dtrtri(lower, lower=1)[0].T
@@ -85,7 +96,8 @@ class GaussianDeviance:
         by_covariance = root.inverse.T @ by_root @ root.inverse
         rounding = 2e-15 * (abs(deviance) + freedom * self.gram[-1, -1] / diagonal[-1] ** 2)
         return GaussianFit(
-            self, root, factor, inverse, whitener, scores, float(deviance), rounding, by_covariance
+            *(self, root, factor, inverse, whitener, scores, counts),
+            *(float(deviance), rounding, by_covariance),
         )
 
 
@@ -98,6 +110,8 @@ class GaussianFit:
     whitener: Floats
     scores: Floats
     """(q, p + 1) ΛᵀZᵀV⁻¹[X y], whitened."""
+    counts: Floats
+    """(p + 1,) how often each of those columns counts in the derivative: ν for the last."""
     deviance: float
     rounding: float
     by_covariance: Floats
@@ -112,7 +126,7 @@ class GaussianFit:
 
     @property
     def noise_var(self) -> float:
-        return float(1 / (self.whitener[-1, -1] ** 2 * self.problem.freedom))
+        return float(1 / (self.whitener[-1, -1] ** 2 * self.counts[-1]))
 
     @property
     def coef_covariance(self) -> Floats:
@@ -129,9 +143,9 @@ class GaussianFit:
         design, root = self.problem.design, self.root
         scores = design.apply(root.inverse.T, self.scores)
         variates = design.variates(changes, scores[:, -1:])
-        explained = scores.T @ variates
+        explained = scores.T[: len(self.counts) - self.problem.known_noise] @ variates
         own = weighted_square(design, root, self.factor, self.problem.weight, variates)
-        return self.problem.freedom * (own - explained.T @ explained)
+        return self.counts[-1] * (own - explained.T @ explained)
 
 
 def weighted_square(

@@ -4,24 +4,26 @@ With η = offset + Xβ + ZΛu, and u at the mode of its posterior,
 
     deviance = -2 Σ log p(yᵢ | ηᵢ) + |u|² + log|A|,
 
-where A's weights are the rows' expected information, as in lme4. The first two terms are stationary
-in u, but log|A| moves with it, by t·dη, tᵢ being the slope of row i's weight times zᵢᵀΛA⁻¹Λᵀzᵢ.
-One further solve, v = A⁻¹ΛᵀZᵀt, carries that into the derivatives in β and Σ all at once.
+where A's weights are the rows' curvatures, as in glmmTMB and clmm; for the negative binomial they
+are their expectations, as in lme4. The first two terms are stationary in u, but log|A| moves with
+it, by t·dη, tᵢ being the slope of row i's weight times zᵢᵀΛA⁻¹Λᵀzᵢ. One further solve,
+v = A⁻¹ΛᵀZᵀt, carries that into the derivatives in β and Σ all at once.
 
 The negative binomial's α cannot be negative and may be zero, like a variance. It is searched for
-as one: the last diagonal entry of Σ.
+as one: the last diagonal entry of Σ. Other families' parameters ψ follow β among the coefficients.
 """
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
+from scipy.linalg import block_diag
 
 from tandemfit._engine.arrays import Floats
 from tandemfit._mixed.chart import Root
 from tandemfit._mixed.cholesky import Cholesky
 from tandemfit._mixed.gaussian import weighted_square
-from tandemfit._mixed.outcomes import Outcome
+from tandemfit._mixed.outcomes import Counts, Outcome
 from tandemfit._mixed.random_design import RandomDesign
 
 _MODE_TOLERANCE = 1e-9
@@ -56,7 +58,10 @@ class _Integral:
     """(m, m) ΛᵀZᵀ score uᵀ, summed over levels."""
     stretch: Floats | float
     """(n, 1) the factor by which each row's A⁻¹ counts in the derivatives."""
-    by_alpha: float
+    eta: Floats
+    """(nodes, n)"""
+    mass: Floats
+    """(nodes, n) or (1, 1)"""
 
 
 @dataclass(frozen=True)
@@ -69,22 +74,24 @@ class LaplaceDeviance:
     """Of adaptive Gauss-Hermite quadrature. More than one needs a single effect for each level."""
 
     def __call__(self, coef: Floats, whole: Root, near: "LaplaceFit | None") -> "LaplaceFit":
-        design, outcome, m = self.design, self.outcome, self.design.z.shape[1]
-        root, dispersed = whole.corner(m), len(whole.spreads) > m
-        if dispersed:
-            outcome = replace(outcome, alpha=float(whole.matrix[m, m]) ** 2)
+        design, outcome, m, p = self.design, self.outcome, self.design.z.shape[1], self.x.shape[1]
+        root, dispersed = whole.corner(m), None
+        if len(coef) > p:
+            outcome = replace(outcome, shape=coef[p:])
+        if isinstance(outcome, Counts) and len(whole.std_devs) > m:
+            outcome = dispersed = replace(outcome, alpha=float(whole.matrix[m, m]) ** 2)
         z = design.z @ root.matrix
         with np.errstate(over="ignore", invalid="ignore"):
-            mode = self._mode(outcome, self.offset + self.x @ coef, root, z, near)
+            mode = self._mode(outcome, self.offset + self.x @ coef[:p], root, z, near)
             weight, weight_slope, factor = mode.curvature, mode.curvature_slope, mode.factor
             if dispersed:
-                weight, weight_slope = outcome.expected_weights(mode.eta)
+                weight, weight_slope = dispersed.expected_weights(mode.eta)
                 factor = design.pattern.factor(design.index, z, weight)
             solved = factor.inverse().times(design.index, z)
             if self.nodes > 1:
-                integral = self._quadrature(outcome, mode, z, factor, dispersed)
+                integral = self._quadrature(outcome, mode, z, factor)
             else:
-                integral = self._laplace(outcome, mode, dispersed)
+                integral = self._laplace(outcome, mode)
         solved *= integral.stretch
         leverage = np.einsum("nm,nm->n", z, solved)
         pull = weight_slope * leverage
@@ -97,16 +104,20 @@ class LaplaceDeviance:
         if not np.isfinite(deviance):
             raise np.linalg.LinAlgError("the likelihood overflows")
         by_coef = (pull - mode.curvature * moved - 2 * integral.score) @ self.x
+        by_shape = outcome.through_shape(mode.eta, moved, leverage)
+        by_shape -= 2 * outcome.by_shape(integral.eta, integral.mass).sum(axis=0)
         cross = design.outer(adjoint + integral.slope, mode.u)
         by_root = (z.T * weight) @ solved - integral.moment + (cross + cross.T) / 2
         by_covariance = np.zeros(whole.axes.shape)
         by_covariance[:m, :m] = root.inverse.T @ by_root @ root.inverse
         if dispersed:
-            through_weights = weight @ (leverage * weight + moved * mode.score)
-            by_covariance[m, m] = -2 * integral.by_alpha - through_weights
+            through_weights = (weight / outcome.count) @ (leverage * weight + moved * mode.score)
+            by_alpha = (integral.mass * dispersed.by_alpha(integral.eta)).sum()
+            by_covariance[m, m] = -2 * by_alpha - through_weights
         rounding = 2e-15 * (abs(integral.deviance) + abs(deviance))
         return LaplaceFit(
             self,
+            outcome,
             coef,
             root,
             factor,
@@ -115,7 +126,7 @@ class LaplaceDeviance:
             mode.eta,
             float(deviance),
             rounding,
-            by_coef,
+            np.append(by_coef, by_shape),
             by_covariance,
         )
 
@@ -137,18 +148,18 @@ class LaplaceDeviance:
             return factor, step, design.matrix @ design.apply(root.matrix, step)[:, 0]
 
         def height(u: Floats, eta: Floats) -> float:
-            return outcome.likelihood.log(eta).sum() - np.vdot(u, u) / 2
+            return outcome.log(eta).sum() - np.vdot(u, u) / 2
 
         u: Floats = np.zeros((design.pattern.size, 1))
         eta = fixed
         guess = outcome.start() if near is None else near.eta
-        score, curvature, _ = outcome.likelihood.derivatives(guess)
+        score, curvature, _ = outcome.derivatives(guess)
         _, step, change = newton(score + curvature * (guess - fixed), curvature, u)
         close = np.abs(fixed + change - guess).max() < _SAFE_STEP
         if close or height(step, fixed + change) > height(u, fixed):
             u, eta = step, fixed + change
         for _ in range(_MAX_MODE_STEPS):
-            score, curvature, slope = outcome.likelihood.derivatives(eta)
+            score, curvature, slope = outcome.derivatives(eta)
             factor, step, change = newton(score, curvature, u)
             length, share = np.abs(change).max(), 1.0
             if length < _MODE_TOLERANCE:
@@ -165,15 +176,13 @@ class LaplaceDeviance:
             u, eta = u + share * step, eta + share * change
         raise np.linalg.LinAlgError("the levels' effects have no mode")
 
-    def _laplace(self, outcome: Outcome, mode: _Mode, dispersed: bool) -> _Integral:
-        deviance = np.vdot(mode.u, mode.u) - 2 * outcome.likelihood.log(mode.eta).sum()
-        by_alpha = outcome.by_alpha(mode.eta).sum() if dispersed else 0
-        return _Integral(deviance, mode.score, 0, self.design.outer(mode.u, mode.u), 1, by_alpha)
+    def _laplace(self, outcome: Outcome, mode: _Mode) -> _Integral:
+        deviance = np.vdot(mode.u, mode.u) - 2 * outcome.log(mode.eta).sum()
+        moment = self.design.outer(mode.u, mode.u)
+        return _Integral(deviance, mode.score, 0, moment, 1, mode.eta[None], np.ones((1, 1)))
 
-    def _quadrature(
-        self, outcome: Outcome, mode: _Mode, z: Floats, factor: Cholesky, dispersed: bool
-    ) -> _Integral:
-        """Each level's nodes lie about its mode, at multiples of its spread A^(-1/2)."""
+    def _quadrature(self, outcome: Outcome, mode: _Mode, z: Floats, factor: Cholesky) -> _Integral:
+        """Each level's nodes lie about its mode, at multiples of A^(-1/2)."""
         level, z, n_levels = self.design.index[:, 0], z[:, 0], len(mode.u)
 
         def by_level(values: Floats) -> Floats:
@@ -182,14 +191,14 @@ class LaplaceDeviance:
         nodes, masses = hermegauss(self.nodes)
         offsets = nodes[:, None] * np.sqrt(factor.solve(np.ones((n_levels, 1)))).T
         u, eta = mode.u.T + offsets, mode.eta + z * offsets[:, level]
-        heights = by_level(outcome.likelihood.log(eta)) - u**2 / 2
+        heights = by_level(outcome.log(eta)) - u**2 / 2
         heights += (np.log(masses / masses.sum()) + nodes**2 / 2)[:, None]
         top = heights.max(axis=0)
         shares = np.exp(heights - top)
         shares /= (total := shares.sum(axis=0))
         own = shares[:, level]
         eta = np.where(own > 0, eta, mode.eta)  # a node of no mass may have overflowed
-        scores = outcome.likelihood.derivatives(eta)[0]
+        scores = outcome.derivatives(eta)[0]
         gathered = by_level(scores * z)
         slopes = shares * (gathered - u)
         return _Integral(
@@ -198,13 +207,15 @@ class LaplaceDeviance:
             slopes.sum(axis=0)[:, None],
             np.array([[(shares * gathered * u).sum()]]),
             1 + (slopes * offsets).sum(axis=0)[level, None],
-            (own * outcome.by_alpha(eta)).sum() if dispersed else 0,
+            eta,
+            own,
         )
 
 
 @dataclass(frozen=True)
 class LaplaceFit:
     problem: LaplaceDeviance
+    outcome: Outcome
     coef: Floats
     root: Root
     factor: Cholesky
@@ -224,12 +235,15 @@ class LaplaceFit:
         return weighted.T @ x - crossed.T @ self.factor.solve(crossed)
 
     def information(self, changes: Floats) -> Floats:
-        """That of a linear mixed model of the working rows."""
-        design, p, m = self.problem.design, len(self.coef), len(self.root.spreads)
+        """That of a linear mixed model of the working rows; for ψ, its scores' squares."""
+        design, p, m = self.problem.design, len(self.coef), len(self.root.std_devs)
+        scores = self.outcome.by_shape(self.eta[None], np.ones((1, 1)))
         variates = design.variates(changes, design.apply(self.root.inverse.T, self.modes))
         result = np.zeros((p + len(changes),) * 2)
-        result[:p, :p] = 2 * self.coef_information()
+        result[:p, :p] = 2 * block_diag(
+            self.coef_information(), scores.T / self.outcome.count @ scores
+        )
         result[p:, p:] = weighted_square(design, self.root, self.factor, self.weight, variates)
         if changes.shape[1] > m:
-            result[-1, -1] = changes[-1, m, m] ** 2 * (self.weight @ self.weight)
+            result[-1, -1] = changes[-1, m, m] ** 2 * (self.weight**2 / self.outcome.count).sum()
         return result

@@ -1,26 +1,38 @@
 """The rows that a model is fitted to: its variables evaluated, checked, and complete."""
 
-import hashlib
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from tandemfit._columns.labels import Labels
+from tandemfit._columns.labels import Labels, as_text
 from tandemfit._columns.look_alikes import report_look_alikes
 from tandemfit._columns.missing_codes import Fringe, report_codes
-from tandemfit._columns.outcomes import as_classes
 from tandemfit._columns.table import Columns
 from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._errors import TandemfitError, notify
-from tandemfit._io.tables.options import Habit
+from tandemfit._limits import MAX_COVARIANCES, require_at_most
 from tandemfit._mixed.design import Coding, Encoder, Values
-from tandemfit._mixed.expressions import Evaluator, Factor, Memory, Variable
-from tandemfit._mixed.fitted import Settings
-from tandemfit._mixed.formula import Formula, Term
+from tandemfit._mixed.evaluation import Evaluator, Factor
+from tandemfit._mixed.expressions import Variable, columns_read
+from tandemfit._mixed.fitted import Inputs, Response, Settings
+from tandemfit._mixed.formula import Formula, ResidualTerm, Term, term_name
+from tandemfit._mixed.responses import Cells, Written, in_order
 from tandemfit._text import counted, format_number, listing, quoted
 
 _MANY_LEVELS = 12
+
+
+@dataclass(frozen=True)
+class Repeats:
+    """Whose each row is, and when."""
+
+    kind: str
+    subject: Ints
+    time: Floats
+    """Numbers, or places among ``visits``."""
+    visits: Coding | None
 
 
 @dataclass(frozen=True)
@@ -28,102 +40,117 @@ class Sample:
     rows: Bools
     """Which of the table's rows these n are."""
     y: Floats
-    """(n,) measurements, successes or counts."""
+    """(n,) as ``Observed`` has it, like ``weight`` and ``count``."""
     weight: Floats
-    """(n,) precisions, or trials."""
+    count: Floats
     offset: Floats
-    success: str | None
-    """The label that counts as a success, if the response has labels."""
+    response: Response
     values: Values
     groupings: Mapping[Term, tuple[Labels, Ints]]
+    repeats: Repeats | None
     encoder: Encoder
-    memory: Memory
-    habits: Mapping[str, Habit]
+    inputs: Inputs
     notes: list[str]
 
     def __len__(self) -> int:
         return len(self.y)
 
-    @property
-    def digest(self) -> str:
-        """Equal for two samples with the same responses, in any order."""
-        both = [np.sort(self.y + 0.0), np.sort(self.weight)]
-        return hashlib.sha256(np.array(both, "<f8").data).hexdigest()
+
+@dataclass(frozen=True)
+class _Codes:
+    """Finds missing-value codes. Some are as likely to be real, and only get a notice.
+
+    One digit is often a dose or a day, and a 98 among counts that reach 40 is just a large count.
+    """
+
+    as_is: set[str]
+    weights: str | None
+    found: dict[str, list[float]] = field(default_factory=dict)
+    unsure: dict[str, Fringe] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def __call__(self, name: str, values: Floats) -> list[float]:
+        suspects = {} if name in self.as_is else (fringe := Fringe.of(values)).suspects()
+        for code, count in suspects.items():
+            short = abs(code) < 10 or 0 < code < min(100, 3 * fringe.high)
+            if short or name == self.weights or code not in fringe.certain():
+                others = self.unsure[name].codes if name in self.unsure else {}
+                self.unsure[name] = replace(fringe, codes={**others, code: count})
+                continue
+            self.found.setdefault(name, []).append(code)
+            self.notes.append(
+                f"{code:.11g} occurs {counted(count, 'time')} in {quoted(name)}, far from the "
+                f"other values, and is taken as missing. If it is real, write I({name})."
+            )
+        return self.found.get(name, [])
 
 
 def read_sample(formula: Formula, settings: Settings, columns: Columns) -> Sample:
     columns = columns.with_index([*(name for name, _ in formula.uses()), settings.weights])
-    evaluator = Evaluator(columns, {})
-    binomial = settings.family == "binomial"
-    if len(formula.response) == 2 and not (binomial and settings.weights is None):
-        raise TandemfitError("cbind(hits, misses) needs family='binomial', and takes no weights.")
-    first = formula.response[0]
-    labelled = binomial and len(formula.response) == 1
-    response = evaluator.value(first) if labelled else evaluator.column(first)
-    if isinstance(response, Factor):
-        response = replace(response, coded=as_classes(response.coded, first.name))
-    others = [*formula.response[1:]]
-    if settings.weights is not None:
-        others.append(Variable.of_column(columns.find(settings.weights, "weights")))
-    numbers = {variable: evaluator.column(variable) for variable in [*others, *formula.offsets]}
+    as_is = {name for own in (*formula.response, *formula.predictors()) for name in own.as_is()}
+    codes = _Codes(as_is, settings.weights and columns.find(settings.weights, "weights"))
+    evaluator = Evaluator(columns, {}, codes)
+    written = Written.read(formula, settings, evaluator)
+    offsets = {variable: evaluator.column(variable) for variable in formula.offsets}
     values = {variable: evaluator.value(variable) for variable in formula.variables()}
     groups = {variable: evaluator.factor(variable) for variable in formula.groupings()}
-    fringes = {name: Fringe.of(cells) for name, cells in evaluator.read.items()}
-    report_codes(fringes, "replace it with NaN")
-    habits = {name: columns.habit(name) for name in evaluator.read} | dict(columns.place.habits)
-    rows, notes = _complete([{first: response}, numbers, values, groups], columns)
+    times: Cells = {}
+    if term := formula.residual:
+        groups[term.subject] = evaluator.factor(term.subject)
+        times[term.time] = _times(term, evaluator)
+    report_codes(codes.unsure, "replace it with NaN")
+    rows, notes = _complete([written.cells, offsets, values, groups, times], columns)
+    notes = codes.notes + notes
 
-    success = None
-    if isinstance(response, Factor):
-        response, success = _successes(first.name, response, rows, columns)
-    y: Floats = response.reshape(len(rows))
-    weight: Floats = np.ones(len(rows))
-    if others:
-        weight = numbers[others[0]]
-        _require(~rows | (weight >= 0), weight, others[0], columns, "it cannot be negative")
-    if settings.family != "gaussian":
-        y, weight = _counts(y, weight, rows, formula, others, binomial, columns)
-    if empty := int(np.count_nonzero(rows & (weight == 0))):
-        rows = rows & (weight > 0)
-        notes.append(
-            f"Left out: {counted(empty, 'row')} with no {'trials' if binomial else 'weight'}."
-        )
+    if rows.sum() > 1:
+        observed = written.observed(rows, None)
+        if empty := int(np.count_nonzero(rows & (observed.weight * observed.count == 0))):
+            rows = rows & (observed.weight * observed.count > 0)
+            lacking = "trials" if settings.family == "binomial" else "weight"
+            notes.append(f"Left out: {counted(empty, 'row')} with no {lacking}.")
     if rows.sum() < 2:
         raise TandemfitError(" ".join(["There are too few rows to fit.", *notes]))
-    _require_varied(first.name, y[rows] / weight[rows] if binomial else y[rows])
+    y, weight = observed.y[rows], observed.weight[rows]
+    _require_varied(formula.response[0].name, y / weight if settings.family == "binomial" else y)
 
     codings, kept = {}, dict[Variable, Floats | Ints]()
     for variable, value in values.items():
         if isinstance(value, Factor):
-            order = columns.order(value.column) if value.column else []
-            codings[variable] = coding = Coding.learn(variable.name, value, rows, order)
+            codings[variable] = coding = Coding.learn(variable.name, value, rows)
             kept[variable] = coding.labels.locate([value.coded], len(rows))[rows]
-            _doubt_labels(variable, value, len(coding.labels), columns)
+            _question_labels(variable, value, len(coding.labels), columns)
+        elif evaluator.is_truth(variable, value):
+            codings[variable], kept[variable] = Coding.of_truth(), value[rows, 0].astype(np.intp)
         else:
             kept[variable] = value[rows]
-    groupings = {}
-    for own in formula.random:
-        if own.grouping not in groupings:
-            parts = [groups[variable].coded for variable in own.grouping]
-            parts = [part._replace(codes=part.codes[rows]) for part in parts]
-            groupings[own.grouping] = Labels.of(parts, len(parts[0].codes))
+
+    def levels(variables: Term) -> tuple[Labels, Ints]:
+        parts = [groups[variable].coded for variable in variables]
+        return Labels.of([own._replace(codes=own.codes[rows]) for own in parts], len(y))
+
+    groupings = {own: levels(own) for own in dict.fromkeys(own.grouping for own in formula.random)}
+    repeats = None
+    if term:
+        time = times[term.time]
+        repeats = _repeats(term, levels((term.subject,)), time, rows)
+        _require_nested(term, repeats, groupings)
     texts = [own for own in (*values.values(), *groups.values()) if isinstance(own, Factor)]
-    for column, levels in {own.column: own.coded.levels for own in texts if own.column}.items():
-        report_look_alikes(column, levels)
-    offset = sum((numbers[variable] for variable in formula.offsets), np.zeros(len(rows)))
+    for column, labels in {own.column: own.coded.levels for own in texts if own.column}.items():
+        report_look_alikes(column, labels)
     for note in notes:
         notify(note)
     return Sample(
         rows=rows,
-        y=y[rows],
-        weight=weight[rows],
-        offset=offset[rows],
-        success=success,
+        y=y,
+        weight=weight,
+        count=observed.count[rows],
+        offset=sum(offsets.values(), np.zeros(len(rows)))[rows],
+        response=observed.summary(rows, settings.family),
         values=kept,
         groupings=groupings,
+        repeats=repeats,
         encoder=Encoder(codings),
-        memory=evaluator.memory,
-        habits=habits,
+        inputs=_inputs(formula, evaluator, rows, codings, codes.found),
         notes=notes,
     )
 
@@ -135,6 +162,8 @@ def _complete(
     for variable, value in (item for each in found for item in each.items()):
         if isinstance(value, Factor):
             missing = value.coded.codes < 0
+            if value.levels and value.column:
+                _require_listed(variable, value, columns)
         else:
             missing = np.isnan(value if value.ndim == 1 else value[:, 0])
         if missing.any():
@@ -146,55 +175,102 @@ def _complete(
     return rows, [f"Left out: {count} with a missing value in {listing(lacking, last='or')}."]
 
 
-def _successes(name: str, factor: Factor, rows: Bools, columns: Columns) -> tuple[Floats, str]:
-    """The level that is not the reference counts as a success."""
-    if (count := len(np.unique(factor.coded.codes[rows]))) != 2:
+def _require_listed(variable: Variable, factor: Factor, columns: Columns) -> None:
+    """A level that no row has, beside rows that no level has, is a slip of the keys."""
+    labels, _ = Labels.of([columns.factor(str(factor.column))], len(columns))
+    places = labels.codes(factor.levels)
+    if (places < 0).any() and len(set(places.tolist()) - {-1}) < len(labels):
         raise TandemfitError(
-            f"A binomial response needs two labels, and {quoted(name)} has {count:,}. To set one "
-            "against all the others, write I(column == 'label')."
+            f"The level {quoted(factor.levels[places.argmin()])} of {quoted(variable.name)} is not "
+            f"in the data. The labels are {listing(labels.values.tolist(), 12)}."
         )
-    coding = Coding.learn(name, factor, rows, columns.order(factor.column) if factor.column else [])
-    (success,) = coding.levels(full=False)
-    hits = coding.labels.locate([factor.coded], len(rows)) == success
-    return hits.astype(float), str(coding.labels.values[success])
 
 
-def _counts(
-    y: Floats,
-    second: Floats,
-    rows: Bools,
+def _inputs(
     formula: Formula,
-    others: Sequence[Variable],
-    binomial: bool,
-    columns: Columns,
-) -> tuple[Floats, Floats]:
-    """Whole counts, and their trials. ``second`` holds the misses, the trials, or ones."""
+    evaluator: Evaluator,
+    rows: Bools,
+    codings: Mapping[Variable, Coding],
+    missing_codes: Mapping[str, list[float]],
+) -> Inputs:
+    columns, ranges = evaluator.columns, dict[str, list[float]]()
+    typical: dict[str, list[float] | list[str]] = {}
+    labelled = {variable.labelled_column for variable in codings}
+    covariates = columns_read(formula.variables())
+    for name in dict.fromkeys([*covariates, *columns_read(formula.offsets)]):
+        if name in labelled:
+            continue
+        if (column := columns.find(name, "the formula")) in evaluator.read:
+            cells = evaluator.read[column][rows]
+            ends = [float(cells.min()), float(cells.max())]
+            ranges |= {name: ends} if name in covariates else {}
+            typical[name] = sorted({*ends}) if np.isin(cells, ends).all() else [float(cells.mean())]
+        else:
+            codes, levels = columns.factor(column)
+            typical[name] = sorted(map(as_text, levels[np.unique(codes[rows])].tolist()))
+    habits = {name: columns.habit(name) for name in evaluator.read} | dict(columns.place.habits)
+    offsets = {own.name: float(evaluator.column(own)[rows].mean()) for own in formula.offsets}
+    return Inputs(evaluator.memory, habits, missing_codes, ranges, typical, offsets)
 
-    def whole(values: Floats) -> Bools:
-        return ~rows | ((values >= 0) & (np.abs(values - values.round()) < 1e-3))
 
-    response, paired = formula.response[0], len(formula.response) == 2
-    if others:
-        _require(whole(second), second, others[0], columns, "it must be a whole number")
-    if binomial and not paired:
-        rule = (
-            "a binomial response is 0 or 1, one of two labels, cbind(hits, misses), or a share of "
-            "the whole number of trials that are given as weights"
-        )
-        _require(whole(y * second) & ~(rows & (y > 1)), y, response, columns, rule)
-        return (y * second).round(), second.round()
-    rule = "a count is a whole number of at least 0. For a rate, add offset(log(exposure))"
-    _require(whole(y), y, response, columns, rule.split(".")[0] if binomial else rule)
-    return y.round(), (second + y * paired).round()
+def _times(term: ResidualTerm, evaluator: Evaluator) -> Floats | Factor:
+    """Labels for us, and whatever the column holds for ar1."""
+    return evaluator.factor(term.time) if term.kind == "us" else evaluator.value(term.time)
 
 
-def _require(good: Bools, values: Floats, variable: Variable, columns: Columns, rule: str) -> None:
-    if not good.all():
-        row = int(good.argmin())
+def _repeats(
+    term: ResidualTerm,
+    subjects: tuple[Labels, Ints],
+    time: Floats | Factor,
+    rows: Bools,
+) -> Repeats:
+    (labels, subject), visits, name = subjects, None, term.time.name
+    if isinstance(time, Factor):
+        visits = Coding.learn(name, time, rows)
+        if term.kind == "ar1":
+            visits = in_order(visits, name, time)
+        else:
+            count, fix = len(visits.order), "So many visits suit ar1() or random slopes."
+            require_at_most(math.comb(count + 1, 2), MAX_COVARIANCES, "covariances", fix)
+        codes = visits.labels.locate([time.coded], len(rows))[rows]
+        when = np.argsort(visits.order)[codes].astype(float)
+    else:
+        when = time[rows, 0]
+    order = np.lexsort((when, subject))
+    same = np.diff(subject[order]) == 0
+    if (twice := same & (np.diff(when[order]) == 0)).any():
+        row = order[twice.argmax()]
+        label = visits.ordered[int(when[row])] if visits else float(when[row])
         raise TandemfitError(
-            f"{quoted(variable.name)} is {format_number(values[row], 6)} in {columns.where(row)}, "
-            f"but {rule}."
+            f"{quoted(term.subject.name)} {quoted(labels.values.tolist()[subject[row]])} has two "
+            f"rows at {quoted(name)} {as_text(label)}, and {term.kind}() needs at most one. Give "
+            "each series of measurements a label of its own."
         )
+    if not same.any():
+        raise TandemfitError(
+            f"No level of {quoted(term.subject.name)} has two rows, so {term.kind}() has nothing "
+            "to correlate. Leave it out of the formula."
+        )
+    return Repeats(term.kind, subject, when, visits)
+
+
+def _require_nested(
+    term: ResidualTerm, repeats: Repeats, groupings: Mapping[Term, tuple[Labels, Ints]]
+) -> None:
+    some_row = np.empty(repeats.subject.max() + 1, np.intp)
+    some_row[repeats.subject] = np.arange(len(repeats.subject))
+    for variables, (labels, codes) in groupings.items():
+        group, subject = quoted(term_name(variables)), quoted(term.subject.name)
+        if (codes != codes[some_row][repeats.subject]).any():
+            raise TandemfitError(
+                f"{group} changes within a level of {subject}. Beside {term.kind}(), random "
+                "effects are supported only for the subjects, or for groups of whole subjects."
+            )
+        if term.kind == "us" and len(labels) == len(some_row):
+            raise TandemfitError(
+                f"us() already gives each {subject} every variance and correlation. Leave out the "
+                f"random effects by {group}."
+            )
 
 
 def _require_varied(name: str, y: Floats) -> None:
@@ -205,7 +281,7 @@ def _require_varied(name: str, y: Floats) -> None:
         )
 
 
-def _doubt_labels(variable: Variable, factor: Factor, n_levels: int, columns: Columns) -> None:
+def _question_labels(variable: Variable, factor: Factor, n_levels: int, columns: Columns) -> None:
     plain = factor.column is not None and not variable.makes_factor
     if plain and n_levels > _MANY_LEVELS and columns.holds(str(factor.column)) == "number":
         notify(

@@ -14,6 +14,8 @@ import numpy as np
 from tandemfit._engine.arrays import Floats
 from tandemfit._mixed.chart import Blocks, Chart, Root
 
+FLAT = 1e-5
+"""Less curvature than this, in a direction of natural length, is no information."""
 _TOLERANCE = 1e-9
 """The fall in deviance that is left. Estimates are then within 3e-5 standard errors."""
 _ACCEPTABLE = 1e-4
@@ -50,6 +52,7 @@ Criterion = Callable[[Floats, Root, E | None], E]
 @dataclass(frozen=True)
 class Minimum(Generic[E]):
     value: E
+    coef: Floats
     root: Root
     hessian: Floats
     """(p + k, p + k)"""
@@ -58,6 +61,17 @@ class Minimum(Generic[E]):
     converged: bool
     identified: bool
     """False if the deviance is flat along some change of the covariance."""
+
+    @property
+    def shifts(self) -> Floats:
+        """Independent changes of what was watched, as the parameters move by their errors."""
+        return np.tensordot(inverse_root(self.hessian / 2).T, self.slopes, 1)
+
+
+def inverse_root(information: Floats) -> Floats:
+    """R such that RRᵀ is the inverse, apart from flat directions."""
+    sizes, axes = np.linalg.eigh(information)
+    return axes[:, sizes > FLAT] / np.sqrt(sizes[sizes > FLAT])
 
 
 @dataclass(frozen=True)
@@ -119,7 +133,8 @@ def minimize(
         if settled or (ahead := _line_search(moved, point, step, fall)) is None:
             left = gradient @ np.linalg.solve(definite, gradient) / 2
             converged = bool(left < _ACCEPTABLE + 100 * value.rounding)
-            return Minimum(value, root, hessian, slopes, converged, _identified(point, hessian))
+            identified = _identified(point, hessian)
+            return Minimum(value, coef, root, hessian, slopes, converged, identified)
         point, steps = ahead, steps + 10
 
 
@@ -146,15 +161,15 @@ def _line_search(
     share = min(1.0, _LONGEST_STEP / np.abs(step).max())
     rounding = point.value.rounding
     # Close to the minimum the gradient still points the way, though the fall is lost in rounding.
-    slack = rounding if fall < 10 * rounding else -1e-4 * share * min(fall, 1)
+    allowance = rounding if fall < 10 * rounding else -1e-4 * share * min(fall, 1)
     for _ in range(12):
         try:
             ahead = moved(point, share * step)
-            if ahead.value.deviance < point.value.deviance + slack:
+            if ahead.value.deviance < point.value.deviance + allowance:
                 return ahead
         except np.linalg.LinAlgError:
             pass
-        share, slack = share / 3, -rounding
+        share, allowance = share / 3, -rounding
         if share * fall < max(_TOLERANCE, rounding):
             break
     return None

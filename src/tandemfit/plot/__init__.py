@@ -4,6 +4,7 @@ from tandemfit.plot._backtest import backtest_error
 from tandemfit.plot._calibration import calibration
 from tandemfit.plot._curves import curves
 from tandemfit.plot._forecast import forecast
+from tandemfit.plot._means import means
 from tandemfit.plot._residuals import residuals
 from tandemfit.plot._risk import covariate_shift, learning_curve, risk_curve, similarity
 from tandemfit.plot._shrinkage import shrinkage
@@ -16,6 +17,7 @@ __all__ = [
     "curves",
     "forecast",
     "learning_curve",
+    "means",
     "residuals",
     "risk_curve",
     "shrinkage",

@@ -1,6 +1,6 @@
 """The report of a mixed model."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from statistics import NormalDist
 from typing import Any
@@ -8,19 +8,20 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from tandemfit._engine.arrays import Floats
-from tandemfit._mixed import inference, summary
-from tandemfit._mixed.expressions import Variable
+from tandemfit import plot
+from tandemfit._errors import TandemfitError
+from tandemfit._mixed import inference, means, summary
+from tandemfit._mixed.expressions import Variable, columns_read
 from tandemfit._mixed.fitted import FittedMixed, Grouping
 from tandemfit._mixed.formula import Term, term_name
 from tandemfit._mixed.model import MixedModel
 from tandemfit._text import Table, format_like, format_number, format_value, printable
 from tandemfit.plot._axes import plain_label
-from tandemfit.plot._residuals import Residuals
-from tandemfit.report._figures import Figure, draw
+from tandemfit.report._figures import draw
+from tandemfit.report._mixed_residuals import residual_section
 from tandemfit.report._notices import collect_notices
 from tandemfit.report._page import Bar, Comparison, Page, Section, Sentence
-from tandemfit.report._tables import Column, columns_of, fixed, sortable
+from tandemfit.report._tables import Column, Grid, columns_of, fixed, sortable
 from tandemfit.report._wording import aligned, percent
 
 _LEVEL = 95
@@ -28,23 +29,22 @@ _Z = NormalDist().inv_cdf(0.975)
 _EFFECTS_TOLD = 4
 _MOST_FIGURES = 6
 _MOST_LEVELS, _NAMED_LEVELS = 200, 20
-_MOST_POINTS = 1_000
-_ROWS_PER_BIN = 25
+_MOST_FACTORS, _MOST_COMPARED = 4, 8
 
 
 def mixed_page(model: MixedModel, data: Any, notes: Sequence[str]) -> Page:
     fitted = model._fitted
-    sections = [_effects(fitted), *([_variation(fitted)] if fitted.groupings else [])]
-    if data is not None:
-        with collect_notices():
-            sections.append(_residuals(fitted, *model._observed(data)))
+    with collect_notices():
+        sections = [*_effects(fitted), *_means(model)]
+        sections += [_variation(fitted)] if fitted.groupings or fitted.residual else []
+        sections += [] if data is None else [residual_section(model._prediction(data, False))]
     if remarks := list(dict.fromkeys([*fitted.notes, *notes])):
         sections.append(Section("Notes", "What to know of the data and the fit", notes=remarks))
-    doubts = [Sentence("Take care.", doubt) for doubt in fitted.doubts]
+    cautions = [Sentence("Take care.", caution) for caution in fitted.cautions]
     return Page(
         printable(" ".join(fitted.settings.formula.split())),
         list(map(printable, summary.description(fitted))),
-        [*doubts, *_findings(fitted)],
+        [*cautions, *_findings(fitted)],
         _shares(fitted),
         sections,
     )
@@ -75,23 +75,30 @@ def _finding(model: FittedMixed, term: Term, place: int, row: dict[str, Any]) ->
     size, lower, upper = (format_like(value, row["std_error"]) for value in figures)
     slopes = [format_value(v.name) for v in term if _is_slope(model, v)]
     coded = [v for v in term if v in model.encoder.codings]
-    labels = _contrast(model, coded[0], place) if len(coded) == 1 and "[T." in row["term"] else None
+    compared = len(coded) == 1 and ("[T." in row["term"] or row["term"] == term_name(term))
+    labels = _contrast(model, coded[0], place) if compared else None
     if len(slopes) > 1 or len(slopes) + bool(labels) != len(term) or not term:
         scale = "" if family == "gaussian" else ", on the log scale"
         claim = f"The effect {format_value(row['term'])} is {size}{scale}."
     else:
         if family == "binomial":
-            event = "" if model.success is None else f" = {format_value(model.success)}"
+            event = (
+                ""
+                if model.response.success is None
+                else f" = {format_value(model.response.success)}"
+            )
             subject = f"the odds of {subject}{event}"
+        elif family == "ordinal":
+            subject = f"the odds of a higher {subject}"
         change = size if size.startswith("-") else f"+{size}"
         if family != "gaussian":
             size, lower, upper = (format_number(np.exp(min(value, 700)), 3) for value in figures)
             change = f"×{size}"
-        each = f" for each unit of {slopes[0]}" if slopes else ""
+        each = f" per unit of {slopes[0]}" if slopes else ""
         if labels:
             claim = f"With {labels}: {'a further ' * bool(each)}{change} in {subject}{each}."
         else:
-            claim = f"With 1 more {slopes[0]}: {change} in {subject}."
+            claim = f"Per unit of {slopes[0]}: {change} in {subject}."
     others = [v for own in model.formula.fixed if term and set(own) > set(term) for v in own]
     fixed_at = [
         _base(model, variable) for variable in dict.fromkeys(others) if variable not in term
@@ -128,7 +135,7 @@ def _shares(model: FittedMixed) -> Comparison | None:
     if not model.groupings:
         return None
     parts = {f"Between levels of {format_value(g.name)}": g.mean_variance for g in model.groupings}
-    parts["From row to row"] = model.noise_var
+    parts["From row to row"] = model.row_variance
     bars = [Bar(name, part, percent(part / model.total_variance)) for name, part in parts.items()]
     scale = "" if model.settings.family == "gaussian" else ", on the scale of the link"
     return Comparison(
@@ -136,10 +143,52 @@ def _shares(model: FittedMixed) -> Comparison | None:
     )
 
 
-def _effects(model: FittedMixed) -> Section:
-    note = f"{summary.scale_sentence(model)} {summary.fit_sentence(model)}"
-    grid = fixed(columns_of(summary.effects_table(model, _LEVEL)), note)
-    return Section("Effects", "Fixed effects", grids=[grid])
+def _grid(table: Table) -> Grid:
+    return fixed(columns_of(table), printable(f"{table.title}. {table.note}".strip()))
+
+
+def _effects(model: FittedMixed) -> Iterator[Section]:
+    note = " ".join([*summary.method_sentences(model), summary.fit_sentence(model)])
+    grid = fixed(columns_of(summary.effects_table(model, _LEVEL)), printable(note))
+    yield Section("Effects", "Fixed effects", grids=[grid])
+    if any(model.formula.fixed):
+        yield Section("ANOVA", "Analysis of variance", grids=[_grid(summary.anova_table(model))])
+
+
+def _means(model: MixedModel) -> Iterator[Section]:
+    """A section for each of the first factors that have few levels, by what it interacts with."""
+    fitted = model._fitted
+    for count, (factor, by) in enumerate(list(_compared(fitted).items())[:_MOST_FACTORS]):
+        ends = fitted.inputs.ranges.get(by or "")
+        try:
+            grid = means.Grid.of(fitted, factor, by, {by: ends} if by and ends else None)
+        except TandemfitError:  # as for a model whose file lacks the covariates' means
+            return
+
+        def drawn(ax: Axes, factor: str = factor, by: str | None = by) -> str:
+            plot.means(model, factor, by, level=_LEVEL, ax=ax)
+            return f"With {_LEVEL}% intervals. Those may overlap though a difference is clear."
+
+        title = printable(" by ".join(grid.shown))
+        tables = summary.means_table(grid, _LEVEL), summary.pairs_table(grid, "tukey", _LEVEL)
+        yield Section(
+            f"Means {count + 1}" if count else "Means",
+            f"Marginal means and comparisons: {title}",
+            figures=[draw(title, drawn)],
+            grids=list(map(_grid, tables)),
+        )
+
+
+def _compared(model: FittedMixed) -> dict[str, str | None]:
+    """Factors, and for each the first column that it interacts with, if any."""
+    sizes = {v.labelled_column: len(own.order) for v, own in model.encoder.codings.items()}
+    terms = list(map(columns_read, model.formula.fixed))
+    found: dict[str, str | None] = {}
+    for name in dict.fromkeys(name for term in terms for name in term if name in sizes):
+        if sizes[name] <= _MOST_COMPARED and name not in found.values():
+            others = (other for term in terms if name in term for other in term if other != name)
+            found[name] = next((own for own in others if sizes.get(own, 0) <= _NAMED_LEVELS), None)
+    return found
 
 
 def _variation(model: FittedMixed) -> Section:
@@ -157,23 +206,23 @@ def _variation(model: FittedMixed) -> Section:
         )
         for grouping, place, name in drawn[:_MOST_FIGURES]
     ]
+    components = fixed(columns_of(summary.components_table(model)))
+    if not model.groupings:
+        return Section("Covariance", "Residual covariance", grids=[components])
     found = inference.level_effects(model)
     estimate, error = np.array(found["estimate"]), np.array(found["std_error"])
     show, apart = aligned(error, 2), np.abs(estimate) > _Z * error
     columns = [
         Column("Level", list(map(format_value, found["level"])), kind="text"),
         *([Column("Of", found["column"], kind="text")] * (len(model.groupings) > 1)),
-        Column("Effect", found["term"], kind="text"),
-        Column("Departure", estimate, show, "From the fixed effect"),
+        Column("Term", found["term"], kind="text"),
+        Column("Random effect", estimate, show, "Added to the fixed effect"),
         Column("Std. error", error, show),
         Column("Rows", found["rows"], format_number),
     ]
     size = np.divide(np.abs(estimate), error, out=np.zeros(len(error)), where=error > 0)
-    levels = sortable(
-        columns, "levels", size, keep=apart, note="The clearest departures are first."
-    )
-    spreads = fixed(columns_of(summary.components_table(model)))
-    return Section("Groups", "How the groups differ", figures=figures, grids=[spreads, levels])
+    levels = sortable(columns, "levels", size, keep=apart, note="The clearest effects are first.")
+    return Section("Groups", "Random effects", figures=figures, grids=[components, levels])
 
 
 def _caterpillar(grouping: Grouping, place: int, ax: Axes) -> str:
@@ -186,45 +235,6 @@ def _caterpillar(grouping: Grouping, place: int, ax: Axes) -> str:
     ax.axvline(0, color="0.4", linestyle=":")
     labels = grouping.labels.values[shown].tolist() if named else []
     ax.set_yticks(rows[: len(labels)], list(map(plain_label, labels)))
-    ax.set(xlabel="departure from the fixed effect", ylabel="" if named else "levels, in order")
+    ax.set(xlabel="random effect", ylabel="" if named else "levels, in order")
     sample = f" {len(shown)} of {len(order):,} levels are drawn." * (len(shown) < len(order))
     return f"Each level's estimate, shrunk towards zero, with its {_LEVEL}% interval.{sample}"
-
-
-def _residuals(model: FittedMixed, actual: Floats, predicted: Floats, weight: Floats) -> Section:
-    name = plain_label(_response(model))
-    figures: list[Figure]
-    if model.settings.family == "gaussian":
-        residual = (actual - predicted) * np.sqrt(weight / weight.mean())
-        found = Residuals(predicted[:, None], residual[:, None], len(actual), [name])
-
-        def scatter(ax: Axes) -> str:
-            found.against_predictions(0, ax)
-            return "A bend suggests a missing term, and a funnel that a logarithm would suit."
-
-        figures = [draw("Against the prediction", scatter)]
-        figures.append(draw("Against a normal distribution", partial(_quantiles, residual)))
-    else:
-        figures = [draw("Actual against predicted", partial(_binned, actual, predicted, weight))]
-    text = f"For {len(actual):,} rows, with each level's own effects in the prediction."
-    return Section("Residuals", "What is left unexplained", [text], figures)
-
-
-def _quantiles(residual: Floats, ax: Axes) -> str:
-    count = min(len(residual), _MOST_POINTS)
-    shares = (np.arange(count) + 0.5) / count
-    normal = residual.std() * np.array(list(map(NormalDist().inv_cdf, shares)))
-    ax.plot(normal, normal, ":", color="0.4")
-    ax.plot(normal, np.quantile(residual, shares, method="hazen"), "o", markersize=3, alpha=0.7)
-    ax.set(xlabel="if the noise were normal", ylabel="actual − predicted")
-    return "Ends that leave the line show rows that are wilder than the model allows for."
-
-
-def _binned(actual: Floats, predicted: Floats, weight: Floats, ax: Axes) -> str:
-    order = np.argsort(predicted, kind="stable")
-    bins = np.array_split(order, int(np.clip(len(order) // _ROWS_PER_BIN, 2, 12)))
-    x, y = ([np.average(v[own], weights=weight[own]) for own in bins] for v in (predicted, actual))
-    ax.plot([min(x), max(x)], [min(x), max(x)], ":", color="0.4")
-    ax.plot(x, y, "o")
-    ax.set(xlabel="predicted", ylabel="actual")
-    return "The means of rows with like predictions. A bend suggests a missing term."

@@ -9,7 +9,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from tandemfit._io.migrations import forecasts, tasks
+from tandemfit._io.migrations import forecasts, mixed, tasks
 
 Upgrade = Callable[[dict[str, Any], dict[str, NDArray[Any]]], None]
 """Rewrites, in place, the header and the arrays of a file of format 1 or 2."""
@@ -18,5 +18,6 @@ UPGRADES: dict[str, Upgrade] = {
     **dict.fromkeys(tasks.KINDS, tasks.upgrade),
     "Forecaster": forecasts.upgrade_forecaster,
     "NeuralForecaster": forecasts.upgrade_series,
+    "MixedModel": mixed.upgrade,
 }
 """By the kind of model. A kind that is not listed has kept its layout."""
