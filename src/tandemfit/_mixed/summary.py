@@ -88,7 +88,8 @@ def means_title(model: FittedMixed) -> str:
     """What the means are of."""
     name, response = means.Scale.of(model).name, model.response
     if model.settings.family == "binomial":
-        return f"probability of {name if response.success is None else response.success}"
+        event = "" if response.success is None else f" = {response.success}"
+        return f"{name}{event}, as a probability"
     if response.categories:
         return f"{name}, on the latent scale"
     return name if name == model.formula.response[0].name else f"{name}, back-transformed"

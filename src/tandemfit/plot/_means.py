@@ -66,7 +66,8 @@ def means(
         ax.set_xticks(x, ticks, **slant if sum(map(len, ticks)) > _LEVEL_TICKS else {})
         ax.set_xlim(-0.5, len(x) - 0.5)
     if lines:
-        ax.legend(drawn, labels, title=plain_label(tuple(lines)), frameon=False)
+        beside: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1), "frameon": False}
+        ax.legend(drawn, labels, title=plain_label(tuple(lines)), handlelength=1.2, **beside)
     title = ", ".join(map(plain_label, means_title(grid.model).split(", ")))
     ax.set(xlabel=plain_label(across), ylabel=title)
     return ax
