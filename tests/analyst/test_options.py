@@ -134,9 +134,9 @@ def test_log_intervals_cover_every_fifth_and_the_mean_is_unbiased():
     assert ratio.mean() == pytest.approx(1, abs=0.02)
 
 
-def test_log_is_suggested_for_a_skewed_target_and_names_a_bad_row(valued):
+def test_gamma_is_suggested_for_a_skewed_target_and_log_names_a_bad_row(valued):
     frame = houses()
-    with pytest.warns(TandemfitWarning, match="log='price'"):
+    with pytest.warns(TandemfitWarning, match="'price' is positive.*family='gamma'"):
         SharedRidge(task="town").fit(frame, "price")
     frame.loc[7, "area"] = 0
     for use in valued.predict, lambda rows: SharedRidge(log="area").fit(rows, "price"):

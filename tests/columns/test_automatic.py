@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tandemfit import SharedRidge, TandemfitError, TandemfitWarning, TandemRegressor
+from tandemfit import SharedRidge, TandemfitError, TandemfitWarning, TandemRegressor, load
 from tandemfit._columns.roles import Roles
 from tandemfit._columns.table import as_columns
 from tandemfit._sources import open_source
@@ -180,3 +180,70 @@ def test_a_code_is_missing_before_it_could_be_refused_and_at_predicting():
     rows = schema.encode({"x": [-99, -9999, 5, 5], "z": [1, 1, 9999, 99]})
     assert rows.imputed.tolist() == [[True, False], [True, False], [False, True], [False, False]]
     assert schema_of(table, missing="error").ranges["x"][0] == -99
+
+
+def test_a_row_to_predict_may_lack_its_exposure():
+    table = pd.DataFrame({"x": np.arange(40.0), "days": [1.0, 3] * 20, "y": np.arange(40) % 5})
+    schema = schema_of(table, family="poisson", exposure="days")
+    with pytest.warns(TandemfitWarning, match="mean exposure, 2"):
+        assert np.exp(schema.encode({"x": 1, "days": [None, 5]}).offset) == pytest.approx([2, 5])
+
+
+def test_a_mean_or_a_range_of_few_values_is_not_kept():
+    table = pd.DataFrame({"task": [0] * 10 + [1] * 11, "x": [*range(10), *[77.5] * 9, None, None]})
+    schema = schema_of(table, task="task", curves=False)
+    assert schema.means[:, 0] == pytest.approx([4.5, table.x.mean(), table.x.mean()])
+
+    def adapted(schema, task, x):
+        new, y = {"task": task, "x": x}, np.ones(len(x))
+        return open_source(new, y, None, schema.roles, n_folds=0, seed=0, schema=schema).schema
+
+    schema = adapted(schema, 3, [200.0])
+    for n, mean, high in (9, table.x.mean(), 200), (10, 123.4, 123.4):
+        grown = adapted(schema, 2, [123.4] * n)
+        assert (grown.means[2, 0], grown.task_ranges[2, 1, 0]) == pytest.approx((mean, high))
+
+
+def test_a_wide_table_gives_one_notice_on_each_topic():
+    rng, kinds = np.random.default_rng(0), {}
+    for i in range(20):
+        kinds[f"label{i}"] = rng.choice(["a", "A", "b"], 100)
+        kinds[f"level{i}"] = [f"l{code}" for code in rng.integers(30, size=100)]
+        kinds[f"marked{i}"] = [*map(str, rng.random(90)), *["trace"] * 10]
+        kinds[f"coded{i}"] = [*rng.random(99), -999]
+    table = pd.DataFrame(kinds)
+    with pytest.warns(TandemfitWarning) as notices:
+        schema = schema_of(table)
+    assert len(notices) == 4 and "Likewise in 'marked1'" in str(notices[0].message)
+    with pytest.warns(TandemfitWarning) as notices:
+        schema.encode(table.assign(**dict.fromkeys(table.filter(regex="^l"), "new")))
+    assert len(notices) == 3 and all(notice.filename == __file__ for notice in notices)
+
+
+def test_the_advice_on_a_skewed_target_keeps_its_total():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"task": np.arange(600) % 6, "x": rng.normal(size=600)})
+    y = np.exp(0.3 * table.x + 1.2 * rng.normal(size=600))
+    with pytest.warns(TandemfitWarning, match="strongly skewed.*family='gamma'"):
+        schema_of(table.assign(y=y), task="task")
+    model = TandemRegressor(task="task", family="gamma", curves=False).fit(table, y)
+    assert model.predict(table).sum() == pytest.approx(y.sum(), rel=0.03)
+
+
+@pytest.mark.parametrize(
+    ("flags", "other", "curves"),
+    [
+        ([], "z", TandemRegressor().curves),
+        (["--model", "ridge"], "z", False),
+        (["--no-curves"], "z", False),
+        (["--curves", "auto"], "z", "auto"),
+        (["--curves", "auto"], "auto", ["auto"]),
+    ],
+)
+def test_the_flags_for_curves(cli, tmp_path, flags, other, curves):
+    data, saved = tmp_path / "data.csv", tmp_path / "model.npz"
+    values = np.random.default_rng(0).normal(size=(40, 3))
+    pd.DataFrame(values, columns=["x", other, "y"]).to_csv(data, index=False)
+    cli("fit", data, "--target", "y", "-o", saved, *flags)
+    assert load(saved).curves == curves
+    assert "not both" in cli("fit", data, "--target=y", "--no-curves", "--curves", status=2).output

@@ -162,7 +162,7 @@ def test_imputing_uses_the_weighted_mean_of_the_task(frame):
     }
     with pytest.warns(TandemfitWarning, match="Filled 3 missing values in 'price' and 'colour'"):
         schema, rows = read(
-            frame(SHOPS | holes), weight=[1, 1, 1, 3, 1, 1], task="store", missing="impute"
+            frame(SHOPS | holes), weight=[10, 10, 10, 30, 10, 10], task="store", missing="impute"
         )
     overall = (1 + 3 + 12 + 6) / 6
     assert_allclose(rows.x[:, 0], [1, 4.5, 3, 4, overall, 6])
@@ -254,9 +254,9 @@ def test_logarithms_by_pattern():
     assert_array_equal(schema.targets(shops())[:, 0], SHOPS["sales"])
 
 
-def test_a_logarithm_is_suggested_only_for_a_skewed_target():
+def test_a_log_link_is_suggested_only_for_a_skewed_target():
     x = np.random.default_rng(0).standard_normal((500, 1))
-    with pytest.warns(TandemfitWarning, match="log='y'"):
+    with pytest.warns(TandemfitWarning, match="family='gamma'"):
         read(x, np.exp(x[:, 0]))
     read(x, np.exp(x[:, 0]), log="y")
     read(x, 1e9 + x[:, 0])
@@ -297,9 +297,10 @@ def test_policies_for_values_out_of_range():
 
 
 def test_new_tasks_join_with_the_features_frozen():
-    schema, _ = read(shops(store=[20, 10, 20, 10, 30, 10]), task="store", missing="impute")
+    first, weight = shops(store=[20, 10, 20, 10, 30, 10]), [10] * 6
+    schema, _ = read(first, weight=weight, task="store", missing="impute")
     later = shops(store=["15", "15", "20", "15", "15", "15"], colour=["pink"] + ["red"] * 5)
-    grown, rows = read(later, schema=schema, missing="impute")
+    grown, rows = read(later, weight=weight, schema=schema, missing="impute")
     assert grown.tasks.values.tolist() == [10, 15, 20, 30]
     assert grown.coef_names == schema.coef_names
     assert_array_equal(schema.index_in(grown).tasks, [0, 2, 3])
@@ -327,7 +328,7 @@ def test_a_schema_survives_its_file_and_pickling(tmp_path, task):
 
 def test_every_damaged_entry_of_a_schema_file_is_refused(tmp_path):
     header, arrays = schema_to_file(read(shops(), task="store", missing="impute")[0])
-    broken = [(header | {key: 3.5}, arrays) for key in header]
+    broken = [(header | {key: -3.5}, arrays) for key in header]
     broken += [(header, arrays | {key: array[:-1]}) for key, array in arrays.items()]
     for contents in broken:
         write_model(tmp_path / "m.npz", "Schema", *contents)

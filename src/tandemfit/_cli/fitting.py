@@ -65,7 +65,12 @@ def fitting_options(target_required: bool = True) -> options.Decorator:
             metavar="[COLS]",
             is_flag=False,
             flag_value=_EVERY_FEATURE,
-            help="Add shared non-linear effects and interactions: of all features, or of these.",
+            help="Add shared non-linear effects and interactions: of all features, of these, "
+            "or auto: where held-out rows ask for them.  "
+            "[default: auto, or none with another --model]",
+        ),
+        click.option(
+            "--no-curves", is_flag=True, help="Fit straight lines to the columns as they are."
         ),
         click.option(
             "--model",
@@ -125,9 +130,14 @@ def fitted(
     if not flags["target"]:
         raise TandemfitError("Say which column to predict, with --target.")
     asked = {flag: flags.pop(flag) for flag in _COLUMN_FLAGS}
+    straight = flags.pop("no_curves")
+    if straight and asked["curves"]:
+        raise TandemfitError("Give --curves or --no-curves, but not both.")
     if all_curved := _EVERY_FEATURE in asked["curves"]:
         asked["curves"] = ()
     table = open_table(data, reading, expected=[name for names in asked.values() for name in names])
+    if automatic := asked["curves"] == ("auto",) and "auto" not in table.columns:
+        asked["curves"] = ()
     columns = {flag: _resolve(names, table) for flag, names in asked.items()}
     if len(columns["weights"]) > 1:
         raise TandemfitError(f"--weights takes one column, not {listing(columns['weights'])}.")
@@ -156,7 +166,8 @@ def fitted(
             "--robust and --no-robust belong to the default --model. With another, leave them out."
         )
     roles = {role: _one_or_several(columns[role]) for role in _ROLES}
-    flags["curves"] = all_curved or columns["curves"] or False
+    chosen = "auto" if automatic else all_curved or columns["curves"]
+    flags["curves"] = False if straight else chosen or None
     model = getattr(tandemfit, name)(missing="impute", **own, **given(cv=folds, **roles, **flags))
     with connect(scheduler) as client:
         files = Files(scan, client, *columns["weights"])

@@ -43,7 +43,8 @@ def make_batch(layout: Layout, table: Any, y: Any, sample_weight: Any, missing: 
     columns = as_columns(table)
     values = target_values(layout, columns, y)
     columns = layout.align(columns, [layout.time, layout.fold, *layout.cluster])
-    batch = Batch(columns, values, checked_weights(sample_weight, columns))
+    weights = checked_weights(sample_weight, columns)
+    batch = Batch(columns, values, None if weights is None else weights / layout.weight_unit)
     if batch.count is not None and not batch.count.all():
         batch = batch.take(batch.count > 0)
 

@@ -19,6 +19,7 @@ from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._engine.statistics import sum_by
 from tandemfit._errors import TandemfitError, notify
 from tandemfit._limits import MAX_CATEGORIES, MAX_FEATURES, MAX_INFERRED_LEVELS, require_at_most
+from tandemfit._notices import gathers_notices, notify_of
 from tandemfit._text import counted, listing, quoted
 
 # With fewer rows than this, all-different values say little about a column.
@@ -28,15 +29,16 @@ _PLAIN_SKEWNESS = 1.5
 _COUNT_SKEWNESS = 0.4
 """That of a Poisson count of mean 6, which is seldom zero any more."""
 _VALUES_PER_BLOCK = 2**20
+_FEWEST_VALUES = 10
+"""A task's own mean or range is kept only if it rests on so many: a model holds no single value."""
 
 
+@gathers_notices
 def learn_schema(layout: Layout, roles: Roles, survey: Survey) -> Schema:
     """The schema of a first fit, still without the means that imputing needs."""
     require_rows(layout, survey)
     layout = usable_layout(layout, survey, roles.missing)
-    for reason in dict.fromkeys(layout.left_out.values()):
-        names = [name for name, why in layout.left_out.items() if why == reason]
-        notify(f"Left out {listing(names, 10)}: {reason}.")
+    _report_left_out(layout)
     _require_levels(layout, survey)
     if roles.is_automatic:
         layout, survey = settle(layout, survey)
@@ -46,7 +48,7 @@ def learn_schema(layout: Layout, roles: Roles, survey: Survey) -> Schema:
     report_day_numbers(layout, survey)
     report_codes({name: own for name, own in survey.fringes.items() if name not in layout.left_out})
     if layout.family.squared_loss:
-        _suggest_log(layout, survey)
+        _suggest_gamma(layout, survey)
         _suggest_family(layout, survey)
     encoder = _encoder(layout, survey)
     return Schema(
@@ -58,6 +60,7 @@ def learn_schema(layout: Layout, roles: Roles, survey: Survey) -> Schema:
         n_incomplete=survey.n_incomplete,
         levels=survey.levels,
         clock=clock_of(encoder, survey) if roles.is_automatic else None,
+        mean_exposure=_mean_exposure(survey) if roles.missing == "impute" else None,
     )
 
 
@@ -99,6 +102,7 @@ def grow_schema(schema: Schema, survey: Survey) -> Schema:
         n_incomplete=schema.n_incomplete + survey.n_incomplete,
         levels=tuple(map(Labels.union, zip(schema.levels, survey.levels, strict=True))),
         clock=schema.clock,
+        mean_exposure=schema.mean_exposure,
     )
     grown = replace(grown, task_ranges=_task_ranges(schema, grown, survey))
     if schema.means is None:
@@ -119,6 +123,12 @@ def _task_ranges(schema: Schema, grown: Schema, survey: Survey) -> Floats | None
     ranges[schema.tasks.index_in(grown.tasks)] = before[:-1]
     own = grown.tasks.locate(survey.members.factors[: len(grown.layout.task)], len(survey.members))
     low, high = np.array([survey.ranges[name] for name in schema.ranges]).T
+    holes = np.array([survey.holes[n].number if n in survey.holes else 0 for n in schema.ranges])
+    few = survey.n_rows - holes < _FEWEST_VALUES
+    # The ends of a few values are two of them, so those that reach out take the overall ends.
+    (first_low, first_high), (least, most) = before[-1], np.array([*grown.ranges.values()]).T
+    low = np.where(few & (low < first_low), least, low)
+    high = np.where(few & (high > first_high), most, high)
     ranges[own, 0], ranges[own, 1] = np.fmin(ranges[own, 0], low), np.fmax(ranges[own, 1], high)
     return ranges
 
@@ -155,14 +165,19 @@ def with_means(schema: Schema, totals: Floats, keep: Ints | None = None) -> Sche
     With ``keep``, those tasks' means and the overall mean stay as they are.
     """
     sums, weights = totals
+    known = weights > _FEWEST_VALUES - 1e-6  # a stream's weights are products, and so rounded
     if keep is None or schema.means is None:
         means = np.tile(sums.sum(axis=0) / weights.sum(axis=0), (schema.n_tasks + 1, 1))
-        known = weights > 0
     else:
-        means, known = schema.means.copy(), weights > 0
+        means = schema.means.copy()
         known[keep] = False
     np.divide(sums, weights, out=means[:-1], where=known)
     return replace(schema, means=means)
+
+
+def _mean_exposure(survey: Survey) -> float | None:
+    mean = survey.exposure / (survey.mean_weight * survey.n_rows or np.inf)
+    return mean if mean > 0 else None
 
 
 def _useless(layout: Layout, survey: Survey, name: str) -> str | None:
@@ -250,6 +265,15 @@ def _suggest_random_intercepts(layout: Layout, survey: Survey) -> None:
         )
 
 
+def _report_left_out(layout: Layout) -> None:
+    sentences = []
+    for reason in dict.fromkeys(layout.left_out.values()):
+        names = [name for name, why in layout.left_out.items() if why == reason]
+        sentences.append(f"Left out {listing(names, 10)}: {reason}.")
+    if sentences:
+        notify(" ".join(sentences))
+
+
 def _report_holes(layout: Layout, survey: Survey) -> None:
     holes = {name: hole for name, hole in survey.holes.items() if name in layout.features}
     if holes:
@@ -267,25 +291,28 @@ def _report_look_alikes(layout: Layout, survey: Survey) -> None:
         if tally := survey.tallies[name]:
             columns[name] = tally.labels.levels[0]
     for name, levels in columns.items():
-        report_look_alikes(name, levels)
+        report_look_alikes(name, levels, has_blanks=name in layout.blanks)
 
 
-def _suggest_log(layout: Layout, survey: Survey) -> None:
+def _suggest_gamma(layout: Layout, survey: Survey) -> None:
+    """Not ``log=``, whose predictions are medians: they can add up to a third of the total."""
     low, high = survey.target_range
     with np.errstate(all="ignore"):
         _, mean, square, cube = survey.target_powers / survey.target_powers[0]
         skewness = (cube - 3 * mean * square + 2 * mean**3) / (square - mean**2) ** 1.5
-    # A logarithm changes little unless the values span a wide ratio, and only then are raw
+    # A log link changes little unless the values span a wide ratio, and only then are raw
     # powers accurate enough to give the skewness.
     skewed = (low > 0) & (high > 10 * low) & (skewness > _PLAIN_SKEWNESS)
     for target in np.flatnonzero(skewed & (survey.n_rows >= 100)):
         fringe = survey.fringes.get(layout.targets[target])
         if not layout.log_targets[target] and not (fringe and fringe.suspects()):
-            name = quoted(layout.targets[target])
-            notify(
-                f"The target {name} is positive and strongly skewed (skewness "
-                f"{skewness[target]:.1f}). With log={name} (--log in commands), errors are in "
-                "proportion to its size and intervals stay above zero."
+            name = layout.targets[target]
+            notify_of(
+                f"The target {quoted(name)} is positive and strongly skewed (skewness "
+                f"{skewness[target]:.1f}). With family='gamma' (--family gamma in commands), "
+                "errors are in proportion to its size, intervals stay above zero and totals hold.",
+                "skewed",
+                name,
             )
 
 
@@ -299,16 +326,21 @@ def _suggest_family(layout: Layout, survey: Survey) -> None:
     ):
         if name in survey.fractional_targets or not 0 <= low < high < 1e15:
             continue
-        variance, name = square - mean**2, quoted(name)
+        variance = square - mean**2
         # Only a target that never lies between its extremes has the largest possible variance.
         if high <= 2 and variance > (1 - 1e-9) * (high - mean) * (mean - low):
-            notify(
-                f"The target {name} is only ever {low:.0f} or {high:.0f}, but is fitted as a "
-                "number. For probabilities, use TandemClassifier (--family binomial in commands)."
+            notify_of(
+                f"The target {quoted(name)} is only ever {low:.0f} or {high:.0f}, but is fitted as "
+                "a number. For probabilities, use TandemClassifier (--family binomial in "
+                "commands).",
+                "two values",
+                name,
             )
         elif low == 0 and cube - 3 * mean * variance - mean**3 > _COUNT_SKEWNESS * variance**1.5:
-            notify(
-                f"The target {name} looks like a count, but is fitted as a number. With "
+            notify_of(
+                f"The target {quoted(name)} looks like a count, but is fitted as a number. With "
                 "family='poisson' (--family poisson in commands), no prediction is negative and "
-                "intervals grow with the mean."
+                "intervals grow with the mean.",
+                "count",
+                name,
             )

@@ -99,6 +99,6 @@ def _report(codes: Mapping[str, Sequence[float]]) -> None:
     where = listing(codes) if len(codes) > 1 else f"column {quoted(next(iter(codes)))}"
     notify(
         f"Read {values} in {where} as missing: a customary code, far from all other values. To "
-        "keep such values as numbers, fit with missing='error' (--missing error in commands), or "
-        "change the column's unit."
+        "keep such values as numbers, change the column's unit, or fit with missing='error' or "
+        "curves=False (--no-curves in commands)."
     )

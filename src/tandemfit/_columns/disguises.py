@@ -5,9 +5,9 @@ import re
 from tandemfit._columns.layout import Layout
 from tandemfit._columns.schema import Schema
 from tandemfit._columns.survey import Survey
-from tandemfit._errors import notify
 from tandemfit._io.tables.cells import dates
 from tandemfit._io.tables.cells.judge import kind_of
+from tandemfit._notices import gathers_notices, notify_of
 from tandemfit._text import name_key, quoted
 
 _DATE_NAME = re.compile(r"date\b|datum|fecha|\b(day|dt|ds|week|month|period|time(stamp)?|dob)$")
@@ -22,12 +22,15 @@ def report_day_numbers(layout: Layout, survey: Survey) -> None:
             what = f"dates written like {low:.0f}"
         else:
             continue
-        notify(
+        notify_of(
             f"Column {quoted(name)} seems to hold {what}, but is used as a plain number, without a "
-            f"season. To use it as a date, convert it (in commands: --dates {quoted(name)})."
+            f"season. To use it as a date, convert it (in commands: --dates {quoted(name)}).",
+            "day numbers",
+            name,
         )
 
 
+@gathers_notices
 def report_digits(schema: Schema) -> None:
     """For a Dask frame, in which a column of text may have been numbers until Dask met it."""
     for name, tally in schema.encoder.tallies.items():
@@ -36,8 +39,10 @@ def report_digits(schema: Schema) -> None:
             isinstance(label, str) and re.fullmatch(r"-?(0|[1-9]\d*)(\.0)?", label)
             for label in labels
         ):
-            notify(
+            notify_of(
                 f"Column {quoted(name)} holds whole numbers as text, so they are taken as labels. "
                 "Dask makes text of every object column: if these are amounts, convert them with "
-                "astype(float). If they are codes, list the column in categorical."
+                "astype(float). If they are codes, list the column in categorical.",
+                "digits",
+                name,
             )

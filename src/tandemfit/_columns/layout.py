@@ -19,6 +19,7 @@ from tandemfit._errors import TandemfitError, notify
 from tandemfit._families import DEFAULT_FAMILY, family_named
 from tandemfit._families.family import Family
 from tandemfit._io.tables.options import NO_HABIT, Habit
+from tandemfit._notices import gathers_notices
 from tandemfit._text import counted, find_name, listing, match_name, name_key, quoted
 
 FeatureKind = Literal["number", "category", "date"]
@@ -61,6 +62,8 @@ class Layout:
     """As a file declares it. A frame's classes are sorted, as scikit-learn's scores need."""
     weights: str | None = None
     """The column that gave a command its weights."""
+    weight_unit: float = 1.0
+    """Weights are divided by this: their mean, where they are a survey's and count no repeats."""
     habits: dict[str, Habit] = field(default_factory=dict)
     """How columns were written, where that may settle how later rows are read."""
     inferred: frozenset[str] = frozenset()
@@ -173,6 +176,7 @@ def read_targets(y: Any, columns: Columns) -> tuple[Columns | list[str], bool]:
     return replace(targets, place=columns.place), flat
 
 
+@gathers_notices
 def infer_layout(columns: Columns, y: Any, roles: Roles) -> Layout:
     """Assign the roles. For a stream, ``columns`` is its first batch."""
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from tandemfit._columns.labels import as_text
 from tandemfit._engine.arrays import Ints
-from tandemfit._errors import notify
+from tandemfit._notices import notify_of
 from tandemfit._text import counted, listing, name_key, quoted
 
 _LABELS_COMPARED = 20_000
@@ -20,23 +20,30 @@ def label_key(label: Any) -> str:
     return name_key(as_text(label)).rstrip(".")
 
 
-def report_look_alikes(name: str, levels: NDArray[Any]) -> None:
-    """Give a notice if some of a column's distinct labels differ only in spelling, or one is NA."""
+def report_look_alikes(name: str, levels: NDArray[Any], *, has_blanks: bool = False) -> None:
+    """Give a notice if some of a column's distinct labels differ only in spelling, or one is NA.
+
+    In a column that ``has_blanks`` as labels, NA would be a label either way.
+    """
     if levels.dtype.kind != "O" or len(levels) > _LABELS_COMPARED:
         return
     spellings = defaultdict(list)
     for label in levels.tolist():
         spellings[label_key(label)].append(label)
-    if "NA" in spellings.get("na", ()):
-        notify(
+    if "NA" in spellings.get("na", ()) and not has_blanks:
+        notify_of(
             f"In column {quoted(name)}, 'NA' is taken as a label. If it marks missing data, "
-            f"replace it with NaN (in commands: --missing-value {quoted(f'{name}=NA')})."
+            f"replace it with NaN (in commands: --missing-value {quoted(f'{name}=NA')}).",
+            "NA",
+            name,
         )
     if alike := [labels for labels in spellings.values() if len(labels) > 1]:
         others = f", as do {counted(len(alike) - 1, 'more set')}" if len(alike) > 1 else ""
-        notify(
+        notify_of(
             f"In column {quoted(name)}, the labels {listing(alike[0])} differ only in case, "
-            f"spacing or a full stop{others}. They are kept apart; correct any that are one."
+            f"spacing or a full stop{others}. They are kept apart; correct any that are one.",
+            "look-alikes",
+            name,
         )
 
 

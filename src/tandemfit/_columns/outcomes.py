@@ -18,7 +18,7 @@ from tandemfit._families import FAMILIES
 from tandemfit._io.tables.cells.judge import are_codes
 from tandemfit._io.tables.cells.numbers import is_missing
 from tandemfit._limits import MAX_CLASSES, require_at_most
-from tandemfit._text import format_number, listing, quoted
+from tandemfit._text import counted, format_number, listing, quoted
 
 _UNKNOWN = -1.0
 _ANSWERS = frozenset(("yes", "no", "y", "n", "true", "false", "t", "f", "0", "1", "pos", "neg"))
@@ -144,11 +144,18 @@ def require_outcomes(layout: Layout, columns: Columns, y: Floats) -> None:
         )
 
 
-def log_exposure(layout: Layout, columns: Columns) -> Floats | None:
-    """(n,) the offset that makes a count proportional to its exposure."""
+def log_exposure(layout: Layout, columns: Columns, usual: float | None = None) -> Floats | None:
+    """(n,) the offset that makes a count proportional to its exposure. ``usual`` fills holes."""
     if layout.exposure is None:
         return None
     values = columns.numbers(layout.exposure).astype(np.float64)
+    if usual is not None and (hole := np.isnan(values)).any():
+        values[hole] = usual
+        notify(
+            f"The exposure {quoted(layout.exposure)} has no value in "
+            f"{counted(int(hole.sum()), 'row')}. They are predicted for the training rows' mean "
+            f"exposure, {format_number(usual)}."
+        )
     if (wrong := ~((values > 0) & np.isfinite(values))).any():
         row = int(wrong.argmax())
         found = "has no value" if np.isnan(values[row]) else f"is {format_number(values[row])}"

@@ -9,7 +9,6 @@ import numpy as np
 
 from tandemfit._columns.batch import (
     label_factor,
-    missing_level,
     missing_value,
     require_usable,
     target_values,
@@ -18,15 +17,16 @@ from tandemfit._columns.coded_holes import without_new_codes
 from tandemfit._columns.encoding import Encoder
 from tandemfit._columns.labels import Labels
 from tandemfit._columns.layout import Layout
-from tandemfit._columns.look_alikes import probably_meant
 from tandemfit._columns.missing_codes import Fringe, as_code, as_missing, report_codes
 from tandemfit._columns.outcomes import log_exposure
 from tandemfit._columns.roles import Roles
 from tandemfit._columns.table import Columns, as_columns
+from tandemfit._columns.unseen import report_new_categories, report_new_levels, report_unseen_tasks
 from tandemfit._columns.vectors import Coded
 from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._errors import TandemfitError, notify
 from tandemfit._families.family import Family
+from tandemfit._notices import gathers_notices
 from tandemfit._text import Table, counted, format_number, listing, quoted
 
 # Some fresh rows always fall just outside the training range. They are marked, but a warning
@@ -86,6 +86,8 @@ class Schema:
     """(T + 1, 2, len(ranges)) each task's, then an unseen task's, once adapting parts them."""
     clock: int | None = None
     """Under ``curves="auto"``, the encoded feature that best says when a row happened, in years."""
+    mean_exposure: float | None = None
+    """For rows to predict that lack theirs. Kept only for imputing."""
 
     @property
     def layout(self) -> Layout:
@@ -201,6 +203,7 @@ class Schema:
         x[rows, features] = self.means[task[rows], features]
         return x, holes
 
+    @gathers_notices
     def encode(self, table: Any) -> Encoded:
         """Read rows to predict, under the policies for missing, unseen and extreme values."""
         columns = self.layout.align(as_columns(table))
@@ -211,10 +214,10 @@ class Schema:
         if (task < 0).any():
             within = [columns.factor(name) for name in self.layout.within]
             group = np.where(task < 0, self.group_labels.locate(within, len(task)), group)
-            self._report_unseen(columns, task < 0)
-        self._report_new_categories(columns)
+            report_unseen_tasks(self.layout, self.roles, self.tasks, columns, task < 0)
+        report_new_categories(self.encoder, self.roles, columns)
         if (level := self.level_codes(columns)) is not None:
-            self._report_new_levels(columns, level < 0)
+            report_new_levels(self.layout, self.roles, self.levels, columns, level < 0)
         x = self.encoder.features(columns)
         imputed = None
         if not np.isfinite(x).all():
@@ -224,7 +227,8 @@ class Schema:
                 rows = counted(int(imputed.any(axis=1).sum()), "row")
                 notify(f"Missing values in {rows} were filled with their task's mean.")
         x, outside = self._apply_ranges(columns, x, task)
-        return Encoded(x, task, group, imputed, outside, level, log_exposure(self.layout, columns))
+        offset = log_exposure(self.layout, columns, self.mean_exposure)
+        return Encoded(x, task, group, imputed, outside, level, offset)
 
     def targets(self, table: Any, y: Any = None) -> Floats:
         """(n, q) targets in the user's units, NaN if missing. By default they are found by name."""
@@ -312,76 +316,6 @@ class Schema:
         if self.layout.features[name] == "date":
             return str(np.datetime64(int(value * 365.2425 + 1e-6), "D"))
         return format_number(int(value) if value.is_integer() and abs(value) < 1e12 else value)
-
-    def _report_unseen(self, columns: Columns, unseen: Bools) -> None:
-        columns = columns.take(unseen)
-        factors = [columns.factor(name) for name in self.layout.task]
-        for name, factor in zip(self.layout.task, factors, strict=True):
-            if self.roles.missing == "error" and (hole := factor.codes < 0).any():
-                raise missing_value(
-                    name, columns.where(int(hole.argmax())), "use the population model"
-                )
-        if self.roles.unseen == "ignore":
-            return
-        labels = Labels.of(factors, len(columns))[0].values.tolist()
-        problem = (
-            f"{counted(len(columns), 'row')} of {counted(max(len(labels), 1), 'unseen task')} "
-            f"({listing(labels) or 'no label'})"
-        )
-        meant = "".join(
-            probably_meant(levels[np.unique(codes[codes >= 0])].tolist(), known)
-            for (codes, levels), known in zip(factors, self.tasks.levels, strict=True)
-        )
-        if self.roles.unseen == "error":
-            raise TandemfitError(
-                f"There {'is' if len(columns) == 1 else 'are'} {problem}, first in "
-                f"{columns.where(0)}. Add the tasks with adapt, or set unseen='warn' to use the "
-                f"population model.{meant}"
-            )
-        notify(f"The population model predicts {problem}.{meant}")
-
-    def _report_new_categories(self, columns: Columns) -> None:
-        for name, tally in self.encoder.tallies.items() if self.roles.unseen != "ignore" else ():
-            codes, levels = factor = self.layout.factor(columns, name)
-            new = (tally.labels.locate([factor], len(columns)) < 0) & (codes >= 0)
-            if not new.any():
-                continue
-            known, used = self.encoder.label_codes(name, levels), np.unique(codes[new])
-            if len(alike := used[known[used] >= 0]):
-                notify(
-                    f"In column {quoted(name)}, {listing(levels[alike].tolist())} counted as the "
-                    f"model's {listing(tally.labels.values[known[alike]].tolist())}: they differ "
-                    "only in case, spacing or a full stop."
-                )
-            if labels := levels[used[known[used] < 0]].tolist():
-                rows = counted(int((new & (known[codes] < 0)).sum()), "row")
-                notify(
-                    f"Column {quoted(name)} has labels that the model has not seen "
-                    f"({listing(labels)}) in {rows}. They count as the average of the known "
-                    f"ones.{probably_meant(labels, tally.labels.values)}"
-                )
-
-    def _report_new_levels(self, columns: Columns, unknown: Bools) -> None:
-        for name, known, own in zip(self.layout.groupings, self.levels, unknown.T, strict=True):
-            if not own.any():
-                continue
-            codes, levels = self.layout.factor(columns, name)
-            if self.roles.missing == "error" and (hole := codes < 0).any():
-                raise missing_level(name, columns.where(int(hole.argmax())))
-            if self.roles.unseen == "ignore" or not (new := own & (codes >= 0)).any():
-                continue
-            problem = (
-                f"Column {quoted(name)} has levels that the model has not seen "
-                f"({listing(levels[np.unique(codes[new])].tolist())}) in "
-                f"{counted(int(new.sum()), 'row')}"
-            )
-            if self.roles.unseen == "error" and name not in self.layout.inferred:
-                raise TandemfitError(
-                    f"{problem}, first in {columns.where(int(new.argmax()))}. Add them with adapt, "
-                    "or set unseen='warn' to give them an intercept of zero."
-                )
-            meant = probably_meant(levels[np.unique(codes[new])].tolist(), known.values)
-            notify(f"{problem}. Their intercept is zero, and their intervals are wider.{meant}")
 
     def _check_values(self, columns: Columns, x: Floats) -> None:
         for name, span in self.encoder.spans.items():

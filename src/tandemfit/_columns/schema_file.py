@@ -74,6 +74,8 @@ def schema_to_file(schema: Schema) -> tuple[dict[str, Any], Arrays]:
         "left_out": layout.left_out,
         "habits": {name: vars(habit) for name, habit in layout.habits.items()},
         "rows_left_out": schema.n_incomplete,
+        "weight_unit": layout.weight_unit,
+        "mean_exposure": schema.mean_exposure,
         "tasks": write_labels(schema.tasks, "tasks", arrays),
         "group_labels": write_labels(schema.group_labels, "group_labels", arrays),
         "levels": {
@@ -143,6 +145,7 @@ def schema_from_file(file: ModelFile) -> Schema:
         left_out={name: str(why) for name, why in file.value("left_out", dict).items()},
         family_name=roles.family,
         classes=classes,
+        weight_unit=_positive(file, "weight_unit") or 1.0,
         habits={n: read_habit(file, own) for n, own in file.value("habits", dict).items()},
     )
     automatic = ModelFile(file.kind, file.optional("automatic", dict) or {}, {}, file.name)
@@ -178,6 +181,7 @@ def schema_from_file(file: ModelFile) -> Schema:
         if "task_ranges" in file.arrays
         else None,
         clock=clock,
+        mean_exposure=_positive(file, "mean_exposure"),
     )
 
 
@@ -200,6 +204,12 @@ def read_habit(file: ModelFile, header: Any) -> Habit:
     usual = {key: value for key, value in vars(NO_HABIT).items() if key != "missing"}
     own = {key: entry.optional(key, type(value)) or value for key, value in usual.items()}
     return Habit(**own, missing=_names(entry, "missing"))
+
+
+def _positive(file: ModelFile, key: str) -> float | None:
+    if (value := file.optional(key, float)) is not None and not 0 < value < np.inf:
+        raise file.damaged(f"its entry '{key}' is not a positive number")
+    return value
 
 
 def _names(file: ModelFile, key: str) -> tuple[str, ...]:

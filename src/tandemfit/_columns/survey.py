@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import compress
 from typing import Any, NamedTuple
@@ -96,6 +96,18 @@ class Survey:
     """For number features and numeric targets."""
     calendars: dict[str, Calendar] = field(default_factory=dict)
     """For the dates that may give a weekday or an hour."""
+    exposure: float = 0.0
+    """The weighted sum of any exposure."""
+
+    @property
+    def mean_weight(self) -> float:
+        return float(self.target_powers[0, 0]) / max(self.n_rows, 1)
+
+    def reweighted(self, factor: float) -> "Survey":
+        """Of the same rows, each with its weight multiplied."""
+        tallies = {n: t and replace(t, weights=t.weights * factor) for n, t in self.tallies.items()}
+        powers, exposure = self.target_powers * factor, self.exposure * factor
+        return replace(self, tallies=tallies, target_powers=powers, exposure=exposure)
 
     def nearly_unique(self, name: str) -> bool:
         sample = self.serials.get(name)
@@ -180,6 +192,7 @@ def survey(layout: Layout, batch: Batch) -> Survey:
         levels=tuple(labels_of([name]) for name in layout.groupings),
         fractional_targets=frozenset(compress(layout.targets, (y != np.rint(y)).any(axis=1))),
         calendars={n: Calendar.of(columns.years(n)) for n in layout.cycles if n in layout.features},
+        exposure=_total_exposure(layout, batch),
     )
 
 
@@ -234,7 +247,15 @@ def merge_surveys(parts: Sequence[Survey]) -> Survey:
         levels=tuple(map(Labels.union, zip(*(part.levels for part in parts), strict=True))),
         fractional_targets=frozenset().union(*(part.fractional_targets for part in parts)),
         calendars={n: Calendar.merge([p.calendars[n] for p in parts]) for n in first.calendars},
+        exposure=sum(part.exposure for part in parts),
     )
+
+
+def _total_exposure(layout: Layout, batch: Batch) -> float:
+    if layout.exposure is None:
+        return 0.0
+    values = batch.columns.numbers(layout.exposure).astype(np.float64)
+    return float(values.sum() if batch.count is None else batch.count @ values)
 
 
 def _before_logarithm(logs: Floats) -> Floats:

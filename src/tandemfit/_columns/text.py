@@ -81,7 +81,7 @@ def parse_text(
 
 def _rule(name: str, vector: Vector, wanted: Wanted, known: Habit | None) -> ValueRule:
     if vector not in _RULES:
-        inference = Inference(tell=lambda _: None, known={name: known} if known else {})
+        inference = Inference(tell=lambda *_: None, known={name: known} if known else {})
         rule = inference.rules([_column(name, vector, wanted)])[name]
         no_dates = wanted == "date" and not isinstance(rule, Stamp)
         _RULES[vector] = Stamp() if no_dates or isinstance(rule, Text) else rule

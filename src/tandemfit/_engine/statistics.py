@@ -103,6 +103,11 @@ class Statistics:
             values=(self.values - centre[self.owner]) * gain[self.owner],
         )
 
+    def reweighted(self, factor: float) -> "Statistics":
+        """Of the same rows, each with its weight multiplied."""
+        sums = "count", "weight", "products", "squares", "row_weight"
+        return replace(self, **{name: getattr(self, name) * factor for name in sums})
+
     def only(self, kept: Bools) -> "Statistics":
         """The same tasks, with those that are not ``kept`` emptied."""
         return self._renumbered(np.where(kept, np.arange(self.n_tasks), -1), self.n_tasks)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tandemfit._columns.batch import make_batch
+from tandemfit._columns.batch import Batch, make_batch
 from tandemfit._columns.coded_holes import Fringes, with_codes
 from tandemfit._columns.dates import Calendar
 from tandemfit._columns.labels import Labels
@@ -22,6 +22,7 @@ from tandemfit._limits import MAX_FEATURES, require_at_most
 from tandemfit._sources.digest import Digest, DigestRules, DigestSource, digest, merge_digests
 from tandemfit._sources.folding import count_folds, lists_rows
 from tandemfit._sources.source import Source
+from tandemfit._sources.weight_unit import WeightSample, needs_unit
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ class Accumulator:
     """Each is at least twice the size of the next."""
     fringes: Fringes | None = None
     """Of the rows so far, where codes are read as missing."""
+    weights: tuple[WeightSample, ...] | None = None
+    """At most one, of the chunks with large weights; ``None`` once a fit has settled their unit."""
 
     @classmethod
     def start(
@@ -46,7 +49,7 @@ class Accumulator:
         layout = with_codes(layout, fringes) if fringes else layout
         batch = make_batch(layout, columns, y, sample_weight, roles.missing)
         rules = DigestRules.of(layout, roles, batch, n_folds, seed)
-        return cls((), fringes)._with(digest(rules, batch))
+        return cls((), fringes, ())._with(rules, batch)
 
     @classmethod
     def resume(
@@ -78,18 +81,26 @@ class Accumulator:
             if (layout := with_codes(rules.layout, found, self.fringes)) is not rules.layout:
                 rules = replace(rules, layout=layout)
                 digests = tuple(replace(own, rules=rules) for own in digests)
-            earlier = Accumulator(digests, found)
+            earlier = replace(self, digests=digests, fringes=found)
         batch = make_batch(rules.layout, table, y, sample_weight, rules.missing)
-        return earlier._with(digest(rules, batch))
+        return earlier._with(rules, batch)
 
     def source(self, roles: Roles) -> Source:
-        return DigestSource(_checked(merge_digests(self.digests)), roles)
+        whole = _checked(merge_digests(self.digests))
+        if self.weights and needs_unit(whole.rules.layout, whole.survey):
+            whole = whole.in_unit(self.weights[0].unit(whole.rules.layout))
+        return DigestSource(whole, roles)
 
-    def _with(self, latest: Digest) -> "Accumulator":
-        digests = list(self.digests)
+    def _with(self, rules: DigestRules, batch: Batch) -> "Accumulator":
+        digests, latest, weights = list(self.digests), digest(rules, batch), self.weights
+        if weights is not None and needs_unit(rules.layout, latest.survey):
+            # What may prove to be an id would put every row in a cell of its own.
+            ids = dict.fromkeys(latest.survey.serials, "")
+            sample = WeightSample.of(rules.layout.without(ids), batch)
+            weights = (WeightSample.merge([*weights, sample]),)
         while digests and digests[-1].size < 2 * latest.size:
             latest = merge_digests([digests.pop(), latest])
-        return Accumulator((*digests, _checked(latest)), self.fringes)
+        return Accumulator((*digests, _checked(latest)), self.fringes, weights)
 
 
 def _checked(digest: Digest) -> Digest:

@@ -122,6 +122,14 @@ class Digest:
     def __sizeof__(self) -> int:
         return getsizeof(self.statistics)
 
+    def in_unit(self, unit: float) -> "Digest":
+        """With every weight divided by ``unit``."""
+        if unit == 1:
+            return self
+        rules = replace(self.rules, layout=replace(self.rules.layout, weight_unit=unit))
+        statistics = self.statistics and self.statistics.reweighted(1 / unit)
+        return Digest(rules, self.survey.reweighted(1 / unit), statistics)
+
     def flag(self, name: str) -> int:
         return self.encoder.width + self.holed.index(name) if name in self.holed else -1
 

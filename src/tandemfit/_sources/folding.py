@@ -14,7 +14,7 @@ from tandemfit._columns.labels import Labels, as_text
 from tandemfit._columns.layout import Layout
 from tandemfit._columns.roles import Roles
 from tandemfit._columns.survey import Survey, fold_labels, read_times
-from tandemfit._columns.table import checked_array
+from tandemfit._columns.table import Columns, checked_array
 from tandemfit._columns.vectors import code_values
 from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._engine.folds import hash_folds, project, ties_are_by_chance, time_edges
@@ -61,26 +61,34 @@ class Folding:
     def _hashed(self, batch: Batch) -> Ints:
         assert self.seed is not None
         place = [] if self.copies else [np.asarray(batch.columns.rows)]
-        values = chain(batch.y.T, self._values(batch), place)
+        values = chain(batch.y.T, feature_values(self.layout, batch), place)
         return hash_folds(values, len(batch), self.parts or self.n_folds, self.seed)
 
     def finds_copies(self, batch: Batch) -> bool:
         """Whether equal rows are copies, as far as the start of a stream shows."""
         batch = batch.take(slice(_ROWS_FOR_TIES))
-        x, y = (project(values, len(batch), 0) for values in (self._values(batch), batch.y.T))
+        x, y = (
+            project(values, len(batch), 0)
+            for values in (feature_values(self.layout, batch), batch.y.T)
+        )
         return not (len(batch) and ties_are_by_chance(x, y, batch.count))
 
-    def _values(self, batch: Batch) -> Iterator[NDArray[Any]]:
-        """Each feature as numbers that do not depend on what else is in the batch."""
-        for name, kind in sorted(self.layout.features.items()):
-            if kind == "category":
-                from pandas.util import hash_array
 
-                codes, levels = batch.columns.factor(name)
-                text = np.array([as_text(level) for level in levels.tolist()], dtype=object)
-                yield np.append(hash_array(text) / 2.0**64, 0)[codes]
-            else:
-                yield batch.columns.years(name) if kind == "date" else batch.columns.numbers(name)
+def feature_values(layout: Layout, batch: Batch) -> Iterator[NDArray[Any]]:
+    """Each feature as numbers that do not depend on what else is in the batch."""
+    for name, kind in sorted(layout.features.items()):
+        if kind == "category":
+            yield label_values(batch.columns, name)
+        else:
+            yield batch.columns.years(name) if kind == "date" else batch.columns.numbers(name)
+
+
+def label_values(columns: Columns, name: str) -> Floats:
+    from pandas.util import hash_array
+
+    codes, levels = columns.factor(name)
+    text = np.array([as_text(level) for level in levels.tolist()], dtype=object)
+    return np.append(hash_array(text) / 2.0**64, 0)[codes]
 
 
 def lists_rows(cv: Any) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tandemfit._columns.batch import find_classes, make_batch, target_values
-from tandemfit._columns.choices import feature_sums
+from tandemfit._columns.choices import feature_sums, usable_layout
 from tandemfit._columns.coded_holes import Fringes, with_codes
 from tandemfit._columns.layout import infer_layout
 from tandemfit._columns.outcomes import with_classes
@@ -24,6 +24,7 @@ from tandemfit._engine.rows import Rows
 from tandemfit._sources.folding import Folding, choose_folding, listed_folds, lists_rows
 from tandemfit._sources.shards import Merge, R, merge_in_turn
 from tandemfit._sources.source import Source, training_layout
+from tandemfit._sources.weight_unit import WeightSample, needs_unit
 
 BATCH_BYTES = 100_000_000
 
@@ -59,7 +60,13 @@ class MemorySource(Source):
             found = Fringes.of(layout, columns, y, sample_weight)
             layout = with_codes(layout, found.after(schema.ranges) if schema else found)
         self._batch = make_batch(layout, columns, y, sample_weight, roles.missing)
-        self._learn(layout, roles, survey(layout, self._batch), schema)
+        surveyed = survey(layout, self._batch)
+        if self._batch.count is not None and needs_unit(layout, surveyed):
+            used = usable_layout(layout, surveyed, roles.missing)
+            unit = WeightSample.of(used, self._batch).unit(layout)
+            layout, surveyed = replace(layout, weight_unit=unit), surveyed.reweighted(1 / unit)
+            self._batch = replace(self._batch, count=self._batch.count / unit)
+        self._learn(layout, roles, surveyed, schema)
         if self.schema.roles.missing == "impute":
             self._learn_means(feature_sums(self.schema, self._batch), schema)
 

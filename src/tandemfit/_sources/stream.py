@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tandemfit._columns.batch import Batch, find_classes, make_batch
-from tandemfit._columns.choices import feature_sums
+from tandemfit._columns.choices import feature_sums, usable_layout
 from tandemfit._columns.coded_holes import Fringes, with_codes
 from tandemfit._columns.labels import Labels
 from tandemfit._columns.layout import Layout, infer_layout
@@ -28,6 +28,7 @@ from tandemfit._sources.dask.sharded import most_merged_bytes, shard_folds
 from tandemfit._sources.folding import Folding, lists_rows
 from tandemfit._sources.shards import Merge, R, Shards
 from tandemfit._sources.source import Chunk, RowMaker, Source, training_layout
+from tandemfit._sources.weight_unit import WeightSample, needs_unit
 from tandemfit._text import format_bytes
 
 # A sample of the rows comes from this many chunks, evenly spaced, or from more if they are small.
@@ -98,13 +99,18 @@ class StreamSource(digest.DigestSource):
             fringes = chunks.reduce(partial(_fringes, known), Fringes.merge, "Looking for codes")
             known = with_codes(known, fringes.after(schema.ranges) if schema else fringes)
         rules = _from_first(chunks, partial(_rules, known, roles, n_folds, seed))
-        layout = rules.layout
         # Frozen features and blocks of time are settled only after the survey.
-        later = schema is not None or (n_folds and layout.time)
+        later = schema is not None or (n_folds and rules.layout.time)
         rules = replace(rules, max_bytes=-1 if later else max_bytes)
         if schema is not None and rules.parts:
             rules = replace(rules, n_folds=rules.parts, parts=0)
         found = chunks.reduce(partial(_digest, rules), digest.merge_digests, "Reading the rows")
+        if needs_unit(rules.layout, found.survey):
+            used = usable_layout(rules.layout, found.survey, roles.missing)
+            weigh = partial(_on_batch, rules, partial(WeightSample.of, used))
+            sample = chunks.reduce(weigh, WeightSample.merge, "Judging the weights")
+            found = found.in_unit(sample.unit(used))
+        rules, layout = found.rules, found.rules.layout
 
         if schema is None and found.size > max_bytes:
             layout = replace(layout, inferred=frozenset())  # random intercepts need the rows

@@ -88,7 +88,7 @@ def read_labels(
 
 
 def _dates(cells: Sequence[str], name: str, table: str) -> tuple[Ints, Bools, TimeType]:
-    inference = Inference(table=table, tell=lambda _: None, features=False)
+    inference = Inference(table=table, tell=lambda *_: None, features=False)
     rule = inference.rules([TextColumn.of(name, cells, np.arange(len(cells)), "date")])[name]
     rule = rule if isinstance(rule, Stamp) else Stamp()
     parsed = dates.parse(cells, rule.order, rule.first_year)

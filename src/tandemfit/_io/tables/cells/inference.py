@@ -10,7 +10,7 @@ from itertools import chain
 import numpy as np
 
 from tandemfit._engine.arrays import Ints
-from tandemfit._errors import TandemfitError, notify
+from tandemfit._errors import TandemfitError
 from tandemfit._io.tables.cells import dates, judge, numbers
 from tandemfit._io.tables.cells.judge import Wanted
 from tandemfit._io.tables.cells.rules import (
@@ -24,6 +24,7 @@ from tandemfit._io.tables.cells.rules import (
 )
 from tandemfit._io.tables.cells.stacked import require_one_length
 from tandemfit._io.tables.options import NO_HABIT, DateOrder, Habit, ReadOptions
+from tandemfit._notices import gathers_notices, notify_of
 from tandemfit._text import counted, format_percent, listing, quoted
 
 _ORDER_WORDS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
@@ -33,7 +34,7 @@ _MARK = r"^\D+$|^\s*[<>≤≥]"
 _TELLING = r"[.,]\d{0,2}(\D|$)|[.,]\d{4}|\d{4}[.,]|(^|\D)0?[.,]|[.,].*[.,]|\d\D\d{3}[.,]"
 _TIME_OF_DAY = re.compile(r"[T ]\d\d?:.*")
 
-Tell = Callable[[str], None]
+Tell = Callable[..., None]
 
 
 @dataclass(frozen=True)
@@ -78,10 +79,11 @@ class Inference:
     options: ReadOptions = field(default_factory=ReadOptions)
     table: str = "the data"
     trust_points: bool = True
-    tell: Tell = notify
+    tell: Tell = notify_of
     known: Mapping[str, Habit] = field(default_factory=dict)
     features: bool = True
 
+    @gathers_notices
     def rules(self, columns: Sequence[TextColumn]) -> dict[str, Text | ValueRule]:
         rules = {column.name: self._rule(column) for column in columns}
         found = {name: rule for name, rule in rules.items() if isinstance(rule, Number)}
@@ -126,7 +128,9 @@ class Inference:
         if kind == "truth":
             return Truth(missing)
         if kind == "duration":
-            self.tell(f"Read the hours and minutes in {quoted(name)} as days: 12:00 is 0.5.")
+            self.tell(
+                f"Read the hours and minutes in {quoted(name)} as days: 12:00 is 0.5.", kind, name
+            )
             return Duration(missing)
         if kind == "date":
             return self._stamp(column, cells)
@@ -135,7 +139,9 @@ class Inference:
             if spelled and (share := len(spelled) / len(cells)) >= 0.2:
                 self.tell(
                     f"Column {quoted(name)} was read as text, although "
-                    f"{format_percent(share, decimals=0)} of its cells look like numbers."
+                    f"{format_percent(share, decimals=0)} of its cells look like numbers.",
+                    kind,
+                    name,
                 )
             return Text(missing)
         units = Counter(own.unit for own in spelled)
@@ -157,7 +163,9 @@ class Inference:
                 f"Took {listing(marks)} among the numbers in {quoted(column.name)} as missing, in "
                 f"{counted(sum(counts[mark] for mark in marks), 'row')}."
                 + " In commands, --censored takes such limits as numbers."
-                * bool(bounds)
+                * bool(bounds),
+                "limits" if bounds else "marks",
+                column.name,
             )
         return marks
 
@@ -194,7 +202,9 @@ class Inference:
         def told(order: DateOrder, why: str = "") -> DateOrder:
             self.tell(
                 f"The dates in {quoted(column.name)} were read {_ORDER_WORDS[order]}{why} "
-                "(override with --date-order)."
+                "(override with --date-order).",
+                f"dates {order}",
+                column.name,
             )
             return order
 
