@@ -72,9 +72,7 @@ def test_clearing_rows_by_a_bound_gives_the_weights_of_leaving_each_out(intercep
 
     judged, leave_out = [], Pilot.leave_out
     monkeypatch.setattr(Pilot, "leave_out", lambda *a: judged.append(len(a[1])) or leave_out(*a))
-    assert_allclose(
-        pilot.weigh(rows, before, np.ones(len(task)), limits).weight, expected, rtol=1e-9
-    )
+    assert_allclose(pilot.weigh(rows, before, np.ones(len(task)), limits)[0], expected, rtol=1e-9)
     assert 0 < sum(judged) < len(rows) / 4
 
 

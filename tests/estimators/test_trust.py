@@ -59,7 +59,7 @@ def generated(seed, noise):
 def test_totals_estimates_and_intervals_hold(noise, seed):
     (X, y), new = generated(seed, noise)
     with warnings.catch_warnings():
-        warnings.filterwarnings("error", ".*wild")
+        warnings.filterwarnings("error", ".*(far beyond|Outliers)")
         model = fit(X, y)
     assert model.predict(X).sum() == pytest.approx(y.sum(), rel=0.01)
     facts = model.summary().to_dict()
@@ -181,7 +181,7 @@ def test_far_features_that_are_real_stay():
     far = (X[:, 0] == 3) | (np.arange(len(y)) == 500)
     X[far, 1] += 50
     y[far] += 50 * world.coef[0, 0]
-    assert "wild" not in str(fit(X, y).summary())
+    assert "Down-weighted" not in str(fit(X, y).summary())
 
 
 @pytest.mark.parametrize("kind", ["label", "amount", "area"])
@@ -201,12 +201,12 @@ def test_rare_labels_rare_amounts_and_skewed_features_cost_no_rows(kind):
         TandemRegressor(task="t", missing="impute", curves=False).fit(X, y)
 
 
-@pytest.mark.parametrize("errors", ["spread", "one-sided"])
+@pytest.mark.parametrize("errors", ["spread", "code"])
 def test_corrupt_targets_are_named_and_cost_little(errors):
     world = truth(40)
     X, y = world.draw(100)
-    wrong = 20 * world.rng.normal(size=len(y)) if errors == "spread" else 100
-    dirty = y + wrong * (world.rng.random(len(y)) < 0.04)
+    wrong = y + 20 * world.rng.normal(size=len(y)) if errors == "spread" else 99
+    dirty = np.where(world.rng.random(len(y)) < 0.04, wrong, y)
     model, new = fit(X, dirty), world.draw(200)
     assert "Down-weighted as outliers" in str(model.summary())
     assert error(model, *new) < 1.02 * error(fit(X, y), *new)

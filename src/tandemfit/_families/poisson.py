@@ -88,7 +88,7 @@ class Poisson(Family):
         )
 
     def stabilised(self, rows: Rows) -> Floats:
-        return np.log(rows.y + self.scale / 2) - offset_of(rows)
+        return np.log(rows.y + self.scale) - offset_of(rows)
 
     @property
     def level(self) -> Floats:

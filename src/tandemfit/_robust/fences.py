@@ -11,6 +11,8 @@ from tandemfit._engine.arrays import Floats
 
 SCORE = 5.5
 """The normal score to which the tail is followed."""
+ANY_SKEW, SKEW_OF_LOGS = 10.0, 0.25
+"""The largest g. Logarithms have lost their skew, and what few of them show of it is chance."""
 _FEW = 100_000
 """Of so many normal values, one passes that score in one table of 250."""
 _ONE_AND_TWO = np.array([0.6827, 0.9545])
@@ -21,8 +23,13 @@ _BULK = 0.8001
 """The search starts from this share of the values, so the rest may be corrupt."""
 
 
-def fences(values: Floats, count: Floats, *, doubt: float = _DOUBT) -> Floats:
-    """(2,) the furthest that ``values`` (n,), each ``count`` times, lead below and above zero."""
+def fences(
+    values: Floats, count: Floats, *, doubt: float = _DOUBT, skew: float = ANY_SKEW
+) -> Floats:
+    """(2,) the furthest that ``values`` (n,), each ``count`` times, lead below and above zero.
+
+    ``skew`` is the largest g.
+    """
     if not count.any():
         return np.full(2, np.inf)
     order = np.argsort(np.abs(values))
@@ -32,7 +39,7 @@ def fences(values: Floats, count: Floats, *, doubt: float = _DOUBT) -> Floats:
     if not start:
         return np.full(2, np.inf)
     sides = (values < 0) & (count > 0), (values > 0) & (count > 0)
-    limits = np.array([_follow(sizes[side], np.cumsum(count[side]), start) for side in sides])
+    limits = np.array([_follow(sizes[side], np.cumsum(count[side]), start, skew) for side in sides])
     return limits * (1 + doubt / running[-1])
 
 
@@ -51,12 +58,12 @@ def by_chance(n: float) -> float:
     return float(np.sqrt(1 + 2 * np.log(max(n / _FEW, 1)) / SCORE**2))
 
 
-def _follow(sizes: Floats, running: Floats, limit: float) -> float:
+def _follow(sizes: Floats, running: Floats, limit: float, skew: float) -> float:
     """Move the limit outwards, for as long as the ascending ``sizes`` within it lead to more."""
     inside = 0
     while (reached := int(np.searchsorted(sizes, limit, side="right"))) > inside:
         inside = reached
         one, two = sizes[np.searchsorted(running, _ONE_AND_TWO * running[inside - 1])]
-        growth = np.clip(np.log(max(two / one - 1, 1)), 1e-6, 10)
+        growth = np.clip(np.log(max(two / one - 1, 1)), 1e-6, skew)
         limit = max(limit, one * np.expm1(growth * SCORE) / np.expm1(growth))
     return limit

@@ -14,16 +14,21 @@ from tandemfit._engine.factors import Factors
 from tandemfit._engine.posterior import leave_one_out, left_out, leverage_bound, residuals
 from tandemfit._engine.rows import Rows
 from tandemfit._engine.solver import Solution
-from tandemfit._robust.far_features import FarFeatures
+from tandemfit._robust.far_values import FarValues
 from tandemfit._robust.outlier_tasks import TaskWeights, Weighing
 
+_LIGHTEST = 1e-96
+"""No weight is 0, so that every task with rows has a mean."""
 _LEAST_SLACK = 0.1
 """Nearer to interpolation a plain residual is mostly rounding, and clears no row."""
 
 
 def fade(excess: Floats) -> Floats:
-    """(n,) the weights of rows whose values (n, k) lie at these multiples of their limits."""
-    return np.minimum(excess.max(axis=1, initial=1), 1e12) ** -8.0
+    """(n,) the weights of rows whose values (n, k) lie at these multiples of their limits.
+
+    They fall faster than a value can grow whose logarithm was judged.
+    """
+    return np.exp(2 - 2 * np.minimum(excess.max(axis=1, initial=1), 10) ** 4).clip(_LIGHTEST)
 
 
 def beyond(scores: Floats, limits: Floats) -> Floats:
@@ -36,6 +41,10 @@ class Verdict(NamedTuple):
     """(n,)"""
     error: Floats
     """(n, q) out of sample, for the rows that lost weight."""
+    far: Bools
+    """(n,) the rows with a far feature."""
+    real: Bools
+    """(n,) the outliers that recur."""
 
 
 @dataclass(frozen=True)
@@ -64,8 +73,10 @@ class Pilot:
         errors, variance = leave_one_out(factors, [self.solution], rows, row_weight * own)
         return errors[0], errors[0] / np.sqrt(1 + own * variance[0] * ~far)[:, None]
 
-    def weigh(self, rows: Rows, row_weight: Floats, start: Floats, limits: Floats) -> Verdict:
-        """New weights, given each task's ``limits`` (T, 2, q) and the features' weights ``start``.
+    def weigh(
+        self, rows: Rows, row_weight: Floats, start: Floats, limits: Floats
+    ) -> tuple[Floats, Floats]:
+        """New weights and errors, given ``limits`` (T, 2, q) and the features' weights ``start``.
 
         The squared score from ``leave_out`` is at most e² / (1 − h). In a tall task that clears
         nearly every row in d operations, where leaving it out takes d².
@@ -78,7 +89,7 @@ class Pilot:
         weight, rest = np.ones(len(rows)), rows.take(doubtful)
         error[doubtful], scores = self.leave_out(rest, row_weight[doubtful], far[doubtful])
         weight[doubtful] = fade(beyond(scores, limits[rest.task]))
-        return Verdict(np.where(far & (weight < 1), np.minimum(start, weight), weight), error)
+        return np.where(far & (weight < 1), np.minimum(start, weight), weight), error
 
     @cached_property
     def _coef(self) -> Floats:
@@ -90,17 +101,27 @@ class Pilot:
 class RowJudge:
     """A chain of pilots, each fitted under the weights that the one before it gave."""
 
-    features: FarFeatures
+    values: FarValues
     pilots: tuple[Pilot, ...] = ()
     limits: tuple[Floats, ...] = ()
     """For each pilot, how far the tasks' scores may lie below and above zero (T, 2, q)."""
+    recurring: Floats | None = None
+    """(2, q) how far below and above the last pilot outliers are real."""
+    restores: bool = False
+    """Whether those get their weight back. If not, they lose all of it."""
 
     def then(self, pilot: Pilot, limits: Floats) -> "RowJudge":
-        return RowJudge(self.features, (*self.pilots, pilot), (*self.limits, limits))
+        return RowJudge(self.values, (*self.pilots, pilot), (*self.limits, limits))
 
-    def weigh(self, rows: Rows) -> list[Verdict]:
-        """By the features alone, and then after every pilot."""
-        verdicts = [Verdict(fade(self.features.excess(rows)), np.zeros_like(rows.y))]
+    def weigh(self, rows: Rows) -> Verdict:
+        """By the far values alone, and then by every pilot in turn."""
+        start, of_targets = map(fade, self.values.excess(rows))
+        weight = start * of_targets
+        error, far, real = np.zeros_like(rows.y), start < 0.5, np.zeros(len(rows), bool)
         for pilot, limits in zip(self.pilots, self.limits, strict=True):
-            verdicts.append(pilot.weigh(rows, verdicts[-1].weight, verdicts[0].weight, limits))
-        return verdicts
+            weight, error = pilot.weigh(rows, weight, start, limits)
+        if self.recurring is not None:
+            limits = np.maximum(self.limits[-1][rows.task], self.recurring)
+            real = (weight < 1) & ~far & (beyond(error, limits) <= 1).all(axis=1)
+            weight = np.where(real, 1 if self.restores else _LIGHTEST, weight)
+        return Verdict(weight, error, far, real)

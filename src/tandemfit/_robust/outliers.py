@@ -3,10 +3,13 @@
 Gross errors distort the fit that is to find them. While a few rows hold most of the squared error,
 they are therefore cut strictly, as if the noise were normal. The last verdict is then lenient, and
 gives back all that skew or heavy tails can explain.
+
+Of what it cuts, an isolated few are errors. Outliers that recur are real, and the fit keeps their
+mean. Where the tasks or features tell which rows they strike, they are signal, and stay whole.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -16,6 +19,7 @@ from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._engine.passes import (
     RowSource,
     add_terms,
+    gather,
     join_terms,
     sample_size,
     split_folds,
@@ -23,14 +27,16 @@ from tandemfit._engine.passes import (
 )
 from tandemfit._engine.rows import Rows
 from tandemfit._engine.statistics import Statistics, merge, sum_by
-from tandemfit._robust.far_features import FarFeatures
-from tandemfit._robust.fences import by_chance, fences, middle
+from tandemfit._robust.far_values import FarValues
+from tandemfit._robust.fences import ANY_SKEW, by_chance, fences, middle
 from tandemfit._robust.judging import Pilot, RowJudge, beyond, fade
+from tandemfit._robust.recurring import are_predictable, recurring_limits
 from tandemfit._sources.source import Source
 
 STRICT = 4.0
 """Standard deviations."""
 _ROUNDS = 4
+_ROWS_TO_COUNT = 20_000
 _UNMOVED = 0.9
 """Weights above this are not worth another fit."""
 # The mean and variance of log χ² with one degree of freedom.
@@ -50,19 +56,24 @@ class Outliers(NamedTuple):
     by_feature: Floats
     """(d,) the same, for a far value of each feature."""
     powers: Floats
-    """(3, T, q) sums of the first, second and fourth powers of the wild targets' errors."""
+    """(3, T, q) sums of the first, second and fourth powers of the targets' errors."""
+    recurring: float = 0.0
+    """How many of the ``rows`` are real."""
+    shift: Floats | None = None
+    """(q,) what the linear predictors gain to keep the mean of those."""
+    saving: Floats | float = 0.0
+    """(q,) the loss that this saves on an average row."""
 
     @classmethod
-    def none(cls, statistics: Statistics) -> "Outliers":
-        n, q = statistics.n_tasks, statistics.n_targets
-        return cls(np.zeros(n), np.zeros(statistics.n_features), np.zeros((3, n, q)))
+    def none(cls, n_tasks: int, n_features: int, n_targets: int) -> "Outliers":
+        return cls(np.zeros(n_tasks), np.zeros(n_features), np.zeros((3, n_tasks, n_targets)))
 
 
 class Cleaned(NamedTuple):
     cells: list[Statistics]
     """The statistics of each fold, with the outliers down-weighted."""
     pilot: Pilot
-    wild: Outliers
+    outliers: Outliers
     judge: RowJudge | None = None
 
 
@@ -72,51 +83,57 @@ def downweight_rows(
     n_folds: int,
     bounds: Floats,
     fit: Callable[[Statistics, Pilot | None], Pilot],
+    *,
+    shifts: bool,
+    skew: float = ANY_SKEW,
 ) -> Cleaned:
-    """Alternate between ``fit`` and the rows' weights. ``bounds`` (2, d) hold the features.
+    """Alternate between ``fit`` and the rows' weights. ``bounds`` (2, d + q) hold the columns.
 
-    If rows with far features all come back, ``fit`` is also given the pilot that predicted them.
+    If rows with far values all come back, ``fit`` is also given the pilot that predicted them.
+    Unless the caller ``shifts`` its fit by their mean, outliers that recur get their weight back.
     """
     whole = merge(cells)
     sample = source.thinned(sample_size(whole))
+    none = Outliers.none(whole.n_tasks, whole.n_features, whole.n_targets)
     uncut: Cleaned | None = None
     lucky = fade(np.array([[by_chance(source.n_rows)]]))[0]
 
     def plain(known: Pilot | None = None) -> Cleaned:
         nonlocal uncut
-        uncut = uncut or Cleaned(cells, fit(whole, known), Outliers.none(whole))
+        uncut = uncut or Cleaned(cells, fit(whole, known), none)
         return uncut
 
     def refit(judge: RowJudge) -> Cleaned:
         bare = source.without_folds() if isinstance(source, Source) else source
         if bare.reduce(partial(_lightest, judge), _least) > _UNMOVED * lucky:
             return plain(judge.pilots[0] if len(judge.pilots) == 1 else None)
-        stacked, wild = source.reduce(partial(_reweigh, judge, whole.n_tasks, n_folds), _merge)
+        stacked, sums = source.reduce(partial(_reweigh, judge, whole.n_tasks, n_folds), _merge)
         cleaned = split_folds(stacked, whole.n_tasks, n_folds)
-        return Cleaned(cleaned, fit(merge(cleaned), None), Outliers(*wild), judge)
+        return Cleaned(cleaned, fit(merge(cleaned), None), Outliers(*sums), judge)
 
-    judge = RowJudge(FarFeatures.of(sample, bounds, whole, source.n_rows))
-    first = result = refit(judge) if len(judge.features.columns) else plain()
-    settled = False
-    for rounds_left in range(_ROUNDS, -1, -1):
-        seen = _Survey(
-            whole.n_tasks, *sample.reduce(partial(_survey, judge, result.pilot), join_terms)
-        )
-        if judge.pilots and seen.lost_signal():
-            return first
-        if settled or not rounds_left:
-            break
+    judge = RowJudge(FarValues.of(sample, bounds, whole, source.n_rows))
+    first = result = refit(judge) if len(judge.values.columns) else plain()
+    for rounds_left in range(_ROUNDS, 0, -1):
+        surveyed = sample.reduce(partial(_survey, judge, result.pilot), join_terms)
+        seen = _Survey(whole.n_tasks, *surveyed)
         masked = rounds_left > 1 and seen.is_masked()
         strict = masked or (bool(judge.pilots) and seen.is_even())
-        limits = seen.strict_limits if strict else seen.lenient_limits()
+        limits = seen.strict_limits if strict else seen.lenient_limits(skew)
         judge, before = judge.then(result.pilot, limits), result
         if sample is source and seen.weights(limits).min() > _UNMOVED:
             return plain(result.pilot if result is first else None)
-        if (result := refit(judge)).cells is cells:
-            break
+        if (result := refit(judge)).judge is None:
+            return result
         # Rows outside the sample may have been hiding others.
-        settled = not masked and all(_noise(result.pilot) > _noise(before.pilot) / 2)
-    return result
+        if not masked and all(_noise(result.pilot) > _noise(before.pilot) / 2):
+            break
+    some = gather(sample.thinned(_ROWS_TO_COUNT))
+    verdict = judge.weigh(some)
+    cut = (verdict.weight < 0.5) & ~verdict.far
+    if not (limits := recurring_limits(some, verdict.error, cut)).any():
+        return result
+    restores = not shifts or are_predictable(some, cut)
+    return refit(replace(judge, recurring=limits, restores=restores))
 
 
 def _noise(pilot: Pilot) -> Floats:
@@ -125,13 +142,8 @@ def _noise(pilot: Pilot) -> Floats:
 
 
 def _survey(judge: RowJudge, pilot: Pilot, rows: Rows) -> tuple[Floats | Ints, ...]:
-    verdicts = judge.weigh(rows)
-    start, weight = verdicts[0].weight, verdicts[-1].weight
-    error, scores = pilot.leave_out(rows, weight, start < 0.5)
-    earlier = judge.pilots[0].leave_out(rows, start, start < 0.5)[0] if judge.pilots else error
-    count = (start >= 0.5) * (1.0 if rows.count is None else rows.count)
-    trust = (judge.pilots or (pilot,))[0].weights.weight[rows.task]
-    return rows.task, count, weight, trust, rows.y, scores, error, earlier
+    weight, _, far, _ = judge.weigh(rows)
+    return rows.task, ~far * rows.repeats, weight, rows.y, pilot.leave_out(rows, weight, far)[1]
 
 
 @dataclass(frozen=True)
@@ -144,18 +156,18 @@ class _Survey:
     """(n,) 0 for a row with far features."""
     weight: Floats
     """(n,) in that pilot."""
-    trust: Floats
-    """(n,) the task's weight in the first pilot."""
     y: Floats
     scores: Floats
-    error: Floats
-    earlier: Floats
-    """(n, q) the errors of the first pilot."""
 
     @cached_property
     def _telling(self) -> Floats:
         """(n, q) counts without the targets that equal their median, as most of a sparse one do."""
         return self.count[:, None] * (self.y != middle(self.y, self.count))
+
+    @cached_property
+    def _median(self) -> Floats:
+        """(q,) Outliers on one side drag the fit away from all the other rows."""
+        return np.asarray(np.median(self.scores, axis=0))
 
     @cached_property
     def _spread(self) -> Floats:
@@ -164,7 +176,7 @@ class _Survey:
         A task's own mean is shrunk towards everyone's and raised by its standard error, so that a
         task that looks quiet by luck does not lose ordinary rows.
         """
-        squares = np.square(self.scores)
+        squares = np.square(self.scores - self._median)
         squares += 1e-12 * np.median(squares, axis=0) + 1e-300
         count = sum_by(self.task, self._telling, self.n_tasks)
         logs = sum_by(self.task, self._telling * np.log(squares), self.n_tasks)
@@ -181,15 +193,16 @@ class _Survey:
 
     @cached_property
     def strict_limits(self) -> Floats:
-        return np.repeat(STRICT * self._spread[:, None], 2, axis=1)
+        return np.repeat(STRICT * self._spread[:, None] + np.abs(self._median), 2, axis=1)
 
-    def lenient_limits(self) -> Floats:
+    def lenient_limits(self, skew: float) -> Floats:
         """A row must stand out both among all the rows and by its own task's standard."""
         limits = self.strict_limits.copy()
         for j in np.flatnonzero(np.isfinite(self._spread[0])):
             scores, count, spread = self.scores[:, j], self._telling[:, j], self._spread[:, j]
-            own = spread[:, None] * fences(scores / spread[self.task], count)
-            limits[..., j] = np.maximum(limits[..., j], np.maximum(own, fences(scores, count)))
+            own = spread[:, None] * fences(scores / spread[self.task], count, skew=skew)
+            own = np.maximum(own, fences(scores, count, skew=skew))
+            limits[..., j] = np.maximum(limits[..., j], own)
         return limits
 
     def weights(self, limits: Floats) -> Floats:
@@ -206,40 +219,29 @@ class _Survey:
         net, gross = np.abs(self.count @ cut), self.count @ np.abs(cut)
         return bool((net <= np.minimum(gross / 2, 2.5 * np.sqrt(self.count @ cut**2))).all())
 
-    def lost_signal(self) -> bool:
-        """Whether the first pilot clearly predicts better, and not just by its mean.
-
-        Rare large values may be the very thing to predict.
-        """
-        mass = self.count * self.trust
-        now, before = (e - mass @ e / mass.sum() for e in (self.error, self.earlier))
-        loss = ((now**2 - before**2) / (mass @ before**2 + 1e-300)).sum(axis=1) * self.trust
-        return bool(self.count @ loss > 2 * np.sqrt(self.count @ loss**2))
-
 
 def _least(values: list[float]) -> float:
     return min(values)
 
 
 def _lightest(judge: RowJudge, rows: Rows) -> float:
-    return float(judge.weigh(rows)[-1].weight.min(initial=1))
+    return float(judge.weigh(rows).weight.min(initial=1))
 
 
 _Reweighed = tuple[Statistics, tuple[Floats, ...]]
 
 
 def _reweigh(judge: RowJudge, n_tasks: int, n_folds: int, rows: Rows) -> _Reweighed:
-    weight, error = judge.weigh(rows)[-1]
+    weight, error, *_ = judge.weigh(rows)
     index = np.flatnonzero(weight < 1)
     cut, error, lost = rows.take(index), error[index], 1 - weight[index]
-    count = np.ones(len(cut)) if cut.count is None else cut.count
-    far, gone = judge.features.excess(cut) > 1, count * (lost > 0.5)
+    far, gone = judge.values.excess(cut)[0] > 1, cut.repeats * (lost > 0.5)
     by_feature = np.zeros(rows.x.shape[1])
-    by_feature[judge.features.columns] = gone @ far
-    mass = count * lost * ~far.any(axis=1)
+    by_feature[judge.values.columns[: far.shape[1]]] = gone @ far
+    mass = cut.repeats * lost * ~far.any(axis=1)
     powers = np.stack([sum_by(cut.task, error**k, n_tasks, mass) for k in (1, 2, 4)])
-    wild = np.bincount(cut.task, gone, n_tasks).astype(float), by_feature, powers
-    return summarize_folds(rows, n_tasks, n_folds, weight), wild
+    sums = np.bincount(cut.task, gone, n_tasks).astype(float), by_feature, powers
+    return summarize_folds(rows, n_tasks, n_folds, weight), sums
 
 
 def _merge(parts: list[_Reweighed]) -> _Reweighed:

@@ -69,6 +69,7 @@ def _group(old: Tree, group: int) -> Tree:
         "family": _family(old, group),
         "lines": [_lines(part, kind) for part in parts],
         "outlier_rows": first["wild_rows"],
+        "shift": None,
         "train": train,
         "test": test,
         "method": first["risk_method"],

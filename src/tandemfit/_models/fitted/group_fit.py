@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tandemfit._engine.arrays import Floats
+from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._families.family import Family
 from tandemfit._models.fitted.lines import Lines
 from tandemfit._uncertainty.assessment import Assessment
@@ -27,6 +27,14 @@ class GroupFit:
     method: str
     errors: Assessment
     notes: tuple[str, ...]
+    shift: Floats | None = None
+    """(K,) the part of the intercepts that is the mean of large values that recur."""
+
+    def bulk(self, mean: Floats, task: Ints) -> Floats:
+        """(n, K) linear predictors without the ``shift``, which tasks from ``adapt`` never got."""
+        if self.shift is None:
+            return mean
+        return mean - np.outer(np.append(self.first.original, True)[task], self.shift)
 
     @property
     def first(self) -> Lines:

@@ -172,7 +172,8 @@ class FittedModel:
             # Without any rows, a family that has no intervals must still say so.
             if len(index) or not group:
                 families = self.families if group < 0 else self.families[group : group + 1]
-                some = Normal(belief.mean[index], belief.variance[index])
+                mean = self.parts[group].bulk(belief.mean[index], self.places[rows.task[index]])
+                some = Normal(mean, belief.variance[index])
                 result[:, index] = self.family.bounds(families, some, rows.task[index] >= 0, level)
         if self.nonnegative is None or not self.nonnegative.any():
             return result

@@ -14,7 +14,7 @@ from tandemfit._models.fitting.curvature import suggest_curves
 from tandemfit._models.fitting.method import Method
 from tandemfit._robust.outliers import Outliers
 from tandemfit._sources.source import Source
-from tandemfit._text import counted, format_number, format_percent, listing, quoted
+from tandemfit._text import counted, format_percent, listing, quoted
 
 _FEWEST_PEERS = 4
 _NOTICED = 0.02
@@ -56,37 +56,45 @@ def _suggest_share_within(model: FittedModel) -> None:
         )
 
 
-def _warn_of_outliers(model: FittedModel, wild: list[Outliers]) -> None:
-    """Name what was taken out, where the user would notice it in a slope or a total."""
-    schema, by_feature = model.schema, np.sum([part.by_feature for part in wild], axis=0)
-    fix = "If they are real, use robust=False (--no-robust in commands)."
-    for j in np.flatnonzero(by_feature >= 0.5):
-        notify(
-            f"Left out of the fit: {counted(round(by_feature[j]), 'row')} whose "
-            f"{quoted(schema.coef_names[j])} lies far beyond its other values, with a target that "
-            f"does not follow. They may be typing errors or codes for a missing value. {fix}"
+def _warn_of_outliers(model: FittedModel, outliers: list[Outliers]) -> None:
+    """One notice, of what was taken out where the user would see it in a slope or a total."""
+    schema, by_feature = model.schema, np.sum([own.by_feature for own in outliers], axis=0)
+    real = round(sum(own.recurring for own in outliers))
+    errors = round(sum(own.rows.sum() for own in outliers) - by_feature.sum()) - real
+    told = []
+    if len(far := np.flatnonzero(by_feature >= 0.5)):
+        told.append(
+            f"Left out of the fit: {counted(round(by_feature.sum()), 'row')} whose "
+            f"{listing([schema.coef_names[j] for j in far])} lies far beyond its other values, "
+            "with a target that does not follow."
         )
-    if not model.family.squared_loss:
-        if (n := round(sum(part.rows.sum() for part in wild) - by_feature.sum())) > 0:
-            notify(
-                f"Down-weighted as outliers: {counted(n, 'row')}, far beyond the tail of the "
-                f"others. {fix}"
-            )
-        return
+    if errors > 0 and (not model.family.squared_loss or _moves_the_mean(model, outliers)):
+        told.append(
+            f"Down-weighted as outliers: {counted(errors, 'row')} whose target lies far beyond "
+            "the tail of the others. Predicted totals leave them out."
+        )
+    if told:
+        told.append("They may be typing errors or codes for a missing value.")
+    if real:
+        told.append(
+            f"Outliers recur in {counted(real, 'row')}, so they are taken to be real: their mean "
+            "is in the intercepts, and they have no say in the slopes."
+        )
+    if told:
+        notify(
+            " ".join(told) + " To fit all rows alike, use robust=False (--no-robust in commands)."
+        )
+
+
+def _moves_the_mean(model: FittedModel, outliers: list[Outliers]) -> bool:
     statistics = [part.first.statistics for part in model.parts]
-    n, d = sum(own.count.sum() for own in statistics), schema.n_features
+    n, d = model.count.sum(), model.schema.n_features
     mean = sum(own.count @ own.mean[:, d:] for own in statistics) / n
     noise = sum(part.count @ part.first.noise for part in model.parts) / n
-    shift = np.sum([part.powers[0].sum(axis=0) for part in wild], axis=0) / n
-    size = np.where(schema.log_targets, 1, np.maximum(np.abs(mean), np.sqrt(noise)))
-    for j in np.flatnonzero(np.abs(shift) > _NOTICED * size):
-        rows = counted(max(round(sum(part.rows.sum() for part in wild)), 1), "row")
-        notify(
-            f"Down-weighted as outliers: {rows}, far beyond the tail of the others. That "
-            f"{'lowers' if shift[j] > 0 else 'raises'} the mean prediction of "
-            f"{'log ' * int(schema.log_targets[j])}{quoted(schema.target_names[j])} by "
-            f"{format_number(abs(shift[j]))}. {fix}"
-        )
+    lost = sum(own.powers[0].sum(axis=0) for own in outliers)
+    kept = sum(part.count.sum() * part.shift for part in model.parts if part.shift is not None)
+    size = np.where(model.schema.log_targets, 1, np.maximum(np.abs(mean), np.sqrt(noise)))
+    return bool((np.abs(lost - kept) / n > _NOTICED * size).any())
 
 
 def _warn_of_lone_rows(model: FittedModel) -> None:

@@ -15,6 +15,7 @@ from tandemfit._models.fitted.lines import Lines
 from tandemfit._models.fitted.model import FittedModel
 from tandemfit._models.fitting.share_within import rows_by_group
 from tandemfit._models.fitting.terms.passes import Offsets, less_offset
+from tandemfit._models.fitting.weighing import shifted
 from tandemfit._solving.lines import LinePosterior
 from tandemfit._solving.working import Linearised, working_rows
 from tandemfit._sources import Source
@@ -44,6 +45,7 @@ def cluster_errors(source: Source, model: FittedModel) -> ClusterErrors:
     each = zip(model.parts, model.members, rows_by_group(source), strict=True)
     for group, (part, tasks, rows) in enumerate(each):
         assert rows is not None
+        rows = shifted(rows, part.family, part.shift)
         if model.terms:
             rows = Mapped(rows, Offsets.of(*model.terms.of_group(group)).added_to)
         found = []

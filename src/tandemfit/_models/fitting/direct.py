@@ -21,7 +21,13 @@ from tandemfit._models.fitting.sums import FoldSums
 from tandemfit._models.fitting.terms.joint import JointFit
 from tandemfit._models.fitting.terms.passes import fold_statistics
 from tandemfit._models.fitting.training import Learned, Training
-from tandemfit._models.fitting.weighing import RowWeights, weigh, with_weights
+from tandemfit._models.fitting.weighing import (
+    RowWeights,
+    column_bounds,
+    shifted,
+    weigh,
+    with_weights,
+)
 from tandemfit._solving.working import guessed
 from tandemfit._sources.source import Source
 from tandemfit._uncertainty.assessment import Assessment
@@ -67,14 +73,17 @@ class DirectGroup(Group):
         cells = cells if schema.n_groups == 1 else [cell.take(tasks) for cell in cells]
         folds = Folds.of(source, np.array([unit * cell.count.sum() for cell in cells]))
         judged = rows and (rows if d == schema.n_features else Mapped(rows, _without_features))
-        weighed = weigh(cells, n_folds, judged, schema.bounds[:, :d], method)
+        family = schema.family.start(
+            targets_of(source), None, float(sum(cell.count.sum() for cell in cells))
+        )
+        weighed = weigh(cells, n_folds, judged, column_bounds(source, d), method, family)
+        judged = judged and shifted(judged, family, weighed.outliers.shift)
         cells.clear()
         # The judge's pilots are as large again.
         judge, weighed = schema.layout.has_terms and weighed.judge, weighed._replace(judge=None)
         advice.warn_of_repeats(weighed.plain)
         training = Training.of(tasks, folds, judged, *weighed[:-1])
         count, outliers = training.statistics.count, training.outliers
-        family = schema.family.start(targets_of(source), None, float(count.sum()))
         scaling, baselines = weighed.plain.scaling, None
         if rows is not None and schema.layout.has_terms:
             outliers = outliers._replace(

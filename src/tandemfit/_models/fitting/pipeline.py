@@ -26,6 +26,7 @@ from tandemfit._models.fitting.stack import StackedGroups
 from tandemfit._models.fitting.terms.joint import JointFit
 from tandemfit._models.fitting.terms.levels import share_levels
 from tandemfit._models.fitting.terms.trees import add_trees
+from tandemfit._models.fitting.weighing import with_kept_mean
 from tandemfit._progress import progress
 from tandemfit._robust.outliers import Outliers
 from tandemfit._sources.source import Source
@@ -116,9 +117,10 @@ def _assessed(group: Group, fit: LinesFit, held: HeldOut) -> GroupFit:
     usual = None if noise is None else noise.expected_error
     test = task_means(errors.squares[:, MODEL], errors.count, usual)
     lines = fit.lines(noise, errors)
-    return GroupFit(
+    part = GroupFit(
         family, lines, group.outliers.rows, held.train, test, held.method, errors, fit.notes
     )
+    return with_kept_mean(part, group.outliers)
 
 
 def _never_negative(source: Source) -> Any:

@@ -36,7 +36,8 @@ from tandemfit._models.fitting.folds import Folds
 from tandemfit._models.fitting.group import targets_of
 from tandemfit._models.fitting.method import Method
 from tandemfit._models.fitting.training import ROUGH, Training
-from tandemfit._robust.far_features import FarFeatures
+from tandemfit._models.fitting.weighing import column_bounds
+from tandemfit._robust.far_values import FarValues
 from tandemfit._robust.outlier_tasks import TaskWeights
 from tandemfit._robust.outliers import Outliers
 from tandemfit._robust.troubled_groups import with_outlier_tasks, with_outliers, with_own_directions
@@ -123,7 +124,13 @@ class StackedGroups(DirectGroup):
         cells = [stack.scaled(cell.take(stack.tasks)) for cell in cells] if source.n_folds else []
         folds = Folds.of(source, np.array([unit * cell.count.sum() for cell in cells]))
         advice.warn_of_repeats(stack.factors)
-        given = cells, whole, stack.factors, weights, Outliers.none(whole)
+        given = (
+            cells,
+            whole,
+            stack.factors,
+            weights,
+            Outliers.none(whole.n_tasks, whole.n_features, whole.n_targets),
+        )
         training = Training.of(stack.tasks, folds, stack.rows, *given)
         grouped = [GroupedFactors.of(split.plain, stack.groups) for split in training.splits]
         each = zip(training.splits, grouped, strict=True)
@@ -176,14 +183,14 @@ def _stack_groups(source: Source, cells: list[Statistics], method: Method) -> St
 def _far_rows(source: Source, whole: Statistics) -> Floats:
     """(T,) the rows whose features lie beyond the tail of all the groups'."""
     sample = source.thinned(sample_size(whole))
-    far = FarFeatures.of(sample, source.schema.bounds, whole, source.n_rows)
+    far = FarValues.of(sample, column_bounds(source), whole, source.n_rows)
     if not len(far.columns):
         return np.zeros(whole.n_tasks)
     return source.reduce(partial(_count_far, far), add_terms)
 
 
-def _count_far(far: FarFeatures, rows: Rows) -> Floats:
-    return np.bincount(rows.task, (far.excess(rows) > 1).any(axis=1), len(far.task_mean)) * 1.0
+def _count_far(far: FarValues, rows: Rows) -> Floats:
+    return np.bincount(rows.task, (far.excess(rows)[0] > 1).any(axis=1), len(far.task_mean)) * 1.0
 
 
 def _with_noise(stack: Stack, method: Method) -> Stack | None:

@@ -195,7 +195,8 @@ def _by_folds(
     unseen = sample.reduce(partial(_score_held_out, judges), Unseen.join) if sample else None
     if training.folds.sampled:
         errors = _for_all_rows(training, learned, errors, unseen)
-    if resize and unseen and sample:
+    # Leaving out a row that had no weight would push its prediction away from it.
+    if resize and unseen and sample and not training.outliers.rows.any():
         unseen = _with_left_out(unseen, training, learned, whole, sample)
     return errors, unseen
 

@@ -201,6 +201,7 @@ GROUP = Record(
         )
     ),
     outlier_rows=Numbers("T"),
+    shift=Maybe(Numbers("K")),
     train=Numbers("T", "K", finite=False),
     test=Numbers("T", "K", finite=False),
     method=Text(),

@@ -1,7 +1,7 @@
-"""Feature values far beyond their column's tail, such as a code for "missing".
+"""Features and targets far beyond their column's tail, such as typing errors and codes.
 
-Such a row draws the fit to itself, and so hides its own residual. It is left out of the first fit,
-and comes back if that fit predicts it.
+Such a row draws the fit to itself, and so hides its own residual, or makes its whole task look
+noisy. It is left out of the first fit, and comes back if that fit predicts it.
 """
 
 from dataclasses import dataclass
@@ -21,8 +21,8 @@ _GAP = 3.0
 
 
 @dataclass(frozen=True)
-class FarFeatures:
-    """The k columns whose range reaches beyond their fences."""
+class FarValues:
+    """Among the features and then the targets, the k columns that reach beyond their fences."""
 
     columns: Ints
     centre: Floats
@@ -30,27 +30,29 @@ class FarFeatures:
     limits: Floats
     """(2, k) the distances below and above them."""
     task_mean: Floats
-    """(T, k), or the centre for a task too small to have a place of its own."""
+    """(T, k); of a feature, the centre for a task too small to have a place of its own."""
 
     @classmethod
     def of(
         cls, sample: RowSource, bounds: Floats, statistics: Statistics, n_rows: int
-    ) -> "FarFeatures":
-        """``bounds`` (2, d) are the features' smallest and largest values."""
+    ) -> "FarValues":
+        """``bounds`` (2, d + q) are the columns' smallest and largest values."""
         columns, centre, limits = far_columns(sample, bounds, n_rows)
-        mean = np.where(statistics.count[:, None] > 2, statistics.mean[:, columns], centre)
-        return cls(columns, centre, limits, mean)
+        placed = (statistics.count[:, None] > 2) | (columns >= statistics.n_features)
+        return cls(columns, centre, limits, np.where(placed, statistics.mean[:, columns], centre))
 
-    def excess(self, rows: Rows) -> Floats:
-        """(n, k) each value's distance over its limit; 0 where most of its task lies out there."""
-        x, mean = rows.x[:, self.columns], self.task_mean[rows.task]
-        gaps = x - self.centre
-        apart = np.abs(x - mean) > np.abs(mean - self.centre)
-        return np.maximum(-gaps / self.limits[0], gaps / self.limits[1]) * apart
+    def excess(self, rows: Rows) -> list[Floats]:
+        """(n, k) distances over the limits, 0 where most of a task lies out there; split into the
+        features' and the targets'."""
+        first = int(np.searchsorted(self.columns, d := rows.x.shape[1]))
+        values = np.hstack([rows.x[:, self.columns[:first]], rows.y[:, self.columns[first:] - d]])
+        gaps, mean = values - self.centre, self.task_mean[rows.task]
+        apart = np.abs(values - mean) > np.abs(mean - self.centre)
+        return np.hsplit(np.maximum(-gaps / self.limits[0], gaps / self.limits[1]) * apart, [first])
 
 
 def far_columns(sample: RowSource, bounds: Floats, n_rows: int) -> tuple[Ints, Floats, Floats]:
-    """The first three fields of ``FarFeatures``."""
+    """The first three fields of ``FarValues``."""
     x, count = sample.reduce(partial(_some, -(-sample.n_rows // FAR_SAMPLE_ROWS)), join_terms)
     if not len(x):
         x, count = bounds.mean(axis=0, keepdims=True), np.ones(1)
@@ -85,4 +87,4 @@ def _past_the_tail(gaps: Floats, count: Floats) -> Floats:
 
 def _some(step: int, rows: Rows) -> tuple[Floats, Floats]:
     rows = rows.take(slice(None) if step == 1 else even_spread(len(rows)) < 1 / step)
-    return rows.x, rows.repeats
+    return np.hstack([rows.x, rows.y]), rows.repeats
