@@ -11,7 +11,7 @@ from tandemfit._engine.arrays import Floats
 
 SCORE = 5.5
 """The normal score to which the tail is followed."""
-ANY_SKEW, SKEW_OF_LOGS = 10.0, 0.25
+ANY_SKEW, SKEW_OF_LOGS = 10.0, 0.15
 """The largest g. Logarithms have lost their skew, and what few of them show of it is chance."""
 _FEW = 100_000
 """Of so many normal values, one passes that score in one table of 250."""

@@ -116,8 +116,9 @@ class RowJudge:
     def weigh(self, rows: Rows) -> Verdict:
         """By the far values alone, and then by every pilot in turn."""
         start, of_targets = map(fade, self.values.excess(rows))
-        weight = start * of_targets
-        error, far, real = np.zeros_like(rows.y), start < 0.5, np.zeros(len(rows), bool)
+        weight: Floats = start * of_targets
+        error: Floats = np.zeros_like(rows.y)
+        far, real = start < 0.5, np.zeros(len(rows), bool)
         for pilot, limits in zip(self.pilots, self.limits, strict=True):
             weight, error = pilot.weigh(rows, weight, start, limits)
         if self.recurring is not None:

@@ -228,7 +228,7 @@ def _lightest(judge: RowJudge, rows: Rows) -> float:
     return float(judge.weigh(rows).weight.min(initial=1))
 
 
-_Reweighed = tuple[Statistics, tuple[Floats, ...]]
+_Reweighed = tuple[Statistics, tuple[Floats, Floats, Floats]]
 
 
 def _reweigh(judge: RowJudge, n_tasks: int, n_folds: int, rows: Rows) -> _Reweighed:

@@ -42,7 +42,7 @@ def are_predictable(rows: Rows, large: Bools) -> bool:
         n, k = np.bincount(cell), np.bincount(cell, large).astype(np.intp)
         # Exact binomial tails, which hold in cells of one row too.
         tails = scipy.special.bdtr(k, n, large.mean()), scipy.special.bdtrc(k - 1, n, large.mean())
-        least, tests = min(least, np.min(tails)), tests + 2 * np.count_nonzero(n)
+        least, tests = min(least, np.min(tails)), tests + 2 * int(np.count_nonzero(n))
     return bool(least * tests < _CHANCE)
 
 
