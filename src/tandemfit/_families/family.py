@@ -148,6 +148,10 @@ class Family(ABC):
         """
         raise NotImplementedError
 
+    def with_student_tails(self, dof: float) -> Self:
+        """Under squared loss, for a group whose few residuals show no shape."""
+        raise NotImplementedError
+
     # Predictions and their loss.
 
     @abstractmethod

@@ -64,6 +64,9 @@ class Widths:
             counts = 2 * counts[:, :, :1]
         return cls(centres, factors, np.ascontiguousarray(counts))
 
+    def without_shape(self) -> "Widths":
+        return Widths(self.centres, np.ones_like(self.factors), 0 * self.counts[:, :1, :1])
+
     def at(self, prediction: Floats) -> Floats:
         """(n, q) the factors for predictions (n, q). Beyond the outer centres, they stay."""
         each = zip(prediction.T, self.centres, self.factors, strict=True)

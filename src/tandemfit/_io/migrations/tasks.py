@@ -70,6 +70,7 @@ def _group(old: Tree, group: int) -> Tree:
         "lines": [_lines(part, kind) for part in parts],
         "outlier_rows": first["wild_rows"],
         "shift": None,
+        "least_variance": None,
         "train": train,
         "test": test,
         "method": first["risk_method"],

@@ -98,13 +98,11 @@ def _moves_the_mean(model: FittedModel, outliers: list[Outliers]) -> bool:
 
 
 def _warn_of_lone_rows(model: FittedModel) -> None:
-    """A group learns its noise from its own rows alone, and one row shows none."""
-    lone = [part.count.sum() <= 1 for part in model.parts]
-    if len(lone) > 1 and any(lone):
+    """A group of one row borrows its error from the others, if any of them shows one."""
+    if len(model.parts) > 1 and all(part.count.sum() <= 1 for part in model.parts):
         notify(
-            "These share_within groups have one row each, so they get no estimate of error, and "
-            f"intervals of no width: {listing(model.schema.group_labels.values[lone].tolist())}. "
-            "Merge them into other groups."
+            "The share_within groups have one row each, so noise cannot be told from the "
+            "differences between them. Those set the intervals. Merge the groups."
         )
 
 

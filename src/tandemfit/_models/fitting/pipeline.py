@@ -22,6 +22,7 @@ from tandemfit._models.fitting.held_out import HeldOut, task_means
 from tandemfit._models.fitting.iterated import IteratedGroup
 from tandemfit._models.fitting.method import Method
 from tandemfit._models.fitting.share_within import rows_by_group
+from tandemfit._models.fitting.small_groups import with_borrowed_errors
 from tandemfit._models.fitting.stack import StackedGroups
 from tandemfit._models.fitting.terms.joint import JointFit
 from tandemfit._models.fitting.terms.levels import share_levels
@@ -83,6 +84,7 @@ def _fit(source: Source, method: Method) -> tuple[FittedModel, list[Outliers]]:
             reliability=in_shares(np.sum(tallies, axis=0), N_SHARES) if tallies else None,
             nonnegative=np.tile(_never_negative(source), (schema.n_tasks + 1, 1)),
         )
+        model = with_borrowed_errors(model, method)
         # 6. Errors of the coefficients that allow for clusters of rows.
         if wants_clusters(source):
             model = replace(model, clustered=cluster_errors(source, model))

@@ -1,0 +1,111 @@
+"""Errors and intervals for ``share_within`` groups with too few rows to show their own.
+
+A few held-out rows are often close by luck, and a fit to a few rows may take its noise for signal.
+So the logarithm of a group's held-out error is shrunk towards the other groups', by as much as they
+are alike; groups in different units lend each other nothing. The result is the least variance of
+the group's new rows, and what remains unknown of it gives the intervals Student's tails.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import scipy
+
+from tandemfit._engine.arrays import Floats, Ints
+from tandemfit._engine.statistics import Statistics, sum_by
+from tandemfit._models.fitted.group_fit import GroupFit
+from tandemfit._models.fitted.model import FittedModel
+from tandemfit._models.fitting.method import Method
+from tandemfit._uncertainty.assessment import MODEL
+
+_FEW_ROWS, _ENOUGH_TO_TUNE = 30, 100
+_DOF_A_ROW = 0.5
+"""Held-out errors share their training rows, so they are worth fewer than independent ones."""
+_LEAST_BETWEEN = 0.1
+"""The variance of the groups' log errors that the luck of their fits alone gives."""
+_SAMPLED_GROUPS = 100
+
+
+def with_borrowed_errors(model: FittedModel, method: Method) -> FittedModel:
+    schema = model.schema
+    rows = np.bincount(schema.groups, model.count)
+    if len(rows) < 2 or not model.family.squared_loss or rows.min() >= _ENOUGH_TO_TUNE:
+        return model
+    optimism = np.array([_optimism(model, method, group, n) for group, n in enumerate(rows)])
+    scored = np.bincount(schema.groups, model.errors.count)
+    squares = sum_by(schema.groups, model.errors.squares[:, MODEL], len(rows))
+    own = np.nan_to_num(squares) * (optimism / np.maximum(scored, 1e-300))[:, None]
+    each = (_borrowed(model, j, column, rows, scored) for j, column in enumerate(own.T))
+    error, dof = np.stack([*each], axis=-1)
+    parts = []
+    for part, n, factor, least, tails in zip(model.parts, rows, optimism, error, dof, strict=True):
+        if factor > 1:
+            errors = part.errors.scaled(np.full((len(part.test), 3), factor))
+            part = replace(part, errors=errors, test=part.test * factor)
+        parts.append(_with_least(part, least, tails.min()) if n < _FEW_ROWS else part)
+    return replace(model, parts=tuple(parts))
+
+
+def _optimism(model: FittedModel, method: Method, group: int, n_rows: float) -> float:
+    """Without folds, each penalty that was tuned on n rows flatters their error by 2 / n."""
+    if model.parts[group].method == "folds" or n_rows >= _ENOUGH_TO_TUNE:
+        return 1.0
+    tasks = model.members[group]
+    tuned = sum(value is None for value in vars(method.penalties(model.schema, tasks)).values())
+    tuned = min(tuned, int(n_rows > 2)) if len(tasks) == 1 else tuned
+    return float(np.exp(2 * tuned / max(n_rows, 6)))
+
+
+def _borrowed(model: FittedModel, target: int, own: Floats, rows: Floats, scored: Floats) -> Floats:
+    """(2, G) the groups' errors and their degrees of freedom, given their ``own`` errors (G,)."""
+    known = (own > 0) & (scored > 1)
+    if not known.any():
+        # Only the differences between the groups are left to go by.
+        means = [part.population[0, target] for part in model.parts]
+        return np.array([np.var(means, ddof=1) * (rows < 2), np.full(len(rows), len(rows) - 1.0)])
+    usual = _learning_curve(model, target, own, rows, np.flatnonzero(known))
+    half = _DOF_A_ROW * (scored[known] - 1) / 2
+    logs, precision = np.zeros((2, len(rows)))
+    logs[known] = np.log(half * (own / usual)[known]) - scipy.special.digamma(half)
+    precision[known] = 1 / scipy.special.polygamma(1, half)
+    between = float(np.var(logs[known]))
+    for _ in range(5):
+        weight = precision / (1 + between * precision)
+        centre = weight @ logs / weight.sum()
+        excess = weight**2 @ (np.square(logs - centre) + 1 / weight.sum())
+        excess -= weight @ (1 / (1 + between * precision))
+        between = max(excess / (weight @ weight), _LEAST_BETWEEN)
+    variance = 1 / (precision + 1 / (between + 1 / weight.sum()))
+    error = usual * np.exp(centre + variance * precision * (logs - centre))
+    # Shrinking moves errors between the groups, and leaves their level alone.
+    error *= np.average((own / error)[known], weights=np.minimum(scored, _FEW_ROWS)[known])
+    # A target that stands still in enough rows has no error to borrow.
+    return np.array([error * (known | (rows < 5)), 2 / variance + 1])
+
+
+def _learning_curve(
+    model: FittedModel, target: int, own: Floats, rows: Floats, donors: Ints
+) -> Floats:
+    """(G,) roughly how the error falls with a group's rows, to compare groups of any size.
+
+    One row misses by twice the target's variance. The signal is learned within about as many rows
+    as there are coefficients, and estimating those then adds their number over the rows.
+    """
+    some = donors[np.argsort(own[donors])][:: 1 + len(donors) // _SAMPLED_GROUPS]
+    total = [_variance(model.parts[group].first.statistics)[target] for group in some]
+    signal, size = max(np.median(total / own[some]) - 1, 0), model.schema.n_features + 1
+    return np.asarray(1 + np.minimum(size / rows, 1) + 2 * signal * np.exp(2 * (1 - rows) / size))
+
+
+def _variance(statistics: Statistics) -> Floats:
+    """(q,) of the targets, over all the tasks."""
+    weight, mean = statistics.weight, statistics.mean[:, statistics.n_features :]
+    between = weight @ np.square(mean - weight @ mean / weight.sum())
+    within = statistics.scatter(statistics.n_features).sum(axis=0)
+    return np.asarray((between + within) / max(weight.sum() - 1, 1))
+
+
+def _with_least(part: GroupFit, error: Floats, dof: float) -> GroupFit:
+    family = part.family.with_student_tails(float(dof))
+    test = np.tile(error, (len(part.test), 1))
+    return replace(part, family=family, test=test, least_variance=error)
