@@ -20,6 +20,8 @@ _NORMAL = 0.58
 _CLEAR = 4.0
 """The log-likelihood that another prior must gain."""
 _SEARCHED_ROWS = 10_000
+_SPARSE = 1.5
+"""The mean inflation from which a task's line rests on little more than a row a coefficient."""
 
 
 class Unseen(NamedTuple):
@@ -73,6 +75,8 @@ class TaskNoise:
     understated: bool = False
     """Whether terms have taken a part of the noise. The residuals then only say how the tasks
     differ, and held-out rows must set their level."""
+    least: Floats | None = None
+    """(q,) the least variance of a new row, where leverage cannot be trusted to show it."""
 
     @classmethod
     def of(cls, statistics: Statistics, fit: InSample, task_weight: Floats) -> "TaskNoise":
@@ -119,11 +123,25 @@ def _rescaled(unseen: Unseen, noise: TaskNoise) -> tuple[Unseen, TaskNoise]:
     for _ in range(3):
         inflation = unseen.inflation + unseen.variance / (scale * relative + 1e-300)
         scale = mass @ (squares / inflation) / (mass @ relative)
+    least = _least_variance(unseen, inflation)
+    if least is not None:
+        inflation = np.maximum(inflation, least / (scale * relative + 1e-300))
     prior, unshrunk = replace(prior, level=scale * prior.level), np.where(told, noise.unshrunk, 1)
     return (
         unseen._replace(variance=0 * inflation, inflation=inflation, noise=scale * seen),
-        replace(noise, unshrunk=scale * unshrunk, prior=prior, understated=False),
+        replace(noise, unshrunk=scale * unshrunk, prior=prior, understated=False, least=least),
     )
+
+
+def _least_variance(unseen: Unseen, inflation: Floats) -> Floats | None:
+    """(q,) the error of the rows that look safest, if the tasks' lines nearly pass through theirs.
+
+    Such lines take up the errors of the terms too, and are not as sure near their rows as they seem.
+    """
+    if np.average(np.minimum(unseen.inflation[:, 0], 4), weights=unseen.repeats) < _SPARSE:
+        return None
+    safest = (inflation <= np.median(inflation, axis=0)) * (unseen.repeats * unseen.trust)[:, None]
+    return np.asarray(np.average(np.square(unseen.actual - unseen.mean), axis=0, weights=safest))
 
 
 def _for_heavy_tails(residuals: Unseen, prior: NoisePrior) -> NoisePrior:

@@ -30,7 +30,7 @@ class GroupFit:
     shift: Floats | None = None
     """(K,) the part of the intercepts that is the mean of large values that recur."""
     least_variance: Floats | None = None
-    """(K,) of a new row, where the group is too small to show its own."""
+    """(K,) of a new row, where the group or its tasks are too small for leverage to show it."""
 
     def bulk(self, mean: Floats, task: Ints) -> Floats:
         """(n, K) linear predictors without the ``shift``, which tasks from ``adapt`` never got."""

@@ -128,10 +128,10 @@ class FittedModel:
         for part, index in self._rows_by_part(rows):
             x, task, stranger = rows.x[index], self.places[rows.task[index]], rows.group[index] < 0
             found = np.hstack([lines.variance(x, task) for lines in part.lines]) + of_terms[index]
-            # The factors were measured on known tasks, where the error is mostly noise.
-            found[task >= 0] *= part.family.noise_factor(centre[index[task >= 0]])
             if part.least_variance is not None:
                 found = np.maximum(found, part.least_variance)
+            # The factors were measured on known tasks, where the error is mostly noise.
+            found[task >= 0] *= part.family.noise_factor(centre[index[task >= 0]])
             if rows.imputed is not None and (holes := rows.imputed[index].any(axis=1)).any():
                 lacking = rows.imputed[index[holes]], task[holes]
                 found[holes] += np.hstack([v.imputation_variance(*lacking) for v in part.lines])

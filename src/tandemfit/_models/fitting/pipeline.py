@@ -122,6 +122,7 @@ def _assessed(group: Group, fit: LinesFit, held: HeldOut) -> GroupFit:
     part = GroupFit(
         family, lines, group.outliers.rows, held.train, test, held.method, errors, fit.notes
     )
+    part = replace(part, least_variance=None if noise is None else noise.least)
     return with_kept_mean(part, group.outliers)
 
 
