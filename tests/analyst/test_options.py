@@ -83,10 +83,12 @@ def test_a_group_is_fitted_as_if_alone_and_adapts_alone():
     np.testing.assert_array_equal(grown.coef_[1:], model.coef_)
 
 
-def test_a_group_of_one_row_is_named():
+def test_a_group_of_one_row_borrows_its_error_unless_all_are_so():
     frame = pd.concat([sales(), sales()[:1].assign(brand="trial")])
-    with pytest.warns(TandemfitWarning, match=r"one row each.*: 'trial'\. Merge"):
-        SharedRidge(task=TASK, share_within="brand").fit(frame, "y")
+    model = SharedRidge(task=TASK, share_within="brand").fit(frame, "y")
+    assert model.risk_.test.min() > 0
+    with pytest.warns(TandemfitWarning, match="one row each"):
+        model.fit(frame.groupby("brand").head(1), "y")
 
 
 def test_the_group_need_not_be_a_task_column():

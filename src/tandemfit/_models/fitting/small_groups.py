@@ -16,9 +16,12 @@ from tandemfit._engine.statistics import Statistics, sum_by
 from tandemfit._models.fitted.group_fit import GroupFit
 from tandemfit._models.fitted.model import FittedModel
 from tandemfit._models.fitting.method import Method
+from tandemfit._models.fitting.sums import STILL_ROWS
 from tandemfit._uncertainty.assessment import MODEL
 
-_FEW_ROWS, _ENOUGH_TO_TUNE = 30, 100
+_FEW_ROWS = 30
+_FEWEST_TO_TUNE, _ENOUGH_TO_TUNE = 6, 100
+"""Below the first, tuning flatters no further; from the second, by too little to matter."""
 _DOF_A_ROW = 0.5
 """Held-out errors share their training rows, so they are worth fewer than independent ones."""
 _LEAST_BETWEEN = 0.1
@@ -47,13 +50,19 @@ def with_borrowed_errors(model: FittedModel, method: Method) -> FittedModel:
 
 
 def _optimism(model: FittedModel, method: Method, group: int, n_rows: float) -> float:
-    """Without folds, each penalty that was tuned on n rows flatters their error by 2 / n."""
-    if model.parts[group].method == "folds" or n_rows >= _ENOUGH_TO_TUNE:
+    """Each parameter that was tuned on the n rows that are scored flatters their error by 2 / n.
+
+    Folds retune the penalties, but a blend's weights are chosen on them.
+    """
+    if n_rows >= _ENOUGH_TO_TUNE:
         return 1.0
     tasks = model.members[group]
-    tuned = sum(value is None for value in vars(method.penalties(model.schema, tasks)).values())
-    tuned = min(tuned, int(n_rows > 2)) if len(tasks) == 1 else tuned
-    return float(np.exp(2 * tuned / max(n_rows, 6)))
+    if model.parts[group].method == "folds":
+        tuned = int(method.chooses_form)
+    else:
+        tuned = sum(own is None for own in vars(method.penalties(model.schema, tasks)).values())
+        tuned = min(tuned, int(n_rows > 2)) if len(tasks) == 1 else tuned
+    return float(np.exp(2 * tuned / max(n_rows, _FEWEST_TO_TUNE)))
 
 
 def _borrowed(model: FittedModel, target: int, own: Floats, rows: Floats, scored: Floats) -> Floats:
@@ -80,7 +89,7 @@ def _borrowed(model: FittedModel, target: int, own: Floats, rows: Floats, scored
     # Shrinking moves errors between the groups, and leaves their level alone.
     error *= np.average((own / error)[known], weights=np.minimum(scored, _FEW_ROWS)[known])
     # A target that stands still in enough rows has no error to borrow.
-    return np.array([error * (known | (rows < 5)), 2 / variance + 1])
+    return np.array([error * (known | (rows < STILL_ROWS)), 2 / variance + 1])
 
 
 def _learning_curve(
@@ -93,7 +102,8 @@ def _learning_curve(
     """
     some = donors[np.argsort(own[donors])][:: 1 + len(donors) // _SAMPLED_GROUPS]
     total = [_variance(model.parts[group].first.statistics)[target] for group in some]
-    signal, size = max(np.median(total / own[some]) - 1, 0), model.schema.n_features + 1
+    ratio = np.quantile(total / own[some], 0.5, weights=rows[some], method="inverted_cdf")
+    signal, size = max(ratio - 1, 0), model.schema.n_features + 1
     return np.asarray(1 + np.minimum(size / rows, 1) + 2 * signal * np.exp(2 * (1 - rows) / size))
 
 

@@ -33,7 +33,7 @@ from tandemfit._uncertainty.assessment import MODEL, SEPARATE, Assessment, unit_
 
 _GCV_SAMPLE_ROWS = 25_000
 _FEW_ROWS = 2000
-_STILL_ROWS = 5
+STILL_ROWS = 5
 """Among fewer rows, a target may stand still by chance."""
 
 
@@ -56,7 +56,7 @@ class _FitNoise:
         statistics = training.statistics
         moves = statistics.scatter(statistics.n_features).any(axis=1)
         own = own_noise(fit.errors, training.weights.weight)
-        return cls(*own, moves | (statistics.count < _STILL_ROWS), training.weights.weight)
+        return cls(*own, moves | (statistics.count < STILL_ROWS), training.weights.weight)
 
     def in_fold(self, fit: Fit, whole: Fit) -> "_FitNoise":
         # A fold may split the same total variance differently between noise and coefficients.
