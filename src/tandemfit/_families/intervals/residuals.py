@@ -136,7 +136,7 @@ def _rescaled(unseen: Unseen, noise: TaskNoise) -> tuple[Unseen, TaskNoise]:
 def _least_variance(unseen: Unseen, inflation: Floats) -> Floats | None:
     """(q,) the error of the rows that look safest, if the tasks' lines nearly pass through theirs.
 
-    Such lines take up the errors of the terms too, and are not as sure near their rows as they seem.
+    Such lines take up the errors of the terms too, so they only seem sure near their rows.
     """
     if np.average(np.minimum(unseen.inflation[:, 0], 4), weights=unseen.repeats) < _SPARSE:
         return None

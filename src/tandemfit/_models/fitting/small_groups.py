@@ -31,11 +31,11 @@ _SAMPLED_GROUPS = 100
 
 def with_borrowed_errors(model: FittedModel, method: Method) -> FittedModel:
     schema = model.schema
-    rows = np.bincount(schema.groups, model.count)
+    rows = sum_by(schema.groups, model.count, schema.n_groups)
     if len(rows) < 2 or not model.family.squared_loss or rows.min() >= _ENOUGH_TO_TUNE:
         return model
     optimism = np.array([_optimism(model, method, group, n) for group, n in enumerate(rows)])
-    scored = np.bincount(schema.groups, model.errors.count)
+    scored = sum_by(schema.groups, model.errors.count, len(rows))
     squares = sum_by(schema.groups, model.errors.squares[:, MODEL], len(rows))
     own = np.nan_to_num(squares) * (optimism / np.maximum(scored, 1e-300))[:, None]
     each = (_borrowed(model, j, column, rows, scored) for j, column in enumerate(own.T))
@@ -89,7 +89,7 @@ def _borrowed(model: FittedModel, target: int, own: Floats, rows: Floats, scored
     # Shrinking moves errors between the groups, and leaves their level alone.
     error *= np.average((own / error)[known], weights=np.minimum(scored, _FEW_ROWS)[known])
     # A target that stands still in enough rows has no error to borrow.
-    return np.array([error * (known | (rows < STILL_ROWS)), 2 / variance + 1])
+    return np.array([error * (known | (scored < STILL_ROWS)), 2 / variance + 1])
 
 
 def _learning_curve(
@@ -117,5 +117,5 @@ def _variance(statistics: Statistics) -> Floats:
 
 def _with_least(part: GroupFit, error: Floats, dof: float) -> GroupFit:
     family = part.family.with_student_tails(float(dof))
-    test = np.tile(error, (len(part.test), 1))
+    test = np.where(error > 0, error, part.test)
     return replace(part, family=family, test=test, least_variance=error)
