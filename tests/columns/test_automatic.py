@@ -247,3 +247,17 @@ def test_the_flags_for_curves(cli, tmp_path, flags, other, curves):
     cli("fit", data, "--target", "y", "-o", saved, *flags)
     assert load(saved).curves == curves
     assert "not both" in cli("fit", data, "--target=y", "--no-curves", "--curves", status=2).output
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_lines_follow_any_pattern_of_weekdays_and_a_daily_wave(seed):
+    rng = np.random.default_rng(seed)
+    days = pd.date_range("2024-01-01", periods=200)
+    times = days + pd.to_timedelta(rng.integers(24, size=200), "h")
+    for when, y in (
+        (days, rng.normal(size=7)[days.weekday]),
+        (times, np.cos(times.hour / 12 * np.pi)),
+    ):
+        table = pd.DataFrame({"when": when, "y": y})
+        model = SharedRidge(**AUTO).partial_fit(table[:150], "y")
+        np.testing.assert_allclose(model.predict(table[150:]), table.y[150:], atol=0.01)

@@ -11,7 +11,7 @@ from tandemfit._columns.missing_codes import Fringe, far_codes
 from tandemfit._columns.survey import extremes
 from tandemfit._columns.table import Columns, as_columns
 from tandemfit._errors import notify
-from tandemfit._text import listing, quoted
+from tandemfit._text import listing
 
 _ROWS_TO_JUDGE = 30
 """Among fewer rows, any value may lie apart."""
@@ -94,11 +94,14 @@ def without_new_codes(layout: Layout, ranges: Ranges, columns: Columns) -> Colum
 def _report(codes: Mapping[str, Sequence[float]]) -> None:
     if not codes:
         return
-    distinct = list(dict.fromkeys(code for own in codes.values() for code in own))
-    values = ", ".join(f"{code:.11g}" for code in distinct[:4]) + ", ..." * (len(distinct) > 4)
-    where = listing(codes) if len(codes) > 1 else f"column {quoted(next(iter(codes)))}"
+    columns: dict[float, list[str]] = {}
+    for name, own in codes.items():
+        for code in own:
+            columns.setdefault(code, []).append(name)
+    found = [f"{code:.11g} in {listing(names, 3)}" for code, names in columns.items()]
+    shown = "; ".join(found[:3]) + f"; and {len(found) - 3} more" * (len(found) > 3)
     notify(
-        f"Read {values} in {where} as missing: a customary code, far from all other values. To "
-        "keep such values as numbers, change the column's unit, or fit with missing='error' or "
-        "curves=False (--no-curves in commands)."
+        f"Read {shown} as missing: such codes lie far from all other values. To keep them as "
+        "numbers, change the column's unit, or fit with missing='error' or curves=False "
+        "(--no-curves in commands)."
     )

@@ -115,6 +115,8 @@ def _require_streamable(roles: Roles, *, has_terms: bool = False) -> None:
             "partial_fit keeps only each task's statistics, but random_intercepts and curves need "
             "to pass over the rows again. Give fit a Dask DataFrame, or the command your files: "
             "both are read in chunks. To add tasks and levels to a fitted model, use adapt."
+            + " Text of many labels has random intercepts unless curves=False."
+            * (has_terms and roles.is_automatic)
         )
     if roles.time is not None or lists_rows(roles.cv):
         raise TandemfitError(
