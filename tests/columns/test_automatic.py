@@ -255,7 +255,7 @@ def test_lines_follow_any_pattern_of_weekdays_and_a_daily_wave(seed):
     days = pd.date_range("2024-01-01", periods=200)
     times = days + pd.to_timedelta(rng.integers(24, size=200), "h")
     for when, y in (
-        (days, rng.normal(size=7)[days.weekday]),
+        (days, rng.normal(size=7)[days.day_of_week]),
         (times, np.cos(times.hour / 12 * np.pi)),
     ):
         table = pd.DataFrame({"when": when, "y": y})
