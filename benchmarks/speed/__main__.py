@@ -10,7 +10,7 @@ import warnings
 from pathlib import Path
 
 from benchmarks.harness import hardware
-from benchmarks.speed import memory, processes, streams, subspace, tables
+from benchmarks.speed import memory, processes, saving, streams, subspace, tables
 from tandemfit import TandemfitWarning
 
 ROWS = {
@@ -21,6 +21,7 @@ ROWS = {
     "imdb": processes.imdb,
     "groups": memory.groups,
     "text": processes.text,
+    "saving": saving.against_the_fit,
     "subspace": subspace.against_adam,
     "growth": processes.growth,
     "first": processes.first_fit,

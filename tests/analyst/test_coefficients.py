@@ -245,7 +245,7 @@ def test_the_command_clusters_from_the_file_or_from_the_data(shocked, cli, tmp_p
     frame.to_csv("sales.csv", index=False)
     fit = "fit", "sales.csv", "--task", "task", "--target", "y", "--model", "ridge"
     cli(*fit, "--cluster", "week", "-o", "clustered.npz")
-    cli(*fit, "--drop", "week", "-o", "plain.npz")
+    cli(*fit, "--drop", "week", "--keep-data", "-o", "plain.npz")
 
     def check(expected, *arguments):
         table = pd.read_csv(io.StringIO(cli("coef", *arguments).stdout), keep_default_na=False)
@@ -286,7 +286,7 @@ def test_the_table_says_how_to_read_each_coefficient(confounded):
     assert constant.startswith("Constant within tasks: 'size'.")
     assert table.index[table["constant_within_tasks"]].tolist() == ["size"]
     assert not table["unidentified"].any()
-    assert table["note"]["kind=b"] == "read only differences between the labels of kind"
+    assert table["note"]["kind=b"] == "compared with kind=c"
 
     rows = pd.get_dummies(confounded, drop_first=True, dtype=float)
     means = rows.groupby("task").mean()

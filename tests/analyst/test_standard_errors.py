@@ -12,7 +12,10 @@ from tandemfit._robust.outlier_tasks import TaskWeights
 from tandemfit._uncertainty import jackknife as clusters
 from tandemfit._uncertainty import standard_errors
 from tandemfit._uncertainty.jackknife import Jackknife, jackknife_variance
-from tandemfit._uncertainty.standard_errors import posterior, shrinkage_variance, unidentified
+from tandemfit._uncertainty.posteriors import Posteriors
+from tandemfit._uncertainty.standard_errors import posterior, shrinkage_variance
+from tandemfit._uncertainty.units import Units
+from tandemfit._uncertainty.within_between import unidentified
 
 ALPHA = 0.7
 
@@ -31,6 +34,11 @@ def user_basis(joint, scaling):
     return np.concatenate([intercept[:, None], slopes], axis=1)
 
 
+def alone(factors, solution, reference=None):
+    units = Units.of([factors.scaling], reference)
+    return Posteriors([solution], np.zeros(factors.n_tasks, np.intp), units)
+
+
 def diagonals(basis, covariance):
     return np.einsum("tmu,tmu->tm", basis @ covariance, basis)
 
@@ -39,19 +47,23 @@ def diagonals(basis, covariance):
 @pytest.mark.parametrize("kind", ["isotropic", "full"])
 @pytest.mark.parametrize("shape", ["tall", "mixed", "wide"])
 def test_posterior_and_its_shrinkage_part_match_the_dense_fit(shape, kind, intercept, monkeypatch):
-    monkeypatch.setattr(standard_errors, "BATCH_CELLS", 100)
+    monkeypatch.setattr(standard_errors, "BATCH_CELLS", 2)
     sizes, d = SHAPES[shape]
     rows = random_rows(sizes, d, weighted=True)
     factors, (prior, matrix) = factors_of(rows, intercept), prior_of(kind, d + 1)
     solution = solve(factors, prior, ALPHA)
     joint = JointFit(rows, factors.scaling, [matrix] * len(sizes), ALPHA)
-    basis, known = user_basis(joint, factors.scaling), posterior(factors, solution)
+    # The second and third features are read as labels, and compared with the third.
+    posteriors = alone(factors, solution, np.array([-1, 2, 2] + [-1] * (d - 3)))
+    basis, known = user_basis(joint, factors.scaling), posterior(factors, posteriors)
+    basis[:, 0] += basis[:, 3]
+    basis[:, 2:4] -= basis[:, [3]]
     expected = diagonals(basis, joint.posterior)
     np.testing.assert_allclose(known.own_noise + known.borrowed, expected, rtol=1e-7)
 
     penalised = joint.posterior[:, int(intercept) :]
     np.testing.assert_allclose(
-        shrinkage_variance(factors, solution, prior),
+        shrinkage_variance(factors, solution, prior, posteriors.units),
         diagonals(basis, penalised @ penalised.T),
         rtol=1e-6,
         atol=1e-12,
@@ -71,14 +83,16 @@ def test_shrinkage_under_a_wider_truth_matches_noiseless_simulation():
     errors = factors.scaling.to_user(solution.coefficients(factors)) - factors.scaling.to_user(
         truth
     )
-    expected = shrinkage_variance(factors, solution, Covariance(spread**2))
+    expected = shrinkage_variance(
+        factors, solution, Covariance(spread**2), Units.of([factors.scaling])
+    )
     np.testing.assert_allclose(np.square(errors).mean(axis=-1), expected, rtol=0.08)
 
 
 def test_a_tiny_penalty_gives_each_tasks_least_squares_variance():
     rows = random_rows([3000, 40, 12], 4)
     factors = factors_of(rows)
-    known = posterior(factors, solve(factors, Isotropic(1e10, 1e10), np.inf))
+    known = posterior(factors, alone(factors, solve(factors, Isotropic(1e10, 1e10), np.inf)))
     for task, variance in enumerate(known.own_noise + known.borrowed):
         design = np.insert(rows.x[rows.task == task], 0, 1, axis=1)
         np.testing.assert_allclose(variance, np.diag(np.linalg.inv(design.T @ design)), rtol=1e-6)
@@ -127,7 +141,7 @@ def test_jackknife_leaves_out_whole_tasks_exactly():
         other = replace(solution, shared=shared).coefficients(factors)
         return scaling.to_user(other) - scaling.to_user(coef)
 
-    own = posterior(factors, solution).own_noise[..., None] * solution.shared.noise
+    own = posterior(factors, alone(factors, solution)).own_noise[..., None] * solution.shared.noise
     expected = 3 / 4 * sum(np.square(moved(label)) for label in range(4)) + own
     wild = np.full((8, 2), np.inf)
     fit = Jackknife(factors, TaskWeights.equal(8), solution, scaling.to_user(coef), wild, 4)
@@ -139,11 +153,13 @@ def test_only_the_coefficients_in_a_dependency_are_unidentified(standardize):
     rows = random_rows([30, 40, 50], 4)
     a, b, c, e = (rows.x + 5).T
 
-    def marked(*columns):
+    def marked(*columns, reference=None):
         factors = factors_of(replace(rows, x=np.column_stack(columns)), standardize=standardize)
-        return unidentified(factors).astype(int).tolist()
+        posteriors = alone(factors, solve(factors, Isotropic(1.0), 1), reference)
+        return unidentified(factors, posteriors)[0].astype(int).tolist()
 
     assert marked(a, b, a + 0.01 * c, rows.task) == [0, 0, 0, 0, 0]
     assert marked(a, b, c, a + 30 * b) == [0, 1, 1, 0, 1]
     assert marked(a, e > 5, e <= 5) == [1, 0, 1, 1]
+    assert marked(a, e > 5, e <= 5, reference=np.array([-1, 1, 1])) == [0, 0, 0, 0]
     assert marked(a, np.full_like(a, 3)) == [0, 0, 1]

@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 from opening import read_table
 from polars.testing import assert_frame_equal
+from sklearn.base import clone
 
 from tandemfit import SharedRidge, load
 from tandemfit._io.tables import decoding, text_file
@@ -166,6 +167,8 @@ def test_adapt(cli, expected):
     assert_allclose(load("grown.npz").coef_, expected.adapt(new).coef_)
     again = ["adapt", "grown.npz", "new.csv", "-o", "grown.npz"]
     assert "--existing update" in cli(*again, status=2).stderr
+    assert "--keep-data" in cli(*again, "--existing", "update", status=2).stderr
+    clone(expected).set_params(keep_data=True).fit(SALES, "units").adapt(new).save("grown.npz")
     result = cli(*again, "--existing", "update", "--json")
     assert json.loads(result.stdout) == {"added": [], "n_tasks": 7}
     assert_allclose(load("grown.npz").coef_, expected.adapt(pl.concat([new, new])).coef_, atol=1e-6)
@@ -245,7 +248,7 @@ def test_weights_count_repeats(cli, monkeypatch, chunk_bytes):
     monkeypatch.setattr("tandemfit._sources.files.WHOLE_BYTES", 1_000)
     weights = np.arange(120) % 3
     SALES.with_columns(n=weights).write_csv("weighted.csv")
-    cli("fit", "weighted.csv", *FIT, "--weights", "N", "-o", "m.npz")
+    cli("fit", "weighted.csv", *FIT, "--weights", "N", "--keep-data", "-o", "m.npz")
     direct = SharedRidge(task="store").fit(SALES, "units", weights)
     assert_allclose(load("m.npz").coef_, direct.coef_, rtol=1e-5, atol=1e-5)
     cli("predict", "m.npz", "sales.csv")

@@ -202,7 +202,7 @@ def test_a_name_for_the_weights_is_told_what_to_be(data):
 
 
 def test_a_file_with_a_weightless_row_is_refused(tmp_path):
-    SharedRidge(task=0).fit(*truth(10, 8).draw(4)).save(tmp_path / "m.npz")
+    SharedRidge(task=0, keep_data=True).fit(*truth(10, 8).draw(4)).save(tmp_path / "m.npz")
     with np.load(tmp_path / "m.npz") as file:
         arrays = {key: file[key] for key in file}
     (key,) = (key for key in arrays if key.endswith("row_weight"))

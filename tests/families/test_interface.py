@@ -66,7 +66,7 @@ def test_files_of_format_2_open():
 
 def test_adapt_fits_new_tasks_as_a_full_fit_would(make, data, fitted, means):
     (X, y), new = data, data[0]["task"] >= 37
-    old = pickle.loads(pickle.dumps(make().fit(X[~new], y[~new])))
+    old = pickle.loads(pickle.dumps(make(keep_data=True).fit(X[~new], y[~new])))
     grown = old.adapt(X[new], y[new])
     assert_allclose(means(grown, X[~new]), means(old, X[~new]), rtol=1e-9)
     assert_allclose(means(grown, X[new]), means(fitted, X[new]), rtol=0.2, atol=0.04)

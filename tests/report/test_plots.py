@@ -3,8 +3,8 @@ import pytest
 from matplotlib.figure import Figure
 
 from tandemfit import SharedRidge, TandemfitError, plot
+from tandemfit._models.results.sharing import departures
 from tandemfit.forecast import Forecaster
-from tandemfit.plot._shrinkage import departures
 
 
 @pytest.fixture
@@ -18,7 +18,7 @@ def test_own_estimates_are_least_squares_on_partial_residuals(make_rows, interce
     rows = make_rows(list("pqrstu"), n_rows).eval("a = 100 * a + 7")
     arguments = {"alpha_task": 3.0, "alpha_intercept": 2.0, "fit_intercept": intercept}
     model = SharedRidge(task="store", **arguments).fit(rows, "sales")
-    found = departures(model._fitted, np.arange(6), 0)
+    fitted, alone = departures(model._fitted, np.arange(6), 0)
 
     x = rows[list("abc")].to_numpy().reshape(6, n_rows, 3)
     y, residual = (
@@ -29,10 +29,10 @@ def test_own_estimates_are_least_squares_on_partial_residuals(make_rows, interce
     for t, j in np.ndindex(6, 3):
         design = np.column_stack([x[t, :, j], np.full(n_rows, intercept)])
         own = np.linalg.lstsq(design, residual[t] + x[t, :, j] * model.coef_[t, j])[0][0]
-        assert found.own[t, 1 + j] == pytest.approx((own - model.shared_coef_[j]) * unit[j])
-    np.testing.assert_allclose(found.fitted[:, 1:], (model.coef_ - model.shared_coef_) * unit)
+        assert alone[t, 1 + j] == pytest.approx((own - model.shared_coef_[j]) * unit[j])
+    np.testing.assert_allclose(fitted[:, 1:], (model.coef_ - model.shared_coef_) * unit)
     level = (y - x @ model.shared_coef_ - model.shared_intercept_).mean(axis=1)
-    np.testing.assert_allclose(found.own[:, 0], level if intercept else np.nan)
+    np.testing.assert_allclose(alone[:, 0], level if intercept else np.nan)
 
 
 def test_shrinkage_draws_the_features_that_differ_and_vary(make_rows, ax):

@@ -95,7 +95,7 @@ def test_partial_fit_solves_once_at_first_use_and_can_go_on(sales, monkeypatch):
 
 def test_partial_fit_goes_on_from_a_saved_model(sales, tmp_path):
     table = sales.dropna().sort_values("colour")
-    fixed_ridge().fit(table[:500], "sold").save(tmp_path / "m.npz")
+    fixed_ridge(keep_data=True).fit(table[:500], "sold").save(tmp_path / "m.npz")
     resumed = load(tmp_path / "m.npz").partial_fit(table[500:], "sold")
     assert_same_fit(resumed, fixed_ridge().fit(table, "sold"), table)
     folded = CovarianceRidge(**COMMON).fit(table[:500], "sold").partial_fit(table[500:], "sold")

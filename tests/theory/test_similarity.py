@@ -4,9 +4,9 @@ from numpy.testing import assert_allclose
 
 from benchmarks.theory_reference import correlated, true_similarity
 from tandemfit import SharedRidge, TandemfitError
+from tandemfit._uncertainty.similarity import _hat_overlaps
 from tandemfit.datasets import make_related_tasks
 from tandemfit.theory import task_similarity
-from tandemfit.theory._risk.similarity import _hat_overlaps
 
 
 def fit(X, y, **arguments):

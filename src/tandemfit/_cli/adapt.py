@@ -33,6 +33,11 @@ from tandemfit._text import counted, listing
 @click.option(
     "--weights", metavar="COL", help="How often each row counts; '' for once.  [default: as fitted]"
 )
+@click.option(
+    "--keep-data",
+    is_flag=True,
+    help="Save each task's statistics, if the model has them.  [default: as fitted]",
+)
 @json_option
 @scheduler_option
 @reading_options
@@ -42,6 +47,7 @@ def command(
     output: str,
     existing: str,
     weights: str | None,
+    keep_data: bool,
     as_json: bool,
     scheduler: str | None,
     reading: ReadOptions,
@@ -58,7 +64,7 @@ def command(
     rows = regression.training_rows(model, data, reading, weights)
     with connect(scheduler) as client:
         grown = model.adapt(replace(rows, client=client), existing=existing)
-        grown.save(output)
+        grown.set_params(keep_data=keep_data or model.keep_data).save(output)
     is_new = grown._fitted.schema.tasks.index_in(model._fitted.schema.tasks) < 0
     added, total = grown.tasks_[is_new].tolist(), len(grown.tasks_)
     if as_json:

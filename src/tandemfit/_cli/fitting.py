@@ -106,6 +106,12 @@ def fitting_options(target_required: bool = True) -> options.Decorator:
         options.columns_option(
             "--cluster", help="Rows with one label share shocks; coef's errors allow for it."
         ),
+        click.option(
+            "--keep-data",
+            is_flag=True,
+            help="Save each task's statistics, for adapt --existing update. Rows can be read "
+            "from them.",
+        ),
         policy_options,
         options.scheduler_option,
         options.reading_options,

@@ -55,9 +55,6 @@ class Prior(Protocol):
     def covariance(self, size: int) -> "Covariance":
         """A new task's prior, written out for its ``size`` coefficients."""
 
-    def tied(self, terms: Floats) -> Floats:
-        """Each coefficient's ``terms`` (1 + d,), summed over those that share its variance."""
-
 
 @dataclass(frozen=True, eq=False)
 class Isotropic:
@@ -95,9 +92,6 @@ class Isotropic:
     def covariance(self, size: int) -> "Covariance":
         typical = self.typical()
         return Covariance(np.append(typical.intercept, np.full(size - 1, typical.slope)))
-
-    def tied(self, terms: Floats) -> Floats:
-        return np.append(terms[0], np.full(len(terms) - 1, terms[1:].sum()))
 
     def times(self, vectors: Floats, tasks: Ints) -> Floats:
         return _scale_parts(vectors, *self.of_tasks(tasks))
@@ -150,9 +144,6 @@ class Covariance:
 
     def covariance(self, size: int) -> "Covariance":
         return self
-
-    def tied(self, terms: Floats) -> Floats:
-        return terms
 
     def root_times(self, vectors: Floats) -> Floats:
         """Jᵀv for vectors (B, c, 1 + d)."""

@@ -1,7 +1,7 @@
 """Per-task statistics: all that a linear solve reads. They merge, and are in raw units."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from itertools import pairwise, starmap
 from math import prod
 
@@ -248,6 +248,18 @@ def gather(values: Floats, index: Ints) -> Floats:
 def merge(parts: Sequence[Statistics]) -> Statistics:
     """The statistics of all the parts' rows together. The parts number their tasks alike."""
     return parts[0] if len(parts) == 1 else parts[0].merged_with(parts[1:])
+
+
+def side_by_side(parts: Sequence[Statistics]) -> Statistics:
+    """The tasks of all parts, numbered on from one part to the next."""
+    if len(parts) == 1:
+        return parts[0]
+    columns = {field.name: [getattr(p, field.name) for p in parts] for field in fields(Statistics)}
+    joined = {name: np.concatenate(arrays) for name, arrays in columns.items()}
+    starts = np.cumsum([0, *map(len, columns["count"][:-1])])
+    for name in "tall", "owner":
+        joined[name] += np.repeat(starts, [*map(len, columns[name])])
+    return Statistics(**joined)
 
 
 def _combine(parts: Sequence[Statistics], is_tall: Bools) -> Statistics:

@@ -9,6 +9,7 @@ last knot.
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from hashlib import sha256
 
 import numpy as np
 
@@ -19,6 +20,8 @@ _SAMPLE_ROWS, _LINE_ROWS = 20_000, 4000
 _LINE_RIDGE = 0.01
 _RAMPS, _ALL_RAMPS = 20, 300
 _CENTRES = 200
+_NEIGHBOURS = 5
+"""A centre is the mean of so many distinct rows, for a model must hold none of them."""
 _OWN_COLUMNS = 12
 _OWN_SIZE = 0.3
 """The first own column's spread within tasks, beside a scaled feature's 1."""
@@ -71,7 +74,8 @@ class Basis:
         if len(values) < 3:
             return plain
         scale = (2 * _WIDTH * spread.sum()) ** -0.5
-        centres = places[: int(min(max(3 * n_rows**0.45, 10), _CENTRES))] * scale
+        n_centres = int(min(max(3 * n_rows**0.45, 10), _CENTRES))
+        centres = _neighbourhoods(places[:_LINE_ROWS], n_centres) * scale
         eigen, vectors = np.linalg.eigh(_kernel(centres, centres))
         kept = np.flatnonzero(eigen > _SMALLEST_EIGEN * eigen[-1])[::-1]
         mixing = vectors[:, kept] / np.sqrt(eigen[kept])
@@ -79,6 +83,9 @@ class Basis:
         values, share = values[:_LINE_ROWS], weight[:_LINE_ROWS] / weight[:_LINE_ROWS].sum()
         basis = replace(plain, ranks=ranks * scale, centres=centres)
         kernel, lines = np.split(basis.raw(values), [len(centres)], axis=1)
+        # The line of a feature that a row or two have would be those rows' kernel columns.
+        varied = np.minimum((lines > 0).sum(axis=0), (lines < 1).sum(axis=0))
+        lines = lines * (varied >= min(_NEIGHBOURS, len(lines) // 4))
         weighted = (lines - share @ lines).T * share
         gram = weighted @ lines
         gram += np.diag(_LINE_RIDGE * np.diagonal(gram) + 1e-12)
@@ -103,6 +110,26 @@ class Basis:
         turn = vectors[:, kept] * (_OWN_SIZE / np.sqrt(eigen[kept[:1]]))
         mean = weight @ kernel @ turn / weight.sum()
         return replace(self, own_mixing=self.mixing @ turn, own_mean=mean)
+
+    def with_drawn_centres(self) -> "Basis":
+        """Nearly the same columns, for centres that are training rows as those of 0.1.0 were.
+
+        The new ones are normal draws with the old ones' covariance. Their seed is made of the old
+        ones, so it is gone with them.
+        """
+        if not (k := len(old := self.centres)):
+            return self
+        generator, mean = np.random.default_rng([*sha256(old.tobytes()).digest()]), old.mean(axis=0)
+        low, high = self.ranks[self.starts[:-1]], self.ranks[self.starts[1:] - 1]
+        centres = mean + generator.normal(size=(3 * k, k)) @ (old - mean) / np.sqrt(k)
+        # Probes take each coordinate from one of two rows, and lie about them.
+        pairs = old[generator.integers(k, size=(2, 20 * k))]
+        probes = np.where(generator.random(pairs.shape[1:]) < 0.7, pairs[0], pairs[1])
+        probes += generator.normal(size=probes.shape) * 0.3 * old.std(axis=0)
+        probes = np.vstack([old, probes.clip(low, high)])
+        turn = np.linalg.lstsq(_kernel(probes, centres), _kernel(probes, old), rcond=1e-8)[0]
+        mixing, own = (np.vstack([turn @ v[:k], v[k:]]) for v in (self.mixing, self.own_mixing))
+        return replace(self, centres=centres, mixing=mixing, own_mixing=own)
 
     def span(self, position: int) -> slice:
         return slice(self.starts[position], self.starts[position + 1])
@@ -204,6 +231,15 @@ def _kernel(places: Floats, centres: Floats) -> Floats:
     exponent -= np.square(centres).sum(axis=1)
     exponent -= np.square(places).sum(axis=1)[:, None]
     return np.exp(exponent, out=exponent)
+
+
+def _neighbourhoods(places: Floats, n: int) -> Floats:
+    """The means of the rows that are nearest to each of the first ``n``."""
+    distances = np.square(places).sum(axis=1) - 2 * places[:n] @ places.T
+    # Rounding must not decide between rows that are equally far.
+    keys = np.round(distances, 7) + 1e-8 * np.arange(len(places)) / len(places)
+    size = int(np.clip(len(places) // 4, 2, _NEIGHBOURS))
+    return places[np.argpartition(keys, size - 1, axis=1)[:, :size]].mean(axis=1)
 
 
 def _distinct_rows(x: Floats, features: Ints, count: Floats | None) -> tuple[Floats, Floats]:

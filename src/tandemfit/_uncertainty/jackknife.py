@@ -32,12 +32,13 @@ from tandemfit._engine.statistics import Statistics, merge, sum_by, summarize
 from tandemfit._engine.tuning import Penalties, tune_by_likelihood
 from tandemfit._robust.outlier_tasks import TaskWeights
 from tandemfit._robust.outliers import tame
+from tandemfit._uncertainty.posteriors import Posteriors
 from tandemfit._uncertainty.standard_errors import (
     inherited_variance,
     posterior,
     shrinkage_variance,
-    to_user,
 )
+from tandemfit._uncertainty.units import Units
 
 _MOST_CLUSTERS, _FEWEST_MERGED = 1000, 30
 """Neighbours are merged to bound the memory. Independent clusters stay so when merged."""
@@ -64,6 +65,12 @@ class Jackknife:
     n_labels: int
     home: Ints | None = None
     """(T,) the cluster that holds all of a task's several rows, or -1."""
+    reference: Ints | None = None
+    """As in ``Units``."""
+
+    @property
+    def units(self) -> Units:
+        return Units.of([self.factors.scaling], self.reference)
 
     @property
     def n_clusters(self) -> int:
@@ -134,7 +141,8 @@ def cluster_variance(rows: RowSource, fit: Jackknife) -> tuple[Floats, int]:
     if free_intercepts(factors, solution.prior) < 2:
         truths.append(_retuned(fit.weights.apply(factorize(calm, factors.scaling))))
     shrinkage = [
-        shrinkage_variance(factors, solution, truth.prior)[..., None] * truth.shared.noise
+        shrinkage_variance(factors, solution, truth.prior, fit.units)[..., None]
+        * truth.shared.noise
         for truth in truths
     ]
     return noise + np.max(shrinkage, axis=0), present
@@ -157,14 +165,15 @@ def jackknife_variance(rows: RowSource, fit: Jackknife) -> tuple[Floats, int, St
 
     # Σ_c (own + MΔ_0)², where own is zero for the clusters in which the task has no row.
     roots = [np.linalg.qr(one).R.T for one in change.transpose(1, 0, 2)]
-    noise = np.stack([inherited_variance(factors, solution.prior, root) for root in roots], axis=-1)
+    noise = np.stack(
+        [inherited_variance(factors, solution.prior, root, fit.units) for root in roots], axis=-1
+    )
     noise += _own_squares(fit, moves, change)
     present = int(np.count_nonzero(size))
     noise = np.maximum(noise, 0) * (1 - 1 / max(present, 1))
     if (whole := home >= 0).any():
-        noise[whole] += (
-            posterior(factors, solution).own_noise[whole, :, None] * solution.shared.noise
-        )
+        known = posterior(factors, Posteriors([solution], np.zeros_like(home), fit.units))
+        noise[whole] += known.own_noise[whole, :, None] * solution.shared.noise
     return noise, present, moves.calm
 
 
@@ -248,8 +257,8 @@ def _merge_moves(parts: list[_Moves]) -> _Moves:
 
 
 def _own_squares(fit: Jackknife, moves: _Moves, change: Floats) -> Floats:
-    """(T, 1 + d, q) Σ_c own (own + 2 MΔ_0), in the user's units."""
-    factors, prior, scaling = fit.factors, fit.solution.prior, fit.factors.scaling
+    """(T, 1 + d, q) Σ_c own (own + 2 MΔ_0), in the reported units."""
+    factors, prior, units = fit.factors, fit.solution.prior, fit.units
     task, cluster = np.divmod(moves.keys, fit.n_clusters)
     groups, result = Segments.of(task, factors.n_tasks), np.zeros_like(fit.coef)
     for block in factors.blocks:
@@ -259,7 +268,7 @@ def _own_squares(fit: Jackknife, moves: _Moves, change: Floats) -> Floats:
             for target in range(result.shape[2]):
                 shared = change[cluster[index], target]
                 kept = shared - prior_times(block, prior, shared @ white.mT @ white, local)
-                own = to_user(scaling, moves.change[index, target]) * real[..., None]
-                both = own + 2 * to_user(scaling, kept)
+                own = units.changes(moves.change[index, target]) * real[..., None]
+                both = own + 2 * units.changes(kept)
                 result[block.tasks[local], :, target] += np.einsum("bnm,bnm->bm", own, both)
     return result

@@ -12,17 +12,20 @@ import numpy as np
 
 from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._engine.blend import blend_weights
-from tandemfit._engine.factors import Factors
+from tandemfit._engine.factors import Block, Factors
 from tandemfit._engine.groups import GroupedFactors
-from tandemfit._engine.posterior import error_products
-from tandemfit._engine.priors import Isotropic
+from tandemfit._engine.posterior import error_products, squared_errors
+from tandemfit._engine.priors import Isotropic, prior_variance, whiten
 from tandemfit._engine.reduced import Reduced
 from tandemfit._engine.solver import Solution, reduce_without, solve
 from tandemfit._engine.statistics import Statistics, sum_by
 from tandemfit._robust.fences import fences
 from tandemfit._robust.outlier_tasks import TaskWeights
+from tandemfit._uncertainty.posteriors import Posteriors, is_full, times
+from tandemfit._uncertainty.units import of_groups
 
 _FOLDS = 5
+_TASKS_TO_JUDGE = 10
 _FEWEST_TASKS = 4
 """Among fewer, held-out tasks cannot tell one line from another."""
 _APART = 0.1
@@ -47,6 +50,76 @@ def population_error(
         return np.full(statistics.n_targets, np.nan)
     coefs = _held_out_populations(plain, weights, solution, fold)
     return error_products(plain, [coefs], fold).sum(axis=(0, 2, 3)) / statistics.count.sum()
+
+
+def population_errors(
+    statistics: Statistics, factors: Factors, posteriors: Posteriors, weights: TaskWeights
+) -> Floats:
+    """(G, q) the ``population_error`` of many small groups, with weighted ``factors``."""
+    groups, n = posteriors.groups, posteriors.n_groups
+    rank = np.argsort(np.lexsort([statistics.mean[:, -1], groups])) - posteriors.starts[groups]
+    cell, m = groups * _FOLDS + rank % _FOLDS, posteriors.coef.shape[1]
+    (sums,) = factors.total(_sums_by_cell, posteriors, cell)
+    others = np.einsum("kl,glij->gkij", 1 - np.eye(_FOLDS), sums.reshape(n, _FOLDS, m, -1))
+    # In units of the shared prior, so that an infinite penalty needs no care.
+    scale = np.ones((n, 1, m, 1))
+    scale[:, 0, 1:, 0] = np.sqrt([[own.shared.variance] for own in posteriors.solutions])
+    gram = others[..., :m] * scale * scale.mT + np.diag(np.arange(m) > 0)
+    gram[..., 0, 0] += gram[..., 0, 0] == 0
+    coef = scale * np.linalg.solve(gram, scale * others[..., m:])
+    squares = squared_errors(factors, coef.reshape(n * _FOLDS, m, -1)[cell])
+    errors = posteriors.sums(squares, 1 / weights.weight) / posteriors.sums(factors.count)[:, None]
+    return np.where((np.bincount(groups) > 1)[:, None], errors, np.nan)
+
+
+def _sums_by_cell(block: Block, posteriors: Posteriors, cell: Ints) -> tuple[Floats]:
+    white = whiten(block, posteriors.prior)
+    products = white.design.mT @ np.concatenate([white.design, white.response], axis=2)
+    return (sum_by(cell[block.tasks], products, posteriors.n_groups * _FOLDS),)
+
+
+def prior_shares(
+    factors: Factors,
+    posteriors: Posteriors,
+    population: Floats,
+    noise: Floats,
+    weights: TaskWeights,
+    scored: Bools,
+) -> Floats:
+    """(G, 2, q) the share of the prior's variance that known tasks show, up to 1; and their own.
+
+    Slopes that vary on a feature which also tells tasks apart, such as latitude, are offset by the
+    intercepts. A prior cannot know that, and would make a new task far too uncertain.
+    """
+    scaled = posteriors.units.scaled(population)
+    squares, reach = factors.collect(_against_population, posteriors, scaled)
+    # Tasks that `adapt` added have no scored rows, and must not change what is shared.
+    known = 1.0 * (scored & ~weights.freedom.any(axis=1))
+    excess, n = squares - noise, posteriors.sums(known)[:, None]
+    mean = posteriors.means(excess, known)
+    variance = posteriors.means(np.square(excess - mean[posteriors.groups]), known)
+    # Three standard errors up, so that a prior that fits is left alone.
+    seen = mean + 3 * np.sqrt(variance / np.maximum(n, 1))
+    expected = posteriors.means(reach, known)[:, None] * posteriors.noise
+    usable = (expected > 0) & (n >= _TASKS_TO_JUDGE)
+    share = np.divide(seen, expected, out=np.ones_like(seen), where=usable)
+    return np.stack([np.clip(share, 0.01, 1), mean], axis=1)
+
+
+def _against_population(
+    block: Block, posteriors: Posteriors, population: Floats
+) -> tuple[Floats, Floats]:
+    """A task's mean squared error under the ``population``, and what the prior expects of it."""
+    group, design = posteriors.groups[block.tasks], block.design
+    errors = block.response - times(design, of_groups(population, group))
+    if is_full(posteriors.prior):
+        reach = prior_variance(posteriors.prior, design.reshape(-1, design.shape[2]))
+        reach = reach.reshape(len(design), -1).sum(axis=1)
+    else:
+        squares = np.einsum("bkm,bkm->bm", design, design)
+        reach = np.vecdot(squares, of_groups(posteriors.typical, group))
+    mass = np.where(block.weight > 0, block.weight, np.inf)
+    return (block.residual + np.square(errors).sum(axis=1)) / mass[:, None], reach / mass
 
 
 def choose_for_new_tasks(

@@ -5,27 +5,27 @@ error is what the noise moved, plus what shrinkage withheld of its deviation v:
 
     b − β = R Xᵀe − M v + M (b_0 − β_0)
 
-Each term's variance is taken as a sum of squares, so a tiny penalty cancels no digits. Results
-are (T, 1 + d), for the user's intercept and slopes, in units of the noise variance.
+Results are (T, 1 + d), for the coefficients as they are reported, in units of the noise variance.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
 import numpy as np
 
 from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._engine.batching import BATCH_CELLS
 from tandemfit._engine.factors import Block, Factors, squared_norm
-from tandemfit._engine.priors import Prior, prior_times, whiten
-from tandemfit._engine.reduced import Shared
-from tandemfit._engine.scaling import Scaling
+from tandemfit._engine.priors import Isotropic, Prior, prior_times, whiten
 from tandemfit._engine.solver import Solution
+from tandemfit._engine.statistics import sum_by
 from tandemfit._engine.whitened import right_multiply
+from tandemfit._uncertainty.posteriors import Posteriors, is_full, is_partial, times
+from tandemfit._uncertainty.units import Units, of_groups
 
-_COLLINEAR = 1e-9
-"""An eigenvalue of the features' correlations below this is only the rounding of the input."""
+_CANCELS = 1e-5
+"""A variance below this share of the terms that it is a difference of has lost too many digits."""
 
 
 @dataclass(frozen=True)
@@ -38,118 +38,143 @@ class Posterior:
     """The variance of the task's deviation from the shared part."""
     common: Floats
     """The part of that which is the shared part's own error, and so is common to the tasks."""
+    tuning: Floats
+    """What is added because the prior's variances ω were estimated (Prasad and Rao, 1990).
 
-
-def to_user(scaling: Scaling, vectors: Floats) -> Floats:
-    """Changes (..., 1 + d) in the scaled coefficients, as changes in the user's."""
-    slopes = vectors[..., 1:] * scaling.gain
-    intercept = vectors[..., 0] * scaling.intercept - slopes @ scaling.centre[: len(scaling.gain)]
-    return np.concatenate([intercept[..., None], slopes], axis=-1)
+    A change in ω_j moves b_t by M e_j times a score of variance H_jj, where H = WᵀW, and ω_j is
+    known to a variance of 2 / Σ_t H_jj². The term counts twice, because the posterior at an
+    estimated ω is itself too narrow by as much. It fades as 1 / T.
+    """
+    coef: Floats
+    """(T, 1 + d, q) the posterior means."""
 
 
 @dataclass(frozen=True)
 class _Chunk:
-    """A few tasks of a block, so that their (1 + d)² matrices stay small."""
+    """A few tasks of a block."""
 
     local: Ints
     white: Floats
     """W (B, k + 1, 1 + d)"""
     pull: Floats
-    """ΩWᵀ (B, 1 + d, k + 1), its rows in the user's units."""
-    scaling: Scaling
+    """ΩWᵀ (B, 1 + d, k + 1), its rows in the reported units."""
+    units: Units
 
     def kept(self, root: Floats) -> Floats:
-        """M times ``root`` (1 + d, r), its rows in the user's units."""
-        return to_user(self.scaling, root.T).T - self.pull @ right_multiply(self.white, root)
+        """M times ``root`` (1 + d, r), its rows in the reported units."""
+        return self.units.changes(root.T[None]).mT - self.pull @ right_multiply(self.white, root)
 
-    def keeping(self, units: Floats) -> Floats:
-        """M itself, given the map ``units`` (1 + d, 1 + d) to the user's coefficients."""
-        return units - self.pull @ self.white
+    def keeping(self) -> Floats:
+        """M itself, in the same way."""
+        return self.units.changes(np.eye(self.white.shape[2])[None]).mT - self.pull @ self.white
+
+    def diagonal(
+        self, loaded: Floats, alone: Floats, form: Callable[[Floats], Floats]
+    ) -> tuple[Floats, Floats]:
+        """Of M A Mᵀ and of (I − M) A (I − M)ᵀ, from WA, A's own diagonal, and v ↦ vᵀAv.
+
+        Multiplying out spares each task a (1 + d)² matrix. But under a vague prior the result is
+        then what is left of much larger terms, so there, and for the intercept, ``form`` gives it.
+        """
+        pull = self.pull.mT
+        passed = np.einsum("bkm,bkm->bm", loaded @ self.white.mT @ pull, pull)
+        result = alone + passed - 2 * np.einsum("bkm,bkm->bm", self.units.changes(loaded), pull)
+        if (result < _CANCELS * alone)[:, 1:].any():
+            return form(self.keeping()), passed
+        result[:, :1] = form(self.units.of_intercept[:, None] - self.pull[:, :1] @ self.white)
+        return result, passed
 
 
-def _chunks(block: Block, prior: Prior, scaling: Scaling) -> Iterator[_Chunk]:
+def _chunks(
+    block: Block, prior: Prior, units: Units, groups: Ints | None = None, step: int | None = None
+) -> Iterator[_Chunk]:
+    """By default so few tasks that their (1 + d)² matrices stay small."""
     white = whiten(block, prior).design
-    step = max(BATCH_CELLS // white.shape[2] ** 2, 1)
+    step = step or max(BATCH_CELLS // white.shape[2] ** 2, 1)
     for start in range(0, len(white), step):
         local = np.arange(start, min(start + step, len(white)))
-        pull = to_user(scaling, prior_times(block, prior, white[local], local))
-        yield _Chunk(local, white[local], np.ascontiguousarray(pull.mT), scaling)
-
-
-def _units(scaling: Scaling) -> Floats:
-    return np.ascontiguousarray(to_user(scaling, np.eye(len(scaling.gain) + 1)).T)
+        own = units if groups is None else units.at(groups[block.tasks[local]])
+        pull = own.changes(prior_times(block, prior, white[local], local))
+        yield _Chunk(local, white[local], pull.mT, own)
 
 
 def _inner(left: Floats, right: Floats) -> Floats:
     return np.einsum("...i,...i->...", left, right)
 
 
-def _is_partial(shared: Shared) -> bool:
-    """Whether some directions lie outside all rows, and so outside ``spread``."""
-    return bool(shared.variance) and shared.spread.shape[1] < shared.spread.shape[0]
+def posterior(
+    factors: Factors, posteriors: Posteriors, information: Floats | None = None
+) -> Posterior:
+    """The diagonal of P_tt = R G R + M (Ω + S⁻¹) Mᵀ. Without ``information``, ω was given."""
+    shared = posteriors.errors.reported(posteriors.units)
+    return Posterior(*factors.collect(_posterior, posteriors, shared, information))
 
 
-def posterior(factors: Factors, solution: Solution) -> Posterior:
-    """The diagonal of P_tt = R G R + M (Ω + S⁻¹) Mᵀ."""
-    return Posterior(*factors.collect(_posterior, solution, factors.scaling))
-
-
-def _posterior(block: Block, solution: Solution, scaling: Scaling) -> tuple[Floats, ...]:
-    prior, shared, units = solution.prior, solution.shared, _units(scaling)
-    inverse = whiten(block, prior).inverse()
-    own, borrowed, deviation, common = np.empty((4, len(block.tasks), len(units)))
-    for chunk in _chunks(block, prior, scaling):
-        local, keeping = chunk.local, chunk.keeping(units)
+def _posterior(
+    block: Block, posteriors: Posteriors, shared: Floats, information: Floats | None
+) -> tuple[Floats, ...]:
+    prior, whitened = posteriors.prior, whiten(block, posteriors.prior)
+    (n, _, m), inverse = block.design.shape, whitened.inverse()
+    own, borrowed, deviation, common, tuning = np.zeros((5, n, m))
+    coef = np.empty((n, m, block.response.shape[2]))
+    step = max(64 * BATCH_CELLS // m**2, 1)
+    for chunk in _chunks(block, prior, posteriors.units, posteriors.groups, step):
+        local, white, units = chunk.local, chunk.white, chunk.units
+        group, omega = posteriors.groups[block.tasks[local]], partial(prior_times, block, prior)
+        errors, centre = posteriors.errors.at(group), of_groups(posteriors.coef, group)
+        left = whitened.response[local] - times(white, centre)
+        coef[local] = units.coefficients(centre) + chunk.pull @ left
         own[local] = squared_norm(chunk.pull @ inverse[local])
-        withheld = _inner(keeping, prior_times(block, prior, keeping, local))
-        moved = chunk.pull @ right_multiply(chunk.white, shared.spread)
-        common[local] = squared_norm(moved)
-        deviation[local] = own[local] + withheld + common[local]
-        if _is_partial(shared):
-            borrowed[local] = withheld + shared.variance_of(keeping)
+        form = partial(_quadratic, partial(omega, local=local))
+        if is_full(prior):
+            withheld = form(chunk.keeping())
         else:
-            borrowed[local] = withheld + squared_norm(to_user(scaling, shared.spread.T).T - moved)
-    return own, borrowed, deviation, common
+            alone = units.variances(omega(np.ones_like(white[:, :1]), local)[:, 0])
+            withheld = chunk.diagonal(omega(white, local), alone, form)[0]
+        inherited, common[local] = chunk.diagonal(
+            errors.times(white), of_groups(shared, group), errors.variance_of
+        )
+        borrowed[local], deviation[local] = withheld + inherited, withheld
+        if information is not None:
+            reach = np.einsum("bkm,bkm->bm", white, white)
+            # At worst a task is on its own, which adds 1 / H_jj.
+            extra = reach / np.maximum(
+                np.maximum(of_groups(information, group) / 4, reach**2), 1e-300
+            )
+            form = partial(_quadratic, partial(times, matrices=extra))
+            tuning[local] = chunk.diagonal(times(white, extra), units.variances(extra), form)[0]
+    return own, borrowed, deviation + own + common, common, tuning, coef
 
 
-def tuning_variance(factors: Factors, prior: Prior, tuned_on: Bools) -> Floats:
-    """What is added because the prior's variances ω were estimated (Prasad and Rao, 1990).
-
-    A change in ω_j moves b_t by M e_j times a score of variance H_jj, where H = WᵀW, and ω_j is
-    known to a variance of 2 / Σ_t H_jj². The term counts twice, because the posterior at an
-    estimated ω is itself too narrow by as much. It fades as 1 / T, counting the tasks ``tuned_on``.
-    """
-    (information,) = factors.total(_information, prior, tuned_on)
-    return factors.collect(_tuning, prior, factors.scaling, prior.tied(information))[0]
+def _quadratic(product: Callable[[Floats], Floats], vectors: Floats) -> Floats:
+    return _inner(vectors, product(vectors))
 
 
-def _information(block: Block, prior: Prior, tuned_on: Bools) -> tuple[Floats]:
-    squares = np.square(squared_norm(whiten(block, prior).design.mT))
-    return (squares[tuned_on[block.tasks]].sum(axis=0),)
+def prior_information(factors: Factors, posteriors: Posteriors, tuned_on: Bools) -> Floats:
+    """(G, 1 + d) Σ H_jj² over the tasks ``tuned_on``, and the coefficients that share ω_j."""
+    (sums,) = factors.total(_information, posteriors, tuned_on)
+    tied = np.array([isinstance(own.prior, Isotropic) for own in posteriors.solutions])
+    sums[tied, 1:] = sums[tied, 1:].sum(axis=1, keepdims=True)
+    return np.asarray(sums)
 
 
-def _tuning(block: Block, prior: Prior, scaling: Scaling, information: Floats) -> tuple[Floats]:
-    units = _units(scaling)
-    result = np.empty((len(block.tasks), len(units)))
-    for chunk in _chunks(block, prior, scaling):
-        reach = squared_norm(chunk.white.mT)
-        # At worst a task is on its own, which adds 1 / H_jj.
-        extra = reach / np.maximum(np.maximum(information / 4, reach**2), 1e-300)
-        result[chunk.local] = np.einsum("bij,bj->bi", np.square(chunk.keeping(units)), extra)
-    return (result,)
+def _information(block: Block, posteriors: Posteriors, tuned_on: Bools) -> tuple[Floats]:
+    white = whiten(block, posteriors.prior).design
+    squares = np.square(np.einsum("bkm,bkm->bm", white, white)) * tuned_on[block.tasks, None]
+    return (sum_by(posteriors.groups[block.tasks], squares, posteriors.n_groups),)
 
 
-def inherited_variance(factors: Factors, prior: Prior, root: Floats) -> Floats:
+def inherited_variance(factors: Factors, prior: Prior, root: Floats, units: Units) -> Floats:
     """What a shared part with error covariance ``root`` rootᵀ passes on to each task."""
-    return factors.collect(_inherited, prior, factors.scaling, root)[0]
+    return factors.collect(_inherited, prior, units, root)[0]
 
 
-def _inherited(block: Block, prior: Prior, scaling: Scaling, root: Floats) -> tuple[Floats]:
-    chunks = _chunks(block, prior, scaling)
+def _inherited(block: Block, prior: Prior, units: Units, root: Floats) -> tuple[Floats]:
+    chunks = _chunks(block, prior, units)
     return (np.concatenate([squared_norm(chunk.kept(root)) for chunk in chunks]),)
 
 
-def shrinkage_variance(factors: Factors, solution: Solution, truth: Prior) -> Floats:
+def shrinkage_variance(factors: Factors, solution: Solution, truth: Prior, units: Units) -> Floats:
     """The error that would be left without any noise, if the deviations followed ``truth``.
 
     With H = WᵀW and Λ_0 the shared penalty, it is −M v_t + M S⁻¹ (Σ_u H_u v_u − Λ_0 β_0).
@@ -158,7 +183,7 @@ def shrinkage_variance(factors: Factors, solution: Solution, truth: Prior) -> Fl
     (passed,) = factors.total(_passed_to_shared, solution, truth)
     if solution.shared.variance:
         passed = passed + spread[1:].T @ spread[1:] / solution.shared.variance
-    return factors.collect(_shrinkage, solution, truth, factors.scaling, passed)[0]
+    return factors.collect(_shrinkage, solution, truth, units, passed)[0]
 
 
 def _passed_to_shared(block: Block, solution: Solution, truth: Prior) -> tuple[Floats]:
@@ -169,50 +194,18 @@ def _passed_to_shared(block: Block, solution: Solution, truth: Prior) -> tuple[F
 
 
 def _shrinkage(
-    block: Block, solution: Solution, truth: Prior, scaling: Scaling, passed: Floats
+    block: Block, solution: Solution, truth: Prior, units: Units, passed: Floats
 ) -> tuple[Floats]:
-    shared, units = solution.shared, _units(scaling)
-    result = np.empty((len(block.tasks), len(units)))
-    for chunk in _chunks(block, solution.prior, scaling):
-        keeping, kept = chunk.keeping(units), chunk.kept(shared.spread)
+    shared, result = solution.shared, np.empty(block.design.shape[::2])
+    for chunk in _chunks(block, solution.prior, units):
+        keeping, kept = chunk.keeping(), chunk.kept(shared.spread)
         loaded = prior_times(block, truth, keeping, chunk.local)
         # A task pulls the shared part towards itself, and so gets some of its deviation back.
         through = right_multiply(chunk.white, shared.spread)
         returned = _inner(loaded @ chunk.white.mT, kept @ through.mT)
         variance = _inner(keeping, loaded) - 2 * returned
         variance += _inner(right_multiply(kept, passed), kept)
-        if _is_partial(shared):
+        if is_partial(shared):
             variance += shared.variance_of(keeping) - squared_norm(kept)
         result[chunk.local] = np.maximum(variance, 0)
     return (result,)
-
-
-def unidentified(factors: Factors, categories: Sequence[slice] = ()) -> Bools:
-    """(1 + d,) the coefficients that can change without changing any fitted value of any task.
-
-    A common shift of the labels of one of the ``categories`` does not count.
-    """
-    scaling = factors.scaling
-    (gram,) = factors.total(_gram)
-    for labels in categories:
-        # Pin the sum of the labels' coefficients, as one more row of the design would.
-        row, own = scaling.gain[labels], slice(labels.start + 1, labels.stop + 1)
-        if row.any():
-            gram[own, own] += np.outer(row, row) * (np.trace(gram[own, own]) / (row @ row))
-    live = np.flatnonzero(np.diagonal(gram) > 0)
-    length = np.sqrt(np.diagonal(gram)[live])
-    eigen, vectors = np.linalg.eigh(gram[np.ix_(live, live)] / np.outer(length, length))
-    null = vectors[:, eigen < _COLLINEAR]
-    # What rounding leaves in the other entries would otherwise reach the intercept.
-    null = null * (squared_norm(null) > 1e3 * _COLLINEAR)[:, None]
-    free = np.zeros((null.shape[1], len(gram)))
-    free[:, live] = null.T / length
-    # The intercept is free when the changes do not cancel at the features' means.
-    terms = np.abs(free[:, 1:] * scaling.gain) @ np.abs(scaling.centre[: len(scaling.gain)])
-    intercept = (np.abs(to_user(scaling, free)[:, 0]) > 1e-4 * terms).any()
-    return np.append(intercept, free[:, 1:].any(axis=0) | (np.diagonal(gram)[1:] == 0))
-
-
-def _gram(block: Block) -> tuple[Any, ...]:
-    design = block.design.reshape(-1, block.design.shape[2])
-    return (design.T @ design,)

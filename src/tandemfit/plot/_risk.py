@@ -56,7 +56,7 @@ def similarity(
     if isinstance(source, theory.Similarity):
         result, total = source, len(source.tasks)
     else:
-        fitted = Fitted(source)
+        fitted = Fitted(source, "This plot")
         largest = np.argsort(-fitted.count, kind="stable")[:max_tasks]
         result, total = similarity_of(fitted, np.sort(largest)), len(fitted.count)
     shown = np.sort(np.argsort(-result.n_samples, kind="stable")[:max_tasks])

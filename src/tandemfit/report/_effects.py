@@ -11,16 +11,21 @@ from matplotlib.axes import Axes
 from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._models.fitted.model import FittedModel
 from tandemfit._models.results.effects import Effects, main_effects
-from tandemfit._models.results.explanation import feature_curves
+from tandemfit._models.results.explanation import FeatureCurve, feature_curves
 from tandemfit._models.results.reading import both_slopes
 from tandemfit._text import format_like, format_number, format_value
 from tandemfit.plot._axes import plain_label
 from tandemfit.report._figures import draw
 from tandemfit.report._page import Section, Sentence
 from tandemfit.report._tables import Column, fixed
+from tandemfit.report._wording import names
 
 _LEVEL = 95
 _TOLD, _DRAWN, _LISTED, _TARGETS = 3, 10, 15, 3
+_LABELS = 3
+"""Of one category, so that it leaves room for other features."""
+_BENT = 0.3
+"""A curve that strays from a line by this share of its contribution has no one slope."""
 _LOG_STEP = math.log(1.1)
 
 
@@ -29,47 +34,70 @@ class Findings:
     """The opening's first sentences, and the section behind them."""
 
     model: FittedModel
+    tuned: bool
 
     @cached_property
     def _effects(self) -> Effects:
-        return main_effects(self.model, _LEVEL)
+        return main_effects(self.model, _LEVEL, tuned=self.tuned)
 
     @cached_property
     def _targets(self) -> list[str]:
         return list(map(format_value, self.model.schema.predictors))[:_TARGETS]
 
     def sentences(self) -> list[Sentence]:
-        found, told = self._effects, self._of_curves()
+        found, told = self._effects, list[Sentence]()
         for target in range(len(self._targets)):
             clear = np.abs(found.estimate[:, target]) > found.half[:, target]
-            # Of a category's labels, the weightiest speaks for all.
+            # Of a category's labels, the weightiest speaks for all, and a curve for its line.
             best = {found.column[e]: e for e in self._by_size(target)[::-1] if clear[e]}
-            strongest = [e for e in self._by_size(target) if e in best.values()]
-            told += [
-                self._sentence(e, target) for e in strongest[: max(_TOLD // len(self._targets), 1)]
-            ]
+            said = {name: self._sentence(e, target) for name, e in best.items()}
+            said |= {} if target else self._of_curves()
+            strongest = [said[name] for name in self._ranked(target) if name in said]
+            told += strongest[: max(_TOLD // len(self._targets), 1)]
         if not told and np.isfinite(found.half).any() and not self.model.schema.layout.curved:
             detail = f"The {_LEVEL}% interval of each, in the average task, includes zero."
             return [Sentence("No single feature has a clear effect.", detail)]
-        return told[:_TOLD]
+        return [*self._most(), *told[:_TOLD]] if told else []
 
-    def _of_curves(self) -> list[Sentence]:
+    def _ranked(self, target: int) -> list[str]:
+        """The columns, by what they contribute."""
+        sizes = self._effects.contribution
+        return sorted(sizes, key=lambda name: -sizes[name][target])
+
+    def _most(self) -> list[Sentence]:
+        if len(self._targets) > 1 or len(ranked := self._ranked(0)) <= 2 * _TOLD:
+            return []
+        detail = f"Of the {len(ranked):,} features, these move the predictions furthest."
+        return [Sentence(f"What matters most: {names(ranked[:_TOLD])}.", detail)]
+
+    @cached_property
+    def _curves(self) -> list[FeatureCurve]:
+        """Those of numbers on the first target. Beside a straight fit, only those that bend."""
+        model, sizes = self.model, self._effects.contribution
+        return [
+            curve
+            for curve in (feature_curves(model, 0, 0) if len(model.terms.curves) == 1 else ())
+            if model.schema.layout.features[curve.name] == "number"
+            and (model.straight is None or curve.size > _BENT * sizes[curve.name][0])
+        ]
+
+    def _of_curves(self) -> dict[str, Sentence]:
         """From the lowest point of a number's curve to its highest, apart from its ends."""
-        model, found = self.model, []
-        for curve in feature_curves(model, 0, 0) if len(model.terms.curves) == 1 else ():
+        found = {}
+        for curve in self._curves:
             trim = int(len(curve.knots) > 4)
             inner = curve.values[trim : len(curve.values) - trim]
             start, end = sorted([trim + int(inner.argmin()), trim + int(inner.argmax())])
             size = float(curve.values[end] - curve.values[start])
             half = 1.96 * float(curve.deviations[[start, end]].sum())
-            if abs(size) > half and model.schema.layout.features[curve.name] == "number":
+            if abs(size) > half:
                 here, there = (format_number(float(curve.knots[at]), 3) for at in (end, start))
                 step = f"{format_value(curve.name)} {here} rather than {there}"
                 change, lower, upper = self._shown(0, size, half, [0, -half, half])
                 claim = f"With {step}: {change} in {self._subject(0)}."
                 detail = f"The {_LEVEL}% band of its curve allows {lower} to {upper}."
-                found.append((abs(size), Sentence(claim, detail)))
-        return [sentence for _, sentence in sorted(found, key=lambda pair: -pair[0])]
+                found[curve.name] = Sentence(claim, detail)
+        return found
 
     def sections(self) -> list[Section]:
         found, schema = self._effects, self.model.schema
@@ -80,7 +108,7 @@ class Findings:
             draw(
                 "Which features matter most" + f": {name}" * (len(self._targets) > 1),
                 partial(self._forest, target),
-                height=1.0 + 0.28 * min(len(found.column), _DRAWN),
+                height=1.0 + 0.28 * min(len(self._by_size(target)), _DRAWN),
             )
             for target, name in enumerate(self._targets)
         ]
@@ -107,15 +135,34 @@ class Findings:
             for e, t in pairs
             if not np.isnan(found.opposed[e, t, 0])
         ]
-        more = f"These are the {_LISTED} largest. `tandemfit coef` lists every task's coefficients."
-        grid = fixed(columns, more * (len(found.column) > _LISTED))
-        return [Section("Effects", "What was learned", [text], figures, notes[:_DRAWN], [grid])]
+        listed = {found.column[e] for e, _ in pairs}
+        if collinear := [
+            *dict.fromkeys(found.column[e] for e, t in pairs if found.collinear[e, t])
+        ]:
+            notes.append(
+                f"Collinear with other features: {names(collinear)}. The data show only what such "
+                "features do together. The model shares that out, and its intervals allow for it."
+            )
+        if bent := [curve.name for curve in self._curves if curve.name in listed]:
+            notes.append(
+                f"Not straight: {names(bent)}. The table gives the slope of a straight fit, and "
+                "the section on curves gives the shape that predictions follow."
+            )
+        more = "The features are in the order of how far they move the predictions."
+        if len(pairs) < len(found.column) * len(self._targets):
+            more += " These are the first; `tandemfit coef` lists every task's coefficients."
+        grid = fixed(columns, more)
+        return [Section("Effects", "What was learned", [text], figures, notes[-_DRAWN:], [grid])]
 
     def _by_size(self, target: int) -> Ints:
         found = self._effects
         size = np.abs(found.estimate[:, target]) * found.scale
-        known = np.flatnonzero(found.half[:, target] > 0)
-        return known[np.argsort(-size[known], kind="stable")]
+        by_column: dict[str, list[int]] = {name: [] for name in self._ranked(target)}
+        for effect in np.argsort(-size, kind="stable").tolist():
+            if found.half[effect, target] > 0:
+                by_column[found.column[effect]].append(effect)
+        most = max(_LABELS, _LISTED // len(by_column or [0]))
+        return np.array([e for effects in by_column.values() for e in effects[:most]], np.intp)
 
     def _step(self, effect: int) -> tuple[float, str]:
         """A change in the feature that is easy to picture, and its words."""
@@ -183,7 +230,7 @@ class Findings:
         ax.set_xlabel(f"change in {logarithm}{plain_label(self._subject(target))}")
         return (
             "The effect of one standard deviation of a number, or of a label as in the table, "
-            f"with its {_LEVEL}% interval. Grey ones could be zero."
+            f"with its {_LEVEL}% interval. Grey ones could be zero. A rare label counts for less."
         )
 
 

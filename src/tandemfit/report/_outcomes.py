@@ -38,7 +38,7 @@ def outcome_page(estimator: TaskEstimator, data: Any, y: Any, notes: Sequence[st
     schema, family, facts = model.schema, model.family, summary.to_dict()
     with collect_notices():
         scored = None if data is None else estimator.evaluate(data, y).to_dict()
-    findings, several = Findings(model), schema.n_tasks > 1
+    findings, several = Findings(model, estimator._tunes_sharing()), schema.n_tasks > 1
     opening = [*findings.sentences(), _expected_loss(facts), _calibrated(model)]
     return Page(
         *heading(schema, facts),

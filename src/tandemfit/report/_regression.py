@@ -15,9 +15,13 @@ from tandemfit._models.estimators.base import TaskEstimator
 from tandemfit._models.estimators.regressor import TaskRegressor
 from tandemfit._models.estimators.ridge import SharedRidge
 from tandemfit._models.estimators.subspace import SubspaceRegressor
+from tandemfit._models.fitted.summaries import Sharing
+from tandemfit._models.results.ridges import Ridges
+from tandemfit._models.results.sharing import TARGETS_DRAWN, has_errors, has_slopes, sharing_of
 from tandemfit._models.results.summary import Summary
 from tandemfit._text import counted, format_number, format_percent, format_value
 from tandemfit.plot._residuals import Residuals
+from tandemfit.plot._shrinkage import draw_shrinkage
 from tandemfit.report._effects import Findings
 from tandemfit.report._figures import Figure, draw
 from tandemfit.report._notices import collect_notices
@@ -26,11 +30,9 @@ from tandemfit.report._regression_opening import comparison, error_unit, opening
 from tandemfit.report._tables import Column, sortable
 from tandemfit.report._terms import term_sections
 from tandemfit.report._wording import aligned, names, percent, settings_grid
-from tandemfit.theory._records import Penalty
+from tandemfit.theory._records import Penalty, RiskCurve
+from tandemfit.theory._similarity import as_similarity
 
-_TARGETS_DRAWN = 3
-_SIMILAR_TASKS = 20
-_MOST_GROUPS = 20
 _NOISY = 0.25
 """With a typical error above this, the colours of similarities from -1 to 1 are mostly chance."""
 _MOST_SCORED = 200_000
@@ -43,7 +45,7 @@ def regression_page(model: TaskRegressor, data: Any, y: Any, notes: Sequence[str
     # What reading the rows again has to say was said by the fit, and is in the schema.
     with collect_notices():
         residuals = [] if data is None else [_residuals(model, data, y)]
-    findings = Findings(model._fitted)
+    findings = Findings(model._fitted, model._tunes_sharing())
     tasks = [tasks_section(schema, summary)] if schema.n_tasks > 1 else []
     return Page(
         *heading(schema, facts),
@@ -107,44 +109,49 @@ def tasks_section(schema: Schema, summary: Summary, loss: str = "squared error")
 def _sharing(model: TaskRegressor) -> Section:
     schema, doubts = model._fitted.schema, list[str]()
     learning = draw("What more data would bring", partial(_learning_curve, model, doubts))
-    targets = schema.target_names[:_TARGETS_DRAWN]
+    found = sharing_of(Ridges(model._fitted.as_lines, model._is_ridge()))
+    targets = schema.target_names[:TARGETS_DRAWN]
     if schema.n_tasks == 1:
-        curve = draw("How much to shrink", partial(_risk_curve, model, "alpha_shared"))
+        curve = draw("How much to shrink", partial(_risk_curve, model, found, "alpha_shared"))
         return Section("Fit", "The penalty, and more data", figures=[curve, learning], notes=doubts)
     figures = [
         draw(
             "How far coefficients shrink" + f": {names([name])}" * (len(targets) > 1),
-            partial(_shrinkage, model, name),
+            partial(_shrinkage, model, found, column),
             height=4.0,
         )
-        for name in targets
+        for column, name in enumerate(targets)
     ]
-    alike = draw("Which tasks are alike", partial(_similarity, model), height=4.0)
+    alike = draw("Which tasks are alike", partial(_similarity, model, found), height=4.0)
     figures += [alike] if alike.image else []
     doubts += [] if alike.image else [alike.caption]
-    figures += [draw("How much to share", partial(_risk_curve, model, "alpha_task")), learning]
+    figures += [
+        draw("How much to share", partial(_risk_curve, model, found, "alpha_task")),
+        learning,
+    ]
     if isinstance(model, SubspaceRegressor):
         figures.append(draw("Which tasks fit the shared subspace", partial(_angles, model)))
     return Section("Sharing", "What the tasks share", figures=figures, notes=doubts)
 
 
 def _require_features(model: TaskRegressor) -> None:
-    if not any(part.first.scaling.gain.any() for part in model._fitted.parts):
+    if not has_slopes(model._fitted.as_lines):
         raise TandemfitError("No feature varies, so there are no slopes to show.")
-    if not any(part.train.any() for part in model._fitted.parts):
+    if not has_errors(model._fitted.as_lines):
         raise TandemfitError("The model fits its rows exactly, which leaves no error to study.")
 
 
-def _risk_curve(model: TaskRegressor, over: Penalty, ax: Axes) -> str:
+def _risk_curve(model: TaskRegressor, found: Sharing, over: Penalty, ax: Axes) -> str:
     _require_features(model)
-    if (n_groups := model._fitted.schema.n_groups) > _MOST_GROUPS:
+    if (curve := found.curve) is None:
         raise TandemfitError(
-            f"Each of the {n_groups:,} groups has a penalty of its own, so one curve says little."
+            f"Each of the {model._fitted.schema.n_groups:,} groups has a penalty of its own, so "
+            "one curve says little."
         )
-    curve = theory.estimate_curve(model, over=over)
     if not np.isfinite(curve.test).all():
         raise TandemfitError("There are too few rows to estimate the error at every penalty.")
-    plot.risk_curve(curve, ax=ax)
+    risks = curve.train, curve.test, curve.train[:, None], curve.test[:, None]
+    plot.risk_curve(RiskCurve(over, curve.values, *risks, curve.chosen), ax=ax)
     ax.xaxis.set_major_locator(LogLocator(numticks=6))
     ax.xaxis.set_major_formatter(lambda value, _: format_number(value))
     ax.minorticks_off()
@@ -160,17 +167,15 @@ def _risk_curve(model: TaskRegressor, over: Penalty, ax: Axes) -> str:
     )
 
 
-def _similarity(model: TaskRegressor, ax: Axes) -> str:
+def _similarity(model: TaskRegressor, sharing: Sharing, ax: Axes) -> str:
     _require_features(model)
-    count = model._fitted.count
-    largest = np.sort(np.argsort(-count, kind="stable")[:_SIMILAR_TASKS])
-    found = theory.task_similarity(model, tasks=model.tasks_[largest].tolist())
-    errors = found.standard_error[np.triu_indices(len(largest), 1)]
-    if np.isnan(found.similarity).all():
+    if (found := sharing.likeness) is None or np.isnan(found.similarity).all():
         raise TandemfitError("No feature varies within a task, so there are no slopes to compare.")
+    count, largest = model._fitted.count, found.tasks
+    errors = found.standard_error[np.triu_indices(len(largest), 1)]
     if np.mean(errors <= _NOISY) < 0.5:
         raise TandemfitError("The tasks have too few rows to show which of them are most alike.")
-    plot.similarity(found, ax=ax)
+    plot.similarity(as_similarity(model._fitted, found), ax=ax)
     if len(largest) < len(count):
         ax.set_xlabel(f"the {len(largest)} largest of {len(count):,} tasks")
     return (
@@ -179,8 +184,10 @@ def _similarity(model: TaskRegressor, ax: Axes) -> str:
     )
 
 
-def _shrinkage(model: TaskRegressor, target: str, ax: Axes) -> str:
-    plot.shrinkage(model, target=target, ax=ax)
+def _shrinkage(model: TaskRegressor, found: Sharing, target: int, ax: Axes) -> str:
+    if not found.shrinkage:
+        raise TandemfitError("The model was fitted to one task, so nothing was shared.")
+    draw_shrinkage(model, found.shrinkage[target], target, ax)
     return (
         "A line joins what a task's own rows say, other coefficients held, to what the model uses. "
         "Where lines converge, the differences were mostly noise. Effects are per standard "
@@ -221,7 +228,7 @@ def _residuals(model: TaskRegressor, data: Any, y: Any) -> Section:
         return f"Nine in ten residuals lie between {show(low)} and {show(high)}."
 
     figures: list[Figure] = []
-    for target, name in enumerate(schema.target_names[:_TARGETS_DRAWN]):
+    for target, name in enumerate(schema.target_names[:TARGETS_DRAWN]):
         suffix = f": {names([name])}" * (len(schema.target_names) > 1)
         figures.append(draw(f"Against the prediction{suffix}", partial(scatter, target)))
         figures.append(draw(f"Their spread{suffix}", partial(histogram, target)))

@@ -1,19 +1,18 @@
 """Risk from a fitted model alone: no truth, no rows and no held-out data."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tandemfit._engine.arrays import Floats
-from tandemfit._engine.reduced import SMALLEST_PENALTY
-from tandemfit._engine.solver import pool, solve
 from tandemfit._models.estimators.regressor import TaskRegressor
+from tandemfit._models.results.ridges import RidgeView
 from tandemfit._text import Table, format_number, format_percent, listing
-from tandemfit.theory._fitted import Fitted, RidgeView
+from tandemfit._uncertainty.risk_estimates import noise_squares
+from tandemfit.theory._fitted import Fitted
 from tandemfit.theory._records import Penalty, Risk, RiskCurve, curve_values
-from tandemfit.theory._risk.estimates import noise_squares
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -56,12 +55,12 @@ class RiskEstimate(Risk):
 
 
 def estimate_risk(model: TaskRegressor) -> RiskEstimate:
-    """Each task's risks, as `expected_risk` gives them, from a fitted or loaded model alone.
+    """Each task's risks, as `expected_risk` gives them, from a model's statistics alone.
 
     The test risk is train / (1 − df/n)², with df the task's degrees of freedom. For a model other
     than `SharedRidge`, the risks are those of the tuned shared ridge on the same rows.
     """
-    fitted, summary = Fitted(model), model.summary()
+    fitted, summary = Fitted(model, "estimate_risk"), model.summary()
     train, test = fitted.risks.T
     # The estimate is a sum of squared residuals times a factor, so it splits as that sum does.
     noise = test * fitted.by_task(_noise_share)
@@ -98,32 +97,9 @@ def estimate_curve(
     The other penalties stay as fitted. The default is 50 values, from too small to matter to so
     large that they act as infinite.
     """
-    fitted = Fitted(model)
-    own = [
-        r.prior.typical().slope if over == "alpha_task" else r.solution.shared.variance
-        for r in fitted.ridges
-    ]
-    variance = float(np.median(np.array(own)))
-    chosen = 1 / variance if variance else np.inf
-    unit = float(np.median([ridge.lines.factors.mean_square for ridge in fitted.ridges]))
-    low = unit * fitted.count.mean() / 1000
-    high = 1000 * unit * (fitted.count.mean() if over == "alpha_task" else fitted.count.sum())
-    if low / 1000 < chosen < high * 1000:
-        low, high = min(low, chosen / 10), max(high, chosen * 10)
+    fitted = Fitted(model, "estimate_curve")
+    low, high, chosen = fitted.penalty_range(over == "alpha_task")
     points = curve_values(over, values, low, high)
-    train, test = fitted.by_task(lambda ridge: _along(ridge, over, points)).T
+    train, test = fitted.by_task(lambda ridge: ridge.along(over == "alpha_task", points)).T
     means = (np.array([fitted.mean(row) for row in risk]) for risk in (train, test))
     return RiskCurve(over, points, next(means), next(means), train, test, chosen)
-
-
-def _along(ridge: RidgeView, over: Penalty, points: Floats) -> Floats:
-    """(T, P, 2)"""
-    factors = ridge.lines.factors
-    if over == "alpha_shared":
-        pooled = pool(factors, ridge.prior)
-        solutions = (replace(ridge.solution, shared=pooled.shared(alpha)) for alpha in points)
-    else:
-        variances = 1 / np.maximum(points, SMALLEST_PENALTY * factors.mean_square)
-        priors = (replace(ridge.prior, slope=variance) for variance in variances)
-        solutions = (solve(factors, prior, ridge.solution.shared.alpha) for prior in priors)
-    return np.stack([ridge.risks(solution) for solution in solutions], axis=1)

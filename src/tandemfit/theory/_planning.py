@@ -8,13 +8,12 @@ import numpy as np
 from scipy.optimize import brentq
 
 from tandemfit._engine.arrays import Floats
-from tandemfit._engine.covariance import learn_diagonal
-from tandemfit._engine.priors import Isotropic
 from tandemfit._errors import TandemfitError
 from tandemfit._models.estimators.regressor import TaskRegressor
-from tandemfit._models.fitting.candidates import CANDIDATES
+from tandemfit._models.fitted.group_fit import GroupFit
+from tandemfit._models.fitted.summaries import Pilot
 from tandemfit._text import Table, counted, format_number, format_percent, listing
-from tandemfit.theory._fitted import Fitted, RidgeView
+from tandemfit.theory._fitted import Fitted
 from tandemfit.theory._records import Printable
 from tandemfit.theory._risk.design import as_floats, as_number
 from tandemfit.theory._risk.growth import Population
@@ -23,7 +22,6 @@ _LARGEST = 1e12
 """Rows per task, or tasks, that can be asked about."""
 _DEFAULT_GROWTH = (1, 2, 4, 8, 16)
 _BADLY_TUNED = 1.1
-_NO_SIGNAL = 1e-4
 
 
 class Plan(Printable):
@@ -46,7 +44,7 @@ class Plan(Printable):
         fitted = self._fitted = Fitted(model)
         if math.isnan(fitted.mean(fitted.held_out)):
             raise TandemfitError("There are too few rows to estimate today's error. Collect more.")
-        self._populations = {id(ridge): _population(ridge) for ridge in fitted.ridges}
+        self._populations = [*map(_population, fitted.pilots, fitted.model.parts)]
         self.rows_per_task: float = float(fitted.count.mean())
         self.n_tasks: int = len(fitted.count)
         self._noise = fitted.held_out / self._inflation(1, 1)
@@ -113,7 +111,7 @@ class Plan(Printable):
         )
 
     def _inflation(self, rows: float, tasks: float) -> Floats:
-        return self._fitted.by_task(lambda r: self._populations[id(r)].inflation(rows, tasks))
+        return self._fitted.joined([own.inflation(rows, tasks) for own in self._populations])
 
 
 def plan(model: TaskRegressor) -> Plan:
@@ -125,55 +123,38 @@ def plan(model: TaskRegressor) -> Plan:
     return Plan(model)
 
 
-def _population(ridge: RidgeView) -> Population:
-    # Weighting a task's rows acts on its own coefficients as widening its prior does.
-    own = np.transpose(ridge.prior.of_tasks(np.arange(len(ridge.weight))))
-    slope, intercept = (own + ridge.lines.weights.freedom).T * ridge.weight
-    weight = float(np.average(ridge.weight, weights=ridge.plain.count))
-    return Population.of(
-        ridge.plain, Isotropic(slope, intercept), ridge.solution.shared.alpha / weight
-    )
+def _population(pilot: Pilot, part: GroupFit) -> Population:
+    intercept = part.first.scaling.intercept
+    return Population.of(pilot.spectrum, pilot.alpha_shared, part.count, pilot.variances, intercept)
 
 
 def _floor_of_others(fitted: Fitted, floor: float) -> float:
     """The noise that another model shows, if its error is below ``floor`` already."""
     errors = fitted.model.errors
     reached = errors.squares.sum(axis=(0, 2)).min() / errors.count.sum()
-    schema, terms = fitted.model.schema, fitted.model.terms
+    terms = fitted.model.terms
     if terms:
         # The lines have seen only residuals, but the joint model has seen the noise.
         return float(
             min(floor, reached, terms.intercepts.noise.sum() if terms.intercepts else np.inf)
         )
-    if schema.roles.asks_for_folds or schema.n_features > CANDIDATES["diagonal"].most_features:
+    noise, error = map(fitted.mean, fitted.of_pilots("diagonal").T)
+    if math.isnan(error):
         return float(min(floor, reached))
-
-    def diagonal(ridge: RidgeView) -> Floats:
-        train, test = ridge.risks(learn_diagonal(ridge.lines.factors, ridge.likeliest)).T
-        return np.column_stack([np.sqrt(train * test), test])
-
-    noise, error = map(fitted.mean, fitted.by_task(diagonal).T)
     return float(min(noise, reached)) if min(error, reached) < floor else floor
 
 
 def _tuning_doubts(fitted: Fitted) -> list[str]:
     doubts = []
-    tuned = fitted.mean(fitted.by_task(lambda ridge: ridge.risks(ridge.likeliest))[:, 1])
-    if fitted.mean(fitted.risks[:, 1]) > _BADLY_TUNED * tuned:
+    own, tuned = map(fitted.mean, fitted.of_pilots("test_risks").T)
+    if own > _BADLY_TUNED * tuned:
         doubts.append(
             "The penalties are far from the best, so part of the error is their doing. "
             "Leave them at 'auto' for planning."
         )
-    if not any(map(_shows_signal, fitted.ridges)):
+    if not any(pilot.shows_signal for pilot in fitted.pilots):
         doubts.append("The pilot shows no effect of any feature. A weak one would lower the floor.")
     return doubts
-
-
-def _shows_signal(ridge: RidgeView) -> bool:
-    """Whether a slope's likeliest prior variance counts beside its sampling variance."""
-    prior = ridge.likeliest.prior.isotropic()
-    variance = ridge.likeliest.shared.variance + prior.slope
-    return bool(variance * ridge.plain.mean_square * ridge.plain.count.sum() > _NO_SIGNAL)
 
 
 def _growth(value: float | None, name: str, today: float) -> float:

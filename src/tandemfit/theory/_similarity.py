@@ -1,22 +1,21 @@
 """The signal and cross-signal of every pair of tasks, and their similarity."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tandemfit._engine.arrays import Floats, Ints
-from tandemfit._engine.factoring import factorize
-from tandemfit._engine.scaling import Scaling
-from tandemfit._engine.statistics import Statistics
 from tandemfit._errors import TandemfitError
 from tandemfit._models.estimators.regressor import TaskRegressor
+from tandemfit._models.fitted.model import FittedModel
+from tandemfit._models.fitted.summaries import Likeness
+from tandemfit._models.results.sharing import likeness
 from tandemfit._text import Table, counted, listing
 from tandemfit.theory._fitted import Fitted
 from tandemfit.theory._records import Printable
-from tandemfit.theory._risk.similarity import PooledCovariance, cross_signal
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -52,7 +51,7 @@ def task_similarity(model: TaskRegressor, *, tasks: Iterable[Any] | None = None)
     The estimate comes from separate fits with their shrinkage and noise taken out, so it does not
     depend on how much the model shares. Fitted coefficients would look more alike than they are.
     """
-    fitted = Fitted(model)
+    fitted = Fitted(model, "task_similarity")
     if tasks is None:
         return similarity_of(fitted, np.arange(len(fitted.count)))
     labels = list(tasks) if isinstance(tasks, Iterable) and not isinstance(tasks, str) else [tasks]
@@ -65,28 +64,9 @@ def task_similarity(model: TaskRegressor, *, tasks: Iterable[Any] | None = None)
 
 
 def similarity_of(fitted: Fitted, codes: Ints) -> Similarity:
-    first = fitted.ridges[0]
-    statistics, scaling = first.lines.statistics, first.lines.scaling
-    if len(fitted.ridges) == 1:
-        covariance = first.covariance
-    else:
-        # Groups are scaled apart, so comparing across them needs common units.
-        statistics = _side_by_side([ridge.lines.statistics for ridge in fitted.ridges])
-        statistics = statistics.take(np.argsort(np.concatenate(fitted.model.members)))
-        scaling = Scaling.of(statistics, intercept=scaling.intercept, standardize=True)
-        covariance = PooledCovariance.of(factorize(statistics, scaling), standardize=True)
-    chosen = statistics.take(codes)
-    factors = factorize(chosen, scaling).reweighted(chosen.count / chosen.weight)
-    result = cross_signal(factors, fitted.by_task(lambda ridge: ridge.noise)[codes], covariance)
-    return Similarity(
-        fitted.labels[codes], chosen.count, result.signal, result.cosine, result.error
-    )
+    return as_similarity(fitted.model, likeness(fitted, codes))
 
 
-def _side_by_side(parts: list[Statistics]) -> Statistics:
-    """The tasks of all parts, numbered on from one part to the next."""
-    starts = np.cumsum([0, *(part.n_tasks for part in parts[:-1])])
-    columns = {field.name: [getattr(p, field.name) for p in parts] for field in fields(Statistics)}
-    for name in "tall", "owner":
-        columns[name] = [codes + start for codes, start in zip(columns[name], starts, strict=True)]
-    return Statistics(**{name: np.concatenate(arrays) for name, arrays in columns.items()})
+def as_similarity(model: FittedModel, found: Likeness) -> Similarity:
+    labels, count = model.schema.tasks.values[found.tasks], model.count[found.tasks]
+    return Similarity(labels, count, found.signal, found.similarity, found.standard_error)

@@ -28,8 +28,14 @@ def upgrade(header: Tree, arrays: dict[str, NDArray[Any]]) -> None:
     sizes = [len(arrays[f"schema/levels{i}.codes0"]) for i in range(len(schema["levels"]))]
     singles = {
         "about": old["risk_about"],
+        "exact": True,
+        "findings": None,
+        "sharing": None,
         "clustered": clusters
-        and {"variance": clusters["coef_variance"], "n_clusters": clusters["count"]},
+        and {
+            "variance": _of_contrasts(clusters["coef_variance"], schema, arrays),
+            "n_clusters": clusters["count"],
+        },
         "reliability": outcome.get("reliability"),
         "nonnegative": old["nonnegative"] > 0 if "nonnegative" in old else None,
         "intercepts": levels and {"sizes": np.array(sizes), **levels},
@@ -52,6 +58,20 @@ def _one_tree(header: Tree, arrays: dict[str, NDArray[Any]]) -> Tree:
             place = place[section]
         place[key] = array
     return header
+
+
+def _of_contrasts(variance: Any, schema: Tree, arrays: dict[str, NDArray[Any]]) -> Any:
+    """Cluster-robust variances were those of single labels, which only bound their contrasts'."""
+    deviation, start = np.sqrt(variance), 1
+    for position, feature in enumerate(schema["features"]):
+        width = 3 if feature["kind"] == "date" else 1
+        if feature["kind"] == "category":
+            width = len(rows := arrays[f"schema/labels{position}.weights"])
+            base = start + (rows.argmax() if width > 2 else 0)
+            deviation[:, [0, *range(start, start + width)]] += deviation[:, [base]]
+            deviation[:, base] = 0
+        start += width
+    return np.square(deviation)
 
 
 def _group(old: Tree, group: int) -> Tree:
@@ -80,6 +100,7 @@ def _group(old: Tree, group: int) -> Tree:
             "covariance": first["scored_covariance"],
         },
         "notes": first["notes"],
+        "pilot": None,
     }
 
 
@@ -125,7 +146,10 @@ def _lines(part: Tree, kind: str) -> Tree:
             owner="row_tasks",
             values="rows",
             row_weight="row_weights",
-        ),
+        )
+        | {"kind": "whole"},
+        "outline": None,
+        "task_results": [],
         "scaling": _renamed(part, "centre", "gain", "intercept")
         | {"known_noise": kind == "working"},
         "weights": _renamed(part, weight="task_weight", freedom="task_freedom")

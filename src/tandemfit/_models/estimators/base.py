@@ -2,7 +2,7 @@
 
 import pickle
 from collections.abc import Callable
-from copy import copy
+from copy import copy, deepcopy
 from dataclasses import dataclass, fields
 from numbers import Integral
 from typing import Any, Literal, Self
@@ -16,17 +16,20 @@ from tandemfit import __version__
 from tandemfit._arguments import require_choice
 from tandemfit._columns.roles import Roles
 from tandemfit._columns.schema import Schema
-from tandemfit._engine.arrays import Ints
+from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._engine.statistics import merge
 from tandemfit._engine.tuning import Penalties
-from tandemfit._errors import TandemfitError
+from tandemfit._errors import TandemfitError, notify
 from tandemfit._families import family_named, names
 from tandemfit._io.model_file import ModelFile, Saveable, Section
 from tandemfit._levels import checked_level
 from tandemfit._models.estimators.attributes import FittedAttributes
 from tandemfit._models.fitted.lines import Lines
 from tandemfit._models.fitted.model import FittedModel
+from tandemfit._models.fitted.summaries import needs_data
 from tandemfit._models.fitting.adapting import adapt_model
+from tandemfit._models.fitting.carrying import carried, ready_to_adapt
+from tandemfit._models.fitting.findings import findings_of
 from tandemfit._models.fitting.method import Method
 from tandemfit._models.fitting.pipeline import fit_model
 from tandemfit._models.fitting.training import Learned, Training
@@ -36,13 +39,14 @@ from tandemfit._models.results.explanation import contributions, level_table
 from tandemfit._models.results.inspection import inspect_model, read_infinity, spell_infinity
 from tandemfit._models.results.outcomes import outcome_choices, outcome_sentences
 from tandemfit._models.results.summary import Report, Summary, summarize_model
+from tandemfit._models.results.without_data import without_data
 from tandemfit._models.storage.model import model_from_file, model_to_file
 from tandemfit._sources import open_source
 from tandemfit._sources.accumulator import Accumulator
 
 N_FOLDS = 5
 _STREAM = f"stream of {__version__}"
-_POLICIES = "unseen", "out_of_range", "log_output"  # these may change after a fit
+_POLICIES = "unseen", "out_of_range", "log_output", "keep_data"  # these may change after a fit
 
 
 class _NotOfferedError(TandemfitError, AttributeError):
@@ -103,6 +107,9 @@ class TaskEstimator(FittedAttributes, Saveable, BaseEstimator):  # type: ignore[
     out_of_range
         ``"warn"``, ``"clip"``, ``"error"`` or ``"ignore"`` when a value is outside its training
         range.
+    keep_data
+        Whether a file or a pickle keeps each task's statistics, from which training rows can be
+        read. Updating a known task, ``partial_fit`` and most of ``theory`` need them.
     random_state
         Seeds the folds.
     """
@@ -122,6 +129,7 @@ class TaskEstimator(FittedAttributes, Saveable, BaseEstimator):  # type: ignore[
     missing: Literal["error", "impute"] = "error"
     unseen: Literal["warn", "error", "ignore"] = "warn"
     out_of_range: Literal["warn", "clip", "error", "ignore"] = "warn"
+    keep_data: bool = False
     random_state: Any = 0
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -152,6 +160,8 @@ class TaskEstimator(FittedAttributes, Saveable, BaseEstimator):  # type: ignore[
             chunks = self._chunks.add(X, y, sample_weight)
         elif hasattr(self, "_model"):
             model, schema = self._model.as_lines, self._model.as_lines.schema
+            if not model.has_data:
+                raise needs_data("partial_fit")
             parts = zip(model.parts, model.members, strict=True)
             statistics = merge([p.first.statistics.expand(own, schema.n_tasks) for p, own in parts])
             chunks = Accumulator.resume(
@@ -198,9 +208,13 @@ class TaskEstimator(FittedAttributes, Saveable, BaseEstimator):  # type: ignore[
         model, old = self._fitted, self._fitted.schema
         source = open_source(X, y, sample_weight, old.roles, n_folds=0, seed=0, schema=old)
         grown = copy(self).set_params(**self._fit_arguments())
-        grown._adopt(
-            adapt_model(model, source, existing, grown._before_adapting, robust=grown._is_robust())
-        )
+        touched = source.statistics().count > 0
+        known = touched[old.index_in(source.schema).tasks]
+        if existing == "update" and known.any() and not model.has_data:
+            raise needs_data("Updating a known task")
+        ready, robust = ready_to_adapt(model), grown._is_robust()
+        adapted = adapt_model(ready, source, existing, grown._before_adapting, robust=robust)
+        grown._adopt(carried(model, adapted, touched, grown._task_results))
         return grown
 
     def summary(self) -> Summary:
@@ -221,13 +235,17 @@ class TaskEstimator(FittedAttributes, Saveable, BaseEstimator):  # type: ignore[
     ) -> pd.DataFrame:
         """A row for each task and feature: the estimate, its standard error and its bounds.
 
+        A label's estimate is its difference from its category's reference label, and the intercept
+        is that of the reference labels.
+
         ``cluster`` names a column whose labels mark rows with common shocks. The default is the
         estimator's own ``cluster``, and ``False`` is none. For a column that was fitted as neither
         ``cluster`` nor ``time``, give the training rows again, as to ``fit``.
         """
         model, level = self._fitted.as_lines, checked_level(level)
         clustered = find_clusters(model, cluster, X, y, sample_weight)
-        return pd.DataFrame(coefficient_table(model, level, clustered, tuned=self._tunes_sharing()))
+        findings = findings_of(model, tuned=self._tunes_sharing())
+        return pd.DataFrame(coefficient_table(model, findings, level, clustered))
 
     def level_effects(self) -> pd.DataFrame:
         """A row for each level of the ``random_intercepts``: its estimate, error and rows."""
@@ -266,14 +284,30 @@ class TaskEstimator(FittedAttributes, Saveable, BaseEstimator):  # type: ignore[
         return self.__sklearn_is_fitted__()
 
     def _to_file(self) -> Section:
-        header, arrays = model_to_file(self._fitted)
+        require_choice("keep_data", self.keep_data, [True, False])
+        model = self._fitted
+        if not self.keep_data:
+            fitted = copy(self).set_params(**self._fit_arguments())
+            tuned, is_ridge = fitted._tunes_sharing(), fitted._is_ridge()
+            model = without_data(model, self._task_results, tuned=tuned, is_ridge=is_ridge)
+        elif not model.has_data:
+            notify("keep_data=True has nothing to keep: the model was saved without its data once.")
+        header, arrays = model_to_file(model)
         return header | {"arguments": self._saved_arguments()}, arrays
 
     def __getstate__(self) -> dict[str, Any]:
         # A stream in progress knows more than its model: the folds, and what is still undecided.
         stream = {_STREAM: pickle.dumps(self._chunks)} if hasattr(self, "_chunks") else {}
         routing = {name: value for name, value in vars(self).items() if name == "_metadata_request"}
-        return super().__getstate__() | stream | routing
+        if not stream or self.keep_data:
+            return super().__getstate__() | stream | routing
+        return copy(self).set_params(keep_data=True).__getstate__() | {"keep_data": False}
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """Unlike a pickle, a copy stays in this process, and so keeps the statistics."""
+        twin = copy(self)
+        twin.__dict__.update(deepcopy({k: v for k, v in vars(self).items() if k != "_model"}, memo))
+        return twin
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Another release's stream is made of its private classes, so the model stands for it."""
@@ -330,6 +364,7 @@ class TaskEstimator(FittedAttributes, Saveable, BaseEstimator):  # type: ignore[
     def _check_arguments(self) -> None:
         require_choice("fit_intercept", self.fit_intercept, [True, False])
         require_choice("standardize", self.standardize, [True, False])
+        require_choice("keep_data", self.keep_data, [True, False])
         require_choice("log_output", self.log_output, ["median", "mean"])
 
     def _fit_arguments(self) -> dict[str, Any]:
@@ -366,6 +401,14 @@ class TaskEstimator(FittedAttributes, Saveable, BaseEstimator):  # type: ignore[
 
     def _is_robust(self) -> bool:
         return False
+
+    def _is_ridge(self) -> bool:
+        """Whether the theory can take the fit as it is."""
+        return False
+
+    def _task_results(self, lines: Lines) -> dict[str, Floats]:
+        """(T, ...) whatever else it reads from the statistics, to keep in their place."""
+        return {}
 
     def _tunes_sharing(self) -> bool:
         return True

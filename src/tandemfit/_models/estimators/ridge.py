@@ -107,6 +107,9 @@ class SharedRidge(FamilyRegressor, home="tandemfit"):
     def _n_folds(self) -> int:
         return N_FOLDS if self._roles().asks_for_folds else 0
 
+    def _is_ridge(self) -> bool:
+        return True
+
     def _tunes_sharing(self) -> bool:
         return isinstance(self.alpha_task, str)
 

@@ -1,6 +1,7 @@
 """Tasks whose coefficients lie near one low-dimensional subspace."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Integral, Real
 from typing import Any, Literal
 
@@ -100,11 +101,7 @@ class SubspaceRegressor(TaskRegressor, home="tandemfit"):
         """The number given or, for ``"auto"``, the least that gives each task's fit."""
         if not isinstance(self.task_penalty, str):
             return float(self.task_penalty)
-
-        def implied(lines: Lines) -> Floats:
-            return _robust(lines).implied_task_penalties(lines.factors, _slopes(lines))
-
-        return self._targets_last(self._by_task(implied))
+        return self._targets_last(self._by_task(partial(_result, "task_penalties")))
 
     def task_bases(self) -> Any:
         """The orthonormal A_t, (tasks, features, rank) or (tasks, targets, features, rank).
@@ -175,6 +172,10 @@ class SubspaceRegressor(TaskRegressor, home="tandemfit"):
         kept = PublishedRule(rule, robust) if isinstance(rule, PaperRule) else rule
         return Learned(kept, coefs, references)
 
+    def _task_results(self, lines: Lines) -> dict[str, Floats]:
+        names = ["outliers", "task_penalties"] + ["held_slopes"] * _holds_own_slopes(lines)
+        return {name: _result(name, lines) for name in names}
+
     def _choices(self) -> dict[str, Any]:
         choices = {"rank": self.rank_, "subspace_penalty": self.subspace_penalty_}
         return choices | {"outlier_tasks": self.outlier_tasks_.tolist()}
@@ -230,9 +231,27 @@ def _robust(lines: Lines) -> SubspaceRule:
     return rule
 
 
+def _result(name: str, lines: Lines) -> Floats:
+    """One of the ``task_results``, which are worked out while there are statistics."""
+    if name in lines.task_results:
+        return lines.task_results[name]
+    if name == "outliers":
+        # Tasks added by `adapt` are the ones without scored rows.
+        return 1.0 * _robust(lines).outliers(lines.factors, newcomers=~lines.scored)
+    if name == "task_penalties":
+        return _robust(lines).implied_task_penalties(lines.factors, _slopes(lines))
+    rule, tasks = _steps(lines), Tasks.of(lines.factors)
+    assert isinstance(rule, PaperRule)
+    return tasks.per_task(rule.centres(tasks))
+
+
 def _outliers(lines: Lines) -> Bools:
-    # Tasks added by `adapt` are the ones without scored rows.
-    return _robust(lines).outliers(lines.factors, newcomers=~lines.scored)
+    return _result("outliers", lines) > 0
+
+
+def _holds_own_slopes(lines: Lines) -> bool:
+    rule = _steps(lines)
+    return isinstance(rule, PaperRule) and bool(np.isfinite(rule.penalties.subspace))
 
 
 def _slopes(lines: Lines) -> Floats:
@@ -244,10 +263,7 @@ def _slopes(lines: Lines) -> Floats:
 
 def _held_slopes(lines: Lines) -> Floats:
     """(T, q, d) the slopes that the tasks' own bases hold."""
-    if isinstance(lines.rule, PublishedRule) and np.isfinite(lines.rule.steps.penalties.subspace):
-        tasks = Tasks.of(lines.factors)
-        return tasks.per_task(lines.rule.steps.centres(tasks))
-    return _slopes(lines)
+    return _result("held_slopes", lines) if _holds_own_slopes(lines) else _slopes(lines)
 
 
 def _ordered_basis(lines: Lines) -> Floats:

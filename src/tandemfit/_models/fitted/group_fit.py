@@ -8,6 +8,7 @@ import numpy as np
 from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._families.family import Family
 from tandemfit._models.fitted.lines import Lines
+from tandemfit._models.fitted.summaries import Pilot
 from tandemfit._uncertainty.assessment import Assessment
 
 
@@ -31,6 +32,8 @@ class GroupFit:
     """(K,) the part of the intercepts that is the mean of large values that recur."""
     least_variance: Floats | None = None
     """(K,) of a new row, where the group or its tasks are too small for leverage to show it."""
+    pilot: Pilot | None = None
+    """What a plan reads, once the statistics are gone."""
 
     def bulk(self, mean: Floats, task: Ints) -> Floats:
         """(n, K) linear predictors without the ``shift``, which tasks from ``adapt`` never got."""

@@ -3,9 +3,10 @@
 The type says what their statistics are of: the data, what terms leave of it, or working rows.
 """
 
-from dataclasses import InitVar, dataclass
+from collections.abc import Mapping
+from dataclasses import InitVar, dataclass, field, replace
 from functools import cached_property
-from typing import ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -14,15 +15,18 @@ from tandemfit._engine.factoring import factorize
 from tandemfit._engine.factors import Block, Factors
 from tandemfit._engine.noise import NoisePrior
 from tandemfit._engine.posterior import fitted_variance
-from tandemfit._engine.priors import Prior, prior_variance
+from tandemfit._engine.priors import prior_variance
+from tandemfit._engine.reduced import Shared
 from tandemfit._engine.scaling import Scaling
-from tandemfit._engine.solver import Solution, free_intercepts
+from tandemfit._engine.solver import Solution
 from tandemfit._engine.statistics import Statistics
 from tandemfit._models.fitted.rules import Rule
+from tandemfit._models.fitted.summaries import Outline, RowCounts
 from tandemfit._robust.outlier_tasks import TaskWeights
-from tandemfit._uncertainty.new_tasks import population_error
-
-_TASKS_TO_JUDGE = 10
+from tandemfit._uncertainty.new_tasks import population_error, prior_shares
+from tandemfit._uncertainty.posteriors import Posteriors, typical_variances
+from tandemfit._uncertainty.row_variance import own_shape, row_variance
+from tandemfit._uncertainty.units import Units
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,7 @@ class Lines:
     """
 
     statistics: Statistics
-    """With outliers down-weighted."""
+    """With outliers down-weighted. Only ``RowCounts``, if it was saved without its data."""
     scaling: Scaling
     weights: TaskWeights
     reference: Solution
@@ -51,6 +55,10 @@ class Lines:
     """(T,) the tasks that had rows held out, which those that ``adapt`` fitted have not."""
     chosen_error: Floats | None
     """(q,) the loss on new tasks, if the fit found it."""
+    outline: Outline | None = None
+    """What variances read in place of the statistics, so that they are the same without them."""
+    task_results: Mapping[str, Floats] = field(default_factory=dict)
+    """(T, ...) what the estimator reads from the statistics, once those are gone."""
     factored: InitVar[Factors | None] = None
     """``factors``, where the fit has them at hand."""
 
@@ -59,6 +67,19 @@ class Lines:
     def __post_init__(self, factored: Factors | None) -> None:
         if factored is not None:
             object.__setattr__(self, "factors", factored)
+
+    def with_outline(self, outline: Outline) -> Self:
+        return replace(self, outline=outline, factored=vars(self).get("factors"))
+
+    def without_statistics(self, **changes: Any) -> Self:
+        counts = RowCounts(self.statistics.count, self.statistics.weight)
+        return replace(self, statistics=counts, **changes)
+
+    @cached_property
+    def shared(self) -> Shared:
+        """The reference's, with the errors that predictions allow for."""
+        shared = self.reference.shared
+        return shared if self.outline is None else replace(shared, spread=self.outline.spread)
 
     @property
     def rule(self) -> Rule:
@@ -88,6 +109,8 @@ class Lines:
         """(q,) the mean squared error on tasks without rows; NaN for a lone task."""
         if self.chosen_error is not None:
             return self.chosen_error
+        if self.outline is not None:
+            return self.outline.new_task_error
         plain = factorize(self.statistics, self.scaling)
         return population_error(self.statistics, plain, self.weights, self.reference)
 
@@ -97,26 +120,13 @@ class Lines:
         return self.scored if self.scored.any() else ~self.scored
 
     @cached_property
-    def _prior_share(self) -> tuple[Floats, Floats]:
-        """(q,) how much of the prior's variance the known tasks show, at most 1; and that variance.
-
-        Slopes that vary on a feature which also tells tasks apart, such as latitude, are offset by
-        the intercepts. A prior cannot know that, and would make a new task far too uncertain.
-        """
-        # Tasks that `adapt` added have no scored rows, and must not change what is shared.
-        known = self.scored & ~self.weights.freedom.any(axis=1)
-        if not known.any():
-            return np.ones(self.noise.shape[1]), np.zeros(self.noise.shape[1])
-        mass = (self.statistics.weight * self.weights.weight)[known]
-        scaled = self.scaling.from_user(self.population)
-        squares, reach = self.factors.collect(_against_population, scaled, self.reference.prior)
-        excess = squares[known] / mass[:, None] - self.noise[known]
-        # Three standard errors up, so that a prior that fits is left alone.
-        seen = excess.mean(axis=0) + 3 * excess.std(axis=0) / np.sqrt(len(excess))
-        expected = np.mean(reach[known] / mass) * self.reference.shared.noise
-        usable = (expected > 0) & (len(excess) >= _TASKS_TO_JUDGE)
-        share: Floats = np.divide(seen, expected, out=np.ones_like(seen), where=usable)
-        return np.clip(share, 0.01, 1), excess.mean(axis=0)
+    def _prior_share(self) -> Floats:
+        """(2, q) as ``prior_shares`` gives them."""
+        if self.outline is not None:
+            return self.outline.prior_share
+        groups, units = np.zeros(len(self.coef), np.intp), Units.of([self.scaling])
+        known = self.population[None], self.noise, self.weights, self.scored
+        return prior_shares(self.factors, Posteriors([self.reference], groups, units), *known)[0]
 
     @cached_property
     def _confounding(self) -> float:
@@ -130,18 +140,27 @@ class Lines:
         """Whether it was fitted to one task, and so has seen none differ."""
         return int(np.count_nonzero(self.original)) < 2
 
+    def _fitted_variance(self, design: Floats, task: Ints) -> Floats:
+        """(n,) that of known tasks' lines at scaled rows, in units of the noise."""
+        if (outline := self.outline) is None:
+            return fitted_variance(self.factors, self.reference, design, task)
+        tasks, local = np.unique(task, return_inverse=True)
+        prior = typical_variances(self.reference.prior, design.shape[1])[1:]
+        sizes = self.statistics.count[tasks], (self.statistics.weight * self.weights.weight)[tasks]
+        shape = own_shape(prior, outline.moments.variances, outline.frequency, *sizes)
+        return row_variance(design, outline.numbers[task], shape[local], self.shared)
+
     def variance(self, x: Floats, task: Ints) -> Floats:
         """(n, q) the variance of a new row's error. A task of -1 is unseen."""
         seen, result = task >= 0, np.zeros((len(x), self.noise.shape[1]))
         if seen.any():
             known, design = task[seen], self.scaling.design(x[seen])
-            fitted = fitted_variance(self.factors, self.reference, design, known)
+            fitted = self._fitted_variance(design, known)
             result[seen] = self.noise[known] * (1 + self.weights.weight[known] * fitted)[:, None]
         share = np.where(seen, self._confounding, 1)
         if (new := share > 1e-6).any():
-            shared = self.reference.shared
-            design = self.scaling.design(x[new])
-            if free_intercepts(self.factors, self.reference.prior) > 1:
+            shared, design = self.shared, self.scaling.design(x[new])
+            if self.scaling.intercept and self.reference.prior.flat and len(self.coef) > 1:
                 # Their prior says nothing of a new task's level, so held-out tasks have to.
                 design[:, 0], unseen = 0, self.new_task_error
             else:
@@ -161,21 +180,33 @@ class Lines:
     def imputation_variance(self, imputed: Bools, task: Ints) -> Floats:
         """(n, q) what is added by not knowing the ``imputed`` (n, d) features."""
         columns = np.flatnonzero(imputed.any(axis=0))
-        known = self.original
-        weight = self.statistics.weight * known
-        total, divisor = weight.sum(), np.where(known, self.weights.weight, np.inf)
-        gain = self.scaling.gain[columns]
-        unit = np.divide(1, gain, out=np.zeros_like(gain), where=gain > 0)
-        scatter = self.factors.total(_within_scatter, columns, divisor)[0]
-        within = scatter * np.outer(unit, unit) / max(total - known.sum(), 1)
-        means = self.statistics.mean[:, columns]
-        gaps = means - weight @ means / total
-        between = gaps.T * weight @ gaps / total
+        within, between = self._covariances(columns)
         slopes = np.concatenate([self.coef, self.population[None]])[:, 1 + columns]
         lost = slopes[task] * imputed[:, columns, None]
         variance: Floats = np.einsum("njq,njq->nq", within @ lost, lost)
         variance[task < 0] += np.einsum("njq,njq->nq", between @ lost[task < 0], lost[task < 0])
         return variance
+
+    def _covariances(self, columns: Ints) -> tuple[Floats, Floats]:
+        """Of some features, within tasks and between them."""
+        gain = self.scaling.gain[columns]
+        unit = np.divide(1, gain, out=np.zeros_like(gain), where=gain > 0)
+        if self.outline is not None:
+            within, total = (
+                np.diag(own[columns]) if own.ndim == 1 else own[np.ix_(columns, columns)]
+                for own in (self.outline.moments.within[0], self.outline.moments.total[0])
+            )
+            if not self.scaling.intercept:
+                total = within  # the other is not centred
+            return within * np.outer(unit, unit), (total - within) * np.outer(unit, unit)
+        known = self.original
+        weight = self.statistics.weight * known
+        mass, divisor = weight.sum(), np.where(known, self.weights.weight, np.inf)
+        scatter = self.factors.total(_within_scatter, columns, divisor)[0]
+        means = self.statistics.mean[:, columns]
+        gaps = means - weight @ means / mass
+        within = scatter * np.outer(unit, unit) / max(mass - known.sum(), 1)
+        return within, gaps.T * weight @ gaps / mass
 
 
 class ResidualLines(Lines):
@@ -197,8 +228,8 @@ class WorkingLines(Lines):
         """(n, 1) that of the predictor. The family adds a row's own randomness."""
         design, seen, result = self.scaling.design(x), task >= 0, np.empty(len(x))
         if seen.any():
-            result[seen] = fitted_variance(self.factors, self.reference, design[seen], task[seen])
-        result[~seen] = self.reference.shared.variance_of(design[~seen][None])[0]
+            result[seen] = self._fitted_variance(design[seen], task[seen])
+        result[~seen] = self.shared.variance_of(design[~seen][None])[0]
         result[~seen] += self.between_tasks(x[~seen])[:, 0]
         return result[:, None]
 
@@ -208,15 +239,6 @@ class WorkingLines(Lines):
     def imputation_variance(self, imputed: Bools, task: Ints) -> Floats:
         """None: the coefficients were fitted to rows that were filled in the same way."""
         return np.zeros((len(task), 1))
-
-
-def _against_population(block: Block, population: Floats, prior: Prior) -> tuple[Floats, Floats]:
-    """Each task's squared error under the ``population``, and what the prior expects it to add."""
-    errors = block.response - block.design @ population
-    reach = prior_variance(prior, block.design.reshape(-1, len(population)))
-    return block.residual + np.square(errors).sum(axis=1), reach.reshape(len(errors), -1).sum(
-        axis=1
-    )
 
 
 def _within_scatter(block: Block, columns: Ints, weight: Floats) -> tuple[Floats]:

@@ -18,6 +18,8 @@ from tandemfit._families.sites import Normal
 from tandemfit._levels import band_names
 from tandemfit._models.fitted.cluster_errors import ClusterErrors
 from tandemfit._models.fitted.group_fit import GroupFit
+from tandemfit._models.fitted.outlines import outlined
+from tandemfit._models.fitted.summaries import Findings, RowCounts, Sharing
 from tandemfit._models.fitted.terms import Terms
 from tandemfit._uncertainty.assessment import Assessment
 
@@ -41,6 +43,22 @@ class FittedModel:
     """(T + 1, q) the targets whose intervals stop at zero, for each task and then a new one."""
     straight: "FittedModel | None" = None
     """Where ``curves="auto"`` kept curves, the fit to the same rows without them."""
+    findings: Findings | None = None
+    """What is known of the coefficients, once the statistics are gone."""
+    sharing: Sharing | None = None
+    """The same for a report's figures."""
+    exact: bool = False
+    """Whether variances read the statistics themselves, as those of formats 1 and 2 did."""
+
+    @property
+    def has_data(self) -> bool:
+        """Whether it has its tasks' statistics."""
+        return not isinstance(self.parts[0].first.statistics, RowCounts)
+
+    @cached_property
+    def outlined(self) -> tuple[GroupFit, ...]:
+        """The parts as variances read them."""
+        return self.parts if self.exact else outlined(self.schema, self.parts)
 
     @property
     def as_lines(self) -> "FittedModel":
@@ -84,7 +102,8 @@ class FittedModel:
     @cached_property
     def new_task_error(self) -> Floats:
         """(q,) the mean loss on a task without rows; NaN if no group has two tasks."""
-        errors = np.array([part.side_by_side(lambda v: v.new_task_error) for part in self.parts])
+        parts = self.parts if len(self.parts) == 1 else self.outlined
+        errors = np.array([part.side_by_side(lambda v: v.new_task_error) for part in parts])
         rows = np.array([part.count.sum() for part in self.parts])
         known = ~np.isnan(errors[:, 0])
         return rows[known] @ errors[known] / rows[known].sum() if known.any() else errors[0]
@@ -155,14 +174,14 @@ class FittedModel:
 
     @cached_property
     def _largest_group(self) -> GroupFit | None:
-        several = (part for part in self.parts if not part.first.is_lone)
+        several = (part for part in self.outlined if not part.first.is_lone)
         return max(several, key=lambda part: np.count_nonzero(part.errors.count), default=None)
 
     def _rows_by_part(self, rows: Encoded) -> Iterator[tuple[GroupFit, Ints]]:
         """Each group with its rows and those of unseen groups, a chunk at a time."""
         strangers, *members = Segments.of(rows.group + 1, len(self.parts) + 1).members()
         step = max(_CHUNK_CELLS // (rows.x.shape[1] + 1), 1)
-        for part, mine in zip(self.parts, members, strict=True):
+        for part, mine in zip(self.outlined, members, strict=True):
             index = np.concatenate([mine, strangers])
             yield from ((part, index[i : i + step]) for i in range(0, len(index), step))
 
@@ -225,12 +244,14 @@ class FittedModel:
 
     def portable(self, *, intervals: bool) -> "FittedModel":
         """A copy to send to workers. The statistics, which are most of it, go only if needed."""
-        if intervals or self.family.needs_variance(mean=self.predicts_mean):
+        needed = intervals or self.family.needs_variance(mean=self.predicts_mean)
+        if needed and self.exact:
             return self
-        absent: Any = None
-        each = (tuple(replace(v, statistics=absent) for v in part.lines) for part in self.parts)
-        parts = (replace(part, lines=lines) for part, lines in zip(self.parts, each, strict=True))
-        return replace(self, parts=tuple(parts), straight=None)
+        parts = tuple(
+            replace(part, lines=tuple(lines.without_statistics() for lines in part.lines))
+            for part in (self.outlined if needed else self.parts)
+        )
+        return replace(self, parts=parts, straight=None, findings=None)
 
 
 def probability_names(schema: Schema) -> list[str]:

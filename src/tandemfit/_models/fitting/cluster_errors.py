@@ -10,6 +10,7 @@ from tandemfit._engine.passes import Mapped, RowSource
 from tandemfit._errors import TandemfitError
 from tandemfit._limits import require_memory
 from tandemfit._models.fitted.cluster_errors import ClusterErrors
+from tandemfit._models.fitted.contrasts import references
 from tandemfit._models.fitted.group_fit import GroupFit
 from tandemfit._models.fitted.lines import Lines
 from tandemfit._models.fitted.model import FittedModel
@@ -51,6 +52,7 @@ def cluster_errors(source: Source, model: FittedModel) -> ClusterErrors:
         found = []
         for lines, (gaussian, weight) in zip(part.lines, _as_gaussian(part, rows), strict=True):
             fit = _jackknife(lines, weight, part.outlier_rows, source.n_clusters)
+            fit = replace(fit, reference=references(schema))
             size, fix = (
                 lines.reference.shared.spread.shape[1] ** 2,
                 "Use fewer features, or leave out cluster.",

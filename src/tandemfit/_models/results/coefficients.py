@@ -13,60 +13,49 @@ from tandemfit._engine.arrays import Floats
 from tandemfit._engine.statistics import Statistics
 from tandemfit._errors import TandemfitError, notify
 from tandemfit._models.fitted.cluster_errors import ClusterErrors
-from tandemfit._models.fitted.lines import Lines
+from tandemfit._models.fitted.contrasts import references
 from tandemfit._models.fitted.model import FittedModel
+from tandemfit._models.fitted.summaries import Findings, needs_data
 from tandemfit._models.fitting.cluster_errors import cluster_errors
+from tandemfit._models.fitting.findings import have_varied
 from tandemfit._models.results.outcomes import ratio_columns
-from tandemfit._models.results.reading import INTERCEPT, Reading, cautions
+from tandemfit._models.results.reading import INTERCEPT, cautions, notes_on
 from tandemfit._sources import open_source
 from tandemfit._text import counted, find_name, format_number, listing, match_name
-from tandemfit._uncertainty.standard_errors import posterior, tuning_variance
+from tandemfit._uncertainty.units import contrast_bounds, contrasted
 
 _FEW_CLUSTERS = 10
 _MISLEADING = 1.5
 """Cluster-robust errors this many times the model's own are worth a notice."""
-_VAGUE = 0.75
-"""Under a prior that fits T tasks, the shared part's error is 1 / T of their variance."""
 
 
 def coefficient_table(
-    model: FittedModel, level: float, clustered: ClusterErrors | None, *, tuned: bool = True
+    model: FittedModel, findings: Findings, level: float, clustered: ClusterErrors | None
 ) -> dict[str, Any]:
-    """The columns. Without ``clustered``, the errors are those of the model's own posterior.
-
-    ``tuned`` says that the amount of sharing was estimated, and so is uncertain too.
-    """
-    schema = model.schema
-    coef = model.coef[: schema.n_tasks]
-    own, added, spread = np.empty((3, *coef.shape))
-    marked, constant = np.empty((2, *coef.shape[:2]), bool)
-    notes = np.empty(coef.shape, object)
-    readings = [Reading.of(schema, part) for part in model.parts]
-    for part, tasks, reading in zip(model.parts, model.members, readings, strict=True):
-        each = zip(*(task_variances(lines, tuned) for lines in part.lines), strict=True)
-        own[tasks], added[tasks], spread[tasks] = (np.concatenate(v, axis=-1) for v in each)
-        marked[tasks], constant[tasks] = reading.unidentified, reading.constant
-        notes[tasks] = reading.notes
+    """The columns. Without ``clustered``, the errors are those of the model's own posterior."""
+    schema, reference = model.schema, references(model.schema)
+    every = contrasted(model.coef.mT, reference).mT
+    coef, variance = every[: schema.n_tasks], findings.variance
     if model.terms.line_variance is not None:
-        added += model.terms.line_variance[schema.groups]
-    variance, dof = own, np.array([part.first.residual_dof for part in model.parts])
+        of_terms = contrast_bounds(model.terms.line_variance.mT, reference).mT
+        variance = variance + of_terms[schema.groups]
+    dof, own = np.array([part.first.residual_dof for part in model.parts]), findings.of_reference
     if clustered is not None:
-        variance, dof = _with_clusters(model, clustered, own), clustered.n_clusters - 1
-    elif model.clustered is not None and schema.roles.cluster is None:
-        _suggest_clusters(schema, model.clustered, own + added, added)
-    # A feature that never varied was left out of the fit, so nothing is known about it.
-    varied = np.stack([np.append(True, part.first.scaling.gain > 0) for part in model.parts])
-    error = np.where(varied[schema.groups, :, None], np.sqrt(variance + added), np.nan)
-    half = (
-        error
-        * scipy.special.stdtrit(np.maximum(dof, 1), (1 + level / 100) / 2)[
-            schema.groups, None, None
-        ]
-    )
+        assert own is not None
+        variance = variance - own + _with_clusters(model, clustered, own)
+        dof = clustered.n_clusters - 1
+    elif model.clustered is not None and own is not None and schema.roles.cluster is None:
+        _suggest_clusters(schema, model.clustered, variance, variance - own)
+    varied = have_varied(np.array([part.first.scaling.gain for part in model.parts]), reference)
+    varied[:, 1 + reference[reference >= 0]] = True
+    error = np.where(varied[schema.groups, :, None], np.sqrt(variance), np.nan)
+    multiple = scipy.special.stdtrit(np.maximum(dof, 1), (1 + level / 100) / 2)
+    half = error * multiple[schema.groups, None, None]
 
-    first = 0 if model.parts[0].first.scaling.intercept else 1
+    # Without an intercept, the reference labels make one.
+    first = 0 if model.parts[0].first.scaling.intercept or (reference >= 0).any() else 1
     names = np.array([INTERCEPT, *schema.coef_names], object)
-    for caution in cautions(schema, readings):
+    for caution in cautions(schema, findings):
         notify(caution)
     count = model.count
     by_task = (slice(None), None, None)
@@ -76,14 +65,15 @@ def coefficient_table(
         "std_error": error,
         "lower": coef - half,
         "upper": coef + half,
-        "population": model.coef[schema.n_tasks + schema.groups],
-        "between_task_sd": spread,
+        "population": every[schema.n_tasks + schema.groups],
+        "between_task_sd": findings.spread[schema.groups],
         "rows": (count.astype(np.int64) if (count % 1 == 0).all() else count)[by_task],
-        "unidentified": marked[..., None],
+        "unidentified": findings.unidentified[schema.groups, :, None],
     }
     if ratio := model.family.ratio_name:
         values |= ratio_columns(ratio, coef, half)
-    values |= {"constant_within_tasks": constant[..., None], "note": notes}
+    values["constant_within_tasks"] = findings.constant[schema.groups, :, None]
+    values["note"] = notes_on(schema, findings)[schema.groups]
     if coef.shape[2] > 1:
         kind = "target" if schema.layout.classes is None else "class"
         values = {kind: np.array(schema.predictors, object), **values}
@@ -104,32 +94,6 @@ def label_columns(schema: Schema, tasks: Labels, taken: list[str]) -> dict[str, 
     parts = dict(zip(names, tasks.parts, strict=True)) if len(names) > 1 else {}
     free = {name: part for name, part in parts.items() if name not in ("task", *taken)}
     return {"task": tasks.values, **free}
-
-
-def task_variances(lines: Lines, tuned: bool) -> tuple[Floats, Floats, Floats]:
-    """The reference's variance and what the model adds to it (T, 1 + d, q); the tasks' spread."""
-    reference, factors = lines.reference, lines.factors
-    known, noise = posterior(factors, reference), reference.shared.noise
-    own_noise = lines.noise * lines.weights.weight[:, None]
-    variance = known.own_noise[..., None] * own_noise[:, None] + known.borrowed[..., None] * noise
-    coef = lines.scaling.to_user(reference.coefficients(factors))
-    added = np.square(lines.coef - coef)
-    if tuned and len(coef) > 1:
-        added += tuning_variance(factors, reference.prior, lines.original)[..., None] * noise
-    # Shrunk estimates differ less than the true values do, by their own uncertainty.
-    centre = lines.scaling.to_user(lines.rule.population)
-    squares = np.square(lines.coef - centre) + known.deviation[..., None] * noise
-    usual = ~lines.weights.freedom.any(axis=1)
-    usual = usual if usual.any() else ~usual
-    spread, common = squares[usual].mean(axis=0), known.common[usual].mean(axis=0)[:, None] * noise
-    if usual.sum() > 1 and (free := common > _VAGUE * spread).any():
-        # A prior this wide shrinks nothing and says nothing. The estimates then differ more than
-        # the true values do, by their own noise.
-        chance = (known.own_noise[..., None] * own_noise[:, None])[usual].mean(axis=0)
-        spread = np.where(
-            free, np.maximum(lines.coef[usual].var(axis=0, ddof=1) - chance, 0), spread
-        )
-    return variance, added, np.sqrt(spread) if len(coef) > 1 else spread * np.nan
 
 
 def _with_clusters(model: FittedModel, clustered: ClusterErrors, own: Floats) -> Floats:
@@ -190,6 +154,8 @@ def find_clusters(
             "training rows. Give those as X (DATA in commands), or call fit with "
             f"cluster={argument} (--cluster). cluster=False gives the model's own errors."
         )
+    if not model.has_data:
+        raise needs_data("Clustering by another column")
     return _from_rows(model, names, X, y, sample_weight)
 
 

@@ -111,7 +111,10 @@ class Scorer:
         # Down-weighted rows lower a task's training error, so not every task need agree.
         train = model.by_task(lambda part: part.train)
         train = train.sum(axis=1) if model.family.takes_labels else train[:, 0]
-        return bool(np.isclose(sums[:, 1] / sums[:, 0], train, rtol=1e-7, atol=0).mean() > 0.1)
+        gap = np.abs(sums[:, 1] / sums[:, 0] - train)
+        # Predictions that read variances differ a little from the fit's, and new rows far more.
+        near = len(gap) > 3 and np.mean(gap * np.sqrt(model.count) <= 0.1 * train) > 0.6
+        return bool(np.mean(gap <= 1e-7 * train) > 0.1 or (near and not model.family.squared_loss))
 
     def _on_chunk(self, chunk: Chunk) -> _Scores:
         return self._on_part(chunk.y, None, chunk.columns)

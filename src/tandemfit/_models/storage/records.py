@@ -30,6 +30,17 @@ from tandemfit._models.fitted.cluster_errors import ClusterErrors
 from tandemfit._models.fitted.group_fit import GroupFit
 from tandemfit._models.fitted.lines import Lines, ResidualLines, WorkingLines
 from tandemfit._models.fitted.rules import Blend, PublishedRule
+from tandemfit._models.fitted.summaries import (
+    AverageEffects,
+    Findings,
+    Likeness,
+    Outline,
+    PenaltyCurve,
+    Pilot,
+    RowCounts,
+    Sharing,
+    Shrinkage,
+)
 from tandemfit._models.fitted.terms import Curves, Intercepts
 from tandemfit._robust.outlier_tasks import TaskWeights
 from tandemfit._subspace.departures import DeparturePrior
@@ -40,6 +51,7 @@ from tandemfit._subspace.spectrum import CommonSubspace
 from tandemfit._terms.basis import Basis
 from tandemfit._terms.forest import Forest, Trees
 from tandemfit._uncertainty.assessment import Assessment
+from tandemfit._uncertainty.row_variance import Moments
 
 _TINY = float(np.finfo(float).smallest_subnormal)
 
@@ -155,21 +167,25 @@ _RULE = OneOf(
         population=Numbers("d+1", "q"),
     ),
 )
+_COVARIANCE = Numbers("1", "d", "d", fewest_axes=2)
 _LINES: dict[str, Field] = {
     "coef": Numbers("T", "d+1", "q"),
     "population": Numbers("d+1", "q"),
-    "statistics": Record(
-        Statistics,
-        _described_twice,
-        count=Numbers("T", low=0),
-        weight=Numbers("T", low=0),
-        mean=Numbers("T", "d+q"),
-        tall=Codes("tall", below="T"),
-        products=Numbers("tall", "d", "d+q"),
-        squares=Numbers("tall", "q"),
-        owner=Codes("rows", below="T"),
-        values=Numbers("rows", "d+q"),
-        row_weight=Numbers("rows", low=_TINY),
+    "statistics": OneOf(
+        counts=Record(RowCounts, count=Numbers("T", low=0), weight=Numbers("T", low=0)),
+        whole=Record(
+            Statistics,
+            _described_twice,
+            count=Numbers("T", low=0),
+            weight=Numbers("T", low=0),
+            mean=Numbers("T", "d+q"),
+            tall=Codes("tall", below="T"),
+            products=Numbers("tall", "d", "d+q"),
+            squares=Numbers("tall", "q"),
+            owner=Codes("rows", below="T"),
+            values=Numbers("rows", "d+q"),
+            row_weight=Numbers("rows", low=_TINY),
+        ),
     ),
     "scaling": Record(
         Scaling,
@@ -187,6 +203,18 @@ _LINES: dict[str, Field] = {
     "noise_prior": Record(NoisePrior, level=Numbers("q", low=0), strength=Numbers("q", low=0)),
     "scored": Flags("T"),
     "chosen_error": Maybe(Numbers("q", finite=False)),
+    "outline": Maybe(
+        Record(
+            Outline,
+            spread=Numbers("d+1", "rank"),
+            moments=Record(Moments, within=_COVARIANCE, total=_COVARIANCE),
+            frequency=Numbers("d", low=0),
+            numbers=Numbers("T", "3"),
+            prior_share=Numbers("2", "q"),
+            new_task_error=Numbers("q", finite=False),
+        )
+    ),
+    "task_results": Named(Numbers("T", "q", "d", finite=False, fewest_axes=1)),
 }
 
 GROUP = Record(
@@ -213,6 +241,18 @@ GROUP = Record(
         covariance=Numbers("T", "3", "3", finite=False),
     ),
     notes=Many(Text()),
+    pilot=Maybe(
+        Record(
+            Pilot,
+            spectrum=Numbers("rank", low=0),
+            alpha_shared=Numbers(low=0, finite=False),
+            variances=Numbers("T", "2", low=0),
+            test_risks=Numbers("T", "2", finite=False),
+            diagonal=Numbers("T", "2", finite=False),
+            shifted=Numbers("T", low=0),
+            shows_signal=Flags(),
+        )
+    ),
 )
 
 CURVES = Record(
@@ -276,7 +316,44 @@ OF_TERMS: dict[str, Field] = {
     "line_variance": Maybe(Numbers("G", "d+1", "K", low=0)),
     "row_variance": Maybe(Numbers("K", low=0)),
 }
+_OF_TASKS, _OF_GROUPS = (Numbers(n, "d+1", "K", low=0, finite=False) for n in ("tasks", "G"))
+_AVERAGE, _PAIRS = Numbers("d+1", "K", finite=False), Numbers("n", "n", finite=False)
+_RISKS, _GAPS = Numbers("P", finite=False), Numbers("B", "c", finite=False)
+_FINDINGS = Record(
+    Findings,
+    variance=_OF_TASKS,
+    of_reference=Maybe(_OF_TASKS),
+    information=Maybe(_OF_GROUPS),
+    spread=_OF_GROUPS,
+    unidentified=Flags("G", "d+1"),
+    constant=Flags("G", "d+1"),
+    slopes=Numbers("G", "d+1", "K", "2", finite=False),
+    average=Record(
+        AverageEffects,
+        **dict.fromkeys(["estimate", "error", "dof", "spread"], _AVERAGE),
+        collinear=Flags("d+1", "K"),
+    ),
+    scale=Numbers("d", low=0),
+)
+_SHARING = Record(
+    Sharing,
+    curve=Maybe(
+        Record(PenaltyCurve, values=_RISKS, train=_RISKS, test=_RISKS, chosen=Numbers(finite=False))
+    ),
+    likeness=Maybe(
+        Record(
+            Likeness,
+            tasks=Codes("n", below="tasks"),
+            **dict.fromkeys(["signal", "similarity", "standard_error"], _PAIRS),
+        )
+    ),
+    shrinkage=Many(Record(Shrinkage, places=Codes("c", below="d+1"), fitted=_GAPS, own=_GAPS)),
+)
+
 OF_MODEL: dict[str, Field] = {
+    "exact": Flags(),
+    "findings": Maybe(_FINDINGS),
+    "sharing": Maybe(_SHARING),
     "about": Text(),
     "clustered": Maybe(
         Record(

@@ -9,10 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tandemfit._engine.arrays import Floats, Ints
-from tandemfit._engine.factors import Block, Factors, squared_norm
-from tandemfit._engine.priors import Isotropic
 from tandemfit.theory._risk.equivalent import fixed_point
-from tandemfit.theory._risk.similarity import PooledCovariance
 from tandemfit.theory._risk.spectra import CommonSpectra
 
 _BINS_PER_E = 10
@@ -35,14 +32,11 @@ class Population:
     """(T,)"""
 
     @classmethod
-    def of(cls, factors: Factors, prior: Isotropic, alpha_shared: float) -> "Population":
-        slopes = PooledCovariance.of(factors, standardize=False).shrunk
-        slope, intercept = prior.of_tasks(np.arange(factors.n_tasks))
-        count = np.maximum(factors.count, 1)
-        # A task whose features lie off centre also has its own slopes' effect in its level. Part
-        # of that distance is only the sampling error of its mean.
-        offset = np.maximum(factors.collect(_squared_offset)[0] - slopes.sum() / count, 0)
-        traits = np.stack([count, slope, intercept + slope * offset], axis=1)
+    def of(
+        cls, slopes: Floats, alpha_shared: float, count: Floats, variances: Floats, intercept: bool
+    ) -> "Population":
+        """From the spectrum of the ``slopes``, and the ``variances`` (T, 2) of slopes and level."""
+        traits = np.column_stack([np.maximum(count, 1), variances])
         bins = np.round(_BINS_PER_E * np.log(np.maximum(traits, 1e-300)))
         kind = np.unique(bins, axis=0, return_inverse=True)[1].ravel()
         count, slope, level = (np.bincount(kind, trait) / np.bincount(kind) for trait in traits.T)
@@ -51,7 +45,7 @@ class Population:
         unit = float(slopes.mean()) if len(slopes) else 1.0
         with np.errstate(divide="ignore"):
             alpha_task = np.column_stack([unit / level, np.outer(1 / slope, np.ones(len(slopes)))])
-        spectrum = np.r_[unit * factors.scaling.intercept, slopes]
+        spectrum = np.r_[unit * intercept, slopes]
         return cls(spectrum, np.r_[0, np.full(len(slopes), alpha_shared)], alpha_task, count, kind)
 
     def inflation(self, rows: float, tasks: float) -> Floats:
@@ -59,7 +53,3 @@ class Population:
         spectra = CommonSpectra(self.spectrum, tasks * np.bincount(self.kind))
         state = fixed_point(spectra, rows * self.count, self.alpha_shared, self.alpha_task)
         return 1 + state.inflation[self.kind]
-
-
-def _squared_offset(block: Block) -> tuple[Floats]:
-    return (squared_norm(block.mean_x),)

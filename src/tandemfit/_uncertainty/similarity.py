@@ -52,7 +52,9 @@ class PooledCovariance:
         # A rank below the number of rows is the features' own collinearity, not a lack of rows.
         size = len(sample) if len(sample) < rows else int(varies.sum())
         return cls(
-            gain[:, None] * axes, sample, _shrink(np.pad(sample, (0, size - len(sample))), rows)
+            gain[:, None] * axes,
+            sample,
+            shrunk_spectrum(np.pad(sample, (0, size - len(sample))), rows),
         )
 
 
@@ -68,7 +70,7 @@ def _pooled_gram(block: Block, intercept: bool, gain: Floats, basis: Floats | No
     return (x.T @ x,)
 
 
-def _shrink(values: Floats, rows: float) -> Floats:
+def shrunk_spectrum(values: Floats, rows: float) -> Floats:
     """Ledoit and Wolf's shrinkage towards the mean eigenvalue, with its intensity for Gaussians."""
     if not len(values):
         return values
