@@ -29,7 +29,7 @@ def problem(kind, n=400, curves=True, n_own=3, seed=0):
     lines, n_levels = np.column_stack([np.ones(n), x]), tuple(level.max(axis=0) + 1)
     design = Design(lines, n_own, task, 31, level, n_levels, columns, blocks)
     y = 5 + x @ [1, -1] + curves * np.sin(2 * x[:, 0]) + rng.normal(size=31)[task]
-    y += design.level_sum(rng.normal(size=sum(n_levels))) + 0.7 * rng.normal(size=n)
+    y += design.of_levels(rng.normal(size=sum(n_levels))).sum(axis=0) + 0.7 * rng.normal(size=n)
     return design, y, rng.uniform(0.5, 2, n) * (rng.random(n) > 0.1)
 
 

@@ -38,15 +38,8 @@ class Binomial(Family):
     stored: ClassVar[Mapping[str, Field]] = {**Family.stored, "share": Numbers("C", low=1e-300)}
     takes_labels = True
     loss_follows_variance = False
-    # Where trees help classes at all, it is by exact thresholds; and a row says little.
-    tree_settings: ClassVar[Mapping[str, Any]] = {
-        "objective": "binary",
-        "extra_trees": False,
-        "max_bin": 255,
-        "feature_fraction": 0.9,
-        "learning_rate": 0.1,
-        "lambda_l2": 3.0,
-    }
+    # A row says little.
+    tree_settings: ClassVar[Mapping[str, Any]] = {"objective": "binary", "lambda_l2": 3.0}
     loss_name = "log loss"
     ratio_name = "odds"
 

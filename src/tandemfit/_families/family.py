@@ -178,6 +178,10 @@ class Family(ABC):
         """Predictions in the targets' units: their ``mean``, or else the family's usual ones."""
         return self.mean(belief)
 
+    def limited(self, belief: Normal, limits: Floats) -> Floats:
+        """(n, K) the belief's mean, moved so that ``mean`` lies within ``limits`` (2, n, K)."""
+        return belief.mean
+
     def noise_factor(self, centre: Floats) -> Floats | float:
         """On the variance of a known task's rows that are predicted to lie here."""
         return 1.0

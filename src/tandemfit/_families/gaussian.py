@@ -109,6 +109,9 @@ class Gaussian(Family):
         with np.errstate(over="ignore"):
             return np.where(self.logged, np.exp(values), values)
 
+    def limited(self, belief: Normal, limits: Floats) -> Floats:
+        return belief.mean.clip(*limits)
+
     def noise_factor(self, centre: Floats) -> Floats:
         return np.square(self.widths.at(centre))
 

@@ -180,6 +180,10 @@ class Poisson(Family):
         np.log1p(gap, out=log, where=np.abs(gap) < 0.5)
         return np.maximum(2 * (actual * log - (actual - predicted)), 0)
 
+    def limited(self, belief: Normal, limits: Floats) -> Floats:
+        most = np.log(limits[1], out=np.full_like(limits[1], np.inf), where=limits[1] > 0)
+        return np.minimum(belief.mean, most - np.minimum(belief.variance, WIDEST) / 2)
+
     def link(self, values: Floats) -> Floats:
         return np.log(values)
 

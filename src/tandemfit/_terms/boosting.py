@@ -8,6 +8,7 @@ averages two quite different models, and hedges against a line that runs away on
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,13 +21,13 @@ from tandemfit._terms.forest import Forest, Trees
 FEWEST_ROWS = 80
 MANY_ROWS = 8000
 """From here on, trees can follow the closed-form prediction closely enough to improve on it, so it
-is a feature. With fewer they do best as a second opinion, with thresholds drawn at random."""
-_ROUNDS, _MOST_ROUNDS = 20, 400
+is a feature. With fewer they do best as a second opinion."""
+_ROUNDS, _MOST_ROUNDS = 20, 600
 _SHARES = np.linspace(0, 1, 21)
 _CHANCE = 3.0
 """The deviance that trees must save to be let in."""
-_WORTH_MORE = 1e-3
-"""Further rounds must save this share of the loss."""
+_WORTH_MORE, _CATCHING_UP = 1e-3, 0.02
+"""Further rounds must save this share of the blend's loss, or of that of the trees alone."""
 
 
 class Seen(NamedTuple):
@@ -40,9 +41,12 @@ class Seen(NamedTuple):
 
 @dataclass(frozen=True)
 class Grown:
-    trees: Trees
+    trees: Trees | None
+    """``None`` after a trial."""
     held_out: Floats
     """(n,) the addition for rows that neither the trees, their number nor their share have seen."""
+    gap: Floats
+    """(n,) the same, were the trees to have all the weight."""
     scored: Bools
     """(n,) the rows that have one."""
     fitted: Floats
@@ -63,10 +67,19 @@ class Goal(NamedTuple):
     """LightGBM's, with at least its ``objective``."""
 
 
-def grow(held: Seen, final: Seen, goal: Goal, fold: Ints, *, blend: bool = True) -> Grown | None:
+def grow(
+    held: Seen,
+    final: Seen | None,
+    goal: Goal,
+    fold: Ints,
+    *,
+    blend: bool = True,
+    least: float = 0.0,
+) -> Grown | None:
     """Trees for rows that ``held`` predicts without their ``fold`` (n,); ``None`` if none help.
 
     Without ``blend`` the trees start from the closed form: for features that cannot replace it.
+    They get at ``least`` that share. Without a ``final`` fit it is a trial, which keeps no trees.
     The result depends on the order of the rows and of the features.
     """
     y, weight, known = goal.y, goal.weight, goal.offset
@@ -79,7 +92,9 @@ def grow(held: Seen, final: Seen, goal: Goal, fold: Ints, *, blend: bool = True)
     start = np.full(n, mean) if blend else held.closed
     folds = folds[-1:] if n >= MANY_ROWS else folds[:5]
     holds = [np.flatnonzero(fold == k) for k in folds]
-    trains = [np.flatnonzero(fold != k) for k in folds] + [np.arange(n)] * (len(folds) < 3)
+    trains = [np.flatnonzero(fold != k) for k in folds] + [np.arange(n)] * (
+        len(folds) < 3 and final is not None
+    )
     if (
         any(len(rows) < FEWEST_ROWS / 2 or not y[rows].any() for rows in trains)
         or not lightgbm_loads()
@@ -89,8 +104,9 @@ def grow(held: Seen, final: Seen, goal: Goal, fold: Ints, *, blend: bool = True)
     # LightGBM always splits at zero, so each feature is moved to lie between 1 and 2.
     span = np.ptp(held.features, axis=0) + 1e-300
     origin = held.features.min(axis=0) - span
-    held, final = (own._replace(features=(own.features - origin) / span) for own in (held, final))
+    held = held._replace(features=(held.features - origin) / span)
     boosters = _boosters(held.features, label, weight, first, trains, goal.settings)
+    n_styles = len(boosters) // len(trains)
 
     # Each half of a fold is scored under the choices that suit the other rows.
     index = np.concatenate(holds)
@@ -105,7 +121,7 @@ def grow(held: Seen, final: Seen, goal: Goal, fold: Ints, *, blend: bool = True)
         if threading.get_ident() not in quiet:
             silence_thread()
             quiet.add(threading.get_ident())
-        booster, done = boosters[i], boosters[i].current_iteration()
+        booster, done, i = boosters[i], boosters[i].current_iteration(), i % len(trains)
         for _ in range(_ROUNDS):
             booster.update()
         if i >= len(holds) or booster.current_iteration() == done:
@@ -113,27 +129,35 @@ def grow(held: Seen, final: Seen, goal: Goal, fold: Ints, *, blend: bool = True)
         return _raw(booster, held.features[holds[i]], start_iteration=done)
 
     while len(losses) * _ROUNDS < _MOST_ROUNDS:
-        gaps.append(gaps[-1] + unit * np.concatenate([*parallel_map(advance, range(len(trains)))]))
+        steps = np.concatenate([*parallel_map(advance, range(len(boosters)))])
+        gaps.append(gaps[-1] + unit * steps.reshape(n_styles, -1).mean(axis=0))
         links = (closed + known[index])[:, None] + gaps[-1][:, None] * _SHARES
         losses.append(mass @ goal.deviance(y[index, None], links))
-        best = np.sum(losses, axis=1).min(axis=1)
-        useless = not np.sum(losses[-1], axis=0).argmin() and n < MANY_ROWS
-        if useless or (len(best) > 1 and best[-1] > (1 - _WORTH_MORE) * best[:-1].min()):
+        total = np.sum(losses, axis=1)
+        best, alone = total.min(axis=1), total[:, -1]
+        improves = len(best) < 2 or best[-1] < (1 - _WORTH_MORE) * best[:-1].min()
+        if not (improves or alone[-1] < (1 - _CATCHING_UP) * alone[:-1].min()):
             break
     table = np.array(losses)
     chance = _CHANCE * table[0, :, 0].sum() / mass.sum() * (_SHARES > 0)
 
     def choose(total: Floats) -> tuple[int, float]:
         stage, share = np.unravel_index((total + chance).argmin(), total.shape)
-        return int(stage) + 1, float(_SHARES[share])
+        if not share:  # the trees' own best, for any other use of them
+            stage = total[:, -1].argmin()
+        return int(stage) + 1, max(float(_SHARES[share]), least)
 
     stage, share = choose(table.sum(axis=1))
-    if not share:
+    if not share and final is not None:
         return None
     held_out, scored = np.zeros(n), np.isin(fold, folds)
     for i in range(len(mass)):
         own_stage, own_share = choose(table.sum(axis=1) - table[:, i])
         held_out[index[part == i]] = own_share * gaps[own_stage][part == i]
+    gap = np.zeros(n)
+    gap[index] = gaps[stage]
+    if final is None:
+        return Grown(None, held_out, gap, scored, 0 * gap)
     rounds, scale = stage * _ROUNDS, share * unit / len(boosters)
     forest = Forest.join([forest_of(booster, rounds, scale) for booster in boosters])
     threshold = origin[forest.feature] + span[forest.feature] * forest.value
@@ -143,8 +167,12 @@ def grow(held: Seen, final: Seen, goal: Goal, fold: Ints, *, blend: bool = True)
         float(max(held.closed.max(), final.closed.max())),
     )
     trees = Trees(forest.plus(share * mean * blend), share * blend, *ends)
-    raw = sum(parallel_map(lambda own: _raw(own, final.features, num_iteration=rounds), boosters))
-    return Grown(trees, held_out, scored, scale * raw + trees.share * (mean - final.closed))
+    raw = sum(
+        parallel_map(
+            lambda own: _raw(own, (final.features - origin) / span, num_iteration=rounds), boosters
+        )
+    )
+    return Grown(trees, held_out, gap, scored, scale * raw + trees.share * (mean - final.closed))
 
 
 def lightgbm_loads() -> bool:
@@ -172,14 +200,11 @@ def _boosters(
 
     n = len(label)
     settings = {
-        "learning_rate": 0.15 if n >= MANY_ROWS else 0.2,
-        "num_leaves": int(np.clip(n**0.5 / 3, 6, 48)),
-        "min_data_in_leaf": int(np.clip(n**0.5 / 8, 3, 20)),
-        "extra_trees": n < MANY_ROWS,
-        "feature_fraction": 0.6,
+        "learning_rate": 0.15 if n >= MANY_ROWS else 0.1,
+        "min_data_in_leaf": int(np.clip(n**0.5 / 8, 5, 20)),
         "lambda_l2": 1.0,
-        "max_bin": 255 if n >= MANY_ROWS else 63,
-        "min_data_in_bin": 1,
+        "max_bin": 255,
+        "min_data_in_bin": 3,  # no threshold or leaf may speak of a row or two
         "boost_from_average": False,
         "force_col_wise": True,
         "deterministic": True,
@@ -191,11 +216,18 @@ def _boosters(
     }
     data = lightgbm.Dataset(features, label, weight=weight, init_score=first, params=settings)
     data.construct()
+    leaves = int(np.clip(n**0.5 / 3, 6, 48))
+    exact = {
+        "num_leaves": leaves if n >= MANY_ROWS else max(leaves // 2, 4),
+        "feature_fraction": 0.5,
+    }
+    # Thresholds drawn at random give smoother shapes, and the two kinds err in different ways.
+    random = {"num_leaves": 2 * leaves, "feature_fraction": 0.6, "extra_trees": True}
+    sets = [data if len(rows) == n else data.subset(rows.tolist()) for rows in trains]
+    each = product([exact, random][: 1 + (n < MANY_ROWS)], sets)
     return [
-        lightgbm.Booster(
-            settings | {"seed": seed}, data if len(own) == n else data.subset(own.tolist())
-        )
-        for seed, own in enumerate(trains)
+        lightgbm.Booster(style | settings | {"seed": seed}, rows)
+        for seed, (style, rows) in enumerate(each)
     ]
 
 

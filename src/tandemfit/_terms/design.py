@@ -91,12 +91,10 @@ class Design:
         result *= root[..., None]
         return result
 
-    def level_sum(self, values: Floats) -> Floats:
-        """(n,) the sum of each row's levels' ``values`` (L,)."""
-        total = np.zeros(len(self.task))
-        for g, own in enumerate(np.split(values, self.level_starts[1:])[:-1]):
-            total += np.append(own, 0)[self.level[:, g]]
-        return total
+    def of_levels(self, values: Floats) -> Floats:
+        """(G, n) the ``values`` (L,) of each row's levels; 0 where it has none."""
+        place = np.where(self.level < 0, -1, self.level + self.level_starts[:-1])
+        return np.append(values, 0)[place.T]
 
 
 class Stack(NamedTuple):

@@ -76,6 +76,11 @@ class Joint:
             + design.lines @ self.shared[:size]
         )
 
+    def common(self, design: Design) -> Floats:
+        """(n,) the shared line and curves."""
+        size = design.lines.shape[1]
+        return design.lines @ self.shared[:size] + design.curves @ self.shared[size:]
+
     def curves(self, design: Design) -> Floats:
         """(n,) the shared ones, and the tasks' bends of them."""
         size = design.lines.shape[1]
@@ -85,7 +90,7 @@ class Joint:
 
     def terms(self, design: Design) -> Floats:
         """(n,) the curves and the levels' intercepts."""
-        return self.curves(design) + design.level_sum(self.effects)
+        return self.curves(design) + design.of_levels(self.effects).sum(axis=0)
 
     def predict(self, design: Design) -> Floats:
         return self.lines(design) + self.terms(design)

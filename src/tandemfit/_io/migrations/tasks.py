@@ -18,6 +18,7 @@ def upgrade(header: Tree, arrays: dict[str, NDArray[Any]]) -> None:
         schema.setdefault(key, [])
     for key in "habits", "levels":
         schema.setdefault(key, {})
+    arguments.setdefault("curves", False)
     if isinstance(pairs := arguments.get("alpha_task"), list):
         arguments["alpha_task"] = [[k, {"number": "inf"} if v is None else v] for k, v in pairs]
     old = _one_tree(header, {k: arrays.pop(k) for k in [*arrays] if not k.startswith("schema/")})
@@ -27,6 +28,7 @@ def upgrade(header: Tree, arrays: dict[str, NDArray[Any]]) -> None:
     clusters, outcome, levels = old.get("clusters"), old.get("outcome", {}), old.get("intercepts")
     sizes = [len(arrays[f"schema/levels{i}.codes0"]) for i in range(len(schema["levels"]))]
     singles = {
+        "automatic": None,
         "about": old["risk_about"],
         "exact": True,
         "findings": None,

@@ -90,7 +90,8 @@ class FittedAttributes:
         train = model.by_task(lambda part: part.train.sum(axis=1))
         test = model.by_task(lambda part: part.test.sum(axis=1))
         new_task = float(model.new_task_error.sum())
-        return TaskRisk(train, test, model.method, new_task, model.family.loss_name)
+        later = float(model.later_error.sum())
+        return TaskRisk(train, test, model.method, new_task, model.family.loss_name, later)
 
     @property
     def n_features_in_(self) -> int:

@@ -84,7 +84,9 @@ class TaskEstimator(FittedAttributes, Saveable, BaseEstimator):  # type: ignore[
         intercept, shrunk by a variance that is learned for its column.
     curves
         ``True``, or some features: add non-linear effects and interactions that all tasks share.
-        ``coef_`` is then the linear part of the model, and ``explain`` gives all of it.
+        ``coef_`` is then the linear part of the model, and ``explain`` gives all of it. ``"auto"``
+        blends such a model with straight lines, of which ``coef_`` goes on speaking, and takes the
+        columns as they come. ``False`` gives straight lines alone.
     fit_intercept, standardize
         Whether tasks have intercepts, and whether penalties act on features of unit variance.
         Coefficients are in the user's units either way.

@@ -2,7 +2,7 @@
 
 import warnings
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -11,12 +11,13 @@ from sklearn.base import ClassifierMixin
 from sklearn.exceptions import DataConversionWarning
 
 from tandemfit._arguments import require_choice
+from tandemfit._columns.roles import Roles
 from tandemfit._columns.schema import Schema
 from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._engine.tuning import Penalties
 from tandemfit._models.estimators import partitioned
 from tandemfit._models.estimators.base import TaskEstimator
-from tandemfit._models.estimators.penalties import Penalty, fixed, require_penalty
+from tandemfit._models.estimators.penalties import Penalty, fixed, is_penalty, require_penalty
 from tandemfit._models.fitted.model import probability_names
 from tandemfit._models.fitting.method import Method
 from tandemfit._sources.dask.client import is_dask
@@ -43,6 +44,8 @@ class TandemClassifier(ClassifierMixin, TaskEstimator, home="tandemfit"):  # typ
         them. With all three penalties given, no row is left out.
     """
 
+    curves: Any = "auto"
+    missing: Literal["error", "impute"] = "impute"
     alpha_shared: Penalty = "auto"
     alpha_task: Penalty = "auto"
     alpha_intercept: Penalty = "auto"
@@ -109,6 +112,11 @@ class TandemClassifier(ClassifierMixin, TaskEstimator, home="tandemfit"):  # typ
         require_choice("robust", self.robust, [True, False])
         for name in _PENALTIES:
             require_penalty(name, getattr(self, name))
+
+    def _roles(self) -> Roles:
+        """A penalty is one of straight lines, so beside any, "auto" means no curves."""
+        roles, given = super()._roles(), any(is_penalty(getattr(self, name)) for name in _PENALTIES)
+        return replace(roles, curves=False) if given and roles.is_automatic else roles
 
     def _is_robust(self) -> bool:
         return self.robust and any(isinstance(getattr(self, name), str) for name in _PENALTIES)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,24 +22,26 @@ from tandemfit._text import format_percent, listing
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class TandemRegressor(FamilyRegressor, home="tandemfit"):
-    """One linear model for each task: a blend of pooled, separate and shared fits.
+    """A model for each task: straight lines, with curves and trees where those help.
 
-    The candidates are one pooled ridge, a ridge for each task, random intercepts, ``SharedRidge``
-    and both forms of ``CovarianceRidge``; and the spectral ``SubspaceRegressor`` where the tasks
-    differ in few directions. Their weights minimise the error on held-out rows. The line for
-    unseen tasks is chosen on held-out tasks.
+    The lines are a blend of one pooled ridge, a ridge for each task, random intercepts,
+    ``SharedRidge`` and both forms of ``CovarianceRidge``; and the spectral ``SubspaceRegressor``
+    where the tasks differ in few directions. Every weight minimises the error on held-out rows. New
+    tasks and later periods have weights of their own, from rows held out that way.
 
     Parameters
     ----------
     family, exposure
-        ``"poisson"`` is for counts and other amounts that are never negative. The model is then
-        linear in the logarithm of their mean, and learns how overdispersed they are, which takes
-        the place of the blend. Means are in proportion to an ``exposure`` column.
+        ``"poisson"`` is for counts and other amounts that are never negative, and ``"gamma"`` for
+        positive ones. The lines are then in the logarithm of their mean, and the dispersion is
+        learned in place of their blend. Means are in proportion to an ``exposure`` column.
     robust
         Down-weight outliers, weight each task by its noise level, and let outlier tasks go
         their own way, so that none of them sets the amount of sharing for the rest.
     """
 
+    curves: Any = "auto"
+    missing: Literal["error", "impute"] = "impute"
     robust: bool = True
 
     @property

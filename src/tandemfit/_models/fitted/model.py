@@ -16,12 +16,13 @@ from tandemfit._engine.posterior import linear_prediction
 from tandemfit._families.family import Family
 from tandemfit._families.sites import Normal
 from tandemfit._levels import band_names
+from tandemfit._models.fitted.automatic import Automatic
 from tandemfit._models.fitted.cluster_errors import ClusterErrors
 from tandemfit._models.fitted.group_fit import GroupFit
 from tandemfit._models.fitted.outlines import outlined
 from tandemfit._models.fitted.summaries import Findings, RowCounts, Sharing
-from tandemfit._models.fitted.terms import Terms
-from tandemfit._uncertainty.assessment import Assessment
+from tandemfit._models.fitted.terms import Levels, Terms
+from tandemfit._uncertainty.assessment import MODEL, Assessment
 
 _CHUNK_CELLS = 1 << 23
 
@@ -41,6 +42,7 @@ class FittedModel:
     predicts_mean: bool = False
     nonnegative: Bools | None = None
     """(T + 1, q) the targets whose intervals stop at zero, for each task and then a new one."""
+    automatic: Automatic | None = None
     straight: "FittedModel | None" = None
     """Where ``curves="auto"`` kept curves, the fit to the same rows without them."""
     findings: Findings | None = None
@@ -99,6 +101,17 @@ class FittedModel:
             self.by_task(lambda part: part.errors.covariance),
         )
 
+    @property
+    def known_task_error(self) -> Floats:
+        """(q,) the mean loss on a new row of a known task."""
+        return self.errors.squares[:, MODEL].sum(axis=0) / max(self.errors.count.sum(), 1e-300)
+
+    @property
+    def later_error(self) -> Floats:
+        """(q,) the same after the training period; NaN unless that was tried."""
+        later = self.automatic.later if self.automatic else None
+        return self.known_task_error * np.nan if later is None else later.loss
+
     @cached_property
     def new_task_error(self) -> Floats:
         """(q,) the mean loss on a task without rows; NaN if no group has two tasks."""
@@ -130,19 +143,53 @@ class FittedModel:
         fallback = np.where(rows.group < 0, -1, self.schema.n_tasks + rows.group)
         return np.where(rows.task < 0, fallback, rows.task)
 
+    def seen(self, rows: Encoded) -> Encoded:
+        """With the features as the lines and terms see them."""
+        return (
+            rows
+            if self.automatic is None
+            else rows._replace(x=self.automatic.features(rows.x, rows.imputed))
+        )
+
     def centre(self, rows: Encoded) -> Floats:
         """(n, q) the sum of the lines and the terms."""
-        total = linear_prediction(rows.x, self.line_of(rows), self.coef)
-        if self.terms:
-            total = self.terms.add(rows, self.places[rows.task], total)
-        return total if rows.offset is None else total + rows.offset[:, None]
+        return self.belief(rows, variance=False).mean
 
     def belief(self, rows: Encoded, *, variance: bool = True) -> Normal:
         """(n, q) as the family reads it. Without ``variance``, only the mean is worked out."""
-        centre = self.centre(rows)
-        return Normal(centre, self._variance(rows, centre) if variance else np.zeros_like(centre))
+        automatic, seen = self.automatic, self.seen(rows)
+        centre = linear_prediction(seen.x, self.line_of(rows), self.coef)
+        if self.terms:
+            centre = self._with_terms(seen, centre, automatic.steps(rows.x) if automatic else None)
+        offset = 0.0 if rows.offset is None else rows.offset[:, None]
+        if automatic and self.straight and automatic.straight_share is not None:
+            share = automatic.straight_share[1 * (rows.task < 0)]
+            centre += share * (self.straight.centre(rows) - offset - centre)
+        found = self.variance(seen, centre + offset) if variance else np.zeros_like(centre)
+        if automatic is not None:
+            centre = self.family.limited(Normal(centre, found), automatic.limits(rows.x))
+        return Normal(centre + offset, found)
 
-    def _variance(self, rows: Encoded, centre: Floats) -> Floats:
+    def _with_terms(self, rows: Encoded, lines: Floats, steps: Floats | None) -> Floats:
+        automatic, factor, local = self.automatic, np.ones(len(lines)), self.places[rows.task]
+        if automatic is None or steps is None:
+            return self.terms.add(rows, local, lines, factor)
+        if automatic.later is not None:
+            factor[steps > 0] = automatic.later.tree_factor
+        if not (automatic.new_task_trees and (new := rows.task < 0).any()):
+            return self.terms.add(rows, local, lines, factor)
+        total = self.terms.add(rows, local, lines, factor * ~new)
+        effects = Levels.of(self.terms.intercepts, rows.level, *total.shape).effects
+        for group in np.unique(rows.group[new & (rows.group >= 0)]):
+            index = np.flatnonzero(new & (rows.group == group))
+            for k, trees in enumerate(automatic.new_task_trees[group]):
+                if trees is not None:
+                    features = np.column_stack([rows.x[index], *effects[:, index, k]])
+                    total[index, k] += trees.predict(features, total[index, k])
+        return total
+
+    def variance(self, rows: Encoded, centre: Floats) -> Floats:
+        """(n, q) of rows as they are ``seen``."""
         variance, of_terms = np.zeros_like(centre), self.terms.variance(rows)
         for part, index in self._rows_by_part(rows):
             x, task, stranger = rows.x[index], self.places[rows.task[index]], rows.group[index] < 0
@@ -187,6 +234,18 @@ class FittedModel:
 
     def bounds(self, rows: Encoded, belief: Normal, level: float) -> Floats:
         """(2, n, q) lower and upper, in the user's units."""
+        if (automatic := self.automatic) is None:
+            return self._floored(rows, self.family_bounds(rows, belief, level))
+        variance = belief.variance.copy()
+        if automatic.new_task_factor is not None:
+            variance[rows.task < 0] *= automatic.new_task_factor
+        if automatic.later is not None:
+            variance += automatic.later.added_variance(automatic.steps(rows.x))
+        return self.family_bounds(rows, Normal(belief.mean, variance), level).clip(
+            *automatic.support
+        )
+
+    def family_bounds(self, rows: Encoded, belief: Normal, level: float) -> Floats:
         result = np.empty((2, *belief.mean.shape))
         members = Segments.of(rows.group + 1, len(self.parts) + 1).members()
         for group, index in enumerate(members, -1):
@@ -196,6 +255,9 @@ class FittedModel:
                 mean = self.parts[group].bulk(belief.mean[index], self.places[rows.task[index]])
                 some = Normal(mean, belief.variance[index])
                 result[:, index] = self.family.bounds(families, some, rows.task[index] >= 0, level)
+        return result
+
+    def _floored(self, rows: Encoded, result: Floats) -> Floats:
         if self.nonnegative is None or not self.nonnegative.any():
             return result
         # Outside the training range, the target may really turn negative.
@@ -251,7 +313,8 @@ class FittedModel:
             replace(part, lines=tuple(lines.without_statistics() for lines in part.lines))
             for part in (self.outlined if needed else self.parts)
         )
-        return replace(self, parts=parts, straight=None, findings=None)
+        straight = self.straight and self.straight.portable(intervals=False)
+        return replace(self, parts=parts, straight=straight, findings=None)
 
 
 def probability_names(schema: Schema) -> list[str]:

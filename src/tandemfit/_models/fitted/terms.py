@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -103,32 +104,49 @@ class Curves:
             added[feature] = share @ (np.square(line + self.profile[span]) - np.square(line))
         return imputed @ added.clip(0)
 
-    def predict(self, x: Floats, task: Ints, before: Floats, sizes: Sequence[Floats]) -> Floats:
-        """(n, q) for rows whose other terms sum to ``before``, with their levels' ``sizes``."""
-        shared, own = self.closed(x, task)
-        result, sizes = shared + own, [self.rows[task] * (task >= 0), *sizes]
+    def predict(
+        self, x: Floats, task: Ints, before: Floats, levels: "Levels", factor: Floats
+    ) -> Floats:
+        """(n, q) for rows whose other terms sum to ``before``. ``factor`` (n,) is on the trees."""
+        shared, bends = self.closed(x, task)
+        result, sizes = shared + bends, [self.rows[task] * (task >= 0), *levels.rows]
         for j, trees in enumerate(self.trees):
-            if trees is not None:
+            if trees is not None and factor.any():
                 closed = before[:, j] + result[:, j]
                 common = shared[:, j] + self.line[0, j] + x @ self.line[1:, j]
-                features = tree_features(
-                    x, self.basis, closed, common, sizes, self.trees_see_prediction
-                )
-                result[:, j] += trees.predict(features, closed)
+                known = [closed - common, *sizes, *[closed] * self.trees_see_prediction]
+                features = tree_features(x, self.basis, [*known, *levels.effects[..., j]])
+                result[:, j] += factor * trees.predict(features, closed)
         return result
 
 
-def tree_features(
-    x: Floats, basis: Basis, closed: Floats, common: Floats, sizes: Sequence[Floats], full: bool
-) -> Floats:
-    """(n, f) the curved features, and what the closed form knows of a row's task and levels.
+class Levels(NamedTuple):
+    """Those of n rows, in G groupings; 0 where one is unseen."""
 
-    That is the part of its prediction that is not ``common`` to all, and the rows behind it. Where
-    some features are to stay straight it is left out, for it would bend them.
+    rows: Floats
+    """(G, n) the training rows behind each."""
+    effects: Floats
+    """(G, n, q)"""
+
+    @classmethod
+    def of(cls, intercepts: Intercepts | None, level: Ints | None, n: int, q: int) -> "Levels":
+        if intercepts is None:
+            return cls(np.zeros((0, n)), np.zeros((0, n, q)))
+        each = intercepts.rows, intercepts.effects
+        return cls(*(np.array([*intercepts.of_rows(values, level)]) for values in each))
+
+    def take(self, index: Ints | slice) -> "Levels":
+        return Levels(self.rows[:, index], self.effects[:, index])
+
+
+def tree_features(x: Floats, basis: Basis, known: Sequence[Floats]) -> Floats:
+    """(n, f) the curved features, and what is ``known`` (n,) of a row's task and levels.
+
+    Where some features are to stay straight that is left out, for it would bend them.
     """
-    if len(basis.features) < x.shape[1]:
-        return x[:, basis.features]
-    return np.column_stack([x, closed - common, *sizes, *[closed] * full])
+    return (
+        x[:, basis.features] if len(basis.features) < x.shape[1] else np.column_stack([x, *known])
+    )
 
 
 @dataclass(frozen=True)
@@ -158,16 +176,16 @@ class Terms:
     def of_group(self, group: int) -> tuple[Intercepts | None, Curves | None]:
         return self.intercepts, self.curves[group] if self.curves else None
 
-    def add(self, rows: Encoded, local: Ints, lines: Floats) -> Floats:
+    def add(self, rows: Encoded, local: Ints, lines: Floats, tree_factor: Floats) -> Floats:
         """(n, q) the ``lines`` plus the terms. ``local`` (n,) numbers tasks within their groups."""
-        total, sizes = lines.copy(), []
-        if self.intercepts is not None:
-            total += self.intercepts.predict(rows.level)
-            sizes = [*self.intercepts.of_rows(self.intercepts.rows, rows.level)]
+        levels = Levels.of(self.intercepts, rows.level, *lines.shape)
+        total = lines + levels.effects.sum(axis=0)
         strangers = np.flatnonzero(rows.group < 0)
         for curves, index in self.by_group(rows):
-            own = [size[index] for size in sizes]
-            total[index] += curves.predict(rows.x[index], local[index], total[index], own)
+            own = levels.take(index)
+            total[index] += curves.predict(
+                rows.x[index], local[index], total[index], own, tree_factor[index]
+            )
             if len(strangers):
                 total[strangers] += curves.closed(rows.x[strangers], local[strangers])[0] / len(
                     self.curves

@@ -33,6 +33,8 @@ class HeldOut:
     """``"folds"``, ``"loo"`` or ``"gcv"``."""
     errors: Assessment
     """Of the model and its two baselines."""
+    trusted: Floats
+    """(K,) the model's summed loss without the outliers, which would decide any comparison."""
     train: Floats
     """(T, K) mean losses on the rows that were fitted."""
     unseen: Unseen | None
@@ -122,11 +124,12 @@ class RowPredictions:
     def held_out(self) -> HeldOut:
         share = self.family.calibration_rows / self.rows.n_rows
         score = _Scorer(self.views, self.family, self.count, self.refitted, share)
-        (train, weight, reliability, *sums), unseen = self.rows.reduce(score, _Sums.merge)
+        (train, weight, trusted, reliability, *sums), unseen = self.rows.reduce(score, _Sums.merge)
         errors = Assessment.of_units(tuple(sums))
         return HeldOut(
             "folds" if self.refitted else "loo",
             errors if self.baselines is None else errors.with_baselines(self.baselines),
+            trusted,
             task_means(train, weight),
             unseen if len(unseen.repeats) else None,
             reliability if reliability.size else None,
@@ -168,6 +171,7 @@ class _Scorer:
         terms = (
             summed_loss(family, rows, model.fitted, n_tasks),
             sum_by(rows.task, rows.repeats * rows.trust, n_tasks),
+            (count * rows.trust) @ losses[MODEL],
             reliability,
             *unit_sums(rows.task, n_tasks, np.stack(losses, axis=1), None, count),
         )

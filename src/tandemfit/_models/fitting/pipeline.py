@@ -11,10 +11,11 @@ from tandemfit._engine.batching import Segments
 from tandemfit._engine.parallel import one_blas_thread
 from tandemfit._families.reliability import N_SHARES, in_shares
 from tandemfit._limits import require_memory
+from tandemfit._models.fitted.automatic import Automatic
 from tandemfit._models.fitted.group_fit import GroupFit
 from tandemfit._models.fitted.model import FittedModel
 from tandemfit._models.fitted.terms import Curves, Terms
-from tandemfit._models.fitting import advice
+from tandemfit._models.fitting import advice, automatic
 from tandemfit._models.fitting.cluster_errors import cluster_errors, wants_clusters
 from tandemfit._models.fitting.direct import DirectGroup
 from tandemfit._models.fitting.group import Group, LinesFit
@@ -24,12 +25,12 @@ from tandemfit._models.fitting.method import Method
 from tandemfit._models.fitting.share_within import rows_by_group
 from tandemfit._models.fitting.small_groups import with_borrowed_errors
 from tandemfit._models.fitting.stack import StackedGroups
+from tandemfit._models.fitting.terms.beyond import hold_out_last_period, hold_out_tasks
 from tandemfit._models.fitting.terms.joint import JointFit
 from tandemfit._models.fitting.terms.levels import share_levels
 from tandemfit._models.fitting.terms.trees import add_trees
 from tandemfit._models.fitting.weighing import with_kept_mean
 from tandemfit._progress import progress
-from tandemfit._robust.outliers import Outliers
 from tandemfit._sources.source import Source
 from tandemfit._uncertainty.assessment import MODEL
 
@@ -38,23 +39,23 @@ _SMALL_MATRICES, _MANY_ROWS = 1500, 30_000
 
 
 def fit_model(source: Source, method: Method) -> FittedModel:
-    automatic = source.schema.roles.is_automatic and source.schema.layout.curved
-    first = source.without_curves() if automatic else source
-    model, outliers = _fit(first, method)
-    advice.advise(model, first, method, outliers)
-    if automatic and source.has_rows:
-        curved, _ = _fit(source, method)
-        if _expected_loss(curved) < _expected_loss(model):
-            return replace(curved, straight=model)
-    return model
+    if not source.schema.roles.is_automatic:
+        return _fit(source, method).model
+    # Straight lines, and then curves and trees, weighed by their losses on held-out rows.
+    for_lines, for_curves = automatic.guards(source)
+    straight = _fit(source.without_curves(), method)
+    straight = straight._replace(model=replace(straight.model, automatic=for_lines))
+    if not automatic.tries_curves(source):
+        return straight.model
+    method = replace(method, bounds=source.schema.bounds)
+    curved = _fit(automatic.Seen.of(source, for_curves), method, for_curves)
+    return automatic.blend(curved, straight, source)
 
 
-def _expected_loss(model: FittedModel) -> float:
-    return float(model.errors.squares[:, MODEL].sum() / max(model.errors.count.sum(), 1e-300))
-
-
-def _fit(source: Source, method: Method) -> tuple[FittedModel, list[Outliers]]:
-    schema = source.schema
+def _fit(source: Source, method: Method, guards: Automatic | None = None) -> automatic.Member:
+    """With ``guards`` it is the automatic fit of curves, beside a straight one."""
+    schema, clock = source.schema, automatic.clock_of(source) if guards else None
+    new_tasks, last_periods, trusted = [], [], []
     _require_room(source)
     parts, curves = dict[int, GroupFit](), dict[int, Curves]()
     outliers, tallies, of_terms = [], [], []
@@ -65,14 +66,20 @@ def _fit(source: Source, method: Method) -> tuple[FittedModel, list[Outliers]]:
         for group, joint in _with_terms(source, groups):
             # 3. The tasks' lines, given those terms, and what they predict for held-out rows.
             fit = group.fit_lines(joint)
-            # 4. Trees, as far as they improve on those predictions.
+            # 4. Trees, as far as they improve on those, and on those for new tasks and periods.
             if joint is not None and joint.terms.basis is not None:
-                curves[group.codes[0]], fit = add_trees(joint, fit)
+                if guards is not None:
+                    new_tasks.append(hold_out_tasks(joint, fit))
+                if clock is not None:
+                    last_periods.append(hold_out_last_period(joint, fit, clock))
+                least = 0 if clock is None else automatic.LEAST_TREES
+                curves[group.codes[0]], fit = add_trees(joint, fit, least=least)
             # 5. The errors to expect, and the intervals.
             held = fit.predictions.held_out()
             parts.update(zip(group.codes, group.parts(_assessed(group, fit, held)), strict=True))
             outliers.append(group.outliers)
             tallies += [] if held.reliability is None else [held.reliability]
+            trusted.append(held.trusted)
             of_terms.append(fit.terms)
             advance(len(group.codes))
             del group, joint, fit, held  # each is as large as the next group's
@@ -85,10 +92,16 @@ def _fit(source: Source, method: Method) -> tuple[FittedModel, list[Outliers]]:
             nonnegative=np.tile(_never_negative(source), (schema.n_tasks + 1, 1)),
         )
         model = with_borrowed_errors(model, method)
+        loss = np.sum(trusted, axis=0) / max(model.errors.count.sum(), 1e-300)
+        if guards is not None:
+            member = automatic.Member(replace(model, automatic=guards), loss)
+            member = automatic.with_new_tasks(member, new_tasks)
+            return automatic.with_later(member, [*filter(None, last_periods)], source)
         # 6. Errors of the coefficients that allow for clusters of rows.
         if wants_clusters(source):
             model = replace(model, clustered=cluster_errors(source, model))
-    return model, outliers
+    advice.advise(model, source, method, outliers)
+    return automatic.Member(model, loss)
 
 
 def _weighed_groups(source: Source, method: Method) -> Iterator[Group]:

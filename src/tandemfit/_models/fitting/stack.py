@@ -46,9 +46,9 @@ from tandemfit._uncertainty.assessment import Assessment
 
 Record = TypeVar("Record")
 
-_FEWEST_GROUPS = 30
+FEWEST_GROUPS = 30
 """Fewer are fitted one by one in about a second."""
-_MOST_ROWS, _MOST_FEATURES = 2000, 40
+MOST_ROWS, _MOST_FEATURES = 2000, 40
 """In a larger group the arithmetic outweighs the overhead."""
 _LEAST_DOF = 5.0
 """A group's noise is the unit in which it is compared with others, so its rows must show it."""
@@ -75,7 +75,7 @@ class Stack:
     """(G,) behind that noise."""
 
     def keeping(self, kept: Bools) -> "Stack | None":
-        if np.count_nonzero(kept) < _FEWEST_GROUPS / 3:
+        if np.count_nonzero(kept) < FEWEST_GROUPS / 3:
             return None
         own = np.flatnonzero(kept[self.groups])
         groups = (np.cumsum(kept) - 1)[self.groups[own]]
@@ -163,7 +163,7 @@ def _stack_groups(source: Source, cells: list[Statistics], method: Method) -> St
     stacks = (
         method.stacks and method.intercept and method.standardize and not schema.layout.has_terms
     )
-    if not stacks or schema.n_groups < _FEWEST_GROUPS or not 0 < d <= _MOST_FEATURES:
+    if not stacks or schema.n_groups < FEWEST_GROUPS or not 0 < d <= _MOST_FEATURES:
         return None
     tasks, everything = stable_order(schema.groups), merge(cells)
     if type(everything) is not Statistics or not everything.count.all():
@@ -174,7 +174,7 @@ def _stack_groups(source: Source, cells: list[Statistics], method: Method) -> St
     rows = np.array([np.bincount(schema.groups, cell.count) for cell in cells])
     total, others = rows.sum(axis=0), rows.sum(axis=0) - rows.max(axis=0) * (len(cells) > 1)
     stack = Stack(source, np.arange(n), tasks, groups, whole, centre, gain, total)
-    kept = (total <= _MOST_ROWS) & (others > _LEAST_DOF) & spread[:, d:].all(axis=1)
+    kept = (total <= MOST_ROWS) & (others > _LEAST_DOF) & spread[:, d:].all(axis=1)
     if method.robust and source.has_rows and kept.any():
         kept &= np.bincount(schema.groups, _far_rows(source, everything)) == 0
     return None if (found := stack.keeping(kept)) is None else _with_noise(found, method)

@@ -87,21 +87,23 @@ class FoldSums:
     learned: Learned
 
     def held_out(self) -> HeldOut:
-        training, learned, (method, errors, unseen) = (
-            self.training,
-            self.learned,
-            self._scored(True),
-        )
+        training, learned = self.training, self.learned
+        method, errors, unseen = self._scored(sampling=True)
         squares = posterior.squared_errors(training.splits[0].plain, learned.coefs[0])
         if unseen is not None and not unseen.repeats.all():
             unseen = unseen.take(unseen.repeats > 0) if unseen.repeats.any() else None
         train = squares / training.statistics.weight[:, None]
-        return HeldOut(method, errors, train, unseen if unseen and len(unseen.repeats) else None)
+        unseen = unseen if unseen and len(unseen.repeats) else None
+        trusted = errors.squares[:, MODEL].sum(axis=0)
+        return HeldOut(method, self._with_outliers(errors), trusted, train, unseen)
 
     def errors(self) -> Assessment:
-        return self._scored(False)[1]
+        return self._with_outliers(self._scored(sampling=False)[1])
 
-    def _scored(self, sampling: bool) -> tuple[str, Assessment, Unseen | None]:
+    def _with_outliers(self, errors: Assessment) -> Assessment:
+        return errors.with_misses(*self.training.outliers.powers[1:])
+
+    def _scored(self, *, sampling: bool) -> tuple[str, Assessment, Unseen | None]:
         """``sampling`` asks for single rows too."""
         training, learned, folds = self.training, self.learned, self.training.folds
         held = sum(split.held.count.sum() for split in training.splits if split.held is not None)
@@ -112,7 +114,7 @@ class FoldSums:
             method, (errors, unseen) = "gcv", _by_gcv(training, _contenders(training, learned))
         else:
             method, (errors, unseen) = "loo", _by_leaving_out(training, learned)
-        return method, errors.with_misses(*training.outliers.powers[1:]), unseen
+        return method, errors, unseen
 
 
 def _contenders(training: Training, learned: Learned) -> tuple[Fit, ...]:

@@ -27,7 +27,6 @@ from tandemfit._sources.files import Files
 from tandemfit._sources.shards import merge_in_turn
 from tandemfit._sources.source import Chunk
 from tandemfit._text import counted, format_number, format_percent, quoted
-from tandemfit._uncertainty.assessment import MODEL
 
 _MEANS = ("error", "expected_error", "bias", "coverage", "mse", "mae")
 _CLASS_MEANS = ("error", "expected_error", "bias", "accuracy", "brier")
@@ -151,7 +150,7 @@ class Scorer:
         predicted = family.mean(belief._replace(variance=belief.variance * family.averaged))
         loss, bias = family.loss(actual, predicted), predicted - actual
         # The summary's estimate speaks of complete rows of known tasks.
-        usual = model.errors.squares[:, MODEL].sum(axis=0) / max(model.errors.count.sum(), 1e-300)
+        usual = model.known_task_error
         expected, unseen = (
             model.by_task(lambda part: part.test)[rows.task],
             (rows.task < 0)[:, None],
@@ -162,6 +161,8 @@ class Scorer:
             other = np.where(unseen, np.where(np.isnan(new), usual, new), other)
         unknown = unseen | holes[:, None] | np.isnan(expected)
         expected = np.where(unknown, family.expected_loss(belief.variance, other), expected)
+        if model.automatic and (later := model.automatic.later):
+            expected = expected + later.added_loss(later.steps(rows.x), usual)
         place = family.size_bins(model.families, predicted)
         found = tally(place, predicted, actual, known)
         if family.takes_labels:

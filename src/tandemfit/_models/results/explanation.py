@@ -19,6 +19,7 @@ def contributions(model: FittedModel, rows: Encoded) -> dict[str, Floats]:
 
     Features are measured from their training means, so ``intercept`` is a typical row's prediction.
     """
+    given, rows = rows, model.seen(rows)
     schema, terms, line = model.schema, model.terms, model.line_of(rows)
     layout, centre = schema.layout, feature_means(model)
     at_centre = model.coef[:, 0] + centre @ model.coef[:, 1:]
@@ -45,11 +46,11 @@ def contributions(model: FittedModel, rows: Encoded) -> dict[str, Floats]:
     if rows.offset is not None and layout.exposure:
         own = parts.get(layout.exposure, 0)
         parts[layout.exposure] = own + rows.offset[:, None] + 0 * overall
-    if terms.curves:
-        parts[_free("interactions", layout.names)] = model.centre(rows) - sum(parts.values())
+    if terms.curves or model.automatic:
+        parts[_free("interactions", layout.names)] = model.centre(given) - sum(parts.values())
     if not model.family.squared_loss:
         # A prediction is a mean over what is uncertain; and classes' probabilities sum to 1.
-        link = model.family.link(model.predict(rows, [])[0])
+        link = model.family.link(model.predict(given, [])[0])
         parts[_free("averaging", layout.names)] = link - sum(parts.values())
     return parts
 
@@ -114,7 +115,8 @@ def feature_curves(model: FittedModel, group: int, target: int) -> list[FeatureC
             curve + slope * (knots - part.first.scaling.centre[feature]),
             curves.band[span, target],
         )
-        shown = np.exp(knots) if name in schema.layout.log_features else knots
+        shown = model.automatic.taming.undo(feature, knots) if model.automatic else knots
+        shown = np.exp(shown) if name in schema.layout.log_features else shown
         found.append(FeatureCurve(name, shown, values, band, size))
     return found
 
@@ -173,4 +175,9 @@ def term_sentences(model: FittedModel) -> list[str]:
         if not share:
             added = "Boosted trees add to them." if any(trees) else "Boosted trees did not help."
         sentences.append(f"Curves and interactions of {listing(layout.curved)}. {added}")
+    if model.automatic and (shares := model.automatic.straight_share) is not None:
+        weight = format_percent(float(shares[0].mean()), decimals=0)
+        sentences.append(f"Beside all that, straight lines have {weight}. coef_ describes those.")
+    elif model.automatic:
+        sentences.append("The model is straight lines: curves and trees had nothing to add.")
     return sentences

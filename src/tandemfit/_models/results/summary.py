@@ -42,6 +42,8 @@ class TaskRisk:
     """One value, for a task that has no rows yet; NaN where there is only one task."""
     loss: str = "squared error"
     """Or ``"log loss"`` for classes, and ``"Poisson deviance"`` for counts."""
+    later: float = np.nan
+    """One value, for rows after the training period, where ``curves="auto"`` found a time."""
 
 
 class Report(Table):
@@ -137,6 +139,7 @@ def summarize_model(
         facts["error_by_target"] = facts["error_by_target"].sum(keepdims=True)
         facts["classes"] = schema.layout.classes.values
     facts["new_task_error"] = float(model.new_task_error.sum())
+    facts["later_error"] = float(model.later_error.sum())
     for baseline, index in ("pooled", POOLED), ("separate", SEPARATE):
         error, se = overall(unit[index])
         gain_se = overall(unit[index] - unit[MODEL])[1] / error if error > 0 else np.nan
@@ -221,6 +224,12 @@ def _headline(
     elif not np.isnan(facts["new_task_error"]):
         sizes_new = ", ".join(map(format_number, np.sqrt(model.new_task_error)))
         lines.append(f"For a new task with no rows yet, by holding out tasks: {sizes_new}.")
+    if not np.isnan(facts["later_error"]):
+        later = np.sqrt(model.later_error) if model.family.squared_loss else [facts["later_error"]]
+        lines.append(
+            "For a row after the training period, by predicting its last fifth from the rest: "
+            f"{', '.join(map(format_number, later))}."
+        )
 
     def estimate(entry: Mapping[str, Any]) -> str:
         return f"{format_number(entry['error'])} ± {format_number(entry['error_se'], 2)}"

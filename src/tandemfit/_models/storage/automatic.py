@@ -1,5 +1,31 @@
 """The fields that only ``curves="auto"`` gives a model. Every name here is part of the format."""
 
-from tandemfit._io.records import Field
+from tandemfit._io.records import Codes, Field, Many, Maybe, Numbers, Record
+from tandemfit._models.fitted.automatic import Automatic, Later, Taming
+from tandemfit._models.storage.records import CURVES
 
-OF_AUTOMATIC: dict[str, Field] = {}
+_AUTOMATIC = Record(
+    Automatic,
+    taming=Record(Taming, edges=Numbers("2", "d", finite=False), scale=Numbers("d", low=1e-300)),
+    targets=Numbers("2", "K"),
+    support=Numbers("2", "K", finite=False),
+    later=Maybe(
+        Record(
+            Later,
+            clock=Codes(low=-1, below="d"),
+            start=Numbers(),
+            end=Numbers(),
+            step=Numbers(low=1e-300),
+            trend=Numbers(),
+            tree_factor=Numbers(),
+            drift=Numbers("d"),
+            variance=Numbers("K", low=0),
+            loss=Numbers("K"),
+        )
+    ),
+    new_task_trees=Many(CURVES.fields["trees"]),
+    new_task_factor=Maybe(Numbers("K", low=0)),
+    straight_share=Maybe(Numbers("2", "K")),
+)
+
+OF_AUTOMATIC: dict[str, Field] = {"automatic": Maybe(_AUTOMATIC)}

@@ -289,7 +289,7 @@ CURVES = Record(
                     value=Numbers("nodes"),
                     roots=Codes("trees", below="nodes", bits=32),
                     left=Codes("nodes", low=-1, below="nodes", bits=32),
-                    feature=Codes("nodes", below="d+groupings+3", bits=32),
+                    feature=Codes("nodes", below="d+groupings+groupings+3", bits=32),
                 ),
                 share=Numbers(),
                 low=Numbers(),

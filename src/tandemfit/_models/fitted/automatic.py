@@ -1,0 +1,152 @@
+"""What ``curves="auto"`` adds to a model for rows unlike the training rows.
+
+Far feature values are drawn in, and predictions are held to what the targets support. New tasks
+and later periods have weights and interval widths of their own, from rows held out that way.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tandemfit._engine.arrays import Bools, Floats
+from tandemfit._terms.forest import Trees
+
+_CENTRAL = 0.05, 0.95
+_CLEARLY = 10.0
+"""In χ², by which a feature must explain more with its tail than without."""
+_NOW = 0.5
+"""The first later row is already this uncertain, in units of the period that was held out."""
+
+
+@dataclass(frozen=True)
+class Taming:
+    """Between its edges a feature is itself. Beyond, it grows as the logarithm of its distance."""
+
+    edges: Floats
+    """(2, d)"""
+    scale: Floats
+    """(d,) of that logarithm."""
+
+    @classmethod
+    def beyond(cls, bounds: Floats) -> "Taming":
+        """A trend goes on for as far again as the training values (2, d) reach."""
+        reach = bounds[1] - bounds[0]
+        return cls(bounds + np.array([-reach, reach]), reach / 2 + 1e-300)
+
+    def with_tails(self, x: Floats, y: Floats, count: Floats, bounds: Floats) -> "Taming":
+        """Also draw in the training values that lie further from the bulk than that is wide.
+
+        A tail stays as it is where the targets ``y`` (n, k) follow it in a straight line.
+        """
+        bulk = np.quantile(x, _CENTRAL, axis=0, weights=count, method="inverted_cdf")
+        width, outwards = bulk[1] - bulk[0], np.array([[-1], [1]])
+        has_tail = (outwards * (bounds - bulk) > width) & (width > 0)
+
+        def drawn_in(tails: Bools) -> Taming:
+            edges = np.where(tails, bulk + outwards * width / 2, self.edges)
+            return Taming(edges, np.where(tails.any(axis=0), width / 2, self.scale))
+
+        def explained(features: Floats) -> Floats:
+            a, b = (v - count @ v / count.sum() for v in (features, y))
+            squares = np.outer(count @ a**2, count @ b**2) + 1e-300
+            return (np.square(a.T * count @ b) / squares).sum(axis=1)
+
+        straighter = explained(x) - explained(drawn_in(has_tail)(x)) > _CLEARLY / count.sum()
+        return drawn_in(has_tail & ~straighter)
+
+    def __call__(self, x: Floats) -> Floats:
+        if not (far := np.flatnonzero(((x < self.edges[0]) | (x > self.edges[1])).any(0))).size:
+            return x
+        x, scale = x.copy(), self.scale[far]
+        gap = x[:, far] - (inside := x[:, far].clip(*self.edges[:, far]))
+        x[:, far] = inside + np.sign(gap) * scale * np.log1p(np.minimum(np.abs(gap) / scale, 1e300))
+        return x
+
+    def undo(self, feature: int, values: Floats) -> Floats:
+        gap = values - (inside := values.clip(*self.edges[:, feature]))
+        return inside + np.sign(gap) * self.scale[feature] * np.expm1(
+            np.abs(gap) / self.scale[feature]
+        )
+
+
+@dataclass(frozen=True)
+class Later:
+    """Rows after the training period, as a fit to its earlier part predicted the rest."""
+
+    clock: int
+    """The feature that says when a row happened; -1 if all rows count as one step later."""
+    start: float
+    end: float
+    step: float
+    """The length of the period that was held out."""
+    trend: float
+    """The share of the clock's slope that goes on."""
+    tree_factor: float
+    """On what the trees add."""
+    drift: Floats
+    """(d,) from a task's mean features to those at the end, which better fill a later hole."""
+    variance: Floats
+    """(K,) what each step adds."""
+    loss: Floats
+    """(K,)"""
+
+    def steps(self, x: Floats) -> Floats:
+        """(n,) 0 for a row that is not later."""
+        if self.clock < 0:
+            return np.ones(len(x))
+        # A date's rounding must not make the last day a later one.
+        ahead = (x[:, self.clock] - self.end) / self.step
+        return np.where(ahead > 1e-9, ahead, 0)
+
+    def damped(self, x: Floats, imputed: Bools | None) -> Floats:
+        if self.clock < 0 or not (steps := self.steps(x)).any():
+            return x
+        x = x.copy() if imputed is None else x + self.drift * imputed * (steps > 0)[:, None]
+        x[:, self.clock] -= (1 - self.trend) * self.step * steps
+        return x
+
+    def added_variance(self, steps: Floats) -> Floats:
+        """(n, K)"""
+        return _growth(steps) * self.variance
+
+    def added_loss(self, steps: Floats, usual: Floats) -> Floats:
+        """(n, K) beyond the ``usual`` loss. The rows held out lay half a step ahead on average."""
+        return (
+            _growth(steps) / (_NOW + (0.5 if self.clock >= 0 else 1)) * (self.loss - usual).clip(0)
+        )
+
+
+def _growth(steps: Floats) -> Floats:
+    return ((steps > 0) * (_NOW + steps))[:, None]
+
+
+@dataclass(frozen=True)
+class Automatic:
+    taming: Taming
+    targets: Floats
+    """(2, K) the smallest and largest, per unit of any exposure."""
+    support: Floats
+    """(2, K) what no target passes: 0 where none is negative, and 1 for shares."""
+    later: Later | None = None
+    new_task_trees: tuple[tuple[Trees | None, ...], ...] = ()
+    """For each group and predictor, in place of the trees that know the tasks; or none."""
+    new_task_factor: Floats | None = None
+    """(K,) on the variance behind a new task's intervals."""
+    straight_share: Floats | None = None
+    """(2, K) the straight fit's weight, for known tasks and for new ones."""
+
+    def features(self, x: Floats, imputed: Bools | None = None) -> Floats:
+        """(n, d) as the lines and terms see them."""
+        return self.taming(x if self.later is None else self.later.damped(x, imputed))
+
+    def steps(self, x: Floats) -> Floats:
+        return np.zeros(len(x)) if self.later is None else self.later.steps(x)
+
+    def limits(self, x: Floats) -> Floats:
+        """(2, n, K) the targets' range, widened by itself, and again for each period gone by."""
+        reach = np.ones(len(x))
+        if (later := self.later) is not None and later.clock >= 0:
+            reach += later.steps(x) * later.step / (later.end - later.start)
+        margin = reach[:, None] * (self.targets[1] - self.targets[0])
+        limits = np.stack([self.targets[0] - margin, self.targets[1] + margin])
+        return limits.clip(*self.support)

@@ -1,0 +1,295 @@
+"""The parts of ``curves="auto"``: tamed features, and weights and widths beyond the known rows."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import product
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from tandemfit._columns.schema import Encoded
+from tandemfit._engine.arrays import Floats
+from tandemfit._engine.passes import gather
+from tandemfit._engine.rows import Rows
+from tandemfit._engine.statistics import sum_by
+from tandemfit._families.family import offset_of, with_offset
+from tandemfit._families.sites import Normal
+from tandemfit._models.fitted.automatic import Automatic, Later, Taming
+from tandemfit._models.fitted.group_fit import GroupFit
+from tandemfit._models.fitted.model import FittedModel
+from tandemfit._models.fitting.group import targets_of
+from tandemfit._models.fitting.stack import FEWEST_GROUPS, MOST_ROWS
+from tandemfit._models.fitting.terms.beyond import Beyond, LastPeriod, NewTasks
+from tandemfit._sources.shards import Merge, R
+from tandemfit._sources.source import Source
+from tandemfit._uncertainty.assessment import MODEL
+
+Held = TypeVar("Held", bound=Beyond)
+
+LEAST_TREES = 0.05
+"""Where there are later rows, trees keep this share, so that those can give them more."""
+_FEWEST_ROWS = 30
+_WORTH_KEEPING, _ROUGHER = 0.003, 10
+"""Curves must save this share of the loss; or so many times it on new tasks, a rougher guide."""
+_QUANTILE_ROWS = 5000
+_SHARES = np.linspace(0, 1, 11)
+_LEVEL, _HALVINGS, _CALIBRATED_ROWS = 90.0, 10, 2000
+
+
+def tries_curves(source: Source) -> bool:
+    """Many small groups would each pay for curves that their rows cannot show."""
+    schema, rows = source.schema, source.n_rows / source.schema.n_groups
+    small = rows < _FEWEST_ROWS or (schema.n_groups >= FEWEST_GROUPS and rows <= MOST_ROWS)
+    return bool(schema.layout.curved) and source.has_rows and not small
+
+
+def clock_of(source: Source) -> int | None:
+    """The feature that says when a row happened; -1 where only the folds do."""
+    clock = source.schema.clock
+    return -1 if clock is None and source.schema.layout.time else clock
+
+
+def guards(source: Source) -> tuple[Automatic, Automatic]:
+    """For straight lines, which were fitted to the features as they are; and for curves."""
+    schema, targets = source.schema, source.survey.target_range
+    straight = curved = Taming.beyond(schema.bounds)
+    if source.has_rows:
+        sample = gather(source.thinned(_QUANTILE_ROWS))
+        y = schema.family.start(targets_of(source), sample, source.n_rows).stabilised(sample)
+        curved = straight.with_tails(sample.x, y, sample.repeats, schema.bounds)
+        if schema.layout.exposure:
+            targets = source.reduce(_rates, _widest)
+    if (clock := schema.clock) is not None:
+        straight.edges[:, clock] = curved.edges[:, clock] = -np.inf, np.inf
+    targets = np.broadcast_to(targets, (2, len(schema.predictors)))
+    positive = (targets[0] >= 0) & ~schema.log_targets
+    shares = positive & (targets[1] == 1) & schema.family.squared_loss
+    support = np.array([np.where(positive, 0, -np.inf), np.where(shares, 1, np.inf)])
+    targets = np.nan_to_num(targets, posinf=1e300, neginf=-1e300)
+    return Automatic(straight, targets, support), Automatic(curved, targets, support)
+
+
+def _rates(rows: Rows) -> Floats:
+    return _widest([rows.y / np.exp(offset_of(rows))])
+
+
+def _widest(parts: list[Floats]) -> Floats:
+    return np.array([(joined := np.concatenate(parts)).min(axis=0), joined.max(axis=0)])
+
+
+class Seen(Source):
+    """A source's rows, with their features as a model's lines and terms see them."""
+
+    def __init__(self, source: Source, automatic: Automatic) -> None:
+        self._source, self._automatic = source, automatic
+        self.schema, self.survey, self.folding = source.schema, source.survey, source.folding
+        self.n_rows, self.in_memory = source.n_rows, source.in_memory
+
+    @classmethod
+    def of(cls, source: Source, automatic: Automatic | None) -> Source:
+        bounds = source.schema.bounds
+        same = automatic is None or automatic.features(bounds) is bounds
+        return source if same or automatic is None else cls(source, automatic)
+
+    def reduce(self, function: Callable[[Rows], R], merge: Merge[R]) -> R:
+        return self._source.reduce(partial(_on_seen, self._automatic, function), merge)
+
+    def thinned(self, max_rows: int) -> Source:
+        thin = self._source.thinned(max_rows)
+        return self if thin is self._source else Seen(thin, self._automatic)
+
+
+def _on_seen(automatic: Automatic, function: Callable[[Rows], R], rows: Rows) -> R:
+    return function(replace(rows, x=automatic.features(rows.x)))
+
+
+class Member(NamedTuple):
+    model: FittedModel
+    loss: Floats
+    """(K,) on a new row of a known task, without the outliers."""
+
+    @property
+    def of_outliers(self) -> Floats:
+        """(K,) what those add to every loss that the model expects."""
+        return np.maximum(self.model.known_task_error - self.loss, 0)
+
+
+def blend(curved: Member, straight: Member, source: Source) -> FittedModel:
+    """The two, with weights for known tasks and for new ones; or the lines, if that gains little.
+
+    Losses are near a parabola in the weight. Its ends are the two held-out losses, and how far it
+    sags between them depends only on how the predictions differ, which any rows can show.
+    """
+    model, lines = curved.model, straight.model
+    assert model.automatic is not None and lines.automatic is not None
+    lines = replace(lines, automatic=replace(lines.automatic, later=model.automatic.later))
+    known = np.array([curved.loss, straight.loss])
+    unseen = np.array([own.model.new_task_error - own.of_outliers for own in (curved, straight)])
+    if np.isnan(unseen).any() or (straight.of_outliers > straight.loss).any():
+        unseen = known
+    rows, shares, savings, gains = gather(source.thinned(_CALIBRATED_ROWS)), [], [], []
+    for new, ends in (False, known), (True, unseen):
+        a, b = (
+            own.centre(_encoded(own, rows, new=new)) - offset_of(rows) for own in (model, lines)
+        )
+        at = [_loss(model, rows, Normal(mean, 0 * mean)) for mean in (a, (a + b) / 2, b)]
+        parabola = np.vstack([ends, np.dot([2, -4, 2], at)])
+        # Competing classes have one weight, since their losses are parts of one.
+        first, second, sag = (
+            parabola.mean(axis=1, keepdims=True) if model.family.coupled else parabola
+        )
+        share = np.clip(0.5 + (first - second) / np.maximum(2 * sag, 1e-300), 0, 1)
+        loss = (1 - share) * first + share * second - share * (1 - share) * sag
+        shares.append(share + np.zeros_like(curved.loss))
+        savings.append(ends[0] * np.clip(1 - loss / (first + 1e-300), 0, 1))
+        gains.append(np.mean(1 - loss / (second + 1e-300)))
+    if gains[0] < _WORTH_KEEPING and gains[1] < _WORTH_KEEPING * _ROUGHER:
+        return lines
+    before = model.known_task_error, model.new_task_error
+    factors = [
+        np.nan_to_num(1 - s / (b + 1e-300), nan=1) for s, b in zip(savings, before, strict=True)
+    ]
+    automatic = replace(model.automatic, straight_share=np.array(shares))
+    parts = tuple(_with_losses_times(part, *factors) for part in model.parts)
+    return replace(model, parts=parts, automatic=automatic, straight=lines)
+
+
+def _with_losses_times(part: GroupFit, known: Floats, new: Floats) -> GroupFit:
+    squares = part.errors.squares.copy()
+    squares[:, MODEL] *= known
+    new_task = part.side_by_side(lambda lines: lines.new_task_error) * new
+    part = replace(part, test=part.test * known, errors=replace(part.errors, squares=squares))
+    return _with_new_task_loss(part, new_task)
+
+
+def _with_new_task_loss(part: GroupFit, loss: Floats) -> GroupFit:
+    each = zip(part.lines, np.split(loss, len(part.lines)), strict=True)
+    lines = (replace(v, chosen_error=own, factored=v.factors) for v, own in each)
+    return replace(part, lines=tuple(lines))
+
+
+def _encoded(model: FittedModel, rows: Rows, *, new: bool) -> Encoded:
+    """As rows to predict, of their own tasks or of ``new`` ones."""
+    task, none = np.full(len(rows), -1) if new else rows.task, np.zeros(len(rows), bool)
+    return Encoded(
+        rows.x, task, model.schema.groups[rows.task], None, none, rows.level, rows.offset
+    )
+
+
+def with_new_tasks(member: Member, found: Sequence[NewTasks | None]) -> Member:
+    """With the trees, the loss and the widths that each group's held-out tasks show."""
+    model, automatic = member.model, member.model.automatic
+    if automatic is None or not (held := [own for own in found if own is not None]):
+        return member
+    parts = tuple(
+        _with_new_task_loss(part, _loss(model, own.rows, own.belief) + member.of_outliers)
+        if own
+        else part
+        for part, own in zip(model.parts, found, strict=True)
+    )
+    model, (rows, belief) = replace(model, parts=parts), _joined(held)
+    trees = tuple(own.trees if own else (None,) * len(member.loss) for own in found)
+    factor = _to_cover(model, rows, belief, np.multiply, new=True)
+    automatic = replace(automatic, new_task_trees=trees, new_task_factor=factor)
+    return member._replace(model=replace(model, automatic=automatic))
+
+
+def with_later(member: Member, found: Sequence[LastPeriod], source: Source) -> Member:
+    """With the share of the trend, and of the trees, that predicted the last period best."""
+    model, automatic = member.model, member.model.automatic
+    if automatic is None or not found or (clock := clock_of(source)) is None:
+        return member
+    rows, belief = _joined(found)
+    trend, gap, ahead = (
+        np.concatenate([getattr(p, k) for p in found]) for k in ("trend", "gap", "ahead")
+    )
+    known = [trees.share for curves in model.terms.curves for trees in curves.trees if trees]
+
+    def blended(share: float, trees: float) -> Normal:
+        return belief._replace(mean=belief.mean + (1 - trees) * share * trend + trees * gap)
+
+    grid = list(product(_SHARES[::-1], _SHARES if known else [0.0]))
+    losses = np.array([_loss(model, rows, blended(*pair)) for pair in grid]) + 1e-300
+    best = int((losses / losses.min(axis=0)).sum(axis=1).argmin())
+    (share, trees), step = grid[best], float(ahead.max())
+    start, end = model.schema.bounds[:, clock].tolist() if clock >= 0 else (0.0, 1.0)
+    loss = np.maximum(losses[best], member.loss)
+    later = Later(
+        clock=clock,
+        start=start,
+        end=end,
+        step=step,
+        trend=share,
+        tree_factor=float(trees / np.mean(known or 1)),
+        drift=_drift(source, clock, end),
+        # A first guess, in the units of the link: the search goes far either way.
+        variance=loss if model.family.squared_loss else np.full_like(loss, 0.1),
+        loss=loss + member.of_outliers,
+    )
+    added = later.added_variance(ahead / step)[_calibrated(len(rows))]
+    by = _to_cover(model, rows, blended(share, trees), lambda v, by: v + by * added, new=False)
+    later = replace(later, variance=later.variance * by)
+    return member._replace(model=replace(model, automatic=replace(automatic, later=later)))
+
+
+def _drift(source: Source, clock: int, end: float) -> Floats:
+    """(d,) each feature's change within tasks, from the middle of the period to its end."""
+    rows = gather(source.thinned(_QUANTILE_ROWS))
+    count, n_tasks = rows.repeats, source.schema.n_tasks
+    means = (
+        sum_by(rows.task, rows.x, n_tasks, count)
+        / (sum_by(rows.task, count, n_tasks) + 1e-300)[:, None]
+    )
+    if clock < 0:
+        return np.zeros(rows.x.shape[1])
+    moves = (count * (within := rows.x - means[rows.task])[:, clock]) @ within
+    return moves / (moves[clock] + 1e-300) * (end - count @ rows.x[:, clock] / count.sum())
+
+
+def _joined(found: Sequence[Held]) -> tuple[Rows, Normal]:
+    rows = Rows.join([replace(own.rows, weight=own.rows.trust) for own in found])
+    return rows, Normal(*map(np.concatenate, zip(*(own.belief for own in found), strict=True)))
+
+
+def _loss(model: FittedModel, rows: Rows, belief: Normal) -> Floats:
+    """(K,) without the outliers."""
+    family = model.family
+    loss = family.loss(family.actual(rows.y), family.predicted(rows, belief))
+    return np.asarray(np.average(loss, axis=0, weights=rows.repeats * rows.trust))
+
+
+def _calibrated(n_rows: int) -> slice:
+    return slice(None, None, -(-n_rows // _CALIBRATED_ROWS))
+
+
+def _to_cover(
+    model: FittedModel,
+    rows: Rows,
+    belief: Normal,
+    widened: Callable[[Floats, Floats], Floats],
+    *,
+    new: bool,
+) -> Floats:
+    """(K,) the least number, from 2^−8 to 2^8, under which ``widened`` variances cover the rows."""
+    if model.family.takes_labels:
+        return np.ones(belief.mean.shape[1])
+    some, mean = _calibrated(len(rows)), with_offset(belief, rows).mean
+    rows, mean = rows.take(some), mean[some]
+    encoded = _encoded(model, rows, new=new)
+    variance = model.variance(encoded, mean)
+    actual = (
+        model.family.point(Normal(rows.y, 0 * mean), mean=False)
+        if model.family.squared_loss
+        else rows.y
+    )
+    low, high = np.full((2, mean.shape[1]), [[-8.0], [8.0]])
+    for _ in range(_HALVINGS):
+        middle = (low + high) / 2
+        lower, upper = model.family_bounds(
+            encoded, Normal(mean, widened(variance, 2**middle)), _LEVEL
+        )
+        inside = np.average((lower <= actual) & (actual <= upper), axis=0, weights=rows.count)
+        enough = inside >= _LEVEL / 100
+        low, high = np.where(enough, low, middle), np.where(enough, middle, high)
+    return 2**high
