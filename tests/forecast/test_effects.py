@@ -13,7 +13,7 @@ from tandemfit import TandemfitError, TandemfitWarning, load
 from tandemfit._sources.shards import Shards
 from tandemfit.forecast import Forecaster
 from tandemfit.forecast._effects import nested
-from tandemfit.forecast._effects.learning import _smooth_away
+from tandemfit.forecast._effects.pace import innovations
 
 pytestmark = pytest.mark.filterwarnings("error")
 DAYS = pd.date_range("2022-01-03", "2023-12-31")
@@ -254,9 +254,11 @@ def test_tuning_finds_which_blocks_differ_between_series():
 
 
 def test_smoothing_agrees_with_weighted_means():
-    rows, left = np.random.default_rng(0).normal(size=(2, 9, 3)), np.empty((2, 8, 3))
-    _smooth_away(rows, 0.3, left)
-    for at in range(1, 9):
-        weights = 0.7 ** np.arange(at)[::-1]
-        departure = rows[:, at] - np.average(rows[:, :at], 1, weights)
+    rows = np.random.default_rng(0).normal(size=(2, 9, 3))
+    left = innovations(rows, 0.3, np.arange(9) == 5)
+    assert not left[:, 4].any()
+    for at in 1, 2, 3, 4, 6, 7, 8:
+        before = rows[:, 5 * (at > 5) : at]
+        weights = 0.7 ** np.arange(before.shape[1])[::-1]
+        departure = rows[:, at] - np.average(before, 1, weights)
         np.testing.assert_allclose(left[:, at - 1], departure / np.sqrt(1 + 1 / weights.sum()))

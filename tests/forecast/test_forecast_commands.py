@@ -131,3 +131,31 @@ def test_a_pandas_series_with_a_nameless_index(cli, tmp_path):
     pd.Series(5.0, pd.date_range("2024-01-01", periods=9), name="sold").to_csv(tmp_path / "d.csv")
     printed = cli("forecast", tmp_path / "d.csv", "--horizon", 1).stdout
     assert printed.splitlines()[1] == "sold,2024-01-10,5.0"
+
+
+def test_the_weekly_job(cli, long, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    random = np.random.default_rng(0)
+    price = random.uniform(1, 3, (2, 70))
+    rows = long(60 - 6 * price + random.normal(size=price.shape)).assign(price=price.ravel())
+    rows = rows.rename(columns={"unique_id": "shop", "ds": "day", "y": "sold"})
+    step = rows.groupby("shop").cumcount()
+    rows[step < 60].to_csv("old.csv", index=False)
+    rows[step.between(60, 66)].to_csv("new.csv", index=False)
+    rows[step >= 60].drop(columns="sold").to_csv("plan.csv", index=False)
+    (tmp_path / "odd.csv").write_text("shop,start,end\ns0,2023-01-10,2023-01-12\n")
+    flags = "--horizon 3 --known price --future plan.csv --cap 50 --exclude odd.csv"
+    cli("forecast", "old.csv", *flags.split(), "--save", "m.npz", "--set-aside", "aside.csv")
+    assert pd.read_csv("aside.csv").iloc[0].tolist() == [
+        "s0",
+        "excluded",
+        "2023-01-10",
+        "2023-01-12",
+        3,
+    ]
+    cli("predict", "m.npz", "new.csv", "--future", "plan.csv", "--quantiles", "0.9", "-o", "f.csv")
+    found = pd.read_csv("f.csv")
+    assert list(found) == ["shop", "day", "forecast", "forecast-q-90"]
+    np.testing.assert_allclose(
+        found["forecast"], np.minimum(60 - 6 * price[:, 67:], 50).ravel(), atol=1
+    )

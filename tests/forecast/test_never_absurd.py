@@ -64,7 +64,8 @@ def test_a_dead_product_stays_dead_until_it_sells(long, freq, length, dead):
     values = np.random.default_rng(0).poisson(season, (5, length + 1))
     values[0, -dead:-1] = 0
     model = Forecaster(6).fit(long(values[:, :-1], freq))
-    assert (model.predict(quantiles=0.5).iloc[:6, 2:] == 0).all(axis=None)
+    with pytest.warns(TandemfitWarning, match="'s0' have lasted far longer"):
+        assert (model.predict(quantiles=0.5).iloc[:6, 2:] == 0).all(axis=None)
     assert model.predict(long(values, freq))["forecast"][:6].sum() > 0
 
 

@@ -59,6 +59,7 @@ def command(
     origin: str,
     levels: list[float],
     quantiles: list[float],
+    cumulative: bool,
     output: str | None,
     report: str | None,
     as_json: bool,
@@ -67,8 +68,9 @@ def command(
 ) -> None:
     """Measure how well past values would have been forecast, beside the naive forecasts.
 
-    Errors are given overall, by step and by series. mase and rmsse are in units of each series'
-    past seasonal changes. bias is the mean of forecast minus truth, and pinball the mean loss of
+    Errors are given overall, by step and by series, the worst first. mase and rmsse are in units
+    of each series' past seasonal changes. service is the share of values that a quantile covers.
+    bias is the mean of forecast minus truth, and pinball the mean loss of
     the --quantiles, by default 0.1, 0.5 and 0.9. -o writes every forecast with its true value.
 
     With --split, rows are taken by position, channels are standardised by their training rows, and
@@ -82,22 +84,28 @@ def command(
     if split is not None:
         given: dict[str, object] = {"--windows": windows, "--step": step, "--refit": refit}
         given |= {"--level": levels, "--quantiles": quantiles, "-o": output, "--report": report}
-        given |= {"--scheduler": scheduler, "--origin": origin != "own"}
+        given |= {
+            "--scheduler": scheduler,
+            "--origin": origin != "auto",
+            "--cumulative": cumulative,
+        }
         if clashes := [flag for flag, value in given.items() if value]:
             raise TandemfitError(f"--split has a fixed protocol. Leave out {', '.join(clashes)}.")
         _by_protocol(request, split, as_json)
         return
+    if cumulative and report is not None:
+        raise TandemfitError("A report shows single steps. Leave out --cumulative or --report.")
     protect(request.inputs, output)
     protect([*request.inputs, output], report)
     refit = request.model == "linear" if refit is None else refit
     with connect(scheduler) as client:
         forecaster, data, found = request.open(client)
         result = forecaster._backtest(
-            data, windows or 3, step, levels or [80], refit, origin, quantiles
+            data, windows or 3, step, levels or [80], refit, origin, quantiles, cumulative
         )
         if output is not None:
             write_result(as_polars(result.frame(), found), output)
-        models, by_step, by_series = result.overall(), result.by_step(), result.by_series()
+        models, by_step, by_series = result.overall(), result.by_step(), result.worst_first()
         if as_json:
             own = {name: models[name][0] for name in models.columns[1:]}
             print_json({**own, "models": models, "by_step": by_step, "by_series": by_series})

@@ -31,16 +31,19 @@ _GO_TOGETHER = (
         --cumulative --quantiles 0.95
     """,
 )
-@click.option("--cumulative", is_flag=True, help="Forecast running totals, as for safety stock.")
 @click.option("--components", is_flag=True, help="Add the parts that sum to the forecast.")
 @output_option("--effects", metavar="FILE", help="Write what covariates, holidays and events add.")
 @output_option("--fitted", metavar="FILE", help="Write the history beside its one-step forecasts.")
+@output_option("--set-aside", metavar="FILE", help="Write what was set aside or went unused.")
+@output_option("--save", metavar="FILE", help="Write the model, for `tandemfit predict`.")
 @series_options
 def command(
     cumulative: bool,
     components: bool,
     effects: str | None,
     fitted: str | None,
+    set_aside: str | None,
+    save: str | None,
     origin: str,
     levels: list[float],
     quantiles: list[float],
@@ -60,12 +63,14 @@ def command(
     from tandemfit._sources.dask.client import connect
 
     request, levels = Request(**flags), checked_levels(levels)
-    outputs = [output, report, effects, fitted]
+    outputs = [output, report, effects, fitted, set_aside, save]
     for position, path in enumerate(outputs):
         protect([*request.inputs, *outputs[:position]], path)
-    if request.model != "linear" and (components or effects):
-        raise TandemfitError("A network has no --components or --effects. Use --model linear.")
-    if request.future and not request.known:
+    if request.model != "linear" and (components or effects or set_aside):
+        raise TandemfitError(
+            "A network has no --components, --effects or --set-aside. Use --model linear."
+        )
+    if request.future and not (request.known or request.cap):
         raise TandemfitError(_GO_TOGETHER)
     with connect(scheduler) as client:
         forecaster, whole, found = request.open(client)
@@ -89,6 +94,10 @@ def command(
         learned = forecaster.effects() if hasattr(forecaster, "effects") else Table({})
         if effects is not None:
             write_result(learned, effects)
+        if set_aside is not None and hasattr(forecaster, "set_aside"):
+            write_result(forecaster.set_aside(), set_aside)
+        if save is not None:
+            forecaster.save(save)
         if output is not None and not as_json:
             print_text("\n\n".join(map(str, filter(len, [forecaster.summary(), learned]))))
         if report is not None:

@@ -3,15 +3,16 @@
 import re
 import warnings
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from tandemfit._cli import options, regression
+from tandemfit._cli import options, regression, series
 from tandemfit._cli.mixed import MixedPredictor
 from tandemfit._cli.output import write_result
+from tandemfit._cli.saved_forecaster import forecast_from
 from tandemfit._cli.session import Command
 from tandemfit._errors import TandemfitError, TandemfitWarning, notify
 from tandemfit._io.tables.options import ReadOptions
@@ -32,6 +33,7 @@ _FLAGS = "unseen_task", "imputed", "out_of_range", "unseen_level"
     epilog="""
     tandemfit predict model.npz flights_test.csv --level 90 -o predictions.xlsx
     tandemfit predict model.npz houses.parquet --out-of-range clip --log-output mean
+    tandemfit predict forecaster.npz new_rows.csv --future plan.csv --quantiles 0.95
     cat today.csv | tandemfit predict model.npz - > predictions.csv
     """,
 )
@@ -47,6 +49,10 @@ _FLAGS = "unseen_task", "imputed", "out_of_range", "unseen_level"
 @regression.policy_options
 @click.option("--population", is_flag=True, help="Leave out a mixed model's random effects.")
 @click.option("--explain", is_flag=True, help="Add the parts that sum to each prediction.")
+@click.option("--future", metavar="FILE", help="A forecaster's known columns for the coming steps.")
+@series.origin_option
+@series.quantiles_option
+@series.cumulative_option
 @options.json_option
 @options.scheduler_option
 @options.reading_options
@@ -57,6 +63,10 @@ def command(
     levels: list[float],
     population: bool,
     explain: bool,
+    future: str | None,
+    origin: str,
+    quantiles: list[float],
+    cumulative: bool,
     as_json: bool,
     scheduler: str | None,
     reading: ReadOptions,
@@ -66,12 +76,14 @@ def command(
 
     The rows keep their order and their cells. After them come prediction, any intervals, and the
     flags unseen_task, imputed and out_of_range. A classifier adds each probability-CLASS.
+
+    With a forecaster, the rows are joined to its saved history, and what follows is forecast.
     """
     import polars as pl
 
     from tandemfit._io.writing import output_format, write_table
     from tandemfit._levels import checked_levels
-    from tandemfit._load import load_core
+    from tandemfit._load import load, load_core
     from tandemfit._sources.dask.client import connect
     from tandemfit._sources.files import Files
 
@@ -80,6 +92,18 @@ def command(
     form = "json" if as_json else written
     levels = checked_levels(levels or None)
     model: Any = load_core(model_path, **regression.given(**policies))
+    forecasting = {"future": future, "quantiles": quantiles, "cumulative": cumulative}
+    if model is None and (saved := load(model_path))._kind.endswith("Forecaster"):
+        others = {"population": population, "scheduler": scheduler, **policies}
+        _refuse(others, "is not for a forecaster. Leave it out.")
+        asked = {"quantiles": quantiles, "cumulative": cumulative, "components": explain}
+        forecast_from(
+            saved, data, reading, future, output, as_json, level=levels, origin=origin, **asked
+        )
+        return
+    _refuse(
+        forecasting | {"origin": origin != "auto"}, "is for the models of `tandemfit forecast`."
+    )
     if model is None:
         refused = {"level": levels, "scheduler": scheduler, "explain": explain or None, **policies}
         model = MixedPredictor.load(model_path, population, **refused)
@@ -99,6 +123,12 @@ def command(
             write_result(pl.concat(frames, how="vertical_relaxed"), output, as_json=True)
         else:
             write_table(frames, output)
+
+
+def _refuse(flags: Mapping[str, object], why: str) -> None:
+    for name, value in flags.items():
+        if value:
+            raise TandemfitError(f"--{name.replace('_', '-')} {why}")
 
 
 def _with_predictions(

@@ -33,6 +33,23 @@ def _quantiles(_context: click.Context, _option: click.Parameter, values: list[s
     return shares
 
 
+origin_option = click.option(
+    "--origin",
+    metavar="WHEN",
+    default="auto",
+    help="Where series end: each at its 'own' end, at the 'common' latest one, or at a time.  "
+    "[default: own; for a hierarchy, common]",
+)
+quantiles_option = click.option(
+    "--quantiles",
+    metavar="SHARES",
+    multiple=True,
+    callback=_quantiles,
+    help="Add quantiles: 0.9, or 0.1,0.5,0.9.",
+)
+cumulative_option = click.option(
+    "--cumulative", is_flag=True, help="Forecast running totals, as for safety stock."
+)
 series_options = options.stacked(
     data_argument,
     click.option(
@@ -63,6 +80,10 @@ series_options = options.stacked(
         "--share-within", help="Kinds of series, within which they share their season and effects."
     ),
     click.option(
+        "--exclude", metavar="FILE", help="Abnormal periods: start, end and optionally the id."
+    ),
+    click.option("--cap", metavar="N|COL", help="A number or a column that no forecast passes."),
+    click.option(
         "--freq", metavar="F", help="15min, h, D, B, W, MS, ME, QS...  [default: inferred]"
     ),
     click.option(
@@ -85,21 +106,10 @@ series_options = options.stacked(
         show_default=True,
         help="For a time that a series has twice. With --freq, sum and mean gather finer rows.",
     ),
-    click.option(
-        "--origin",
-        metavar="WHEN",
-        default="own",
-        show_default=True,
-        help="Where series end: each at its 'own' end, at the 'common' latest one, or at a time.",
-    ),
+    origin_option,
     options.levels_option,
-    click.option(
-        "--quantiles",
-        metavar="SHARES",
-        multiple=True,
-        callback=_quantiles,
-        help="Add quantiles: 0.9, or 0.1,0.5,0.9.",
-    ),
+    quantiles_option,
+    cumulative_option,
     click.option(
         "--model",
         type=click.Choice(_MODELS),
@@ -131,6 +141,8 @@ class Request:
     holidays: str | None
     events: str | None
     share_within: Sequence[str]
+    exclude: str | None
+    cap: str | None
     freq: str | None
     season_length: int | None
     gaps: str
@@ -141,13 +153,21 @@ class Request:
 
     @property
     def inputs(self) -> list[str | None]:
-        return [*self.data, self.future, self.events]
+        return [*self.data, self.future, self.events, self.exclude]
 
     @cached_property
-    def _events(self) -> Any:
+    def _tables(self) -> dict[str, Any]:
         from tandemfit._cli.series_files import read_events
 
-        return None if self.events is None else read_events(self.events, self.reading)
+        paths = {"events": self.events, "exclude": self.exclude}
+        return {name: read_events(path, self.reading) for name, path in paths.items() if path}
+
+    @property
+    def _cap(self) -> float | str | None:
+        try:
+            return None if self.cap is None else float(self.cap)
+        except ValueError:
+            return self.cap
 
     def forecaster(self, found: "SeriesFile | None" = None) -> "BaseForecaster":
         """The model that the flags ask for, on the columns that were ``found``."""
@@ -163,7 +183,7 @@ class Request:
             "duplicates": self.duplicates,
             "time_zone": self.reading.time_zone,
             "holidays": self.holidays,
-            "events": self._events,
+            "events": self._tables.get("events"),
             "share_within": list(self.share_within) or None,
         }
         forecaster: BaseForecaster
@@ -174,7 +194,9 @@ class Request:
                 )
             from tandemfit.forecast import Forecaster
 
-            forecaster = Forecaster(**common)
+            forecaster = Forecaster(**common, exclude=self._tables.get("exclude"), cap=self._cap)
+        elif self.exclude or self.cap:
+            raise TandemfitError("A network takes no --exclude or --cap. Use --model linear.")
         else:
             try:
                 from tandemfit.neural import NeuralForecaster

@@ -35,13 +35,16 @@ class Rolled:
     """(T, W); below 1 where the series had not begun."""
     columns: dict[str, Floats]
     """(T, W, H) each: the forecasts and their bounds."""
+    cumulative: bool
+    """Whether all are running totals."""
 
     def truth(self, horizon: int) -> Floats:
         """(T, W, H), NaN where there is nothing to score."""
         steps = np.maximum(self.origins, 0)[..., None] + np.arange(horizon)
         steps = np.minimum(steps, self.series.lengths[:, None, None] - 1)
         values = self.series.values[self.series.offsets[:, None, None] + steps]
-        return np.where(self.origins[..., None] > 0, values, np.nan)
+        values = np.where(self.origins[..., None] > 0, values, np.nan)
+        return values.cumsum(axis=2) if self.cumulative else values
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,7 @@ class Backtest:
     season: int
     levels: Sequence[float]
     quantiles: Sequence[float]
+    cumulative: bool
 
     def frame(self) -> Any:
         """A row for every series, cutoff and step that has a true value."""
@@ -82,7 +86,9 @@ class Backtest:
         """A row for each model."""
         scores = [self._scores(sums.sum(axis=1)) for sums in self._sums[1]]
         columns = {name: [float(score[name]) for score in scores] for name in scores[0]}
-        return self._table({"model": list(MODELS), **columns}, "Backtest")
+        return self._table(
+            {"model": list(MODELS), **columns}, "Backtest" + " of running totals" * self.cumulative
+        )
 
     def by_step(self) -> Table:
         steps = {"step": np.arange(1, self.horizon + 1)}
@@ -92,15 +98,25 @@ class Backtest:
         names = {"series": self.data.census.labels.values}
         return self._table(names | self._beside_naive(self._sums[1]), "By series")
 
+    def worst_first(self) -> Table:
+        """`by_series`, by falling MASE."""
+        table = self.by_series()
+        table.title += ", the worst first"
+        return table.take(np.argsort(-np.nan_to_num(table["mase"], nan=-1), kind="stable"))
+
     @cached_property
     def _sums(self) -> tuple[Floats, Floats]:
         """(models, terms, H) by step and (models, terms, T) by series."""
         labels, horizon, season = self.data.census.labels, self.horizon, self.season
         levels, quantiles = self.levels, self.quantiles or USUAL_QUANTILES
+        cumulative, asked = self.cumulative, self.quantiles
 
         def sums(part: Rolled) -> tuple[Ints, Floats, Floats]:
             truth = part.truth(horizon)
             scale, square = _naive_errors(part.series, part.origins[:, 0], season)[..., None, None]
+            if cumulative:
+                summed = np.arange(1, horizon + 1)
+                scale, square = scale * summed, square * summed**2
             by_step, by_series = [], []
             for model in MODELS:
                 error = part.columns[model] - truth
@@ -114,6 +130,7 @@ class Backtest:
                 for level in levels:
                     low, high = (part.columns[name] for name in band_names(model, level))
                     terms.append((low <= truth) & (truth <= high))
+                terms += [truth <= part.columns[quantile_name(model, share)] for share in asked]
                 # RMSSE takes each series' root before series are averaged.
                 step_roots, roots = (_root_mean(error**2 / square, over) for over in (1, (1, 2)))
                 by_step.append([np.nansum(term, axis=(0, 1)) for term in terms])
@@ -129,6 +146,8 @@ class Backtest:
     def _scores(self, sums: Floats) -> dict[str, Floats]:
         count, size, absolute, signed, squared, pinball, scaled, scalable, *rest = sums
         *covered, roots, rooted = rest
+        shares = [f"coverage-{level:g}" for level in self.levels]
+        shares += [f"service-{100 * share:.10g}" for share in self.quantiles]
 
         def ratio(top: Floats, bottom: Floats) -> Floats:
             return top / np.where(bottom > 0, bottom, np.nan)
@@ -139,10 +158,7 @@ class Backtest:
             "mae": ratio(absolute, count),
             "rmse": np.sqrt(ratio(squared, count)),
             "bias": ratio(signed, count),
-            **{
-                f"coverage-{level:g}": ratio(inside, count)
-                for level, inside in zip(self.levels, covered, strict=True)
-            },
+            **{name: ratio(inside, count) for name, inside in zip(shares, covered, strict=True)},
             "rmsse": ratio(roots, rooted),
             "pinball": ratio(pinball, count),
         }
@@ -153,7 +169,9 @@ class Backtest:
 
     @staticmethod
     def _table(columns: dict[str, Any], title: str) -> Table:
-        shares = [name for name in columns if "wape" in name or "coverage" in name]
+        shares = [
+            name for name in columns if name.startswith(("coverage", "service")) or "wape" in name
+        ]
         return Table(columns, title=title, formats=dict.fromkeys(shares, format_percent))
 
 
@@ -165,7 +183,9 @@ def roll(
     step: int,
     levels: Sequence[float],
     quantiles: Sequence[float],
+    *,
     refit: bool,
+    cumulative: bool,
 ) -> Backtest:
     """Forecast ``n_windows`` windows, of which the last ends with each series."""
     census, span = data.census, horizon + (n_windows - 1) * step
@@ -181,7 +201,7 @@ def roll(
     cuts = span - step * np.arange(n_windows)
 
     def begin(series: SeriesSet) -> Rolled:
-        return Rolled(series, series.lengths[:, None] - cuts, {})
+        return Rolled(series, series.lengths[:, None] - cuts, {}, cumulative)
 
     parts = data.parts.map(begin)
     with progress("Backtest", n_windows) as advance:
@@ -194,7 +214,7 @@ def roll(
                 _window(window, [predictor, *naive], levels, quantiles or USUAL_QUANTILES)
             )
             advance()
-    return Backtest(data, parts, horizon, season, levels, quantiles)
+    return Backtest(data, parts, horizon, season, levels, quantiles, cumulative)
 
 
 def _window(
@@ -208,7 +228,14 @@ def _window(
         begun = origins > 0
         series, columns = part.series.take(begun), dict(part.columns)
         for model, predictor in zip(MODELS, predictors, strict=True):
-            own = predictor.columns(series, origins[begun], levels, model, quantiles=quantiles)
+            own = predictor.columns(
+                series,
+                origins[begun],
+                levels,
+                model,
+                quantiles=quantiles,
+                cumulative=part.cumulative,
+            )
             for name, found in own.items():
                 column = np.full((len(origins), 1, predictor.horizon), np.nan)
                 column[begun, 0] = found

@@ -22,9 +22,11 @@ from tandemfit._text import counted, listing
 from tandemfit.forecast import _storage
 from tandemfit.forecast._backtest import Backtest, roll
 from tandemfit.forecast._calibration import Bands, calibrate
+from tandemfit.forecast._caps import Caps
 from tandemfit.forecast._dask import series_frame
 from tandemfit.forecast._data import Data, open_data
 from tandemfit.forecast._engine import Engine
+from tandemfit.forecast._history import joined
 from tandemfit.forecast._predictor import Predictor, checked_quantiles
 from tandemfit.forecast._series.future import with_future
 from tandemfit.forecast._series.roles import SeriesRoles
@@ -94,7 +96,18 @@ class BaseForecaster(Saveable, BaseEstimator):  # type: ignore[misc]
 
     def _open(self, df: Any) -> Data:
         self._check_arguments()
-        return open_data(df, self._roles)
+        return self._screened(open_data(df, self._roles))
+
+    def _screened(self, data: Data, saved: Data | None = None) -> Data:
+        """The data without what must teach nothing. It may continue a ``saved`` history."""
+        return data
+
+    def _limits(self, panels: Shards[Panel]) -> Floats:
+        """(T + 1,) what the forecasts of the fitted series, and of others, cannot pass."""
+        return np.full(len(self.series_) + 1, np.inf)
+
+    def _caps(self, limits: Floats) -> Caps:
+        return Caps(limits)
 
     def fit(self, df: Any) -> Self:
         """Fit on a long frame (id, time, target) or a wide one (time, a column per series).
@@ -126,8 +139,10 @@ class BaseForecaster(Saveable, BaseEstimator):  # type: ignore[misc]
         self._fitted_with = self.get_params()
         self.series_, self.freq_ = labels.values, data.calendar.name
         self.season_length_ = self._season(panels, longest)
-        engine, bands = self._learn(data, panels, refit=refit)
-        self._predictor = Predictor(engine, bands, labels, np.r_[census.signed, False], together)
+        caps = self._caps(self._limits(panels))
+        engine, bands = self._learn(data, panels.map(caps.for_engine), refit=refit)
+        signed = np.r_[census.signed, False]
+        self._predictor = Predictor(engine, bands, labels, signed, together, caps)
         kept = max(engine.context, bands.memory + self.season_length_) + LEAD_IN
         tails = data.parts.map(lambda part: part.tail(kept))
         self._history: Data | None = replace(data, parts=tails)
@@ -161,7 +176,7 @@ class BaseForecaster(Saveable, BaseEstimator):  # type: ignore[misc]
         *,
         future: Any = None,
         level: float | Sequence[float] | None = None,
-        origin: Any = "own",
+        origin: Any = "auto",
         quantiles: float | Sequence[float] | None = None,
         cumulative: bool = False,
         components: bool = False,
@@ -171,15 +186,17 @@ class BaseForecaster(Saveable, BaseEstimator):  # type: ignore[misc]
         Parameters
         ----------
         df
-            Newer history, or other series, to forecast from without refitting. By default the
-            fitted series are continued. An unseen series gets what the fitted ones share.
+            Newer rows, or other series, to forecast from without refitting. Rows that continue
+            the fitted history are joined to it. An unseen series gets what the fitted ones share.
+            By default the fitted series are continued.
         future
             The ``known`` columns for every step to forecast, with the id and the time.
         level
             Percentages; 80 adds ``forecast-lo-80`` and ``forecast-hi-80``.
         origin
             ``"own"`` continues each series from its own end, and ``"common"`` from the latest
-            end of all. A time forecasts what follows it, and reads nothing later.
+            end of all. A time forecasts what follows it, and reads nothing later. ``"auto"`` is
+            ``"common"`` for a hierarchy, whose ids are like ``north`` and ``north/shop``.
         quantiles
             Shares; 0.9 adds ``forecast-q-90``. Those of counts are whole numbers.
         cumulative
@@ -250,7 +267,7 @@ class BaseForecaster(Saveable, BaseEstimator):  # type: ignore[misc]
 
         return series_frame(data.parts, rows)
 
-    def _recent(self, df: Any, origin: Any = "own") -> Data:
+    def _recent(self, df: Any, origin: Any = "auto") -> Data:
         """The history to forecast from."""
         labels = self._fitted.labels
         if df is not None:
@@ -259,7 +276,9 @@ class BaseForecaster(Saveable, BaseEstimator):  # type: ignore[misc]
             if unseen.any():
                 names = listing(data.census.labels.values[unseen].tolist())
                 notify(f"The fit has not seen {names}; it uses what the fitted series share.")
-            return data.until(origin)
+            if self._history is not None:
+                data = joined(data, self._history)
+            return self._screened(data.until(origin), self._history)
         if self._history is None:
             raise TandemfitError("This model was saved without its history. Give predict(df).")
         data = self._history.until(origin)
@@ -278,8 +297,9 @@ class BaseForecaster(Saveable, BaseEstimator):  # type: ignore[misc]
         step_size: int | None = None,
         level: float | Sequence[float] | None = None,
         refit: bool = True,
-        origin: Any = "own",
+        origin: Any = "auto",
         quantiles: float | Sequence[float] | None = None,
+        cumulative: bool = False,
     ) -> Any:
         """Rolling-origin forecasts beside the truth and the two naive forecasts.
 
@@ -287,9 +307,11 @@ class BaseForecaster(Saveable, BaseEstimator):  # type: ignore[misc]
         and ``seasonal_naive`` with their bands and quantiles. Missing targets have no row. Cutoffs
         lie ``step_size`` (by default ``horizon``) apart, and the last window ends at ``origin``,
         which is as in `predict`. Copies are fitted on the data up to each cutoff, or only up to the
-        first if ``refit`` is false; this forecaster is left as it is.
+        first if ``refit`` is false; this forecaster is left as it is. With ``cumulative`` the
+        target and the forecasts are running totals from the cutoff, up to the first missing value.
         """
-        return self._backtest(df, n_windows, step_size, level, refit, origin, quantiles).frame()
+        options = level, refit, origin, quantiles, bool(cumulative)
+        return self._backtest(df, n_windows, step_size, *options).frame()
 
     def _backtest(
         self,
@@ -298,8 +320,9 @@ class BaseForecaster(Saveable, BaseEstimator):  # type: ignore[misc]
         step_size: int | None = None,
         level: object = None,
         refit: bool = True,
-        origin: Any = "own",
+        origin: Any = "auto",
         quantiles: object = None,
+        cumulative: bool = False,
     ) -> Backtest:
         levels, shares = checked_levels(level), checked_quantiles(quantiles)
         require_count("n_windows", n_windows)
@@ -313,7 +336,8 @@ class BaseForecaster(Saveable, BaseEstimator):  # type: ignore[misc]
             return fitted._predictor, fitted.season_length_
 
         horizon = int(self.horizon)
-        return roll(data, fit, horizon, n_windows, step_size or horizon, levels, shares, refit)
+        windows = horizon, n_windows, step_size or horizon
+        return roll(data, fit, *windows, levels, shares, refit=refit, cumulative=cumulative)
 
     def _to_file(self) -> Section:
         """The file also holds the last points of every series."""
@@ -337,5 +361,6 @@ class BaseForecaster(Saveable, BaseEstimator):  # type: ignore[misc]
         model.season_length_, model._whole = saved.season, None
         engine = model._restore(file.section("engine"))
         bands, signed = _storage.read_bands(file, len(labels), model.horizon)
-        model._predictor = Predictor(engine, bands, labels, signed, cls._together)
+        caps = model._caps(file.array("caps", (len(labels) + 1,)))
+        model._predictor = Predictor(engine, bands, labels, signed, cls._together, caps)
         return model

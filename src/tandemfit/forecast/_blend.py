@@ -17,6 +17,7 @@ from tandemfit.forecast._effects.terms import Terms
 from tandemfit.forecast._engine import Naive
 from tandemfit.forecast._series.calendar import Calendar
 from tandemfit.forecast._transform import Adjusted, Transform
+from tandemfit.forecast._trees import TreeCandidate
 from tandemfit.forecast._windows.bands import Outlook
 from tandemfit.forecast._windows.panel import Panel, slices
 
@@ -37,7 +38,7 @@ class ForecastBlend:
     season: int
     adjustment: Adjustment
     transforms: Transforms
-    candidates: Sequence[Candidate]
+    candidates: Sequence[Candidate | TreeCandidate]
     weights: Floats
     """(T + 1, C + 2) for each candidate, then the naive and the seasonal naive forecast.
 
@@ -49,55 +50,56 @@ class ForecastBlend:
 
     @property
     def context(self) -> int:
-        lookbacks = (candidate.form.lookback + 1 for candidate in self.candidates)
+        lookbacks = [candidate.form.lookback + 1 for candidate in self.candidates]
+        lookbacks += [n * self.season for own in self.transforms.values() for n in own.cycles]
         own = self.adjustment.context, Naive(self.horizon, self.season).context
-        return max([*lookbacks, *own])
+        return max([*lookbacks, *own]) + self.adjustment.lead_in
 
     def next_step(self) -> "ForecastBlend":
         """The same blend for one step ahead."""
-        candidates = [replace(own, coef=own.coef[..., :1]) for own in self.candidates]
-        return replace(self, horizon=1, candidates=candidates)
+        return replace(self, horizon=1)
 
     def forecast(self, panel: Panel, origins: Ints) -> Floats:
         prepared = self.adjustment.prepare(panel, self.horizon, origins.min(axis=1))
         total = np.zeros((*origins.shape, self.horizon))
-        for _, _, share, forecast in self._weighted(prepared.panel, origins):
+        for _, _, share, forecast in self._weighted(prepared, origins):
             forecast *= share
             total += forecast
-        return total * self.alive(prepared, origins)
+        return prepared.unshifted(total) * prepared.on_sale(origins, self.horizon)
 
     def outlook(self, panel: Panel, origins: Ints) -> Outlook:
         prepared = self.adjustment.prepare(panel, self.horizon, origins.min(axis=1))
         mean, squares, weight = np.zeros((3, *origins.shape, self.horizon))
-        for _, _, share, forecast in self._weighted(prepared.panel, origins):
+        for _, _, share, forecast in self._weighted(prepared, origins):
             weight += share
             forecast -= mean
             squares += share * (1 - share / np.maximum(weight, 1e-300)) * forecast**2
             mean += share / np.maximum(weight, 1e-300) * forecast
-        alive, closed = (
-            self.alive(prepared, origins),
-            slices(prepared.closed, origins, self.horizon),
-        )
-        return Outlook(mean * alive, prepared.genuine, closed, np.sqrt(squares) * alive)
+        mean = prepared.unshifted(mean)
+        chance = prepared.on_sale(origins, self.horizon)
+        doubt = np.sqrt(chance * squares + chance * (1 - chance) * mean**2)
+        closed = slices(prepared.closed, origins, self.horizon)
+        return Outlook(mean * chance, prepared.genuine, closed, doubt, prepared.steps)
 
     def components(self, panel: Panel, origins: Ints) -> dict[str, Floats]:
         """(B, m, horizon) what the season, the named days and each known column add."""
         visible = origins.min(axis=1)
         prepared = self.adjustment.prepare(panel, self.horizon, visible)
-        parts = self.adjustment.parts(panel, self.horizon, visible)
-        total, positive = np.zeros((*origins.shape, self.horizon)), is_positive(prepared.genuine)
+        parts = self.adjustment.parts(prepared, self.horizon, visible)
+        total, shift = np.zeros((*origins.shape, self.horizon)), prepared.shift[:, None]
+        positive, inputs = is_positive(prepared.genuine + shift), self.adjustment.inputs
         added = {
             name: np.zeros_like(total) for name in ["season"] * (self.season > 1) + list(parts)
         }
-        for form, adjusted, share, forecast in self._weighted(prepared.panel, origins):
-            total += share * forecast
+        for form, adjusted, share, forecast in self._weighted(prepared, origins):
+            total += share * prepared.unshifted(forecast)
             # What reads a whole season without taking it out has that pattern all the same.
             implied = not (form.effects or form.profile) and form.lookback >= self.season > 1
             log = (positive if implied else np.full(len(panel), form.log))[:, None]
             own = {
                 name: np.where(log, part[..., 1], part[..., 0])
                 for name, part in parts.items()
-                if form.effects or (implied and name == "cycle")
+                if form.effects or name.partition("/")[0] in inputs or (implied and name == "cycle")
             }
             if form.profile and adjusted is not None:
                 own["season"] = own.get("season", 0) + adjusted.profile
@@ -112,61 +114,80 @@ class ForecastBlend:
             added["season"] += added.pop("cycle")
         if self.adjustment.closures.table.any():
             added["closed"] = -total * slices(prepared.closed, origins, self.horizon)
-        living = ~np.take_along_axis(prepared.dead, origins - 1, axis=1)[..., None]
+        never_closed = replace(prepared, closed=np.zeros_like(prepared.closed))
+        living = never_closed.on_sale(origins, self.horizon)
         return {name: part * living for name, part in added.items()}
 
-    def alive(self, prepared: Prepared, origins: Ints) -> Bools:
-        """(B, m, horizon) false where the forecast is zero whatever the candidates say."""
-        dead = np.take_along_axis(prepared.dead, origins - 1, axis=1)[..., None]
-        return ~(dead | slices(prepared.closed, origins, self.horizon))
-
     def _weighted(
-        self, panel: Panel, origins: Ints
+        self, prepared: Prepared, origins: Ints
     ) -> Iterator[tuple[Form, Adjusted | None, Floats, Floats]]:
-        adjusted, available = self._views(panel, origins)
+        """Each forecast that has a share, still shifted."""
+        panel, (adjusted, available) = prepared.panel, self._views(prepared, origins)
         # Until a series has been through a whole cycle, only its siblings know what comes.
         shared = np.array([own.form.effects for own in self.candidates] + [False, False])
-        young = (origins < self.adjustment.design.cycle) & available[shared].any(axis=0)
+        young = (origins + prepared.unkept[:, None] < self.adjustment.design.cycle) & available[
+            shared
+        ].any(axis=0)
         available[~shared] &= ~young
         weights = self.weights[panel.task if len(self.weights) > 1 else [0]].T[..., None]
-        # The weight of a forecast that a series cannot have goes to the other candidates alike.
-        spare, takers = (weights * ~available).sum(axis=0), available[:-2].sum(axis=0)
-        shares = available * weights
-        shares[:-2] += available[:-2] * spare / np.maximum(takers, 1)
-        shares[-2] += spare * (takers == 0)
+        spare = (weights * ~available).sum(axis=0)
+        shares = available * weights + spare * self._stand_ins(available)
         forms = [own.form for own in self.candidates] + [Form("naive", n) for n in (1, self.season)]
         for number, (form, view, share) in enumerate(zip_longest(forms, adjusted, shares)):
             if share.any():
-                yield form, view, share[..., None], self._one(number, panel, adjusted, origins)
+                yield form, view, share[..., None], self._one(number, prepared, adjusted, origins)
 
-    def _one(self, number: int, panel: Panel, adjusted: list[Adjusted], origins: Ints) -> Floats:
+    def _stand_ins(self, available: Bools) -> Floats:
+        """(C + 2, B, m) the shares in which a forecast that a series cannot have is replaced.
+
+        Smoothing stands in if it can, since it follows the latest level; else the other candidates,
+        and last the naive forecast.
+        """
+        ranks = [3 if own.form.strategy == "smoothing" else 2 for own in self.candidates]
+        rank = available * np.array([*ranks, 1, 0])[:, None, None]
+        best = rank == rank.max(axis=0)
+        return np.asarray(best / best.sum(axis=0))
+
+    def _one(
+        self, number: int, prepared: Prepared, adjusted: list[Adjusted], origins: Ints
+    ) -> Floats:
+        panel, horizon = prepared.panel, self.horizon
         if number < len(adjusted):
-            return self.candidates[number].forecast(panel, adjusted[number], origins, self.horizon)
-        season = 1 if number == len(adjusted) else self.season
-        return Naive(self.horizon, season).forecast(panel, origins)
+            ages = prepared.ages(origins)
+            return self.candidates[number].forecast(panel, adjusted[number], origins, ages, horizon)
+        assert panel.effects is not None
+        inputs = panel.effects[..., 2]
+        left = replace(panel, values=panel.values - inputs[:, : panel.values.shape[1]])
+        naive = Naive(horizon, 1 if number == len(adjusted) else self.season)
+        return naive.forecast(left, origins) + slices(inputs, origins, horizon)
 
-    def _views(self, panel: Panel, origins: Ints) -> tuple[list[Adjusted], Bools]:
-        """Each candidate's view of a prepared panel, and (C + 2, B, m) where each can forecast."""
-        visible = origins.min(axis=1)
+    def _views(self, prepared: Prepared, origins: Ints) -> tuple[list[Adjusted], Bools]:
+        """Each candidate's view of a panel, and (C + 2, B, m) where each can forecast."""
+        panel, visible, ages = prepared.panel, origins.min(axis=1), prepared.ages(origins)
         views = {key: t.apply(panel, self.horizon, visible) for key, t in self.transforms.items()}
         adjusted = [views[candidate.form.view] for candidate in self.candidates]
         available = np.ones((len(adjusted) + 2, *origins.shape), dtype=bool)
         for i, candidate in enumerate(self.candidates):
-            available[i] = candidate.available(panel, adjusted[i], origins)
+            available[i] = candidate.available(panel, adjusted[i], origins, ages)
+        available[-1] = (ages == origins) | (ages >= self.season)
+        forms = [own.form for own in self.candidates]
+        logs = np.array([form.log for form in forms] + [False, False])
+        adds = [not own.log and own.strategy != "trees" and self.season > 1 for own in forms]
+        resized = np.take_along_axis(prepared.resized, origins - 1, axis=1)
+        available[[*adds, False, False]] &= ~(resized & available[logs].any(axis=0))
         return adjusted, available
 
-    def each(self, panel: Panel, origins: Ints) -> Floats:
-        """(C + 2, B, m, horizon) the forecasts that ``weights`` combine, for a prepared panel."""
-        adjusted, available = self._views(panel, origins)
-        available[-1] = origins >= self.season
+    def each(self, prepared: Prepared, origins: Ints) -> Floats:
+        """(C + 2, B, m, horizon) the forecasts that ``weights`` combine."""
+        adjusted, available = self._views(prepared, origins)
+        available[-1] &= origins >= self.season
         each = np.empty((len(available), *origins.shape, self.horizon))
         for number in range(len(each)):
-            each[number] = self._one(number, panel, adjusted, origins)
+            each[number] = self._one(number, prepared, adjusted, origins)
         if not available.all():
-            takers = available[:-2].sum(axis=0)[..., None]
-            others = np.einsum("cbm,cbmh->bmh", available[:-2], each[:-2]) / np.maximum(takers, 1)
-            np.copyto(each, np.where(takers, others, each[-2]), where=~available[..., None])
-        return each
+            others = np.einsum("cbm,cbmh->bmh", self._stand_ins(available), each)
+            np.copyto(each, others, where=~available[..., None])
+        return prepared.unshifted(each)
 
     def state(self) -> Section:
         sections = {} if self.terms is None else {"terms": self.terms.state()}
@@ -179,13 +200,11 @@ class ForecastBlend:
                 "change": own.change,
                 "profile": own.profile,
                 "lift": own.lift,
+                "cycles": np.array(own.cycles, np.int64),
             }
             arrays |= {f"{_TRANSFORM_NAMES[key]}/{name}": array for name, array in found.items()}
         for i, candidate in enumerate(self.candidates):
-            form, alphas = candidate.form, np.array([candidate.alpha_task, candidate.alpha_shared])
-            header = {"strategy": form.strategy, "lookback": form.lookback, "log": form.log}
-            header |= {"profile": form.profile, "covariates": form.effects}
-            sections[f"candidate{i}"] = header, {"coef": candidate.coef, "alphas": alphas}
+            sections[f"candidate{i}"] = candidate.state()
         sections["adjustment"] = self.adjustment.state()
         header, nested = nest(sections, candidates=len(self.candidates))
         return header, {**arrays, **nested}
@@ -200,16 +219,16 @@ class ForecastBlend:
         n_series: int,
         sources: tuple[str, ...],
     ) -> "ForecastBlend":
-        candidates, transforms = [], {}
+        part = file.section("adjustment")
+        adjustment = Adjustment.from_file(part, calendar, season, sources, n_series)
+        candidates, transforms = list[Candidate | TreeCandidate](), {}
         for i in range(file.value("candidates", int)):
             part = file.section(f"candidate{i}")
-            flags = [part.value(name, bool) for name in ("log", "profile", "covariates")]
-            form = Form(part.value("strategy", str), part.value("lookback", int), *flags)
-            coef = part.numbers("coef", None, form.lookback + 1, horizon if form.direct else 1)
-            if len(coef) not in (1, n_series + 1) or form.lookback < 1:
-                raise file.damaged("its coefficients do not match its series")
-            alpha_task, alpha_shared = part.array("alphas", (2,)).tolist()
-            candidates.append(Candidate(form, alpha_task, alpha_shared, coef))
+            if part.value("strategy", str) == "trees":
+                candidates.append(TreeCandidate.from_file(part, adjustment.effects))
+            else:
+                candidates.append(Candidate.from_file(part, n_series, horizon))
+            form = candidates[-1].form
             part = file.section(_TRANSFORM_NAMES[form.view])
             transforms[form.view] = Transform(
                 *form.view,
@@ -217,12 +236,11 @@ class ForecastBlend:
                 part.numbers("change", n_series),
                 part.numbers("profile", n_series, season),
                 part.numbers("lift", n_series),
+                tuple(part.array("cycles", [None], kinds="i").tolist()),
             )
         weights = file.numbers("weights", len(candidates) + 2)[None]
         if "own_weights" in file.arrays:
             weights = np.r_[file.numbers("own_weights", n_series, weights.size), weights]
         errors = file.array("errors", (len(candidates) + 3,))
-        part = file.section("adjustment")
-        adjustment = Adjustment.from_file(part, calendar, season, sources, n_series)
         terms = Terms.from_file(file.section("terms")) if file.optional("terms", dict) else None
         return cls(horizon, season, adjustment, transforms, candidates, weights, errors, terms)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import softmax
 
 from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._io.model_file import ModelFile, Section
@@ -13,7 +14,13 @@ from tandemfit._sources.shards import Shards
 from tandemfit.forecast._engine import Engine, outlook_of
 from tandemfit.forecast._windows import bands, counts
 from tandemfit.forecast._windows.bands import Outlook, Situation, Spread, Traits, band_shares
-from tandemfit.forecast._windows.panel import Panel, look_ahead, observed_mean, validation_origins
+from tandemfit.forecast._windows.panel import (
+    Panel,
+    before_a_step,
+    look_ahead,
+    observed_mean,
+    validation_origins,
+)
 
 # Errors at neighbouring origins are nearly the same, so more origins add cost and little else.
 _ORIGINS = 64
@@ -21,6 +28,7 @@ _ERRORS = 2**10
 _BRIEF_HORIZONS = 3
 _EARLIER_ORIGINS = 8
 _COMMON = 0.5
+_POWERS = (0.0, 0.25, 0.5)
 _TIMES = 2**12
 
 
@@ -30,12 +38,13 @@ class Bands:
     totals: Spread | None
     """None if the errors of running totals were not measured."""
     traits: Floats
-    """(T, 7) the `Traits` of the fitted series."""
+    """(T, 8) the `Traits` of the fitted series."""
     memory: int
     """The points that volatility looks back on."""
     season: int
     disagreement: float = 1.0
     """The weight of the candidates' standard deviation beside the volatility."""
+    power: float = 0.0
 
     @property
     def horizon(self) -> int:
@@ -83,14 +92,21 @@ class Bands:
             whole=own.whole * fitted.whole,
         )
         traits = Traits(*np.where((task >= 0) & (fitted.change > 0), merged, own))
-        return Situation(outlook, traits, origins, self.memory, self.season, self.disagreement)
+        return Situation(
+            outlook, traits, origins, self.memory, self.season, self.disagreement, self.power
+        )
 
     def state(self) -> Section:
         arrays: dict[str, NDArray[Any]] = {"traits": self.traits}
         for name, own in ("steps", self.steps), ("totals", self.totals):
             for part in ("growth", "edges", "cumulative", "shape") if own else ():
                 arrays[f"{name}/{part}"] = getattr(own, part)
-        header = {"memory": self.memory, "season": self.season, "disagreement": self.disagreement}
+        header = {
+            "memory": self.memory,
+            "season": self.season,
+            "disagreement": self.disagreement,
+            "power": self.power,
+        }
         return header, arrays
 
     @classmethod
@@ -111,7 +127,12 @@ class Bands:
 
         totals = spread("totals") if file.section("totals").arrays else None
         traits = file.numbers("traits", n_series, len(Traits._fields))
-        sizes = file.value("memory", int), season, file.value("disagreement", float)
+        sizes = (
+            file.value("memory", int),
+            season,
+            file.value("disagreement", float),
+            file.value("power", float),
+        )
         return cls(spread("steps"), totals, traits, *sizes)
 
 
@@ -141,7 +162,7 @@ def calibrate(
     if panels.total(lambda panel: int(np.sign(panel.training - 1.5 * season).sum())) < 0:
         season = 1
 
-    def errors(panel: Panel) -> _Errors:
+    def tried(panel: Panel) -> tuple[Panel, Situation, Floats, int]:
         origins, real = validation_origins(panel, horizon, most)
         held_out, count = panel.length - panel.training, origins.shape[1]
         # So short a stretch may have been a calm one. The errors before it are the fit's own, and
@@ -154,20 +175,29 @@ def calibrate(
             earlier, counted = validation_origins(before, horizon, _EARLIER_ORIGINS)
             origins, real = np.c_[origins, earlier], np.c_[real, counted & brief[:, None]]
         outlook = outlook_of(engine, panel, origins)
-        truth = np.where(real[..., None], look_ahead(outlook.values, origins, horizon), np.nan)
-        traits = _traits(outlook.values, panel.length, season)
-        known = traits._replace(change=_traits(outlook.values, panel.training, season).change)
-        situation = Situation(outlook, known, origins, memory, season)
+        scored = real[..., None] & before_a_step(outlook.steps, origins, horizon)
+        truth = np.where(scored, look_ahead(outlook.values, origins, horizon), np.nan)
+        change = _traits(outlook.values, panel.training, season).change
+        traits = _traits(outlook.values, panel.length, season)._replace(change=change)
+        return panel, Situation(outlook, traits, origins, memory, season), truth, count
+
+    trials = panels.map(tried)
+    power = _likeliest_power(trials, horizon)
+
+    def errors(trial: tuple[Panel, Situation, Floats, int]) -> _Errors:
+        panel, situation, truth, count = trial
+        situation, origins = replace(situation, power=power), situation.origins
+        traits = _traits(situation.outlook.values, panel.length, season)
         found = [situation.errors(truth, count, totals=totals) for totals in (False, True)]
         return _Errors(
             panel.task,
-            held_out,
+            panel.length - panel.training,
             _shocks(panel, origins[:, :count], found[0][0]),
             traits,
             *zip(*found, strict=True),
         )
 
-    measured = panels.map(errors)
+    measured = trials.map(errors)
     (traits,) = measured.in_order(lambda own: (own.task, np.stack(own.traits, axis=1)))
     # Errors that the series have in common are one draw, however many series there are. The fewer
     # horizons were held out, the less is known of their size.
@@ -178,9 +208,23 @@ def calibrate(
         * count.sum()
         / max(squares.sum(), 1e-9)
     )
-    unsure = 1 + _COMMON * np.clip(common, 0, 1) / max(held_out / n_series / horizon, 1)
+    unsure = 1 + _COMMON * np.clip(common, 0, 1) / np.sqrt(max(held_out / n_series / horizon, 1))
     steps, totals = (_spread(measured, horizon, unsure, totals=totals) for totals in (False, True))
-    return Bands(steps, totals, traits, memory, season)
+    return Bands(steps, totals, traits, memory, season, power=power)
+
+
+def _likeliest_power(trials: Shards[tuple[Panel, Situation, Floats, int]], horizon: int) -> float:
+    """How errors grow with the forecast: the posterior mean over a few powers."""
+
+    def misfits(trial: tuple[Panel, Situation, Floats, int]) -> tuple[Floats, int]:
+        panel, situation, truth, _ = trial
+        each = [replace(situation, power=power).misfit(truth) for power in _POWERS]
+        return np.stack(each, axis=1), int((panel.length - panel.training).sum())
+
+    (sizes, logs, count), held_out = trials.total(misfits)
+    loss = (count * np.log(np.maximum(sizes, 1e-300) / np.maximum(count, 1)) + logs).sum(axis=1)
+    independent = min(held_out / np.sqrt(horizon) / max(count[0].sum(), 1), 1)
+    return float(softmax(-independent * loss) @ _POWERS)
 
 
 def _shocks(panel: Panel, origins: Ints, relative: Floats) -> Floats:
@@ -202,8 +246,8 @@ def _spread(measured: Shards[_Errors], horizon: int, unsure: float, *, totals: b
     pooled = bands.pooled_growth(*sums)
 
     def own_growth(own: _Errors) -> tuple[Ints, Floats, Floats]:
-        growth = bands.own_growth(own.relative[totals], pooled, own.held_out)
-        return own.task, growth, bands.error_histogram(own.relative[totals], growth)
+        growth, unfitted = bands.own_growth(own.relative[totals], pooled, own.held_out)
+        return own.task, growth, bands.error_histogram(own.relative[totals], unfitted)
 
     tasks, growths, histograms = zip(*measured.collect(own_growth), strict=True)
     growth = np.concatenate(growths)[np.argsort(np.concatenate(tasks))]

@@ -1,12 +1,13 @@
 """One shared ridge on windows: its statistics, its penalties and its forecasts."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cache, partial
 
 import numpy as np
 
 from tandemfit._engine.arrays import Bools, Floats, Ints
+from tandemfit._io.model_file import ModelFile, Section
 from tandemfit._limits import require_memory
 from tandemfit._sources.shards import Shards
 from tandemfit.forecast._ridge import FactoredSeries, SeriesRidge, descend
@@ -22,6 +23,7 @@ from tandemfit.forecast._windows.panel import (
     slices,
     validation_origins,
 )
+from tandemfit.forecast._windows.smoothing import smoothed_forecast
 
 Scorer = Callable[[Floats], Floats]
 """From (B, d, q) coefficients to each series' (B,) root of count × sum of squared errors."""
@@ -48,13 +50,13 @@ class Form:
     """What a candidate regresses on what."""
 
     strategy: str
-    """``direct``, ``recursive``, or ``level``, an exponentially weighted mean."""
+    """``direct``, ``recursive``, ``smoothing``, or ``level``, an exponentially weighted mean."""
     lookback: int
     log: bool = False
     profile: bool = False
     """Whether the fixed seasonal pattern is taken out of the windows."""
     effects: bool = False
-    """Whether the effects of the calendar and the known columns are taken out."""
+    """Whether the calendar's seasons are taken out, beside the known columns and named days."""
 
     @property
     def view(self) -> tuple[bool, bool]:
@@ -64,6 +66,11 @@ class Form:
     @property
     def direct(self) -> bool:
         return self.strategy == "direct"
+
+    @property
+    def regressed(self) -> bool:
+        """Whether it has coefficients to fit, which need whole windows."""
+        return self.strategy in ("direct", "recursive")
 
     @property
     def gain(self) -> Floats:
@@ -84,19 +91,27 @@ class Candidate:
     coef: Floats
     """(T + 1, L + 1, q), the shared coefficients last; or those alone, if all is shared."""
 
-    def forecast(self, panel: Panel, adjusted: Adjusted, origins: Ints, horizon: int) -> Floats:
-        """(B, m, horizon) in the user's units."""
+    def forecast(
+        self, panel: Panel, adjusted: Adjusted, origins: Ints, ages: Ints, horizon: int
+    ) -> Floats:
+        """(B, m, horizon) from origins that have (B, m) ``ages`` points at their level."""
         form, unit = self.form, _positive(adjusted.change)[:, None, None]
         coef = self.coef if len(self.coef) == 1 else self.coef[panel.task]
         windows = _windows(form, adjusted, origins)
+        if (drift := adjusted.drift(origins, ages)) is not None:
+            windows = windows - drift[..., np.arange(-form.lookback, 0) % drift.shape[2]]
         if form.direct:
-            forecast = moments.direct_forecast(windows, coef)
+            forecast = moments.direct_forecast(windows, coef[..., :horizon])
         elif form.strategy == "level":
-            forecast = np.repeat(_level(windows, origins, coef[0, :-1, 0]), horizon, axis=2)
+            forecast = np.repeat(_level(windows, ages, coef[0, :-1, 0]), horizon, axis=2)
+        elif form.strategy == "smoothing":
+            forecast = smoothed_forecast(_observed(windows, adjusted, origins, ages), horizon)
         else:
             forecast = _iterate(windows / unit, coef, horizon) * unit
         if form.log:
             _damp(forecast, windows.max(axis=2, keepdims=True) + _COMPOUNDING)
+        if drift is not None:
+            forecast += drift[..., np.arange(horizon) % drift.shape[2]]
         if form.profile:
             forecast += slices(adjusted.profile, origins, horizon)
         if adjusted.effect is not None:
@@ -105,14 +120,28 @@ class Candidate:
             return forecast
         return np.exp(np.minimum(forecast + adjusted.lift[:, None, None], 250))
 
-    def available(self, panel: Panel, adjusted: Adjusted, origins: Ints) -> Bools:
+    def available(self, panel: Panel, adjusted: Adjusted, origins: Ints, ages: Ints) -> Bools:
         """(B, m) whether the series has a whole look-back, and a positive one if need be."""
-        least = 1 if self.form.strategy == "level" else self.form.lookback
-        available = (origins >= least) & adjusted.usable[:, None]
+        least = self.form.lookback if self.form.regressed else 1
+        available = (ages >= least) & adjusted.usable[:, None]
         if self.form.log and (panel.values <= 0).any():
             zeros = moving_sum((panel.values <= 0).astype(np.float64), self.form.lookback)
             available &= np.take_along_axis(zeros, origins - 1, axis=1) == 0
         return available
+
+    def state(self) -> Section:
+        alphas = np.array([self.alpha_task, self.alpha_shared])
+        return asdict(self.form), {"coef": self.coef, "alphas": alphas}
+
+    @classmethod
+    def from_file(cls, file: ModelFile, n_series: int, horizon: int) -> "Candidate":
+        flags = [file.value(name, bool) for name in ("log", "profile", "effects")]
+        form = Form(file.value("strategy", str), file.value("lookback", int), *flags)
+        coef = file.numbers("coef", None, form.lookback + 1, horizon if form.direct else 1)
+        if len(coef) not in (1, n_series + 1) or form.lookback < 1:
+            raise file.damaged("its coefficients do not match its series")
+        alpha_task, alpha_shared = file.array("alphas", (2,)).tolist()
+        return cls(form, alpha_task, alpha_shared, coef)
 
 
 def _damp(logs: Floats, ceiling: Floats) -> None:
@@ -135,12 +164,20 @@ def _windows(form: Form, adjusted: Adjusted, origins: Ints) -> Floats:
     return windows if form.profile else windows + look_back(profile, origins, form.lookback)
 
 
-def _level(windows: Floats, origins: Ints, weights: Floats) -> Floats:
-    """(B, m, 1) weighted means of as much of each window as lies inside its series."""
-    if origins.min() >= len(weights):
+def _observed(windows: Floats, adjusted: Adjusted, origins: Ints, ages: Ints) -> Floats:
+    """The windows with NaN in their gaps, and before their level began."""
+    length = windows.shape[2]
+    gaps = slices(np.pad(np.isnan(adjusted.values), ((0, 0), (length, 0))), origins, length)
+    hidden = gaps | (np.arange(length, 0, -1) > ages[..., None])
+    return np.where(hidden & ~hidden.all(axis=2, keepdims=True), np.nan, windows)
+
+
+def _level(windows: Floats, ages: Ints, weights: Floats) -> Floats:
+    """(B, m, 1) weighted means of as much of each window as lies at its last level."""
+    if ages.min() >= len(weights):
         return windows @ weights[:, None]
     last = windows[..., -1:]
-    weights = weights * (np.arange(len(weights), 0, -1) <= origins[..., None])
+    weights = weights * (np.arange(len(weights), 0, -1) <= ages[..., None])
     return last + (np.vecdot(windows - last, weights) / weights.sum(axis=2))[..., None]
 
 
@@ -169,7 +206,7 @@ class CandidateFitter:
 
     def tuned(self, form: Form, transform: Transform) -> Candidate | None:
         """The candidate at the penalties that validation prefers; None without enough windows."""
-        if form.strategy == "level":
+        if not form.regressed:
             weights = 0.5 ** (_HALF_LIVES * np.arange(form.lookback)[::-1] / form.lookback)
             return Candidate(form, np.nan, np.nan, np.r_[weights / weights.sum(), 0][None, :, None])
         d, q = form.lookback + 1, self.horizon if form.direct else 1
@@ -300,6 +337,10 @@ def _factor(
 
     def summed(first: Ints, end: Ints, steps: Ints) -> moments.WindowMoments:
         usable = moments.usable_windows(values, form.lookback, width, first, end) & counted
+        if not form.direct and panel.restarts is not None and panel.restarts.any():
+            # A step inside a window would pass for a drift.
+            within = moving_sum(1.0 * panel.restarts, form.lookback)[:, form.lookback :]
+            usable[:, : within.shape[1]] &= within == 0
         return moments.window_moments(filled, usable, form.lookback, steps, spread=form.direct)
 
     scorer: Scorer | None = None

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,7 @@ from tandemfit._engine.arrays import Bools, Ints
 from tandemfit._errors import TandemfitError, notify
 from tandemfit._sources.dask.client import is_dask
 from tandemfit._sources.shards import Shards
-from tandemfit._text import counted, listing, quoted
+from tandemfit._text import counted, listing, match_name, quoted
 from tandemfit.forecast._dask import distinct_ids, read_dask
 from tandemfit.forecast._series.calendar import Calendar
 from tandemfit.forecast._series.future import name_new_series
@@ -25,12 +25,22 @@ from tandemfit.forecast._series.times import read_moment
 from tandemfit.forecast._series.writing import FrameStyle
 
 
+class Stretch(NamedTuple):
+    """Points of one series, from one tick to another, and why they were left out."""
+
+    label: Any
+    first: int
+    last: int
+    reason: str
+
+
 @dataclass(frozen=True)
 class Census:
     """A few numbers for each of the T series, in the order of their labels."""
 
     labels: Labels
     lengths: Ints
+    first: Ints
     last: Ints
     signed: Bools
     kinds: NDArray[np.object_]
@@ -43,12 +53,15 @@ class Data:
     calendar: Calendar
     style: FrameStyle
     gaps: str = "interpolate"
+    left_out: tuple[Stretch, ...] = ()
+    unread: tuple[str, ...] = ()
+    """The columns of a long frame that have no role."""
 
     @cached_property
     def census(self) -> Census:
-        def count(part: SeriesSet) -> tuple[Labels, Ints, Ints, Bools, NDArray[np.object_]]:
+        def count(part: SeriesSet) -> tuple[Labels, Ints, Ints, Ints, Bools, NDArray[np.object_]]:
             signed = np.logical_or.reduceat(part.values < 0, part.offsets)
-            return part.labels, part.lengths, part.last, signed, part.kinds
+            return part.labels, part.lengths, part.first, part.last, signed, part.kinds
 
         sets, *facts = zip(*self.parts.collect(count), strict=True)
         labels = Labels.union(sets)
@@ -57,6 +70,8 @@ class Data:
 
     def until(self, origin: object) -> "Data":
         """Each series up to its own end, the latest end, or a given time; gaps fill the rest."""
+        if isinstance(origin, str) and origin == "auto":
+            origin = "common" if self._is_ragged_hierarchy() else "own"
         if isinstance(origin, str) and origin == "own":
             return self
         census, step = self.census, self.calendar.step
@@ -66,13 +81,22 @@ class Data:
             stamp = np.array([read_moment(origin, self.style.time_type)])
             ticks = self.calendar.ticks(stamp)
             tick = int(ticks[0] - (self.calendar.stamps(ticks) > stamp)[0])
-        if tick < (census.last - (census.lengths - 1) * step).min():
+        if tick < census.first.min():
             raise TandemfitError(f"The origin {origin} is before the start of every series.")
         added = np.maximum((tick - census.last) // step, 0)
         if added.any():
             self._tell_of_extending(added, origin)
         fill = 0.0 if self.gaps == "zero" else np.nan
         return self._resized(lambda part: part.lengths_until(tick), fill)
+
+    def _is_ragged_hierarchy(self) -> bool:
+        """Whether series that end apart are parts of others, as ``north/shop`` is of ``north``."""
+        census = self.census
+        if census.last.min() == census.last.max():
+            return False
+        names = {name for name in census.labels.values.tolist() if isinstance(name, str)}
+        totals = {name.rpartition("/")[0] for name in names} & names
+        return bool(totals) and all("/" in name or name in totals for name in names)
 
     def _tell_of_extending(self, added: Ints, origin: object) -> None:
         census, most = self.census, int(added.argmax())
@@ -132,6 +156,16 @@ def open_data(
     if isinstance(table, Data):
         return table
     if is_dask(table):
-        return Data(*read_dask(table, roles, fitted), roles.gaps)
+        return Data(*read_dask(table, roles, fitted), roles.gaps, (), _unread(table, roles))
     series, style = read_series(table, roles, fitted, place)
-    return Data(Shards([series]), series.calendar, style, roles.gaps)
+    return Data(Shards([series]), series.calendar, style, roles.gaps, (), _unread(table, roles))
+
+
+def _unread(table: Any, roles: SeriesRoles) -> tuple[str, ...]:
+    columns = getattr(table, "column_names", getattr(table, "columns", ()))
+    names = [str(name) for name in columns]
+    if not match_name(roles.target, names):
+        return ()
+    wanted = *roles.ids, *roles.times, roles.target, *roles.known, *roles.share_within
+    used = {match_name(name, names) for name in wanted}
+    return tuple(name for name in names if name not in used)

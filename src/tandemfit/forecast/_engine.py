@@ -43,7 +43,8 @@ def outlook_of(engine: Engine, panel: Panel, origins: Ints) -> Outlook:
     if isinstance(engine, Explained):
         return engine.outlook(panel, origins)
     forecast = engine.forecast(panel, origins)
-    return Outlook(forecast, panel.values, np.zeros(forecast.shape, bool), np.zeros(forecast.shape))
+    never = np.zeros(forecast.shape)
+    return Outlook(forecast, panel.values, never > 0, never, np.zeros(panel.values.shape))
 
 
 @dataclass(frozen=True)

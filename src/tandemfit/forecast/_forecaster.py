@@ -3,26 +3,33 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import numpy as np
 
 from tandemfit._arguments import require_choice, require_count
+from tandemfit._engine.arrays import Floats
 from tandemfit._errors import TandemfitError, notify
-from tandemfit._io.model_file import ModelFile
+from tandemfit._io.model_file import ModelFile, Section, nest
 from tandemfit._levels import checked_level
 from tandemfit._limits import MAX_FEATURES, require_at_most
 from tandemfit._sources.shards import Shards
-from tandemfit._text import Table, counted, format_number, format_percent, listing
+from tandemfit._text import Table, counted, format_number, format_percent, listing, quoted
 from tandemfit.forecast._base import BaseForecaster
 from tandemfit.forecast._blend import ForecastBlend
 from tandemfit.forecast._calibration import Bands
+from tandemfit.forecast._caps import Caps, wholes_of_shares
 from tandemfit.forecast._data import Data
 from tandemfit.forecast._effects.adjustment import Adjuster
 from tandemfit.forecast._effects.days import read_events, read_holidays
 from tandemfit.forecast._effects.design import Design, Times
+from tandemfit.forecast._effects.moving_days import with_moving_days
 from tandemfit.forecast._engine import Engine
+from tandemfit.forecast._exclusions import Exclusions
+from tandemfit.forecast._history import from_launch, without_unfinished
 from tandemfit.forecast._plan import Planner
+from tandemfit.forecast._series.covariates import Covariates
+from tandemfit.forecast._set_aside import SetAside
 from tandemfit.forecast._training import Trainer
 from tandemfit.forecast._windows.panel import Panel
 
@@ -79,6 +86,11 @@ class Forecaster(BaseForecaster, home="tandemfit.forecast"):
     share_within
         A column that tells kinds of series. A series' season and effects lean on those of its kind.
 
+    exclude
+        A frame of abnormal periods, which teach nothing: ``start``, ``end``, and optionally the id.
+    cap
+        A number, or a column, that no forecast or quantile passes.
+
     Attributes
     ----------
     series_
@@ -95,6 +107,8 @@ class Forecaster(BaseForecaster, home="tandemfit.forecast"):
     holidays: str | None = None
     events: Any = None
     share_within: str | Sequence[str] | None = None
+    exclude: Any = None
+    cap: float | str | None = None
 
     def _check_arguments(self) -> None:
         super()._check_arguments()
@@ -103,6 +117,11 @@ class Forecaster(BaseForecaster, home="tandemfit.forecast"):
                 "holidays must be a country's code, such as 'US' or 'DE-BY'. Give dates of your "
                 "own as events= (--events)."
             )
+        if not (
+            isinstance(self.cap, str | None)
+            or (isinstance(self.cap, Real) and float(self.cap) > -np.inf)
+        ):
+            raise TandemfitError(f"cap must be a number or a column's name, not {self.cap!r}.")
         require_choice("strategy", self.strategy, ("auto", "direct", "recursive"))
         if self._lookbacks == []:
             raise TandemfitError("lookback must be 'auto', a number or a list of numbers.")
@@ -122,12 +141,51 @@ class Forecaster(BaseForecaster, home="tandemfit.forecast"):
             return None
         return list(np.ravel(self.lookback).tolist())
 
-    def _learn(self, data: Data, panels: Shards[Panel], *, refit: bool) -> tuple[Engine, Bands]:
-        horizon, season, covariates = int(self.horizon), self.season_length_, self._style.covariates
-        kinds = tuple(sorted(set(data.census.kinds.tolist()) - {""}))
-        adjuster = Adjuster(
-            self._design(data), tuple(covariates.sources), kinds, len(self.series_), horizon
+    @property
+    def _covariates(self) -> Covariates:
+        """The known columns that have effects."""
+        read = self._style.covariates
+        count = len(read.columns) - self._roles.hidden_cap
+        return Covariates(read.columns[:count], read.labels[:count])
+
+    def _screened(self, data: Data, saved: Data | None = None) -> Data:
+        exclude = self.exclude if saved is None else self._fitted_with["exclude"]
+        if exclude is not None:
+            exclusions = Exclusions.read(exclude, data.calendar, data.style)
+            if saved is None:
+                exclusions.tell_of_unknown(data.census.labels)
+            data = exclusions.apply(data)
+        return without_unfinished(from_launch(data, saved))
+
+    def _limits(self, panels: Shards[Panel]) -> Floats:
+        if self.cap is None:
+            return wholes_of_shares(panels)
+        limits = np.full(
+            len(self.series_) + 1, np.inf if isinstance(self.cap, str) else self.cap, float
         )
+        caps = self._caps(limits)
+
+        def passed(panel: Panel) -> int:
+            cap = caps.ahead(panel, np.zeros((len(panel), 1), np.intp), panel.values.shape[1])
+            return int((panel.values > cap[:, 0]).sum())
+
+        if count := panels.total(passed):
+            notify(f"The history has {counted(count, 'value')} above the cap. Check its units.")
+        return limits
+
+    def _caps(self, limits: Floats) -> Caps:
+        if not isinstance(self.cap, str):
+            return Caps(limits, inferred=self.cap is None)
+        read = self._style.covariates
+        if self.cap in read.text:
+            raise TandemfitError(f"The cap {quoted(self.cap)} must be a column of numbers.")
+        return Caps(limits, read.sources.index(self.cap), self._roles.hidden_cap)
+
+    def _learn(self, data: Data, panels: Shards[Panel], *, refit: bool) -> tuple[Engine, Bands]:
+        horizon, season, covariates = int(self.horizon), self.season_length_, self._covariates
+        kinds = tuple(sorted(set(data.census.kinds.tolist()) - {""}))
+        design, unused = self._design(data, panels)
+        adjuster = Adjuster(design, tuple(covariates.sources), kinds, len(self.series_), horizon)
         alpha_task, alpha_shared = (
             None if alpha == "auto" else max(float(alpha), _SMALLEST_PENALTY)
             for alpha in (self.alpha_task, self.alpha_shared)
@@ -148,19 +206,20 @@ class Forecaster(BaseForecaster, home="tandemfit.forecast"):
             still = trained.learned.effects.known.scale == 0
             for column, _ in trained.blend.adjustment.closures.shared_flags():
                 still[column] = False
-            if still.any():
+            if names := np.array(covariates.names)[still].tolist():
+                unused |= dict.fromkeys(names, "never changes")
                 notify(
-                    f"No effect of {listing(np.array(covariates.names)[still].tolist())} can be "
+                    f"No effect of {listing(names)} can be "
                     "learned: it never changes within a series, on the steps that are open."
                 )
+        unused |= dict.fromkeys(data.unread, "not named in known")
+        self._set_aside: SetAside | None = SetAside.of(data, trained.prepared, unused)
         return trainer.explained(trained), bands
 
-    def _design(self, data: Data) -> Design:
+    def _design(self, data: Data, panels: Shards[Panel]) -> tuple[Design, dict[str, str]]:
+        """The design, and the events that it cannot learn."""
         calendar, census, events = self._calendar, data.census, read_events(self.events)
-        first, last = (
-            int((census.last - (census.lengths - 1) * calendar.step).min()),
-            int(census.last.max()),
-        )
+        first, last = int(census.first.min()), int(census.last.max())
         days = [0, 0]
         if calendar.dated:
             days = Times(calendar, np.array([first, last])).day.tolist()
@@ -176,27 +235,58 @@ class Forecaster(BaseForecaster, home="tandemfit.forecast"):
                 "other events, if there are any. Give its past dates too."
             )
         holidays = read_holidays(self.holidays, *days)
-        return Design.of(
-            calendar, self.season_length_, (last - first) // calendar.step + 1, holidays, events
-        )
+        if calendar.dated and self.season_length_ > 1:
+            holidays = with_moving_days(
+                holidays, events, panels, calendar, range(days[0], days[1] + 1)
+            )
+        span = (last - first) // calendar.step + 1
+        design = Design.of(calendar, self.season_length_, span, holidays, events)
+        return design, dict.fromkeys(unseen, "no past date")
 
     def _restore(self, file: ModelFile) -> Engine:
         sizes = self.horizon, self.season_length_, len(self.series_)
-        sources = tuple(self._style.covariates.sources)
+        sources = tuple(self._covariates.sources)
         blend = ForecastBlend.from_file(file, self._calendar, *sizes, sources)
         if blend.adjustment.design.events.names:
             self.events = self._fitted_with["events"] = blend.adjustment.design.events.frame()
         return blend
 
     def _plain_arguments(self) -> dict[str, Any]:
-        return {**self._fitted_with, "events": None}
+        return {**self._fitted_with, "events": None, "exclude": None}
+
+    def _to_file(self) -> Section:
+        header, arrays = super()._to_file()
+        sections = {} if self._set_aside is None else {"set_aside": self._set_aside.state()}
+        if (exclude := self._fitted_with["exclude"]) is not None:
+            sections["exclude"] = Exclusions.read(exclude, self._calendar, self._style).state()
+        own, nested = nest(sections)
+        return header | own, arrays | nested
+
+    @classmethod
+    def _from_file(cls, file: ModelFile) -> Self:
+        model = super()._from_file(file)
+        model._set_aside = None
+        if (part := file.section("set_aside")).header:
+            model._set_aside = SetAside.from_file(part, len(model.series_))
+        if (part := file.section("exclude")).header:
+            periods = Exclusions.from_file(part).frame(model._calendar, model._style)
+            model.exclude = model._fitted_with["exclude"] = periods
+        return model
+
+    def set_aside(self) -> Table:
+        """Every stretch of a series that the fit set aside, and what it did not use, with why."""
+        labels = self._fitted.labels
+        if self._set_aside is None:
+            raise TandemfitError("This model was saved without that list. Fit it again.")
+        return self._set_aside.table(labels, self._calendar)
 
     def effects(self, level: float = 95) -> Table:
         """What each known column, holiday and event adds to a step of the average series.
 
         ``estimate``, ``std_error``, ``lower`` and ``upper`` are in the target's units: for a flag,
         a label or a day against its absence, and for a number per unit. ``percent`` is the estimate
-        beside the level without it, and ``rows`` counts the values that it was learned from.
+        beside the level without it, ``elasticity`` the percentage change for one percent more of a
+        positive number, and ``rows`` counts the values that it was learned from.
         """
         terms = cast(ForecastBlend, self._fitted.engine).terms
         if terms is None:
@@ -211,9 +301,14 @@ class Forecaster(BaseForecaster, home="tandemfit.forecast"):
         blend = cast(ForecastBlend, self._fitted.engine)
         candidates, blank = blend.candidates, [None, None]
         forms = [candidate.form for candidate in candidates]
-        effects = "covariates" if self._style.covariates else "calendar"
+        known, always = bool(self._covariates), "known" in blend.adjustment.inputs
         steps = [
-            [("log", form.log), (effects, form.effects), ("profile", form.profile)]
+            [
+                ("log", form.log),
+                ("covariates", known and (form.effects or always)),
+                ("calendar", form.effects and bool(blend.adjustment.design.blocks)),
+                ("profile", form.profile),
+            ]
             for form in forms
         ]
         columns = {
@@ -235,6 +330,8 @@ class Forecaster(BaseForecaster, home="tandemfit.forecast"):
             f"{format_number(float(blend.errors[-1]), 3)} on the data that chose it.\n"
             "The larger alpha_task, the more the series share; at inf they have one model."
         )
+        if self._set_aside is not None:
+            note = f"{note}\n{self._set_aside.note(self._calendar.step)}".rstrip()
         formats = {"weight": format_percent, "error": lambda error: format_number(error, 3)}
         table = Table(columns, title=title, note=note, formats=formats)
         return table.take(range(len(table) - (blend.season == 1)))

@@ -12,6 +12,7 @@ EffectsKind = Literal["season", "week", "calendar"] | None
 
 _LONGEST = 720
 _FEWEST_WINDOWS = 16
+_SHORT_SEASON = 12
 _MANY_INTERMITTENT = 0.2
 
 # Look-backs in seasons, with whether each takes logarithms and whether it removes the profile.
@@ -54,6 +55,11 @@ class Planner:
     lookbacks: Sequence[int] | None
     log: bool | None
 
+    @property
+    def is_free(self) -> bool:
+        """Whether candidates that regress no window may join."""
+        return self.strategy == "auto" and self.lookbacks is None
+
     def forms(self, shape: TrainingShape) -> list[Form]:
         """The forms to fit, shortest look-back first."""
         if self.log and not shape.positive:
@@ -71,33 +77,48 @@ class Planner:
             forms = [
                 f for f in forms if f.lookback + min(f.lookback, _FEWEST_WINDOWS) <= shape.length
             ]
-        if self.strategy == "auto" and self.lookbacks is None:
-            memory = min(max(8 * self.horizon, 48), _LONGEST)
-            forms.append(Form("level", memory, profile=True))
-            # Rare sales show their rate only over a long time.
-            if shape.intermittent >= _MANY_INTERMITTENT:
-                forms.append(Form("level", min(max(2 * shape.length, memory + 1), 2 * _LONGEST)))
-            # Once the effects are accounted for, a level is often all that is left.
-            if shape.effects:
-                forms += [Form("level", memory // 3, True, True)]
+        if self.is_free:
+            forms += self._levels(forms, shape)
 
-        def settled(form: Form) -> Form:
+        def settled(form: Form, *, seasons: bool = True) -> Form:
             logged = form.log and shape.positive >= 0.5 if self.log is None else self.log
-            effects = self._takes_effects(form, shape)
+            effects = seasons and self._takes_effects(form, shape)
             return replace(
                 form, log=logged, profile=form.profile and self.season > 1, effects=effects
             )
 
         forms = [settled(form) for form in forms]
         if shape.effects == "calendar":
-            forms += [replace(form, effects=False) for form in forms[len(forms) // 3 :][:1]]
+            forms += [settled(form, seasons=False) for form in self._without_seasons(forms)]
         return sorted(dict.fromkeys(forms), key=lambda form: form.lookback)
+
+    def _levels(self, windows: Sequence[Form], shape: TrainingShape) -> list[Form]:
+        """The forms that follow a level."""
+        memory, forms = min(max(8 * self.horizon, 100), _LONGEST), []
+        if shape.intermittent >= _MANY_INTERMITTENT:
+            # Rare sales show their rate only over a long time.
+            memory = min(max(2 * shape.length, memory), 2 * _LONGEST)
+            forms.append(Form("level", memory))
+        if long_preference(windows) is None:
+            return forms + [Form("smoothing", memory, log, True) for log in (False, True)]
+        # The noise of long series persists, so their one-step errors would set too fast a pace.
+        return [*forms, Form("level", memory, profile=True), Form("level", memory // 3, True, True)]
+
+    def _without_seasons(self, forms: Sequence[Form]) -> list[Form]:
+        """Forms to try without the calendar's seasons, which one odd year may have made."""
+        regressed = [form for form in forms if form.regressed]
+        plain = regressed[len(regressed) // 2 :][:1]
+        smoothing = [form for form in forms if form.strategy == "smoothing"]
+        if plain and smoothing:
+            lookback = min(self.season, _SHORT_SEASON) + 1
+            plain += [Form("recursive", lookback, True, self.season <= _SHORT_SEASON)]
+        return plain + smoothing[-1:]
 
     def _takes_effects(self, form: Form, shape: TrainingShape) -> bool:
         """Where windows can show what the effects know, some forms go without, to be unlike."""
-        if shape.effects == "week" and form.strategy != "level":
+        if shape.effects == "week" and form.regressed:
             return not form.profile and form.lookback < _LONGEST / 3
-        if shape.effects == "season" and form.strategy != "level":
+        if shape.effects == "season" and form.regressed:
             return form.profile and form.lookback < self.season
         return shape.effects is not None
 
@@ -150,8 +171,10 @@ def long_preference(forms: Sequence[Form]) -> list[float] | None:
     longest = max((form.lookback for form in forms if form.direct), default=0)
     if longest < _LONGEST / 3:
         return None
+    shares = [min(2.2 * form.lookback / longest, 1) ** 2 * form.direct for form in forms]
     return [
-        float(max(min(2.2 * form.lookback / longest, 1) ** 2 * form.direct, 0.02)) for form in forms
+        1.0 if form.strategy == "trees" else float(max(share, 0.02))
+        for form, share in zip(forms, shares, strict=True)
     ]
 
 

@@ -1,7 +1,7 @@
 """An engine with its bands: all that turns series into forecasts, here or on a worker."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 
 import numpy as np
@@ -11,6 +11,7 @@ from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._errors import TandemfitError
 from tandemfit._levels import band_names
 from tandemfit.forecast._calibration import Bands
+from tandemfit.forecast._caps import Caps
 from tandemfit.forecast._engine import Engine, Explained, outlook_of
 from tandemfit.forecast._remarks import Remarks
 from tandemfit.forecast._series.series_set import SeriesSet
@@ -48,6 +49,7 @@ class Predictor:
     """(T + 1,) whether a fitted series has had a negative value; False for unseen ones."""
     together: bool
     """Whether the engine needs all series in one panel."""
+    caps: Caps
 
     @property
     def horizon(self) -> int:
@@ -87,12 +89,18 @@ class Predictor:
         remarks = Remarks(series)
         for panel in series.panels(task, origins, together=self.together):
             at = origins[panel.row, None]
+            past = np.arange(panel.values.shape[1]) < at
+            panel = replace(panel, values=np.where(past, panel.values, np.nan))
+            cap, panel = self.caps.ahead(panel, at, self.horizon), self.caps.for_engine(panel)
             floor, outlook = self._floor(panel, at[:, 0]), outlook_of(self.engine, panel, at)
-            outlook = outlook._replace(forecast=np.maximum(outlook.forecast, floor))
+            if self.caps.inferred:
+                remarks.capped[panel.row] = (outlook.forecast > cap).any(axis=(1, 2))
+            outlook = outlook._replace(forecast=np.clip(outlook.forecast, floor, cap))
             found = {name: outlook.forecast.cumsum(axis=2) if cumulative else outlook.forecast}
             if names:
                 bounds = self.bands.bounds(outlook, panel.task, at, levels, quantiles, cumulative)
-                found |= dict(zip(names, np.maximum(bounds, floor), strict=True))
+                cap = cap.cumsum(axis=2) if cumulative else cap
+                found |= dict(zip(names, np.clip(bounds, floor, cap), strict=True))
             if components:
                 parts = self._components(panel, at, outlook.forecast)
                 found |= {key: a.cumsum(axis=2) if cumulative else a for key, a in parts.items()}
@@ -101,7 +109,8 @@ class Predictor:
                 column[panel.row] = array[:, 0]
             if tell:
                 remarks.add(self.engine, panel, at, outlook, self.bands.extremes(panel.task))
-        remarks.tell()
+        if tell:
+            remarks.tell()
         return result or {key: np.zeros((0, self.horizon)) for key in [name, *names]}
 
     def _floor(self, panel: Panel, ends: Ints) -> Floats:
@@ -129,8 +138,10 @@ class Predictor:
             chunk = max(_FITTED_CELLS // (len(panel) * max(engine.context, self.horizon)), 64)
             for first in range(1, panel.values.shape[1], chunk):
                 steps = np.arange(first, min(first + chunk, panel.values.shape[1]))
-                forecast = engine.forecast(panel, np.minimum(steps, panel.length[:, None]))
-                forecast = np.maximum(forecast, self._floor(panel, panel.length))[..., 0]
+                at = np.minimum(steps, panel.length[:, None])
+                forecast = engine.forecast(self.caps.for_engine(panel), at)[..., :1]
+                limits = self._floor(panel, panel.length), self.caps.ahead(panel, at, 1)
+                forecast = np.clip(forecast, *limits)[..., 0]
                 real = steps < panel.length[:, None]
                 found[(series.offsets[panel.row, None] + steps)[real]] = forecast[real]
         return found

@@ -6,6 +6,7 @@ from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._errors import notify
 from tandemfit._text import format_number, listing, quoted
 from tandemfit.forecast._blend import ForecastBlend
+from tandemfit.forecast._effects import zeros
 from tandemfit.forecast._effects.design import Times
 from tandemfit.forecast._engine import Engine
 from tandemfit.forecast._series.series_set import SeriesSet
@@ -15,6 +16,19 @@ from tandemfit.forecast._windows.panel import Panel, slices
 # A forecast is far out when it passes a series' extremes by this many times their distance apart.
 _FAR = 2.0
 _RECENT = 14
+_STOCKED_OUT = (
+    "The last zeros of {} look like a stock-out, so the forecast expects sales to come back. If "
+    "you know when they will, give a flag of stock as a known column."
+)
+_DEAD = (
+    "The zeros of {} have lasted far longer than ever before, so it counts as dead, and is "
+    "forecast as zero until it sells. If it is only out of stock, name that period in exclude= "
+    "(--exclude)."
+)
+_CAPPED = (
+    "The values of {} level off like a share, so the forecast stops at the whole of it. If they "
+    "are no share, give cap=inf (--cap inf)."
+)
 
 
 class Remarks:
@@ -25,6 +39,7 @@ class Remarks:
         self.extremes = np.zeros((len(series), 4))
         """The lowest and highest of each history, then of each forecast."""
         self.spike = np.full(len(series), -1)
+        self.stocked_out, self.dead, self.capped = np.zeros((3, len(series)), dtype=bool)
         self.beyond: dict[str, list[int]] = {}
         self.no_holidays = False
 
@@ -40,9 +55,16 @@ class Remarks:
             return
         column, horizon = np.arange(panel.values.shape[1]), engine.horizon
         recent = (column < at) & (column >= at - max(_RECENT, engine.season))
-        aside = recent & np.isnan(outlook.values) & ~np.isnan(panel.values)
-        aside &= ~engine.adjustment.closures.closed(panel, 0)
-        self.spike[panel.row] = np.where(aside, column, -1).max(axis=1)
+        prepared = engine.adjustment.prepare(panel, horizon, at[:, 0])
+        start = np.take_along_axis(prepared.starts, at - 1, axis=1)
+        settled = (start > 0) & (column < start + 2)
+        dead = np.isinf(np.take_along_axis(prepared.idle, at - 1, axis=1))
+        absent = np.take_along_axis(prepared.absent, at - 1, axis=1)
+        dropouts = (zeros.run_lengths(panel.values) == 1) & prepared.absent & ~absent
+        spikes = recent & ((prepared.spikes != 0) | dropouts) & ~settled & ~dead
+        self.spike[panel.row] = np.where(spikes, column, -1).max(axis=1)
+        self.dead[panel.row] = dead[:, 0] & (high > 0)
+        self.stocked_out[panel.row] = (absent & ~dead)[:, 0]
         design, effects = engine.adjustment.design, engine.adjustment.effects
         if design.holidays.names:
             ends = panel.first + (at[:, 0] + horizon) * design.calendar.step
@@ -58,6 +80,13 @@ class Remarks:
 
     def tell(self) -> None:
         self._tell_of_spikes()
+        for marked, message in (
+            (self.stocked_out, _STOCKED_OUT),
+            (self.dead, _DEAD),
+            (self.capped, _CAPPED),
+        ):
+            if marked.any():
+                notify(message.format(self._names(np.flatnonzero(marked))))
         for source, rows in self.beyond.items():
             if rows:
                 notify(

@@ -37,6 +37,7 @@ def section(arguments: Mapping[str, Any], predictor: Predictor, saved: Saved) ->
     bands, bands_arrays = predictor.bands.state()
     arrays |= {f"bands/{name}": array for name, array in bands_arrays.items()}
     arrays["signed"] = predictor.signed[:-1]
+    arrays["caps"] = predictor.caps.limits
     labels = write_labels(predictor.labels, "series", arrays)
     tail = None
     # Series on a cluster stay there.

@@ -10,12 +10,13 @@ from tandemfit._errors import TandemfitError
 from tandemfit._progress import progress
 from tandemfit._sources.shards import Shards
 from tandemfit.forecast._blend import ForecastBlend, Transforms
-from tandemfit.forecast._candidate import CandidateFitter, Form
-from tandemfit.forecast._effects.adjustment import Adjuster, Prepared
+from tandemfit.forecast._candidate import Candidate, CandidateFitter, Form
+from tandemfit.forecast._effects.adjustment import Adjuster, Adjustment, Prepared
 from tandemfit.forecast._effects.learning import LearnedEffects
 from tandemfit.forecast._effects.terms import measure_terms
 from tandemfit.forecast._plan import EffectsKind, Planner, TrainingShape
 from tandemfit.forecast._transform import learn_transform
+from tandemfit.forecast._trees import TreeCandidate, grow_trees
 from tandemfit.forecast._weights import choose_weights, error_products
 from tandemfit.forecast._windows.moments import usable_windows
 from tandemfit.forecast._windows.panel import Panel, is_intermittent
@@ -55,13 +56,18 @@ class Trainer:
         fitter = self._fitter(prepared, 0.02 / np.sqrt(max(horizons, 1)))
         shape = self._shape(fitter.panels)
         forms = planner.forms(shape)
-        transforms, candidates = _transforms(fitter.panels, forms, season), []
+        transforms, candidates = (
+            _transforms(fitter.panels, forms, season),
+            list[Candidate | TreeCandidate](),
+        )
         with progress("Tuning", sum(form.lookback for form in forms)) as advance:
             for form in forms:
                 if candidate := fitter.tuned(form, transforms[form.view]):
                     candidates.append(candidate)
                 advance(form.lookback)
         planner.require_some(candidates, forms, shape)
+        if planner.is_free and (trees := self._trees(prepared, adjustment)):
+            candidates.append(trees)
         transforms = {own.form.view: transforms[own.form.view] for own in candidates}
         blank = np.zeros((1, len(candidates) + 2))
         blend = ForecastBlend(horizon, season, adjustment, transforms, candidates, blank, blank[0])
@@ -78,16 +84,27 @@ class Trainer:
         adjustment, prepared, learned = self.adjuster.learn(panels, start)
         blend, fitter = trained.blend, self._fitter(prepared)
         forms = [candidate.form for candidate in blend.candidates]
-        transforms, candidates = _transforms(fitter.panels, forms, blend.season), []
+        transforms = _transforms(fitter.panels, forms, blend.season)
+        candidates = list[Candidate | TreeCandidate]()
         with progress("Refitting", sum(form.lookback for form in forms)) as advance:
             for old, weight in zip(blend.candidates, blend.weights.sum(axis=0), strict=False):
                 settings = old.form, transforms[old.form.view], old.alpha_task, old.alpha_shared
                 # One without weight only stands in where a series cannot have the others.
-                learns = weight > 0 and old.form.strategy != "level"
-                candidates.append(fitter.fitted(*settings) if learns else old)
+                new: Candidate | TreeCandidate | None = None
+                if weight > 0 and isinstance(old, TreeCandidate):
+                    new = self._trees(prepared, adjustment)
+                elif weight > 0 and old.form.regressed:
+                    new = fitter.fitted(*settings)
+                candidates.append(new or old)
                 advance(old.form.lookback)
         blend = replace(blend, adjustment=adjustment, transforms=transforms, candidates=candidates)
         return Trained(blend, prepared, learned)
+
+    def _trees(self, prepared: Shards[Prepared], adjustment: Adjustment) -> TreeCandidate | None:
+        effects = adjustment.effects
+        if effects is None or not self.known or "hour" not in effects.design.blocks:
+            return None
+        return grow_trees(prepared, effects, self.adjuster.horizon)
 
     def explained(self, trained: Trained) -> ForecastBlend:
         """The blend with its table of effects."""

@@ -6,10 +6,12 @@ import numpy as np
 
 from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._sources.shards import Shards
-from tandemfit.forecast._windows.panel import Panel, moving_mean, observed_mean
-from tandemfit.forecast._windows.seasons import repeat_profile, seasonal_profile
+from tandemfit.forecast._windows.panel import Panel, look_back, moving_mean, observed_mean
+from tandemfit.forecast._windows.seasons import pattern_drift, repeat_profile, seasonal_profile
 
 _CLEAR_LIFT = 0.2
+# A pattern of up to a week may change: a slight change shows in eight cycles, a gross one in three.
+_CYCLES, _WEEK = (8, 3), 7
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,16 @@ class Adjusted:
     """(B,) false where the logarithm cannot be taken."""
     lift: Floats
     """(B,) what the logarithm of a mean has over the mean of the logarithms."""
+    season: int
+    cycles: tuple[int, ...]
+
+    def drift(self, origins: Ints, ages: Ints) -> Floats | None:
+        """(B, m, season) how the pattern has lately left the profile, from each origin's phase."""
+        if not self.cycles:
+            return None
+        left = self.values - self.profile[:, : self.values.shape[1]]
+        windows = look_back(left, origins, max(self.cycles) * self.season)
+        return pattern_drift(windows, ages, self.season, self.cycles)
 
 
 @dataclass(frozen=True)
@@ -41,6 +53,8 @@ class Transform:
     profile: Floats
     """(T, season)"""
     lift: Floats
+    cycles: tuple[int, ...]
+    """The counts of latest seasons in which a change of pattern is looked for."""
 
     def apply(self, panel: Panel, horizon: int, visible: Ints) -> Adjusted:
         """Series that were not fitted are measured on their first ``visible`` (B,) points."""
@@ -53,20 +67,23 @@ class Transform:
             usable[unseen], change[unseen], profile[unseen], lift[unseen] = measured
         values, effect = _without_effects(panel, self.log, self.effects)
         profile = repeat_profile(profile, panel.start, values.shape[1] + horizon)
-        return Adjusted(values, effect, profile, change, usable, lift)
+        return Adjusted(values, effect, profile, change, usable, lift, season, self.cycles)
 
 
 def learn_transform(history: Shards[Panel], season: int, *, log: bool, effects: bool) -> Transform:
     """Learn from panels that hold nothing but the points to learn from."""
-    measured = history.in_order(lambda panel: (panel.task, *_measure(panel, log, effects, season)))
-    return Transform(log, effects, *measured)
+    usable, change, profile, lift = history.in_order(
+        lambda panel: (panel.task, *_measure(panel, log, effects, season))
+    )
+    cycles = _CYCLES if 1 < season <= _WEEK else ()
+    return Transform(log, effects, usable, change, profile, lift, cycles)
 
 
 def _without_effects(panel: Panel, log: bool, effects: bool) -> tuple[Floats, Floats | None]:
     values = logged(panel.values, log=log)
-    if not effects or panel.effects is None:
+    if panel.effects is None:
         return values, None
-    effect = panel.effects[..., int(log)]
+    effect = panel.effects[..., log + 2 * (not effects)]
     return values - effect[:, : values.shape[1]], effect
 
 

@@ -13,6 +13,7 @@ from tandemfit.forecast._candidate import Form
 from tandemfit.forecast._effects.adjustment import Prepared
 from tandemfit.forecast._plan import long_preference
 from tandemfit.forecast._windows.panel import (
+    before_a_step,
     is_intermittent,
     look_ahead,
     observed_mean,
@@ -32,6 +33,13 @@ _OWN_GAIN = 0.03
 _OWN_PULLS = (10.0, 3.0)
 _OWN_HORIZONS = 3
 _TRIED_SERIES = 64
+# A series counts for at most this many typical series.
+_MOST_INFLUENCE = 4.0
+# Errors before the validation part are the fit's own, and so count less.
+_EARLIER = 0.25
+# A forecast loses weight for a series on which it has this many times the best one's squared error,
+# and more where little was held out.
+_MISFIT = 2.0
 
 
 @dataclass(frozen=True)
@@ -73,18 +81,23 @@ def error_products(
         )
         origins, counts = np.c_[origins, earlier], np.c_[counts, counted]
     products, scored = np.zeros((len(panel), 3, count, count)), np.zeros(len(panel))
+    steps = prepared.steps
     chunk = max(_CELLS // (len(panel) * blend.horizon), 1)
     for first in range(0, origins.shape[1], chunk):
         at = origins[:, first : first + chunk]
         truth = look_ahead(genuine, at, blend.horizon)
-        seen = ~np.isnan(truth) & counts[:, first : first + chunk, None] & blend.alive(prepared, at)
-        errors = blend.each(panel, at)
+        seen = ~np.isnan(truth) & counts[:, first : first + chunk, None]
+        seen &= prepared.on_sale(at, blend.horizon) == 1
+        seen &= before_a_step(steps, at, blend.horizon)
+        errors = blend.each(prepared, at)
         errors -= np.nan_to_num(truth)
         errors *= seen
         errors = np.moveaxis(errors, 0, 2)
         late = at + blend.horizon // 2 >= middle[:, None]
         stretch = np.where(at < panel.training[:, None], 0, 1 + late)
-        products += np.einsum("bms,bmcd->bscd", np.eye(3)[stretch], errors @ errors.mT)
+        products += np.einsum(
+            "bms,bmcd->bscd", np.diag([_EARLIER, 1, 1])[stretch], errors @ errors.mT
+        )
         scored += seen.sum(axis=(1, 2))
     # The unit is the one that the candidates were fitted in. Dividing by the typical error too
     # makes each series count by its root mean squared error, and not by the square.
@@ -100,10 +113,29 @@ def error_products(
     return Evidence(panel.task, products, (panel.length - panel.training) / blend.horizon)
 
 
+def _capped(evidence: Shards[Evidence]) -> Shards[Evidence]:
+    """No series counts for more than a few typical ones, whichever forecast fails on it."""
+
+    def sizes(own: Evidence) -> Floats:
+        return np.asarray(np.einsum("bscc->bc", own.products).mean(axis=1))
+
+    found = np.concatenate(evidence.collect(sizes))
+    if not found.any():
+        return evidence
+    cap = _MOST_INFLUENCE * np.median(found[found > 0])
+
+    def capped(own: Evidence) -> Evidence:
+        share = cap / np.maximum(sizes(own), cap)
+        return replace(own, products=own.products * share[:, None, None, None])
+
+    return evidence.map(capped)
+
+
 def choose_weights(
     evidence: Shards[Evidence], forms: Sequence[Form], n_series: int, season: int
 ) -> tuple[Floats, Floats]:
     """`ForecastBlend`'s weights and errors."""
+    evidence = _capped(evidence)
     losses, horizons = evidence.total(lambda own: (own.products.sum(axis=0), own.horizons.sum()))
     shared, loss = (
         _shared_weights(losses.sum(axis=0), forms, horizons, season),
@@ -117,7 +149,19 @@ def choose_weights(
         pull = _OWN_PULLS[best - 1]
         (own,) = evidence.in_order(lambda part: (part.task, _all_own_weights(part, shared, pull)))
         weights = np.r_[own, weights]
+    elif n_series > 1:
+        (own,) = evidence.in_order(lambda part: (part.task, _without_misfits(part, shared)))
+        weights = np.r_[own, weights]
     return weights, np.sqrt(np.maximum(errors, 0))
+
+
+def _without_misfits(evidence: Evidence, shared: Floats) -> Floats:
+    """(B, C + 2) the shared weights, less those of forecasts that plainly fail on a series."""
+    loss = np.einsum("bscc->bc", evidence.products)
+    times = _MISFIT * (1 + _OWN_HORIZONS / np.maximum(evidence.horizons[:, None], 1))
+    limit = times * loss.min(axis=1, keepdims=True, where=shared > 0, initial=np.inf)
+    weights = shared * np.divide(limit, loss, out=np.ones_like(loss), where=loss > limit) ** 2
+    return np.asarray(weights / weights.sum(axis=1, keepdims=True))
 
 
 def _own_weights(loss: Floats, shared: Floats, pull: float) -> Floats:

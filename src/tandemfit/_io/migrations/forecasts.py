@@ -21,6 +21,7 @@ def upgrade_series(header: Header, arrays: Arrays) -> None:
     n_known = 1 if isinstance(known, str) else len(known or ())
     n_series = len(arrays["signed"])
     header.setdefault("infinite", [])
+    arrays["caps"] = np.full(n_series + 1, np.inf)
     for part, defaults in _LATER_KEYS.items():
         header[part] = defaults | header[part]
     header["frame"].setdefault("known_labels", [[]] * n_known)
@@ -33,6 +34,9 @@ def upgrade_series(header: Header, arrays: Arrays) -> None:
         header["bands"]["disagreement"] = 1.0
         for part in "steps", "totals":
             arrays[f"bands/{part}/edges"] = 0.02 * np.sinh(np.linspace(-11, 11, 881))
+    # Errors did not grow with the forecast, and no zero was taken as foreseen.
+    header["bands"]["power"] = 0.0
+    arrays["bands/traits"] = np.c_[arrays["bands/traits"], np.ones(n_series)]
 
 
 def upgrade_forecaster(header: Header, arrays: Arrays) -> None:
@@ -42,6 +46,21 @@ def upgrade_forecaster(header: Header, arrays: Arrays) -> None:
         _linear_covariates(engine, arrays, n_series)
     for name in [name for name in arrays if name.endswith("/change")]:
         arrays.setdefault(name.replace("/change", "/lift"), np.zeros(n_series))
+        arrays[name.replace("/change", "/cycles")] = np.zeros(0, np.int64)
+    for number in range(engine["candidates"]):
+        candidate = engine[f"candidate{number}"]
+        candidate["effects"] = candidate.pop("covariates")
+    if "terms" in engine:
+        values = arrays["engine/terms/values"]
+        arrays["engine/terms/values"] = np.c_[values, np.full(len(values), np.nan)]
+    adjustment = engine["adjustment"]
+    adjustment["inputs"] = []
+    # No run of zeros is a stock-out, nothing is shifted, and there are no steps or bulk orders.
+    later = np.tile([np.inf, 0, 1, np.inf, np.inf, np.inf, 0, np.inf], (n_series, 1))
+    arrays["engine/adjustment/screens"] = np.c_[arrays["engine/adjustment/screens"], later]
+    if "effects" in adjustment:
+        parts = ["weekday"] * ("weekday" in adjustment["blocks"])
+        adjustment["effects"]["known"] = {"parts": parts, "lags": []}
 
 
 def _symmetric_bands(header: Header, arrays: Arrays, n_series: int) -> None:

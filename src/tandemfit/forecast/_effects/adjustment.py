@@ -1,4 +1,4 @@
-"""All that is settled before any window is regressed: closures, effects, spikes and deaths."""
+"""All that is settled before any window is regressed: closures, effects, and what is set aside."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,17 +9,22 @@ from numpy.typing import NDArray
 from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._io.model_file import ModelFile, Section, nest
 from tandemfit._sources.shards import Shards
-from tandemfit.forecast._effects import screening
+from tandemfit.forecast._effects import screening, zeros
 from tandemfit.forecast._effects.closures import Closures, Conditions, learn_closures
 from tandemfit.forecast._effects.days import NamedDays
 from tandemfit.forecast._effects.design import Design
 from tandemfit.forecast._effects.effects import Effects, series_unit
 from tandemfit.forecast._effects.learning import LearnedEffects, Start, is_positive, learn_effects
+from tandemfit.forecast._effects.pace import Whitening
+from tandemfit.forecast._effects.screening import Screens
+from tandemfit.forecast._effects.shocks import one_off_jumps
 from tandemfit.forecast._series.calendar import Calendar
-from tandemfit.forecast._windows.panel import Panel
+from tandemfit.forecast._windows import breaks
+from tandemfit.forecast._windows.panel import Panel, moving_mean, slices
 
-_LEAST_DAYS_DEAD = 14
-_MOST_SPIKED = 0.1
+INPUTS = ("known", "holidays", "events")
+_COMEBACK = 2.0
+"""The Pareto index of the lengths of long stock-outs."""
 
 
 @dataclass(frozen=True)
@@ -27,19 +32,52 @@ class Prepared:
     """A panel as the candidates see it."""
 
     panel: Panel
-    """With its effects, and with ordinary values in place of spikes and closures."""
+    """Shifted, with its effects, and with ordinary values in place of those set aside."""
+    shift: Floats
+    """(B,)"""
+    bulk_mean: Floats
+    """(B,) what bulk orders add to a step. The panel goes without them."""
+    genuine: Floats
+    """(B, n) the values as they were, with NaN for those set aside."""
     closed: Bools
     """(B, n + horizon)"""
     spikes: Floats
     """(B, n) by how much each value was changed as a spike; mostly 0."""
-    dead: Bools
-    """(B, n) as of each point."""
+    absent: Bools
+    """(B, n) the zeros of stock-outs."""
+    idle: Floats
+    """(B, n) as of each point, the zeros of a long stock-out; infinite after a death, else 0."""
+    resized: Bools
+    """(B, n) where the level is so far from the fitted one that added effects are out of scale."""
+    unkept: Floats
+    """(B,) the points that a series had before the panel's first."""
+    starts: Ints
+    """(B, n) as of each point, the column of the last lasting step; mostly 0."""
+
+    def unshifted(self, forecast: Floats) -> Floats:
+        """A (..., B, m, horizon) forecast of the panel, as one of the values."""
+        return forecast + (self.bulk_mean - self.shift)[:, None, None]
+
+    def on_sale(self, origins: Ints, horizon: int) -> Floats:
+        """(B, m, horizon) the chance of being open and in stock.
+
+        The longer a stock-out has lasted, the longer it is likely to go on.
+        """
+        idle = np.take_along_axis(self.idle, origins - 1, axis=1)[..., None]
+        steps = np.arange(1, horizon + 1)
+        return (1 - (1 - steps / (idle + steps)) ** _COMEBACK) * ~slices(
+            self.closed, origins, horizon
+        )
 
     @property
-    def genuine(self) -> Floats:
-        """(B, n) the values, with NaN for those that were put in."""
-        closed = self.closed[:, : self.spikes.shape[1]]
-        return np.where(closed | (self.spikes != 0), np.nan, self.panel.values)
+    def steps(self) -> Floats:
+        """(B, n) how many lasting steps the level has taken up to each point."""
+        assert self.panel.restarts is not None
+        return self.panel.restarts.cumsum(axis=1, dtype=np.float64)
+
+    def ages(self, origins: Ints) -> Ints:
+        """(B, m) the points that each origin has at its level."""
+        return origins - np.take_along_axis(self.starts, origins - 1, axis=1)
 
 
 @dataclass(frozen=True)
@@ -47,7 +85,9 @@ class Adjustment:
     closures: Closures
     effects: Effects | None
     screens: Floats
-    """(T, 4) whether spikes are told by ratios, the unit, the spikes' fence, and the patience."""
+    """(T, 12) the `Screens` of the fitted series."""
+    inputs: tuple[str, ...] = INPUTS
+    """The components that every forecast takes, also one that goes without the seasons."""
 
     @property
     def design(self) -> Design:
@@ -55,51 +95,91 @@ class Adjustment:
 
     @property
     def context(self) -> int:
-        """Closed points do not count towards a run of zeros, so more is kept than it needs."""
-        patience = self.screens[:, 3]
-        return (
-            int(
-                patience.max(initial=0, where=patience < np.inf)
-                * (1 + 2 * self.closures.table.any())
-            )
-            + 1
-        )
+        """The points that tell a death. Closed ones do not count, so more are kept."""
+        patience = Screens(*self.screens.T).patience
+        longest = patience.max(initial=0, where=patience < np.inf)
+        return int(longest * (1 + 2 * self.closures.table.any())) + 1
+
+    @property
+    def lead_in(self) -> int:
+        """The points before a window that bear on its values and on its level's age."""
+        lags = self.effects.known.lags if self.effects else ()
+        return max(lags, default=0) + breaks.MEMORY * self.design.span
 
     def prepare(self, panel: Panel, horizon: int, visible: Ints) -> Prepared:
         """Series that were not fitted are measured on their first ``visible`` (B,) points."""
-        closed, width = self.closures.closed(panel, horizon), panel.values.shape[1]
-        shut = closed[:, :width] & (panel.values == 0)
-        opened = replace(panel, values=np.where(shut, np.nan, panel.values))
-        effects: Floats = np.zeros((*closed.shape, 2))
-        if self.effects is not None:
-            effects = self.effects.total(opened, horizon, visible)
-        screens, past = self.screens[panel.task], effects[:, :width]
-        if (unseen := panel.task < 0).any():
-            history = opened.take(unseen).head(visible[unseen]).values
-            screens[unseen] = _screens(history, past[unseen, : history.shape[1]], self.design)
-        ratios, (unit, fence, patience) = screens[:, 0] > 0, screens.T[1:]
-        left = screening.without_effects(opened.values, past, ratios, unit)
-        spikes = screening.departures(left, ratios) > fence[:, None]
-        dead, values = screening.zero_runs(opened.values) >= patience[:, None], panel.values
-        if (replaced := spikes | shut).any():
-            usual = screening.ordinary_values(np.where(spikes, np.nan, left), past, ratios)
-            signed = np.logical_or.accumulate(values < 0, axis=1)
-            values = np.where(replaced, np.where(signed, usual, np.maximum(usual, 0)), values)
-        excess = np.where(spikes, panel.values - values, 0)
-        return Prepared(replace(panel, values=values, effects=effects), closed, excess, dead)
+        raw, closed = panel.values, self.closures.closed(panel, horizon)
+        shut = closed[:, : raw.shape[1]] & (raw == 0)
+        opened = np.where(shut, np.nan, raw)
+        screens, effects = self._screens(panel, opened, horizon, visible)
+        past, ratios, shift = effects[:, : raw.shape[1]], screens.ratios > 0, screens.shift[:, None]
+        absent = screens.absent(raw)
+        values = np.where(absent, np.nan, opened + shift)
+        left = screening.without_effects(values, past, ratios, screens.unit)
+        departure = screening.departures(left, ratios)
+        bulk = (departure > screens.bulk[:, None]) & (departure <= screens.fence[:, None])
+        spikes = bulk | (departure > screens.fence[:, None])
+        starts = breaks.level_starts(left, screens.noise, screens.step, self.design.span)
+        # The first values at a new level have passed for spikes, so it begins after them.
+        for _ in range(2):
+            starts += np.take_along_axis(spikes, starts, axis=1) & (starts > 0)
+        values, restarts = raw + shift, np.zeros(raw.shape, dtype=bool)
+        np.put_along_axis(restarts, starts, starts > 0, axis=1)
+        if (aside := spikes | shut | absent).any():
+            usual = screening.ordinary_values(np.where(spikes, np.nan, left), past, ratios, absent)
+            signed = np.logical_or.accumulate(raw < 0, axis=1)
+            values = np.where(aside, np.where(signed, usual, np.maximum(usual, shift)), values)
+        runs, design = zeros.zero_runs(opened), self.design
+        long = absent & (runs >= screening.least_dead(design))
+        size = moving_mean(values, 3 if design.span == 1 else 7 * design.span)
+        size /= np.where(screens.unit > 0, screens.unit, np.inf)[:, None]
+        resized = (size > screens.rescale[:, None]) | (np.abs(size) < 1 / screens.rescale[:, None])
+        fresh = (starts > 0) & (np.arange(raw.shape[1]) - starts < 3)
+        return Prepared(
+            replace(panel, values=values, effects=effects, restarts=restarts),
+            screens.shift,
+            screens.bulk_mean,
+            np.where(aside & ~bulk | closed[:, : raw.shape[1]], np.nan, raw),
+            closed,
+            np.where(spikes & ~bulk, raw + shift - values, 0),
+            absent & ~shut,
+            np.where(runs >= screens.patience[:, None], np.inf, runs * long),
+            resized | (fresh & np.isfinite(screens.rescale)[:, None]),
+            np.maximum(panel.start - screens.start, 0),
+            starts,
+        )
 
-    def parts(self, panel: Panel, horizon: int, visible: Ints) -> dict[str, Floats]:
+    def _screens(
+        self, panel: Panel, opened: Floats, horizon: int, visible: Ints
+    ) -> tuple[Screens, Floats]:
+        """The panel's screens, and its (B, n + horizon, 4) effects."""
+        table, unseen = self.screens[panel.task], panel.task < 0
+        if unseen.any():
+            hidden = np.arange(opened.shape[1]) >= visible[unseen, None]
+            raw, past_open = (np.where(hidden, np.nan, a[unseen]) for a in (panel.values, opened))
+            first = Screens.of_zeros(raw, past_open, panel.start[unseen], self.design)
+            table[unseen] = np.column_stack(first)
+        on_sale = replace(panel, values=Screens(*table.T).on_sale(panel.values, opened))
+        effects = _total(self.effects, on_sale, horizon, visible, self.inputs)
+        if unseen.any():
+            past = effects[unseen, : opened.shape[1]]
+            found = first.measured(first.on_sale(raw, past_open), past, self.design)
+            table[unseen] = np.column_stack(found)
+        return Screens(*table.T), effects
+
+    def parts(self, prepared: Prepared, horizon: int, visible: Ints) -> dict[str, Floats]:
         """(B, n + horizon, 2) effects by component, which add up to the prepared panel's."""
         if self.effects is None:
             return {}
-        return self.effects.parts(_opened(panel, self.closures), horizon, visible)
+        values = prepared.genuine + prepared.shift[:, None]
+        return self.effects.parts(replace(prepared.panel, values=values), horizon, visible)
 
     def state(self) -> Section:
         design = self.design
         sections = {"holidays": design.holidays.state(), "events": design.events.state()}
         if self.effects is not None:
             sections["effects"] = self.effects.state()
-        header, arrays = nest(sections, blocks=list(design.blocks))
+        header, arrays = nest(sections, blocks=list(design.blocks), inputs=list(self.inputs))
         own: dict[str, NDArray[Any]] = {"closures": self.closures.table, "screens": self.screens}
         return header, {**arrays, **own}
 
@@ -118,24 +198,17 @@ class Adjustment:
         if file.optional("effects", dict) is not None:
             effects = Effects.from_file(file.section("effects"), design, sources, n_series)
         table = file.array("closures", (n_series + 1, None), kinds="b")
-        screens = file.array("screens", (n_series, 4))
-        return cls(Closures(Conditions(design, sources), table), effects, screens)
+        screens = file.array("screens", (n_series, len(Screens._fields)))
+        inputs = tuple(map(str, file.value("inputs", list)))
+        return cls(Closures(Conditions(design, sources), table), effects, screens, inputs)
 
 
-def _opened(panel: Panel, closures: Closures) -> Panel:
-    shut = closures.closed(panel, 0) & (panel.values == 0)
-    return replace(panel, values=np.where(shut, np.nan, panel.values))
-
-
-def _least_patience(design: Design) -> float:
-    return max(_LEAST_DAYS_DEAD / design.calendar.step_days, 1) if design.calendar.dated else 1
-
-
-def _screens(values: Floats, effects: Floats, design: Design) -> Floats:
-    ratios, unit = is_positive(values), series_unit(values)
-    left = screening.without_effects(values, effects, ratios, unit)
-    fence = screening.spike_fence(screening.departures(left, ratios))
-    return np.c_[ratios, unit, fence, screening.patience(values, _least_patience(design))]
+def _total(
+    effects: Effects | None, panel: Panel, horizon: int, visible: Ints, inputs: tuple[str, ...]
+) -> Floats:
+    if effects is None:
+        return np.zeros((len(panel), panel.values.shape[1] + horizon, 4))
+    return effects.total(panel, horizon, visible, inputs)
 
 
 @dataclass(frozen=True)
@@ -156,68 +229,61 @@ class Adjuster:
         spans = np.concatenate(history.collect(lambda p: np.c_[p.start, p.start + p.length]))
         design = self.design.over(_covered(spans))
         closures = learn_closures(history, Conditions(design, self.sources), self.n_series)
-        history = history.map(lambda panel: _opened(panel, closures))
-        living = history.map(lambda panel: _living(panel, design))
-        learned = self._effects(living, design, start)
-        adjustment = self._screened(history, closures, learned)
-        prepared = self._prepared(panels, adjustment)
-        # A spike makes its series look noisy, which then leans on the others, if there are enough.
-        if learned is not None and prepared.total(_spiked) > _MOST_SPIKED * self.n_series:
-            calm = prepared.map(lambda own: _living(_genuine(own), design))
-            learned = self._effects(calm, design, start)
-            adjustment = self._screened(history, closures, learned)
-            prepared = self._prepared(panels, adjustment)
+
+        def on_sale(panel: Panel) -> tuple[Panel, Screens]:
+            shut = closures.closed(panel, 0) & (panel.values == 0)
+            opened = np.where(shut, np.nan, panel.values)
+            screens = Screens.of_zeros(panel.values, opened, panel.start, design)
+            return replace(panel, values=screens.on_sale(panel.values, opened)), screens
+
+        selling = history.map(on_sale)
+        learned = self._effects(selling.map(lambda own: own[0]), design, start)
+        effects = None if learned is None else learned.effects
+
+        def measure(own: tuple[Panel, Screens]) -> tuple[Ints, Floats]:
+            panel, screens = own
+            total = _total(effects, panel, 0, panel.length, ())
+            return panel.task, np.column_stack(screens.measured(panel.values, total, design))
+
+        adjustment, horizon = (
+            Adjustment(closures, effects, *selling.in_order(measure)),
+            self.horizon,
+        )
+        prepared = panels.map(lambda panel: adjustment.prepare(panel, horizon, panel.training))
         return adjustment, prepared, learned
 
     def _effects(
-        self, living: Shards[Panel], design: Design, start: Start
+        self, panels: Shards[Panel], design: Design, start: Start
     ) -> LearnedEffects | None:
+        """A first fit shows each series' spikes, shocks and pace, and a second allows for them."""
         if not design.blocks and not self.sources:
             return None
-        return learn_effects(living, design, self.sources, self.kinds, start)
-
-    def _prepared(self, panels: Shards[Panel], adjustment: Adjustment) -> Shards[Prepared]:
-        horizon = self.horizon
-        return panels.map(lambda panel: adjustment.prepare(panel, horizon, panel.training))
-
-    @staticmethod
-    def _screened(
-        history: Shards[Panel], closures: Closures, learned: LearnedEffects | None
-    ) -> Adjustment:
-        effects = None if learned is None else learned.effects
-
-        def measure(panel: Panel) -> tuple[Ints, Floats]:
-            total: Floats = np.zeros((*panel.values.shape, 2))
-            if effects is not None:
-                total = effects.total(panel, 0, panel.length)
-            return panel.task, _screens(panel.values, total, closures.conditions.design)
-
-        return Adjustment(closures, effects, *history.in_order(measure))
+        model = design, self.sources, self.kinds
+        first = learn_effects(panels, *model, start, Whitening.usual(design, self.n_series))
+        effects = first.effects
+        calm = panels.map(lambda panel: _calmed(panel, effects))
+        whitening = Whitening(*calm.in_order(lambda own: (own[0].task, *own[1])))
+        return learn_effects(calm.map(lambda own: own[0]), *model, first.start, whitening)
 
 
-def _genuine(prepared: Prepared) -> Panel:
-    return replace(prepared.panel, values=prepared.genuine).head(prepared.panel.training)
-
-
-def _spiked(prepared: Prepared) -> int:
-    """The series whose spikes outweigh all their other changes, and so have bent their effects."""
-    panel = prepared.panel
-    spikes = prepared.spikes * (np.arange(panel.values.shape[1]) < panel.training[:, None])
-    changes = np.nansum(np.diff(panel.head(panel.training).values) ** 2, axis=1)
-    return int((np.square(spikes).sum(axis=1) > changes / 2).sum())
-
-
-def _living(panel: Panel, design: Design) -> Panel:
-    """Without the zeros before a launch and after a death, which no effect has moved."""
-    values = panel.values
-    patience, runs = (
-        screening.patience(values, _least_patience(design)),
-        screening.zero_runs(values),
-    )
-    alive, sold = screening.lifetime(values), np.logical_or.accumulate(np.abs(values) > 0, axis=1)
-    unborn = ~sold & ((~sold).sum(axis=1) >= patience)[:, None]
-    dead = sold & ~alive & (runs[:, -1] >= patience)[:, None]
-    return replace(panel, values=np.where(unborn | dead, np.nan, values))
+def _calmed(panel: Panel, effects: Effects) -> tuple[Panel, Whitening]:
+    """The panel without its spikes and one-off shocks, and how what is left wanders."""
+    design, values = effects.design, panel.values
+    total = effects.total(panel, 0, panel.length, INPUTS)
+    ratios, unit = is_positive(values), series_unit(values)
+    departure = screening.departures(screening.without_effects(values, total, ratios, unit), ratios)
+    calm = np.where(departure > screening.spike_fence(departure)[:, None], np.nan, values)
+    restarts = None
+    if "year" in design.blocks or "cycle" in design.blocks:
+        left = screening.without_effects(values, total[..., 2:], ratios, unit)
+        week = round(7 / design.calendar.mean_days) if "weekday" in design.blocks else 1
+        year = design.year if "year" in design.blocks else design.season
+        restarts = one_off_jumps(left, year, week)
+        if week > 1:
+            # The jump lies somewhere in the week before, or the week after.
+            calm = np.where(restarts | np.roll(restarts, -week, axis=1), np.nan, calm)
+    left = screening.without_effects(calm, total, ratios, unit)
+    return replace(panel, values=calm, restarts=restarts), Whitening.of(left, design)
 
 
 def _covered(spans: Ints) -> int:

@@ -1,15 +1,17 @@
 """Named days: a country's holidays, and the user's events."""
 
+import re
+import warnings
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, timedelta
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from dateutil.easter import easter
+from dateutil.easter import EASTER_ORTHODOX, EASTER_WESTERN, easter
 
 from tandemfit._columns.look_alikes import label_key
 from tandemfit._columns.table import Columns, as_columns
@@ -26,6 +28,10 @@ from tandemfit.forecast._series.times import read_times
 MAX_EVENT_NAMES = 200
 YEARS_AHEAD = 30
 """A model holds its own holidays this far, so that no later release of the package changes it."""
+_IN_LIEU = "Day off in lieu"
+_MOVED = re.compile(r"observed|in lieu|substitute|alternative holiday", re.IGNORECASE)
+_LONG_HOLIDAY = 3
+"""From this many days in a row, a holiday takes in the days off that adjoin it."""
 _LONGEST_EVENT = 3_660
 _EVENT_TIMES = ("ds", "date", "day", "start", "from")
 _EVENT_NAMES = ("event", "name", "holiday", "title", "label")
@@ -77,42 +83,87 @@ class NamedDays:
         return cls(names, days, file.codes("codes", len(names), len(days)))
 
 
+def days_since_1970(day: date) -> int:
+    return (day - date(1970, 1, 1)).days
+
+
+def years_around(first: int, last: int) -> range:
+    """From a year before day ``first`` until ``YEARS_AHEAD`` after day ``last``."""
+    begin, end = np.array([first, last]).astype("M8[D]").astype("M8[Y]").astype(int) + 1970
+    return range(max(begin - 1, date.min.year), min(end + YEARS_AHEAD, date.max.year) + 1)
+
+
 def country_calendar(code: str, years: Iterable[int] = ()) -> Any:
     """The package's holidays for ``"DE"`` or ``"DE-BY"``, named alike in every locale."""
     import holidays
 
-    country, _, region = code.upper().partition("-")
+    country, _, region = code.partition("-")
     try:
-        regions = holidays.country_holidays(country).subdivisions
+        plain = holidays.country_holidays(country.upper())
     except (NotImplementedError, AttributeError, TypeError):
         raise TandemfitError(
             f"There are no holidays for {quoted(code)}. Give a country's ISO code, such as 'US', "
             "or one with a region, such as 'DE-BY'."
         ) from None
-    spelled = {own.upper(): own for own in regions}
-    if region and region not in spelled:
-        raise TandemfitError(
-            f"The holidays of {quoted(country)} have no region {quoted(region)}. "
-            + (f"There are {listing(regions, 60)}." if regions else "Give the country alone.")
-        )
-    return holidays.country_holidays(country, spelled.get(region), years, language="en_US")
+    spelled = {own.upper(): own for own in (*plain.subdivisions_aliases, *plain.subdivisions)}
+    # It warns of regions that it has renamed, and of each year that it knows only in part.
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        try:
+            subdivision = spelled.get(region.upper(), region) or None
+            found = holidays.country_holidays(country.upper(), subdivision, years, language="en_US")
+        except NotImplementedError:
+            regions = plain.subdivisions
+            raise TandemfitError(
+                f"The holidays of {quoted(country)} have no region {quoted(region)}. "
+                + (f"There are {listing(regions, 60)}." if regions else "Give the country alone.")
+            ) from None
+    if limits := [str(own.message) for own in caught if own.category is UserWarning]:
+        notify(f"The calendar of {quoted(code)} is complete only for some years: {limits[0]}")
+    return found
 
 
 def read_holidays(code: str | None, first: int, last: int) -> NamedDays:
-    """The holidays from a year before day ``first`` until ``YEARS_AHEAD`` after day ``last``."""
+    """The holidays of the `years_around` two days, each under one name in every year."""
     if code is None:
         return NamedDays.of()
-    begin, end = np.array([first, last]).astype("M8[D]").astype("M8[Y]").astype(int) + 1970
-    years = range(max(begin - 1, date.min.year), min(end + YEARS_AHEAD, date.max.year) + 1)
-    calendar, epoch = country_calendar(code, years), date(1970, 1, 1)
-    named = [(day, name) for day in sorted(calendar) for name in calendar.get_list(day)]
+    years = years_around(first, last)
+    calendar = country_calendar(code, years)
     # A day off in lieu is rare for any one holiday, and much the same for all.
-    named = [(day, "Day off in lieu" if "observed" in name else name) for day, name in named]
+    named = {
+        day: {_IN_LIEU if _MOVED.search(own) else own.removesuffix(" (estimated)") for own in names}
+        for day, names in ((day, calendar.get_list(day)) for day in sorted(calendar))
+    }
+    needed = years[1 : len(years) - YEARS_AHEAD + 1]
+    if empty := sorted(set(needed) - {day.year for day in named}):
+        notify(
+            f"The calendar of {quoted(code)} has no holiday in {listing(empty)}. Give the days "
+            "that matter as events= (--events)."
+        )
+    _join_long_holidays(named, calendar.weekend)
+    pairs = [(day, name) for day, names in named.items() for name in names]
     # Easter moves trade also where, being a Sunday, it is no public holiday.
-    names = " ".join({name for _, name in named})
-    if "Christmas" in names and "Easter" not in names and "Good Friday" not in names:
-        named += [(easter(year), "Easter Sunday") for year in years]
-    return NamedDays.of(((day - epoch).days, name) for day, name in named)
+    christmas = [day for day, name in pairs if "Christmas" in name]
+    if not any("Easter" in name or "Good Friday" in name for _, name in pairs):
+        julian = any((day.month, day.day) == (1, 7) for day in christmas)
+        church = EASTER_ORTHODOX if julian else EASTER_WESTERN
+        pairs += [(easter(day.year, church), "Easter Sunday") for day in christmas]
+    return NamedDays.of((days_since_1970(day), name) for day, name in pairs)
+
+
+def _join_long_holidays(named: dict[date, set[str]], weekend: set[int]) -> None:
+    """Give a long holiday's name to its days in lieu, and to the weekends between its days."""
+    runs: list[list[date]] = []
+    for day in named:
+        between = range(1, (day - runs[-1][-1]).days) if runs else None
+        if between is None or any((day - timedelta(n)).weekday() not in weekend for n in between):
+            runs.append([])
+        runs[-1].append(day)
+    for run in runs:
+        counts = Counter(name for day in run for name in sorted(named[day] - {_IN_LIEU}))
+        for name, count in counts.most_common(1):
+            for offset in range((run[-1] - run[0]).days + 1 if count >= _LONG_HOLIDAY else 0):
+                day = run[0] + timedelta(offset)
+                named[day] = named.get(day, set()) - {_IN_LIEU} | {name}
 
 
 def read_events(table: Any) -> NamedDays:

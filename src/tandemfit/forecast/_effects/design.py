@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from tandemfit._engine.arrays import Bools, Floats, Ints
+from tandemfit._engine.arrays import Floats, Ints
 from tandemfit.forecast._effects.days import NamedDays
 from tandemfit.forecast._series.calendar import Calendar
 from tandemfit.forecast._windows.panel import Panel
@@ -62,24 +62,25 @@ def _indicators(codes: Ints, count: int) -> Floats:
     return np.equal.outer(codes, np.arange(count)).astype(np.float64)
 
 
-def _waves(share: Floats, count: int) -> Floats:
+def waves(share: Floats, count: int) -> Floats:
     """Harmonics of a cycle. The k-th has 1/k of the size, which is a prior for smoothness."""
     order = np.arange(1, count + 1)
     angle = 2 * np.pi * share[:, None] * order
     return np.hstack([np.sin(angle) / order, np.cos(angle) / order])
 
 
-def _tents(share: Floats, count: int) -> Floats:
+def tents(share: Floats, count: int) -> Floats:
     """Weights that interpolate between evenly spaced knots around a cycle."""
     knot, past = np.divmod(share * count, 1)
-    tents, row, knot = np.zeros((len(share), count)), np.arange(len(share)), knot.astype(np.intp)
-    tents[row, knot % count] = 1 - past
-    tents[row, (knot + 1) % count] += past
-    return tents
+    weights, row, knot = np.zeros((len(share), count)), np.arange(len(share)), knot.astype(np.intp)
+    weights[row, knot % count] = 1 - past
+    weights[row, (knot + 1) % count] += past
+    return weights
 
 
-def _crossed(left: Floats, right: Floats) -> Floats:
-    return (left[:, :, None] * right[:, None]).reshape(len(left), -1)
+def crossed(left: Floats, right: Floats) -> Floats:
+    """The products of every two columns, which lie on the last axis."""
+    return (left[..., None] * right[..., None, :]).reshape(*left.shape[:-1], -1)
 
 
 @dataclass(frozen=True)
@@ -126,8 +127,14 @@ class Design:
         return YEAR / self.calendar.mean_days - 1 if "year" in self.blocks else self.season
 
     @property
-    def by_weekday(self) -> bool:
-        return "weekday" in self.blocks
+    def year(self) -> float:
+        """The steps in a year, or without dates in the season."""
+        return max(YEAR / self.calendar.mean_days, 1) if self.calendar.dated else self.season
+
+    @property
+    def span(self) -> int:
+        """The steps in a day, or 1 for longer ones."""
+        return max(round(1 / self.calendar.mean_days), 1) if self.calendar.dated else 1
 
     def component(self, block: str) -> str:
         """``cycle`` is the part of the season that repeats after ``season`` steps."""
@@ -192,7 +199,7 @@ class Design:
             )
         if name == "cycle":
             position = times.ticks // self.calendar.step % self.season
-            return _tents(position / self.season, min(self.season, _MOST_KNOTS))
+            return tents(position / self.season, min(self.season, _MOST_KNOTS))
         if name == "trading days":
             first, end = times.months
             days = (end[:, None] + 3 - np.arange(1, 8)) // 7 - (
@@ -202,21 +209,21 @@ class Design:
         if name == "weekday":
             return _indicators(times.weekday, 7)
         if name in ("hour", "weekend hour"):
-            tents = _tents(times.days % 1, min(round(1 / self.calendar.step_days), 24))
-            return tents if name == "hour" else tents * (times.weekday >= 5)[:, None]
+            hours = tents(times.days % 1, min(round(1 / self.calendar.step_days), 24))
+            return hours if name == "hour" else hours * (times.weekday >= 5)[:, None]
         if name == "weekday hour":
-            return _crossed(_indicators(times.weekday, 7), _waves(times.days % 1, 2))
+            return crossed(_indicators(times.weekday, 7), waves(times.days % 1, 2))
         if name == "month":
-            return _waves(times.through("M"), 2)
+            return waves(times.through("M"), 2)
         if name == "month days":
             since, left = times.day - times.start_of("M"), times.start_of("M", 1) - times.day - 1
             return np.hstack(
                 [_indicators(since, 3), _indicators(since - 14, 2), _indicators(left, 3)]
             )
         if name == "year":
-            return _waves(times.through("Y"), 10 if self.calendar.step_days <= 1.5 else 4)
+            return waves(times.through("Y"), 10 if self.calendar.step_days <= 1.5 else 4)
         if name == "week":
-            return _tents(times.through("Y"), round(364 / self.calendar.step_days))
+            return tents(times.through("Y"), round(364 / self.calendar.step_days))
         if name == "turn of year":
             since, left = times.day - times.start_of("Y"), times.start_of("Y", 1) - times.day - 1
             # Between the years, working days look like weekends, which change far less.
@@ -232,7 +239,7 @@ class Design:
             return np.hstack(list(self._around(named, times)))
         on = self.on(named, times).max(axis=1, keepdims=True)
         if part == "hour":
-            return on * (times.weekday < 5)[:, None] * _waves(times.days % 1, 3)
+            return on * (times.weekday < 5)[:, None] * waves(times.days % 1, 3)
         if self.calendar.step_days > 1.5:
             return np.hstack(
                 [on, *(a.max(axis=1, keepdims=True) for a in self._around(named, times))]
@@ -244,60 +251,3 @@ class Design:
         kinds = on * (weekday < 5), on * (weekday == 5), on * (weekday == 6)
         weekends = before * (weekday >= 5), after * (weekday >= 5)
         return np.hstack([*kinds, bridge, *around, *weekends])
-
-
-@dataclass(frozen=True)
-class KnownColumns:
-    """How the k known columns enter: standardised, bent, and by weekday."""
-
-    sources: tuple[str, ...]
-    """(k,) the user's column behind each; the labels of a text column have one source."""
-    flag: Bools
-    """(k,) whether it holds only 0 and 1."""
-    centred: Bools
-    """(k,) whether it is measured from the series' mean, and not from 0."""
-    relative: Bools
-    """(k,) whether it is measured in units of the series' mean, as prices of unlike goods are."""
-    scale: Floats
-    """(k,) 0 for a column that never varies."""
-    knots: Floats
-    """(k, 3) in standard units."""
-    limits: Floats
-    """(k, 2) in standard units: no effect is extrapolated past them."""
-
-    def gain(self, mean: Floats) -> Floats:
-        """(B, k) standard units in one of the user's, given the series' means."""
-        unit = np.where(self.relative, np.abs(mean), 1) * self.scale
-        return np.asarray(np.divide(1, unit, out=np.zeros_like(unit), where=unit > 0))
-
-    def standard(self, known: Floats, mean: Floats) -> Floats:
-        """(B, n, k) in standard units, not yet limited."""
-        return (known - (mean * self.centred)[:, None]) * self.gain(mean)[:, None]
-
-    def block(self, source: str) -> str:
-        return f"known/{self.sources.index(source)}"
-
-    def source(self, block: str) -> str:
-        return self.sources[int(block.split("/")[1])]
-
-    def blocks(
-        self, known: Floats, mean: Floats, weekday: Ints | None
-    ) -> Iterator[tuple[str, Floats]]:
-        """Each block's name and (B, n, c) columns. ``weekday`` is (B, n)."""
-        if not self.sources:
-            return
-        standard = np.clip(self.standard(known, mean), self.limits[:, 0], self.limits[:, 1])
-        days = None if weekday is None else (np.eye(7) - 1 / 7)[weekday]
-        for source in dict.fromkeys(self.sources):
-            own, block = np.flatnonzero(np.equal(self.sources, source)), self.block(source)
-            values, knots = standard[..., own], self.knots[own[0]]
-            yield block, values
-            if not self.flag[own[0]]:
-                yield f"{block}/bends", np.abs(values - knots) - np.abs(knots)
-            if days is not None:
-                yield f"{block}/weekday", values.sum(axis=2, keepdims=True) * days
-
-    def sizes(self, *, by_weekday: bool) -> dict[str, int]:
-        point = np.ones((1, 1, len(self.sources)))
-        blocks = self.blocks(point, point[0], np.zeros((1, 1), np.intp) if by_weekday else None)
-        return {name: columns.shape[2] for name, columns in blocks}

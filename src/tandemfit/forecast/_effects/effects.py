@@ -1,6 +1,6 @@
 """Fitted effects: what they add to each point of a series, and their place in a model file."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._io.model_file import ModelFile, Section
-from tandemfit.forecast._effects.design import Design, KnownColumns
+from tandemfit.forecast._effects.design import Design
+from tandemfit.forecast._effects.known import KnownColumns
 from tandemfit.forecast._windows.panel import Panel, observed_mean
 from tandemfit.forecast._windows.seasons import repeat_profile, seasonal_profile
 
@@ -39,12 +40,18 @@ class Effects:
             unit[unseen], mean[unseen] = series_unit(history.values), known_means(history)
         return self.coef[row] * np.c_[unit, np.ones(len(unit))][:, None], mean
 
-    def total(self, panel: Panel, horizon: int, visible: Ints) -> Floats:
-        """(B, n + horizon, 2) added to the values, and to their logarithms."""
-        total = np.zeros((len(panel), panel.values.shape[1] + horizon, 2))
-        for _, part in self._parts(panel, horizon, visible, lambda block: ""):
-            total += part
-        return total + self._own_cycle(panel, total, visible)
+    def total(self, panel: Panel, horizon: int, visible: Ints, inputs: Collection[str]) -> Floats:
+        """(B, n + horizon, 4) added to the values, and to their logarithms.
+
+        The first two are of all effects, and the last two of the ``inputs`` alone.
+        """
+        total = np.zeros((len(panel), panel.values.shape[1] + horizon, 4))
+        for name, part in self._parts(panel, horizon, visible):
+            total[..., :2] += part
+            if name.partition("/")[0] in inputs:
+                total[..., 2:] += part
+        total[..., :2] += self._own_cycle(panel, total[..., :2], visible)
+        return total
 
     def _own_cycle(self, panel: Panel, shared: Floats, visible: Ints) -> Floats:
         """(B, width, 2) for each series that was not fitted, the season that it has beside."""
@@ -61,20 +68,18 @@ class Effects:
     def parts(self, panel: Panel, horizon: int, visible: Ints) -> dict[str, Floats]:
         """`total`, split into the season, the holidays, the events and each known column."""
         parts: dict[str, Floats] = {}
-        for name, part in self._parts(panel, horizon, visible, self.design.component):
+        for name, part in self._parts(panel, horizon, visible):
             parts[name] = parts[name] + part if name in parts else part
         if "cycle" in parts:
             parts["cycle"] += self._own_cycle(panel, np.sum(list(parts.values()), axis=0), visible)
         return parts
 
-    def _parts(
-        self, panel: Panel, horizon: int, visible: Ints, component: Callable[[str], str]
-    ) -> Iterator[tuple[str, Floats]]:
+    def _parts(self, panel: Panel, horizon: int, visible: Ints) -> Iterator[tuple[str, Floats]]:
         design, width = self.design, panel.values.shape[1] + horizon
         coef, mean = self.of_series(panel, visible)
         times, places, row = design.times(panel, width)
         table = design.columns(times)
-        names = np.repeat([component(block) for block in design.blocks], design.sizes)
+        names = np.repeat([design.component(block) for block in design.blocks], design.sizes)
         for name in dict.fromkeys(names.tolist()):
             own = np.flatnonzero(names == name)
             columns, part = table[:, own], np.empty((len(panel), width, 2))
@@ -83,8 +88,8 @@ class Effects:
                 product = columns[at] @ alike.swapaxes(0, 1).reshape(len(own), -1)
                 part[row == start] = product.reshape(width, -1, 2).swapaxes(0, 1)
             yield name, part
-        weekday, first = times.weekday[places][row] if design.by_weekday else None, len(names)
-        for block, columns in self.known.blocks(ahead(panel.known, horizon), mean, weekday):
+        known, first = ahead(panel.known, horizon), len(names)
+        for block, columns in self.known.blocks(known, mean, times, places[row]):
             yield (
                 f"known/{self.known.source(block)}",
                 columns @ coef[:, first:][:, : columns.shape[2]],
@@ -95,7 +100,8 @@ class Effects:
         arrays: dict[str, NDArray[Any]] = {"unit": self.unit, "mean": self.mean, "coef": self.coef}
         for name in "flag", "centred", "relative", "scale", "knots", "limits":
             arrays[f"known/{name}"] = getattr(self.known, name)
-        return {"kinds": list(self.kinds)}, arrays
+        known = {"parts": list(self.known.parts), "lags": list(self.known.lags)}
+        return {"kinds": list(self.kinds), "known": known}, arrays
 
     @classmethod
     def from_file(
@@ -105,10 +111,15 @@ class Effects:
         flag, centred, relative = (
             part.array(name, (k,), kinds="b") for name in ("flag", "centred", "relative")
         )
-        sizes = part.numbers("scale", k), part.numbers("knots", k, 3), part.numbers("limits", k, 2)
-        known = KnownColumns(sources, flag, centred, relative, *sizes)
+        sizes = (
+            part.numbers("scale", k),
+            part.numbers("knots", k, None),
+            part.numbers("limits", k, 2),
+        )
+        parts, lags = tuple(map(str, part.value("parts", list))), part.value("lags", list)
+        known = KnownColumns(sources, parts, tuple(map(int, lags)), flag, centred, relative, *sizes)
         kinds = tuple(map(str, file.value("kinds", list)))
-        d = sum(design.sizes) + sum(known.sizes(by_weekday=design.by_weekday).values())
+        d = sum(design.sizes) + sum(known.sizes(design).values())
         return cls(
             design,
             known,

@@ -8,7 +8,7 @@ along the shared coefficients: a series may have the common pattern, only strong
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -32,6 +32,8 @@ class SeriesSums:
     gram: Floats
     """(B, d + 2, d + 2) cross-products of the columns and both targets."""
     count: Floats
+    worth: Floats
+    """(B,) the share of each series' rows that counts as independent."""
 
     @property
     def variation(self) -> Floats:
@@ -77,15 +79,17 @@ class Children:
         return cls(task, parent, FactoredSeries.of(task, moments, np.ones(d)).factors)
 
     @classmethod
-    def of_series(cls, sums: SeriesSums, unexplained: float) -> "Children":
+    def of_series(cls, sums: SeriesSums, unexplained: float, typical: float) -> "Children":
         """The series with their rows divided by their noise.
 
         That is what their own least squares leave; with few rows to spare, it is the
-        ``unexplained`` share of their variation.
+        ``unexplained`` share of their variation. A few values may be alike by chance, so their
+        variation leans on the ``typical`` one.
         """
         factors, left, spare = _least_squares(sums.gram, sums.count)
-        noise = (left + _PRIOR_ROWS * unexplained * sums.variation) / (spare + _PRIOR_ROWS)
-        weight = 1 / np.where(sums.variation > 0, noise, np.inf)
+        variation = np.maximum(sums.variation, typical * (sums.count <= 2 * _PRIOR_ROWS))
+        noise = (left + _PRIOR_ROWS * unexplained * variation) / (spare + _PRIOR_ROWS)
+        weight = sums.worth / np.where(sums.variation > 0, noise, np.inf)
         return cls(sums.task, sums.parent, factors.reweighted(weight))
 
     def eliminated(self, root: Floats) -> "Eliminated":
@@ -148,6 +152,9 @@ class Variances:
     """(3, 2b) each block's variance, then that of its strength."""
     shared: Floats
     """(d,) the pattern whose strength varies."""
+    most: Floats | float = np.inf
+    """(3, b) what each block's variance may be, unless the shared coefficients show more."""
+    least: Floats | float = 0.0
 
     def root(self, level: int) -> Floats:
         own, strength = np.sqrt(self.values[level]).reshape(2, -1)
@@ -162,7 +169,14 @@ class Variances:
         # A block that the rows say nothing about keeps its variance.
         ratio = (found + 1e-6) / (expected + 1e-6)
         step = np.clip(ratio, 1 / _LARGEST_STEP, _LARGEST_STEP)
-        return Variances(self.block, self.values * step, shared)
+        return replace(self, values=self.values * step, shared=shared).limited()
+
+    def limited(self) -> "Variances":
+        own, strength = np.split(self.values, 2, axis=1)
+        shown = np.bincount(self.block, self.shared**2) / np.bincount(self.block)
+        limit = np.maximum(self.most, np.outer([0, 0, 1], shown))
+        strength = np.where(np.isinf(limit), strength, np.minimum(strength, 1))
+        return replace(self, values=np.c_[np.minimum(np.maximum(own, self.least), limit), strength])
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """What each known column, holiday and event adds, with its uncertainty."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,10 +24,10 @@ class Terms:
     names: tuple[str, ...]
     kinds: tuple[str, ...]
     values: Floats
-    """(terms, 4) the estimate, its standard error, the level without it, and the rows behind it."""
+    """(terms, 5) the estimate, its standard error, the level without it, rows, and elasticity."""
 
     def table(self, level: float) -> Table:
-        estimate, error, without, rows = self.values.T
+        estimate, error, without, rows, elasticity = self.values.T
         reach = ndtri(0.5 + level / 200) * error
         columns = {
             "term": list(self.names),
@@ -36,6 +37,7 @@ class Terms:
             "lower": estimate - reach,
             "upper": estimate + reach,
             "percent": 100 * estimate / np.where(without > 0, without, np.nan),
+            "elasticity": elasticity,
             "rows": rows.astype(np.int64),
         }
         note = (
@@ -43,7 +45,10 @@ class Terms:
             f"one unit more of a number.\nlower and upper hold {level:g}%. These are associations, "
             "which a cause that was left out can distort."
         )
-        formats = {"percent": lambda percent: format_number(percent, 3)}
+        formats = {
+            "percent": partial(format_number, digits=3),
+            "elasticity": partial(format_number, digits=3),
+        }
         return Table(columns, title="Effects", note=note, formats=formats)
 
     def state(self) -> Section:
@@ -54,7 +59,7 @@ class Terms:
         names, kinds = (tuple(map(str, file.value(key, list))) for key in ("names", "kinds"))
         if len(names) != len(kinds):
             raise file.damaged("its effects do not match their names")
-        return cls(names, kinds, file.array("values", (len(names), 4)))
+        return cls(names, kinds, file.array("values", (len(names), 5)))
 
 
 def measure_terms(
@@ -66,8 +71,8 @@ def measure_terms(
     terms = [*names, *named[0], *named[1]]
     kinds = ["known"] * len(names) + ["holiday"] * len(named[0]) + ["event"] * len(named[1])
     if effects is None or not terms:
-        return Terms((), (), np.zeros((0, 4)))
-    rows, level, contrast, coef, unit, exposure, squares, shocks, closed = prepared.total(
+        return Terms((), (), np.zeros((0, 5)))
+    rows, level, contrast, coef, unit, exposure, squares, scaled, shocks, closed = prepared.total(
         lambda own: _sums(own, effects)
     )
     count = np.maximum(rows, 1e-300)
@@ -86,15 +91,16 @@ def measure_terms(
         np.sqrt(np.maximum(variance, 0)) * unit,
         np.where(number, level, level - estimate),
     )
-    values = np.c_[estimate, error, without, rows]
+    elasticity = np.vecdot(contrast, scaled) / count / np.where(level > 0, level, np.nan)
+    values = np.c_[estimate, error, without, rows, elasticity]
     kept = squares > 1e-9
 
     usual = float(np.mean(effects.unit))
     for column, on in adjustment.closures.shared_flags():
-        values[column], kept[column] = (-usual, 0, usual, closed[column, int(on)]), True
+        values[column], kept[column] = (-usual, 0, usual, closed[column, int(on)], np.nan), True
         terms[column] += "" if on else "=0"
     for shut in np.flatnonzero((rows == 0) & (closed[:, 1] > 0) & ~kept):
-        values[shut], kept[shut] = (-usual, 0, usual, closed[shut, 1]), shut >= len(names)
+        values[shut], kept[shut] = (-usual, 0, usual, closed[shut, 1], np.nan), shut >= len(names)
     chosen = np.flatnonzero(kept)
     return Terms(tuple(terms[i] for i in chosen), tuple(kinds[i] for i in chosen), values[chosen])
 
@@ -115,7 +121,14 @@ def _sums(prepared: Prepared, effects: Effects) -> tuple[NDArray[Any], ...]:
     own_unit, mean, d = effects.unit[panel.task], effects.mean[panel.task], effects.coef.shape[1]
     found = []
 
-    def add(x: Floats, on: Floats, contrast: Floats, per_unit: Floats | float = 1.0) -> None:
+    def add(
+        x: Floats,
+        on: Floats,
+        contrast: Floats,
+        per_unit: Floats | float = 1.0,
+        usual: Floats | float = np.nan,
+    ) -> None:
+        """``usual`` is each series' mean of a positive number."""
         rows, unit = on.sum(axis=1), own_unit * per_unit
         centred = _centred(x, seen)
         found.append(
@@ -127,20 +140,27 @@ def _sums(prepared: Prepared, effects: Effects) -> tuple[NDArray[Any], ...]:
                 rows @ unit,
                 np.bincount(time.ravel(), centred.ravel(), _MOST_TIMES),
                 np.square(centred).sum(),
+                (rows * unit * usual) @ effects.coef[panel.task, :, 0],
                 [(closed & (x == 0)).sum(), (closed & (x > 0)).sum()],
             )
         )
 
-    weekday = times.weekday[place] if design.by_weekday else None
-    blocks = list(known.blocks(panel.known, mean, weekday))
+    blocks = list(known.blocks(panel.known, mean, times, place))
     standard, gain = known.standard(panel.known, mean), known.gain(mean)
+    positive = ~known.flag & ((panel.known > 0) | ~seen[..., None]).all(axis=(0, 1))
     for j, source in enumerate(known.sources):
         x = standard[..., j]
         # The effect of a number may bend, so what is told is the slope of the line through it.
         weights = x * seen if known.flag[j] else _centred(x, seen)
         own = [np.tensordot(weights, x, 2) * (known.source(name) == source) for name, x in blocks]
         contrast = np.concatenate([np.zeros(table.shape[1]), *own])
-        add(x, weights if known.flag[j] else 1.0 * seen, contrast, gain[:, j])
+        add(
+            x,
+            weights if known.flag[j] else 1.0 * seen,
+            contrast,
+            gain[:, j],
+            mean[:, j] if positive[j] else np.nan,
+        )
     component = np.repeat([design.component(block) for block in design.blocks], design.sizes)
     for kind, named in ("holidays", design.holidays), ("events", design.events):
         for share in design.on(named, times).T if named.names else ():

@@ -34,6 +34,8 @@ def with_future(
     elif history.plan.shape[1]:
         future = np.full((len(history), horizon, history.plan.shape[2]), np.nan)
         future[:, : history.plan.shape[1]] = history.plan[:, :horizon]
+    elif roles.hidden_cap and len(roles.known) == 1:
+        return history.resized(history.lengths + horizon)
     else:
         raise TandemfitError(
             f"The model uses {listing(roles.known)}, so it needs their coming values. Give "

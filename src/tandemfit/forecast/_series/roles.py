@@ -28,15 +28,19 @@ class SeriesRoles:
     share_within: tuple[str, ...] = ()
     time_zone: str | None = None
     horizon: int = 1
+    hidden_cap: bool = False
+    """Whether the last known column is a cap, and no covariate."""
 
     @classmethod
     def of(cls, arguments: Mapping[str, Any]) -> "SeriesRoles":
         """From a forecaster's arguments."""
+        known, cap = _names(arguments["known"]), arguments.get("cap")
+        hidden = isinstance(cap, str) and cap not in known
         return cls(
             _names(arguments["id_col"]),
             _names(arguments["time_col"]),
             str(arguments["target_col"]),
-            _names(arguments["known"]),
+            known + _names(cap if hidden else None),
             arguments["freq"],
             arguments["gaps"],
             arguments["duplicates"],
@@ -44,6 +48,7 @@ class SeriesRoles:
             _names(arguments.get("share_within")),
             arguments["time_zone"],
             arguments["horizon"],
+            hidden,
         )
 
     def check(self) -> None:

@@ -72,6 +72,31 @@ class SeriesSet:
         """Cut the series to (T,) lengths, or extend them with ``fill``. Empty ones are dropped."""
         return self._between(np.zeros_like(lengths), np.maximum(lengths, 0), fill)
 
+    def since(self, begin: Ints) -> "SeriesSet":
+        """Without the first (T,) points of each series."""
+        return self._between(begin, self.lengths)
+
+    def after(self, old: "SeriesSet", fill: float) -> "SeriesSet":
+        """Each series, preceded by the points of ``old`` that lie before it, and ``fill`` between.
+
+        A gap that is longer than the old series is not bridged.
+        """
+        step, task = self.calendar.step, self.labels.index_in(old.labels)
+        added, off_grid = np.divmod(self.first - old.first[task], step)
+        added *= (task >= 0) & (off_grid == 0) & (added > 0) & (added <= 2 * old.lengths[task])
+        if not added.any():
+            return self
+        series, position = _enumerate(self.lengths + added)
+        own, is_new = task[series], position >= added[series]
+        source = old.offsets[own] + np.minimum(position, old.lengths[own] - 1)
+        values, known = (
+            np.where(position < old.lengths[own], old.values[source], fill),
+            old.known[source],
+        )
+        values[is_new], known[is_new] = self.values, self.known
+        first, lengths = self.first - added * step, self.lengths + added
+        return replace(self, first=first, lengths=lengths, values=values, known=known)
+
     def tail(self, count: int) -> "SeriesSet":
         """The last ``count`` points of each series, and back from there to an observed one."""
         observed = np.flatnonzero(~np.isnan(self.values))

@@ -42,6 +42,10 @@ _SEASONAL = 0.8
 """In volatility, the weight of changes over a season beside those from step to step."""
 _LIFELONG = 0.1
 """The weight of a series' whole past in its volatility, which keeps it above zero."""
+_AT_ZERO = 0.1
+"""The share of its volatility that a series keeps where the forecast is zero."""
+_FORESEEN = 0.15
+"""Zeros come in blocks, as nights and off-seasons do, if fewer sales are followed by one."""
 _SPARSE_ZEROS, _SPARSE_MEAN = 0.3, 5.0
 _LEAST_MEAN = 0.02
 """The share of its lifelong mean that a sparse series may still sell when the forecast is zero."""
@@ -58,6 +62,8 @@ class Outlook(NamedTuple):
     """(B, m, H) where the value is sure to be zero."""
     doubt: Floats
     """(B, m, H) the spread of the forecasts that were averaged."""
+    steps: Floats
+    """(B, n) how many lasting steps the level has taken up to each point."""
 
 
 class Traits(NamedTuple):
@@ -73,6 +79,8 @@ class Traits(NamedTuple):
     grain: Floats
     lumpiness: Floats
     """Variance over mean, in grains."""
+    unforeseen: Floats
+    """The share of sales that a zero follows, after a step or after a season, whichever is less."""
 
     @classmethod
     def of(cls, values: Floats, season: int) -> "Traits":
@@ -92,7 +100,11 @@ class Traits(NamedTuple):
         variance = np.where(squares[1] > 0, np.minimum(*squares), squares[0]) / 2
         lumpiness = variance / np.where(mean > 0, mean * grain, np.inf)
         change = observed_mean(np.abs(_changes(_bent(values, low < 0), season)[0]))
-        return cls(low, high, 1.0 * whole, change, mean, grain, np.maximum(lumpiness, 1))
+        before = np.pad(sold, ((0, 0), (season, 0)))
+        after_sale = (before[:, season - lag :][:, : sold.shape[1]] & seen for lag in (1, season))
+        shares = [((own & ~sold).sum(axis=1) + 1) / (own.sum(axis=1) + 1) for own in after_sale]
+        lumpiness = np.maximum(lumpiness, 1)
+        return cls(low, high, 1.0 * whole, change, mean, grain, lumpiness, np.minimum(*shares))
 
 
 def band_shares(levels: Sequence[float]) -> Floats:
@@ -124,6 +136,8 @@ class Situation:
     memory: int
     season: int
     disagreement: float = 1.0
+    power: float = 0.0
+    """Volatility grows as the forecast to this power: at ½, errors are shares of it."""
 
     @cached_property
     def signed(self) -> Bools:
@@ -151,6 +165,7 @@ class Situation:
         values = self.outlook.values
         zeros, _ = self._recent(np.where(np.isnan(values), np.nan, values == 0))
         few = (self.traits.whole > 0)[:, None] & (self._recent(values)[0] < _SPARSE_MEAN)
+        zeros = zeros * (self.traits.unforeseen >= _FORESEEN)[:, None]
         varies = self.traits.low < self.traits.high
         return np.asarray(((zeros >= _SPARSE_ZEROS) | few) & (varies & ~self.signed)[:, None])
 
@@ -158,8 +173,11 @@ class Situation:
     def _unit(self) -> Floats:
         """(B, m, H) volatility and doubt."""
         values, forecast = _bent(self.outlook.values, self.signed), self.outlook.forecast
+        # A change across a lasting step is no noise.
+        crossings = _changes(np.where(np.isnan(values), np.nan, self.outlook.steps), self.season)
         (change, count), (seasonal, cycles) = (
-            self._recent(np.abs(own)) for own in _changes(values, self.season)
+            self._recent(np.where(crossed > 0, np.nan, np.abs(own)))
+            for own, crossed in zip(_changes(values, self.season), crossings, strict=True)
         )
         seasonal = np.where(cycles >= 10, np.maximum(seasonal, 0.05 * change), change)
         change = change ** (1 - _SEASONAL) * seasonal**_SEASONAL
@@ -169,7 +187,13 @@ class Situation:
         unsure = 5 / np.maximum(count, 5)
         volatility = change * (count > 0) * (1 + unsure) + alone * unsure**2 * (count < 25)
         doubt = _bent(forecast + self.outlook.doubt, self.signed) - _bent(forecast, self.signed)
-        return volatility[..., None] + self.disagreement * doubt
+        grown: Floats | float = 1.0
+        if self.power:
+            usual = self._recent(np.maximum(self.outlook.values, 0) ** self.power)[0][..., None]
+            grown = np.maximum(forecast, 0) ** self.power / np.where(usual > 0, usual, np.nan)
+            grown = np.where(self.signed[:, None, None], 1, np.nan_to_num(grown, nan=1))
+            grown = _AT_ZERO + (1 - _AT_ZERO) * grown
+        return grown * volatility[..., None] + self.disagreement * doubt
 
     def scale(self, counted: Bools, *, totals: bool) -> tuple[Floats, Floats]:
         """(B, m, H) the forecast of the ``counted`` steps, and the unit of its error."""
@@ -186,6 +210,20 @@ class Situation:
         traits = self.traits
         mean = np.maximum(self.outlook.forecast, _LEAST_MEAN * traits.mean[:, None, None]) * counted
         return (mean.cumsum(axis=2) if totals else mean) / traits.grain[:, None, None]
+
+    def misfit(self, truth: Floats) -> Floats:
+        """(3, H) for Laplace's likelihood: sums of |errors| in units, of log units, and of 1."""
+        error = np.abs(_bent(truth, self.signed) - _bent(self.outlook.forecast, self.signed))
+        counted = (
+            ~np.isnan(error) & ~self.outlook.closed & ~self.sparse[..., None] & (self._unit > 0)
+        )
+        unit = np.where(counted, self._unit, 1)
+        terms = (
+            np.where(counted, np.minimum(error / unit, 5 * _LARGEST_ERROR), 0),
+            np.log(unit),
+            counted,
+        )
+        return np.sum(terms, axis=(1, 2))
 
     def errors(self, truth: Floats, count: int, *, totals: bool) -> tuple[Floats, Floats, Floats]:
         """From the first ``count`` origins, then from the rest: errors in their unit.
@@ -271,13 +309,19 @@ def pooled_growth(total: Floats, count: Floats) -> Floats:
     return isotonic_regression((total + _PRIOR_ERRORS * size * walk) / weight, weights=weight).x
 
 
-def own_growth(relative: Floats, pooled: Floats, held_out: Ints) -> Floats:
-    """(B, H) growth per series: its own as far as its (B,) held-out points can show it."""
+def own_growth(relative: Floats, pooled: Floats, held_out: Ints) -> tuple[Floats, Floats]:
+    """(B, H) growth per series: its own as far as its (B,) held-out points can show it.
+
+    The second is to measure ε by. It follows these errors less, or they would seem too alike.
+    """
     total, count = error_sums(relative)
     evidence = np.minimum(np.maximum(held_out / len(pooled) - 1, 0)[:, None], count)
     trust = evidence / (evidence + _OWN_HORIZONS)
-    growth = trust * total / np.maximum(count, 1) + (1 - trust) * pooled
-    return np.maximum.accumulate(growth, axis=1).astype(np.float32)
+    growth, unfitted = (
+        np.maximum.accumulate(share * total / np.maximum(count, 1) + (1 - share) * pooled, axis=1)
+        for share in (trust, trust**2)
+    )
+    return growth.astype(np.float32), unfitted
 
 
 def error_histogram(relative: Floats, growth: Floats) -> Floats:

@@ -37,7 +37,9 @@ class Panel:
     kind: NDArray[np.object_]
     """(B,) the label of ``share_within``, or ''."""
     effects: Floats | None = None
-    """(B, at least n, 2) what is known to add to the values, and to their logarithms."""
+    """(B, at least n, 4) what is known to add to the values and logarithms: `Effects.total`."""
+    restarts: Bools | None = None
+    """(B, n) where the level has nothing to do with the one before."""
 
     @classmethod
     def aligned(cls, values: Floats, training: int) -> "Panel":
@@ -93,6 +95,11 @@ def last_observed(values: Floats) -> Ints:
     return np.maximum.accumulate(columns, axis=1)
 
 
+def packed(values: Floats) -> Floats:
+    """(B, n) values with their gaps closed up, and moved to the end."""
+    return np.take_along_axis(values, np.argsort(np.isnan(values), axis=1, kind="stable"), axis=1)
+
+
 def interpolate(values: Floats) -> Floats:
     """Bridge the gaps of (B, n) values with lines, and carry the outermost values outwards."""
     missing = np.isnan(values)
@@ -143,6 +150,12 @@ def look_ahead(values: Floats, origins: Ints, horizon: int) -> Floats:
     """The (B, m, horizon) values after (B, m) origins; NaN where there is nothing to score."""
     padded = np.pad(values, ((0, 0), (0, horizon)), constant_values=np.nan)
     return slices(padded, origins, horizon)
+
+
+def before_a_step(steps: Floats, origins: Ints, horizon: int) -> Bools:
+    """(B, m, horizon) where the (B, n) count of steps is as at the origin. None can be foreseen."""
+    then = np.take_along_axis(steps, origins - 1, axis=1)
+    return np.asarray(look_ahead(steps, origins, horizon) == then[..., None])
 
 
 def validation_origins(panel: Panel, horizon: int, most: int) -> tuple[Ints, Bools]:

@@ -8,6 +8,7 @@ from tandemfit.forecast._windows.panel import moving_sum, observed_mean
 
 LONGEST_SEASON = 400
 _LAGS = 4 * LONGEST_SEASON
+_CLEAR_PATTERN = 2.5
 
 
 def variogram_sums(values: Floats) -> Floats:
@@ -86,6 +87,26 @@ def seasonal_profile(values: Floats, start: Ints, season: int) -> Floats:
     kept = np.where(freedom >= season / 2, 1 - noise / np.maximum(signal, 1e-300), 0).clip(0, 1)
     phase = (np.arange(season) - start[:, None]) % season
     return np.take_along_axis(profile * kept[:, None], phase, axis=1)
+
+
+def pattern_drift(windows: Floats, ages: Ints, season: int, cycles: tuple[int, ...]) -> Floats:
+    """(B, m, season) the pattern that the latest ``cycles`` of (B, m, L) windows clearly hold.
+
+    Each count of cycles in turn adds its mean pattern, shrunk by its F statistic.
+    """
+    drift = np.zeros((*windows.shape[:2], season))
+    for count in cycles:
+        table = windows[..., -count * season :].reshape(*ages.shape, count, season)
+        means = table.mean(axis=3, keepdims=True)
+        # A trend would leave the same ramp in every cycle.
+        ramp = np.gradient(means, axis=2) * (np.arange(season) - (season - 1) / 2) / season
+        table = table - means - ramp - drift[:, :, None]
+        pattern = table.mean(axis=2)
+        noise = np.square(table - pattern[:, :, None]).sum(axis=(2, 3)) / (count - 1)
+        signal = count * np.square(pattern).sum(axis=2)
+        kept = np.maximum(1 - _CLEAR_PATTERN * noise / np.maximum(signal, 1e-300), 0)
+        drift += (kept * (ages >= count * season))[..., None] * pattern
+    return drift
 
 
 def repeat_profile(profile: Floats, start: Ints, width: int) -> Floats:
