@@ -15,13 +15,13 @@ from tandemfit._engine.blend import blend_weights
 from tandemfit._engine.factors import Block, Factors
 from tandemfit._engine.groups import GroupedFactors
 from tandemfit._engine.posterior import error_products, squared_errors
-from tandemfit._engine.priors import Isotropic, prior_variance, whiten
+from tandemfit._engine.priors import Isotropic, whiten
 from tandemfit._engine.reduced import Reduced
 from tandemfit._engine.solver import Solution, reduce_without, solve
 from tandemfit._engine.statistics import Statistics, sum_by
 from tandemfit._robust.fences import fences
 from tandemfit._robust.outlier_tasks import TaskWeights
-from tandemfit._uncertainty.posteriors import Posteriors, is_full, times
+from tandemfit._uncertainty.posteriors import Posteriors, times
 from tandemfit._uncertainty.units import of_groups
 
 _FOLDS = 5
@@ -112,12 +112,10 @@ def _against_population(
     """A task's mean squared error under the ``population``, and what the prior expects of it."""
     group, design = posteriors.groups[block.tasks], block.design
     errors = block.response - times(design, of_groups(population, group))
-    if is_full(posteriors.prior):
-        reach = prior_variance(posteriors.prior, design.reshape(-1, design.shape[2]))
-        reach = reach.reshape(len(design), -1).sum(axis=1)
-    else:
-        squares = np.einsum("bkm,bkm->bm", design, design)
-        reach = np.vecdot(squares, of_groups(posteriors.typical, group))
+    diagonal, roots = posteriors.parted
+    reach = np.vecdot(np.einsum("bkm,bkm->bm", design, design), of_groups(diagonal, group))
+    if roots is not None:
+        reach += np.square(times(design, of_groups(roots, group))).sum(axis=(1, 2))
     mass = np.where(block.weight > 0, block.weight, np.inf)
     return (block.residual + np.square(errors).sum(axis=1)) / mass[:, None], reach / mass
 

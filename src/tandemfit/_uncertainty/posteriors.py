@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from typing import cast
 
 import numpy as np
 
 from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._engine.factors import Block, squared_norm
-from tandemfit._engine.priors import Covariance, Prior, prior_times
+from tandemfit._engine.priors import Covariance, Prior
 from tandemfit._engine.reduced import Shared
 from tandemfit._engine.solver import Solution
 from tandemfit._engine.statistics import sum_by
@@ -93,17 +94,29 @@ class SharedErrors:
 
 
 @dataclass(frozen=True)
-class _TaskVariances:
-    """Diagonal priors (T, 1 + d), as far as whitening reads one."""
+class _TaskPriors:
+    """Each task's diagonal (T, 1 + d) plus its group's full prior, as far as whitening reads one."""
 
     variances: Floats
+    roots: Floats | None
+    groups: Ints
 
     def times(self, vectors: Floats, tasks: Ints) -> Floats:
-        return vectors * self.variances[tasks, None]
+        result = vectors * self.variances[tasks, None]
+        if self.roots is None:
+            return result
+        root = self.roots[self.groups[tasks]]
+        return result + vectors @ root @ root.mT
 
     def whiten(self, block: Block) -> Triangle:
-        variances = prior_times(block, cast(Prior, self), np.ones_like(block.design[:, :1]))
-        return Triangle(block, inverse_factors(block.design * np.sqrt(variances)))
+        variances = self.variances[block.tasks]
+        if block.freedom is not None:
+            variances = variances + block.freedom[:, (np.arange(variances.shape[1]) == 0) * 1]
+        loaded = block.design * np.sqrt(variances)[:, None]
+        if self.roots is not None:
+            full = block.design @ self.roots[self.groups[block.tasks]]
+            loaded = np.concatenate([loaded, full], axis=2)
+        return Triangle(block, inverse_factors(loaded))
 
 
 @dataclass(frozen=True)
@@ -111,7 +124,7 @@ class Posteriors:
     """Of G groups, whose T tasks are numbered on from one to the next."""
 
     solutions: Sequence[Solution]
-    """Several only if no prior ``is_full`` and no shared part ``is_partial``."""
+    """Several only if no shared part ``is_partial``."""
     groups: Ints
     """(T,) ascending."""
     units: Units
@@ -127,15 +140,26 @@ class Posteriors:
         return np.array([typical_variances(own.prior, size) for own in self.solutions])
 
     @cached_property
+    def parted(self) -> tuple[Floats, Floats | None]:
+        """A new task's priors: the diagonal ones (G, 1 + d), and roots (G, 1 + d, 1 + d) of any
+        full ones. A group has zeros in the other."""
+        full, size = np.array([is_full(own.prior) for own in self.solutions]), self.coef.shape[1]
+        if not full.any():
+            return self.typical, None
+        roots = np.zeros((self.n_groups, size, size))
+        roots[full] = [own.prior.covariance(size).root for own in compress(self.solutions, full)]
+        return self.typical * ~full[:, None], roots
+
+    @cached_property
     def prior(self) -> Prior:
         """Every task's."""
         if self.n_groups == 1:
             return self.solutions[0].prior
-        variances = self.typical[self.groups]
+        variances = self.parted[0][self.groups]
         for solution, start in zip(self.solutions, self.starts.tolist(), strict=True):
-            if np.ndim(slope := getattr(solution.prior, "slope", 0.0)):
+            if isinstance(slope := getattr(solution.prior, "slope", 0.0), np.ndarray):
                 variances[start : start + np.size(slope), 1:] = np.reshape(slope, (-1, 1))
-        return cast(Prior, _TaskVariances(variances))
+        return cast(Prior, _TaskPriors(variances, self.parted[1], self.groups))
 
     @cached_property
     def starts(self) -> Ints:
@@ -159,15 +183,14 @@ class Posteriors:
     def with_solutions(self, solutions: Sequence[Solution]) -> "Posteriors":
         """With other shared errors under the same priors."""
         result = Posteriors(solutions, self.groups, self.units)
-        vars(result).update(typical=self.typical, prior=self.prior)
+        vars(result).update(typical=self.typical, parted=self.parted, prior=self.prior)
         return result
 
     def prior_variances(self) -> Floats:
         """(G, 1 + d) of a new task's reported coefficients."""
-        if not is_full(self.prior):
-            return self.units.variances(self.typical)
-        root = self.prior.covariance(self.typical.shape[1]).root
-        return squared_norm(self.units.changes(root.T[None]).mT)
+        diagonal, roots = self.parted
+        full = 0 if roots is None else squared_norm(self.units.changes(roots.mT).mT)
+        return self.units.variances(diagonal) + full
 
     def sums(self, values: Floats, weight: Floats | None = None) -> Floats:
         """(G, ...) of the tasks' ``values`` (T, ...)."""

@@ -7,7 +7,8 @@ In its place stands
 
 where u is v without its intercept, and h_t is what R_t's diagonal would be if the task's rows had
 the pooled covariance. The three numbers of a task make the sum exact at its expected row, and on
-average over rows that vary about that one as rows do within tasks. With one task it is exact.
+average over rows that vary about that one as rows do within tasks, unless the task's own leverages
+speak against that. With one task it is exact.
 
 A pooled matrix gives rows away too: the covariances of a flag that one row has are that row. So
 features that are ``rare`` are made independent of the others, by ``Blur``.
@@ -27,7 +28,6 @@ from tandemfit._engine.statistics import sum_by
 from tandemfit._uncertainty.posteriors import (
     Posteriors,
     SharedErrors,
-    is_full,
     products_by,
     times,
 )
@@ -37,6 +37,8 @@ FEWEST_ROWS = 10
 """What rests on fewer rows is no summary."""
 MOST_CORRELATED = 500
 """Of more features only the variances are kept, since the matrix would be most of the file."""
+_MOST_WIDENING = 10
+"""A row with a rare feature has a leverage near 1, which says nothing of the task's next row."""
 _NULL = 1e-9
 
 
@@ -241,24 +243,45 @@ def _task_numbers(
     pull = prior_times(block, prior, white)
     moved = expected @ pull.mT
     kept = expected - moved @ white
-    base = squared_norm(moved @ whitened.inverse()) + errors.variance_of(kept)
+    inverse = whitened.inverse()
+    base = squared_norm(moved @ inverse) + errors.variance_of(kept)
     base += np.vecdot(kept, prior_times(block, prior, kept))
 
     # tr(R Σ) and tr(M S⁻¹ Mᵀ Σ), with R = Ω − pullᵀ pull and M = I − pullᵀ W.
     loaded, passed = times(pull[..., 1:], within), errors.times(white)
     own = np.vecdot(prior_times(block, prior, np.ones_like(kept))[:, 0, 1:], variances[0])
-    if is_full(prior):
-        matrix = prior.covariance(white.shape[2]).matrix[1:]
-        own += (matrix[:, 1:] * (within[0] if within.ndim == 3 else np.diag(within[0]))).sum()
-        own -= matrix.sum(axis=1) @ variances[0][0]
+    if (roots := posteriors.parted[1]) is not None:
+        # A full prior times ones is not its diagonal, so its part is taken out and added anew.
+        (root,) = here(roots.mT)
+        own -= np.vecdot((root.sum(axis=2)[:, None] @ root)[:, 0, 1:], variances[0])
+        own += np.vecdot(times(root[..., 1:], within), root[..., 1:]).sum(axis=1)
     own -= np.einsum("bkd,bkd->b", loaded, pull[..., 1:])
     shared = of_shared - 2 * np.einsum("bkd,bkd->b", loaded, passed[..., 1:])
-    shared += np.einsum("bkl,bkl->b", passed @ white.mT, loaded @ pull[..., 1:].mT)
+    through = passed @ white.mT
+    shared += np.einsum("bkl,bkl->b", through, loaded @ pull[..., 1:].mT)
 
     shape = own_shape(typical[:, 1:], variances, frequency, block.count, block.weight)
     scales = np.vecdot(variances[0] + np.square(expected[:, 0, 1:]), shape), of_shared + offset
-    factors = [
-        widening * np.maximum(trace, 0) / np.where(scale > 0, scale, np.inf)
-        for trace, scale in zip((own, shared), scales, strict=True)
-    ]
-    return (np.column_stack([base[:, 0], *factors]),)
+    traces = widening * np.maximum([own, shared], 0)
+    factors = traces / np.where(np.array(scales) > 0, scales, np.inf)
+    slack = np.einsum("bkl,bkl->bl", inverse, inverse - through @ inverse)
+    least, factor = _by_leverage(block, (1 - slack).clip(0, 1), base[:, 0] + traces.sum(axis=0))
+    # Where tasks do not deviate, the shared part's errors are all there is, and they are known.
+    factor = np.where(pull.any(axis=(1, 2)), factor, 1)
+    return (np.column_stack([least + factor * (base[:, 0] - least), *(factor * factors)]),)
+
+
+def _by_leverage(block: Block, leverage: Floats, pooled: Floats) -> tuple[Floats, Floats]:
+    """The variance at a task's mean row, and a factor on what the ``pooled`` (B,) adds to that.
+
+    A small firm's figures vary far less than the average firm's. The ``leverage`` (B, k + 1) of its
+    pseudo-rows shows that: with a sum of ℓ about the mean, a new row adds ℓ / (n − 1 − ℓ). That is
+    noisy, so the pooled value only has to lie within a standard error of it.
+    """
+    weight, free = np.where(block.weight > 0, block.weight, np.inf), block.count - 1
+    least, total = np.minimum(leverage[:, -1] / weight, pooled), leverage[:, :-1].sum(axis=1)
+    own = (free + 2) / weight * total / np.maximum(free - total, _NULL)
+    judged = (free >= 1) & (pooled > (1 + _NULL) * least)
+    ratio = np.divide(own, pooled - least, out=np.ones_like(own), where=judged)
+    error = np.exp(np.sqrt(2 / np.maximum(free, 1)))
+    return least, np.minimum(np.clip(1, ratio / error, ratio * error), _MOST_WIDENING)

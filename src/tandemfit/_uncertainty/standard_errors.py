@@ -21,7 +21,7 @@ from tandemfit._engine.priors import Isotropic, Prior, prior_times, whiten
 from tandemfit._engine.solver import Solution
 from tandemfit._engine.statistics import sum_by
 from tandemfit._engine.whitened import right_multiply
-from tandemfit._uncertainty.posteriors import Posteriors, is_full, is_partial, times
+from tandemfit._uncertainty.posteriors import Posteriors, is_partial, times
 from tandemfit._uncertainty.units import Units, of_groups
 
 _CANCELS = 1e-5
@@ -126,7 +126,7 @@ def _posterior(
         coef[local] = units.coefficients(centre) + chunk.pull @ left
         own[local] = squared_norm(chunk.pull @ inverse[local])
         form = partial(_quadratic, partial(omega, local=local))
-        if is_full(prior):
+        if posteriors.parted[1] is not None:
             withheld = form(chunk.keeping())
         else:
             alone = units.variances(omega(np.ones_like(white[:, :1]), local)[:, 0])

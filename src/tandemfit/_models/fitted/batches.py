@@ -14,7 +14,7 @@ from tandemfit._engine.scaling import Scaling
 from tandemfit._engine.statistics import Statistics, side_by_side
 from tandemfit._models.fitted.lines import Lines
 from tandemfit._robust.outlier_tasks import TaskWeights
-from tandemfit._uncertainty.posteriors import Posteriors, is_full, is_partial
+from tandemfit._uncertainty.posteriors import Posteriors, is_partial
 from tandemfit._uncertainty.units import Units
 
 _MOST_CELLS, _BATCH_CELLS = 1 << 16, 1 << 23
@@ -85,7 +85,7 @@ def in_batches(lines: Sequence[Lines], reference: Ints | None = None) -> Iterato
     run, total = list[Lines](), 0
     for own in lines:
         cells, solution = len(own.coef) * len(own.population) ** 2, own.reference
-        alone = cells > _MOST_CELLS or is_full(solution.prior) or is_partial(solution.shared)
+        alone = cells > _MOST_CELLS or is_partial(solution.shared)
         # Statistics that are kept elsewhere, as Dask's are, stay there.
         cells = _BATCH_CELLS if alone or type(own.statistics) is not Statistics else cells
         if run and total + cells > _BATCH_CELLS:
