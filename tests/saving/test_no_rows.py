@@ -25,6 +25,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::tandemfit.TandemfitWarning")
 
 NUMBERS, FLAGGED = ["a", "b", "c"], 7
 TERMS = {"curves": True, "random_intercepts": "ward"}
+QUANTILES_AND_RANGES = {"curves/basis/knots", "automatic/targets", "straight/automatic/targets"}
 KINDS = {
     "default": (TandemRegressor, {"curves": False, "cluster": "ward"}, "y"),
     "automatic": (TandemRegressor, {"curves": "auto"}, "y"),
@@ -107,7 +108,7 @@ def test_only_quantiles_turn_up(fitted, tmp_path):
     model.save(tmp_path / "m.npz")
     assert (tmp_path / "m.npz").read_bytes() in pickled
     values = rows.filter([*NUMBERS, "y", "cost"]).to_numpy().ravel()
-    assert holding(arrays_of(pickled), values) <= {"curves/basis/knots"}
+    assert holding(arrays_of(pickled), values) <= QUANTILES_AND_RANGES
     kept = pickle.dumps(copy.copy(model).set_params(keep_data=True))
     assert any(
         name.endswith("whole/values") or "mean" in name for name in holding(arrays_of(kept), values)

@@ -62,7 +62,9 @@ def test_with_one_task_they_are_exact():
 )
 def test_groups_together_are_summed_up_as_each_is_alone(model, monkeypatch):
     rows = firms(24, 12, 1)
-    rows = rows.assign(group=rows.task**2 // 150, kind=np.random.default_rng(0).choice(list("pq"), 288))
+    rows = rows.assign(
+        group=rows.task**2 // 150, kind=np.random.default_rng(0).choice(list("pq"), 288)
+    )
     rows.loc[5, "kind"] = "rare"
     y = rows.pop("y")
     model.set_params(task="task", share_within="group")

@@ -29,7 +29,7 @@ def columns(path: str, trees: list[Any]) -> Arrays:
         items = columns(f"{path}/item", [*chain(*trees)])
         return {f"{path}.lengths": np.array([*map(len, trees)], np.int64), **items}
     if not isinstance(trees[0], dict):
-        return _leaves(path, [np.asarray(tree) for tree in trees])
+        return leaves(path, [np.asarray(tree) for tree in trees])
     if "kind" not in trees[0]:
         return _entries(path, trees)
     kinds = [tree["kind"] for tree in trees]
@@ -44,10 +44,10 @@ def _entries(path: str, trees: list[dict[str, Any]]) -> Arrays:
     return {name: array for arrays in each for name, array in arrays.items()}
 
 
-def _leaves(path: str, leaves: list[NDArray[Any]]) -> Arrays:
-    shapes = [leaf.shape for leaf in leaves]
+def leaves(path: str, values: list[NDArray[Any]]) -> Arrays:
+    shapes = [leaf.shape for leaf in values]
     if len(set(shapes)) == 1:
-        return {path: np.array(leaves) if len(leaves) > 1 else leaves[0][None]}
+        return {path: np.array(values) if len(values) > 1 else values[0][None]}
     most = max(map(len, shapes))
     table = np.array([shape + (-1,) * (most - len(shape)) for shape in shapes], np.int64)
-    return {path: np.concatenate(leaves, axis=None), f"{path}.shapes": table}
+    return {path: np.concatenate(values, axis=None), f"{path}.shapes": table}

@@ -4,16 +4,18 @@ An axis is named by a size, or a sum of sizes and numbers, such as ``"d+1"``. A 
 known yet is taken from the first field that has it, and holds for the rest of that record.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from itertools import islice
-from typing import Any, Protocol
+from itertools import chain, islice
+from operator import attrgetter
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tandemfit._engine.arrays import Ints
 from tandemfit._errors import TandemfitError
+from tandemfit._io.columnar import Arrays, leaves
 from tandemfit._io.model_file import ModelFile
 from tandemfit._text import quoted
 
@@ -49,8 +51,8 @@ class Column:
 
 
 class Field(Protocol):
-    def tree(self, value: Any) -> Any:
-        """The value as ``columnar`` takes it."""
+    def write(self, path: str, values: list[Any]) -> Arrays:
+        """At least one value, as ``columnar`` lays them out."""
 
     def read(self, column: Column) -> list[Any]: ...
 
@@ -67,8 +69,8 @@ class Numbers:
         self.axes, self.low, self.finite = axes, low, finite
         self.fewest_axes = len(axes) if fewest_axes is None else fewest_axes
 
-    def tree(self, value: Any) -> Any:
-        return np.asarray(value, self.dtype)
+    def write(self, path: str, values: list[Any]) -> Arrays:
+        return leaves(path, [np.asarray(value, self.dtype) for value in values])
 
     def read(self, column: Column) -> list[Any]:
         values = column.file.array(column.path, kinds=self.kinds).astype(self.dtype, copy=False)
@@ -117,8 +119,8 @@ class Codes(Numbers):
         super().__init__(*axes, low=low)
         self.below, self.bits = below, bits
 
-    def tree(self, value: Any) -> Any:
-        return np.asarray(value, f"int{self.bits}")
+    def write(self, path: str, values: list[Any]) -> Arrays:
+        return leaves(path, [np.asarray(value, f"int{self.bits}") for value in values])
 
     def check(self, column: Column, values: NDArray[Any], lengths: Ints) -> None:
         limit = np.repeat(column.size(self.below), lengths) if self.below else np.inf
@@ -127,8 +129,8 @@ class Codes(Numbers):
 
 
 class Text:
-    def tree(self, value: str) -> str:
-        return value
+    def write(self, path: str, values: list[Any]) -> Arrays:
+        return {path: np.array(values)}
 
     def read(self, column: Column) -> list[Any]:
         return list(column.file.array(column.path, [column.n], kinds="U").tolist())
@@ -140,8 +142,11 @@ class Maybe:
 
     field: Field
 
-    def tree(self, value: Any) -> Any:
-        return None if value is None else self.field.tree(value)
+    def write(self, path: str, values: list[Any]) -> Arrays:
+        if len(some := [value for value in values if value is not None]) == len(values):
+            return self.field.write(path, values)
+        present = np.array([value is not None for value in values])
+        return {f"{path}.present": present, **write_any(self.field, path, some)}
 
     def read(self, column: Column) -> list[Any]:
         if (key := f"{column.path}.present") not in column.file.arrays:
@@ -158,8 +163,9 @@ class Many:
     field: Field
     length: str | None = None
 
-    def tree(self, value: Any) -> list[Any]:
-        return [*map(self.field.tree, value)]
+    def write(self, path: str, values: list[Any]) -> Arrays:
+        items = write_any(self.field, f"{path}/item", [*chain(*values)])
+        return {f"{path}.lengths": np.array([*map(len, values)], np.int64), **items}
 
     def read(self, column: Column) -> list[Any]:
         lengths = column.file.array(f"{column.path}.lengths", [column.n], kinds="i")
@@ -171,17 +177,22 @@ class Many:
         return [tuple(islice(items, length)) for length in lengths.tolist()]
 
 
+class _Pair(NamedTuple):
+    name: str
+    value: Any
+
+
 class Named:
     """A dictionary from names to a field."""
 
     def __init__(self, field: Field) -> None:
-        self.field, self.pairs = field, Many(Record(dict, name=Text(), value=field))
+        self.pairs = Many(Record(_Pair, name=Text(), value=field))
 
-    def tree(self, value: Mapping[str, Any]) -> list[Any]:
-        return [{"name": name, "value": self.field.tree(item)} for name, item in value.items()]
+    def write(self, path: str, values: list[Any]) -> Arrays:
+        return self.pairs.write(path, [[*map(_Pair._make, value.items())] for value in values])
 
     def read(self, column: Column) -> list[Any]:
-        return [{p["name"]: p["value"] for p in pairs} for pairs in self.pairs.read(column)]
+        return [*map(dict, self.pairs.read(column))]
 
 
 class Record:
@@ -192,8 +203,11 @@ class Record:
     ) -> None:
         self.cls, self.fault, self.fields = cls, fault, fields
 
-    def tree(self, value: Any) -> dict[str, Any]:
-        return {name: field.tree(getattr(value, name)) for name, field in self.fields.items()}
+    def write(self, path: str, values: list[Any]) -> Arrays:
+        arrays: Arrays = {}
+        for name, field in self.fields.items():
+            arrays |= field.write(f"{path}/{name}", [*map(attrgetter(name), values)])
+        return arrays
 
     def read(self, column: Column) -> list[Any]:
         column = replace(column, sizes=dict(column.sizes))
@@ -210,9 +224,13 @@ class OneOf:
     def __init__(self, **kinds: Record) -> None:
         self.kinds, self.names = kinds, {record.cls: name for name, record in kinds.items()}
 
-    def tree(self, value: Any) -> dict[str, Any]:
-        name = self.names[type(value)]
-        return {"kind": name, **self.kinds[name].tree(value)}
+    def write(self, path: str, values: list[Any]) -> Arrays:
+        names = [self.names[type(value)] for value in values]
+        arrays = Text().write(f"{path}/kind", names)
+        for kind in dict.fromkeys(names):
+            some = [value for value, name in zip(values, names, strict=True) if name == kind]
+            arrays |= self.kinds[kind].write(f"{path}/{kind}", some)
+        return arrays
 
     def read(self, column: Column) -> list[Any]:
         names = np.array(Text().read(column.at("kind")))
@@ -223,6 +241,11 @@ class OneOf:
             for name, record in self.kinds.items()
         }
         return [next(values[name]) for name in names.tolist()]
+
+
+def write_any(field: Field, path: str, values: list[Any]) -> Arrays:
+    """No values need no arrays."""
+    return field.write(path, values) if values else {}
 
 
 def _read_some(field: Field, column: Column, index: Ints) -> Iterator[Any]:

@@ -95,7 +95,7 @@ class SharedErrors:
 
 @dataclass(frozen=True)
 class _TaskPriors:
-    """Each task's diagonal (T, 1 + d) plus its group's full prior, as far as whitening reads one."""
+    """Each task's diagonal (T, 1 + d) plus its group's full prior, as whitening reads one."""
 
     variances: Floats
     roots: Floats | None

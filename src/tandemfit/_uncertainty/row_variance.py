@@ -121,7 +121,7 @@ class Blur:
     rare: Bools
     gain: Floats
     share: Floats
-    """Of a common label, among the common ones of its category; 0 for anything else."""
+    """Of a common label among the common ones, in a category that has rare ones; else 0."""
     category: Ints
     """(d,) a number that the labels of one category have in common; -1 for any other feature."""
 
@@ -129,7 +129,9 @@ class Blur:
     def of(cls, rare: Bools, mean: Floats, gain: Floats, category: Ints) -> "Blur":
         share = mean * (~rare & (gain > 0) & (category >= 0))
         for code in np.unique(category[category >= 0]):
-            share[:, category == code] /= share[:, category == code].sum(1, keepdims=True) + 1e-300
+            labels = category == code
+            share[:, labels] *= rare[:, labels].max(axis=1, keepdims=True)
+            share[:, labels] /= share[:, labels].sum(axis=1, keepdims=True) + 1e-300
         return cls(rare, gain, share, category)
 
     def _by_category(self, values: Floats) -> Floats:
@@ -153,10 +155,12 @@ class Blur:
         if matrix.ndim == 2 or not self.rare.any():
             return matrix
         drawn = np.eye(matrix.shape[1]) * (matrix.diagonal(0, 1, 2) * self.rare)[:, None]
-        matrix = matrix * ~self.rare[:, None] * ~self.rare[..., None] + drawn
         for _ in range(2):
-            matrix = (matrix - self._spread_out(matrix)).mT
-        return matrix
+            matrix = (
+                matrix * ~self.rare[:, None] + self._spread_out(matrix * self.rare[:, None])
+            ).mT
+            drawn = (drawn - self._spread_out(drawn)).mT
+        return matrix + drawn
 
     def shared_errors(self, errors: SharedErrors, information: Floats) -> Floats:
         """A root (G, 1 + d, 1 + d) of S⁻¹, given the features' sums of squares (G, d)."""

@@ -23,6 +23,8 @@ from tandemfit._uncertainty.similarity import PooledCovariance, covariate_shift,
 
 MOST_GROUPS = 20
 """Of more, none gets a ridge of its own unless a user asks, since each costs as much as a fit."""
+_MOST_COEFFICIENTS = 1_000_000
+"""With more, a second fit to check a plan's floor would make saving slower than fitting."""
 _NO_SIGNAL = 1e-4
 
 
@@ -203,6 +205,7 @@ class Ridges:
             each = zip(self.ridges, model.outlined, strict=True)
             return [replace(ridge, lines=part.first).rough_pilot() for ridge, part in each]
         few = schema.n_features <= CANDIDATES["diagonal"].most_features
+        few &= schema.n_tasks * schema.n_features <= _MOST_COEFFICIENTS
         diagonal = few and not model.terms and not schema.roles.asks_for_folds
         return [ridge.pilot(diagonal=diagonal) for ridge in self.ridges]
 

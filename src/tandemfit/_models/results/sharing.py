@@ -16,7 +16,7 @@ from tandemfit._models.results.ridges import MOST_GROUPS, Ridges
 from tandemfit._uncertainty.similarity import PooledCovariance, cross_signal
 
 TARGETS_DRAWN, FEATURES_DRAWN, TASKS_DRAWN = 3, 6, 80
-_SIMILAR_TASKS, _PENALTIES = 20, 19
+_SIMILAR_TASKS, _PENALTIES = 20, 16
 _FLAT = 1e-10
 """A feature with less than this share of a task's sum of squares does not vary in that task."""
 

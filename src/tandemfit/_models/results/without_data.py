@@ -8,6 +8,7 @@ import numpy as np
 
 from tandemfit._engine.arrays import Floats
 from tandemfit._engine.parallel import one_blas_thread
+from tandemfit._engine.reduced import Shared
 from tandemfit._engine.solver import Solution
 from tandemfit._errors import TandemfitWarning, notify
 from tandemfit._models.fitted.lines import Lines
@@ -61,7 +62,8 @@ def _frozen(rule: Rule) -> Rule:
     if isinstance(rule, Blend):
         return Blend(rule.weights, {k: _frozen(v) for k, v in rule.rules.items()}, rule.population)
     if isinstance(rule, Solution):
-        return Solution(rule.prior, replace(rule.shared, spread=rule.shared.spread[:, :0]))
+        own = rule.shared
+        return Solution(rule.prior, Shared(own.coef, own.spread[:, :0], own.variance, own.noise))
     return rule
 
 

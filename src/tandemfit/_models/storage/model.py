@@ -8,9 +8,9 @@ import numpy as np
 
 from tandemfit._columns.schema import Schema
 from tandemfit._columns.schema_file import schema_from_file, schema_to_file
-from tandemfit._io.columnar import Arrays, columns
+from tandemfit._io.columnar import Arrays
 from tandemfit._io.model_file import ModelFile, Section, nest
-from tandemfit._io.records import Column, Field
+from tandemfit._io.records import Column, Field, write_any
 from tandemfit._models.fitted.model import FittedModel
 from tandemfit._models.fitted.terms import Terms
 from tandemfit._models.storage.automatic import OF_AUTOMATIC
@@ -26,11 +26,11 @@ def model_to_file(model: FittedModel) -> Section:
 
 
 def _arrays(model: FittedModel, prefix: str) -> Arrays:
-    arrays = columns(f"{prefix}groups", [*map(GROUP.tree, model.parts)])
-    arrays |= columns(f"{prefix}curves", [*map(CURVES.tree, model.terms.curves)])
+    arrays = GROUP.write(f"{prefix}groups", [*model.parts])
+    arrays |= write_any(CURVES, f"{prefix}curves", [*model.terms.curves])
     for owner, fields in (model, OF_MODEL | OF_AUTOMATIC), (model.terms, OF_TERMS):
         for name, field in fields.items():
-            arrays |= columns(prefix + name, [field.tree(getattr(owner, name))])
+            arrays |= field.write(prefix + name, [getattr(owner, name)])
     return arrays
 
 
