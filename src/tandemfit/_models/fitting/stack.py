@@ -184,7 +184,7 @@ def _far_rows(source: Source, whole: Statistics) -> Floats:
     """(T,) the rows whose features lie beyond the tail of all the groups'."""
     sample = source.thinned(sample_size(whole))
     far = FarValues.of(sample, column_bounds(source), whole, source.n_rows)
-    if not len(far.columns):
+    if not (far.columns < whole.n_features).any():
         return np.zeros(whole.n_tasks)
     return source.reduce(partial(_count_far, far), add_terms)
 
