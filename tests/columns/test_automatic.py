@@ -123,9 +123,9 @@ def test_partial_fit_goes_on_from_a_fitted_model():
 @pytest.mark.parametrize(
     ("every", "zone", "cycles"),
     [
-        ("MS", None, ()),
-        ("BME", None, ()),
-        ("W", None, ()),
+        ("MS", None, ("season",)),
+        ("BME", None, ("season",)),
+        ("W", None, ("season",)),
         ("D", None, ("weekday",)),
         ("D", "Europe/Berlin", ("weekday",)),
         ("5h", None, ("weekday", "hour")),

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from tandemfit._columns.dates import find_clock
+from tandemfit._columns.dates import CYCLES, find_clock
 from tandemfit._columns.encoding import Encoder
 from tandemfit._columns.layout import Layout
 from tandemfit._columns.survey import Survey, Tally
@@ -28,8 +28,8 @@ def settle(layout: Layout, survey: Survey) -> tuple[Layout, Survey]:
     cycles = {}
     for name in layout.of_kind("date"):
         low, high = survey.ranges[name]
-        possible = layout.cycles.get(name, ())
-        cycles[name] = tuple(c for c in possible if survey.calendars[name].shows(c, high - low))
+        if name in layout.cycles:
+            cycles[name] = tuple(c for c in CYCLES if survey.calendars[name].shows(c, high - low))
     layout = replace(
         layout,
         features=features,

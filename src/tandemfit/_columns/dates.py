@@ -10,8 +10,11 @@ from tandemfit._columns.table import DAYS_IN_YEAR
 from tandemfit._engine.arrays import Floats
 from tandemfit._text import name_words
 
-CYCLES = {"weekday": (7, 3), "hour": (1, 2)}
+_SHORT_CYCLES = {"weekday": (7, 3), "hour": (1, 2)}
 """Each one's length in days, and its harmonics. Waves need no time zone, as indicators would."""
+CYCLES = ("season", *_SHORT_CYCLES)
+_TWELVE_MONTHS = 0.9
+"""Over fewer years than this, a season's waves are only a second trend, and run away later."""
 
 _YEAR_NAME = re.compile(r"year|\byr|yr\b|\b(fy|season|jahr|ann[eé]e|a[nñ]o|anno|jaar)\b")
 _NO_EVENT = re.compile(r"birth|born|\b[dy]ob\b|buil[td]|construct|founded|vintage|since|cohort")
@@ -38,8 +41,10 @@ class Calendar(NamedTuple):
         return cls(*np.bitwise_or.reduce(parts).tolist())
 
     def shows(self, cycle: str, years: float) -> bool:
-        """Whether rows that span so many years move through a cycle, and do so more than once."""
-        if years * DAYS_IN_YEAR < 1.5 * CYCLES[cycle][0]:
+        """Whether rows that span so many years move through a cycle."""
+        if cycle == "season":
+            return years >= _TWELVE_MONTHS
+        if years * DAYS_IN_YEAR < 1.5 * _SHORT_CYCLES[cycle][0]:
             return False
         if cycle == "hour":
             return self.hours.bit_count() > 2  # summer time gives midnight two hours
@@ -51,17 +56,18 @@ def date_parts(cycles: Sequence[str]) -> list[str]:
     """The names of the columns of ``date_features``."""
     waves = [
         f"{cycle}_{wave}{harmonic}"
-        for cycle in cycles
-        for harmonic in range(1, CYCLES[cycle][1] + 1)
+        for cycle, (_, harmonics) in _SHORT_CYCLES.items()
+        if cycle in cycles
+        for harmonic in range(1, harmonics + 1)
         for wave in ("sin", "cos")
     ]
-    return ["trend", "sin", "cos", *waves]
+    return ["trend", *["sin", "cos"] * ("season" in cycles), *waves]
 
 
 def date_features(years: Floats, cycles: Sequence[str]) -> Floats:
     angle = 2 * np.pi * years
-    columns = [years, np.sin(angle), np.cos(angle)]
-    for days, harmonics in map(CYCLES.__getitem__, cycles):
+    columns = [years, np.sin(angle), np.cos(angle)] if "season" in cycles else [years]
+    for days, harmonics in (own for cycle, own in _SHORT_CYCLES.items() if cycle in cycles):
         turns = _seconds(years) % (86_400 * days) / (86_400 * days)
         for harmonic in range(1, harmonics + 1):
             angle = 2 * np.pi * harmonic * turns

@@ -27,7 +27,7 @@ _CACHED_VALUES = 2**17
 class Encoder:
     """A number gives one feature, and a category an indicator for each label.
 
-    A date gives years since 1970, and waves of the time of year and of any shorter cycles. A flag
+    A date gives years since 1970, and waves of its cycles, such as the time of year. A flag
     for missing values comes last. No label is dropped as a baseline: under a penalty the fit would
     depend on which.
     """
@@ -54,7 +54,7 @@ class Encoder:
         """The names of a number's or a date's features."""
         layout, parts = self.layout, [name]
         if layout.features[name] == "date":
-            parts = [f"{name}:{part}" for part in date_parts(layout.cycles.get(name, ()))]
+            parts = [f"{name}:{part}" for part in date_parts(layout.cycles_of(name))]
         return parts + [f"{name}:missing"] * (name in layout.flagged)
 
     @cached_property
@@ -107,7 +107,7 @@ class Encoder:
             if kind == "category":
                 self._write_category(columns, name, x[:, self.spans[name]])
             elif kind == "date":
-                cycles = self.layout.cycles.get(name, ())
+                cycles = self.layout.cycles_of(name)
                 x[:, self.unflagged(name)] = date_features(columns.years(name), cycles)
             if name in self.layout.flagged:
                 x[:, self.spans[name].stop - 1] = np.isnan(x[:, self.spans[name].start])

@@ -87,6 +87,9 @@ class Layout:
         """Whether the model is more than a line for each task."""
         return bool(self.groupings or self.curved)
 
+    def cycles_of(self, date: str) -> tuple[str, ...]:
+        return self.cycles.get(date, ("season",))
+
     def of_kind(self, kind: FeatureKind) -> list[str]:
         return [name for name, its_kind in self.features.items() if its_kind == kind]
 
@@ -279,7 +282,7 @@ def infer_layout(columns: Columns, y: Any, roles: Roles) -> Layout:
         habits={name: habit for name, habit in habits.items() if habit != NO_HABIT},
         inferred=labelled - declared if roles.is_automatic else frozenset(),
         blanks=labelled if roles.reads_holes else frozenset(),
-        cycles=dict.fromkeys(dated, tuple(CYCLES)),
+        cycles=dict.fromkeys(dated, CYCLES),
     )
 
 

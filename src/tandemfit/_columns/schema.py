@@ -290,7 +290,8 @@ class Schema:
             labels = self.encoder.tallies[name].labels.values.tolist()
             details.append(f"{counted(len(labels), 'label')}: {listing(labels, 3)}")
         if layout.features.get(name) == "date":
-            details.append(", ".join(["trend and season", *layout.cycles.get(name, ())]))
+            *others, last = "trend", *layout.cycles_of(name)
+            details.append(f"{', '.join(others)} and {last}" if others else last)
         if name in layout.codes:
             details.append(f"{', '.join(f'{c:.11g}' for c in layout.codes[name])} read as missing")
         is_target = layout.targets_in_x and name in layout.targets

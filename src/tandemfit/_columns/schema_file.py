@@ -196,7 +196,7 @@ def _with_automatic(layout: Layout, file: ModelFile) -> Layout:
     fields |= {key: by_column(key, lambda code: isinstance(code, float)) for key in _CODES}
     if fields["flagged"] & set(layout.of_kind("category")):
         raise file.damaged("one of its features makes no sense")
-    return replace(layout, cycles=by_column("cycles", [*CYCLES].__contains__), **fields)
+    return replace(layout, cycles=by_column("cycles", CYCLES.__contains__), **fields)
 
 
 def read_habit(file: ModelFile, header: Any) -> Habit:

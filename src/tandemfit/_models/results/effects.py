@@ -75,7 +75,7 @@ def _listed(schema: Schema) -> Iterator[tuple[str, tuple[str, str] | None, int, 
             for code in sorted(set(range(len(labels))) - {base}):
                 yield name, (labels[code], labels[base]), 1 + span.start + code, 1
             continue
-        if kind == "date":
+        if kind == "date" and "season" in schema.layout.cycles_of(name):
             # A sine or a cosine moves by 2 between opposite seasons.
             yield name, ("in April", "October"), span.start + 2, 2
             yield name, ("in January", "July"), span.start + 3, 2
