@@ -52,7 +52,7 @@ def test_the_default_models_intervals_cover_as_they_say():
     shares = {95: [], 50: []}
     for seed in range(3):
         frame, coef = panel(seed, n_tasks=130, n_weeks=12)
-        model = TandemRegressor(task="task").fit(frame.drop(columns="week"), "y")
+        model = TandemRegressor(task="task", curves=False).fit(frame.drop(columns="week"), "y")
         for level, found in shares.items():
             found.append(covered(model.coef_table(level), coef))
     assert 0.92 < np.mean(shares[95]) < 0.98
@@ -97,7 +97,7 @@ def test_a_noisy_task_gets_wider_bounds():
 def test_a_wild_row_that_the_fit_ignores_does_not_widen_clustered_errors(shocked):
     spoiled = shocked[0].copy()
     spoiled.loc[5, "y"] = 1e4
-    model = TandemRegressor(task="task", cluster="week")
+    model = TandemRegressor(task="task", curves=False, cluster="week")
     clean, dirty = (model.fit(f, "y").coef_table()["std_error"] for f in (shocked[0], spoiled))
     assert (dirty / clean).max() < 1.5
 
@@ -166,7 +166,9 @@ def test_many_clusters_are_merged_with_their_neighbours(monkeypatch):
 
 @pytest.mark.parametrize("target", ["0 * x0 + 3", "2 * x0"])
 def test_a_target_without_noise_has_errors_of_nothing(shocked, target):
-    model = TandemRegressor(task="task", time="week").fit(shocked[0].eval(f"y = {target}"), "y")
+    model = TandemRegressor(task="task", curves=False, time="week").fit(
+        shocked[0].eval(f"y = {target}"), "y"
+    )
     assert (model.coef_table(cluster="week")["std_error"] < 1e-4).all()
 
 
@@ -200,7 +202,7 @@ def test_errors_follow_the_units_and_targets_get_a_column(shocked):
 
 def test_collinear_and_constant_features_are_marked(shocked):
     frame = shocked[0].drop(columns="week").eval("total = x0 + x1").assign(one=1)
-    model = TandemRegressor(task="task").fit(frame, "y")
+    model = TandemRegressor(task="task", curves=False).fit(frame, "y")
     with pytest.warns(TandemfitWarning, match="'x0', 'x1', 'total' and 'one'"):
         table = model.coef_table()
     assert set(table["feature"][table["unidentified"]]) == {"x0", "x1", "total", "one"}

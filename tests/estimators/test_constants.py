@@ -14,7 +14,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::tandemfit.TandemfitWarning")
 
 
 def excess(world, X, y):
-    return world.excess(TandemRegressor(task=0).fit(X, y), slice(1, None))
+    return world.excess(TandemRegressor(task=0, curves=False).fit(X, y), slice(1, None))
 
 
 def tasks_far_apart(seed):
@@ -35,12 +35,15 @@ def one_task_in_other_units(seed):
 
 def a_shifted_task_is_missed(seed):
     X, y = truth(6, 3, seed=seed).draw(15)
-    return 0 not in TandemRegressor(task=0).fit(X, y + 1e3 * (X[:, 0] == 0)).outlier_tasks_
+    return (
+        0
+        not in TandemRegressor(task=0, curves=False).fit(X, y + 1e3 * (X[:, 0] == 0)).outlier_tasks_
+    )
 
 
 def outliers_without_noise(seed):
     world = truth(30, 3, noise=0, seed=seed)
-    model = TandemRegressor(task=0).fit(*world.draw(world.rng.integers(2, 30, 30)))
+    model = TandemRegressor(task=0, curves=False).fit(*world.draw(world.rng.integers(2, 30, 30)))
     return len(model.outlier_tasks_)
 
 
@@ -54,13 +57,18 @@ def errors_of_all_sizes(seed):
 def shared_slopes_under_wide_intercepts(seed):
     world = truth(15, 4, seed=seed)
     world.intercept *= 12
-    model = TandemRegressor(task=0).fit(*world.draw(15))
+    model = TandemRegressor(task=0, curves=False).fit(*world.draw(15))
     return np.square(model.shared_coef_ - world.coef.mean(axis=0)).sum()
 
 
 def weights_for_slight_differences(seed):
     world = truth(60, 3, noise=np.exp(0.3 * np.random.default_rng(seed).normal(size=60)), seed=seed)
-    return TandemRegressor(task=0).fit(*world.draw(8))._fitted.parts[0].first.weights.power
+    return (
+        TandemRegressor(task=0, curves=False)
+        .fit(*world.draw(8))
+        ._fitted.parts[0]
+        .first.weights.power
+    )
 
 
 SWITCHES = [

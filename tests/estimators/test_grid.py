@@ -1,6 +1,6 @@
 """Each mix of family and options fits, is saved and adapts, whatever the order, names and units."""
 
-from itertools import product
+from itertools import combinations, compress
 
 import numpy as np
 import pandas as pd
@@ -17,16 +17,26 @@ pytestmark = pytest.mark.filterwarnings("ignore::tandemfit.TandemfitWarning")
 
 KINDS = [*FAMILIES, "three classes"]
 TERMS = {
-    "lines": {},
-    "levels": {"random_intercepts": "clerk"},
+    "lines": {"curves": False},
+    "levels": {"random_intercepts": "clerk", "curves": False},
     "curves": {"curves": True},
     "both": {"random_intercepts": "clerk", "curves": True},
+    "auto": {"curves": "auto"},
 }
 OPTIONS = {"share_within": "region", "time": "week", "cluster": "day", "fit_intercept": False}
-MIXES = [
-    {name: value for (name, value), on in zip(OPTIONS.items(), switches, strict=True) if on}
-    for switches in product([False, True], repeat=len(OPTIONS))
-]
+SOURCES = "memory", "files"
+
+
+def mix_of(kind, terms, source):
+    """Five mixes show each pair of options on and off in all four ways.
+
+    In memory those are none, and all but one; from files, all, and only one. A Latin square
+    deals them to the families and the kinds of terms.
+    """
+    from_files = source == "files"
+    turn = (KINDS.index(kind) + (1 + from_files) * list(TERMS).index(terms)) % (len(OPTIONS) + 1)
+    on = [(turn not in (place, len(OPTIONS))) != from_files for place in range(len(OPTIONS))]
+    return dict(compress(OPTIONS.items(), on))
 
 
 def draw(kind, seed, tasks, size):
@@ -69,36 +79,42 @@ def outputs(model, rows):
     return np.column_stack([model.predict(rows), *model.predict_interval(rows)])
 
 
+@pytest.mark.parametrize("source", SOURCES)
+def test_every_pair_of_options_meets_every_family_and_kind_of_terms(source):
+    by_family = [[mix_of(kind, terms, source) for terms in TERMS] for kind in KINDS]
+    for mixes in *by_family, *zip(*by_family, strict=True):
+        for first, second in combinations(OPTIONS, 2):
+            assert len({(first in mix, second in mix) for mix in mixes}) == 4
+
+
+@pytest.mark.parametrize("source", SOURCES)
 @pytest.mark.parametrize("terms", TERMS)
 @pytest.mark.parametrize("kind", KINDS)
-def test_each_mix_fits_opens_again_and_adapts(kind, terms, tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "WHOLE_BYTES", 0)
-    monkeypatch.setattr(files, "CHUNK_BYTES", 6000)
-    for number, mix in enumerate(MIXES):
-        options = TERMS[terms] | mix
-        train, new = (used(draw(kind, seed, range(8), 16), options) for seed in (1, 2))
-        newcomer, later = (used(draw(kind, seed, [9], 30), options) for seed in (3, 4))
-        source = train
-        # Each mix of options meets both sources, under some of the families and terms.
-        if (number.bit_count() + KINDS.index(kind) + len(terms)) % 2:
-            train.to_csv(tmp_path / "rows.csv", index=False)
-            table = open_table([tmp_path / "rows.csv"], ReadOptions())
-            source = files.Files(table.scan(labels=["shop"], features=True), None)
-        model = estimator(kind, options).fit(source, "y")
-        found = outputs(model, new)
-        assert np.isfinite(found).all(), options
-        facts = model.summary().to_dict()
-        assert 0.4 < facts["error"] / model.evaluate(new).to_dict()["error"] < 2.5, options
-        assert np.isfinite(model.coef_table()["std_error"]).all(), options
+def test_each_mix_fits_opens_again_and_adapts(kind, terms, source, tmp_path, monkeypatch):
+    options = TERMS[terms] | (mix := mix_of(kind, terms, source))
+    train, new = (used(draw(kind, seed, range(8), 16), options) for seed in (1, 2))
+    newcomer, later = (used(draw(kind, seed, [9], 30), options) for seed in (3, 4))
+    if source == "files":
+        monkeypatch.setattr(files, "WHOLE_BYTES", 0)
+        monkeypatch.setattr(files, "CHUNK_BYTES", 6000)
+        train.to_csv(tmp_path / "rows.csv", index=False)
+        table = open_table([tmp_path / "rows.csv"], ReadOptions())
+        train = files.Files(table.scan(labels=["shop"], features=True), None)
+    model = estimator(kind, options).fit(train, "y")
+    found = outputs(model, new)
+    assert np.isfinite(found).all(), options
+    facts = model.summary().to_dict()
+    assert 0.4 < facts["error"] / model.evaluate(new).to_dict()["error"] < 2.5, options
+    assert np.isfinite(model.coef_table()["std_error"]).all(), options
 
-        model.save(tmp_path / "model.npz")
-        opened = load(tmp_path / "model.npz")
-        assert_allclose(outputs(opened, new), found, rtol=1e-9, err_msg=str(options))
-        grown = opened.adapt(newcomer)
-        assert_allclose(outputs(grown, new)[:, 0], found[:, 0], rtol=0.25, atol=0.25)
-        assert_allclose(outputs(grown, later), outputs(model.adapt(newcomer), later), rtol=1e-6)
-        if mix.get("fit_intercept", True):  # without one, tasks may be found not to differ at all
-            assert not np.allclose(outputs(grown, later), outputs(opened, later)), options
+    model.save(tmp_path / "model.npz")
+    opened = load(tmp_path / "model.npz")
+    assert_allclose(outputs(opened, new), found, rtol=1e-9, err_msg=str(options))
+    grown = opened.adapt(newcomer)
+    assert_allclose(outputs(grown, new)[:, 0], found[:, 0], rtol=0.25, atol=0.25)
+    assert_allclose(outputs(grown, later), outputs(model.adapt(newcomer), later), rtol=1e-6)
+    if mix.get("fit_intercept", True):  # without one, tasks may be found not to differ at all
+        assert not np.allclose(outputs(grown, later), outputs(opened, later)), options
 
 
 def renamed(frame):
@@ -140,10 +156,12 @@ def test_the_pooled_baseline_is_the_same_with_curves(kind, size):
 @pytest.mark.parametrize("kind", KINDS)
 def test_one_mistyped_feature_leaves_the_slope_in_every_family(kind):
     train = used(draw(kind, 1, range(12), 40), {}).assign(a=lambda frame: 70 + 10 * frame.a)
-    clean = estimator(kind, {}).fit(train, "y").shared_coef_[..., 0]
+    clean = estimator(kind, TERMS["lines"]).fit(train, "y").shared_coef_[..., 0]
     for row in 3, 200:
         typo = train.assign(a=train.a * np.where(train.index == row, 100, 1))
-        assert_allclose(estimator(kind, {}).fit(typo, "y").shared_coef_[..., 0], clean, 0.1, 0.003)
+        assert_allclose(
+            estimator(kind, TERMS["lines"]).fit(typo, "y").shared_coef_[..., 0], clean, 0.1, 0.003
+        )
 
 
 def test_counts_whose_fold_has_no_event_get_no_trees():
@@ -164,7 +182,7 @@ def test_a_plan_with_levels_has_the_noise_as_its_floor():
     task, level, x = rng.integers(20, size=800), rng.integers(400, size=800), rng.normal(size=800)
     y = rng.normal(size=20)[task] + 1.5 * rng.normal(size=400)[level] + x
     frame = pd.DataFrame({"task": task, "level": level, "x": x, "y": rng.normal(y, 0.5)})
-    model = TandemRegressor(task="task", random_intercepts="level").fit(frame, "y")
+    model = TandemRegressor(task="task", random_intercepts="level", curves=False).fit(frame, "y")
     plan = theory.plan(model)
     assert plan.floor == pytest.approx(0.25, rel=0.15)
     assert plan.error() == pytest.approx(model.summary().to_dict()["error"], rel=0.02)

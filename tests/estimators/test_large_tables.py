@@ -20,9 +20,10 @@ def draw(seed, task):
 def test_one_fold_of_many_rows_says_what_five_would(kind, monkeypatch):
     task = np.repeat(np.arange(2400), [1, 3, 10, 30] * 600)
     (X, y), (new, truth) = draw(1, task), draw(2, task)
+    lines = {"curves": False} if kind is TandemRegressor else {}
     scored, split = [], Training.of
     monkeypatch.setattr(Training, "of", lambda *a: scored.append(len(a[1].held)) or split(*a))
-    quick, thorough = (kind(task=0, cv=cv).fit(X, y) for cv in (None, 5))
+    quick, thorough = (kind(task=0, cv=cv, **lines).fit(X, y) for cv in (None, 5))
     assert scored == [1, 5]
 
     error, slow = (np.mean(np.square(model.predict(new) - truth)) for model in (quick, thorough))

@@ -50,6 +50,7 @@ def stacked(monkeypatch):
 
 
 def model(kind, **arguments):
+    arguments = {"curves": False} | arguments
     return kind(task="task", share_within="group", out_of_range="ignore", **arguments)
 
 

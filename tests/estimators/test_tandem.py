@@ -8,7 +8,7 @@ from tandemfit.datasets import make_subspace_tasks
 
 
 def fit(X, y, **arguments):
-    return TandemRegressor(task=0, **arguments).fit(X, y)
+    return TandemRegressor(task=0, curves=False, **arguments).fit(X, y)
 
 
 @pytest.mark.parametrize(("shared", "spread"), [(1, 0), (0, 1)], ids=["identical", "unrelated"])

@@ -14,6 +14,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::tandemfit.TandemfitWarning")
 
 
 def fit(X, y, kind=TandemRegressor, weight=None, **arguments):
+    arguments = {"curves": False} | arguments
     return kind(task=0, out_of_range="ignore", unseen="ignore", **arguments).fit(X, y, weight)
 
 

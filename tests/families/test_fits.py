@@ -30,7 +30,7 @@ def test_the_limits_are_scikit_learns(draw, target, limit):
     if target == "claims":
         model = SharedRidge(family="poisson", exposure="years", **arguments).fit(X, y)
     else:
-        model = TandemClassifier(**arguments).fit(X := X.drop(columns="years"), y)
+        model = TandemClassifier(curves=False, **arguments).fit(X := X.drop(columns="years"), y)
     for task in range(3):
         own = (X["task"] == task) | (limit == "pooled")
         x = X.loc[own, ["a", "b"]]
@@ -49,7 +49,8 @@ def test_the_limits_are_scikit_learns(draw, target, limit):
 def test_probabilities_are_calibrated_in_each_fifth(size):
     (X, logits), (new, truth) = simulate(size, -1.0, 1.5, 0.0, 20_000, seed=1)
     y = np.random.default_rng(0).random(len(X)) < expit(logits[:, 0])
-    found = TandemClassifier(task=0, out_of_range="ignore").fit(X, y).predict_proba(new)[:, 1]
+    model = TandemClassifier(task=0, curves=False, out_of_range="ignore")
+    found = model.fit(X, y).predict_proba(new)[:, 1]
     gaps = (found - expit(truth[:, 0]))[found.argsort()]
     assert np.abs(gaps.reshape(5, -1).mean(axis=1)).max() < 0.02
 
@@ -121,7 +122,9 @@ def test_a_slope_that_varies_gets_a_variance_of_its_own():
     rng = np.random.default_rng(0)
     task, x = np.repeat(np.arange(60), 40), rng.standard_normal((2400, 4))
     y = rng.random(2400) < expit(1.5 * rng.standard_normal(60)[task] * x[:, 0] + x[:, 1])
-    spread = TandemClassifier(task=0).fit(np.column_stack([task, x]), y).coef_.std(axis=0)
+    spread = (
+        TandemClassifier(task=0, curves=False).fit(np.column_stack([task, x]), y).coef_.std(axis=0)
+    )
     assert spread[0] > 1 > 0.15 > spread[1:].max()
 
 

@@ -26,6 +26,7 @@ def table(seed, tasks, size):
     return frame
 
 
+LINES = {"curves": False, "missing": "error"}
 CASES = {
     "ridge-loo": (SharedRidge, {"criterion": "loo"}, "y", "colour"),
     "ridge-by-task": (SharedRidge, {"alpha_task": {f"s{t}": t + 1 for t in range(10)}}, "y", ""),
@@ -34,12 +35,17 @@ CASES = {
     "full-timed": (CovarianceRidge, {"structure": "full", "time": "week"}, "y", "week"),
     "subspace": (SubspaceRegressor, {"rank": 2}, "y", ""),
     "subspace-spectral": (SubspaceRegressor, {"method": "spectral", "cv": 3}, "y", "price"),
-    "tandem": (TandemRegressor, {}, "y", "colour"),
-    "tandem-grouped": (TandemRegressor, {"share_within": "region"}, "y", "region"),
-    "tandem-imputed": (TandemRegressor, {"missing": "impute", "out_of_range": "clip"}, "y", ""),
+    "tandem": (TandemRegressor, LINES, "y", "colour"),
+    "tandem-grouped": (TandemRegressor, LINES | {"share_within": "region"}, "y", "region"),
+    "tandem-imputed": (
+        TandemRegressor,
+        LINES | {"missing": "impute", "out_of_range": "clip"},
+        "y",
+        "",
+    ),
     "tandem-logged": (
         TandemRegressor,
-        {"log": ["sales", "price"], "log_output": "mean", "robust": False},
+        LINES | {"log": ["sales", "price"], "log_output": "mean", "robust": False},
         "sales",
         "price",
     ),
@@ -49,7 +55,7 @@ CASES = {
 def rows(name, seed, tasks, size):
     _, arguments, target, more = CASES[name]
     frame = table(seed, tasks, size)[["shop", "a", "b", "c", *more.split(), *np.ravel(target)]]
-    if "missing" in arguments:
+    if arguments.get("missing") == "impute":
         frame.loc[::7, "b"] = np.nan
     return frame
 

@@ -67,6 +67,8 @@ def rows(name, seed, tasks, size):
 def fit(name, **more):
     kind, arguments, target = CASES[name]
     n_tasks, size = (60, 8) if name == "ridge-stacked" else (8, 30)
+    if kind in (TandemRegressor, TandemClassifier):
+        arguments = {"curves": False, "missing": "error"} | arguments
     model = kind(task="shop", **arguments, **more).fit(rows(name, 1, range(n_tasks), size), target)
     return model.adapt(rows(name, 4, [9], 3)) if name == "tandem-adapted" else model
 

@@ -230,7 +230,7 @@ def test_many_features_and_short_tasks_get_no_slopes():
     )
     y = x[:, 0] + rng.normal(size=400)[task] + level / 3 + 0.5 * rng.normal(size=1600)
     X = np.column_stack([task, level, x])
-    fitted = TandemRegressor(task=0, random_intercepts=1).fit(X[:1200], y[:1200])
+    fitted = TandemRegressor(task=0, random_intercepts=1, curves=False).fit(X[:1200], y[:1200])
     assert (fitted.coef_ == fitted.coef_[0]).all()
     found = fitted.evaluate(X[1200:], y[1200:]).to_dict()
     assert found["coverage"] == pytest.approx(0.9, abs=0.05)

@@ -108,7 +108,7 @@ def test_extreme_rows_and_time_order_raise_doubts():
 def test_default_model_reports_in_the_users_units_also_when_loaded(tmp_path):
     noise = np.array([0.05, 0.2, 0.2, 1, 5])
     data = make_related_tasks(n_tasks=5, n_samples=300, n_features=4, noise_var=noise)
-    model = TandemRegressor(task=0, keep_data=True).fit(data.X, data.y)
+    model = TandemRegressor(task=0, curves=False, keep_data=True).fit(data.X, data.y)
     model.save(tmp_path / "model.npz")
     loaded = load(tmp_path / "model.npz")
     risk = estimate_risk(loaded)
