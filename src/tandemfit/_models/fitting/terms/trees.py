@@ -142,8 +142,9 @@ def known_features(
             intercepts = joint.levels[i] if i < len(joint.levels) else None
             if intercepts is not None:
                 effects[0][:, held] = Levels.of(intercepts, rows.level, 0, 0).effects[:, held, k]
-    # A held-out row stands for a new one, which is not among its task's rows.
-    others = [own - rows.repeats for own in sizes]
+    # A held-out row stands for a new one, which is not among its task's rows. Less all its repeats,
+    # the size would tell trees how common the row's outcome is.
+    others = [own - np.minimum(rows.repeats, 1) for own in sizes]
     without, last = (
         tree_features(
             rows.x, basis, [closed[i] - common[i], *own, *[closed[i]] * full, *effects[i]]
