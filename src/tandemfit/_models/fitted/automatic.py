@@ -59,7 +59,9 @@ class Taming:
             return x
         x, scale = x.copy(), self.scale[far]
         gap = x[:, far] - (inside := x[:, far].clip(*self.edges[:, far]))
-        x[:, far] = inside + np.sign(gap) * scale * np.log1p(np.minimum(np.abs(gap) / scale, 1e300))
+        with np.errstate(over="ignore"):  # a feature that never varied has next to no scale
+            distance = np.minimum(np.abs(gap) / scale, 1e300)
+        x[:, far] = inside + np.sign(gap) * scale * np.log1p(distance)
         return x
 
     def undo(self, feature: int, values: Floats) -> Floats:
