@@ -8,7 +8,8 @@ MAKERS = {
     "ridge": SharedRidge,
     "diagonal": CovarianceRidge,
     "full": partial(CovarianceRidge, structure="full"),
-    "tandem": TandemRegressor,
+    "lines": partial(TandemRegressor, curves=False),
+    "default": TandemRegressor,
 }
 
 

@@ -52,7 +52,7 @@ def test_pipelines_searches_and_cross_validation():
 
 def test_coefficients_are_in_the_users_units(make, data):
     X, y = data
-    model, task = make().fit(X, y), X[:, 0].astype(int)
+    model, task = make(curves=False).fit(X, y), X[:, 0].astype(int)
     by_hand = model.intercept_[task] + (X[:, 1:] * model.coef_[task]).sum(axis=1)
     assert_allclose(model.predict(X), by_hand)
     assert_array_equal(model.tasks_, np.arange(12))
@@ -108,7 +108,7 @@ def test_several_targets_keep_their_own_units(make, data):
 
 def test_an_unseen_task_gets_the_population(make, data):
     X, y = data
-    model, new = make().fit(X, y), X[-5:] + np.array([50, 0, 0, 0, 0])
+    model, new = make(curves=False).fit(X, y), X[-5:] + np.array([50, 0, 0, 0, 0])
     with pytest.warns(TandemfitWarning, match="unseen task"):
         predicted = model.predict(new)
     assert_allclose(predicted, model.shared_intercept_ + new[:, 1:] @ model.shared_coef_)

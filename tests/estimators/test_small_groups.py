@@ -56,7 +56,7 @@ def model(kind, **arguments):
 
 def one_by_one(estimator, *data):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(stack, "_FEWEST_GROUPS", 10**9)
+        patch.setattr(stack, "FEWEST_GROUPS", 10**9)
         return type(estimator)(**estimator.get_params()).fit(*data)
 
 

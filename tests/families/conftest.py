@@ -35,7 +35,7 @@ def make(target):
     from tandemfit import TandemClassifier, TandemRegressor
 
     def build(**arguments):
-        arguments = {"task": "task", "curves": False, "out_of_range": "ignore", **arguments}
+        arguments = {"task": "task", "out_of_range": "ignore", **arguments}
         if target == "claims":
             return TandemRegressor(family="poisson", exposure="years", **arguments)
         return TandemClassifier(**arguments)

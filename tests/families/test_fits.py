@@ -1,6 +1,7 @@
 """Limits, identities and calibration of the fits to classes and counts."""
 
 import warnings
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -21,6 +22,17 @@ LIMITS = {
     "pooled": {"alpha_shared": 2.0, "alpha_task": np.inf, "alpha_intercept": np.inf},
     "separate": {"alpha_shared": np.inf, "alpha_task": 2.0, "alpha_intercept": 0.0},
 }
+
+
+@pytest.fixture(scope="module")
+def make(make):
+    """These tests are of the straight lines, unless they ask for curves."""
+    return partial(make, curves=False)
+
+
+@pytest.fixture(scope="module")
+def fitted(make, data):
+    return make().fit(*data)
 
 
 @pytest.mark.parametrize("limit", LIMITS)

@@ -3,6 +3,7 @@
 import json
 import pickle
 from pathlib import Path
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -64,7 +65,9 @@ def test_files_of_format_2_open():
     assert_array_equal(counts.predict_interval(rows, 80), pinned["interval"])
 
 
-def test_adapt_fits_new_tasks_as_a_full_fit_would(make, data, fitted, means):
+def test_adapt_fits_new_tasks_as_a_full_fit_would(make, data, means):
+    make = partial(make, curves=False)  # fits to other rows may choose other curves
+    fitted = make().fit(*data)
     (X, y), new = data, data[0]["task"] >= 37
     old = pickle.loads(pickle.dumps(make(keep_data=True).fit(X[~new], y[~new])))
     grown = old.adapt(X[new], y[new])
