@@ -21,7 +21,7 @@ from tandemfit import (
 
 PRICES = [f"price{brand}" for brand in range(1, 12)]
 MODELS = {
-    "TandemRegressor": TandemRegressor,
+    "TandemRegressor(curves=False)": partial(TandemRegressor, curves=False),
     "SharedRidge": SharedRidge,
     "CovarianceRidge": CovarianceRidge,
     "SubspaceRegressor": SubspaceRegressor,
@@ -44,7 +44,9 @@ def least_squares_elasticities(sales):
 
 def elasticities(_repeats):
     sales = pd.read_csv(data_dir() / "orange_juice.csv.gz").drop(columns=["constant", "profit"])
-    model = partial(TandemRegressor, task=["store", "brand"], log="price*", time="week")
+    model = partial(
+        TandemRegressor, task=["store", "brand"], log="price*", time="week", curves=False
+    )
     within = model(share_within="brand").fit(sales, "logmove")
     plain, clustered = (own_price(within.coef_table(cluster=by)) for by in (False, "week"))
     table = pd.DataFrame({"least squares": least_squares_elasticities(sales)})
@@ -53,7 +55,7 @@ def elasticities(_repeats):
     table["own error"] = plain.groupby("brand")["std_error"].median()
     table["clustered"] = clustered.groupby("brand")["std_error"].median()
     rows = table.rename_axis("brand").reset_index().to_dict("records")
-    print_table(rows, "Mean own-price elasticity, and median errors")
+    print_table(rows, "Mean own-price elasticity, and median errors, curves=False")
 
     new = sales["store"].isin(np.unique(sales["store"])[::5])
     rows = []
@@ -63,7 +65,7 @@ def elasticities(_repeats):
         rows.append(
             {"sharing": name, **{k: facts[k] for k in ("error", "expected_error", "coverage")}}
         )
-    print_table(rows, "Every fifth store held out")
+    print_table(rows, "Every fifth store held out, curves=False")
 
 
 def valuations(_repeats):
@@ -75,7 +77,8 @@ def valuations(_repeats):
     rows = []
     for name, held in splits.items():
         for log in None, "price", ["price", "sqft_living*", "sqft_lot*"]:
-            model = TandemRegressor(task="zipcode", log=log).fit(houses[~held], "price")
+            model = TandemRegressor(task="zipcode", log=log, curves=False)
+            model.fit(houses[~held], "price")
             table, price = model.predict_table(houses[held], 90), houses["price"][held]
             covered = price.between(table["prediction-lo-90"], table["prediction-hi-90"])
             fifths = covered.groupby(pd.qcut(table["prediction"], 5, labels=False)).mean()
@@ -90,7 +93,7 @@ def valuations(_repeats):
                     ),
                 }
             )
-    print_table(rows, "Coverage of 90% intervals")
+    print_table(rows, "Coverage of 90% intervals, curves=False")
 
 
 def panel(seed, n_tasks=40, n_weeks=30, d=4, spread=0.3, shock=0.0, common=0.0):

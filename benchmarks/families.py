@@ -48,7 +48,7 @@ def on_suite(tables, peers):
     rows = []
     for case in [*suite.load_cases(tables, "binomial"), *suite.load_cases(tables, "poisson")]:
         test = case.tests()[0]
-        fit = partial(suite.default_model(case).fit, case.X[~test], case.y[~test])
+        fit = partial(suite.model_of(case, curves=False).fit, case.X[~test], case.y[~test])
         seconds, model = best_of(fit, 3)
         X = case.X[test]
         ours = model.predict_proba(X)[:, 1] if case.family == "binomial" else model.predict(X)
@@ -58,7 +58,7 @@ def on_suite(tables, peers):
             seconds, theirs = PEERS[name](case, test)
             ratio = case.loss(test, ours) / case.loss(test, theirs)
             rows[-1] |= {f"{name}, s": seconds, f"loss over {name}'s": ratio}
-    print_table(rows, "One fit to each table")
+    print_table(rows, "One fit to each table, curves=False")
     total = pd.DataFrame(rows).sum(numeric_only=True)
     for name in peers:
         print(f"Summed, {name} takes {total[f'{name}, s'] / total['ours, s']:.1f} times as long.")
@@ -75,11 +75,12 @@ def large(n_rows, n_features=30):
     for part in np.array_split(np.arange(n_rows), 50):
         logits[part] += np.einsum("nd,nd->n", X[part, 1:], slopes[task[part]])
     y, x = rng.random(n_rows) < expit(logits), np.ascontiguousarray(X[:, 1:])
+    lines = TandemClassifier(task=0, curves=False)
     fits = {
         "LogisticRegression, pooled": partial(LogisticRegression().fit, x, y),
-        "TandemClassifier": partial(TandemClassifier(task=0).fit, X, y),
+        "TandemClassifier(curves=False)": partial(lines.fit, X, y),
     }
-    TandemClassifier(task=0).fit(X[:50_000], y[:50_000])  # loads the compiled code
+    lines.fit(X[:50_000], y[:50_000])  # loads the compiled code
     rows = [
         {
             "fit": name,
@@ -122,11 +123,11 @@ def calibration(n_rows):
                 (x, np.hstack([0 * eta, eta]) if eta.shape[1] == 1 else eta) for x, eta in tables
             ]
             y = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
-            found = TandemClassifier(task=0).fit(X, y).predict_proba(new)
+            found = TandemClassifier(task=0, curves=False).fit(X, y).predict_proba(new)
             gaps = np.take_along_axis(found - softmax(truth, axis=1), found.argsort(axis=0), axis=0)
             fifths = [part.mean(axis=0) for part in np.array_split(gaps, 5)]
             rows[-1][f"{size} rows a task"] = round(np.abs(fifths).max(), 4)
-    print_table(rows, "The worst fifth's predicted probability less the true one")
+    print_table(rows, "The worst fifth's predicted probability less the true one, curves=False")
 
 
 def coverage(n_rows):
@@ -146,11 +147,12 @@ def coverage(n_rows):
                 (x, rng.poisson(rate(np.exp(eta[:, 0]))))
                 for x, eta in simulate(size, level, 0.7, 0.1, n_rows)
             ]
-            lower, upper = TandemRegressor(task=0, family="poisson").fit(X, y).predict_interval(new)
+            model = TandemRegressor(task=0, family="poisson", curves=False).fit(X, y)
+            lower, upper = model.predict_interval(new)
             rows[-1][f"{size} rows a task"] = round(
                 np.mean((lower <= actual) & (actual <= upper)), 3
             )
-    print_table(rows, "The share of new counts inside 90% intervals")
+    print_table(rows, "The share of new counts inside 90% intervals, curves=False")
 
 
 def main():

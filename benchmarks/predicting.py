@@ -55,9 +55,10 @@ def main() -> None:
     print(hardware("polars", "pandas", "scikit-learn"))
     flights = pd.read_csv(EXAMPLES / "flights.csv").dropna()
     X, y = flights.drop(columns="air_time"), flights["air_time"]
-    model = TandemRegressor(task="dest").fit(X, y)
+    model = TandemRegressor(task="dest", curves=False).fit(X, y)
     if arguments.only != "call":
-        print_table(commands(model, X[:1], arguments.repeats), "A process that predicts one row")
+        title = "A process that predicts one row, curves=False"
+        print_table(commands(model, X[:1], arguments.repeats), title)
     if arguments.only == "command":
         return
     numbers = X.select_dtypes("number").astype(float)
@@ -68,7 +69,7 @@ def main() -> None:
         "an array": (
             Ridge().fit(array, y),
             array[:1],
-            TandemRegressor(task=0).fit(array, y),
+            TandemRegressor(task=0, curves=False).fit(array, y),
             array[:1],
         ),
     }
@@ -77,7 +78,8 @@ def main() -> None:
             "Ridge.predict": partial(ridge.predict, theirs),
             "predict": partial(ours.predict, row),
         }
-        print_table(in_turns(works, 5 * arguments.repeats, 20), f"A call on one row of {kind}")
+        title = f"A call on one row of {kind}, curves=False"
+        print_table(in_turns(works, 5 * arguments.repeats, 20), title)
 
 
 if __name__ == "__main__":

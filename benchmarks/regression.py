@@ -15,7 +15,12 @@ from benchmarks.harness import best_of, hardware, print_table
 from benchmarks.tables import load_tables
 from tandemfit import CovarianceRidge, SharedRidge, TandemfitWarning, TandemRegressor
 
-OURS = {"default": TandemRegressor, "diagonal": CovarianceRidge, "ridge": SharedRidge}
+OURS = {
+    "default": TandemRegressor,
+    "curves=False": partial(TandemRegressor, curves=False),
+    "diagonal": CovarianceRidge,
+    "ridge": SharedRidge,
+}
 PEERS = {
     "gpboost": peers.gpboost,
     "lightgbm": peers.lightgbm,
@@ -25,7 +30,7 @@ PEERS = {
 
 
 def honesty(table, model):
-    """How well the default model's claims hold on the test rows."""
+    """How well a model's claims hold on the test rows."""
     lower, upper = model.predict_interval(table.X_test, 90)
     squares, facts = (table.y_test - model.predict(table.X_test)) ** 2, model.summary().to_dict()
     standard_error = np.hypot(facts["error_se"], squares.std() / np.sqrt(len(squares)))
@@ -46,7 +51,7 @@ def main():
     print(hardware("scikit-learn", *({"gpboost", "lightgbm"} & set(options.peers))), end="\n\n")
 
     names, tables = [*OURS, *options.peers], load_tables(options.tables)
-    errors, seconds, claims = [], [], []
+    errors, seconds, claims = [], [], {"default": [], "curves=False": []}
     # The first fit loads the compiled code.
     TandemRegressor(task="task").fit(tables[0].X_train, tables[0].y_train)
     for table in tables:
@@ -55,8 +60,8 @@ def main():
             fit = OURS[name](task="task").fit if name in OURS else PEERS[name]
             time[name], fitted = best_of(partial(fit, X, y), budget=1.0)
             error[name] = table.error((fitted.predict if name in OURS else fitted)(table.X_test))
-            if name == "default":
-                claims.append(honesty(table, fitted))
+            if name in claims:
+                claims[name].append(honesty(table, fitted))
         errors.append({"table": table.name, **error})
         seconds.append({"table": table.name, **time})
 
@@ -70,7 +75,8 @@ def main():
         )
     print_table(errors, "Test mean squared error over the target's variance")
     print_table(seconds, "Seconds to fit, with tuning and our error estimates")
-    print_table(claims, "The default model's intervals and predicted error")
+    for name, rows in claims.items():
+        print_table(rows, f"Intervals and predicted error: {name}")
 
 
 if __name__ == "__main__":

@@ -47,11 +47,9 @@ def measure(case: str, model: Any, data: pd.DataFrame, *target: str) -> dict[str
 
 def main() -> None:
     print(hardware("matplotlib"))
+    lines = TandemRegressor(task="store", curves=False)
     rows = [
-        *(
-            measure(f"{n:,} tasks", TandemRegressor(task="store"), tasks(n), "y")
-            for n in (100, 10_000)
-        ),
+        *(measure(f"{n:,} tasks, curves=False", lines, tasks(n), "y") for n in (100, 10_000)),
         *(measure(f"{n:,} series", Forecaster(horizon=6), series(n)) for n in (100, 10_000)),
     ]
     print_table(rows, "Processor time")

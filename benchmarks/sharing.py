@@ -1,4 +1,4 @@
-"""The default model where sharing is useless or total, under contamination, and on new tasks.
+"""Straight lines where sharing is useless or total, under contamination, and on new tasks.
 
 python -m benchmarks.sharing [extremes] [contamination] [newcomers]
 """
@@ -14,6 +14,10 @@ from benchmarks.tables import load_tables
 from tandemfit import TandemfitWarning, TandemRegressor
 
 DRAWS = 3
+
+
+def lines(**arguments):
+    return TandemRegressor(curves=False, **arguments)
 
 
 def draw(rng, coef, rows_each, noise=1.0):
@@ -38,12 +42,12 @@ def extremes():
                 coef = np.broadcast_to(2 * rng.normal(size=(distinct, d)) / d**0.5, (n_tasks, d))
                 train, test = draw(rng, coef, n), draw(rng, coef, 1000)
                 fits = peers.pooled_ridge(*train), peers.separate_ridges(*train)
-                ours = TandemRegressor(task=0).fit(*train).predict
+                ours = lines(task=0).fit(*train).predict
                 errors.append([mse(predict, *test) for predict in (ours, *fits)])
             ours, *theirs = np.mean(errors, axis=0)
             row[name] = ours / min(theirs)
         rows.append(row)
-    print_table(rows, "Test error over the better of pooled and separate ridge")
+    print_table(rows, "curves=False: test error over the better of pooled and separate ridge")
 
 
 def contamination():
@@ -63,11 +67,11 @@ def contamination():
             coef = rng.normal(size=8) + 0.3 * rng.normal(size=(30, 8))
             (X, y), (X_new, y_new) = draw(rng, coef, 25), draw(rng, coef, 500)
             y, others = fault(rng, X, y), X_new[:, 0] > 0
-            fits = (TandemRegressor(task=0, robust=robust).fit(X, y) for robust in (True, False))
+            fits = (lines(task=0, robust=robust).fit(X, y) for robust in (True, False))
             errors.append([mse(fit.predict, X_new[others], y_new[others]) for fit in fits])
         robust, plain = np.mean(errors, axis=0)
         rows.append({"fault": name, "robust=True": robust, "robust=False": plain})
-    print_table(rows, "Test error of the sound tasks; the noise variance is 1")
+    print_table(rows, "curves=False: test error of the sound tasks; the noise variance is 1")
 
 
 def newcomers():
@@ -79,7 +83,7 @@ def newcomers():
         few = np.zeros(len(y), bool)
         for t in np.unique(task[new]):
             few[rng.choice(np.flatnonzero(task == t), 5, replace=False)] = True
-        model = TandemRegressor(task=0).fit(X[table.train & ~new], y[table.train & ~new])
+        model = lines(task=0).fit(X[table.train & ~new], y[table.train & ~new])
         fits = {
             "adapted": model.adapt(X[few], y[few]).predict,
             "population": model.predict,
@@ -88,7 +92,7 @@ def newcomers():
         test = X[new & ~few], y[new & ~few]
         errors = {name: mse(predict, *test) / test[1].var() for name, predict in fits.items()}
         rows.append({"table": table.name, **errors})
-    print_table(rows, "A fifth of the tasks held out, then given 5 rows each: error over variance")
+    print_table(rows, "curves=False, a fifth of the tasks adapted from 5 rows: error over variance")
 
 
 if __name__ == "__main__":

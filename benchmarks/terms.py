@@ -19,7 +19,7 @@ from scipy.stats import gmean
 
 from benchmarks import peers
 from benchmarks.harness import best_of, data_dir, hardware, peak_extra_memory, print_table
-from benchmarks.suite import default_model, load_cases
+from benchmarks.suite import load_cases, model_of
 from benchmarks.tables import load_tables
 from tandemfit import SharedRidge, TandemfitWarning, TandemRegressor
 
@@ -63,7 +63,7 @@ def gpboost_intercepts(case):
 def crossed(options):
     variances, times = [], []
     for case in load_cases(["lme4.InstEval", "mlmRev.ScotsSec"]):
-        seconds, model = best_of(lambda case=case: default_model(case).fit(case.X, case.y))
+        seconds, model = best_of(lambda case=case: model_of(case, curves=False).fit(case.X, case.y))
         row, theirs = {"table": case.name, "seconds": seconds}, [np.nan] * len(model.level_var_)
         if options.peers:
             took, theirs = lme4_intercepts(case)
@@ -77,10 +77,10 @@ def crossed(options):
         for (name, ours), other in zip(
             alike.fit(case.X, case.y).level_var_.items(), theirs, strict=True
         ):
-            ratios = {"over lme4's": ours / other, "the default's": model.level_var_[name] / other}
+            ratios = {"over lme4's": ours / other, "with slopes": model.level_var_[name] / other}
             variances.append({"column": name, "variance": ours, **ratios})
-    print_table(variances, "Variances of random intercepts")
-    print_table(times, "Time to fit all rows")
+    print_table(variances, "Variances of random intercepts, curves=False")
+    print_table(times, "Time to fit all rows, curves=False")
 
 
 def reference(options):
@@ -140,13 +140,13 @@ def scale(options):
         task, level, x = rng.integers(0, 1000, n), rng.integers(0, n // 5, n), rng.normal(size=n)
         y = rng.normal(size=1000)[task] + rng.normal(size=n // 5)[level] + x + rng.normal(size=n)
         X = pd.DataFrame({"task": task, "level": level, "x": x})
-        model = TandemRegressor(task="task", random_intercepts="level")
+        model = TandemRegressor(task="task", random_intercepts="level", curves=False)
         size, (seconds, _) = peak_extra_memory(
             lambda m=model, t=(X, y): best_of(lambda: m.fit(*t), 1)
         )
         row = {"rows": n, "levels": n // 5, "variance": model.level_var_["level"]}
         rows.append(row | {"seconds": seconds, "extra GB": size / 1e9})
-    print_table(rows, "Growth with rows and levels")
+    print_table(rows, "Growth with rows and levels, curves=False")
 
 
 PARTS = {"crossed": crossed, "reference": reference, "many-levels": many_levels, "scale": scale}

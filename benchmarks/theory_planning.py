@@ -4,6 +4,7 @@ python -m benchmarks.theory_planning
 """
 
 import warnings
+from functools import partial
 
 import numpy as np
 
@@ -13,6 +14,10 @@ from tandemfit import SharedRidge, TandemfitWarning, TandemRegressor
 from tandemfit.theory import plan
 
 HALVES = 10
+MODELS = {
+    "TandemRegressor(curves=False)": partial(TandemRegressor, curves=False),
+    "SharedRidge": SharedRidge,
+}
 
 
 def compare(estimator, table):
@@ -34,7 +39,7 @@ def compare(estimator, table):
 if __name__ == "__main__":
     warnings.simplefilter("ignore", TandemfitWarning)
     tables = load_tables()
-    for estimator in TandemRegressor, SharedRidge:
+    for name, estimator in MODELS.items():
         rows = [compare(estimator, table) for table in tables]
         hits = {key: sum(abs(row[key] - 1) <= 0.1 for row in rows) for key in list(rows[0])[1:]}
-        print_table(rows, f"{estimator.__name__}: predicted over test error. Within 10%: {hits}")
+        print_table(rows, f"{name}: predicted over test error. Within 10%: {hits}")

@@ -10,6 +10,9 @@ from benchmarks.harness import best_of, peak_extra_memory
 from benchmarks.speed import Figure
 from tandemfit import SharedRidge, TandemRegressor
 
+LINES = "TandemRegressor(curves=False)"
+MODELS = {"SharedRidge": SharedRidge, LINES: partial(TandemRegressor, curves=False)}
+
 
 def shuffled_tasks(n_tasks, rows_each, d):
     """Rows in random order, with the task in column 0."""
@@ -32,7 +35,7 @@ def grouped_tasks(n_groups):
 
 
 def warm_up():
-    for kind in SharedRidge, TandemRegressor:
+    for kind in MODELS.values():
         kind(task=0).fit(*shuffled_tasks(20, 20, 3))
 
 
@@ -43,17 +46,17 @@ def seconds(estimator, X, y):
 def tall(options):
     X, y = shuffled_tasks(round(500 * options.scale), 2000, 100)
     ridge = seconds(Ridge(), np.ascontiguousarray(X[:, 1:]), y)
-    for kind, goal in (SharedRidge, 1), (TandemRegressor, 5):
-        ours, work = seconds(kind(task=0), X, y), f"1M × 100 over one Ridge: {kind.__name__}"
+    for name, goal in ("SharedRidge", 1), (LINES, 5):
+        ours, work = seconds(MODELS[name](task=0), X, y), f"1M × 100 over one Ridge: {name}"
         yield Figure(work, ours / ridge, goal, behind=f"{ours:.2f} s and {ridge:.2f} s")
 
 
 def groups(options):
     X, y = grouped_tasks(round(500 * options.scale))
-    for kind, goal in (TandemRegressor, 10), (SharedRidge, None):
-        apart = seconds(kind(task=0, share_within=6), X, y)
-        together = seconds(kind(task=0), X[:, :-1], y)
-        work = f"500 share_within groups over none: {kind.__name__}"
+    for name, goal in (LINES, 10), ("SharedRidge", None):
+        apart = seconds(MODELS[name](task=0, share_within=6), X, y)
+        together = seconds(MODELS[name](task=0), X[:, :-1], y)
+        work = f"500 share_within groups over none: {name}"
         yield Figure(work, apart / together, goal, behind=f"{apart:.2f} s and {together:.2f} s")
 
 

@@ -26,7 +26,8 @@ def one_fit(job=None, **environment):
 
 
 def against_release(options, work, task, X, y, held, share, gigabytes=None):
-    job = "TandemRegressor", {"task": task}, X[~held], y[~held], (X[held], y[held])
+    arguments, work = {"task": task, "curves": False}, f"{work}, curves=False"
+    job = "TandemRegressor", arguments, X[~held], y[~held], (X[held], y[held])
     describe = "{seconds:.1f} s, {peak:.2f} GB, test error {error:.4f}".format_map
     now = one_fit(job)
     yield Figure(f"{work}, GB", now["peak"], gigabytes, behind=describe(now))
@@ -57,9 +58,10 @@ def text(options):
 
 
 def growth(options):
-    """The default's time and memory, beyond an idle process's, with ten times as much."""
+    """The time and memory of straight lines, beyond an idle process's, with ten times as much."""
     n_tasks = round(1000 * options.scale)
-    alone, grouped = {"task": 0}, {"task": 0, "share_within": 6}
+    alone = {"task": 0, "curves": False}
+    grouped = alone | {"share_within": 6}
     pairs = {
         "rows": [(alone, *shuffled_tasks(n_tasks, rows, 20)) for rows in (100, 1000)],
         "tasks": [(alone, *shuffled_tasks(times * n_tasks, 100, 20)) for times in (1, 10)],
@@ -72,11 +74,13 @@ def growth(options):
         used = [max(run["peak"] - run["idle"], 0.01) for run in (small, large)]
         for what, (before, after), unit in ("time", seconds, "s"), ("memory", used, "GB"):
             behind = f"{before:.2f} and {after:.2f} {unit}"
-            yield Figure(f"Ten times the {name}: {what}", after / before, 12, behind=behind)
+            work = f"Ten times the {name}, curves=False: {what}"
+            yield Figure(work, after / before, 12, behind=behind)
 
 
 def first_fit(options):
     with tempfile.TemporaryDirectory() as cache:
         cold, warm = (one_fit(NUMBA_CACHE_DIR=cache)["first"] for _ in range(2))
     behind = f"{cold:.1f} s, then {warm:.1f} s in the next process"
-    yield Figure("Seconds that the first fit ever takes longer", cold - warm, 15, behind=behind)
+    work = "Seconds that the first fit ever takes longer, curves=False"
+    yield Figure(work, cold - warm, 15, behind=behind)

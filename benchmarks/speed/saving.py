@@ -17,9 +17,10 @@ def against_the_fit(options):
     frame = pd.read_csv(data_dir().parent / "many-levels" / "imdb.csv.gz")
     frame = frame[(frame.director_id % 100 < 100 * options.scale) & (frame.fold != 0)]
     X = frame.drop(columns=["score", "type_id", "fold"])
-    yield from figures("imdb", TandemRegressor(task="director_id"), X, frame.score)
+    lines = partial(TandemRegressor, curves=False)
+    yield from figures("imdb, curves=False", lines(task="director_id"), X, frame.score)
     X, y = grouped_tasks(round(2000 * options.scale))
-    yield from figures("2,000 groups", TandemRegressor(task=0, share_within=6), X, y)
+    yield from figures("2,000 groups, curves=False", lines(task=0, share_within=6), X, y)
 
 
 def figures(work, model, X, y):

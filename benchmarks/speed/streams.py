@@ -53,12 +53,12 @@ def scan(paths: list[Path]) -> float:
 
 
 def fit(paths: list[Path], model: str, client: Any = None) -> float:
-    """What `tandemfit fit` does, from opening the files to the summary."""
+    """What `tandemfit fit --no-curves` does, from opening the files to the summary."""
     import tandemfit
     from tandemfit._io.tables.reading import open_table
     from tandemfit._sources.files import Files
 
-    estimator = getattr(tandemfit, model)(task="task", missing="impute")
+    estimator = getattr(tandemfit, model)(task="task", curves=False, missing="impute")
     start = time.perf_counter()
     estimator.fit(Files(open_table(paths).scan(labels=["task"]), client), "y").summary()
     return time.perf_counter() - start
@@ -111,7 +111,7 @@ def stream(options: Any) -> Iterator[Figure]:
         scan(paths)  # fills the page cache, so that neither side waits for the disk
         for model, most, room in ("TandemRegressor", 5, 2), ("SharedRidge", None, None):
             scanning, (seconds, peak) = measure(scan, paths)[0], measure(fit, paths, model)
-            work = f"{len(paths)}M rows from Parquet: {model}"
+            work = f"{len(paths)}M rows from Parquet: {model}(curves=False)"
             behind = f"{seconds:.0f} s and {scanning:.1f} s"
             yield Figure(f"{work} over the scan", seconds / scanning, most, behind=behind)
             yield Figure(f"{work}, GB", peak, room, behind="the whole process")

@@ -35,7 +35,8 @@ def compare(work, tables, peer, models):
 
 def against_gpboost(options):
     models = {
-        "default": (partial(ours, TandemRegressor), 30),
+        "default": (partial(ours, TandemRegressor), None),
+        "curves=False": (partial(ours, TandemRegressor, curves=False), 30),
         "diagonal": (partial(ours, CovarianceRidge), 80),
         "ridge": (partial(ours, SharedRidge), 200),
     }
