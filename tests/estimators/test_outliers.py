@@ -78,6 +78,14 @@ def test_large_values_that_can_be_predicted_stay_where_they_are(where):
     assert fit(X, y, curves=True).predict(X)[~prone].mean() < 10
 
 
+def test_small_amounts_where_large_ones_are_expected_are_no_outliers():
+    for seed in 1, 2:
+        X, _, rng = table("gaussian", 8000, seed, n_tasks=6)
+        X["z"] = rng.random(8000) < 0.02
+        y = np.exp(1.5 * rng.normal(size=8000) + 2 * X["z"] * (X["t"] == 0) + X["z"])
+        assert fit(X, y).predict(X).sum() == pytest.approx(y.sum(), rel=0.01)
+
+
 def test_an_adapted_task_is_covered_beside_a_kept_mean():
     X, y, _ = table("gaussian", 2000, 1, n_tasks=1)
     X["t"] = 99

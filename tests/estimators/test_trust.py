@@ -206,7 +206,7 @@ def test_rare_labels_rare_amounts_and_skewed_features_cost_no_rows(kind):
 def test_corrupt_targets_are_named_and_cost_little(errors):
     world = truth(40)
     X, y = world.draw(100)
-    wrong = y + 20 * world.rng.normal(size=len(y)) if errors == "spread" else 99
+    wrong = y + 20 * world.rng.normal(size=len(y)) if errors == "spread" else 120
     dirty = np.where(world.rng.random(len(y)) < 0.04, wrong, y)
     model, new = fit(X, dirty), world.draw(200)
     assert "Down-weighted as outliers" in str(model.summary())

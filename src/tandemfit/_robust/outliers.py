@@ -201,7 +201,10 @@ class _Survey:
         for j in np.flatnonzero(np.isfinite(self._spread[0])):
             scores, count, spread = self.scores[:, j], self._telling[:, j], self._spread[:, j]
             own = spread[:, None] * fences(scores / spread[self.task], count, skew=skew)
-            own = np.maximum(own, fences(scores, count, skew=skew))
+            below, above = overall = fences(scores, count, skew=skew)
+            # A large value that stays may draw the fit as far away from its neighbours.
+            sizes = np.abs(scores) * ((-below < scores) & (scores < above))
+            own = np.maximum(own, np.maximum(overall, sizes.max()))
             limits[..., j] = np.maximum(limits[..., j], own)
         return limits
 
