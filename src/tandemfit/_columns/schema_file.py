@@ -16,7 +16,7 @@ from tandemfit._columns.roles import Roles
 from tandemfit._columns.schema import Schema
 from tandemfit._columns.survey import Tally
 from tandemfit._columns.vectors import Coded
-from tandemfit._engine.arrays import Ints
+from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._errors import TandemfitError
 from tandemfit._families import family_named
 from tandemfit._io.model_file import ModelFile
@@ -43,7 +43,9 @@ def schema_to_file(schema: Schema) -> tuple[dict[str, Any], Arrays]:
     layout, roles = schema.layout, schema.roles
     arrays: Arrays = {"groups": schema.groups.astype(np.int64)}
     if schema.means is not None:
-        arrays["means"] = schema.means
+        # Most small tasks have only the overall means, which come last.
+        arrays["has_means"] = np.append((schema.means[:-1] != schema.means[-1]).any(axis=1), True)
+        arrays["means"] = schema.means[arrays["has_means"]]
     if schema.task_ranges is not None:
         order = [
             list(schema.ranges).index(name) for name in layout.features if name in schema.ranges
@@ -163,7 +165,6 @@ def schema_from_file(file: ModelFile) -> Schema:
         read_labels(file, listed.value(name, list), f"levels{position}", 1)
         for position, name in enumerate(layout.groupings)
     )
-    shape = (len(tasks) + 1, encoder.width)
     if (clock := automatic.optional("clock", int)) not in (None, *range(encoder.width)):
         raise file.damaged("its clock is not one of its features")
     return Schema(
@@ -175,7 +176,7 @@ def schema_from_file(file: ModelFile) -> Schema:
         ranges,
         n_missing,
         file.value("rows_left_out", int),
-        file.array("means", shape, finite=True) if roles.missing == "impute" else None,
+        _means(file, len(tasks), encoder.width) if roles.missing == "impute" else None,
         levels,
         task_ranges=file.numbers("task_ranges", len(tasks) + 1, 2, len(ranges))
         if "task_ranges" in file.arrays
@@ -197,6 +198,11 @@ def _with_automatic(layout: Layout, file: ModelFile) -> Layout:
     if fields["flagged"] & set(layout.of_kind("category")):
         raise file.damaged("one of its features makes no sense")
     return replace(layout, cycles=by_column("cycles", CYCLES.__contains__), **fields)
+
+
+def _means(file: ModelFile, n_tasks: int, width: int) -> Floats:
+    kept = np.append(file.array("has_means", [n_tasks + 1], kinds="b")[:-1], True)
+    return file.numbers("means", int(kept.sum()), width)[np.where(kept, np.cumsum(kept) - 1, -1)]
 
 
 def read_habit(file: ModelFile, header: Any) -> Habit:

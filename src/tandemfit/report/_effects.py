@@ -22,7 +22,7 @@ from tandemfit.report._wording import names
 
 _LEVEL = 95
 _TOLD, _DRAWN, _LISTED, _TARGETS = 3, 10, 15, 3
-_LABELS = 3
+_LABELS = 2
 """Of one category, so that it leaves room for other features."""
 _BENT = 0.3
 """A curve that strays from a line by this share of its contribution has no one slope."""
@@ -135,7 +135,7 @@ class Findings:
             for e, t in pairs
             if not np.isnan(found.opposed[e, t, 0])
         ]
-        listed = {found.column[e] for e, _ in pairs}
+        listed = {found.column[e] for e, _ in pairs} & {curve.name for curve in self._curves}
         if collinear := [
             *dict.fromkeys(found.column[e] for e, t in pairs if found.collinear[e, t])
         ]:
@@ -143,14 +143,17 @@ class Findings:
                 f"Collinear with other features: {names(collinear)}. The data show only what such "
                 "features do together. The model shares that out, and its intervals allow for it."
             )
-        if bent := [curve.name for curve in self._curves if curve.name in listed]:
+        if bent := [name for name in self._ranked(0) if name in listed]:
             notes.append(
                 f"Not straight: {names(bent)}. The table gives the slope of a straight fit, and "
                 "the section on curves gives the shape that predictions follow."
             )
         more = "The features are in the order of how far they move the predictions."
         if len(pairs) < len(found.column) * len(self._targets):
-            more += " These are the first; `tandemfit coef` lists every task's coefficients."
+            more = (
+                f"These are the {len(pairs)} effects of the features that move the predictions "
+                "furthest. `tandemfit coef` lists every task's coefficients."
+            )
         grid = fixed(columns, more)
         return [Section("Effects", "What was learned", [text], figures, notes[-_DRAWN:], [grid])]
 

@@ -22,6 +22,8 @@ def upgrade(header: Tree, arrays: dict[str, NDArray[Any]]) -> None:
     if isinstance(pairs := arguments.get("alpha_task"), list):
         arguments["alpha_task"] = [[k, {"number": "inf"} if v is None else v] for k, v in pairs]
     old = _one_tree(header, {k: arrays.pop(k) for k in [*arrays] if not k.startswith("schema/")})
+    if "schema/means" in arrays:
+        arrays["schema/has_means"] = np.ones(len(arrays["schema/means"]), bool)
     groups = range(int(arrays["schema/groups"].max()) + 1)
     arrays |= columns("groups", [_group(old, group) for group in groups])
     arrays |= columns("curves", [_curves(old[f"curves{g}"]) for g in groups if schema["curves"]])
