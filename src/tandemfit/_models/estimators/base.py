@@ -103,7 +103,8 @@ class TaskEstimator(FittedAttributes, Saveable, BaseEstimator):  # type: ignore[
     categorical
         Number columns to treat as categories. Text columns always are.
     missing
-        ``"error"``, or ``"impute"`` each feature by its task's mean.
+        ``"error"``, or ``"impute"`` each feature by its task's mean, or by the overall one where
+        the task has under ten values.
     unseen
         ``"warn"``, ``"error"`` or ``"ignore"`` when a row's task was not in the training data.
     out_of_range
@@ -137,7 +138,8 @@ class TaskEstimator(FittedAttributes, Saveable, BaseEstimator):  # type: ignore[
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit all tasks. ``y`` has one column or several, or names columns of ``X``.
 
-        A weight counts repeats of its row: 2 is the row twice, and 0 the row absent.
+        A weight counts repeats of its row: 2 is the row twice, and 0 the row absent. Large weights
+        that do not look like counts are taken for a survey's, and scaled to average 1.
         """
         self._check_arguments()
         roles = self._roles()
