@@ -240,3 +240,30 @@ def test_trees_find_thresholds_and_cannot_read_left_out_predictions():
         loss = real_loss(model, X[900:], y[900:])
     assert loss < 0.52
     assert 0.85 < model.risk_.test.mean() / loss < 1.2
+
+
+@pytest.mark.parametrize("family", ["gamma", "poisson"])
+def test_tiny_groups_of_amounts_do_not_take_noise_for_signal(family):
+    rng = np.random.default_rng(0)
+    level, sizes = rng.normal(0, 0.4, 20), rng.integers(1, 13, 20)
+
+    def draw(sizes):
+        group = np.repeat(np.arange(20), sizes)
+        x = rng.normal(size=(len(group), 3))
+        y = rng.gamma(3, np.exp(1 + level[group] + x @ [0.3, -0.2, 0.1]) / 3)
+        return pd.DataFrame(x).rename(columns=str).assign(group=group, t=0, y=y)
+
+    train, test = draw(sizes), draw(30 * sizes)
+    model = TandemRegressor(task=["group", "t"], share_within="group", family=family).fit(
+        train, "y"
+    )
+    found = model.evaluate(test).to_dict()
+    assert 0.4 < found["expected_error"] / found["error"] < 2.5
+
+
+def test_trees_keep_the_total_when_the_fold_that_scores_them_is_lucky():
+    rng = np.random.default_rng(1)
+    X = pd.DataFrame(rng.uniform(size=(8000, 3))).rename(columns=str).assign(t=np.arange(8000) % 5)
+    y = rng.gamma(0.1, 10 * np.exp(2 * ((X["0"] > 0.5) ^ (X["1"] > 0.7))))
+    model = TandemRegressor(task="t", family="poisson", curves=True, robust=False).fit(X, y)
+    assert model.predict(X).sum() == pytest.approx(y.sum(), rel=0.04)

@@ -16,7 +16,7 @@ from tandemfit._engine.rows import Rows
 from tandemfit._families.family import Targets, offset_of
 from tandemfit._families.intervals.counts import CountDistribution, mean_count
 from tandemfit._families.likelihoods import Likelihood
-from tandemfit._families.poisson import FASTEST_FALL, FASTEST_RISE, Poisson
+from tandemfit._families.poisson import FASTEST_FALL, FASTEST_RISE, Poisson, least_dispersion
 from tandemfit._families.sites import Normal
 
 _UNITS = 1e7
@@ -38,7 +38,9 @@ class Gamma(Poisson):
     @classmethod
     def start(cls, targets: Targets, rows: Rows | None, n_rows: float) -> Self:
         first = super().start(targets, rows, n_rows)
-        return replace(first, scale=0 * first.scale, excess=np.ones_like(first.excess))
+        assert rows is not None
+        least = np.maximum(least_dispersion(np.log(rows.y), rows, n_rows), _LEAST_EXCESS)
+        return replace(first, scale=0 * least, excess=np.ones_like(least), least_scale=least)
 
     def likelihood(self, rows: Rows, left_out: Normal) -> tuple[Likelihood, float]:
         shape = 1 / self.excess[None] if self.averaged else np.ones((1, 1))
@@ -48,7 +50,7 @@ class Gamma(Poisson):
     def stepped(self, evidence: Floats) -> Self:
         ratio = 1 + evidence[1] / (evidence[4] * self.excess + 1e-300)
         excess = self.excess * ratio.clip(1 / FASTEST_FALL, FASTEST_RISE)
-        return replace(self, excess=excess.clip(_LEAST_EXCESS, self.most_excess))
+        return replace(self, excess=excess.clip(self.least_scale, self.most_excess))
 
     def for_pooling(self, rows: Rows) -> Self:
         return self

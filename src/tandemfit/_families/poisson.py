@@ -31,7 +31,7 @@ from tandemfit._text import format_number, quoted
 _FIRST_EXCESS, _MOST_EXCESS = 0.3, 100.0
 FASTEST_FALL, FASTEST_RISE = 30.0, 4.0
 """Factors on the scale in one step."""
-_MOST_TOLD = 4
+_MOST_TOLD, _PASSED_ROWS = 4, 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,7 +82,9 @@ class Poisson(Family):
             excess=_FIRST_EXCESS * (floor == 0),
             calibration=np.tile(RANKS, (len(whole), 1)),
             log_rate=np.log(mean / np.average(np.exp(offset_of(rows)[:, 0]), weights=weight)),
-            least_scale=np.where(whole, 1, mean * 1e-9),
+            least_scale=np.where(
+                whole, 1, mean * (1e-9 + least_dispersion(rows.y / mean, rows, n_rows))
+            ),
             floor=floor,
             learning=True,
         )
@@ -227,6 +229,14 @@ class Poisson(Family):
                 f"{cls.usual_variance}."
             )
         return sentences
+
+
+def least_dispersion(relative: Floats, rows: Rows, n_rows: float) -> Floats:
+    """(q,) A fit can pass through a few rows, and would then take their noise for signal."""
+    weight = rows.repeats * rows.trust
+    gaps = relative - np.average(relative, axis=0, weights=weight)
+    variance = np.average(np.square(gaps), axis=0, weights=weight)
+    return np.asarray(np.minimum((variance + n_rows**-2) * (_PASSED_ROWS / n_rows) ** 2, 1))
 
 
 def _newton_in_box(score: Floats, information: Floats, bounds: Floats) -> Floats:

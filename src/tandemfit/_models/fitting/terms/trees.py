@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -107,17 +108,19 @@ def boost(
         gap[order, k] = grown.gap
         if grown.trees is None:
             continue
-        tried, after = grown.scored[np.argsort(order)], Normal(held, belief.variance)
+        tried, both = grown.scored[np.argsort(order)], (before, Normal(held, belief.variance))
         # Trees fit their own rows too well, and so predict too little of what is rare.
-        level = family.shortfall(actual, family.predicted(rows, after), weight * tried)[k]
+        old, new = (partial(family.shortfall, actual, family.predicted(rows, p)) for p in both)
+        # The luck of the rows that were tried shows without the trees too, and is taken out.
+        level = (new(weight * tried) - old(weight * tried) + old(weight))[k]
         held[tried, k] += level
         added[order, k] = grown.fitted + level
         forest = replace(grown.trees.forest, feature=columns[grown.trees.forest.feature])
         trees[k] = replace(grown.trees, forest=forest.plus(level))
-        losses = (family.loss(actual, family.predicted(rows, own)) for own in (before, after))
+        losses = (family.loss(actual, family.predicted(rows, own)) for own in both)
         among = slice(None) if family.coupled else slice(k, k + 1)
-        old, new = (weight * tried @ loss[:, among].sum(axis=1) for loss in losses)
-        factor[~tried, among] *= new / max(old, 1e-300)
+        was, now = (weight * tried @ loss[:, among].sum(axis=1) for loss in losses)
+        factor[~tried, among] *= now / max(was, 1e-300)
     return Boosted(tuple(trees), held, gap, added, factor)
 
 
