@@ -32,6 +32,8 @@ LEAST_TREES = 0.05
 _FEWEST_ROWS = 30
 _WORTH_KEEPING, _ROUGHER = 0.003, 10
 """Curves must save this share of the loss; or so many times it on new tasks, a rougher guide."""
+_CURVES_VARIANCES = 6
+"""About so many more than the lines have."""
 _QUANTILE_ROWS = 5000
 _SHARES = np.linspace(0, 1, 11)
 _LEVEL, _HALVINGS, _CALIBRATED_ROWS = 90.0, 10, 2000
@@ -125,6 +127,9 @@ def blend(curved: Member, straight: Member, source: Source) -> FittedModel:
     assert model.automatic is not None and lines.automatic is not None
     lines = replace(lines, automatic=replace(lines.automatic, later=model.automatic.later))
     known = np.array([curved.loss, straight.loss])
+    if model.method == "loo":
+        # Each variance that was tuned on the n rows that are scored flatters their loss by 2 / n.
+        known[0] *= np.exp(2 * _CURVES_VARIANCES * source.schema.n_groups / source.n_rows)
     unseen = np.array([own.model.new_task_error - own.of_outliers for own in (curved, straight)])
     if np.isnan(unseen).any() or (straight.of_outliers > straight.loss).any():
         unseen = known
@@ -146,6 +151,7 @@ def blend(curved: Member, straight: Member, source: Source) -> FittedModel:
         gains.append(np.mean(1 - loss / (second + 1e-300)))
     if gains[0] < _WORTH_KEEPING and gains[1] < _WORTH_KEEPING * _ROUGHER:
         return lines
+    savings[0] -= known[0] - curved.loss
     before = model.known_task_error, model.new_task_error
     factors = [
         np.nan_to_num(1 - s / (b + 1e-300), nan=1) for s, b in zip(savings, before, strict=True)
