@@ -84,9 +84,3 @@ class Scaling:
         slopes = coef[..., 1:, :] * self.gain[:, None]
         intercept = coef[..., 0, :] + self.centre[d:] - self.centre[:d] @ slopes
         return np.concatenate([intercept[..., None, :], slopes], axis=-2)
-
-    def from_user(self, coef: Floats) -> Floats:
-        """The inverse of ``to_user``, for coefficients (1 + d, q)."""
-        d, gain = len(self.gain), self.gain[:, None]
-        slopes = np.divide(coef[1:], gain, out=np.zeros_like(coef[1:]), where=gain > 0)
-        return np.vstack([coef[0] - self.centre[d:] + self.centre[:d] @ coef[1:], slopes])
