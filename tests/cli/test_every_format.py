@@ -98,7 +98,7 @@ def test_every_command_reads_a_table_however_it_was_saved(cli, tmp_path, monkeyp
 
     monkeypatch.chdir(tmp_path)
     (tmp_path / "t.csv").write_bytes(CLEAN.encode())
-    cli(*COMMANDS[0], "-o", "m.npz")
+    cli(*COMMANDS[0], "--keep-data", "-o", "m.npz")
     assert len(expected := numbers(CLEAN)) > 3
     for text in VARIANTS:
         assert numbers(text) == pytest.approx(expected), text[:80]

@@ -265,7 +265,7 @@ def test_what_cannot_work_is_refused_or_pointed_to_random_intercepts():
     with pytest.raises(TandemfitError, match="pass over the rows again"):
         model().partial_fit(rows, "y")
     with pytest.raises(TandemfitError, match="missing='impute'"):
-        model().fit(rows.assign(customer=[None, *rows["customer"][1:]]), "y")
+        model(missing="error").fit(rows.assign(customer=[None, *rows["customer"][1:]]), "y")
     with pytest.warns(TandemfitWarning, match=r"random_intercepts=\['customer'\]"):
         plain = SharedRidge(task=["shop", "customer"]).fit(rows, "y")
     with pytest.raises(TandemfitError, match="no random_intercepts"):
