@@ -272,7 +272,9 @@ def _task_numbers(
     least, factor = _by_leverage(block, (1 - slack).clip(0, 1), base[:, 0] + traces.sum(axis=0))
     # Where tasks do not deviate, the shared part's errors are all there is, and they are known.
     factor = np.where(pull.any(axis=(1, 2)), factor, 1)
-    return (np.column_stack([least + factor * (base[:, 0] - least), *(factor * factors)]),)
+    # The expected row may be known better than the mean one. Widening that gap would go below 0.
+    base = np.maximum(least + factor * (base[:, 0] - least), np.minimum(base[:, 0], least))
+    return (np.column_stack([base, *(factor * factors)]),)
 
 
 def _by_leverage(block: Block, leverage: Floats, pooled: Floats) -> tuple[Floats, Floats]:
