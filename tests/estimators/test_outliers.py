@@ -100,3 +100,15 @@ def test_a_typing_error_in_a_feature_leaves_a_classifier_its_slope():
     clean = model.fit(X, y).shared_coef_[0]
     X.loc[y.idxmin(), "x"] *= 100
     assert model.fit(X, y).shared_coef_[0] == pytest.approx(clean, rel=0.1)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_large_values_may_recur_only_across_groups(family):
+    X, y = with_orders(family, 900)
+    X = X.assign(group=X["t"] % 10)
+    model = fit(X, y, family, share_within="group")
+    assert model.predict(X).sum() == pytest.approx(y.sum(), rel=0.05)
+    _, clean, _ = table(family, 900)
+    coded = np.where(np.arange(900) % 31, clean, 7777)
+    model = fit(X, coded, family, share_within="group")
+    assert model.predict(X).sum() == pytest.approx(clean.sum(), rel=0.05)

@@ -30,7 +30,7 @@ from tandemfit._engine.statistics import Statistics, merge, sum_by
 from tandemfit._robust.far_values import FarValues
 from tandemfit._robust.fences import ANY_SKEW, by_chance, fences, middle
 from tandemfit._robust.judging import Pilot, RowJudge, beyond, fade
-from tandemfit._robust.recurring import are_predictable, recurring_limits
+from tandemfit._robust.recurring import Cut, are_predictable, recurring_limits, recurring_side
 from tandemfit._sources.source import Source
 
 STRICT = 4.0
@@ -63,6 +63,8 @@ class Outliers(NamedTuple):
     """(q,) what the linear predictors gain to keep the mean of those."""
     saving: Floats | float = 0.0
     """(q,) the loss that this saves on an average row."""
+    cut: Cut | None = None
+    """Those that seem errors here, but may recur across groups."""
 
     @classmethod
     def none(cls, n_tasks: int, n_features: int, n_targets: int) -> "Outliers":
@@ -86,11 +88,13 @@ def downweight_rows(
     *,
     shifts: bool,
     skew: float = ANY_SKEW,
+    side: Floats | None = None,
 ) -> Cleaned:
     """Alternate between ``fit`` and the rows' weights. ``bounds`` (2, d + q) hold the columns.
 
     If rows with far values all come back, ``fit`` is also given the pilot that predicted them.
     Unless the caller ``shifts`` its fit by their mean, outliers that recur get their weight back.
+    Other groups may have shown on which ``side`` (q,) they recur.
     """
     whole = merge(cells)
     sample = source.thinned(sample_size(whole))
@@ -130,8 +134,11 @@ def downweight_rows(
     some = gather(sample.thinned(_ROWS_TO_COUNT))
     verdict = judge.weigh(some)
     cut = (verdict.weight < 0.5) & ~verdict.far
-    if not (limits := recurring_limits(some, verdict.error, cut)).any():
-        return result
+    found = Cut(verdict.error[cut], some.y[cut], np.maximum(np.floor(some.repeats[cut]), 1))
+    own = recurring_side([found], some.repeats.sum(), np.median(np.abs(some.y), axis=0))
+    limits = recurring_limits(found, own if side is None else np.where(own, own, side))
+    if not limits.any():
+        return result._replace(outliers=result.outliers._replace(cut=found))
     restores = not shifts or are_predictable(some, cut)
     return refit(replace(judge, recurring=limits, restores=restores))
 

@@ -1,6 +1,7 @@
 """Tell real large values from errors: an isolated few outliers are errors, and many are real."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import scipy
@@ -16,22 +17,38 @@ _CUTS = (0.01, 0.05, 0.2, 0.5, 0.8, 0.95, 0.99)
 _CHANCE = 0.01
 
 
-def recurring_limits(rows: Rows, error: Floats, cut: Bools) -> Floats:
-    """(2, q) how far below and above the fit outliers recur, or 0, given the ``cut`` (n,) rows.
+class Cut(NamedTuple):
+    """The m rows that lost their weight for their targets."""
+
+    error: Floats
+    """(m, q)"""
+    y: Floats
+    count: Floats
+    """(m,)"""
+
+
+def recurring_side(cuts: Sequence[Cut], n_rows: float, usual_size: Floats) -> Floats:
+    """(q,) 1 where outliers recur above the fit, −1 below, and else 0."""
+    error, y, count = map(np.concatenate, zip(*cuts, strict=True))
+    net = count @ np.sign(error)
+    recur = (net**2 >= _FEWEST * max(count.sum(), 1)) & (np.abs(net) >= _RAREST * n_rows)
+    for j in np.flatnonzero(recur):
+        # One large number in nearly all of them is a code for "missing".
+        values = y[error[:, j] * net[j] > 0, j]
+        usual = np.quantile(values, 0.5, method="lower")
+        recur[j] = np.mean(values == usual) < 0.9 or abs(usual) < usual_size[j]
+    return np.asarray(np.sign(net) * recur)
+
+
+def recurring_limits(cut: Cut, side: Floats) -> Floats:
+    """(2, q) how far below and above the fit outliers are real, or 0.
 
     Those have a tail of their own, and a typing error among them lies beyond it.
     """
-    limits = np.zeros((2, error.shape[1]))
-    count = np.maximum(np.floor(rows.repeats[cut]), 1)
-    for j, (e, y) in enumerate(zip(error[cut].T, rows.y[cut].T, strict=True)):
-        net = count @ np.sign(e)
-        side = np.sign(e) == np.sign(net)
-        if net**2 < _FEWEST * max(count.sum(), 1) or abs(net) < _RAREST * rows.repeats.sum():
-            continue
-        # One large number in nearly all of them is a code for "missing".
-        usual = np.quantile(y[side], 0.5, method="lower")
-        if np.mean(y[side] == usual) < 0.9 or abs(usual) < np.median(np.abs(rows.y[:, j])):
-            limits[int(net > 0), j] = fences(np.abs(e[side]), count[side])[1]
+    limits = np.zeros((2, len(side)))
+    for j, error in enumerate(cut.error.T):
+        if (own := error * side[j] > 0).any():
+            limits[int(side[j] > 0), j] = fences(np.abs(error[own]), cut.count[own])[1]
     return limits
 
 

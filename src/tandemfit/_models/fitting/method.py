@@ -30,6 +30,8 @@ class Method:
     slope, or no slopes of the tasks' own."""
     stacks: bool = False
     """Whether many small groups may be fitted as one."""
+    recurring_side: Floats | None = None
+    """(q,) of the fit, on which outliers recur across groups that each have too few to tell."""
     bounds: Floats | None = None
     """(2, d) of the features, if a rare label is to be scaled no more than a common one. At unit
     variance, its few rows would be free to take any value."""

@@ -29,7 +29,7 @@ from tandemfit._models.fitting.terms.beyond import hold_out_last_period, hold_ou
 from tandemfit._models.fitting.terms.joint import JointFit
 from tandemfit._models.fitting.terms.levels import share_levels
 from tandemfit._models.fitting.terms.trees import add_trees
-from tandemfit._models.fitting.weighing import with_kept_mean
+from tandemfit._models.fitting.weighing import across_groups, with_kept_mean
 from tandemfit._progress import progress
 from tandemfit._sources.source import Source
 from tandemfit._uncertainty.assessment import MODEL
@@ -83,6 +83,8 @@ def _fit(source: Source, method: Method, guards: Automatic | None = None) -> aut
             of_terms.append(fit.terms)
             advance(len(group.codes))
             del group, joint, fit, held  # each is as large as the next group's
+        if again := across_groups(source, method, outliers):
+            return _fit(source, again, guards)
         model = FittedModel(
             schema,
             tuple(parts[code] for code in range(schema.n_groups)),

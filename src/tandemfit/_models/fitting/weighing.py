@@ -25,6 +25,7 @@ from tandemfit._robust.fences import ANY_SKEW, SKEW_OF_LOGS
 from tandemfit._robust.judging import Pilot, RowJudge
 from tandemfit._robust.outlier_tasks import TaskWeights, find_outlier_tasks, weigh_by_noise
 from tandemfit._robust.outliers import Outliers, downweight_rows
+from tandemfit._robust.recurring import recurring_side
 from tandemfit._sources.source import Source
 
 
@@ -52,7 +53,9 @@ def weigh(
     outliers, judge = Outliers.none(n_tasks, d, cells[0].n_targets), None
     if method.robust and rows is not None:
         cells, pilot, outliers, judge = downweight_rows(
-            rows, cells, n_folds, bounds, partial(_pilot, method), shifts=method.intercept
+            *(rows, cells, n_folds, bounds, partial(_pilot, method)),
+            shifts=method.intercept,
+            side=method.recurring_side,
         )
         outliers = _with_shift(outliers, judge, family, rows, d)
     if outliers.shift is not None:
@@ -94,9 +97,20 @@ def judge_if_suspect(
     shifts, skew = (False, ANY_SKEW) if family.takes_labels else (method.intercept, SKEW_OF_LOGS)
     # The stabilised targets' range is not known, and only serves to spare the search.
     bounds = np.hstack([schema.bounds, np.full((2, cells[0].n_targets), [[-np.inf], [np.inf]])])
-    found = downweight_rows(stabilised, cells, 0, bounds, pilot, shifts=shifts, skew=skew)
+    found = downweight_rows(
+        stabilised, cells, 0, bounds, pilot, shifts=shifts, skew=skew, side=method.recurring_side
+    )
     outliers = found.outliers._replace(powers=none.powers)
     return found.judge, _with_shift(outliers, found.judge, family, rows, schema.n_features)
+
+
+def across_groups(source: Source, method: Method, outliers: list[Outliers]) -> Method | None:
+    """The method with which to fit again, if outliers that each group took for errors recur."""
+    cuts = [own.cut for own in outliers if own.cut is not None]
+    if len(cuts) < 2 or method.recurring_side is not None:
+        return None
+    side = recurring_side(cuts, source.n_rows, np.zeros(cuts[0].y.shape[1]))
+    return replace(method, recurring_side=side) if side.any() else None
 
 
 def column_bounds(source: Source, n_features: int | None = None) -> Floats:
