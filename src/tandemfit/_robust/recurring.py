@@ -23,7 +23,7 @@ class Cut(NamedTuple):
     error: Floats
     """(m, q)"""
     y: Floats
-    count: Floats
+    repeats: Floats
     """(m,)"""
 
 
@@ -48,7 +48,7 @@ def recurring_limits(cut: Cut, side: Floats) -> Floats:
     limits = np.zeros((2, len(side)))
     for j, error in enumerate(cut.error.T):
         if (own := error * side[j] > 0).any():
-            limits[int(side[j] > 0), j] = fences(np.abs(error[own]), cut.count[own])[1]
+            limits[int(side[j] > 0), j] = fences(np.abs(error[own]), cut.repeats[own])[1]
     return limits
 
 
