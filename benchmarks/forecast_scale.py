@@ -88,12 +88,17 @@ def many():
     print_table([measure(n, 40, 8, 4) for n in (1_000, 10_000, 100_000)], "Quarterly, 8 ahead")
 
 
+def daily():
+    rows = [measure(n, 400, 14, 7) for n in (250, 1_000, 4_000)]
+    print_table(rows, "Daily, 14 ahead")
+
+
 def long():
     print_table([measure(300, 26_000, 96, 24)], "Hourly, 96 ahead")
 
 
 def main():
-    parts = {"windows": windows, "many": many, "long": long}
+    parts = {"windows": windows, "many": many, "daily": daily, "long": long}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all")
     print(hardware())

@@ -28,7 +28,7 @@ def chronos2():
 
     def forecast(history, future, job):
         result = pipeline.predict_df(
-            history,
+            history.groupby("unique_id").tail(2048),
             future if future.shape[1] > 2 else None,
             id_column="unique_id",
             timestamp_column="ds",

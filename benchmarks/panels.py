@@ -2,10 +2,11 @@
 
     python -m benchmarks.panels [PANEL...] [--peer PYTHON] [--peer-series N] [--origins K]
 
-The panels lie in `series` beside the data folder, listed in its sets.csv. The peers need an
-environment of their own, with chronos-forecasting and statsforecast: give its interpreter. Both
-forecast each series from its own rows, so their time on a sample is extended to the whole panel;
-our fit always has every series. Chronos-2 gets the known columns, or else a flag for holidays.
+The panels lie in `series` beside the data folder and in `series/rough`, listed in each sets.csv.
+The peers need an environment of their own, with chronos-forecasting and statsforecast: give its
+interpreter. Both forecast each series from its own rows, so their time on a sample is extended to
+the whole panel; our fit always has every series. Chronos-2 gets the last 2,048 values, with the
+known columns or else a flag for holidays.
 """
 
 import argparse
@@ -178,7 +179,8 @@ def main():
     warnings.simplefilter("ignore", TandemfitWarning)
     print(hardware("pandas"))
     folder = data_dir().parent / "series"
-    cases = list(read_cases(folder, options.panels, options.origins, options.peer_series))
+    wanted = options.panels, options.origins, options.peer_series
+    cases = [case for own in (folder, folder / "rough") for case in read_cases(own, *wanted)]
     if not cases:
         parser.error(f"{folder / 'sets.csv'} lists no such panel")
     ours(min(cases, key=lambda case: (not case.country, len(case.history))))  # imports, untimed

@@ -80,6 +80,14 @@ def test_one_sale_after_many_zeros_is_no_launch(long):
     assert matrix(Forecaster(7).fit(long(values)).predict())[0].max() < 0.3
 
 
+def test_a_launch_with_a_few_single_sales_gets_the_quantiles_of_a_count(long):
+    values = np.random.default_rng(0).poisson(0.4, (30, 45))
+    values[0] = np.arange(45) >= 42
+    with warnings.catch_warnings(action="ignore", category=TandemfitWarning):
+        result = Forecaster(6).fit(long(values, "MS")).predict(quantiles=0.9)
+    assert 1 < matrix(result, "forecast-q-90")[0].max() < 5
+
+
 def test_a_new_weekly_pattern_is_followed_after_three_weeks(long):
     weekend = np.arange(314) % 7 >= 5
     mean = np.tile(np.where(weekend, 450.0, 500), (8, 1))
@@ -146,7 +154,7 @@ def test_a_saved_end_forecasts_as_the_whole_history_does(long):
 def test_smoothing_agrees_with_a_plain_loop():
     window = np.random.default_rng(0).normal(size=30).cumsum()
     window[[0, 11]] = np.nan
-    forecasts, weights, discount = [], [], 0.5 ** (3 / 30)
+    forecasts, weights, discount = [], [], 0.5 ** (5 / 30)
     for alpha, beta, phi in smoothing.PACES:
         level, trend, errors = window[1], 0, []
         for x in window[2:]:

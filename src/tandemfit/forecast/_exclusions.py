@@ -1,6 +1,7 @@
 """Periods that the user knows to be abnormal, and that teach nothing."""
 
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import pandas as pd
 
 from tandemfit._columns.labels import Labels, as_text
 from tandemfit._columns.table import as_columns
-from tandemfit._engine.arrays import Bools, Ints
+from tandemfit._engine.arrays import Ints
 from tandemfit._errors import TandemfitError, notify
 from tandemfit._io.model_file import ModelFile, Section
 from tandemfit._io.tables.cells.dates import DAY
@@ -70,13 +71,16 @@ class Exclusions:
 
         return cls(ends[0], ends[1], tuple(zip(*map(cells, found), strict=True)))
 
-    def _series(self, labels: Labels) -> Bools:
-        """(n, T) which series each period holds for."""
-        holds = np.ones((len(self.ids), len(labels)), dtype=bool)
-        for part, typed in zip(labels.parts, zip(*self.ids, strict=True), strict=False):
-            wanted = np.array(typed)[:, None]
-            holds &= (wanted == "") | (wanted == np.array([*map(as_text, part.tolist())]))
-        return holds
+    def _series(self, labels: Labels) -> list[Ints]:
+        """The series that each period holds for."""
+        names = pd.DataFrame([[*map(as_text, part.tolist())] for part in labels.parts]).T
+        rows = [names.groupby(part).indices for part in names]
+        every, none = np.arange(len(labels)), np.zeros(0, np.intp)
+        named = (
+            [own.get(cell, none) for own, cell in zip(rows, cells, strict=False) if cell]
+            for cells in self.ids
+        )
+        return [reduce(np.intersect1d, parts) if parts else every for parts in named]
 
     def _positions(self, part: SeriesSet) -> tuple[Ints, Ints, Ints]:
         """The series, the first position and the end of each stretch that is excluded."""
@@ -86,10 +90,11 @@ class Exclusions:
             # A date without a time stands for the whole day.
             times = to_wall(times, calendar.zone)
             end = end + (DAY - 1) * (not (np.r_[self.start, end] % DAY).any())
-        found = []
-        for period, row in np.argwhere(self._series(part.labels)):
-            own = times[part.offsets[row] :][: part.lengths[row]]
-            found.append((row, *np.searchsorted(own, [self.start[period], end[period] + 1])))
+        offsets, found = part.offsets, []
+        for period, series in enumerate(self._series(part.labels)):
+            for row in series:
+                own = times[offsets[row] :][: part.lengths[row]]
+                found.append((row, *np.searchsorted(own, [self.start[period], end[period] + 1])))
         rows, first, stop = np.array(found, np.intp).reshape(-1, 3).T
         return rows[first < stop], first[first < stop], stop[first < stop]
 
@@ -123,9 +128,8 @@ class Exclusions:
         return replace(data, parts=results.map(lambda own: own[0]), left_out=left_out)
 
     def tell_of_unknown(self, labels: Labels) -> None:
-        unknown = [
-            ", ".join(self.ids[i]) for i in np.flatnonzero(~self._series(labels).any(axis=1))
-        ]
+        found = zip(self.ids, self._series(labels), strict=True)
+        unknown = [", ".join(cells) for cells, rows in found if not len(rows)]
         if unknown:
             notify(
                 f"exclude names {listing(dict.fromkeys(unknown))}, which the data does not hold."

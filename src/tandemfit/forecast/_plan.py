@@ -13,6 +13,8 @@ EffectsKind = Literal["season", "week", "calendar"] | None
 _LONGEST = 720
 _FEWEST_WINDOWS = 16
 _SHORT_SEASON = 12
+_TREES = 2.0
+"""Their prior weight beside a long look-back's: they alone are unlike the rest."""
 _MANY_INTERMITTENT = 0.2
 
 # Look-backs in seasons, with whether each takes logarithms and whether it removes the profile.
@@ -173,7 +175,7 @@ def long_preference(forms: Sequence[Form]) -> list[float] | None:
         return None
     shares = [min(2.2 * form.lookback / longest, 1) ** 2 * form.direct for form in forms]
     return [
-        1.0 if form.strategy == "trees" else float(max(share, 0.02))
+        _TREES if form.strategy == "trees" else float(max(share, 0.02))
         for form, share in zip(forms, shares, strict=True)
     ]
 

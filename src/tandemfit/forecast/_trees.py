@@ -25,7 +25,7 @@ _WEEKS, _FEWEST_WEEKS = 4, 2
 _DAYS = 14
 _DAY_WEIGHTS = 0.9 ** np.arange(_DAYS)
 _ROWS, _FEWEST_ROWS, _BLOCK_ROWS = 30_000, 500, 2**16
-_COMMON, _A_FLAG, _A_NUMBER = 19, 5, 9
+_COMMON, _A_FLAG, _A_NUMBER = 20, 5, 9
 """The features that every row has, and that each known column adds."""
 _ROUNDS = 150
 _SETTINGS = {
@@ -63,6 +63,9 @@ class _Rows:
         spans = max(self.day // 6, 1), self.day, 2 * self.week
         self.known_means = [[moving_mean(x, span) for span in spans] for x in self.known]
         self.flag = known.flag
+        assert panel.effects is not None
+        # Fitted to too short a history for a day's lag, they fit its rows better than any others.
+        self.log_effects = panel.effects[..., 1] * (self.day in known.lags)
 
     def at(self, series: Ints, origin: Ints, step: Ints) -> tuple[Floats, Floats, Floats]:
         """(n, f) features, and the (n,) usual value and unit that a target is measured by."""
@@ -87,6 +90,9 @@ class _Rows:
         unit = self.variation[series, last]
         features = [step, *clock.T, self.clock[series, last, 1]]
         features += [change / np.where(unit > 0, unit, np.inf) for change in changes]
+        linear = self.log_effects
+        usual = (np.vecdot(linear[own, days], alike) + linear[own, weeks].mean(axis=1)) / 2
+        features += [linear[series, time] - usual]
         for x, (hours, day, fortnight), flag in zip(
             self.known, self.known_means, self.flag, strict=True
         ):

@@ -36,7 +36,7 @@ _TRIED_SERIES = 64
 # A series counts for at most this many typical series.
 _MOST_INFLUENCE = 4.0
 # Errors before the validation part are the fit's own, and so count less.
-_EARLIER = 0.25
+_EARLIER = 0.5
 # A forecast loses weight for a series on which it has this many times the best one's squared error,
 # and more where little was held out.
 _MISFIT = 2.0

@@ -15,7 +15,7 @@ from tandemfit.forecast._windows.panel import packed
 
 _USUAL = {1.5: 0.05, 20: 0.15, np.inf: 0.3}
 """By the most days in a step."""
-_FASTER = (0.15, 0.3, 0.6)
+_FASTER = (0.15, 0.3, 0.6, 0.9)
 
 
 class Whitening(NamedTuple):

@@ -164,10 +164,12 @@ class Situation:
         """(B, m)"""
         values = self.outlook.values
         zeros, _ = self._recent(np.where(np.isnan(values), np.nan, values == 0))
-        few = (self.traits.whole > 0)[:, None] & (self._recent(values)[0] < _SPARSE_MEAN)
+        mean, count = self._recent(values)
+        few = (self.traits.whole > 0)[:, None] & (mean < _SPARSE_MEAN)
         zeros = zeros * (self.traits.unforeseen >= _FORESEEN)[:, None]
-        varies = self.traits.low < self.traits.high
-        return np.asarray(((zeros >= _SPARSE_ZEROS) | few) & (varies & ~self.signed)[:, None])
+        # A few equal sales do not make a constant.
+        varies = (self.traits.low < self.traits.high)[:, None] | ((count < 25) & (mean > 0))
+        return np.asarray(((zeros >= _SPARSE_ZEROS) | few) & varies & ~self.signed[:, None])
 
     @cached_property
     def _unit(self) -> Floats:

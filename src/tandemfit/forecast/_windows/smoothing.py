@@ -22,7 +22,7 @@ PACES = np.array(
 )
 """α, β and φ."""
 _PRIOR = np.where(PACES[:, 1] > 0, 0.3, 1.0)
-_HALF_LIVES = 3  # in a window
+_HALF_LIVES = 5  # in a window
 
 
 @kernel
