@@ -39,7 +39,13 @@ class Binomial(Family):
     takes_labels = True
     loss_follows_variance = False
     # A row says little.
-    tree_settings: ClassVar[Mapping[str, Any]] = {"objective": "binary", "lambda_l2": 3.0}
+    tree_settings: ClassVar[Mapping[str, Any]] = {
+        "objective": "binary",
+        "lambda_l2": 3.0,
+        # Classes often follow rules, whose thresholds must be found exactly.
+        "extra_trees": False,
+        "feature_fraction": 0.8,
+    }
     loss_name = "log loss"
     ratio_name = "odds"
 
