@@ -100,7 +100,12 @@ def grow(
         or not lightgbm_loads()
     ):
         return None
-    label, first = ((y - start) / unit, None) if squared else (y, start + known)
+    # The booster's limits on a leaf are in the units of a count, which an amount does not have.
+    amounts = goal.settings["objective"] == "poisson" and bool((y % 1).any())
+    size = float(weight @ y / weight.sum()) if amounts else 1.0
+    label, first = (
+        ((y - start) / unit, None) if squared else (y / size, start + known - np.log(size))
+    )
     # LightGBM always splits at zero, so each feature is moved to lie between 1 and 2.
     span = np.ptp(held.features, axis=0) + 1e-300
     origin = held.features.min(axis=0) - span
