@@ -15,7 +15,8 @@ PINNED = json.loads((FOLDER / "forecasts.json").read_text())
 
 
 @pytest.mark.parametrize("name", PINNED)
-def test_forecasts_are_pinned(name):
-    result = load(FOLDER / f"{name}.npz").predict(level=80)
+@pytest.mark.parametrize("folder", ["neural-0.1", "neural-3"])
+def test_forecasts_are_pinned(folder, name):
+    result = load(FOLDER.parent / folder / f"{name}.npz").predict(level=80)
     for column, expected in PINNED[name].items():
         np.testing.assert_allclose(result[column], expected, atol=1e-4)

@@ -41,10 +41,17 @@ CASES = {
     "counts-given": (SharedRidge, {**POISSON, **GIVEN, "exposure": "price"}, "count"),
     "counts-terms": (TandemRegressor, {**POISSON, **LEVELS, "curves": True}, "count"),
 }
+AUTO = {"curves": "auto", "missing": "impute"}
+SINCE_FORMAT_3 = CASES | {
+    "auto": (TandemRegressor, AUTO, "bent"),
+    "auto-yes-no": (TandemClassifier, AUTO, "yes"),
+    "counts-kept": (TandemRegressor, {**POISSON, **LEVELS, "keep_data": True}, "count"),
+    "gamma": (TandemRegressor, {"family": "gamma", "keep_data": True}, "sales"),
+}
 
 
 def rows(name, seed, tasks, size):
-    _, arguments, target = CASES[name]
+    _, arguments, target = SINCE_FORMAT_3[name]
     frame, rng = table(seed, np.array(tasks) % 20, size), np.random.default_rng(seed)
     task = np.repeat(tasks, size)
     bent = frame.y + 3 * (frame.a > 0.5) * (frame.b > 0) + 4 * (np.abs(frame.a) < 0.3)
@@ -60,12 +67,14 @@ def rows(name, seed, tasks, size):
         frame.loc[::7, "b"] = np.nan
     roles = "share_within", "random_intercepts", "time", "cluster", "exposure"
     more = [arguments[role] for role in roles if role in arguments]
-    more += ["colour", "day"] if name == "tandem-imputed" else []
+    more += ["colour", "day"] if "missing" in arguments else []
+    if "auto" in name and seed == 2:
+        frame["day"] += np.arange(len(frame)) * np.timedelta64(100, "D")
     return frame[["shop", "a", "b", "c", *more, *np.ravel(target)]]
 
 
 def fit(name, **more):
-    kind, arguments, target = CASES[name]
+    kind, arguments, target = SINCE_FORMAT_3[name]
     n_tasks, size = (60, 8) if name == "ridge-stacked" else (8, 30)
     if kind in (TandemRegressor, TandemClassifier):
         arguments = {"curves": False, "missing": "error"} | arguments
@@ -89,8 +98,9 @@ def results(name, model):
         "std_error": model.coef_table()["std_error"][:9],
         "evaluated": [model.evaluate(new).to_dict()[key] for key in ("error", "expected_error")],
         "adapted": predict(model.adapt(newcomer)),
-        "updated": predict(model.adapt(rows(name, 5, [5], 6), existing="update")),
     }
+    if model._fitted.has_data:
+        found["updated"] = predict(model.adapt(rows(name, 5, [5], 6), existing="update"))
     if not classifies:
         found["interval"] = model.predict_interval(new, 80)
     if name in ("ridge-by-task", "tandem-adapted"):

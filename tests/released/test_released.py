@@ -53,6 +53,15 @@ def test_a_file_of_format_2_of_any_kind_and_the_same_saved_again(name, tmp_path)
         )
 
 
+@pytest.mark.parametrize("name", every_kind.SINCE_FORMAT_3)
+def test_a_file_of_format_3_of_any_kind(name):
+    expected = pinned("kinds-3", name)
+    found = every_kind.results(name, load(FOLDER / "kinds-3" / f"{name}.npz"))
+    assert found.keys() == expected.keys()
+    for key, values in found.items():
+        assert_allclose(values, expected[key], 1e-6, 1e-9, err_msg=key)
+
+
 @pytest.mark.parametrize("name", ["tandem-imputed", "tandem-terms", "counts-terms", "yes-no"])
 def test_saving_a_file_of_format_2_again_leaves_out_its_rows(name, tmp_path):
     old, new = load(FOLDER / "kinds-2" / f"{name}.npz"), every_kind.rows(name, 2, range(8), 20)
