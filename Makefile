@@ -14,7 +14,7 @@ installed = $(addprefix $(VENV)/installed-,$(1) $(subst $(comma), ,$(EXTRAS)))
 demo: $(VENV)/installed
 	@mkdir -p $(DEMO)
 	$(BIN)/tandemfit fit examples/flights.csv --task dest --target air_time \
-		--curves -o $(DEMO)/flights.npz --report $(DEMO)/flights.html
+		-o $(DEMO)/flights.npz --report $(DEMO)/flights.html
 	$(BIN)/tandemfit predict $(DEMO)/flights.npz examples/flights_test.csv --level 90 \
 		-o $(DEMO)/predictions.csv
 	@head -n 4 $(DEMO)/predictions.csv

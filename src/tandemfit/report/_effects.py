@@ -67,7 +67,7 @@ class Findings:
     def _most(self) -> list[Sentence]:
         if len(self._targets) > 1 or len(ranked := self._ranked(0)) <= 2 * _TOLD:
             return []
-        detail = f"Of the {len(ranked):,} features, these move the predictions furthest."
+        detail = f"Of the {len(ranked):,} columns, these move the predictions furthest."
         return [Sentence(f"What matters most: {names(ranked[:_TOLD])}.", detail)]
 
     @cached_property
