@@ -50,7 +50,7 @@ class _Rows:
 
     def __init__(self, panel: Panel, effects: Effects, horizon: int, visible: Ints) -> None:
         design, known = effects.design, effects.known
-        self.day, self.week = design.span, _week(effects)
+        self.day, self.week = design.span, design.calendar.week
         self.values = y = np.take_along_axis(panel.values, last_observed(panel.values), axis=1)
         self.means = [moving_mean(y, span) for span in (self.day, self.week, 2 * self.week)]
         self.variation = moving_mean(np.abs(y - self.means[1]), 2 * self.week)
@@ -105,10 +105,6 @@ class _Rows:
         return np.nan_to_num(np.stack(features, axis=1)), (daily + weekly) / 2, unit
 
 
-def _week(effects: Effects) -> int:
-    return round(7 / effects.design.calendar.mean_days)
-
-
 def _same_phase(time: Ints, origin: Ints, period: int, count: int) -> Ints:
     """(n, count) the latest columns before each origin that lie whole periods before its time."""
     latest = np.maximum(time - period * ((time - origin) // period + 1), 0)[:, None]
@@ -127,10 +123,10 @@ class TreeCandidate:
 
     @property
     def form(self) -> Form:
-        return Form("trees", (_WEEKS + 1) * _week(self.effects), effects=True)
+        return Form("trees", (_WEEKS + 1) * self.effects.design.calendar.week, effects=True)
 
     def available(self, panel: Panel, adjusted: Adjusted, origins: Ints, ages: Ints) -> Bools:
-        return ages >= _FEWEST_WEEKS * _week(self.effects)
+        return ages >= _FEWEST_WEEKS * self.effects.design.calendar.week
 
     def forecast(
         self, panel: Panel, adjusted: Adjusted, origins: Ints, ages: Ints, horizon: int
@@ -161,7 +157,7 @@ class TreeCandidate:
 
 def grow_trees(prepared: Shards[Prepared], effects: Effects, horizon: int) -> TreeCandidate | None:
     """Trees on a sample of the training rows; None if there are too few, or none can be grown."""
-    least = _FEWEST_WEEKS * _week(effects)
+    least = _FEWEST_WEEKS * effects.design.calendar.week
     points = prepared.total(lambda own: int(np.maximum(own.panel.training - least, 0).sum()))
     if points < _FEWEST_ROWS:
         return None

@@ -276,7 +276,7 @@ def _calmed(panel: Panel, effects: Effects) -> tuple[Panel, Whitening]:
     restarts = None
     if "year" in design.blocks or "cycle" in design.blocks:
         left = screening.without_effects(values, total[..., 2:], ratios, unit)
-        week = round(7 / design.calendar.mean_days) if "weekday" in design.blocks else 1
+        week = design.calendar.week if "weekday" in design.blocks else 1
         year = design.year if "year" in design.blocks else design.season
         restarts = one_off_jumps(left, year, week)
         if week > 1:

@@ -46,7 +46,7 @@ def with_moving_days(
 
     def departures(panel: Panel) -> Floats:
         """(2, days) the sum of the series' departures, each in its own unit, and their count."""
-        week, width = round(7 / calendar.mean_days), panel.values.shape[1]
+        week, width = calendar.week, panel.values.shape[1]
         padded = np.pad(panel.values, ((0, 0), (week, week)), constant_values=np.nan)
         miss = panel.values - (padded[:, :width] + padded[:, -width:]) / 2
         size = observed_mean(np.abs(miss))

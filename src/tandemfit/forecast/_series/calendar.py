@@ -112,6 +112,11 @@ class Calendar:
         return int(np.gcd.reduce([*np.diff(self.slots), DAY]))
 
     @property
+    def week(self) -> int:
+        """The steps in a week."""
+        return round(7 / self.mean_days)
+
+    @property
     def mean_days(self) -> float:
         """The days from one step to the next, on average; NaN for integer time."""
         if self.days:
