@@ -22,7 +22,7 @@ from tandemfit._models.fitted.group_fit import GroupFit
 from tandemfit._models.fitted.lines import Lines
 from tandemfit._models.fitted.model import FittedModel
 from tandemfit._models.fitted.terms import Terms
-from tandemfit._models.fitting.automatic import Seen
+from tandemfit._models.fitting.automatic import TamedSource
 from tandemfit._models.fitting.held_out import summed_loss
 from tandemfit._models.fitting.share_within import gathered, rows_by_group
 from tandemfit._models.fitting.terms.design import sample_share
@@ -52,7 +52,7 @@ def adapt_model(
                 model.straight, source.without_curves(), existing, prepare, robust=robust
             )
         model = replace(model, straight=straight)
-    source = Seen.of(source, model.automatic)
+    source = TamedSource.of(source, model.automatic)
     old, schema, new = model.schema, source.schema, source.statistics()
     place, keeps = old.index_in(schema).tasks, existing == "update"
     _check_newcomers(old, schema, new.count[place] > 0 if existing == "refuse" else None)

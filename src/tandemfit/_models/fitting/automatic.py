@@ -80,7 +80,7 @@ def _widest(parts: list[Floats]) -> Floats:
     return np.array([(joined := np.concatenate(parts)).min(axis=0), joined.max(axis=0)])
 
 
-class Seen(Source):
+class TamedSource(Source):
     """A source's rows, with their features as a model's lines and terms see them."""
 
     def __init__(self, source: Source, automatic: Automatic) -> None:
@@ -99,7 +99,7 @@ class Seen(Source):
 
     def thinned(self, max_rows: int) -> Source:
         thin = self._source.thinned(max_rows)
-        return self if thin is self._source else Seen(thin, self._automatic)
+        return self if thin is self._source else TamedSource(thin, self._automatic)
 
 
 def _on_seen(automatic: Automatic, function: Callable[[Rows], R], rows: Rows) -> R:

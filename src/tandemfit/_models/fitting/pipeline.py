@@ -48,7 +48,7 @@ def fit_model(source: Source, method: Method) -> FittedModel:
     if not automatic.tries_curves(source):
         return straight.model
     method = replace(method, bounds=source.schema.bounds)
-    curved = _fit(automatic.Seen.of(source, for_curves), method, for_curves)
+    curved = _fit(automatic.TamedSource.of(source, for_curves), method, for_curves)
     return automatic.blend(curved, straight, source)
 
 
