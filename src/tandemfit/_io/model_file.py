@@ -32,6 +32,8 @@ FORMAT_VERSION = 3
 
 _HEADER = "tandemfit"
 _ARRAY_KINDS = "biufMmU"
+_WORTH_PACKING = range(1 << 12, 1 << 23)
+"""Bytes of whole numbers, such as the links of trees, which deflate to a fifth. Floats do not."""
 # What zipfile, zlib, json and NumPy's header parser raise on bytes that they cannot use.
 _UNREADABLE = (
     *(zipfile.BadZipFile, zlib.error, tokenize.TokenError, SyntaxError, EOFError),
@@ -194,7 +196,12 @@ def _write_archive(
     members = {_HEADER: np.frombuffer(text, np.uint8), **members}
     with zipfile.ZipFile(stream, "w") as archive:
         for name, array in members.items():
-            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
+            info = zipfile.ZipInfo(f"{name}.npy")
+            if array.dtype.kind == "i" and array.nbytes in _WORTH_PACKING:
+                npy.write_array(plain := io.BytesIO(), array, allow_pickle=False)
+                archive.writestr(info, plain.getvalue(), zipfile.ZIP_DEFLATED, compresslevel=1)
+                continue
+            with archive.open(info, "w", force_zip64=True) as member:
                 npy.write_array(member, array, allow_pickle=False)
 
 

@@ -2,20 +2,25 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from tandemfit._engine.arrays import Floats, Ints
+from tandemfit._engine.kernels.trees import BLOCK, add_leaves
 from tandemfit._engine.parallel import parallel_each
 
-_CACHED_PAIRS = 1 << 16
+_MOST_NODES = np.iinfo(np.int16).max
+_PAIRS_A_JOB = 1 << 16
+"""Of a node and a block of rows: about a millisecond's work."""
 
 
 @dataclass(frozen=True)
 class Forest:
     """N nodes. A row goes to ``left`` if its feature is at most the threshold, else one further.
 
-    Children come after their parent, so every walk ends. A leaf has a ``left`` of -1.
+    A tree's nodes follow its root, at most 32,767 of them, and children come after their parent.
+    A leaf has a ``left`` of -1.
     """
 
     roots: Ints
@@ -43,25 +48,45 @@ class Forest:
     def plus(self, constant: float) -> "Forest":
         return Forest.join([self, Forest.leaf(constant)])
 
+    def fault(self) -> str | None:
+        """What is wrong with arrays that come from a file, if anything."""
+        nodes, splits = np.arange(len(self.left)), np.flatnonzero(self.left >= 0)
+        left, sizes = self.left[splits], np.diff(self.roots, append=len(nodes))
+        tree = np.searchsorted(self.roots, [splits, left + 1], side="right")
+        sound = (
+            np.array_equal(np.sort(np.concatenate([self.roots, left, left + 1])), nodes)
+            and ((sizes > 0) & (sizes <= _MOST_NODES)).all()
+            and ((left > splits) & (tree[0] == tree[1])).all()
+        )
+        return None if sound else "its trees are not trees"
+
     def predict(self, features: Floats) -> Floats:
-        """(n,) the sum of the leaves that rows (n, f) reach."""
-        result, step = np.zeros(len(features)), max(_CACHED_PAIRS // max(len(self.roots), 1), 1)
+        """(n,) the sum of the leaves that rows (n, f) reach. NaN goes left."""
+        if len(features.T) <= self._ranked[2].max(initial=-1):
+            raise IndexError("The trees split on a feature that the rows lack.")
+        result, step = np.zeros(len(features)), max(_PAIRS_A_JOB // len(self.left), 1) * BLOCK
+        arrays = *self._ranked, np.append(self.roots, len(self.left)), self.left, self.value
 
         def fill(start: int) -> None:
-            block = np.ascontiguousarray(features[start : start + step])
-            row = np.repeat(np.arange(len(block)), len(self.roots))
-            node = np.tile(self.roots, len(block))
-            while len(node):
-                left, value = self.left.take(node), self.value.take(node)
-                if (done := left < 0).any():
-                    result[start : start + step] += np.bincount(row, value * done, len(block))
-                    going = np.flatnonzero(~done)
-                    row, node, left = row.take(going), node.take(going), left.take(going)
-                    value = value.take(going)
-                node = left + (block.take(row * block.shape[1] + self.feature.take(node)) > value)
+            add_leaves(features[start : start + step], *arrays, result[start : start + step])
 
         parallel_each(fill, range(0, len(features), step))
         return result
+
+    @cached_property
+    def _ranked(self) -> tuple[Floats, Ints, Ints, Ints, Ints]:
+        """Each feature's distinct thresholds, as ``add_leaves`` takes them."""
+        splits = np.flatnonzero(self.left >= 0)
+        splits = splits[np.lexsort((self.value[splits], self.feature[splits]))]
+        feature, value = self.feature[splits], self.value[splits]
+        is_new = (np.diff(feature, prepend=-1) != 0) | (value != np.roll(value, 1))
+        feature, place = feature[is_new], np.cumsum(is_new) - 1
+        # A feature with more thresholds than a rank can count is ranked in several runs.
+        rank = (np.arange(len(feature)) - np.searchsorted(feature, feature)) % _MOST_NODES
+        starts = np.flatnonzero(rank == 0)
+        run_of, rank_of = np.zeros((2, len(self.left)), np.intp)
+        run_of[splits], rank_of[splits] = np.cumsum(rank == 0)[place] - 1, rank[place]
+        return value[is_new], np.append(starts, len(rank)), feature[starts], run_of, rank_of
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ A row is a series, an origin and a step. The trees learn how the value departs f
 at that hour, in units of the series' recent variation, so one forest serves series of any size.
 """
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 import numpy as np
 
@@ -141,18 +141,20 @@ class TreeCandidate:
         return forecast
 
     def state(self) -> Section:
-        return {"strategy": "trees"}, dict(vars(self.forest))
+        return {"strategy": "trees"}, asdict(self.forest)
 
     @classmethod
     def from_file(cls, file: ModelFile, effects: Effects | None) -> "TreeCandidate":
         value = file.numbers("value", None)
         left = file.array("left", [len(value)], kinds="i")
-        leads_on = (left > np.arange(len(left))) & (left + 1 < len(left))
-        if effects is None or not (leads_on | (left == -1)).all():
-            raise file.damaged("its trees do not end in leaves")
+        if effects is None:
+            raise file.damaged("its trees have no calendar")
         n_features = _COMMON + int(np.where(effects.known.flag, _A_FLAG, _A_NUMBER).sum())
         feature = file.codes("feature", n_features, len(left))
-        return cls(Forest(file.codes("roots", len(value)), left, feature, value), effects)
+        forest = Forest(file.codes("roots", len(value)), left, feature, value)
+        if fault := forest.fault():
+            raise file.damaged(fault)
+        return cls(forest, effects)
 
 
 def grow_trees(prepared: Shards[Prepared], effects: Effects, horizon: int) -> TreeCandidate | None:

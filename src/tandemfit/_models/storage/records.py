@@ -82,14 +82,6 @@ def _disordered(basis: Basis) -> str | None:
     return None
 
 
-def _no_trees(forest: Forest) -> str | None:
-    """Each node is reached once, and from an earlier one."""
-    splits, left = np.flatnonzero(forest.left >= 0), forest.left
-    reached = np.sort(np.concatenate([forest.roots, left[splits], left[splits] + 1]))
-    sound = (left[splits] > splits).all() and np.array_equal(reached, np.arange(len(left)))
-    return None if sound else "its trees are not trees"
-
-
 def _unlike_basis(curves: Curves) -> str | None:
     basis = curves.basis
     sizes = len(curves.coef), len(curves.task_variance), len(curves.profile)
@@ -285,7 +277,7 @@ CURVES = Record(
                 Trees,
                 forest=Record(
                     Forest,
-                    _no_trees,
+                    Forest.fault,
                     value=Numbers("nodes"),
                     roots=Codes("trees", below="nodes", bits=32),
                     left=Codes("nodes", low=-1, below="nodes", bits=32),
