@@ -49,7 +49,7 @@ def on_suite(tables, peers):
     for case in [*suite.load_cases(tables, "binomial"), *suite.load_cases(tables, "poisson")]:
         test = case.tests()[0]
         fit = partial(suite.model_of(case, curves=False).fit, case.X[~test], case.y[~test])
-        seconds, model = best_of(fit, 3)
+        seconds, model, _ = best_of(fit, 3)
         X = case.X[test]
         ours = model.predict_proba(X)[:, 1] if case.family == "binomial" else model.predict(X)
         rows.append({"table": case.name, "rows": int((~test).sum()), "ours, s": seconds})

@@ -21,6 +21,8 @@ T = TypeVar("T")
 class Timed(NamedTuple, Generic[T]):
     seconds: float
     result: T
+    cpu: float
+    """Seconds on all cores together."""
 
 
 class Measured(NamedTuple, Generic[T]):
@@ -46,13 +48,15 @@ def best_of(function: Callable[[], T], repeats: int = 3, *, budget: float = 10.0
     Whatever else the machine does can only add time, so the minimum is the steadiest estimate.
     """
     times: list[float] = []
+    cpu: list[float] = []
     while True:
         gc.collect()
-        start = time.perf_counter()
+        start, used = time.perf_counter(), time.process_time()
         result = function()
         times.append(time.perf_counter() - start)
+        cpu.append(time.process_time() - used)
         if len(times) >= repeats or sum(times) >= budget:
-            return Timed(min(times), result)
+            return Timed(min(times), result, min(cpu))
         del result
 
 

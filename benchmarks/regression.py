@@ -58,7 +58,7 @@ def main():
         X, y, error, time = table.X_train, table.y_train, {}, {}
         for name in names:
             fit = OURS[name](task="task").fit if name in OURS else PEERS[name]
-            time[name], fitted = best_of(partial(fit, X, y), budget=1.0)
+            time[name], fitted, _ = best_of(partial(fit, X, y), budget=1.0)
             error[name] = table.error((fitted.predict if name in OURS else fitted)(table.X_test))
             if name in claims:
                 claims[name].append(honesty(table, fitted))

@@ -63,7 +63,9 @@ def gpboost_intercepts(case):
 def crossed(options):
     variances, times = [], []
     for case in load_cases(["lme4.InstEval", "mlmRev.ScotsSec"]):
-        seconds, model = best_of(lambda case=case: model_of(case, curves=False).fit(case.X, case.y))
+        seconds, model, _ = best_of(
+            lambda case=case: model_of(case, curves=False).fit(case.X, case.y)
+        )
         row, theirs = {"table": case.name, "seconds": seconds}, [np.nan] * len(model.level_var_)
         if options.peers:
             took, theirs = lme4_intercepts(case)
@@ -115,7 +117,7 @@ def many_levels(options):
         test, y = X.pop("fold").to_numpy() == 0, X.pop(target).to_numpy()
         model = TandemRegressor(task=groups[0], random_intercepts=groups[1:], curves=True)
         train = X[~test], y[~test]
-        size, (seconds, _) = peak_extra_memory(
+        size, (seconds, _, _) = peak_extra_memory(
             lambda m=model, t=train: best_of(lambda: m.fit(*t), 1)
         )
         error = np.mean(np.square(model.predict(X[test]) - y[test]))
@@ -141,7 +143,7 @@ def scale(options):
         y = rng.normal(size=1000)[task] + rng.normal(size=n // 5)[level] + x + rng.normal(size=n)
         X = pd.DataFrame({"task": task, "level": level, "x": x})
         model = TandemRegressor(task="task", random_intercepts="level", curves=False)
-        size, (seconds, _) = peak_extra_memory(
+        size, (seconds, _, _) = peak_extra_memory(
             lambda m=model, t=(X, y): best_of(lambda: m.fit(*t), 1)
         )
         row = {"rows": n, "levels": n // 5, "variance": model.level_var_["level"]}

@@ -10,13 +10,14 @@ import warnings
 from pathlib import Path
 
 from benchmarks.harness import hardware
-from benchmarks.speed import memory, processes, saving, streams, subspace, tables
+from benchmarks.speed import curves, memory, processes, saving, streams, subspace, tables
 from tandemfit import TandemfitWarning
 
 ROWS = {
     "tables": tables.against_gpboost,
     "glmm": tables.against_glmm,
     "tall": memory.tall,
+    "million": curves.million,
     "stream": streams.stream,
     "imdb": processes.imdb,
     "groups": memory.groups,

@@ -69,6 +69,6 @@ def tiny(options):
 
 def wide(options):
     X, y = shuffled_tasks(round(2000 * options.scale), 10, 1000)
-    taken, memory = best_of(lambda: peak_extra_memory(partial(SharedRidge(task=0).fit, X, y)), 1)
+    taken, memory, _ = best_of(lambda: peak_extra_memory(partial(SharedRidge(task=0).fit, X, y)), 1)
     work = "2,000 tasks of 10 rows and 1,000 features: SharedRidge, seconds"
     yield Figure(work, taken, behind=f"{(memory.bytes + X.nbytes) / 1e9:.2f} GB with X")
