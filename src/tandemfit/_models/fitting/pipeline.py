@@ -83,8 +83,6 @@ def _fit(source: Source, method: Method, guards: Automatic | None = None) -> aut
             of_terms.append(fit.terms)
             advance(len(group.codes))
             del group, joint, fit, held  # each is as large as the next group's
-        if again := across_groups(source, method, outliers):
-            return _fit(source, again, guards)
         model = FittedModel(
             schema,
             tuple(parts[code] for code in range(schema.n_groups)),
@@ -116,15 +114,28 @@ def _weighed_groups(source: Source, method: Method) -> Iterator[Group]:
         alone = sorted(set(alone) - set(stack.codes))
         yield stack
     members = Segments.of(schema.groups, 0).members()
-    for code, rows in zip(alone, rows_by_group(source, alone), strict=True):
-        yield kind.weighed(source, method, code, members[code], rows, cells)
+
+    def weighed(method: Method, codes: list[int]) -> Iterator[Group]:
+        for code, rows in zip(codes, rows_by_group(source, codes), strict=True):
+            yield kind.weighed(source, method, code, members[code], rows, cells)
+
+    # A group that took outliers for errors waits: the others may show that they recur.
+    waiting = []
+    for group in weighed(method, alone):
+        if group.outliers.cut is None:
+            yield group
+        else:
+            waiting.append(group)
+        del group
+    again = across_groups(source, method, [own.outliers for own in waiting])
+    yield from weighed(again, [own.codes[0] for own in waiting]) if again else waiting
 
 
 def _with_terms(source: Source, groups: Iterator[Group]) -> Iterator[tuple[Group, JointFit | None]]:
     if not source.schema.layout.has_terms:
         return map(lambda group: (group, None), groups)  # noqa: C417 (it keeps no group alive)
     # A level has one intercept across the groups, so all must be fitted before any is finished.
-    joints = share_levels([JointFit.of(group) for group in groups])
+    joints = share_levels([JointFit.of(own) for own in sorted(groups, key=lambda own: own.codes)])
     return ((joint.group, joint.with_all_rows()) for joint in joints)
 
 
