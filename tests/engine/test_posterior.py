@@ -16,7 +16,7 @@ from tandemfit._engine.rows import Rows
 from tandemfit._engine.scaling import Scaling
 from tandemfit._engine.solver import solve
 from tandemfit._engine.statistics import summarize
-from tandemfit._robust.judging import Pilot, beyond, fade
+from tandemfit._robust.judging import PilotFit, beyond, fade
 from tandemfit._robust.outlier_tasks import TaskWeights, Weighing
 
 
@@ -66,12 +66,12 @@ def test_clearing_rows_by_a_bound_gives_the_weights_of_leaving_each_out(intercep
     factors = factorize(statistics, Scaling.of(statistics, intercept=intercept, standardize=True))
     weights = TaskWeights(rng.uniform(0.5, 2, 12), np.zeros((12, 2)))
     solution = solve(weights.apply(factors), Isotropic(1e6, 2.0), 1e-6)
-    pilot, limits = Pilot(factors, Weighing(weights, solution)), rng.uniform(4, 6, (12, 2, 2))
+    pilot, limits = PilotFit(factors, Weighing(weights, solution)), rng.uniform(4, 6, (12, 2, 2))
     expected = fade(beyond(pilot.leave_out(rows, before, task < 0)[1], limits[task]))
     assert expected[0] < 1 and (expected < 1).sum() > 50
 
-    judged, leave_out = [], Pilot.leave_out
-    monkeypatch.setattr(Pilot, "leave_out", lambda *a: judged.append(len(a[1])) or leave_out(*a))
+    judged, leave_out = [], PilotFit.leave_out
+    monkeypatch.setattr(PilotFit, "leave_out", lambda *a: judged.append(len(a[1])) or leave_out(*a))
     assert_allclose(pilot.weigh(rows, before, np.ones(len(task)), limits)[0], expected, rtol=1e-9)
     assert 0 < sum(judged) < len(rows) / 4
 

@@ -15,7 +15,7 @@ from tandemfit._limits import require_memory
 from tandemfit._mixed.chart import Blocks, Root
 from tandemfit._mixed.cholesky import SelectedInverse
 from tandemfit._mixed.correction import correct
-from tandemfit._mixed.families import FAMILIES, Family
+from tandemfit._mixed.families import FAMILIES, MixedFamily
 from tandemfit._mixed.fitted import Overdispersion, Reference, ResidualCovariance, Settings
 from tandemfit._mixed.gaussian import GaussianDeviance
 from tandemfit._mixed.laplace import LaplaceDeviance, LaplaceFit
@@ -23,7 +23,7 @@ from tandemfit._mixed.outcomes import Amounts, Counts, Outcome, Ratings, Success
 from tandemfit._mixed.random_design import RandomDesign
 from tandemfit._mixed.repeated import Autoregressive, RepeatedDeviance, Structure, stacked
 from tandemfit._mixed.sample import Repeats, Sample
-from tandemfit._mixed.search import FLAT, inverse_root, minimize
+from tandemfit._mixed.search import FLAT, covariance_root, minimize
 
 _NO_NOISE = 1e-5
 """With noise below this share of the response's standard deviation, rounding decides."""
@@ -31,7 +31,7 @@ _NO_NOISE = 1e-5
 
 @dataclass(frozen=True, kw_only=True)
 class Estimate:
-    family: Family
+    family: MixedFamily
     coef: Floats
     covariance: Floats
     """Of the coefficients, then of any thresholds."""
@@ -95,9 +95,9 @@ def fit_gaussian(
     residual, identified = None, found.identified
     if repeats:
         residual, noise_var = _residual(repeats, structure, psi, noise_var)
-        identified &= inverse_root(found.hessian[: len(psi), : len(psi)]).shape[1] == len(psi)
+        identified &= covariance_root(found.hessian[: len(psi), : len(psi)]).shape[1] == len(psi)
     return Estimate(
-        family=Family(),
+        family=MixedFamily(),
         coef=rough + size * fit.coef,
         covariance=covariance,
         uncorrected=covariance,
@@ -215,7 +215,7 @@ def _wald(fit: LaplaceFit, information: Floats) -> tuple[Floats, Floats]:
     sizes, axes = np.linalg.eigh(fit.coef_information())
     flat = np.append(sizes <= FLAT, np.zeros(n_shape, bool))
     axes = block_diag(axes, np.eye(n_shape))
-    free, shared = axes[:, ~flat], information[:p, p:] @ inverse_root(information[p:, p:])
+    free, shared = axes[:, ~flat], information[:p, p:] @ covariance_root(information[p:, p:])
     own, turn = np.linalg.eigh(free.T @ (information[:p, :p] - shared @ shared.T) @ free)
     root = np.hstack([axes[:, flat], free @ turn])
     root /= np.sqrt(np.maximum(np.append(sizes[sizes <= FLAT], own), 1e-12))

@@ -13,7 +13,7 @@ from tandemfit._families.likelihoods import logistic
 
 
 @dataclass(frozen=True)
-class Family:
+class MixedFamily:
     """The Gaussian, from which the others depart. Its noise is the model's to know."""
 
     title: ClassVar[str] = "Linear"
@@ -56,7 +56,7 @@ class Family:
         return special.ndtr(y - eta)
 
 
-class Binomial(Family):
+class Binomial(MixedFamily):
     title, scale, ratio, n_parameters = "Logistic", "log odds", "odds ratio", 0
 
     def inverse_link(self, eta: Floats) -> Floats:
@@ -75,7 +75,7 @@ class Binomial(Family):
         return np.where(y < 0, 0, np.where(y >= trials, 1, inside))
 
 
-class _LogLink(Family):
+class _LogLink(MixedFamily):
     def inverse_link(self, eta: Floats) -> Floats:
         with np.errstate(over="ignore"):
             return np.exp(eta)
@@ -122,7 +122,7 @@ class Gamma(_LogLink):
         return special.gammainc(1 / self.alpha, y * self.inverse_link(-eta) / self.alpha)
 
 
-class Ordinal(Family):
+class Ordinal(MixedFamily):
     """P(y ≤ j) = logistic(thresholdⱼ - η). Its means are those of η, the latent scale."""
 
     title, scale, ratio = "Cumulative logit", "log odds of a higher category", "odds ratio"
@@ -148,8 +148,8 @@ class Ordinal(Family):
         return np.where(np.isnan(y), np.nan, logistic(edges[place] - eta))
 
 
-FAMILIES: dict[str, type[Family]] = {
-    "gaussian": Family,
+FAMILIES: dict[str, type[MixedFamily]] = {
+    "gaussian": MixedFamily,
     "binomial": Binomial,
     "poisson": Poisson,
     "negative_binomial": NegativeBinomial,

@@ -14,7 +14,7 @@ from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._io.tables.options import Habit
 from tandemfit._mixed.design import Coding, Encoder
 from tandemfit._mixed.expressions import Memory
-from tandemfit._mixed.families import Family
+from tandemfit._mixed.families import MixedFamily
 from tandemfit._mixed.formula import Formula, Term, term_name
 
 
@@ -183,7 +183,7 @@ class Response:
 class FittedMixed:
     settings: Settings
     formula: Formula
-    family: Family
+    family: MixedFamily
     encoder: Encoder
     inputs: Inputs
     response: Response

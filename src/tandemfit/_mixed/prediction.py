@@ -15,7 +15,7 @@ from tandemfit._mixed.contrasts import t_tests
 from tandemfit._mixed.design import Encoder, Values
 from tandemfit._mixed.evaluation import Evaluator, Factor
 from tandemfit._mixed.expressions import Variable
-from tandemfit._mixed.families import Family
+from tandemfit._mixed.families import MixedFamily
 from tandemfit._mixed.fitted import FittedMixed
 from tandemfit._mixed.responses import Observed, Written
 from tandemfit._text import counted, format_number, listing, match_name, quoted
@@ -205,7 +205,7 @@ def weighing(model: FittedMixed, names: Sequence[str]) -> Sequence[Variable]:
 
 
 def _quantile(
-    family: Family, p: float, centre: Floats, std_dev: Floats, trials: Floats, whole: bool
+    family: MixedFamily, p: float, centre: Floats, std_dev: Floats, trials: Floats, whole: bool
 ) -> Floats:
     """Of the response, where η is normal. It is found by bisection on the logarithm."""
     masses, result = np.exp(-(_NODES**2) / 2), np.full(len(centre), np.nan)

@@ -65,10 +65,10 @@ class Minimum(Generic[E]):
     @property
     def shifts(self) -> Floats:
         """Independent changes of what was watched, as the parameters move by their errors."""
-        return np.tensordot(inverse_root(self.hessian / 2).T, self.slopes, 1)
+        return np.tensordot(covariance_root(self.hessian / 2).T, self.slopes, 1)
 
 
-def inverse_root(information: Floats) -> Floats:
+def covariance_root(information: Floats) -> Floats:
     """R such that RRᵀ is the inverse, apart from flat directions."""
     sizes, axes = np.linalg.eigh(information)
     return axes[:, sizes > FLAT] / np.sqrt(sizes[sizes > FLAT])

@@ -48,7 +48,7 @@ class Verdict(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Pilot:
+class PilotFit:
     """A fit that judges rows."""
 
     factors: Factors
@@ -102,7 +102,7 @@ class RowJudge:
     """A chain of pilots, each fitted under the weights that the one before it gave."""
 
     values: FarValues
-    pilots: tuple[Pilot, ...] = ()
+    pilots: tuple[PilotFit, ...] = ()
     limits: tuple[Floats, ...] = ()
     """For each pilot, how far the tasks' scores may lie below and above zero (T, 2, q)."""
     recurring: Floats | None = None
@@ -110,7 +110,7 @@ class RowJudge:
     restores: bool = False
     """Whether those get their weight back. If not, they lose all of it."""
 
-    def then(self, pilot: Pilot, limits: Floats) -> "RowJudge":
+    def then(self, pilot: PilotFit, limits: Floats) -> "RowJudge":
         return RowJudge(self.values, (*self.pilots, pilot), (*self.limits, limits))
 
     def weigh(self, rows: Rows) -> Verdict:

@@ -29,7 +29,7 @@ from tandemfit._engine.rows import Rows
 from tandemfit._engine.statistics import Statistics, merge, sum_by
 from tandemfit._robust.far_values import FarValues
 from tandemfit._robust.fences import ANY_SKEW, by_chance, fences, middle
-from tandemfit._robust.judging import Pilot, RowJudge, beyond, fade
+from tandemfit._robust.judging import PilotFit, RowJudge, beyond, fade
 from tandemfit._robust.recurring import Cut, are_predictable, recurring_limits, recurring_side
 from tandemfit._sources.source import Source
 
@@ -74,7 +74,7 @@ class Outliers(NamedTuple):
 class Cleaned(NamedTuple):
     cells: list[Statistics]
     """The statistics of each fold, with the outliers down-weighted."""
-    pilot: Pilot
+    pilot: PilotFit
     outliers: Outliers
     judge: RowJudge | None = None
 
@@ -84,7 +84,7 @@ def downweight_rows(
     cells: list[Statistics],
     n_folds: int,
     bounds: Floats,
-    fit: Callable[[Statistics, Pilot | None], Pilot],
+    fit: Callable[[Statistics, PilotFit | None], PilotFit],
     *,
     shifts: bool,
     skew: float = ANY_SKEW,
@@ -102,7 +102,7 @@ def downweight_rows(
     uncut: Cleaned | None = None
     lucky = fade(np.array([[by_chance(source.n_rows)]]))[0]
 
-    def plain(known: Pilot | None = None) -> Cleaned:
+    def plain(known: PilotFit | None = None) -> Cleaned:
         nonlocal uncut
         uncut = uncut or Cleaned(cells, fit(whole, known), none)
         return uncut
@@ -143,12 +143,12 @@ def downweight_rows(
     return refit(replace(judge, recurring=limits, restores=restores))
 
 
-def _noise(pilot: Pilot) -> Floats:
+def _noise(pilot: PilotFit) -> Floats:
     inverse = np.average(1 / pilot.weights.weight, weights=pilot.factors.count)
     return pilot.solution.shared.noise * inverse
 
 
-def _survey(judge: RowJudge, pilot: Pilot, rows: Rows) -> tuple[Floats | Ints, ...]:
+def _survey(judge: RowJudge, pilot: PilotFit, rows: Rows) -> tuple[Floats | Ints, ...]:
     weight, _, far, _ = judge.weigh(rows)
     return rows.task, ~far * rows.repeats, weight, rows.y, pilot.leave_out(rows, weight, far)[1]
 

@@ -88,3 +88,11 @@ def unit_sums(
     if size is None:
         return count, sums, count, sums.sum(axis=-1), products
     return count, sums, by_task(size**2), by_task(total * size[:, None]), products
+
+
+def optimism(n_tuned: int, n_rows: float) -> float:
+    """The factor on a held-out loss, for parameters that were tuned on the rows that it scores.
+
+    Each flatters it by 2 / n, and with fewer than six rows no further.
+    """
+    return float(np.exp(2 * n_tuned / max(n_rows, 6)))

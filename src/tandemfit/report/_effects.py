@@ -30,7 +30,7 @@ _LOG_STEP = math.log(1.1)
 
 
 @dataclass(frozen=True)
-class Findings:
+class EffectsText:
     """The opening's first sentences, and the section behind them."""
 
     model: FittedModel

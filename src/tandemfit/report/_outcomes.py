@@ -17,7 +17,7 @@ from tandemfit.plot._calibration import (
     evaluated_means,
     held_out_means,
 )
-from tandemfit.report._effects import Findings
+from tandemfit.report._effects import EffectsText
 from tandemfit.report._figures import draw
 from tandemfit.report._notices import collect_notices
 from tandemfit.report._page import Bar, Comparison, Page, Section, Sentence
@@ -38,7 +38,7 @@ def outcome_page(estimator: TaskEstimator, data: Any, y: Any, notes: Sequence[st
     schema, family, facts = model.schema, model.family, summary.to_dict()
     with collect_notices():
         scored = None if data is None else estimator.evaluate(data, y).to_dict()
-    findings, several = Findings(model, estimator._tunes_sharing()), schema.n_tasks > 1
+    findings, several = EffectsText(model, estimator._tunes_sharing()), schema.n_tasks > 1
     opening = [*findings.sentences(), _expected_loss(facts), _calibrated(model)]
     return Page(
         *heading(schema, facts),

@@ -22,7 +22,7 @@ from tandemfit._models.results.summary import Summary
 from tandemfit._text import counted, format_number, format_percent, format_value
 from tandemfit.plot._residuals import Residuals
 from tandemfit.plot._shrinkage import draw_shrinkage
-from tandemfit.report._effects import Findings
+from tandemfit.report._effects import EffectsText
 from tandemfit.report._figures import Figure, draw
 from tandemfit.report._notices import collect_notices
 from tandemfit.report._page import Page, Section
@@ -45,7 +45,7 @@ def regression_page(model: TaskRegressor, data: Any, y: Any, notes: Sequence[str
     # What reading the rows again has to say was said by the fit, and is in the schema.
     with collect_notices():
         residuals = [] if data is None else [_residuals(model, data, y)]
-    findings = Findings(model._fitted, model._tunes_sharing())
+    findings = EffectsText(model._fitted, model._tunes_sharing())
     tasks = [tasks_section(schema, summary)] if schema.n_tasks > 1 else []
     return Page(
         *heading(schema, facts),

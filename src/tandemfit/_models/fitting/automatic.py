@@ -23,7 +23,7 @@ from tandemfit._models.fitting.stack import FEWEST_GROUPS, MOST_ROWS
 from tandemfit._models.fitting.terms.beyond import Beyond, LastPeriod, NewTasks
 from tandemfit._sources.shards import Merge, R
 from tandemfit._sources.source import Source
-from tandemfit._uncertainty.assessment import MODEL
+from tandemfit._uncertainty.assessment import MODEL, optimism
 
 Held = TypeVar("Held", bound=Beyond)
 
@@ -128,8 +128,7 @@ def blend(curved: Member, straight: Member, source: Source) -> FittedModel:
     lines = replace(lines, automatic=replace(lines.automatic, later=model.automatic.later))
     known = np.array([curved.loss, straight.loss])
     if model.method == "loo":
-        # Each variance that was tuned on the n rows that are scored flatters their loss by 2 / n.
-        known[0] *= np.exp(2 * _CURVES_VARIANCES * source.schema.n_groups / source.n_rows)
+        known[0] *= optimism(_CURVES_VARIANCES, source.n_rows / source.schema.n_groups)
     unseen = np.array([own.model.new_task_error - own.of_outliers for own in (curved, straight)])
     if np.isnan(unseen).any() or (straight.of_outliers > straight.loss).any():
         unseen = known

@@ -17,11 +17,11 @@ from tandemfit._models.fitted.group_fit import GroupFit
 from tandemfit._models.fitted.model import FittedModel
 from tandemfit._models.fitting.method import Method
 from tandemfit._models.fitting.sums import STILL_ROWS
-from tandemfit._uncertainty.assessment import MODEL
+from tandemfit._uncertainty.assessment import MODEL, optimism
 
 _FEW_ROWS = 30
-_FEWEST_TO_TUNE, _ENOUGH_TO_TUNE = 6, 100
-"""Below the first, tuning flatters no further; from the second, by too little to matter."""
+_ENOUGH_TO_TUNE = 100
+"""From so many rows, tuning flatters their error by too little to matter."""
 _DOF_A_ROW = 0.5
 """Held-out errors share their training rows, so they are worth fewer than independent ones."""
 _LEAST_BETWEEN = 0.1
@@ -34,14 +34,14 @@ def with_borrowed_errors(model: FittedModel, method: Method) -> FittedModel:
     rows = sum_by(schema.groups, model.count, schema.n_groups)
     if len(rows) < 2 or not model.family.squared_loss or rows.min() >= _ENOUGH_TO_TUNE:
         return model
-    optimism = np.array([_optimism(model, method, group, n) for group, n in enumerate(rows)])
+    factors = np.array([_flattered(model, method, group, n) for group, n in enumerate(rows)])
     scored = sum_by(schema.groups, model.errors.count, len(rows))
     squares = sum_by(schema.groups, model.errors.squares[:, MODEL], len(rows))
-    own = np.nan_to_num(squares) * (optimism / np.maximum(scored, 1e-300))[:, None]
+    own = np.nan_to_num(squares) * (factors / np.maximum(scored, 1e-300))[:, None]
     each = (_borrowed(model, j, column, rows, scored) for j, column in enumerate(own.T))
     error, dof = np.stack([*each], axis=-1)
     parts = []
-    for part, n, factor, least, tails in zip(model.parts, rows, optimism, error, dof, strict=True):
+    for part, n, factor, least, tails in zip(model.parts, rows, factors, error, dof, strict=True):
         if factor > 1:
             errors = part.errors.scaled(np.full((len(part.test), 3), factor))
             part = replace(part, errors=errors, test=part.test * factor)
@@ -49,11 +49,8 @@ def with_borrowed_errors(model: FittedModel, method: Method) -> FittedModel:
     return replace(model, parts=tuple(parts))
 
 
-def _optimism(model: FittedModel, method: Method, group: int, n_rows: float) -> float:
-    """Each parameter that was tuned on the n rows that are scored flatters their error by 2 / n.
-
-    Folds retune the penalties, but a blend's weights are chosen on them.
-    """
+def _flattered(model: FittedModel, method: Method, group: int, n_rows: float) -> float:
+    """Folds retune the penalties, but a blend's weights are chosen on them."""
     if n_rows >= _ENOUGH_TO_TUNE:
         return 1.0
     tasks = model.members[group]
@@ -62,7 +59,7 @@ def _optimism(model: FittedModel, method: Method, group: int, n_rows: float) -> 
     else:
         tuned = sum(own is None for own in vars(method.penalties(model.schema, tasks)).values())
         tuned = min(tuned, int(n_rows > 2)) if len(tasks) == 1 else tuned
-    return float(np.exp(2 * tuned / max(n_rows, _FEWEST_TO_TUNE)))
+    return optimism(tuned, n_rows)
 
 
 def _borrowed(model: FittedModel, target: int, own: Floats, rows: Floats, scored: Floats) -> Floats:

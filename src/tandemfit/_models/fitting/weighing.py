@@ -22,7 +22,7 @@ from tandemfit._models.fitted.group_fit import GroupFit
 from tandemfit._models.fitting.method import Method
 from tandemfit._robust.far_values import far_columns
 from tandemfit._robust.fences import ANY_SKEW, SKEW_OF_LOGS
-from tandemfit._robust.judging import Pilot, RowJudge
+from tandemfit._robust.judging import PilotFit, RowJudge
 from tandemfit._robust.outlier_tasks import TaskWeights, find_outlier_tasks, weigh_by_noise
 from tandemfit._robust.outliers import Outliers, downweight_rows
 from tandemfit._robust.recurring import recurring_side
@@ -70,7 +70,7 @@ def weigh(
     return Weighed([*cells], whole, pilot.factors, weights, outliers, start, judge)
 
 
-def _pilot(method: Method, statistics: Statistics, known: Pilot | None) -> Pilot:
+def _pilot(method: Method, statistics: Statistics, known: PilotFit | None) -> PilotFit:
     scaling = method.scaling(statistics)
     if scaling.intercept:
         # Any centre gives the same fit, but one dragged off by a corrupt task costs digits.
@@ -78,7 +78,7 @@ def _pilot(method: Method, statistics: Statistics, known: Pilot | None) -> Pilot
         middle = np.median(statistics.mean[statistics.count > 0, d:], axis=0)
         scaling = replace(scaling, centre=np.concatenate([scaling.centre[:d], middle]))
     factors = factorize(statistics, scaling)
-    return Pilot(factors, find_outlier_tasks(factors, known.weighing if known else None))
+    return PilotFit(factors, find_outlier_tasks(factors, known.weighing if known else None))
 
 
 def judge_if_suspect(
@@ -105,9 +105,9 @@ def judge_if_suspect(
 
 
 def across_groups(source: Source, method: Method, outliers: list[Outliers]) -> Method | None:
-    """The method with which to fit again, if outliers that each group took for errors recur."""
+    """The method with which to weigh again, if outliers that each group took for errors recur."""
     cuts = [own.cut for own in outliers if own.cut is not None]
-    if len(cuts) < 2 or method.recurring_side is not None:
+    if len(cuts) < 2:
         return None
     side = recurring_side(cuts, source.n_rows, np.zeros(cuts[0].y.shape[1]))
     return replace(method, recurring_side=side) if side.any() else None
