@@ -22,6 +22,8 @@ _WHOLE = re.compile(r"\s*[-+]?\d+(\.0*)?\s*")
 _LEADING_ZERO = re.compile(r"\s*0\d+\s*")
 # A column is read in blocks, all of which must follow one rule.
 _RULES: WeakKeyDictionary[Vector, ValueRule] = WeakKeyDictionary()
+# The survey and the encoding ask for the same cells several times.
+_LATEST: WeakKeyDictionary[Vector, tuple[Ints, NDArray[Any]]] = WeakKeyDictionary()
 
 
 def sample_of(vector: Vector) -> list[str]:
@@ -52,6 +54,8 @@ def settle_feature(name: str, vector: Vector, named: bool) -> Kind:
 
 
 def text_habit(name: str, vector: Vector) -> Habit:
+    if vector in _RULES:
+        return habit_of(_RULES[vector])
     return habit_of(_rule(name, vector, "date" if text_kind(vector) == "date" else "number", None))
 
 
@@ -65,10 +69,12 @@ def parse_text(
 ) -> NDArray[Any]:
     """The numbers or UTC times that rows spell. Each of their distinct cells is read once."""
     used, index = np.unique(codes, return_inverse=True)
+    if vector in _LATEST and np.array_equal(used, (latest := _LATEST[vector])[0]):
+        return latest[1][index]
     levels = vector.factor.levels
     cells = [str(levels[code]) if code >= 0 else "" for code in used.tolist()]
     try:
-        return _rule(name, vector, wanted, known).read(cells)[index]
+        values = _rule(name, vector, wanted, known).read(cells)
     except BadCells as bad:
         wrong = set(bad.cells)
         row = int(np.array([cell in wrong for cell in cells])[index].argmax())
@@ -77,6 +83,8 @@ def parse_text(
             f"{bad.problem}. Correct it; or, if this is a feature made of labels, list it in "
             "categorical."
         ) from None
+    _LATEST[vector] = used, values
+    return values[index]
 
 
 def _rule(name: str, vector: Vector, wanted: Wanted, known: Habit | None) -> ValueRule:

@@ -35,6 +35,9 @@ MONTH_NAME = re.compile(
 )
 
 _ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d)?)?", re.ASCII)
+_ISO_IN_UTC = re.compile(r"[12]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\dZ", re.ASCII)
+_ORDERED = re.compile(r"\D*\d\d?[-/.]\s*\d\d?[-/.]\s*\d\d")
+_FULL_YEAR = re.compile(r"[^:]*[12]\d{3}")
 _CLOCK = re.compile(r"(\d\d?):([0-5]\d)(?::([0-5]\d)(?:[.,](\d+))?)? ?([ap]m)?", re.ASCII)
 _STAMP = re.compile(
     r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(.+?)"
@@ -106,6 +109,9 @@ def parse(cells: Sequence[str], order: DateOrder = "dmy", first_year: int = FIRS
     if all(map(_ISO.fullmatch, cells)):
         with suppress(ValueError):  # 30 February, or 24:00
             return Parsed(np.array(cells, "M8[us]"), offset)
+    if all(map(_ISO_IN_UTC.fullmatch, cells)):
+        with suppress(ValueError):
+            return Parsed(np.array([cell[:-1] for cell in cells], "M8[us]"), np.zeros(len(cells)))
     # Among many stamps there are few days, and few times of day.
     day_of, time_of = cache(partial(_day, order=order, first_year=first_year)), cache(time_of_day)
     local = np.full(len(cells), _NAT)
@@ -145,6 +151,8 @@ def likely_orders(cells: Sequence[str]) -> list[DateOrder]:
     Nobody writes the month first with points, and a short year comes first only with dashes.
     """
     orders: list[DateOrder] = ["dmy"]
+    if not any(map(_ORDERED.match, cells)):
+        return orders
     if not any(re.match(r"\s*\d\d?\.", cell) for cell in cells):
         orders.append("mdy")
     if any(re.match(r"\s*\d\d-\d\d-\d\d\b", cell) for cell in cells):
@@ -165,7 +173,7 @@ def is_regular(cells: Sequence[str], order: DateOrder) -> bool:
 
 def short_years(cells: Sequence[str], order: DateOrder) -> list[int]:
     """The years of the cells that write them with two digits, once each and as they come."""
-    short = parse([cell for cell in cells if not re.match(r"[^:]*[12]\d{3}", cell)], order)
+    short = parse([cell for cell in cells if not _FULL_YEAR.match(cell)], order)
     years = short.local[short.fits].astype("M8[Y]").astype(int) + 1970
     return list(dict.fromkeys((years % 100).tolist()))
 
@@ -195,7 +203,7 @@ def first_year_for(years: list[int], is_history: bool) -> int:
 
 
 def depends_on_order(cell: str) -> bool:
-    return re.match(r"\D*\d\d?[-/.] ?\d\d?[-/.] ?\d\d", cell) is not None
+    return _ORDERED.match(cell) is not None
 
 
 def as_sheet_days(low: float, high: float) -> str | None:

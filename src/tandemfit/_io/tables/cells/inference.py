@@ -54,12 +54,13 @@ class TextColumn:
     def of(cls, name: str, distinct: Sequence[object], rows: Ints, wanted: Wanted) -> "TextColumn":
         """The cells ``distinct[rows]``, in one batch."""
 
+        cells = np.array([*map(str, distinct)], object)
+
         def search(pattern: str) -> Iterator[Iterable[str]]:
-            cells = np.array([*map(str, distinct)], object)
             found = np.array([*map(re.compile(pattern).search, cells)], bool)
             yield cells[rows[found[rows]]]
 
-        sample = [str(distinct[row]) for row in rows[:: len(rows) // judge.JUDGED_CELLS + 1]]
+        sample = cells[rows[:: len(rows) // judge.JUDGED_CELLS + 1]].tolist()
         plain = bool(sample) and all(map(numbers.is_plain, sample))
         return cls(name, lambda: sample, search, wanted, plain)
 
@@ -118,7 +119,8 @@ class Inference:
         number = replace(number, censored=censored)
         if column.plain and column.wanted != "date":
             return replace(number, plain=True)
-        sample = [cell for cell in column.sample() if cell.strip() not in missing]
+        sample = column.sample()
+        sample = [cell for cell in sample if cell.strip() not in missing] if missing else sample
         if not (cells := judge.present(sample)):
             later = (judge.present(batch, missing) for batch in column.search(r"\S"))
             cells = next(filter(None, later), [])[: judge.JUDGED_CELLS]
@@ -134,7 +136,7 @@ class Inference:
             return Duration(missing)
         if kind == "date":
             return self._stamp(column, cells)
-        spelled = list(filter(None, map(numbers.spell, cells)))
+        spelled = list(filter(None, judge.spellings(cells)))
         if kind == "text":
             if spelled and (share := len(spelled) / len(cells)) >= 0.2:
                 self.tell(
@@ -173,14 +175,15 @@ class Inference:
         rule = Stamp(missing=self.missing(column.name))
         if column.wanted == "date":
             require_one_length(cells, column.name)
-        if any(map(dates.depends_on_order, cells)):
+        distinct = list(dict.fromkeys(cells))
+        if any(map(dates.depends_on_order, distinct)):
             rule = replace(rule, order=self.options.date_order or self._order(column), ordered=True)
         elif self.options.date_order:
             rule = replace(rule, order=self.options.date_order)
         if 2 * dates.parse(cells, rule.order).zoned.sum() > len(cells):
             stamps = dates.parse(list(set(next(column.search(r"\d")))), rule.order)
             rule = replace(rule, zone=self._zone(column.name, stamps))
-        if dates.short_years(cells, rule.order):
+        if dates.short_years(distinct, rule.order):
             rule = replace(rule, first_year=self._first_year(column, rule.order))
         return rule
 

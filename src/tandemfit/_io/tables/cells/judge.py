@@ -3,8 +3,11 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
-from itertools import compress
+from itertools import compress, filterfalse
+from operator import not_
 from typing import Literal
+
+import numpy as np
 
 from tandemfit._io.tables.cells import dates, numbers
 from tandemfit._io.tables.cells.numbers import Spelled
@@ -16,6 +19,7 @@ Wanted = Literal["number", "date"] | None
 # read.
 JUDGED_CELLS = 2_000
 MOST_MARKS = 3
+_DIGIT = re.compile(r"\d")
 _SEASON = re.compile(r"\d{4}[-/]\d\d")  # 2012-13 shows that 2010-11 was no November
 _OPEN_ENDED = re.compile(r"[<>≤≥]=? ?\d+|\d+ ?(\+|(or )?more)")
 _MOST_GRADES = 20
@@ -24,11 +28,19 @@ _MOST_SHIFTS = 24  # so few times of day are labels
 
 def present(cells: Iterable[str], missing: Collection[str] = ()) -> list[str]:
     """Without padding, and without the marks of missing values."""
-    return [cell for cell in map(str.strip, cells) if not numbers.is_missing(cell, missing)]
+    stripped = list(map(str.strip, cells))
+    marks = {cell for cell in set(stripped) if numbers.is_missing(cell, missing)}
+    return list(filterfalse(marks.__contains__, stripped))
 
 
 def has_digit(cell: str) -> bool:
-    return re.search(r"\d", cell) is not None
+    return _DIGIT.search(cell) is not None
+
+
+def spellings(cells: Sequence[str]) -> list[Spelled | None]:
+    """``spell`` of each cell. Labels repeat, so each distinct one is read once."""
+    distinct = {cell: numbers.spell(cell) for cell in set(cells)}
+    return list(map(distinct.__getitem__, cells))
 
 
 def kind_of(sample: Sequence[str], wanted: Wanted = None, *, features: bool = False) -> CellKind:
@@ -40,23 +52,23 @@ def kind_of(sample: Sequence[str], wanted: Wanted = None, *, features: bool = Fa
     if not (cells := present(sample)):
         is_label = wanted is None and any(cell.strip() in ("None", "none") for cell in sample)
         return "text" if is_label else "empty"
-    if all(map(numbers.is_plain, cells)):
-        compact = wanted == "date" and all(re.fullmatch(r"(19|20)\d{6}", cell) for cell in cells)
+    counts = Counter(cells)
+    if all(map(numbers.is_plain, counts)):
+        compact = wanted == "date" and all(re.fullmatch(r"(19|20)\d{6}", cell) for cell in counts)
         return "date" if compact and dates.parse(cells).fits.all() else "number"
-    if sum(cell.lower() in numbers.TRUTHS for cell in cells) > 0.9 * len(cells):
+    if sum(n for cell, n in counts.items() if cell.lower() in numbers.TRUTHS) > 0.9 * len(cells):
         return "truth"
-    if wanted != "date" and _are_durations(cells, wanted, features):
+    if wanted != "date" and _are_durations(counts, wanted, features):
         return "duration"
     if wanted == "number":
         return "number"
-    if not any(map(has_digit, cells)):
+    if not any(map(has_digit, counts)):
         return "text"
-    spellings = {cell: numbers.spell(cell) for cell in set(cells)}
-    spelled = [own for cell in cells if (own := spellings[cell])]
-    others = Counter(cell for cell in cells if not spellings[cell])
+    each = spellings(cells)
+    spelled, others = list(filter(None, each)), Counter(compress(cells, map(not_, each)))
     mostly = 2 * len(spelled) > len(cells)
-    in_months = any(own.unit.lower() in dates.MONTH_NUMBERS for own in spelled)  # 2024 JAN
-    if (in_months or not mostly) and _are_dates(cells, wanted):
+    in_months = any(own.unit.lower() in dates.MONTH_NUMBERS for own in set(spelled))  # 2024 JAN
+    if (in_months or not mostly) and _are_dates(counts, wanted):
         return "date"
     amounts = (mostly and not _are_grades(spelled, others)) or _are_marked(spelled, others)
     return "number" if amounts and _have_one_unit(spelled) else "text"
@@ -72,19 +84,23 @@ def are_codes(labels: Iterable[str]) -> bool:
     return all(re.fullmatch("[A-Z]{2,5}", label) for label in labels)
 
 
-def _are_durations(cells: Sequence[str], wanted: Wanted, features: bool) -> bool:
-    days = [own for cell in cells if ":" in cell and (own := numbers.duration(cell)) is not None]
-    if 2 * len(days) <= len(cells):
+def _are_durations(counts: Counter[str], wanted: Wanted, features: bool) -> bool:
+    read = {c: own for c in counts if ":" in c and (own := numbers.duration(c)) is not None}
+    if 2 * sum(map(counts.__getitem__, read)) <= counts.total():
         return False
-    no_clock = any("day" in cell for cell in cells) or not 0 <= min(days) <= max(days) <= 1
-    return wanted == "number" or no_clock or (features and len(set(days)) > _MOST_SHIFTS)
+    days = set(read.values())
+    no_clock = any("day" in cell for cell in counts) or not 0 <= min(days) <= max(days) <= 1
+    return wanted == "number" or no_clock or (features and len(days) > _MOST_SHIFTS)
 
 
-def _are_dates(cells: Sequence[str], wanted: Wanted) -> bool:
-    fits = dates.parse(cells, dates.likely_orders(list(dict.fromkeys(cells)))[0]).fits
+def _are_dates(counts: Counter[str], wanted: Wanted) -> bool:
+    cells, rows = list(counts), np.array([*counts.values()])
+    if wanted is None and 2 * rows @ [*map(has_digit, cells)] <= rows.sum():
+        return False
+    fits = dates.parse(cells, dates.likely_orders(cells)[0]).fits
     if wanted == "date":
         return bool(fits.any())
-    return fits.mean() > 0.5 and not any(map(_SEASON.fullmatch, compress(cells, ~fits)))
+    return 2 * rows @ fits > rows.sum() and not any(map(_SEASON.fullmatch, compress(cells, ~fits)))
 
 
 def _have_one_unit(spelled: Sequence[Spelled]) -> bool:
