@@ -140,3 +140,14 @@ def test_statistics_split_and_change_units_as_their_rows_do():
     for run, fast in zip(runs, summarize(rows, 6).rescaled(centre, gain).split(runs), strict=True):
         for name, expected in vars(slow.take(np.arange(6)[run])).items():
             assert_allclose(getattr(fast, name), expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("size", [1.0, 1e12])
+def test_large_tasks_are_whitened_as_in_lanes(size):
+    rng = np.random.default_rng(0)
+    loaded, scale = size * rng.normal(size=(2, 90, 60)), rng.random(60)
+    invert_factors(loaded, scale, in_lanes := np.empty((2, 90, 90)))
+    found = inverse_factors(loaded, scale)
+    assert np.isfinite(found).all()
+    np.testing.assert_allclose(size * found[:, :50], size * in_lanes[:, :50], atol=1e-9)
+    assert size > 1 or np.allclose(found, in_lanes, atol=1e-12)

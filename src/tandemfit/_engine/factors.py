@@ -25,6 +25,8 @@ _SAMPLE_TASKS, _SAMPLE_ROWS = 1000, 10_000
 """Tasks and pseudo-rows that pin a few variances far closer than predictions can tell."""
 LARGEST_IN_LANES = 110
 """Eight larger matrices overflow a core's cache, and LAPACK is quicker."""
+_SIZE_A_LANE = 24
+"""So it is where the matrices are too few for their size to fill the lanes."""
 
 
 @dataclass(frozen=True)
@@ -329,7 +331,7 @@ def spectrum(gram: Floats) -> tuple[Floats, Floats, int]:
     """Descending eigenvalues with the null ones zeroed, eigenvectors as rows, the top rank."""
     if gram.shape[-1] <= 1:
         eigen, vectors = np.diagonal(gram, 0, 1, 2), np.ones_like(gram)
-    elif gram.shape[-1] <= LARGEST_IN_LANES:
+    elif gram.shape[-1] <= min(LARGEST_IN_LANES, _SIZE_A_LANE * len(gram)):
         eigen, vectors = np.empty(gram.shape[:2]), np.empty(gram.shape)
         decompose(gram, eigen, vectors)
     else:

@@ -25,7 +25,7 @@ from tandemfit._engine.whitened import (
 )
 
 SMALLEST_INTERCEPT_PENALTY = 1e-12
-KEPT_WHITENED = 2_000_000
+_KEPT_ARROWS, _KEPT_TRIANGLES = 2_000_000, 8_000_000
 """Bytes of factors below which their whitening is worth keeping beyond its first use."""
 _BEYOND_CACHE = 16_000_000
 """Bytes of factors above which an isotropic whitening is quicker to redo than to fetch."""
@@ -175,6 +175,10 @@ class _WhitenedBlock(Block):
         return result
 
 
+def keeps_whitening(factors: Factors, prior: Prior) -> bool:
+    return getsizeof(factors) < (_KEPT_ARROWS if isinstance(prior, Isotropic) else _KEPT_TRIANGLES)
+
+
 def whitened_under(factors: Factors, prior: Prior) -> Factors:
     """The tasks with their whitening attached, for a value and its gradient to share.
 
@@ -185,7 +189,7 @@ def whitened_under(factors: Factors, prior: Prior) -> Factors:
     latest, white = vars(factors).pop("_latest", (None, None))
     if latest is not prior:
         white = factors.with_blocks(partial(_WhitenedBlock.of, prior))
-    if white is not factors and getsizeof(factors) < KEPT_WHITENED:
+    if white is not factors and keeps_whitening(factors, prior):
         vars(factors)["_latest"] = prior, white
     return white
 

@@ -1,9 +1,11 @@
 """A block's pseudo-rows times L⁻¹, for the two shapes that L takes."""
 
+from contextlib import suppress
 from functools import cached_property
 from typing import Protocol
 
 import numpy as np
+import scipy
 
 from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._engine.factors import Block, squared_norm
@@ -11,6 +13,8 @@ from tandemfit._engine.kernels.arrows import whiten_arrows
 from tandemfit._engine.kernels.triangles import invert_factors, multiply_lower
 
 _CANCELS = 1e3
+_WORK_FOR_LAPACK = 200_000
+"""A few large matrices leave most lanes idle, and overflow the cache."""
 
 
 class Spread(Protocol):
@@ -32,9 +36,24 @@ def right_multiply(stack: Floats, matrix: Floats) -> Floats:
 
 def inverse_factors(loaded: Floats, scale: Floats | None = None) -> Floats:
     """L⁻¹ (B, K, K), from a root (B, K, ·) of ZΩZᵀ, or one whose columns lack a ``scale``."""
-    inverse = np.empty((*loaded.shape[:2], loaded.shape[1]))
+    b, k, m = loaded.shape
+    if k * k * (k + m) > _WORK_FOR_LAPACK * b:
+        # Only the kernel survives a variance so large that I is lost to rounding.
+        with suppress(np.linalg.LinAlgError):
+            return _one_by_one(loaded if scale is None else loaded * scale)
+    inverse = np.empty((b, k, k))
     invert_factors(loaded, np.ones(loaded.shape[2]) if scale is None else scale, inverse)
     return inverse
+
+
+def _one_by_one(loaded: Floats) -> Floats:
+    matrices = loaded @ loaded.mT
+    diagonal = np.einsum("bkk->bk", matrices)
+    diagonal += 1 + 1e-14 * diagonal
+    lower = np.linalg.cholesky(matrices)
+    for own in lower:
+        own.T[...] = scipy.linalg.lapack.dtrtri(own.T, overwrite_c=True)[0]
+    return lower
 
 
 class Whitened:

@@ -10,7 +10,7 @@ from tandemfit._engine.covariance import learn_diagonal, learn_full
 from tandemfit._engine.factors import Block, Factors
 from tandemfit._engine.likelihood import negligible
 from tandemfit._engine.priors import Covariance
-from tandemfit._engine.solver import Solution, solve
+from tandemfit._engine.solver import Solution
 from tandemfit._engine.tuning import Penalties
 from tandemfit._models.fitting.training import Fit, Learned, Split, Training
 from tandemfit._subspace.fitting import learn_if_low_rank
@@ -131,7 +131,7 @@ def _joint(training: Training, _: Earlier) -> Learned | None:
     """The lines of the joint model. Only its variances allow for the doubt about the terms."""
 
     def learn(i: int, split: Split, _: Fit | None) -> Fit:
-        return Fit.of(split.train, solve(split.train, training.priors[i], None))
+        return Fit.solved(split.train, training.priors[i], None)
 
     return Learned.gaussian(training.refit(learn)) if training.priors else None
 

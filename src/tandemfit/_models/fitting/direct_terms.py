@@ -165,7 +165,7 @@ def _seen(joint: JointFit, training: Training, learned: Learned) -> Seen:
             reference = learned.references[k]
             lines = linear_prediction(x, task, scaling.to_user(learned.coefs[k]))
             leverage[held] = weight[task] * fitted_variance(
-                training.splits[k].train, reference.solution, scaling.design(x), task
+                reference.factors, reference.solution, scaling.design(x), task
             )
             whole, own = (learned.references[j].solution.shared.noise for j in (0, k))
             unit = np.divide(whole, own, out=np.ones_like(own), where=own > 0)

@@ -15,7 +15,7 @@ from tandemfit._engine.likelihood import negligible, noise_scale
 from tandemfit._engine.parallel import parallel_map
 from tandemfit._engine.passes import RowSource
 from tandemfit._engine.posterior import InSample, in_sample
-from tandemfit._engine.priors import KEPT_WHITENED, Isotropic, Prior, whitened_under
+from tandemfit._engine.priors import Isotropic, Prior, keeps_whitening, whitened_under
 from tandemfit._engine.scaling import Scaling
 from tandemfit._engine.solver import Solution, solve
 from tandemfit._engine.statistics import Statistics, merge
@@ -65,16 +65,20 @@ class Fit:
 
     @classmethod
     def of(cls, factors: Factors, solution: Solution) -> "Fit":
-        if getsizeof(factors) < KEPT_WHITENED:
+        if keeps_whitening(factors, solution.prior):
             factors = whitened_under(factors, solution.prior)
         return cls(solution, solution.coefficients(factors), factors)
 
     @classmethod
     def under(cls, factors: Factors, other: Solution) -> "Fit":
         """Solve with the penalties of an ``other`` solution."""
-        white = whitened_under(factors, other.prior)
-        solution = solve(white, other.prior, other.shared.alpha)
-        kept = white if getsizeof(factors) < KEPT_WHITENED else factors
+        return cls.solved(factors, other.prior, other.shared.alpha)
+
+    @classmethod
+    def solved(cls, factors: Factors, prior: Prior, alpha_shared: float | None) -> "Fit":
+        white = whitened_under(factors, prior)
+        solution = solve(white, prior, alpha_shared)
+        kept = white if keeps_whitening(factors, prior) else factors
         return cls(solution, solution.coefficients(white), kept)
 
 
