@@ -9,11 +9,13 @@ from references import SHAPES, JointFit, factors_of, random_rows
 
 from tandemfit._engine.factoring import factorize
 from tandemfit._engine.kernels.spectra import decompose
+from tandemfit._engine.kernels.triangles import invert_factors
 from tandemfit._engine.posterior import error_products, fitted_variance, in_sample, leave_one_out
 from tandemfit._engine.priors import Covariance, Isotropic
 from tandemfit._engine.solver import pool, reduce, reduce_without, solve
 from tandemfit._engine.statistics import sum_by, summarize
 from tandemfit._engine.tuning import Penalties, isotropic_scores, tune_by_likelihood
+from tandemfit._engine.whitened import inverse_factors
 
 
 @pytest.mark.parametrize("n", [2, 3, 13, 40])

@@ -114,9 +114,9 @@ def label_factor(columns: Columns, name: str) -> Coded:
     """A task column. Fractions there are the mark of a scaler that ran over the labels."""
     factor = columns.factor(name)
     levels = factor.levels
-    if levels.dtype.kind == "f":
+    if levels.dtype.kind == "f" and not all(map(float.is_integer, levels.tolist())):
         fractional = ~np.isfinite(levels) | (levels != np.round(levels))
-        if fractional.any() and (rows := np.append(fractional, False)[factor.codes]).any():
+        if (rows := np.append(fractional, False)[factor.codes]).any():
             row = int(rows.argmax())
             raise TandemfitError(
                 f"The task column {quoted(name)} holds the fractional label "

@@ -90,7 +90,7 @@ class Encoder:
         matrix, layout = columns.matrix, self.layout
         if matrix is None or not isinstance(columns.rows, range) or layout.log_features:
             return None
-        numbers = layout.of_kind("number")
+        numbers = self._numbers
         if matrix.dtype != np.float64 or matrix.strides[1] != 8 or len(numbers) != self.width:
             return None
         pieces = list(columns.pieces(numbers))
@@ -101,8 +101,10 @@ class Encoder:
         if (view := self.view(columns)) is not None:
             return view
         x = np.empty((len(columns), self.width))
-        jobs = columns.blocks(max(_VALUES_PER_JOB // max(self.width, 1), 4096))
-        parallel_each(lambda rows: self._write_numbers(columns.take(rows), x[rows]), jobs)
+        if len(jobs := columns.blocks(max(_VALUES_PER_JOB // max(self.width, 1), 4096))) == 1:
+            self._write_numbers(columns, x)
+        else:
+            parallel_each(lambda rows: self._write_numbers(columns.take(rows), x[rows]), jobs)
         for name, kind in self.layout.features.items():
             if kind == "category":
                 self._write_category(columns, name, x[:, self.spans[name]])
@@ -113,17 +115,23 @@ class Encoder:
                 x[:, self.spans[name].stop - 1] = np.isnan(x[:, self.spans[name].start])
         return x
 
+    @cached_property
+    def _numbers(self) -> list[str]:
+        return self.layout.of_kind("number")
+
+    @cached_property
+    def _number_runs(self) -> list[tuple[slice, list[str]]]:
+        """The numbers whose features lie side by side."""
+        starts = {self.spans[name].start: name for name in self._numbers}
+        return [(run, [starts[j] for j in range(run.start, run.stop)]) for run in runs([*starts])]
+
     def _write_numbers(self, columns: Columns, x: Floats) -> None:
-        numbers = self.layout.of_kind("number")
-        done = 0
-        for run in runs([self.spans[name].start for name in numbers]):
-            names = numbers[done : done + run.stop - run.start]
-            done += len(names)
+        for run, names in self._number_runs:
             if columns.matrix is not None:
                 np.concatenate(list(columns.pieces(names)), axis=1, out=x[:, run])
             else:
                 _interleave([columns.numbers(name) for name in names], x[:, run])
-        for name in filter(self.layout.log_features.__contains__, numbers):
+        for name in filter(self.layout.log_features.__contains__, self._numbers):
             values = x[:, self.spans[name].start].copy()
             require_usable(columns, name, values, logged=True)
             x[:, self.spans[name].start] = np.log(values)
@@ -148,7 +156,9 @@ class Encoder:
 
 def _interleave(columns: list[NDArray[Any]], x: Floats) -> None:
     """Write columns side by side. Doing it directly would miss the cache on every value."""
-    step = min(max(_CACHED_VALUES // len(columns), 1024), len(x))
+    if len(x) <= (step := max(_CACHED_VALUES // len(columns), 1024)):
+        x.T[:] = columns
+        return
     # The padding keeps rows that are a power of two apart from evicting each other.
     block = np.empty((len(columns), step + 8))
     for start in range(0, len(x), step):

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, datetime
 from functools import cached_property
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,8 @@ from tandemfit._errors import TandemfitError
 
 BLANK = "(missing)"
 """The label of a missing value, where that is one."""
+_FEW = 32
+"""So many labels are looked up one by one, at a cost that does not grow with the set."""
 
 # No leading zeros: "007" and "07" are labels of their own, and neither is 7.
 _PLAIN_NUMBER = re.compile(r"(-?(?:0|[1-9]\d{0,30}))(?:\.0+|(\.\d+))?")
@@ -101,12 +104,24 @@ class Labels:
 
     def locate(self, factors: Sequence[Coded], n_rows: int) -> Ints:
         """The (n,) code of each row's label; -1 if it is missing or not in this set."""
-        codes = [
-            np.append(_match(ours, theirs), -1)[codes]
-            for ours, (codes, theirs) in zip(self.levels, factors, strict=True)
-        ]
+        codes = [self._places(part, theirs)[own] for part, (own, theirs) in enumerate(factors)]
         keys = _combine(codes, self.levels, n_rows)
         return keys if len(codes) <= 1 else _match(self.keys, keys)
+
+    def _places(self, part: int, theirs: NDArray[Any]) -> Ints:
+        """Where each value stands among a part's levels, or -1; then -1 for a missing one."""
+        if len(theirs) <= _FEW and theirs.dtype.kind in "iufO":
+            found = [*map(self._lookups[part].get, theirs.tolist()), -1]
+            if None not in found:
+                return np.array(found, np.intp)
+        return np.append(_match(self.levels[part], theirs), -1)
+
+    @cached_property
+    def _lookups(self) -> list[dict[Any, int]]:
+        return [
+            dict(zip(own.tolist(), count())) if own.dtype.kind in "iufO" else {}
+            for own in self.levels
+        ]
 
     def index_in(self, other: "Labels") -> Ints:
         """The (T,) code that each of these labels has in another set; -1 if it has none."""

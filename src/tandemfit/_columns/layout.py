@@ -122,7 +122,7 @@ class Layout:
 
     def _renamed(self, columns: Columns, also: Iterable[str | None]) -> Columns:
         columns = self.with_habits(columns.with_index(self.names))
-        if tuple(columns.names) == self.names:
+        if tuple(columns.vectors) == self.names:
             return columns
         if self.named and columns.named:
             others = filter(None, [self.exposure, columns.place.weights, *also])

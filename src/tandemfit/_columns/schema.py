@@ -211,7 +211,7 @@ class Schema:
             columns = without_new_codes(self.layout, self.ranges, columns)
         task = self.task_codes(columns)
         group = self.groups[task]
-        if (task < 0).any():
+        if np.count_nonzero(task < 0):
             within = [columns.factor(name) for name in self.layout.within]
             group = np.where(task < 0, self.group_labels.locate(within, len(task)), group)
             report_unseen_tasks(self.layout, self.roles, self.tasks, columns, task < 0)
@@ -219,14 +219,11 @@ class Schema:
         if (level := self.level_codes(columns)) is not None:
             report_new_levels(self.layout, self.roles, self.levels, columns, level < 0)
         x = self.encoder.features(columns)
-        imputed = None
-        if not np.isfinite(x).all():
-            self._check_values(columns, x)
-            x, imputed = self.impute(x, task)
-            if imputed is not None:
-                rows = counted(int(imputed.any(axis=1).sum()), "row")
-                notify(f"Missing values in {rows} were filled with their task's mean.")
-        x, outside = self._apply_ranges(columns, x, task)
+        imputed, outside = None, np.zeros(len(x), bool)
+        least, most = self._allowed[2:, slice(None) if self.task_ranges is None else task]
+        if not ((least <= x) & (x <= most)).all():  # which a value that is missing is not
+            x, imputed = self._without_holes(columns, x, task)
+            x, outside = self._apply_ranges(columns, x, task)
         offset = log_exposure(self.layout, columns, self.mean_exposure)
         return Encoded(x, task, group, imputed, outside, level, offset)
 
@@ -318,12 +315,21 @@ class Schema:
             return str(np.datetime64(int(value * 365.2425 + 1e-6), "D"))
         return format_number(int(value) if value.is_integer() and abs(value) < 1e12 else value)
 
-    def _check_values(self, columns: Columns, x: Floats) -> None:
+    def _without_holes(
+        self, columns: Columns, x: Floats, task: Ints
+    ) -> tuple[Floats, Bools | None]:
+        if np.isfinite(x).all():
+            return x, None
         for name, span in self.encoder.spans.items():
             values = x[:, span.start]
             require_usable(columns, name, values, logged=False)
             if self.means is None and (hole := np.isnan(values)).any():
                 raise missing_value(name, columns.where(int(hole.argmax())))
+        x, imputed = self.impute(x, task)
+        if imputed is not None:
+            rows = counted(int(imputed.any(axis=1).sum()), "row")
+            notify(f"Missing values in {rows} were filled with their task's mean.")
+        return x, imputed
 
     def _apply_ranges(self, columns: Columns, x: Floats, task: Ints) -> tuple[Floats, Bools]:
         whose = slice(None) if self.task_ranges is None else task

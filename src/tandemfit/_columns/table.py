@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import Any, Literal
 
@@ -52,6 +52,9 @@ class Place:
     """The column of a file that holds the rows' weights."""
 
 
+_ANYWHERE = Place()
+
+
 @dataclass(frozen=True)
 class Columns:
     """Named columns, and a selection of their rows that is applied only when one is read."""
@@ -61,7 +64,7 @@ class Columns:
     """Increasing positions in the vectors."""
     named: bool
     """False when the names are only ``x0``, ``x1``, ..."""
-    place: Place = Place()
+    place: Place = _ANYWHERE
     matrix: NDArray[Any] | None = None
     """The vectors side by side, when they came as one numeric array."""
     index: Mapping[str, Vector] = field(default_factory=dict)
@@ -179,13 +182,13 @@ class Columns:
         if self.matrix is None:
             yield from (self.numbers(name)[:, None] for name in names)
             return
-        positions = {name: position for position, name in enumerate(self.vectors)}
-        for run in runs([positions[name] for name in names]):
+        for run in _runs_among(tuple(self.vectors), tuple(names)):
             yield self._select(self.matrix[self._span, run])
 
-    @cached_property
+    @property
     def _span(self) -> slice:
-        return slice(int(self.rows[0]), int(self.rows[-1]) + 1) if len(self) else slice(0, 0)
+        rows = self.rows
+        return slice(int(rows[0]), int(rows[-1]) + 1) if len(rows) else slice(0, 0)
 
     def _select(self, span: NDArray[Any]) -> NDArray[Any]:
         return span if isinstance(self.rows, range) else span[self.rows - self._span.start]
@@ -206,15 +209,19 @@ def runs(positions: Sequence[int]) -> list[slice]:
     return found
 
 
+@lru_cache(8)
+def _runs_among(names: tuple[str, ...], wanted: tuple[str, ...]) -> list[slice]:
+    positions = {name: position for position, name in enumerate(names)}
+    return runs([positions[name] for name in wanted])
+
+
 def as_columns(table: Any, *, argument: str = "X", place: Place | None = None) -> Columns:
     """View a frame, an array, a dict or a list of rows as columns. Nothing large is copied."""
     if isinstance(table, Columns):
         return table
-    place = place or Place()
-    vectors: list[Vector]
-    if isinstance(table, np.ndarray) and table.dtype.names:
-        fields: dict[str, Vector] = {n: ArrayVector(table[n], n) for n in table.dtype.names}
-        return Columns(fields, range(len(table)), True, place)
+    place = place or _ANYWHERE
+    if isinstance(table, np.ndarray):
+        return _from_array(table, argument, place)
     if isinstance(table, list | tuple) and table and all(isinstance(r, Mapping) for r in table):
         keys = dict.fromkeys(key for row in table for key in row)
         table = {key: [row.get(key) for row in table] for key in keys}
@@ -222,12 +229,13 @@ def as_columns(table: Any, *, argument: str = "X", place: Place | None = None) -
     if isinstance(table, Mapping) and not hasattr(table, "shape"):
         return _from_mapping(table, argument, place)
     if nw.dependencies.is_pandas_dataframe(table):
-        named = any(isinstance(name, str) for name in table.columns)
-        names = [str(name) for name in table.columns] if named else _positional(table.shape[1])
+        headings = table.columns.tolist()
+        named = any(isinstance(name, str) for name in headings)
+        names = tuple(map(str, headings)) if named else _positional(len(headings))
         if len(set(names)) < len(names):
             twice = next(name for name in names if names.count(name) > 1)
             raise TandemfitError(f"{argument} has two columns named {quoted(twice)}. Rename one.")
-        vectors = [_pandas_vector(c, n) for n, (_, c) in zip(names, table.items(), strict=True)]
+        vectors = [*map(_pandas_vector, _pandas_columns(table), names)]
         index = {
             name: _pandas_vector(table.index.get_level_values(level), name)
             for level, name in enumerate(table.index.names)
@@ -235,24 +243,37 @@ def as_columns(table: Any, *, argument: str = "X", place: Place | None = None) -
         }
         by_name = dict(zip(names, vectors, strict=True))
         return Columns(by_name, range(len(table)), named, place, index=index)
-    if not isinstance(table, np.ndarray):
-        frame = nw.from_native(table, pass_through=True)
-        if isinstance(frame, nw.LazyFrame):
-            raise WrongTypeError(f"{argument} is a lazy frame. Collect it first.")
-        if isinstance(frame, nw.DataFrame):
-            found: dict[str, Vector] = {s.name: SeriesVector(s) for s in frame.iter_columns()}
-            return Columns(found, range(len(frame)), True, place)
+    frame = nw.from_native(table, pass_through=True)
+    if isinstance(frame, nw.LazyFrame):
+        raise WrongTypeError(f"{argument} is a lazy frame. Collect it first.")
+    if isinstance(frame, nw.DataFrame):
+        found: dict[str, Vector] = {s.name: SeriesVector(s) for s in frame.iter_columns()}
+        return Columns(found, range(len(frame)), True, place)
+    return _from_array(table, argument, place)
+
+
+def _from_array(table: Any, argument: str, place: Place) -> Columns:
+    if isinstance(table, np.ndarray) and table.dtype.names:
+        fields: dict[str, Vector] = {n: ArrayVector(table[n], n) for n in table.dtype.names}
+        return Columns(fields, range(len(table)), True, place)
     array = checked_array(table, argument)
-    names = _positional(array.shape[1])
-    vectors = [ArrayVector(column, name) for name, column in zip(names, array.T, strict=True)]
-    matrix = array if array.dtype.kind in "biuf" else None
-    return Columns(dict(zip(names, vectors, strict=True)), range(len(array)), False, place, matrix)
+    names, matrix = _positional(array.shape[1]), array if array.dtype.kind in "biuf" else None
+    vectors: dict[str, Vector] = dict(zip(names, map(ArrayVector, array.T, names), strict=True))
+    return Columns(vectors, range(len(array)), False, place, matrix)
+
+
+def _pandas_columns(frame: Any) -> Iterator[Any]:
+    """Making a Series of each column would be most of the work of predicting one row."""
+    if hasattr(frame, "_iter_column_arrays"):
+        return iter(frame._iter_column_arrays())
+    return (column for _, column in frame.items())
 
 
 def _pandas_vector(column: Any, name: str) -> Vector:
+    """From a Series, an Index or the array inside one."""
     if isinstance(column.dtype, np.dtype):
-        return ArrayVector(column.values, name)
-    return ExtensionVector(column.array, name)
+        return ArrayVector(np.asarray(column), name)
+    return ExtensionVector(getattr(column, "array", column), name)
 
 
 def _from_mapping(table: Mapping[Any, Any], argument: str, place: Place) -> Columns:
@@ -310,5 +331,6 @@ def checked_array(values: Any, argument: str, *, table: bool = True) -> NDArray[
         raise TandemfitError(str(error)) from None
 
 
-def _positional(count: int) -> list[str]:
-    return [f"x{position}" for position in range(count)]
+@lru_cache(8)
+def _positional(count: int) -> tuple[str, ...]:
+    return tuple(f"x{position}" for position in range(count))

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from tandemfit._columns.vectors import Kind, Vector
+from tandemfit._columns.vectors import Kind, Vector, code_values
 from tandemfit._engine.arrays import Ints
 from tandemfit._errors import TandemfitError
 from tandemfit._io.tables.cells import judge
@@ -68,7 +68,7 @@ def parse_text(
     known: Habit | None,
 ) -> NDArray[Any]:
     """The numbers or UTC times that rows spell. Each of their distinct cells is read once."""
-    used, index = np.unique(codes, return_inverse=True)
+    index, used = code_values(codes)
     if vector in _LATEST and np.array_equal(used, (latest := _LATEST[vector])[0]):
         return latest[1][index]
     levels = vector.factor.levels

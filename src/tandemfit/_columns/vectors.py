@@ -41,6 +41,8 @@ class Coded(NamedTuple):
 def code_values(values: NDArray[Any]) -> Coded:
     """Find the distinct values of a (n,) array."""
     if values.dtype.kind in "iuf" and len(values):
+        if len(values) == 1 and values[0] == values[0]:
+            return Coded(np.zeros(1, np.intp), values.copy())
         values = np.ascontiguousarray(values)
         low, high = values.min().item(), values.max().item()
         # Labels are usually small whole numbers, for which counting beats hashing.
@@ -190,6 +192,8 @@ class ExtensionVector(ArrayVector):
 
     @cached_property
     def _coded(self) -> Coded:
+        if len(self._values) == 1 and self.kind == "text":
+            return code_values(np.array([self._values[0]], object))
         codes, levels = self._values.factorize()
         levels = np.asarray(levels)
         if self.kind == "category" and levels.dtype.kind == "O":

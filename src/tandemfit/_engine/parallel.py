@@ -84,5 +84,5 @@ def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> I
 
 def parallel_each(function: Callable[[Item], object], items: Sequence[Item]) -> None:
     """As ``parallel_map``, for jobs that write their results in place."""
-    for _ in parallel_map(function, items):
+    for _ in parallel_map(function, items) if len(items) > 1 else map(function, items):
         pass
