@@ -1,5 +1,6 @@
 """Typed files from other programs, and tables that are spread over folders."""
 
+import struct
 import uuid
 from datetime import date, datetime, timedelta, timezone
 from decimal import Decimal
@@ -11,7 +12,7 @@ import pytest
 from opening import read_table, scan_table
 from polars.testing import assert_frame_equal
 
-from tandemfit import TandemfitError
+from tandemfit import TandemfitError, TandemfitWarning
 from tandemfit._io.writing import write_table
 
 pytestmark = pytest.mark.filterwarnings("ignore::tandemfit.TandemfitWarning")
@@ -49,6 +50,44 @@ def test_value_labels_and_declared_missing_values():
     )
     assert read_table("t.sav").rows() == [("woman", 1, 30), ("man", 3, None), ("woman", 5, 41)]
     assert read_table("t.sav", numbers=["sex"])["sex"].to_list() == [1, 2, 1]
+
+
+def sas_catalogue(name, labels):
+    """One numeric format, in a header and four pages. No Python library writes these."""
+    keys = b"".join(
+        struct.pack("<2xH6xI8x", 24, i) + struct.pack(">d", -code) for i, code in enumerate(labels)
+    )
+    words = b"".join(struct.pack("<8xH", len(w)) + w.encode() + b"\0" for w in labels.values())
+    block = struct.pack("<8x8s22xII60x", name.encode().ljust(8), len(labels), len(labels))
+    block += keys + words
+    magic = bytes(12) + bytes.fromhex("c2ea8163b31411cfbd92080009c7318c181f1011")
+    pieces = {
+        0: magic + b'"\0\0"\0\1\0001',
+        70: b"\x14",  # UTF-8
+        196: struct.pack("<III8x8s", 1024, 4096, 4, b"9.0101M0"),
+        1024 + 4096 + 856: struct.pack("<4sIH40xc", b"XLSR", 4, 16, b"O"),
+        1024 + 3 * 4096 + 16: struct.pack("<6xH8x", len(block)) + block,
+    }
+    content = bytearray(1024 + 4 * 4096)
+    for start, piece in pieces.items():
+        content[start : start + len(piece)] = piece
+    return content
+
+
+@pytest.mark.parametrize("name", ["t.sas7bcat", "formats.sas7bcat"])
+@pytest.mark.parametrize("table", ["t.xpt", "t.sas7bdat"])
+def test_sas_labels_come_from_the_catalogue_beside_the_file(name, table, tmp_path):
+    write = getattr(pyreadstat, "write_xport" if table == "t.xpt" else "write_sas7bdat", None)
+    if write is None:
+        pytest.skip("this pyreadstat cannot write the file")
+    write(pl.DataFrame({"visit": [2.0, 1, 2]}), table, variable_format={"visit": "TIMEPT"})
+    (tmp_path / name).write_bytes(sas_catalogue("TIMEPT", {1: "start", 2: "end"}))
+    visit = read_table(".", ordered=True)["visit"]
+    assert visit.to_list() == ["end", "start", "end"] and visit.dtype == pl.Enum(["start", "end"])
+    assert read_table(table, numbers=["visit"])["visit"].to_list() == [2, 1, 2]
+    (tmp_path / name).write_bytes(b"damaged")
+    with pytest.warns(TandemfitWarning, match=f"without value labels.*{name}"):
+        read_table(table)
 
 
 def test_a_format_that_is_not_read_is_named(tmp_path):

@@ -2,11 +2,12 @@
 
 import re
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from tandemfit._errors import TandemfitError
+from tandemfit._errors import TandemfitError, notify
 from tandemfit._io.tables.cells.dates import DAY
 from tandemfit._io.tables.cells.rules import Number
 from tandemfit._io.tables.files import File, InputFormat
@@ -66,10 +67,39 @@ def as_parquet(file: File, form: InputFormat, options: ReadOptions) -> File:
         ) from error
     # These programs store whole numbers as floats, and a label must come out as it was typed.
     rows = rows.with_columns(c.cast(pl.Int64) for c in rows if _is_whole(c))
-    formats = about.original_variable_types
+    formats = dict(about.original_variable_types)
+    if form.startswith("SAS"):
+        catalogue = _catalogue_beside(file, options)
+        for name, shown_as in formats.items():
+            if labels := catalogue.get(_without_width(shown_as or "")):
+                about.variable_value_labels[name], formats[name] = labels, None
     rows = rows.with_columns(_as_dated(c, form, formats.get(c.name) or "") for c in rows)
     _with_labels(rows, about, options).write_parquet(copy.path, compression="lz4")
     return copy
+
+
+def _catalogue_beside(file: File, options: ReadOptions) -> dict[str, dict[Any, str]]:
+    """SAS keeps value labels apart, by format: under the table's name, or else as ``formats``."""
+    import pyreadstat
+
+    path = file.path if file.scratch is None else Path(file.name)
+    stems = path.name.partition(".")[0], path.stem, "formats", "FORMATS"
+    beside = (path.with_name(stem + end) for stem in stems for end in (".sas7bcat", ".SAS7BCAT"))
+    if (found := next(filter(Path.is_file, beside), None)) is None:
+        return {}
+    try:
+        _, about = pyreadstat.read_sas7bcat(str(found), encoding=options.encoding)
+    except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, UnicodeError) as error:
+        notify(
+            f"{file.name} is read without value labels, because its catalogue {found.name} cannot "
+            f"be read: {error}. Name any columns of codes in --categorical."
+        )
+        return {}
+    return {_without_width(name): labels for name, labels in about.value_labels.items()}
+
+
+def _without_width(sas_format: str) -> str:
+    return sas_format.rstrip(" .0123456789").upper()
 
 
 def _convert_arrow(file: File, copy: File) -> None:
