@@ -83,7 +83,7 @@ assert not {"pandas", "sklearn"} & set(sys.modules)
 
 
 FORKING = """
-import os, signal, numpy as np, pandas as pd
+import faulthandler, os, numpy as np, pandas as pd, polars as pl
 from tandemfit import MixedModel, TandemClassifier, TandemRegressor
 from tandemfit.forecast import Forecaster
 
@@ -92,19 +92,26 @@ days = pd.date_range("2024-01-01", periods=50).strftime("%d/%m/%Y").tolist() * 4
 rows = pd.DataFrame({"g": np.repeat(list("abcd"), 50), "day": days, "y": x + np.sin(range(200))})
 rows["price"] = [f"${value:.2f}" for value in 5 + x]
 
-def work():
+frame = pl.DataFrame(rows.to_dict("list")).with_columns(
+    pl.col.day.str.to_datetime("%d/%m/%Y", time_zone="Asia/Kolkata"),
+    kind=pl.Series(["u", "v", None, "u"] * 50, dtype=pl.Categorical),
+    flag=pl.Series(x > 0),
+)
+
+def work(rows, signs):
     series = Forecaster(horizon=1, id_col="g", time_col="day").fit(rows).predict()
     return np.hstack([
-        TandemRegressor(task="g", curves=True).fit(rows, "y").predict(rows),
-        TandemClassifier(task="g").fit(rows.assign(y=rows.y > 0), "y").predict_proba(rows)[:, 1],
+        TandemRegressor(task="g", curves=True, missing="impute").fit(rows, "y").predict(rows),
+        TandemClassifier(task="g").fit(signs, "y").predict_proba(rows)[:, 1],
         MixedModel("y ~ I(price) + (1 | g)").fit(rows).predict(rows),
         series["forecast"],
     ])
 
-expected = work()
+tables = (rows, rows.assign(y=rows.y > 0)), (frame, frame.with_columns(pl.col.y > 0))
+expected = [work(*own) for own in tables]
 if not (child := os.fork()):
-    signal.alarm(120)
-    os._exit(not np.allclose(work(), expected))
+    faulthandler.dump_traceback_later(60, exit=True)
+    os._exit(not np.allclose([work(*own) for own in tables], expected))
 assert os.waitpid(child, 0)[1] == 0
 """
 

@@ -206,7 +206,10 @@ class ExtensionVector(ArrayVector):
 
 
 class SeriesVector(Vector):
-    """A column of any other library that narwhals knows, such as polars or Arrow."""
+    """A column of any other library that narwhals knows, such as polars or Arrow.
+
+    polars is asked for no expression and no sort, which wait for threads that a fork lacks.
+    """
 
     def __init__(self, series: Any) -> None:
         self._series: nw.Series[Any] = series
@@ -259,6 +262,8 @@ class SeriesVector(Vector):
 
     def stamps(self, rows: slice) -> NDArray[np.datetime64]:
         series = self._slice(rows)
+        if self._series.implementation.is_polars():
+            return np.asarray(series.to_native().to_numpy(), _MICROSECONDS)  # in UTC already
         if getattr(self._dtype, "time_zone", None):
             series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
         return series.to_numpy().astype(_MICROSECONDS)
@@ -289,9 +294,12 @@ class SeriesVector(Vector):
     def _factorize_present(self, series: "nw.Series[Any]") -> Coded:
         if self.kind == "number" or not len(series):
             return code_values(series.to_numpy())
-        # The library hashes and sorts, so that only distinct labels become Python strings.
+        # The library hashes, so that only distinct labels become Python strings.
         series = series.cast(nw.String)
-        levels = series.unique().sort().to_list()
+        levels = sorted(series.unique().to_list())
+        if series.implementation.is_polars():
+            numbered = series.cast(nw.Enum(levels)).to_native().to_physical()
+            return Coded(numbered.to_numpy().astype(np.intp), np.array(levels, dtype=object))
         codes = series.replace_strict(levels, range(len(levels)), return_dtype=nw.Int64)
         return Coded(codes.to_numpy(), np.array(levels, dtype=object))
 

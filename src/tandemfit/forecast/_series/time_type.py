@@ -82,7 +82,7 @@ class TimeType:
         series = _as_column(name, times, library).cast(nw.Datetime(unit))
         if zone is None:
             return series
-        return series.dt.replace_time_zone("UTC").dt.convert_time_zone(zone)
+        return series.cast(nw.Datetime(unit, zone))  # from UTC; polars's dt would hang in a fork
 
     def _cells(self, stamps: Ints) -> list[NDArray[Any]]:
         if self.periods:
