@@ -34,8 +34,8 @@ if __name__ == "__main__":
     small = np.random.default_rng(0).normal(size=(400, 5))
     small[:, 0] = np.arange(400) % 20
     small[:, 4] += small[:, 0] * small[:, 1] / 10
-    first, _ = timed_fit("TandemRegressor", {"task": 0, "curves": False}, small[:, :4], small[:, 4])
-    result = {"first": first, "idle": peak_gigabytes()}
+    timed_fit("TandemRegressor", {"task": 0, "curves": False}, small[:, :4], small[:, 4])
+    result = {"idle": peak_gigabytes()}
     for path in sys.argv[1:]:
         *job, test = pickle.loads(Path(path).read_bytes())
         result["seconds"], model = timed_fit(*job)

@@ -6,12 +6,13 @@ import pickle
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from benchmarks.harness import data_dir
+from benchmarks.harness import best_of, data_dir
 from benchmarks.speed import Figure
 from benchmarks.speed.memory import grouped_tasks, shuffled_tasks
 
@@ -79,8 +80,11 @@ def growth(options):
 
 
 def first_fit(options):
+    table = data_dir() / "sleepstudy.csv"
+    fit = [sys.executable, "-m", "tandemfit", "fit", table, "--task=Subject", "--target=Reaction"]
     with tempfile.TemporaryDirectory() as cache:
-        cold, warm = (one_fit(NUMBA_CACHE_DIR=cache)["first"] for _ in range(2))
-    behind = f"{cold:.1f} s, then {warm:.1f} s in the next process"
-    work = "Seconds that the first fit ever takes longer, curves=False"
-    yield Figure(work, cold - warm, 15, behind=behind)
+        environment = os.environ | {"NUMBA_CACHE_DIR": cache}
+        run = partial(subprocess.run, fit, env=environment, check=True, capture_output=True)
+        cold, warm = best_of(run, 1).seconds, best_of(run).seconds
+    work = "tandemfit fit on sleepstudy: the first run ever over a later one"
+    yield Figure(work, cold / warm, 3, behind=f"{cold:.1f} s and {warm:.1f} s")

@@ -3,14 +3,16 @@
 import errno
 import os
 import signal
+import subprocess
 import threading
+from contextlib import nullcontext
 
 import numba
 import numpy as np
 import pytest
 from threadpoolctl import ThreadpoolController
 
-from tandemfit._engine import compiled, kernel_cache, parallel
+from tandemfit._engine import compiled, compiling_ahead, kernel_cache, parallel
 from tandemfit._engine.compiled import Codes, Out, Strided, Vector, kernel, subroutine
 from tandemfit._engine.kernels.lines import add_rows
 
@@ -115,6 +117,22 @@ def test_a_change_to_the_lanes_compiles_again_even_on_a_full_disk(compiles, monk
     monkeypatch.setattr(kernel_cache, "_shared_digest", lambda: "another")
     monkeypatch.setattr(os, "replace", full)
     assert compiles()
+
+
+def test_other_cores_fill_an_empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    start, last = compiling_ahead.compile_ahead.__wrapped__, compiling_ahead.USUAL[-1]
+    monkeypatch.setattr(compiling_ahead, "one_blas_thread", lambda: nullcontext(1))
+    assert last.would_be_stored and not start()
+    monkeypatch.setattr(compiling_ahead, "one_blas_thread", lambda: nullcontext(2))
+    (process,) = start()
+    while last.would_be_stored:
+        with pytest.raises(subprocess.TimeoutExpired):
+            process.wait(0.1)
+    process.kill()
+    assert kernel(last.function)._loaded[0].stats.cache_hits
+    monkeypatch.setattr(compiling_ahead, "USUAL", (last,))
+    assert not start()
 
 
 def test_the_pool_keeps_to_the_cores_of_a_cpu_quota(monkeypatch):

@@ -35,6 +35,9 @@ def command(
     """
     protect(data, output)
     protect([*data, output], report)
+    from tandemfit._engine.compiling_ahead import compile_ahead
+
+    compile_ahead()  # while the libraries are imported and the files read
     with fitted(data, **flags) as (model, files):
         if output is not None:
             model.save(output)

@@ -67,6 +67,18 @@ class Kernel(Generic[Arguments, Result]):
     def __reduce__(self) -> str:
         return self.__qualname__
 
+    @property
+    def would_be_stored(self) -> bool:
+        """Whether there is a cache on disk, and it lacks this kernel."""
+        _numba()
+        from tandemfit._engine.kernel_cache import lacks
+
+        return lacks(self.function)
+
+    def load(self) -> None:
+        """From the cache, or else by compiling it."""
+        _ = self._loaded
+
     @cached_property
     def _loaded(self) -> tuple[Any, tuple[Callable[[Any], Any], ...]]:
         hints = get_type_hints(self.function, include_extras=True)

@@ -26,6 +26,14 @@ def keep_on_disk(dispatcher: Any, say: Callable[[str], None]) -> None:
         say(_NOT_KEPT)
 
 
+def lacks(function: Callable[..., Any]) -> bool:
+    """False too where there is no cache, or a damaged one."""
+    with suppress(Exception):
+        keys = FunctionCache(function)._cache_file._load_index()
+        return not any(key[-1] == _shared_digest() for key in keys)
+    return False
+
+
 class _Cache(FunctionCache):
     def __init__(self, function: Callable[..., Any], say: Callable[[str], None]) -> None:
         super().__init__(function)

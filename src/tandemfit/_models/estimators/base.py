@@ -14,6 +14,7 @@ from tandemfit._arguments import require_choice
 from tandemfit._columns.roles import Roles
 from tandemfit._columns.schema import Schema
 from tandemfit._engine.arrays import Ints
+from tandemfit._engine.compiling_ahead import compile_ahead
 from tandemfit._engine.statistics import merge
 from tandemfit._engine.tuning import Penalties
 from tandemfit._errors import TandemfitError
@@ -134,6 +135,7 @@ class TaskEstimator(SavedEstimator):
         that do not look like counts are taken for a survey's, and scaled to average 1.
         """
         self._check_arguments()
+        compile_ahead()
         roles = self._roles()
         n_folds = N_FOLDS if roles.asks_for_terms else self._n_folds()
         source = open_source(X, y, sample_weight, roles, n_folds=n_folds, seed=self._seed())
