@@ -52,6 +52,10 @@ class Encoded(NamedTuple):
     offset: Floats | None = None
     """(n,) the logarithm of a count's exposure."""
 
+    def take(self, index: Ints) -> "Encoded":
+        fields: Any = (None if own is None else own[index] for own in self)
+        return Encoded(*fields)
+
 
 class IndexMaps(NamedTuple):
     """Where a schema's tasks, groups and features stand in a schema grown from it."""

@@ -157,6 +157,21 @@ class Maybe:
 
 
 @dataclass(frozen=True)
+class Added:
+    """A field that the first files of this format lack."""
+
+    field: Field
+    default: Any = None
+
+    def write(self, path: str, values: list[Any]) -> Arrays:
+        return self.field.write(path, values)
+
+    def read(self, column: Column) -> list[Any]:
+        there = any(key.startswith(column.path) for key in column.file.arrays)
+        return self.field.read(column) if there else [self.default] * column.n
+
+
+@dataclass(frozen=True)
 class Many:
     """A tuple, of the size ``length`` if that is named."""
 

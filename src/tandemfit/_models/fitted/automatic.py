@@ -1,7 +1,7 @@
 """What ``curves="auto"`` adds to a model for rows unlike the training rows.
 
 Far feature values are drawn in, and predictions are held to what the targets support. New tasks
-and later periods have weights and interval widths of their own, from rows held out that way.
+and later periods have weights and interval widths of their own.
 """
 
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ _CENTRAL = 0.05, 0.95
 _CLEARLY = 10.0
 """In χ², by which a feature must explain more with its tail than without."""
 _NOW = 0.5
-"""The first later row is already this uncertain, in units of the period that was held out."""
+"""The first later row is already this uncertain, in steps."""
 
 
 @dataclass(frozen=True)
@@ -72,25 +72,50 @@ class Taming:
 
 
 @dataclass(frozen=True)
+class Holes:
+    """In later rows. Arrays are (d,)."""
+
+    gain: Floats
+    """On the means that fill them."""
+    flag_gain: Floats
+    """On their flags, and 1 for other features."""
+    overall: Floats
+    """The means over all tasks. Beside those a flag stays, for it makes up for their error."""
+
+    def refilled(self, x: Floats, imputed: Bools) -> Floats:
+        # A flag follows the features of its column.
+        fades = np.roll(imputed & (x != self.overall), 1, axis=1)
+        return x * np.where(imputed, self.gain, np.where(fades, self.flag_gain, 1))
+
+
+@dataclass(frozen=True)
 class Later:
-    """Rows after the training period, as a fit to its earlier part predicted the rest."""
+    """Rows after the training period, as forecasts from within it show them."""
 
     clock: int
     """The feature that says when a row happened; -1 if all rows count as one step later."""
     start: float
     end: float
     step: float
-    """The length of the period that was held out."""
+    """How far ahead those forecasts were, on average."""
     trend: float
     """The share of the clock's slope that goes on."""
     tree_factor: float
     """On what the trees add."""
     drift: Floats
-    """(d,) from a task's mean features to those at the end, which better fill a later hole."""
+    """(d,) added to a task's mean features, so that they better fill a later hole."""
     variance: Floats
     """(K,) what each step adds."""
     loss: Floats
     """(K,)"""
+    persistence: float = 1.0
+    """The share of a task's own effects that is left after a step."""
+    last_year: float = 0.0
+    """The weight, after a step, of the same date in the last year of the training period."""
+    from_forecasts: bool = False
+    """If so, ``variance`` is in units of a row's noise, and trees leave the trend alone. The first
+    files of format 3 come from one held-out period."""
+    holes: Holes | None = None
 
     def steps(self, x: Floats) -> Floats:
         """(n,) 0 for a row that is not later."""
@@ -103,23 +128,35 @@ class Later:
     def damped(self, x: Floats, imputed: Bools | None) -> Floats:
         if self.clock < 0 or not (steps := self.steps(x)).any():
             return x
-        x = x.copy() if imputed is None else x + self.drift * imputed * (steps > 0)[:, None]
+        x, later = x.copy(), steps > 0
+        if imputed is not None:
+            filled = (
+                x[later] if self.holes is None else self.holes.refilled(x[later], imputed[later])
+            )
+            x[later] = filled + self.drift * imputed[later]
         x[:, self.clock] -= (1 - self.trend) * self.step * steps
         return x
 
-    def added_variance(self, steps: Floats) -> Floats:
-        """(n, K)"""
-        return _growth(steps) * self.variance
+    def a_year_back(self, x: Floats) -> Floats:
+        """Later rows, moved by whole years into the training period, or else to its start."""
+        x, clock = x.copy(), x[:, self.clock]
+        x[:, self.clock] = np.maximum(clock - np.ceil(clock - self.end), self.start)
+        return x
+
+    @staticmethod
+    def growth(steps: Floats) -> Floats:
+        """(n, 1) of the variance."""
+        return ((steps > 0) * (_NOW + steps))[:, None]
 
     def added_loss(self, steps: Floats, usual: Floats) -> Floats:
-        """(n, K) beyond the ``usual`` loss. The rows held out lay half a step ahead on average."""
-        return (
-            _growth(steps) / (_NOW + (0.5 if self.clock >= 0 else 1)) * (self.loss - usual).clip(0)
-        )
+        """(n, K) beyond the ``usual`` loss."""
+        typical = 1 if self.from_forecasts or self.clock < 0 else 0.5
+        return self.growth(steps) / (_NOW + typical) * (self.loss - usual).clip(0)
 
 
-def _growth(steps: Floats) -> Floats:
-    return ((steps > 0) * (_NOW + steps))[:, None]
+def faded(persistence: float, steps: Floats) -> Floats:
+    """(n, 1) the share of a task's own effects that is left."""
+    return 1 - (1 - persistence) * np.minimum(steps, 1)[:, None]
 
 
 @dataclass(frozen=True)
@@ -136,6 +173,8 @@ class Automatic:
     """(K,) on the variance behind a new task's intervals."""
     straight_share: Floats | None = None
     """(2, K) the straight fit's weight, for known tasks and for new ones."""
+    new_task_scale: Floats | None = None
+    """(K,) in place of ``new_task_factor`` where the variance is a row's whole squared error."""
 
     def features(self, x: Floats, imputed: Bools | None = None) -> Floats:
         """(n, d) as the lines and terms see them."""
@@ -143,6 +182,14 @@ class Automatic:
 
     def steps(self, x: Floats) -> Floats:
         return np.zeros(len(x)) if self.later is None else self.later.steps(x)
+
+    def stopped(self, x: Floats) -> Floats:
+        """With the clock going no further than in the training rows."""
+        if (later := self.later) is None or not (
+            later.from_forecasts and later.clock >= 0 and later.steps(x).any()
+        ):
+            return x
+        return np.where(np.arange(x.shape[1]) == later.clock, np.minimum(x, later.end), x)
 
     def limits(self, x: Floats) -> Floats:
         """(2, n, K) the targets' range, widened by itself, and again for each period gone by."""

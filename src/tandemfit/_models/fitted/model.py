@@ -16,7 +16,7 @@ from tandemfit._engine.posterior import linear_prediction
 from tandemfit._families.family import Family
 from tandemfit._families.sites import Normal
 from tandemfit._levels import band_names
-from tandemfit._models.fitted.automatic import Automatic
+from tandemfit._models.fitted.automatic import Automatic, faded
 from tandemfit._models.fitted.cluster_errors import ClusterErrors
 from tandemfit._models.fitted.group_fit import GroupFit
 from tandemfit._models.fitted.outlines import outlined
@@ -157,16 +157,51 @@ class FittedModel:
 
     def belief(self, rows: Encoded, *, variance: bool = True) -> Normal:
         """(n, q) as the family reads it. Without ``variance``, only the mean is worked out."""
+        found, automatic = self._belief(rows, variance=variance), self.automatic
+        if automatic is None or (later := automatic.later) is None:
+            return found
+        steps = later.steps(rows.x)
+        if later.persistence < 1 and len(index := np.flatnonzero(steps * (rows.task >= 0))):
+            # As a task's own effects fade, its later rows become like those of a new task.
+            new = rows.take(index)._replace(task=np.full(len(index), -1))
+            for own, theirs in zip(found, self._belief(new, variance=variance), strict=True):
+                own[index] = theirs + faded(later.persistence, steps[index]) * (own[index] - theirs)
+        if later.last_year and len(index := np.flatnonzero(steps)):
+            # One year cannot tell a season, which comes back, from a change that lasts.
+            some = rows.take(index)
+            back = some._replace(x=later.a_year_back(some.x))
+            slope = later.trend * self.as_lines.coef[self.line_of(some), 1 + later.clock]
+            gap = self._belief(back, variance=False).mean - found.mean[index]
+            gap += slope * (some.x - back.x)[:, [later.clock]]
+            share = 1 - faded(1 - later.last_year, steps[index])
+            found.mean[index] += share * gap
+            found.variance[index] += variance * share * (1 - share) * np.square(gap)
+            offset = 0.0 if rows.offset is None else rows.offset[:, None]
+            bare = Normal(found.mean - offset, found.variance)
+            found.mean[:] = self.family.limited(bare, automatic.limits(rows.x)) + offset
+        return found
+
+    def _belief(self, rows: Encoded, *, variance: bool) -> Normal:
         automatic, seen = self.automatic, self.seen(rows)
         centre = linear_prediction(seen.x, self.line_of(rows), self.coef)
         if self.terms:
-            centre = self._with_terms(seen, centre, automatic.steps(rows.x) if automatic else None)
+            # Trees would take their share of a trend away, so it is added after them.
+            stopped = seen._replace(x=automatic.stopped(seen.x)) if automatic else seen
+            lines = (
+                centre
+                if stopped.x is seen.x
+                else linear_prediction(stopped.x, self.line_of(rows), self.coef)
+            )
+            steps = automatic.steps(rows.x) if automatic else None
+            centre = self._with_terms(stopped, lines, steps) + (centre - lines)
         offset = 0.0 if rows.offset is None else rows.offset[:, None]
         if automatic and self.straight and automatic.straight_share is not None:
             share = automatic.straight_share[1 * (rows.task < 0)]
-            centre += share * (self.straight.centre(rows) - offset - centre)
+            centre += share * (self.straight._belief(rows, variance=False).mean - offset - centre)
         found = self.variance(seen, centre + offset) if variance else np.zeros_like(centre)
         if automatic is not None:
+            if automatic.new_task_scale is not None:
+                found[rows.task < 0] *= automatic.new_task_scale
             centre = self.family.limited(Normal(centre, found), automatic.limits(rows.x))
         return Normal(centre + offset, found)
 
@@ -211,6 +246,12 @@ class FittedModel:
             variance[index] += found
         return variance
 
+    def noise(self, rows: Encoded) -> Floats:
+        """(n, q) the noise variance of each row's task, which is 1 for working rows."""
+        groups = [part.side_by_side(lambda v: v.typical_noise) for part in self.parts]
+        tasks = self.by_task(lambda part: part.side_by_side(lambda lines: lines.noise))
+        return np.vstack([tasks, groups, np.mean(groups, axis=0)])[self.line_of(rows)]
+
     def _from_lone_task(self, part: GroupFit, x: Floats) -> Floats:
         """(n, q) how far a new task lies from its group's only one, as the other groups show."""
         if (donor := self._largest_group) is not None:
@@ -239,8 +280,9 @@ class FittedModel:
         variance = belief.variance.copy()
         if automatic.new_task_factor is not None:
             variance[rows.task < 0] *= automatic.new_task_factor
-        if automatic.later is not None:
-            variance += automatic.later.added_variance(automatic.steps(rows.x))
+        if (later := automatic.later) is not None:
+            unit = self.noise(rows) if later.from_forecasts else 1
+            variance += unit * later.variance * later.growth(later.steps(rows.x))
         return self.family_bounds(rows, Normal(belief.mean, variance), level).clip(
             *automatic.support
         )

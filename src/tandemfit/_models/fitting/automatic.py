@@ -1,10 +1,9 @@
-"""The parts of ``curves="auto"``: tamed features, and weights and widths beyond the known rows."""
+"""The parts of ``curves="auto"``: tamed features, the blend, and widths for new tasks."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import product
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,30 +11,24 @@ from tandemfit._columns.schema import Encoded
 from tandemfit._engine.arrays import Floats
 from tandemfit._engine.passes import gather
 from tandemfit._engine.rows import Rows
-from tandemfit._engine.statistics import sum_by
 from tandemfit._families.family import offset_of, with_offset
 from tandemfit._families.sites import Normal
-from tandemfit._models.fitted.automatic import Automatic, Later, Taming
+from tandemfit._models.fitted.automatic import Automatic, Taming
 from tandemfit._models.fitted.group_fit import GroupFit
 from tandemfit._models.fitted.model import FittedModel
 from tandemfit._models.fitting.group import targets_of
 from tandemfit._models.fitting.stack import FEWEST_GROUPS, MOST_ROWS
-from tandemfit._models.fitting.terms.beyond import Beyond, LastPeriod, NewTasks
+from tandemfit._models.fitting.terms.beyond import NewTasks
 from tandemfit._sources.shards import Merge, R
 from tandemfit._sources.source import Source
 from tandemfit._uncertainty.assessment import MODEL, optimism
 
-Held = TypeVar("Held", bound=Beyond)
-
-LEAST_TREES = 0.05
-"""Where there are later rows, trees keep this share, so that those can give them more."""
 _FEWEST_ROWS = 30
 _WORTH_KEEPING, _ROUGHER = 0.003, 10
 """Curves must save this share of the loss; or so many times it on new tasks, a rougher guide."""
 _CURVES_VARIANCES = 6
 """About so many more than the lines have."""
 _QUANTILE_ROWS = 5000
-_SHARES = np.linspace(0, 1, 11)
 _LEVEL, _HALVINGS, _CALIBRATED_ROWS = 90.0, 10, 2000
 
 
@@ -44,12 +37,6 @@ def tries_curves(source: Source) -> bool:
     schema, rows = source.schema, source.n_rows / source.schema.n_groups
     small = rows < _FEWEST_ROWS or (schema.n_groups >= FEWEST_GROUPS and rows <= MOST_ROWS)
     return bool(schema.layout.curved) and source.has_rows and not small
-
-
-def clock_of(source: Source) -> int | None:
-    """The feature that says when a row happened; -1 where only the folds do."""
-    clock = source.schema.clock
-    return -1 if clock is None and source.schema.layout.time else clock
 
 
 def guards(source: Source) -> tuple[Automatic, Automatic]:
@@ -124,8 +111,7 @@ def blend(curved: Member, straight: Member, source: Source) -> FittedModel:
     sags between them depends only on how the predictions differ, which any rows can show.
     """
     model, lines = curved.model, straight.model
-    assert model.automatic is not None and lines.automatic is not None
-    lines = replace(lines, automatic=replace(lines.automatic, later=model.automatic.later))
+    assert model.automatic is not None
     known = np.array([curved.loss, straight.loss])
     if model.method == "loo":
         known[0] *= optimism(_CURVES_VARIANCES, source.n_rows / source.schema.n_groups)
@@ -135,9 +121,9 @@ def blend(curved: Member, straight: Member, source: Source) -> FittedModel:
     rows, shares, savings, gains = gather(source.thinned(_CALIBRATED_ROWS)), [], [], []
     for new, ends in (False, known), (True, unseen):
         a, b = (
-            own.centre(_encoded(own, rows, new=new)) - offset_of(rows) for own in (model, lines)
+            own.centre(as_encoded(own, rows, new=new)) - offset_of(rows) for own in (model, lines)
         )
-        at = [_loss(model, rows, Normal(mean, 0 * mean)) for mean in (a, (a + b) / 2, b)]
+        at = [mean_loss(model, rows, Normal(mean, 0 * mean)) for mean in (a, (a + b) / 2, b)]
         parabola = np.vstack([ends, np.dot([2, -4, 2], at)])
         # Competing classes have one weight, since their losses are parts of one.
         first, second, sag = (
@@ -174,7 +160,7 @@ def _with_new_task_loss(part: GroupFit, loss: Floats) -> GroupFit:
     return replace(part, lines=tuple(lines))
 
 
-def _encoded(model: FittedModel, rows: Rows, *, new: bool) -> Encoded:
+def as_encoded(model: FittedModel, rows: Rows, *, new: bool) -> Encoded:
     """As rows to predict, of their own tasks or of ``new`` ones."""
     task, none = np.full(len(rows), -1) if new else rows.task, np.zeros(len(rows), bool)
     return Encoded(
@@ -188,100 +174,43 @@ def with_new_tasks(member: Member, found: Sequence[NewTasks | None]) -> Member:
     if automatic is None or not (held := [own for own in found if own is not None]):
         return member
     parts = tuple(
-        _with_new_task_loss(part, _loss(model, own.rows, own.belief) + member.of_outliers)
+        _with_new_task_loss(part, mean_loss(model, own.rows, own.belief) + member.of_outliers)
         if own
         else part
         for part, own in zip(model.parts, found, strict=True)
     )
     model, (rows, belief) = replace(model, parts=parts), _joined(held)
     trees = tuple(own.trees if own else (None,) * len(member.loss) for own in found)
-    factor = _to_cover(model, rows, belief, np.multiply, new=True)
-    automatic = replace(automatic, new_task_trees=trees, new_task_factor=factor)
+    factor: Floats | None = _to_cover(model, rows, belief)
+    scale, factor = (factor, None) if model.family.squared_loss else (None, factor)
+    automatic = replace(
+        automatic, new_task_trees=trees, new_task_factor=factor, new_task_scale=scale
+    )
     return member._replace(model=replace(model, automatic=automatic))
 
 
-def with_later(member: Member, found: Sequence[LastPeriod], source: Source) -> Member:
-    """With the share of the trend, and of the trees, that predicted the last period best."""
-    model, automatic = member.model, member.model.automatic
-    if automatic is None or not found or (clock := clock_of(source)) is None:
-        return member
-    rows, belief = _joined(found)
-    trend, gap, ahead = (
-        np.concatenate([getattr(p, k) for p in found]) for k in ("trend", "gap", "ahead")
-    )
-    known = [trees.share for curves in model.terms.curves for trees in curves.trees if trees]
-
-    def blended(share: float, trees: float) -> Normal:
-        return belief._replace(mean=belief.mean + (1 - trees) * share * trend + trees * gap)
-
-    grid = list(product(_SHARES[::-1], _SHARES if known else [0.0]))
-    losses = np.array([_loss(model, rows, blended(*pair)) for pair in grid]) + 1e-300
-    best = int((losses / losses.min(axis=0)).sum(axis=1).argmin())
-    (share, trees), step = grid[best], float(ahead.max())
-    start, end = model.schema.bounds[:, clock].tolist() if clock >= 0 else (0.0, 1.0)
-    loss = np.maximum(losses[best], member.loss)
-    later = Later(
-        clock=clock,
-        start=start,
-        end=end,
-        step=step,
-        trend=share,
-        tree_factor=float(trees / np.mean(known or 1)),
-        drift=_drift(source, clock, end),
-        # A first guess, in the units of the link: the search goes far either way.
-        variance=loss if model.family.squared_loss else np.full_like(loss, 0.1),
-        loss=loss + member.of_outliers,
-    )
-    added = later.added_variance(ahead / step)[_calibrated(len(rows))]
-    by = _to_cover(model, rows, blended(share, trees), lambda v, by: v + by * added, new=False)
-    later = replace(later, variance=later.variance * by)
-    return member._replace(model=replace(model, automatic=replace(automatic, later=later)))
-
-
-def _drift(source: Source, clock: int, end: float) -> Floats:
-    """(d,) each feature's change within tasks, from the middle of the period to its end."""
-    rows = gather(source.thinned(_QUANTILE_ROWS))
-    count, n_tasks = rows.repeats, source.schema.n_tasks
-    means = (
-        sum_by(rows.task, rows.x, n_tasks, count)
-        / (sum_by(rows.task, count, n_tasks) + 1e-300)[:, None]
-    )
-    if clock < 0:
-        return np.zeros(rows.x.shape[1])
-    moves = (count * (within := rows.x - means[rows.task])[:, clock]) @ within
-    return moves / (moves[clock] + 1e-300) * (end - count @ rows.x[:, clock] / count.sum())
-
-
-def _joined(found: Sequence[Held]) -> tuple[Rows, Normal]:
+def _joined(found: Sequence[NewTasks]) -> tuple[Rows, Normal]:
     rows = Rows.join([replace(own.rows, weight=own.rows.trust) for own in found])
     return rows, Normal(*map(np.concatenate, zip(*(own.belief for own in found), strict=True)))
 
 
-def _loss(model: FittedModel, rows: Rows, belief: Normal) -> Floats:
+def mean_loss(model: FittedModel, rows: Rows, belief: Normal) -> Floats:
     """(K,) without the outliers."""
     family = model.family
     loss = family.loss(family.actual(rows.y), family.predicted(rows, belief))
     return np.asarray(np.average(loss, axis=0, weights=rows.repeats * rows.trust))
 
 
-def _calibrated(n_rows: int) -> slice:
-    return slice(None, None, -(-n_rows // _CALIBRATED_ROWS))
-
-
-def _to_cover(
-    model: FittedModel,
-    rows: Rows,
-    belief: Normal,
-    widened: Callable[[Floats, Floats], Floats],
-    *,
-    new: bool,
-) -> Floats:
-    """(K,) the least number, from 2^−8 to 2^8, under which ``widened`` variances cover the rows."""
+def _to_cover(model: FittedModel, rows: Rows, belief: Normal) -> Floats:
+    """(K,) the least factor, from 2^−8 to 2^8, under which new tasks' variances cover the rows."""
     if model.family.takes_labels:
         return np.ones(belief.mean.shape[1])
-    some, mean = _calibrated(len(rows)), with_offset(belief, rows).mean
+    some, mean = (
+        slice(None, None, -(-len(rows) // _CALIBRATED_ROWS)),
+        with_offset(belief, rows).mean,
+    )
     rows, mean = rows.take(some), mean[some]
-    encoded = _encoded(model, rows, new=new)
+    encoded = as_encoded(model, rows, new=True)
     variance = model.variance(encoded, mean)
     actual = (
         model.family.point(Normal(rows.y, 0 * mean), mean=False)
@@ -291,9 +220,7 @@ def _to_cover(
     low, high = np.full((2, mean.shape[1]), [[-8.0], [8.0]])
     for _ in range(_HALVINGS):
         middle = (low + high) / 2
-        lower, upper = model.family_bounds(
-            encoded, Normal(mean, widened(variance, 2**middle)), _LEVEL
-        )
+        lower, upper = model.family_bounds(encoded, Normal(mean, variance * 2**middle), _LEVEL)
         inside = np.average((lower <= actual) & (actual <= upper), axis=0, weights=rows.count)
         enough = inside >= _LEVEL / 100
         low, high = np.where(enough, low, middle), np.where(enough, middle, high)

@@ -21,11 +21,12 @@ from tandemfit._models.fitting.direct import DirectGroup
 from tandemfit._models.fitting.group import Group, LinesFit
 from tandemfit._models.fitting.held_out import HeldOut, task_means
 from tandemfit._models.fitting.iterated import IteratedGroup
+from tandemfit._models.fitting.later import with_later
 from tandemfit._models.fitting.method import Method
 from tandemfit._models.fitting.share_within import rows_by_group
 from tandemfit._models.fitting.small_groups import with_borrowed_errors
 from tandemfit._models.fitting.stack import StackedGroups
-from tandemfit._models.fitting.terms.beyond import hold_out_last_period, hold_out_tasks
+from tandemfit._models.fitting.terms.beyond import hold_out_tasks
 from tandemfit._models.fitting.terms.joint import JointFit
 from tandemfit._models.fitting.terms.levels import share_levels
 from tandemfit._models.fitting.terms.trees import add_trees
@@ -46,16 +47,15 @@ def fit_model(source: Source, method: Method) -> FittedModel:
     straight = _fit(source.without_curves(), method)
     straight = straight._replace(model=replace(straight.model, automatic=for_lines))
     if not automatic.tries_curves(source):
-        return straight.model
+        return with_later(straight.model, source)
     method = replace(method, bounds=source.schema.bounds)
     curved = _fit(automatic.TamedSource.of(source, for_curves), method, for_curves)
-    return automatic.blend(curved, straight, source)
+    return with_later(automatic.blend(curved, straight, source), source)
 
 
 def _fit(source: Source, method: Method, guards: Automatic | None = None) -> automatic.Member:
     """With ``guards`` it is the automatic fit of curves, beside a straight one."""
-    schema, clock = source.schema, automatic.clock_of(source) if guards else None
-    new_tasks, last_periods, trusted = [], [], []
+    schema, new_tasks, trusted = source.schema, [], []
     _require_room(source)
     parts, curves = dict[int, GroupFit](), dict[int, Curves]()
     outliers, tallies, of_terms = [], [], []
@@ -66,14 +66,11 @@ def _fit(source: Source, method: Method, guards: Automatic | None = None) -> aut
         for group, joint in _with_terms(source, groups):
             # 3. The tasks' lines, given those terms, and what they predict for held-out rows.
             fit = group.fit_lines(joint)
-            # 4. Trees, as far as they improve on those, and on those for new tasks and periods.
+            # 4. Trees, as far as they improve on those, and on those for new tasks.
             if joint is not None and joint.terms.basis is not None:
                 if guards is not None:
                     new_tasks.append(hold_out_tasks(joint, fit))
-                if clock is not None:
-                    last_periods.append(hold_out_last_period(joint, fit, clock))
-                least = 0 if clock is None else automatic.LEAST_TREES
-                curves[group.codes[0]], fit = add_trees(joint, fit, least=least)
+                curves[group.codes[0]], fit = add_trees(joint, fit)
             # 5. The errors to expect, and the intervals.
             held = fit.predictions.held_out()
             parts.update(zip(group.codes, group.parts(_assessed(group, fit, held)), strict=True))
@@ -95,8 +92,7 @@ def _fit(source: Source, method: Method, guards: Automatic | None = None) -> aut
         loss = np.sum(trusted, axis=0) / max(model.errors.count.sum(), 1e-300)
         if guards is not None:
             member = automatic.Member(replace(model, automatic=guards), loss)
-            member = automatic.with_new_tasks(member, new_tasks)
-            return automatic.with_later(member, [*filter(None, last_periods)], source)
+            return automatic.with_new_tasks(member, new_tasks)
         # 6. Errors of the coefficients that allow for clusters of rows.
         if wants_clusters(source):
             model = replace(model, clustered=cluster_errors(source, model))

@@ -227,7 +227,7 @@ def _headline(
     if not np.isnan(facts["later_error"]):
         later = np.sqrt(model.later_error) if model.family.squared_loss else [facts["later_error"]]
         lines.append(
-            "For a row after the training period, by predicting its last fifth from the rest: "
+            "For a row after the training period, by forecasts from within it: "
             f"{', '.join(map(format_number, later))}."
         )
 

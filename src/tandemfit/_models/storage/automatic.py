@@ -1,7 +1,7 @@
 """The fields that only ``curves="auto"`` gives a model. Every name here is part of the format."""
 
-from tandemfit._io.records import Codes, Field, Many, Maybe, Numbers, Record
-from tandemfit._models.fitted.automatic import Automatic, Later, Taming
+from tandemfit._io.records import Added, Codes, Field, Flags, Many, Maybe, Numbers, Record
+from tandemfit._models.fitted.automatic import Automatic, Holes, Later, Taming
 from tandemfit._models.storage.records import CURVES
 
 _AUTOMATIC = Record(
@@ -21,11 +21,20 @@ _AUTOMATIC = Record(
             drift=Numbers("d"),
             variance=Numbers("K", low=0),
             loss=Numbers("K"),
+            persistence=Added(Numbers(low=0), 1.0),
+            last_year=Added(Numbers(low=0), 0.0),
+            from_forecasts=Added(Flags(), default=False),
+            holes=Added(
+                Maybe(
+                    Record(Holes, gain=Numbers("d"), flag_gain=Numbers("d"), overall=Numbers("d"))
+                )
+            ),
         )
     ),
     new_task_trees=Many(CURVES.fields["trees"]),
     new_task_factor=Maybe(Numbers("K", low=0)),
     straight_share=Maybe(Numbers("2", "K")),
+    new_task_scale=Added(Maybe(Numbers("K", low=0))),
 )
 
 OF_AUTOMATIC: dict[str, Field] = {"automatic": Maybe(_AUTOMATIC)}

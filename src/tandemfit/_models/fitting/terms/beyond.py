@@ -1,4 +1,4 @@
-"""Hold out whole tasks, and the last period: what is best for a known task often fails there."""
+"""Hold out whole tasks: what is best for a known task often fails on a new one."""
 
 from dataclasses import dataclass, replace
 
@@ -9,47 +9,25 @@ from tandemfit._engine.parallel import parallel_map
 from tandemfit._engine.rows import Rows
 from tandemfit._families.sites import Normal
 from tandemfit._models.fitting.group import LinesFit
-from tandemfit._models.fitting.held_out import RowPredictions
-from tandemfit._models.fitting.terms.design import design_of
 from tandemfit._models.fitting.terms.joint import JointFit
-from tandemfit._models.fitting.terms.trees import boost, known_features
+from tandemfit._models.fitting.terms.trees import boost
 from tandemfit._solving.joint import JointPosterior
 from tandemfit._solving.working import Kept
 from tandemfit._terms.boosting import MANY_ROWS
 from tandemfit._terms.forest import Trees
-from tandemfit._uncertainty.assessment import MODEL
 
 _TASK_FOLDS = 3
 _FEWEST_TASKS = 8
 """Fewer cannot tell one blend from another."""
-_EARLY = 0.8
-"""The share of the rows from which the rest are predicted."""
-_FEWEST_LATE = 20
 
 
 @dataclass(frozen=True)
-class Beyond:
-    """One group's rows that were held out so. Their tasks have the schema's codes."""
+class NewTasks:
+    """One group's rows, each predicted without its task. Their tasks have the schema's codes."""
 
     rows: Rows
     belief: Normal
-
-
-@dataclass(frozen=True)
-class NewTasks(Beyond):
     trees: tuple[Trees | None, ...]
-
-
-@dataclass(frozen=True)
-class LastPeriod(Beyond):
-    """The ``belief`` is with the clock stopped where the earlier rows end."""
-
-    trend: Floats
-    """(n, K) what the clock's slope would add."""
-    gap: Floats
-    """(n, K) from the belief to the trees alone."""
-    ahead: Floats
-    """(n,) how far after those rows."""
 
 
 def _refit(joint: JointFit, absent: Bools) -> list[JointPosterior]:
@@ -97,45 +75,3 @@ def hold_out_tasks(joint: JointFit, fit: LinesFit) -> NewTasks | None:
     boosted = boost(joint, fit.family, belief, belief.mean, features, fold)
     held = Normal(boosted.held[fold >= 0], belief.variance[fold >= 0])
     return NewTasks(_of_schema(joint, fold >= 0), held, boosted.trees)
-
-
-def hold_out_last_period(joint: JointFit, fit: LinesFit, clock: int) -> LastPeriod | None:
-    """By the feature ``clock``, or for -1 by the folds, which are then blocks of time."""
-    rows, terms, predictions = joint.rows, joint.terms, fit.predictions
-    assert rows.fold is not None and isinstance(predictions, RowPredictions)
-    when = rows.x[:, clock] if clock >= 0 else rows.fold * 1.0
-    first_late = np.quantile(when, _EARLY + 1e-9, weights=rows.repeats, method="inverted_cdf")
-    late = when >= first_late
-    if np.count_nonzero(late) < _FEWEST_LATE or 3 * np.count_nonzero(~late) < len(rows):
-        return None
-    latents, ahead = _refit(joint, late), when[late] - when[~late].max()
-    stopped, fits = rows.take(late), [terms.straightened(p.fit) for p in latents]
-    trend = np.zeros((len(stopped), len(fits)))
-    if clock >= 0:
-        stopped.x[:, clock] -= ahead
-        slopes = np.column_stack([own.coef(terms.design)[:, 1 + clock] for own in fits])
-        trend = slopes[stopped.task] * terms.scaling.gain[clock] * ahead[:, None]
-    design = design_of(terms.scaling, terms.n_tasks, (), terms.basis, terms.slopes, stopped)
-    whole = latents[0].design
-    design = replace(design, level=whole.level[late], n_levels=whole.n_levels)
-
-    seen = predictions.views[MODEL](rows)
-    belief = Normal(*map(np.array, seen.held))
-    belief.mean[late] = np.column_stack([own.predict(design) for own in fits])
-    belief.variance[late] = _belief(latents, rows).variance[late]
-    full = predictions.refitted and len(rows) >= MANY_ROWS
-
-    def features(k: int) -> tuple[Floats, Floats]:
-        found = known_features(joint, seen, k, informed=predictions.refitted, full=full)[0]
-        if predictions.refitted:
-            found[late, rows.x.shape[1]] = belief.mean[late, k] - fits[k].common(design)
-            found[late, found.shape[1] - len(design.n_levels) :] = design.of_levels(
-                fits[k].effects
-            ).T
-        if full:
-            found[late, -1 - len(design.n_levels)] = belief.mean[late, k]
-        return found, found
-
-    gap = boost(joint, fit.family, belief, belief.mean, features, late - 1, trial=True).gap[late]
-    held = Normal(belief.mean[late], belief.variance[late])
-    return LastPeriod(_of_schema(joint, late), held, trend, gap, ahead)
