@@ -72,6 +72,12 @@ series_options = options.stacked(
         metavar="FILE",
         help="Their values for the steps to forecast.  [default: last rows without a value]",
     ),
+    options.columns_option("--past", help="Numbers known only up to the origin, which may lead."),
+    click.option(
+        "--cross-series/--no-cross-series",
+        default=True,
+        help="Correct a series by those that lead it.  [default: where held-out origins gain]",
+    ),
     click.option("--holidays", metavar="CODE", help="A country's or region's holidays: US, DE-BY."),
     click.option(
         "--events", metavar="FILE", help="Dates and names of other events, past and coming."
@@ -138,6 +144,8 @@ class Request:
     value: str | None
     known: Sequence[str]
     future: str | None
+    past: Sequence[str]
+    cross_series: bool
     holidays: str | None
     events: str | None
     share_within: Sequence[str]
@@ -190,13 +198,23 @@ class Request:
         if self.model == "linear":
             if self.multi_task:
                 raise TandemfitError(
-                    "--multi-task adds a layer to a neural --model. The linear one needs none."
+                    "--multi-task adds a layer to a neural --model. The linear one has its own, "
+                    "which is on by default."
                 )
             from tandemfit.forecast import Forecaster
 
-            forecaster = Forecaster(**common, exclude=self._tables.get("exclude"), cap=self._cap)
-        elif self.exclude or self.cap:
-            raise TandemfitError("A network takes no --exclude or --cap. Use --model linear.")
+            forecaster = Forecaster(
+                **common,
+                exclude=self._tables.get("exclude"),
+                cap=self._cap,
+                past=list(self.past) or None,
+                cross_series=self.cross_series and "auto",
+            )
+        elif self.exclude or self.cap or self.past or not self.cross_series:
+            raise TandemfitError(
+                "A network takes no --exclude or --cap, --past or --no-cross-series. Use --model "
+                "linear."
+            )
         else:
             try:
                 from tandemfit.neural import NeuralForecaster

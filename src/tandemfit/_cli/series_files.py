@@ -66,7 +66,14 @@ def read_series_file(
     paths: Sequence[str], options: ReadOptions, roles: SeriesRoles, client: Any = None
 ) -> SeriesFile:
     """Read what the roles name, and guess the columns that they leave at their usual names."""
-    stated = [*roles.times, roles.target, *roles.ids, *roles.known, *roles.share_within]
+    stated = [
+        *roles.times,
+        roles.target,
+        *roles.ids,
+        *roles.known,
+        *roles.past,
+        *roles.share_within,
+    ]
     stated = [name for name in split_commas(stated) if name not in _FLAGS]
     table = open_table(paths, options, expected=stated)
     if not match_name(roles.times[0], table.columns):
@@ -78,7 +85,8 @@ def read_series_file(
         return [find_name(name, table.columns, table.name) for name in names]
 
     ids, known, kinds = find(roles.ids, DEFAULT_ID), find(roles.known), find(roles.share_within)
-    unwanted = table.row_numbers([*stated, *ids, *known, *kinds])
+    past = find(roles.past)
+    unwanted = table.row_numbers([*stated, *ids, *known, *past, *kinds])
     names = [name for name in table.columns if name not in unwanted]
     sample, across = table.parts[0].cells(names), time_names(names)
     guessed: dict[str, list[str]] = {}
@@ -89,7 +97,7 @@ def read_series_file(
         if not time or others.n_unique(time) < len(others) or len(others) < 3:
             return _read_across(table, roles, across, others.columns, client)
     times, value = find(roles.times, DEFAULT_TIME), find([roles.target], DEFAULT_TARGET)
-    taken = {*times, *value, *ids, *known, *kinds}
+    taken = {*times, *value, *ids, *known, *past, *kinds}
     free = [name for name in names if name not in taken]
     if not times:
         times = guessed[DEFAULT_TIME] = guessing.guess_time(sample[free]) if free else []
@@ -115,9 +123,9 @@ def read_series_file(
     numbers = value or guessing.number_columns(sample[free])
     scan = table.scan(
         labels=[*labels, *(name for name in free if name not in numbers)],
-        numbers=[name for name in (*known, *numbers) if name not in labels],
+        numbers=[name for name in (*known, *past, *numbers) if name not in labels],
         dates=[name for name in times if name not in labels],
-        only=[*times, *ids, *value, *known, *kinds, *free],
+        only=[*times, *ids, *value, *known, *past, *kinds, *free],
         predictors=known,
     )
     frame = scan.read() if client is None else scan.parts[0].read()

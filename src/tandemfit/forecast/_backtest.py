@@ -253,7 +253,7 @@ def _naive(history: Data, predictor: Predictor, season: int) -> Predictor:
 
     engine = Naive(horizon, season)
     bands = calibrate(engine, history.parts.expand(cut), len(labels), horizon, season)
-    return replace(predictor, engine=engine, bands=bands, together=False)
+    return replace(predictor, engine=engine, bands=bands, together=False, layer=None)
 
 
 def _naive_errors(series: SeriesSet, ends: Ints, season: int) -> Floats:

@@ -5,7 +5,7 @@ A subclass trains an `Engine` on panels of arrays, and restores one from a file.
 
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone
@@ -13,6 +13,7 @@ from sklearn.exceptions import NotFittedError
 
 from tandemfit._arguments import require_count
 from tandemfit._engine.arrays import Floats, Ints
+from tandemfit._engine.parallel import one_blas_thread
 from tandemfit._errors import TandemfitError, notify
 from tandemfit._io.model_file import ModelFile, Saveable, Section
 from tandemfit._levels import checked_levels
@@ -27,6 +28,7 @@ from tandemfit.forecast._dask import series_frame
 from tandemfit.forecast._data import Data, open_data
 from tandemfit.forecast._engine import Engine
 from tandemfit.forecast._history import joined
+from tandemfit.forecast._leads.layer import Layer
 from tandemfit.forecast._predictor import Predictor, checked_quantiles
 from tandemfit.forecast._series.future import with_future
 from tandemfit.forecast._series.roles import SeriesRoles
@@ -36,6 +38,12 @@ from tandemfit.forecast._windows.seasons import find_season, variogram_sums
 
 LEAD_IN = 12
 """Points kept beyond those that are read, for the screens that judge each by the few before it."""
+
+
+class Learned(NamedTuple):
+    engine: Engine
+    bands: Bands
+    layer: Layer | None = None
 
 
 class UnfittedError(TandemfitError, NotFittedError):  # type: ignore[misc]
@@ -69,10 +77,10 @@ class BaseForecaster(Saveable, BaseEstimator):  # type: ignore[misc]
         """
         raise NotImplementedError
 
-    def _learn(self, data: Data, panels: Shards[Panel], *, refit: bool) -> tuple[Engine, Bands]:
-        """The engine and its bands. With ``refit`` the engine may then train on everything."""
+    def _learn(self, data: Data, panels: Shards[Panel], *, refit: bool) -> Learned:
+        """With ``refit`` the engine may train on everything, once its bands are measured."""
         engine = self._train(panels)
-        return engine, self._calibrate(engine, panels)
+        return Learned(engine, self._calibrate(engine, panels))
 
     def _calibrate(self, engine: Engine, panels: Shards[Panel]) -> Bands:
         return calibrate(engine, panels, len(self.series_), int(self.horizon), self.season_length_)
@@ -140,11 +148,13 @@ class BaseForecaster(Saveable, BaseEstimator):  # type: ignore[misc]
         self.series_, self.freq_ = labels.values, data.calendar.name
         self.season_length_ = self._season(panels, longest)
         caps = self._caps(self._limits(panels))
-        engine, bands = self._learn(data, panels.map(caps.for_engine), refit=refit)
+        with one_blas_thread():
+            engine, bands, layer = self._learn(data, panels.map(caps.for_engine), refit=refit)
         signed = np.r_[census.signed, False]
-        self._predictor = Predictor(engine, bands, labels, signed, together, caps)
-        kept = max(engine.context, bands.memory + self.season_length_) + LEAD_IN
-        tails = data.parts.map(lambda part: part.tail(kept))
+        self._predictor = Predictor(engine, bands, labels, signed, together, caps, layer)
+        kept = max(self._predictor.context, bands.memory + self.season_length_) + LEAD_IN
+        longer = layer.overhang(census.last // data.calendar.step) if layer else 0
+        tails = data.parts.map(lambda part: part.tail(kept + longer))
         self._history: Data | None = replace(data, parts=tails)
         self._whole: Data | None = data
         return self
@@ -205,8 +215,8 @@ class BaseForecaster(Saveable, BaseEstimator):  # type: ignore[misc]
             Whether to add the ``component-`` columns, which sum to the forecast.
         """
         options = checked_quantiles(quantiles), bool(cumulative), bool(components)
-        predict = self._forecasting(checked_levels(level), *options)
-        data = self._recent(df, origin)
+        levels, data = checked_levels(level), self._recent(df, origin)
+        predict = self._forecasting(data, levels, *options)
         data.check_future(future, self._roles)
         data.tell_of_early_ends()
         horizon, style = self._fitted.horizon, data.style
@@ -219,15 +229,29 @@ class BaseForecaster(Saveable, BaseEstimator):  # type: ignore[misc]
 
         return series_frame(data.parts, rows, future)
 
+    def _predictor_for(self, data: Data) -> tuple[Predictor, SeriesSet | None]:
+        """The predictor, and the saved history in which it may look for a leader."""
+        predictor = self._fitted
+        if predictor.layer is None or self._history is None:
+            return predictor, None
+        if not data.parts.local:
+            notify(
+                "On a cluster each series is forecast from its own values alone, so this model "
+                "goes without its leaders and past columns. Give a frame in memory to use them."
+            )
+            return replace(predictor, layer=None), None
+        return predictor, self._history.parts.items[0]
+
     def _forecasting(
         self,
+        data: Data,
         levels: Sequence[float],
         quantiles: Sequence[float] = (),
         cumulative: bool = False,
         components: bool = False,
     ) -> Callable[[SeriesSet, Any], dict[str, Floats]]:
         """A function from series and their future to (T, horizon) columns. Workers can run it."""
-        predictor, roles, style = self._fitted, self._roles, self._style
+        (predictor, saved), roles, style = self._predictor_for(data), self._roles, self._style
         options = {"cumulative": cumulative, "components": components}
         predictor.require(spread=bool(levels or quantiles), **options)
 
@@ -240,6 +264,7 @@ class BaseForecaster(Saveable, BaseEstimator):  # type: ignore[misc]
                 "forecast",
                 quantiles=quantiles,
                 tell=True,
+                saved=saved,
                 **options,
             )
 
@@ -252,14 +277,15 @@ class BaseForecaster(Saveable, BaseEstimator):  # type: ignore[misc]
         series' first. The model has seen these values, so a backtest errs more. By default ``df``
         is what was fitted, of which a model from a file has only the end.
         """
-        predictor = self._fitted
-        data = self._whole if df is None and self._whole else self._recent(df)
+        whole = self._whole if df is None and self._has_model() else None
+        data = whole or self._recent(df)
+        predictor, saved = self._predictor_for(data)
         if df is None and self._whole is None:
             notify("A saved model has only the end of its history. For all of it give fitted(df).")
         style = data.style
 
         def rows(part: SeriesSet, _: None) -> Any:
-            forecast, (series, position) = predictor.fitted(part), part.points()
+            forecast, (series, position) = predictor.fitted(part, saved), part.points()
             kept = ~np.isnan(forecast + part.values)
             times = {style.time: part.stamps(series[kept], position[kept])}
             values = {style.target: part.values[kept], "forecast": forecast[kept]}

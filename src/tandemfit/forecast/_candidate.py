@@ -107,7 +107,7 @@ class Candidate:
         elif form.strategy == "smoothing":
             forecast = smoothed_forecast(_observed(windows, adjusted, origins, ages), horizon)
         else:
-            forecast = _iterate(windows / unit, coef, horizon) * unit
+            forecast = moments.held_forecast(windows / unit, coef[..., 0], horizon) * unit
         if form.log:
             _damp(forecast, windows.max(axis=2, keepdims=True) + _COMPOUNDING)
         if drift is not None:
@@ -179,17 +179,6 @@ def _level(windows: Floats, ages: Ints, weights: Floats) -> Floats:
     last = windows[..., -1:]
     weights = weights * (np.arange(len(weights), 0, -1) <= ages[..., None])
     return last + (np.vecdot(windows - last, weights) / weights.sum(axis=2))[..., None]
-
-
-def _iterate(windows: Floats, coef: Floats, horizon: int) -> Floats:
-    """Recursive forecasts, held within reach of the window in case the recursion is unstable."""
-    low, high = windows.min(axis=2, keepdims=True), windows.max(axis=2, keepdims=True)
-    reach = (high - low) * (1 + 3 * horizon / windows.shape[2])
-    forecast = moments.recursive_forecast(
-        windows, np.broadcast_to(coef[..., 0], (len(windows), coef.shape[1])), horizon
-    )
-    np.fmin(np.fmax(forecast, low - reach, out=forecast), high + reach, out=forecast)
-    return forecast
 
 
 @dataclass(frozen=True)
@@ -366,6 +355,6 @@ def _direct_score(sums: moments.WindowMoments, coef: Floats) -> Floats:
 
 
 def _recursive_score(windows: Floats, truth: Floats, coef: Floats) -> Floats:
-    error = _iterate(windows, coef, truth.shape[2]) - truth
+    error = moments.held_forecast(windows, coef[..., 0], truth.shape[2]) - truth
     count = (~np.isnan(error)).sum(axis=(1, 2))
     return np.asarray(np.sqrt(count * np.nansum(error**2, axis=(1, 2))))

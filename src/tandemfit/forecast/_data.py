@@ -166,6 +166,6 @@ def _unread(table: Any, roles: SeriesRoles) -> tuple[str, ...]:
     names = [str(name) for name in columns]
     if not match_name(roles.target, names):
         return ()
-    wanted = *roles.ids, *roles.times, roles.target, *roles.known, *roles.share_within
+    wanted = *roles.ids, *roles.times, roles.target, *roles.known, *roles.past, *roles.share_within
     used = {match_name(name, names) for name in wanted}
     return tuple(name for name in names if name not in used)

@@ -15,9 +15,8 @@ from tandemfit._levels import checked_level
 from tandemfit._limits import MAX_FEATURES, require_at_most
 from tandemfit._sources.shards import Shards
 from tandemfit._text import Table, counted, format_number, format_percent, listing, quoted
-from tandemfit.forecast._base import BaseForecaster
+from tandemfit.forecast._base import BaseForecaster, Learned
 from tandemfit.forecast._blend import ForecastBlend
-from tandemfit.forecast._calibration import Bands
 from tandemfit.forecast._caps import Caps, wholes_of_shares
 from tandemfit.forecast._data import Data
 from tandemfit.forecast._effects.adjustment import Adjuster
@@ -27,6 +26,8 @@ from tandemfit.forecast._effects.moving_days import with_moving_days
 from tandemfit.forecast._engine import Engine
 from tandemfit.forecast._exclusions import Exclusions
 from tandemfit.forecast._history import from_launch, without_unfinished
+from tandemfit.forecast._leads.layer import Layer
+from tandemfit.forecast._leads.learning import learn_layer, refit_layer
 from tandemfit.forecast._plan import Planner
 from tandemfit.forecast._series.covariates import Covariates
 from tandemfit.forecast._set_aside import SetAside
@@ -85,11 +86,16 @@ class Forecaster(BaseForecaster, home="tandemfit.forecast"):
         A frame of dates and names, for the past and the future. Days of one name share an effect.
     share_within
         A column that tells kinds of series. A series' season and effects lean on those of its kind.
-
     exclude
         A frame of abnormal periods, which teach nothing: ``start``, ``end``, and optionally the id.
     cap
         A number, or a column, that no forecast or quantile passes.
+    past
+        Columns of numbers that are known only up to the origin and may lead the target, such as
+        visits before sales.
+    cross_series
+        ``"auto"`` corrects a series' forecast by the series that lead it, where held-out origins
+        gain by that. With ``False`` no series reads another.
 
     Attributes
     ----------
@@ -109,6 +115,8 @@ class Forecaster(BaseForecaster, home="tandemfit.forecast"):
     share_within: str | Sequence[str] | None = None
     exclude: Any = None
     cap: float | str | None = None
+    past: str | Sequence[str] | None = None
+    cross_series: bool | str = "auto"
 
     def _check_arguments(self) -> None:
         super()._check_arguments()
@@ -130,6 +138,10 @@ class Forecaster(BaseForecaster, home="tandemfit.forecast"):
             require_at_most(lookback, MAX_FEATURES, "points of look-back")
         if self.log not in ("auto", True, False):
             raise TandemfitError(f"log must be 'auto', True or False, not {self.log!r}.")
+        if self.cross_series not in ("auto", False):
+            raise TandemfitError(
+                f"cross_series must be 'auto' or False, not {self.cross_series!r}."
+            )
         for name in ("alpha_shared", "alpha_task"):
             value = getattr(self, name)
             if value != "auto" and not (isinstance(value, Real) and float(value) >= 0):
@@ -181,7 +193,12 @@ class Forecaster(BaseForecaster, home="tandemfit.forecast"):
             raise TandemfitError(f"The cap {quoted(self.cap)} must be a column of numbers.")
         return Caps(limits, read.sources.index(self.cap), self._roles.hidden_cap)
 
-    def _learn(self, data: Data, panels: Shards[Panel], *, refit: bool) -> tuple[Engine, Bands]:
+    def _learn(self, data: Data, panels: Shards[Panel], *, refit: bool) -> Learned:
+        if self.past and not panels.local:
+            raise TandemfitError(
+                "past= (--past) needs the series in memory. Compute the Dask frame, or leave out "
+                "--scheduler; a past column that is lagged by the horizon can be a known one."
+            )
         horizon, season, covariates = int(self.horizon), self.season_length_, self._covariates
         kinds = tuple(sorted(set(data.census.kinds.tolist()) - {""}))
         design, unused = self._design(data, panels)
@@ -200,8 +217,17 @@ class Forecaster(BaseForecaster, home="tandemfit.forecast"):
         if not trained.blend.candidates and trained.blend.errors[-1] > 0:
             notify("There are too few unbroken values to fit anything, so forecasts are naive.")
         bands = self._calibrate(trained.blend, panels)
+        layer, across = None, bool(self.cross_series) and len(self.series_) > 1
+        if panels.local:
+            layer = learn_layer(trained.blend, panels.items, trained.prepared.items, across=across)
+        elif across:
+            notify(
+                "On a cluster no series is corrected by those that lead it. cross_series=False "
+                "(--no-cross-series) silences this."
+            )
         if refit:
             trained = trainer.refit(panels.map(lambda p: replace(p, training=p.length)), trained)
+            layer = layer and refit_layer(layer, trained.blend, trained.prepared.items)
         if trained.learned is not None:
             still = trained.learned.effects.known.scale == 0
             for column, _ in trained.blend.adjustment.closures.shared_flags():
@@ -212,9 +238,15 @@ class Forecaster(BaseForecaster, home="tandemfit.forecast"):
                     f"No effect of {listing(names)} can be "
                     "learned: it never changes within a series, on the steps that are open."
                 )
+        leading = {links.column for links in layer.links} if layer else set()
+        if idle := [name for n, name in enumerate(self._roles.past, 1) if n not in leading]:
+            unused |= dict.fromkeys(idle, "does not lead")
+            notify(
+                f"The past of {listing(idle)} did not help on held-out origins, and is not used."
+            )
         unused |= dict.fromkeys(data.unread, "not named in known")
         self._set_aside: SetAside | None = SetAside.of(data, trained.prepared, unused)
-        return trainer.explained(trained), bands
+        return Learned(trainer.explained(trained), bands, layer)
 
     def _design(self, data: Data, panels: Shards[Panel]) -> tuple[Design, dict[str, str]]:
         """The design, and the events that it cannot learn."""
@@ -265,7 +297,11 @@ class Forecaster(BaseForecaster, home="tandemfit.forecast"):
     @classmethod
     def _from_file(cls, file: ModelFile) -> Self:
         model = super()._from_file(file)
-        model._set_aside = None
+        model._set_aside, predictor = None, model._predictor
+        if (part := file.section("layer")).header:
+            adjustment = cast(ForecastBlend, predictor.engine).adjustment
+            layer = Layer.from_file(part, adjustment, len(model._roles.past), model.horizon)
+            model._predictor = replace(predictor, layer=layer)
         if (part := file.section("set_aside")).header:
             model._set_aside = SetAside.from_file(part, len(model.series_))
         if (part := file.section("exclude")).header:
@@ -294,7 +330,7 @@ class Forecaster(BaseForecaster, home="tandemfit.forecast"):
         return terms.table(checked_level(level))
 
     def summary(self) -> Table:
-        """What was chosen: a row for each forecast in the average.
+        """What was chosen: a row for each forecast in the average, and a line for each leader.
 
         ``error`` is the validation error relative to that of repeating the last value.
         """
@@ -330,6 +366,8 @@ class Forecaster(BaseForecaster, home="tandemfit.forecast"):
             f"{format_number(float(blend.errors[-1]), 3)} on the data that chose it.\n"
             "The larger alpha_task, the more the series share; at inf they have one model."
         )
+        if (layer := self._fitted.layer) is not None:
+            note = f"{note}\n{layer.note(self._fitted.labels, self._roles.past)}"
         if self._set_aside is not None:
             note = f"{note}\n{self._set_aside.note(self._calendar.step)}".rstrip()
         formats = {"weight": format_percent, "error": lambda error: format_number(error, 3)}

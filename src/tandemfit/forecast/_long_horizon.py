@@ -12,7 +12,7 @@ from tandemfit._progress import progress
 from tandemfit._sources.shards import Shards
 from tandemfit.forecast._base import LEAD_IN, BaseForecaster
 from tandemfit.forecast._data import Data
-from tandemfit.forecast._engine import Engine, Naive
+from tandemfit.forecast._engine import Naive
 from tandemfit.forecast._series.grid import read_by_position
 from tandemfit.forecast._series.series_set import SeriesSet
 from tandemfit.forecast._windows.panel import Panel, look_ahead, observed_mean
@@ -49,12 +49,11 @@ def score_split(forecaster: BaseForecaster, table: Any, split: Sequence[int]) ->
     training = np.full(len(series), train_end)
     forecaster._fit(Data(Shards([visible]), series.calendar, style), training)
 
-    engine, origins = (
-        forecaster._predictor.engine,
-        np.arange(validation_end, test_end - horizon + 1),
-    )
+    predictor = forecaster._predictor
+    engine, layer = predictor.engine, predictor.layer
+    origins = np.arange(validation_end, test_end - horizon + 1)
     panels = series.panels(np.arange(len(series)), training, together=forecaster._together)
-    sums = np.zeros((4, len(series), horizon))
+    sums, correct = np.zeros((4, len(series), horizon)), layer and layer.reading(panels)
     with progress("Scoring", len(series) * len(origins)) as advance:
         for panel in panels:
             chunk = max(_CHUNK_CELLS // (len(panel) * max(horizon, engine.context // 2)), 256)
@@ -62,9 +61,12 @@ def score_split(forecaster: BaseForecaster, table: Any, split: Sequence[int]) ->
             for first in range(0, len(origins), chunk):
                 at = np.tile(origins[first : first + chunk], (len(panel), 1))
                 # What no forecast reads is cut off, up to a time at which every series has a value.
-                unread = complete[complete <= at[0, 0] - engine.context - LEAD_IN].max(initial=0)
+                unread = complete[complete <= at[0, 0] - predictor.context - LEAD_IN].max(initial=0)
                 part = panel.head(at[:, -1] + horizon).since(int(unread), series.calendar.step)
-                sums[:, panel.row] += _error_sums(engine, part, at - unread, horizon)
+                forecast = engine.forecast(part, at - unread)
+                if correct:
+                    forecast += correct(part, at - unread, forecast).forecast
+                sums[:, panel.row] += _error_sums(forecast, part, at - unread)
                 advance(at.size)
     count, squared, absolute, naive = sums
     if not count.any():
@@ -79,13 +81,12 @@ def score_split(forecaster: BaseForecaster, table: Any, split: Sequence[int]) ->
     )
 
 
-def _error_sums(engine: Engine, panel: Panel, origins: Any, horizon: int) -> Floats:
+def _error_sums(forecast: Floats, panel: Panel, origins: Any) -> Floats:
     """(4, B, H) counts, squared and absolute errors, and the naive forecast's squared errors."""
-    truth = look_ahead(panel.values, origins, horizon)
+    truth = look_ahead(panel.values, origins, forecast.shape[2])
     scored = ~np.isnan(truth)
     error, naive = (
-        np.where(scored, method.forecast(panel, origins) - truth, 0)
-        for method in (engine, Naive(1))
+        np.where(scored, own - truth, 0) for own in (forecast, Naive(1).forecast(panel, origins))
     )
     squares = (np.einsum("bmh,bmh->bh", e, e) for e in (error, naive))
     return np.stack([scored.sum(axis=1), next(squares), np.abs(error).sum(axis=1), next(squares)])

@@ -9,7 +9,7 @@ import numpy as np
 from tandemfit._columns.labels import Labels
 from tandemfit._columns.schema_file import read_labels, write_labels
 from tandemfit._engine.arrays import Bools
-from tandemfit._io.model_file import ModelFile, Section
+from tandemfit._io.model_file import ModelFile, Section, nest
 from tandemfit._sources.shards import Shards
 from tandemfit._text import jsonable
 from tandemfit.forecast._calibration import Bands
@@ -32,10 +32,10 @@ class Saved:
 
 
 def section(arguments: Mapping[str, Any], predictor: Predictor, saved: Saved) -> Section:
-    engine, engine_arrays = predictor.engine.state()
-    arrays = {f"engine/{name}": array for name, array in engine_arrays.items()}
-    bands, bands_arrays = predictor.bands.state()
-    arrays |= {f"bands/{name}": array for name, array in bands_arrays.items()}
+    sections = {"bands": predictor.bands.state(), "engine": predictor.engine.state()}
+    if predictor.layer is not None:
+        sections["layer"] = predictor.layer.state()
+    parts, arrays = nest(sections)
     arrays["signed"] = predictor.signed[:-1]
     arrays["caps"] = predictor.caps.limits
     labels = write_labels(predictor.labels, "series", arrays)
@@ -51,8 +51,7 @@ def section(arguments: Mapping[str, Any], predictor: Predictor, saved: Saved) ->
         "season": saved.season,
         **layout,
         "series": labels,
-        "bands": bands,
-        "engine": engine,
+        **parts,
     }
     return header, arrays | history
 
@@ -63,7 +62,7 @@ def read_series(file: ModelFile, roles: SeriesRoles) -> tuple[Labels, Saved]:
         raise file.damaged("its season has no steps")
     style = read_style(file, roles, calendar)
     labels = read_labels(file, file.value("series", list), "series", len(style.ids))
-    tail = read_tail(file, labels, calendar, len(style.covariates))
+    tail = read_tail(file, labels, calendar, len(style.covariates), len(roles.past))
     history = None if tail is None else Data(Shards([tail]), calendar, style, roles.gaps)
     return labels, Saved(calendar, style, season, history)
 

@@ -77,7 +77,7 @@ def traces(
 ) -> list[Trace]:
     """The series with the given codes among the data's labels, from one prediction."""
     labels, horizon, periods = data.census.labels, model.horizon, data.calendar.periods
-    predict = model._forecasting(levels, components=components)
+    predict = model._forecasting(data, levels, components=components)
     shown = max(4 * horizon, 3 * model.season_length_)
 
     def chosen(part: SeriesSet, plan: Any) -> list[tuple[int, Trace]]:

@@ -64,7 +64,15 @@ def read_by_position(table: Any, roles: SeriesRoles) -> tuple[SeriesSet, FrameSt
     covariates = Covariates.of(roles.known, [points.known.tally()])
     known, plan = covariates.encode(points.known), np.empty((len(lengths), 0, len(covariates)))
     placed = SeriesSet(
-        points.labels, calendar, first, lengths, points.values, known, points.kinds, plan
+        points.labels,
+        calendar,
+        first,
+        lengths,
+        points.values,
+        known,
+        points.past,
+        points.kinds,
+        plan,
     )
     _fill_known(placed, int(np.isnan(known).sum()), covariates)
     _treat_gaps(placed, roles.gaps)
@@ -97,7 +105,9 @@ def place_on_grid(
             f"{points.name(row)} jumps from {calendar.show(points.stamps[row])} to "
             f"{calendar.show(points.stamps[row + 1])}. Correct that, or resample the data."
         )
-    require_memory(size * 32 * (1 + len(covariates)), "the series, with their gaps,")
+    require_memory(
+        size * 32 * (1 + len(covariates) + len(roles.past)), "the series, with their gaps,"
+    )
     plan: Floats = np.empty((len(lengths), 0, len(covariates)))
     if (coming := ends.coming(points, calendar, roles)).any():
         notify(
@@ -110,10 +120,11 @@ def place_on_grid(
         points, series, position = points.take(~coming), series[~coming], position[~coming]
     values = np.full(lengths.sum(), np.nan)
     known = np.full((len(values), len(covariates)), np.nan)
+    past = np.full((len(values), len(roles.past)), np.nan)
     place = (np.cumsum(lengths) - lengths)[series] + position
-    values[place], known[place] = points.values, points.known.values
+    values[place], known[place], past[place] = points.values, points.known.values, points.past
     placed = SeriesSet(
-        points.labels, calendar, ticks[begins], lengths, values, known, points.kinds, plan
+        points.labels, calendar, ticks[begins], lengths, values, known, past, points.kinds, plan
     )
     empty = np.isnan(points.known.values[~np.isnan(points.values)])
     _fill_known(placed, int(empty.sum()), covariates)

@@ -43,12 +43,16 @@ class Points:
     stamps: Ints
     values: Floats
     known: KnownCells
+    past: Floats
+    """(n, p) the columns that are known only up to the origin."""
     kinds: NDArray[np.object_]
     """(T,) as in `SeriesSet`."""
     style: FrameStyle
 
     def take(self, index: Any) -> "Points":
-        arrays = {name: getattr(self, name)[index] for name in ("series", "stamps", "values")}
+        arrays = {
+            name: getattr(self, name)[index] for name in ("series", "stamps", "values", "past")
+        }
         return replace(self, known=self.known.take(index), **arrays)
 
     def name(self, row: int) -> str:
@@ -101,14 +105,16 @@ def _read_down(
     """The unsorted points of a long or wide frame, and which of them to keep."""
     time, ids = time_columns(columns, roles), id_columns(columns, roles)
     known_names = [find_name(name, columns.names) for name in roles.known]
+    past_names = [find_name(name, columns.names) for name in roles.past]
     labels, series = _series(columns, ids, [*map(columns.factor, ids)])
     stamps, present, time_type = read_time(table, columns, roles, series, fitted)
     known = read_known(columns, roles.known, text, roles.missing_value)
-    targets = target_columns(columns, roles, ids, [*time, *ids, *known_names])
+    targets = target_columns(columns, roles, ids, [*time, *ids, *known_names, *past_names])
+    past = read_numbers(columns, past_names, roles.missing_value)
     values = read_numbers(columns, targets, roles.missing_value)
     numbers = zip(known_names, known.values.T, known.labels, strict=True)
     _report_codes(
-        dict(zip(targets, values.T, strict=True))
+        dict(zip([*targets, *past_names], [*values.T, *past.T], strict=True))
         | {name: cells for name, cells, its_labels in numbers if its_labels is None}
     )
     _require_rows(present, f"The time column {listing(time)} is empty.")
@@ -130,9 +136,9 @@ def _read_down(
         labels, codes = Labels.of([names], len(targets))
         rows = np.tile(np.arange(len(columns)), len(targets))
         series, stamps, known = np.repeat(codes, len(columns)), stamps[rows], known.take(rows)
-        kinds, present = _kinds(columns, (), labels, series), present[rows]
+        kinds, present, past = _kinds(columns, (), labels, series), present[rows], past[rows]
     style = FrameStyle.of(table, columns, ids, roles, time_type)
-    points = Points(labels, series, stamps, values.T.ravel(), known, kinds, style)
+    points = Points(labels, series, stamps, values.T.ravel(), known, past, kinds, style)
     if len(targets) > 1 and not as_they_stand:
         # An empty cell in a wide frame is no row of that series, so each ends at its last value.
         filled = ~np.isnan(points.values)
@@ -144,10 +150,10 @@ def _read_across(
     table: Any, columns: Columns, across: list[str], roles: SeriesRoles, fitted: FrameStyle | None
 ) -> tuple[Points, Bools]:
     """As `_read_down`, for a frame with a column for each time."""
-    if roles.known:
+    if role := "known" if roles.known else "past" if roles.past else None:
         raise TandemfitError(
-            "The table has a column for each time, which leaves no place for known= (--known). "
-            "Give a long table: an id, a time, the value and the known columns in each row."
+            f"The table has a column for each time, which leaves no place for {role}= (--{role}). "
+            f"Give a long table: an id, a time, the value and the {role} columns in each row."
         )
     taken = set(across)
     others = [name for name in columns.names if name not in taken]
@@ -182,6 +188,7 @@ def _read_across(
         np.tile(stamps, len(series)),
         values.ravel(),
         KnownCells(np.empty((values.size, 0)), ()),
+        np.empty((values.size, 0)),
         _kinds(columns, roles.share_within, labels, series),
         FrameStyle.of(table, columns, ids, roles, time_type),
     )

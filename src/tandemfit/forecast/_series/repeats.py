@@ -76,13 +76,14 @@ def without_repeats(points: Points, calendar: Calendar, roles: SeriesRoles) -> P
     kept = points.take(firsts)
     if roles.duplicates == "first":
         return kept
-    both = np.c_[points.values, points.known.values]
+    both = np.c_[points.values, points.past, points.known.values]
     seen = np.add.reduceat(~np.isnan(both), firsts, dtype=np.float64)
     if roles.duplicates == "sum":
         # Sales add up; their prices and flags do not.
         seen[:, 0] = seen[:, 0] > 0
     merged = np.add.reduceat(np.nan_to_num(both), firsts) / np.where(seen > 0, seen, np.nan)
-    return replace(kept, values=merged[:, 0], known=replace(kept.known, values=merged[:, 1:]))
+    values, past, known = np.hsplit(merged, [1, 1 + points.past.shape[1]])
+    return replace(kept, values=values[:, 0], past=past, known=replace(kept.known, values=known))
 
 
 def _at_clock_change(stamps: Ints, calendar: Calendar) -> bool:

@@ -30,6 +30,7 @@ class SeriesRoles:
     horizon: int = 1
     hidden_cap: bool = False
     """Whether the last known column is a cap, and no covariate."""
+    past: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, arguments: Mapping[str, Any]) -> "SeriesRoles":
@@ -49,6 +50,7 @@ class SeriesRoles:
             arguments["time_zone"],
             arguments["horizon"],
             hidden,
+            _names(arguments.get("past")),
         )
 
     def check(self) -> None:
@@ -66,6 +68,13 @@ class SeriesRoles:
             raise TandemfitError(
                 "id_col, time_col and target_col must each name different columns, and the id and "
                 f"the time cannot be called 'forecast'. They are {listing(names)}."
+            )
+        if taken := [
+            name for name in self.past if [*names, *self.known, *self.past].count(name) > 1
+        ]:
+            raise TandemfitError(
+                f"past= (--past) names {listing(dict.fromkeys(taken))}, which already has a role. "
+                "A past column is a further number, known only up to the origin."
             )
 
 

@@ -32,6 +32,8 @@ class SeriesSet:
     """(N,) all the points, series after series."""
     known: Floats
     """(N, k) covariates, carried forward through gaps."""
+    past: Floats
+    """(N, p) the columns that are known only up to the origin; NaN in gaps."""
     kinds: NDArray[np.object_]
     """(T,) each series' ``share_within`` label as text; '' where it has none."""
     plan: Floats
@@ -93,11 +95,12 @@ class SeriesSet:
             np.where(position < old.lengths[own], old.values[source], fill),
             old.known[source],
         )
-        values[is_new], known[is_new] = self.values, self.known
+        past = np.where((position < old.lengths[own])[:, None], old.past[source], np.nan)
+        values[is_new], known[is_new], past[is_new] = self.values, self.known, self.past
         first, lengths = self.first - added * step, self.lengths + added
-        return replace(self, first=first, lengths=lengths, values=values, known=known)
+        return replace(self, first=first, lengths=lengths, values=values, known=known, past=past)
 
-    def tail(self, count: int) -> "SeriesSet":
+    def tail(self, count: int | Ints) -> "SeriesSet":
         """The last ``count`` points of each series, and back from there to an observed one."""
         observed = np.flatnonzero(~np.isnan(self.values))
         wanted = self.offsets + np.maximum(self.lengths - count, 0)
@@ -120,6 +123,7 @@ class SeriesSet:
             lengths=(end - begin)[kept],
             values=values,
             known=self.known[source],
+            past=np.where((position < self.lengths[series])[:, None], self.past[source], np.nan),
             kinds=self.kinds[kept],
             plan=np.where((end == self.lengths)[:, None, None], self.plan, np.nan)[kept],
         )
@@ -137,7 +141,8 @@ class SeriesSet:
             values = np.where(columns < length[:, None], self.values[source], np.nan)
             start = self.first[rows] // self.calendar.step
             places = start, task[rows], rows, self.first[rows], self.kinds[rows]
-            panels.append(Panel(values, self.known[source], length, training[rows], *places))
+            covariates = self.known[source], self.past[source]
+            panels.append(Panel(values, *covariates, length, training[rows], *places))
         return panels
 
 

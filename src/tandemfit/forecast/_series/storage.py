@@ -55,7 +55,7 @@ def write_layout(calendar: Calendar, style: FrameStyle, tail: SeriesSet | None) 
     if tail is None:
         return header, {}
     header["history"] = {"kinds": tail.kinds.tolist()}
-    names = ("first", "lengths", "values", "known", "plan")
+    names = ("first", "lengths", "values", "known", "past", "plan")
     return header, {f"history/{name}": getattr(tail, name) for name in names}
 
 
@@ -152,7 +152,9 @@ def read_style(file: ModelFile, roles: SeriesRoles, calendar: Calendar) -> Frame
     )
 
 
-def read_tail(file: ModelFile, labels: Labels, calendar: Calendar, width: int) -> SeriesSet | None:
+def read_tail(
+    file: ModelFile, labels: Labels, calendar: Calendar, width: int, n_past: int
+) -> SeriesSet | None:
     """The last points of the fitted series, with ``width`` covariates, if the file has them."""
     part, n_series = file.section("history"), len(labels)
     if not part.arrays:
@@ -160,8 +162,9 @@ def read_tail(file: ModelFile, labels: Labels, calendar: Calendar, width: int) -
     first, lengths = (part.array(name, (n_series,), kinds="i") for name in ("first", "lengths"))
     values = part.array("values", (int(lengths.sum()),))
     known = part.array("known", (len(values), width), finite=True)
+    past = part.array("past", (len(values), n_past)) if n_past else known[:, :0]
     kinds = np.array([*map(str, part.value("kinds", list))], dtype=object)
     if lengths.min() < 1 or len(kinds) != n_series:
         raise file.damaged("a series has no history")
     plan = part.array("plan", (n_series, None, width))
-    return SeriesSet(labels, calendar, first, lengths, values, known, kinds, plan)
+    return SeriesSet(labels, calendar, first, lengths, values, known, past, kinds, plan)

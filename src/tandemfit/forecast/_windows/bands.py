@@ -64,6 +64,8 @@ class Outlook(NamedTuple):
     """(B, m, H) the spread of the forecasts that were averaged."""
     steps: Floats
     """(B, n) how many lasting steps the level has taken up to each point."""
+    narrowing: tuple[Floats | float, Floats | float] = (1.0, 1.0)
+    """(B, m, H) what other series leave of the error of a step, and of a running total."""
 
 
 class Traits(NamedTuple):
@@ -200,12 +202,13 @@ class Situation:
     def scale(self, counted: Bools, *, totals: bool) -> tuple[Floats, Floats]:
         """(B, m, H) the forecast of the ``counted`` steps, and the unit of its error."""
         forecast, unit = self.outlook.forecast * counted, self._unit * counted
+        narrowing = self.outlook.narrowing[totals]
         if not totals:
-            return forecast, unit
+            return forecast, unit * narrowing
         # Independent errors make a total whose error is one such unit at every step.
         steps = np.maximum(counted.cumsum(axis=2), 1)
         power = np.where(self.signed, 1, _POWER)[:, None, None]
-        return forecast.cumsum(axis=2), unit.cumsum(axis=2) * steps ** (power - 1.5)
+        return forecast.cumsum(axis=2), unit.cumsum(axis=2) * steps ** (power - 1.5) * narrowing
 
     def grains(self, counted: Bools, *, totals: bool) -> Floats:
         """(B, m, H) the mean of a sparse series, which is never quite zero."""

@@ -132,13 +132,14 @@ def direct_forecast(windows: Floats, coef: Floats) -> Floats:
     return features @ np.concatenate([coef, np.ones_like(coef[:, :1])], axis=1)
 
 
-def _lag_weights(coef: Floats) -> Floats:
+def lag_weights(coef: Floats) -> Floats:
+    """(B, L) weights of the raw window, for (B, L + 1) coefficients of the one less its mean."""
     return coef[:, :-1] + (1 - coef[:, :-1].sum(axis=1, keepdims=True)) / (coef.shape[1] - 1)
 
 
 def impulse_response(coef: Floats, horizon: int) -> Floats:
     """(B, horizon) what a unit shock becomes when (B, L + 1) coefficients are iterated."""
-    weights, response = _lag_weights(coef), np.ones((len(coef), horizon))
+    weights, response = lag_weights(coef), np.ones((len(coef), horizon))
     with np.errstate(over="ignore", invalid="ignore"):
         for at in range(1, horizon):
             lags = min(weights.shape[1], at)
@@ -154,7 +155,7 @@ def recursive_forecast(windows: Floats, coef: Floats, horizon: int) -> Floats:
     step h is Σ_k g[h − k] u[k], where u[k] is c plus the part of w·x that lies in the window.
     """
     lookback = windows.shape[2]
-    weights, reach = _lag_weights(coef), min(lookback, horizon)
+    weights, reach = lag_weights(coef), min(lookback, horizon)
     response = np.pad(impulse_response(coef, horizon), ((0, 0), (horizon - 1, 0)))
     with np.errstate(over="ignore", invalid="ignore"):
         view = np.lib.stride_tricks.sliding_window_view
@@ -162,4 +163,14 @@ def recursive_forecast(windows: Floats, coef: Floats, horizon: int) -> Floats:
         delayed = view(response, horizon, axis=1)[:, ::-1][:, :reach]
         forecast: Floats = (windows @ shifted.mT.copy()) @ delayed.copy()
         forecast += (coef[:, -1:] * response[:, horizon - 1 :].cumsum(axis=1))[:, None]
+    return forecast
+
+
+def held_forecast(windows: Floats, coef: Floats, horizon: int) -> Floats:
+    """Recursive forecasts, held within reach of the window in case the recursion is unstable."""
+    low, high = windows.min(axis=2, keepdims=True), windows.max(axis=2, keepdims=True)
+    reach = (high - low) * (1 + 3 * horizon / windows.shape[2])
+    coef = np.broadcast_to(coef, (len(windows), coef.shape[1]))
+    forecast = recursive_forecast(windows, coef, horizon)
+    np.fmin(np.fmax(forecast, low - reach, out=forecast), high + reach, out=forecast)
     return forecast

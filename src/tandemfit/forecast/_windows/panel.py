@@ -22,6 +22,8 @@ class Panel:
     """(B, n) in the user's units; NaN in gaps and past a series' end."""
     known: Floats
     """(B, n, k) covariates, finite everywhere. When forecasting they reach past the origin."""
+    past: Floats
+    """(B, n, p) columns that are known only up to the origin; NaN in gaps."""
     length: Ints
     """(B,) points up to each series' end, gaps included."""
     training: Ints
@@ -49,6 +51,7 @@ class Panel:
         return cls(
             values,
             known,
+            known,
             length,
             split,
             start,
@@ -70,6 +73,7 @@ class Panel:
             self,
             values=self.values[:, column:],
             known=self.known[:, column:],
+            past=self.past[:, column:],
             length=self.length - column,
             training=np.maximum(self.training - column, 0),
             start=self.start + column,
@@ -84,6 +88,7 @@ class Panel:
             self,
             values=np.where(np.arange(width) < length[:, None], self.values[:, :width], np.nan),
             known=self.known[:, :width],
+            past=self.past[:, :width],
             length=length,
             training=np.minimum(self.training, length),
         )

@@ -1,0 +1,1 @@
+"""The multi-task layer in closed form: what other series and past columns add to a forecast."""
