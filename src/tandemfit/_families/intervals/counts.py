@@ -117,9 +117,11 @@ class CountDistribution:
         wide = variance > _ONE_GAMMA
         result[~wide] = self._nbinom(k[~wide], mean[~wide], variance[~wide])
         nodes, weights = np.polynomial.hermite_e.hermegauss(5)
-        spread = np.sqrt(_ON_NODES * variance[wide])
+        # A wider gamma would be nearly all zeros.
+        smooth = (1 - _ON_NODES) * np.minimum(variance[wide], WIDEST)
+        spread = np.sqrt(variance[wide] - smooth)
         means = mean[wide] * np.exp(nodes[:, None] * spread - spread**2 / 2)
-        each = self._nbinom(k[wide], means, (1 - _ON_NODES) * variance[wide])
+        each = self._nbinom(k[wide], means, smooth)
         result[wide] = weights @ each / weights.sum()
         return result
 
