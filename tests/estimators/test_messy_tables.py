@@ -177,3 +177,23 @@ def test_on_straight_data_it_is_as_good_as_lines_and_has_their_coefficients(kind
         ours, theirs = (loss(kind, y[~train], means(own, X[~train])) for own in (default, lines))
         ratios.append(ours / theirs)
     assert np.mean(ratios) < 1.01
+
+
+def test_a_new_tasks_holes_are_not_mistaken_for_values():
+    """Its own mean would have told all, but it gets the overall one. Another column knows more."""
+    rng, shop = np.random.default_rng(0), np.arange(3000) // 20
+    level = rng.normal(size=150)[shop]
+    X = pd.DataFrame({"shop": shop, "exact": level, "rough": rng.normal(level, 0.3)})
+    X["exact"] = rng.normal(X.exact, 0.01)
+    X.loc[rng.random(len(X)) < 0.3, "exact"] = np.nan
+    y, train = rng.normal(level, 0.1), shop < 50
+    new = ~train & X.exact.isna()
+    assert loss("gaussian", y[new], fit("gaussian", X[train], y[train]).predict(X[new])) < 0.3
+
+
+def test_a_count_far_out_of_range_lies_in_its_interval():
+    rng, shop = np.random.default_rng(0), np.arange(450) // 15
+    X = pd.DataFrame({"shop": shop, "x": rng.normal(size=450)})
+    model = fit("poisson", X, rng.poisson(np.exp(rng.normal(0.4, 0.3, 30)[shop] * X.x - 2)))
+    far = pd.DataFrame({"shop": np.arange(31), "x": 1e6})
+    assert (model.predict(far) <= model.predict_interval(far)[1] + 1).all()

@@ -18,7 +18,7 @@ from tandemfit._models.fitted.group_fit import GroupFit
 from tandemfit._models.fitted.model import FittedModel
 from tandemfit._models.fitting.group import targets_of
 from tandemfit._models.fitting.stack import FEWEST_GROUPS, MOST_ROWS
-from tandemfit._models.fitting.terms.beyond import NewTasks
+from tandemfit._models.fitting.terms.beyond import NewTasks, as_new_tasks
 from tandemfit._sources.shards import Merge, R
 from tandemfit._sources.source import Source
 from tandemfit._uncertainty.assessment import MODEL, optimism
@@ -118,11 +118,15 @@ def blend(curved: Member, straight: Member, source: Source) -> FittedModel:
     unseen = np.array([own.model.new_task_error - own.of_outliers for own in (curved, straight)])
     if np.isnan(unseen).any() or (straight.of_outliers > straight.loss).any():
         unseen = known
-    rows, shares, savings, gains = gather(source.thinned(_CALIBRATED_ROWS)), [], [], []
-    for new, ends in (False, known), (True, unseen):
-        a, b = (
-            own.centre(as_encoded(own, rows, new=new)) - offset_of(rows) for own in (model, lines)
-        )
+    sample, shares, savings, gains = gather(source.thinned(_CALIBRATED_ROWS)), [], [], []
+    refilled = replace(sample, x=as_new_tasks(source.schema, sample.x))
+    if unseen is not known and refilled.x is not sample.x:
+        # The lines' estimate had each task's own mean in its holes.
+        means = (linear_predictors(lines, rows, new=True) for rows in (sample, refilled))
+        filled, overall = (mean_loss(lines, sample, Normal(mean, 0 * mean)) for mean in means)
+        unseen[1] += np.maximum(overall - filled, 0)
+    for new, ends, rows in (False, known, sample), (True, unseen, refilled):
+        a, b = (linear_predictors(own, rows, new=new) for own in (model, lines))
         at = [mean_loss(model, rows, Normal(mean, 0 * mean)) for mean in (a, (a + b) / 2, b)]
         parabola = np.vstack([ends, np.dot([2, -4, 2], at)])
         # Competing classes have one weight, since their losses are parts of one.
@@ -166,6 +170,11 @@ def as_encoded(model: FittedModel, rows: Rows, *, new: bool) -> Encoded:
     return Encoded(
         rows.x, task, model.schema.groups[rows.task], None, none, rows.level, rows.offset
     )
+
+
+def linear_predictors(model: FittedModel, rows: Rows, *, new: bool) -> Floats:
+    """(n, K) without the rows' offset."""
+    return model.centre(as_encoded(model, rows, new=new)) - offset_of(rows)
 
 
 def with_new_tasks(member: Member, found: Sequence[NewTasks | None]) -> Member:

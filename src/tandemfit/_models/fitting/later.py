@@ -17,11 +17,10 @@ from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._engine.passes import gather, join_terms
 from tandemfit._engine.rows import Rows
 from tandemfit._engine.statistics import sum_by
-from tandemfit._families.family import offset_of
 from tandemfit._families.sites import Normal, Sites
 from tandemfit._models.fitted.automatic import Holes, Later, faded
 from tandemfit._models.fitted.model import FittedModel
-from tandemfit._models.fitting.automatic import as_encoded, mean_loss
+from tandemfit._models.fitting.automatic import as_encoded, linear_predictors, mean_loss
 from tandemfit._sources.source import Source
 
 _ROWS, _FEWEST_ROWS = 20_000, 30
@@ -59,8 +58,8 @@ def _later(model: FittedModel, rows: Rows) -> Later | None:
         return None
     if len(origins) > 1 and origins[0] == when.min():
         origins = origins[1:]  # a line needs two times
-    known = as_encoded(model, rows, new=False)
-    fitted, unit = model.centre(known) - offset_of(rows), model.noise(known)
+    fitted = linear_predictors(model, rows, new=False)
+    unit = model.noise(as_encoded(model, rows, new=False))
     history = _History.of(model, rows, (when - end) / (end - start), fitted, unit)
     found = _Forecasts(*join_terms([*map(history.forecasts, (origins - end) / (end - start))]))
     step = float(np.average(found.ahead, weights=found.weight.sum(axis=1)))
@@ -147,22 +146,18 @@ class _History:
         cls, model: FittedModel, rows: Rows, time: Floats, fitted: Floats, noise: Floats
     ) -> Self:
         """Given the ``fitted`` linear predictors, and each row's ``noise`` variance."""
-
-        def centre(rows: Rows, *, new: bool) -> Floats:
-            return model.centre(as_encoded(model, rows, new=new)) - offset_of(rows)
-
         sites, stopped = model.family.sites(rows, Normal(fitted, 0 * fitted), Sites.none()), fitted
         weight = sites.precision * np.maximum(rows.repeats, 1)[:, None]
         unit = np.sqrt(noise) + 1e-9 * np.abs(fitted).mean(axis=0) + 1e-150
         if (clock := model.schema.clock) is not None:
             rows = replace(rows, x=rows.x.copy())
             rows.x[:, clock] = model.schema.bounds[1, clock]
-            stopped = centre(rows, new=False)
+            stopped = linear_predictors(model, rows, new=False)
         residual, largest = (sites.response - fitted) / unit, _LARGEST / np.sqrt(sites.precision)
         residual = np.clip(residual - np.median(residual, axis=0), -largest, largest)
         residual -= np.average(residual, 0, weight)
         moved = residual + (fitted - stopped) / unit
-        own = (stopped - centre(rows, new=True)) / unit
+        own = (stopped - linear_predictors(model, rows, new=True)) / unit
         trends, bends = clock is not None, clock is not None and bool(model.terms.curves)
         return cls(rows.task, time, weight, residual, moved, own, trends, bends)
 

@@ -69,7 +69,7 @@ def _fit(source: Source, method: Method, guards: Automatic | None = None) -> aut
             # 4. Trees, as far as they improve on those, and on those for new tasks.
             if joint is not None and joint.terms.basis is not None:
                 if guards is not None:
-                    new_tasks.append(hold_out_tasks(joint, fit))
+                    new_tasks.append(hold_out_tasks(joint, fit, guards.taming))
                 curves[group.codes[0]], fit = add_trees(joint, fit)
             # 5. The errors to expect, and the intervals.
             held = fit.predictions.held_out()

@@ -4,10 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tandemfit._columns.schema import Schema
 from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._engine.parallel import parallel_map
 from tandemfit._engine.rows import Rows
 from tandemfit._families.sites import Normal
+from tandemfit._models.fitted.automatic import Taming
 from tandemfit._models.fitting.group import LinesFit
 from tandemfit._models.fitting.terms.joint import JointFit
 from tandemfit._models.fitting.terms.trees import boost
@@ -48,7 +50,17 @@ def _of_schema(joint: JointFit, index: Bools) -> Rows:
     return replace(rows, task=joint.group.tasks[rows.task])
 
 
-def hold_out_tasks(joint: JointFit, fit: LinesFit) -> NewTasks | None:
+def as_new_tasks(schema: Schema, x: Floats, taming: Taming | None = None) -> Floats:
+    """Training rows with their flagged holes filled as a new task's are, by the overall mean."""
+    if schema.means is None or not (names := schema.layout.flagged & schema.encoder.spans.keys()):
+        return x
+    x, fill = x.copy(), schema.means[-1:] if taming is None else taming(schema.means[-1:])
+    for span in map(schema.encoder.unflagged, names):
+        x[x[:, span.stop] == 1, span] = fill[:, span]
+    return x
+
+
+def hold_out_tasks(joint: JointFit, fit: LinesFit, taming: Taming) -> NewTasks | None:
     rows, order = joint.rows, joint.terms.order.tasks
     sizes = np.bincount(rows.task, rows.repeats)
     if np.count_nonzero(sizes) < _FEWEST_TASKS:
@@ -69,8 +81,12 @@ def hold_out_tasks(joint: JointFit, fit: LinesFit) -> NewTasks | None:
         for effects, latent in zip(levels, latents, strict=True):
             effects[:, own] = latent.design.of_levels(latent.fit.effects)[:, own]
 
+    x = as_new_tasks(joint.group.schema, rows.x, taming)
+    slopes = np.column_stack([joint.terms.line(own)[1:] for own in joint.splits[0]])
+    belief.mean[:] += (x - rows.x) @ slopes
+
     def features(k: int) -> tuple[Floats, Floats]:
-        return (both := np.column_stack([rows.x, *levels[k]])), both
+        return (both := np.column_stack([x, *levels[k]])), both
 
     boosted = boost(joint, fit.family, belief, belief.mean, features, fold)
     held = Normal(boosted.held[fold >= 0], belief.variance[fold >= 0])
