@@ -6,11 +6,20 @@ import numpy as np
 import pytest
 import scipy
 
-from tandemfit._terms.basis import Basis
+from tandemfit._terms.basis import Basis, Sample, WholeTasks
 from tandemfit._terms.design import Design
 from tandemfit._terms.joint import Variances
 from tandemfit._terms.posterior import Problem
 from tandemfit._terms.tuning import Stopping, tune
+
+
+def basis_of(x, task=None):
+    features, scales = np.arange(x.shape[1]), np.full(x.shape[1], 3.0)
+    sample = Sample.of(x, features)
+    basis = Basis.of(sample, features).with_shared_kernel(sample, scales, 1e3)
+    if task is None:
+        return basis
+    return basis.with_task_kernel(sample, scales, 30, WholeTasks(x, task, np.ones(len(x))))
 
 
 def problem(kind, n=400, curves=True, n_own=3, seed=0):
@@ -22,7 +31,7 @@ def problem(kind, n=400, curves=True, n_own=3, seed=0):
         "crossed": np.column_stack([rng.integers(-1, 40, n), rng.integers(0, 7, n)]),
         "nested": np.column_stack([3 * task + rng.integers(0, 3, n), task // 4]),
     }[kind]
-    basis = Basis.of(x, np.arange(2))
+    basis = basis_of(x)
     columns, blocks = basis.columns(x), basis.blocks
     if not curves:
         columns, blocks = columns[:, :0], blocks[:0]
@@ -109,12 +118,12 @@ def test_probes_of_many_levels_come_near_the_exact_traces():
 def test_the_basis_is_flat_beyond_the_range_and_blind_to_order_and_units():
     rng = np.random.default_rng(0)
     x = np.column_stack([rng.lognormal(size=300), rng.integers(0, 2, 300), rng.normal(size=300)])
-    basis = Basis.of(x, np.arange(3)).with_own(x, np.arange(300) % 10, np.ones(300))
+    basis = basis_of(x, np.arange(300) % 10)
     assert basis.n_own
     far = 1e9 * rng.choice([-1, 1], (8, 3))
     np.testing.assert_allclose(basis.columns(far), basis.columns(far.clip(x.min(0), x.max(0))))
     coef = rng.normal(size=(basis.width, 2))
     np.testing.assert_allclose(basis.times(x, coef)[0], basis.columns(x) @ coef, atol=1e-9)
-    other = Basis.of(7 * x[::-1] + 100, np.arange(3)).columns(7 * x + 100)
+    other = basis_of(7 * x[::-1] + 100).columns(7 * x + 100)
     ours = basis.columns(x)[:, basis.n_own :]
     np.testing.assert_allclose(other @ other.T, ours @ ours.T, atol=1e-6)

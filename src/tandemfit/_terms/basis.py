@@ -1,37 +1,64 @@
-"""The columns of which shared curves are made. They depend on the features alone, never on y.
+"""The columns of which curves are made.
 
 Each feature's *ramps* rise from 0 to 1 between neighbouring quantiles, so equal penalties make its
-curve a random walk in the feature's rank. The *kernel* columns are a Nyström map of a Gaussian
-kernel on all the ranks together, and carry the interactions. A few combinations of those are
-the tasks' *own* columns, on which each task may bend the shared curves. All are flat beyond the
-last knot.
+curve a random walk. The *shared kernel* is on all the features' *places* together, and carries the
+interactions. The *task kernel* has length scales of its own, and every task has coefficients on its
+main directions. All are flat beyond the last knot.
 """
 
 from dataclasses import dataclass, replace
 from functools import cached_property
 from hashlib import sha256
+from typing import NamedTuple
 
 import numpy as np
 
 from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._engine.statistics import sum_by
+from tandemfit._terms.kernel import NEIGHBOURS, Kernel
 
-_SAMPLE_ROWS, _LINE_ROWS = 20_000, 4000
+_SAMPLE_ROWS, _KERNEL_ROWS = 20_000, 2000
 _LINE_RIDGE = 0.01
 _RAMPS, _ALL_RAMPS = 20, 300
-_CENTRES = 200
-_NEIGHBOURS = 5
-"""A centre is the mean of so many distinct rows, for a model must hold none of them."""
-_OWN_COLUMNS = 12
-_OWN_SIZE = 0.3
-"""The first own column's spread within tasks, beside a scaled feature's 1."""
-_WIDTH = 0.5
-"""The kernel falls to 1/e at this share of the mean squared distance between rows."""
-_SMALLEST_EIGEN = 1e-6
+_CENTRES, _TASK_COLUMNS = 200, 48
+_ROWS_A_CENTRE = 4
+"""So the centres cannot be solved for the rows whose means they are."""
+_FAINT = 0.05
+"""A direction is dropped whose prior variance, summed over the rows, is this share of the noise."""
 _BAND_RATIO = 30.0
-"""Kernel columns share a variance while their eigenvalues lie within this ratio. Learning one for
-each band stands in for a search over the kernel's width."""
-_CACHED_CELLS = 1 << 18
+"""The shared kernel's columns have one variance while their eigenvalues lie within this ratio."""
+_CACHED_CELLS = 1 << 16
+
+
+class Sample(NamedTuple):
+    """Distinct rows of the curved features, shuffled alike whatever their order."""
+
+    values: Floats
+    """(n, c)"""
+    weight: Floats
+    ends: Floats
+    """(c, 2) the smallest and largest of all the rows."""
+    n_rows: float
+
+    @classmethod
+    def of(cls, x: Floats, features: Ints, count: Floats | None = None) -> "Sample":
+        ends = np.stack([x.min(axis=0), x.max(axis=0)], axis=1)[features]
+        generator, key = np.random.default_rng(0), np.zeros(len(x))
+        for j, (low, high) in zip(features, ends, strict=True):
+            key += (x[:, j] - low) * (generator.standard_normal() / (high - low or 1))
+        _, first, which = np.unique(key, return_index=True, return_inverse=True)
+        taken, weight = generator.permutation(len(first))[:_SAMPLE_ROWS], np.bincount(which, count)
+        return cls(
+            x[np.ix_(first[taken], features)], 1.0 * weight[taken], ends, float(weight.sum())
+        )
+
+
+class WholeTasks(NamedTuple):
+    """The rows of some tasks."""
+
+    values: Floats
+    task: Ints
+    weight: Floats
 
 
 @dataclass(frozen=True)
@@ -45,91 +72,101 @@ class Basis:
     knots: Floats
     """Increasing within a feature, from its smallest value to its largest."""
     ranks: Floats
-    """Each knot's coordinate for the kernel."""
+    """Each knot's place, as the kernels see it."""
     centres: Floats
-    """(k, c) in those coordinates."""
+    """(k, c) this and the next are the shared kernel's."""
+    scales: Floats | None
     mixing: Floats
-    """(k + c, r) from the ``raw`` columns to ones of unit prior variance, less their lines."""
-
+    """(k + c, r) from its ``raw`` columns to ones of unit prior variance, less their lines."""
+    task_kernel: Kernel | None
+    """``None`` in files of format 2, where the tasks' columns are the shared kernel's too."""
     own_mixing: Floats
-    """(k + c, o) the same for the columns on which each task has coefficients of its own."""
+    """(k + c, o) from that one's to the columns on which each task has coefficients."""
     own_mean: Floats
     """(o,) taken from those."""
 
     @classmethod
-    def of(cls, x: Floats, features: Ints, count: Floats | None = None) -> "Basis":
-        """For rows (n, d), without columns of the tasks' own."""
-        values, weight = _distinct_rows(x, features, count)
-        n_rows = len(x) if count is None else float(count.sum())
-        ends = np.stack([x.min(axis=0), x.max(axis=0)], axis=1)[features]
+    def of(cls, sample: Sample, features: Ints) -> "Basis":
+        """With ramps, and still without kernels."""
+        values, weight, ends, n_rows = sample
         bent = ((values > ends[:, 0]) & (values < ends[:, 1])).any(axis=0).sum()
         n_ramps = max(int(min(1.2 * n_rows ** (1 / 3), _RAMPS, _ALL_RAMPS / max(bent, 1))), 3)
         found = [_knots(v, weight, a, b, n_ramps) for v, (a, b) in zip(values.T, ends, strict=True)]
         starts = np.cumsum([0, *(len(knots) for knots, _ in found)])
         knots, ranks = map(np.concatenate, zip(*found, strict=True))
-        none = np.zeros((len(features), 0))
-        plain = cls(features, starts, knots, ranks, values[:0], none, none, np.zeros(0))
-        places = plain.places(values)
-        spread = weight @ np.square(places - weight @ places / weight.sum()) / weight.sum()
-        if len(values) < 3:
-            return plain
-        scale = (2 * _WIDTH * spread.sum()) ** -0.5
-        n_centres = int(min(max(3 * n_rows**0.45, 10), _CENTRES))
-        centres = _neighbourhoods(places[:_LINE_ROWS], n_centres) * scale
-        eigen, vectors = np.linalg.eigh(_kernel(centres, centres))
-        kept = np.flatnonzero(eigen > _SMALLEST_EIGEN * eigen[-1])[::-1]
-        mixing = vectors[:, kept] / np.sqrt(eigen[kept])
+        kernel, none = Kernel(values[:0], np.ones(len(features))), np.zeros((len(features), 0))
+        return cls(
+            features,
+            starts,
+            knots,
+            ranks,
+            values[:0],
+            kernel.scales,
+            none,
+            kernel,
+            none,
+            np.zeros(0),
+        )
+
+    def _kernel(self, sample: Sample, scales: Floats, signal: float) -> Kernel:
+        """``signal`` is its variance over the noise's, times the rows that share a function."""
+        most = int(np.clip(len(sample.values) // _ROWS_A_CENTRE, 10, _CENTRES))
+        places = self.places(sample.values[:_KERNEL_ROWS])
+        return Kernel.of(places, scales, most, float(np.clip(1 / signal, 1e-9, 0.1)))
+
+    def with_shared_kernel(self, sample: Sample, scales: Floats, signal: float) -> "Basis":
+        kernel = self._kernel(sample, scales, signal)
+        mixing, values = kernel.whitening(), sample.values[:_KERNEL_ROWS]
+        share = sample.weight[:_KERNEL_ROWS] / sample.weight[:_KERNEL_ROWS].sum()
         # What is straight belongs to the lines, whose slopes would otherwise come out too small.
-        values, share = values[:_LINE_ROWS], weight[:_LINE_ROWS] / weight[:_LINE_ROWS].sum()
-        basis = replace(plain, ranks=ranks * scale, centres=centres)
-        kernel, lines = np.split(basis.raw(values), [len(centres)], axis=1)
+        columns, lines = np.split(self.raw(kernel, values), [len(mixing)], axis=1)
         # The line of a feature that a row or two have would be those rows' kernel columns.
         varied = np.minimum((lines > 0).sum(axis=0), (lines < 1).sum(axis=0))
-        lines = lines * (varied >= min(_NEIGHBOURS, len(lines) // 4))
+        lines = lines * (varied >= min(NEIGHBOURS, len(lines) // 4))
         weighted = (lines - share @ lines).T * share
         gram = weighted @ lines
         gram += np.diag(_LINE_RIDGE * np.diagonal(gram) + 1e-12)
-        mixing = np.vstack([mixing, -np.linalg.solve(gram, weighted @ kernel @ mixing)])
-        return replace(basis, mixing=mixing, own_mixing=mixing[:, :0])
+        mixing = np.vstack([mixing, -np.linalg.solve(gram, weighted @ columns @ mixing)])
+        return replace(self, centres=kernel.centres, scales=scales, mixing=mixing)
 
-    def with_own(self, x: Floats, task: Ints, weight: Floats) -> "Basis":
-        """Add the kernel's main directions among those that a line for each task cannot follow."""
+    def with_task_kernel(
+        self, sample: Sample, scales: Floats, signal: float, within: WholeTasks
+    ) -> "Basis":
+        """Its main directions within tasks."""
+        kernel = self._kernel(sample, scales, signal)
+        task, weight = within.task, within.weight / within.weight.sum()
+        columns = kernel(self.places(within.values)) @ (mixing := kernel.whitening())
         sizes = np.bincount(task, weight)
-        n_own = int(min(sizes @ sizes / sizes.sum() / 2, _OWN_COLUMNS))
-        # Among features of two values there is no curve to bend, only aliases of the slopes.
-        if not n_own or not self.ramps or not len(self.centres):
+        table = (
+            columns - (sum_by(task, columns, len(sizes), weight) / (sizes + 1e-300)[:, None])[task]
+        )
+        table *= np.sqrt(weight)[:, None]
+        eigen, vectors = np.linalg.eigh(table.T @ table)
+        turn = vectors[:, np.flatnonzero(eigen * signal > _FAINT)[::-1][:_TASK_COLUMNS]]
+        if not turn.size:
             return self
-        kernel = self.raw(x[:, self.features]) @ self.mixing
-        table = np.hstack([(x - x[0]) / (np.ptp(x, axis=0) + 1e-300), kernel])
-        table -= (sum_by(task, table, len(sizes), weight) / (sizes + 1e-300)[:, None])[task]
-        table *= np.sqrt(weight / weight.sum())[:, None]
-        gram, d = table.T @ table, x.shape[1]
-        straight = np.linalg.solve(gram[:d, :d] + 1e-10 * np.eye(d), gram[:d, d:])
-        eigen, vectors = np.linalg.eigh(gram[d:, d:] - gram[d:, :d] @ straight)
-        kept = np.flatnonzero(eigen > max(1e-4 * eigen[-1], 1e-7))[::-1][:n_own]
-        turn = vectors[:, kept] * (_OWN_SIZE / np.sqrt(eigen[kept[:1]]))
-        mean = weight @ kernel @ turn / weight.sum()
-        return replace(self, own_mixing=self.mixing @ turn, own_mean=mean)
+        mixing = np.pad(mixing @ turn, [(0, len(self.features)), (0, 0)])
+        return replace(
+            self, task_kernel=kernel, own_mixing=mixing, own_mean=weight @ columns @ turn
+        )
 
     def with_drawn_centres(self) -> "Basis":
         """Nearly the same columns, for centres that are training rows as those of 0.1.0 were.
 
-        The new ones are normal draws with the old ones' covariance. Their seed is made of the old
-        ones, so it is gone with them.
+        The seed of the new ones is made of the old ones, so it is gone with them.
         """
-        if not (k := len(old := self.centres)):
+        if not (k := len(old := self.centres)) or self.scales is not None:
             return self
-        generator, mean = np.random.default_rng([*sha256(old.tobytes()).digest()]), old.mean(axis=0)
-        low, high = self.ranks[self.starts[:-1]], self.ranks[self.starts[1:] - 1]
-        centres = mean + generator.normal(size=(3 * k, k)) @ (old - mean) / np.sqrt(k)
-        # Probes take each coordinate from one of two rows, and lie about them.
-        pairs = old[generator.integers(k, size=(2, 20 * k))]
-        probes = np.where(generator.random(pairs.shape[1:]) < 0.7, pairs[0], pairs[1])
-        probes += generator.normal(size=probes.shape) * 0.3 * old.std(axis=0)
-        probes = np.vstack([old, probes.clip(low, high)])
-        turn = np.linalg.lstsq(_kernel(probes, centres), _kernel(probes, old), rcond=1e-8)[0]
+        generator = np.random.default_rng([*sha256(old.tobytes()).digest()])
+        kernel, turn = self.kernels[1].redrawn(generator, self._ends(self.ranks))
         mixing, own = (np.vstack([turn @ v[:k], v[k:]]) for v in (self.mixing, self.own_mixing))
-        return replace(self, centres=centres, mixing=mixing, own_mixing=own)
+        return replace(self, centres=kernel.centres, mixing=mixing, own_mixing=own)
+
+    @property
+    def kernels(self) -> tuple[Kernel, Kernel]:
+        """The tasks' and the shared one."""
+        shared = Kernel(self.centres, self.scales)
+        return self.task_kernel or shared, shared
 
     def span(self, position: int) -> slice:
         return slice(self.starts[position], self.starts[position + 1])
@@ -161,24 +198,28 @@ class Basis:
         blocks = np.full(self.width, len(self.ramps))
         for number, span in enumerate(self.ramps.values()):
             blocks[span] = number
-        inverse_eigen = np.square(self.mixing[: len(self.centres)]).sum(axis=0)
+        inverse_eigen = np.square(self.mixing[: -len(self.features)]).sum(axis=0)
         # The first column is nearly constant, and so no measure of the others.
         depth = np.log(np.maximum(inverse_eigen / inverse_eigen[:2].max(initial=1e-300), 1))
         blocks[self.smooth] += 1 + (depth // np.log(_BAND_RATIO)).astype(np.intp)
         return np.unique(blocks, return_inverse=True)[1]
 
+    def _ends(self, values: Floats) -> Floats:
+        """(2, c) at each feature's first knot and its last."""
+        return values[np.stack([self.starts[:-1], self.starts[1:] - 1])]
+
     def _within(self, values: Floats) -> Floats:
         """(n, c) the curved features' ``values`` from 0 to 1 across their ranges."""
-        low, high = self.knots[self.starts[:-1]], self.knots[self.starts[1:] - 1]
+        low, high = self._ends(self.knots)
         return np.clip((values - low) / np.where(high > low, high - low, np.inf), 0, 1)
 
-    def raw(self, values: Floats) -> Floats:
+    def raw(self, kernel: Kernel, values: Floats) -> Floats:
         """(n, k + c) the kernel at each centre, and each feature's place in its range."""
-        return np.hstack([_kernel(self.places(values), self.centres), self._within(values)])
+        return np.hstack([kernel(self.places(values)), self._within(values)])
 
     def places(self, values: Floats) -> Floats:
         """(n, c) the kernel's coordinates of the curved features' ``values`` (n, c)."""
-        low, high = self.ranks[self.starts[:-1]], self.ranks[self.starts[1:] - 1]
+        low, high = self._ends(self.ranks)
         result = self._within(values) * (high - low) + low
         for j in self.ramps:
             result[:, j] = np.interp(
@@ -192,6 +233,15 @@ class Basis:
         steps = np.interp(values, knots, np.arange(len(knots)))
         return np.clip(steps[:, None] - np.arange(len(knots) - 1), 0, 1)
 
+    def _mixed(self, values: Floats, mixing: Floats) -> tuple[Floats, Floats]:
+        """The tasks' columns (n, o), and the shared kernel's ``raw`` ones times ``mixing``."""
+        places, within, c = self.places(values), self._within(values), len(self.features)
+        own, shared = (
+            kernel(places) @ weights[:-c] + within @ weights[-c:]
+            for kernel, weights in zip(self.kernels, (self.own_mixing, mixing), strict=True)
+        )
+        return own - self.own_mean, shared
+
     def columns(self, x: Floats) -> Floats:
         """(n, m) for rows (n, d): the tasks' own, the ramps, then the kernel's."""
         result = np.empty((len(x), self.width))
@@ -199,19 +249,16 @@ class Basis:
             values = x[rows][:, self.features]
             for j, span in self.ramps.items():
                 result[rows, span] = self.ramp_columns(j, values[:, j])
-            kernel = self.raw(values)
-            result[rows, : self.n_own] = kernel @ self.own_mixing - self.own_mean
-            result[rows, self.smooth] = kernel @ self.mixing
+            result[rows, : self.n_own], result[rows, self.smooth] = self._mixed(values, self.mixing)
         return result
 
     def times(self, x: Floats, coef: Floats) -> tuple[Floats, Floats]:
         """``columns(x) @ coef`` for ``coef`` (m, c), and the tasks' own columns (n, o)."""
-        pull = np.hstack([self.own_mixing, self.mixing @ coef[self.smooth]])
-        found = np.empty((len(x), pull.shape[1]))
+        pull = self.mixing @ coef[self.smooth]
+        own, result = np.empty((len(x), self.n_own)), np.empty((len(x), coef.shape[1]))
         for rows in self._chunks(len(x)):
-            found[rows] = self.raw(x[rows][:, self.features]) @ pull
-        own = found[:, : self.n_own] - self.own_mean
-        result = found[:, self.n_own :] + own @ coef[: self.n_own]
+            own[rows], result[rows] = self._mixed(x[rows][:, self.features], pull)
+        result += own @ coef[: self.n_own]
         for j, span in self.ramps.items():
             knots = self.knots[self.span(j)]
             steps = np.interp(x[:, self.features[j]], knots, np.arange(len(knots)))
@@ -222,35 +269,8 @@ class Basis:
         return result, own
 
     def _chunks(self, n_rows: int) -> list[slice]:
-        step = max(_CACHED_CELLS // max(len(self.centres), len(self.features), 1), 1)
+        step = max(_CACHED_CELLS // max(len(self.mixing), 1), 256)
         return [slice(start, start + step) for start in range(0, n_rows, step)]
-
-
-def _kernel(places: Floats, centres: Floats) -> Floats:
-    exponent = places @ (2 * centres.T)
-    exponent -= np.square(centres).sum(axis=1)
-    exponent -= np.square(places).sum(axis=1)[:, None]
-    return np.exp(exponent, out=exponent)
-
-
-def _neighbourhoods(places: Floats, n: int) -> Floats:
-    """The means of the rows that are nearest to each of the first ``n``."""
-    distances = np.square(places).sum(axis=1) - 2 * places[:n] @ places.T
-    # Rounding must not decide between rows that are equally far.
-    keys = np.round(distances, 7) + 1e-8 * np.arange(len(places)) / len(places)
-    size = int(np.clip(len(places) // 4, 2, _NEIGHBOURS))
-    return places[np.argpartition(keys, size - 1, axis=1)[:, :size]].mean(axis=1)
-
-
-def _distinct_rows(x: Floats, features: Ints, count: Floats | None) -> tuple[Floats, Floats]:
-    """A sample of the distinct rows, with their weights, shuffled alike whatever their order."""
-    generator, key = np.random.default_rng(0), np.zeros(len(x))
-    for j in features:
-        column = np.ascontiguousarray(x[:, j])
-        key += (column - column.min()) * (generator.standard_normal() / (np.ptp(column) or 1))
-    _, first, which = np.unique(key, return_index=True, return_inverse=True)
-    taken = generator.permutation(len(first))[:_SAMPLE_ROWS]
-    return x[np.ix_(first[taken], features)], np.bincount(which, count)[taken].astype(float)
 
 
 def _knots(
@@ -261,12 +281,18 @@ def _knots(
     mass = np.bincount(which[:-2], weight, len(distinct)) / weight.sum()
     rank = np.cumsum(mass) - mass / 2
     if len(distinct) <= 2:
-        return distinct, np.arange(len(distinct)) / 2
+        return distinct, np.arange(len(distinct)) * 0.5
     if len(distinct) <= n_ramps + 1:
-        return distinct, rank
+        return distinct, _placed(distinct, rank)
     # Knots crowd towards the ends, where a skewed feature covers most of its range.
     even = np.linspace(0, 1, n_ramps + 1)[1:-1]
     shares = (even + 2 * np.sin(np.pi / 2 * even) ** 2) / 3
     inner = np.searchsorted(np.cumsum(mass), shares + 1e-9).clip(1, len(distinct) - 2)
     taken = np.unique([0, *inner, len(distinct) - 1])
-    return distinct[taken], rank[taken]
+    return distinct[taken], _placed(distinct[taken], rank[taken])
+
+
+def _placed(knots: Floats, rank: Floats) -> Floats:
+    """From 0 to 1. A step is the geometric mean of its width and its share of the rows."""
+    places = np.append(0, np.sqrt(np.diff(knots) * np.diff(rank)).cumsum())
+    return places / places[-1]

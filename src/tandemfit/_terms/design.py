@@ -37,6 +37,16 @@ class Design:
     """The first so many blocks are of one kind, so their variances are drawn together."""
     level_order: tuple[Ints, ...] | None = None
     """Each grouping's levels in an order that does not depend on their names."""
+    task_variance: Floats | None = None
+    """(T,) a factor on the prior variance of each task's own curve."""
+
+    @cached_property
+    def own_factor(self) -> Floats:
+        """(T, p) on the prior variances of the tasks' deviations."""
+        factor = np.ones((self.n_tasks, self.n_own))
+        if self.task_variance is not None:
+            factor[:, self.lines.shape[1] :] = self.task_variance[:, None]
+        return factor
 
     @property
     def width(self) -> int:

@@ -71,7 +71,7 @@ class Problem:
     ) -> "Posterior":
         """``care`` is a factor on the tolerances of the levels' solves."""
         penalty = np.append(0, 1 / variances.shared[self.block]) + self.frozen * 1e30
-        eliminated = Eliminated(self.reduced, variances.own)
+        eliminated = Eliminated(self.reduced, variances.own * self.design.own_factor)
         system = System(eliminated, penalty, 1 / variances.levels[self.grouping])
         if len(self.probes) and self.information is None:
             self.information = eliminated.level_information
@@ -153,7 +153,8 @@ class Posterior:
         for stack, inverse in zip(eliminated.reduced.stacks, eliminated.inverses, strict=True):
             pull = np.einsum("bjk,bk->bj", inverse, stack.of(self.target.left)[..., 0])
             rows = stack.of(eliminated.reduced.pseudo)[..., : design.n_own]
-            self.own[stack.tasks] = np.einsum("bk,bkp->bp", pull, rows) * self.variances.own
+            self.own[stack.tasks] = np.einsum("bk,bkp->bp", pull, rows)
+        self.own *= self.variances.own * design.own_factor
 
     def _sums(self, own: Floats, shared: Floats, levels: Floats) -> Floats:
         """Values of the coefficients, summed over those that share a variance."""
@@ -163,8 +164,8 @@ class Posterior:
 
     @property
     def energy(self) -> Floats:
-        squares = np.square(self.own).sum(axis=0), self.target.shared[:, 0] ** 2, self.effects**2
-        return self._sums(*squares)
+        own = (np.square(self.own) / self.problem.design.own_factor).sum(axis=0)
+        return self._sums(own, self.target.shared[:, 0] ** 2, self.effects**2)
 
     def noise(self, dof: float | None) -> float:
         """The residuals' variance given the ``dof`` in use; or the likeliest under these ratios."""
@@ -210,7 +211,7 @@ class Posterior:
             left, right = np.hstack([left, probed.left]), np.hstack([right, solved.left])
         alone, lost = np.zeros((2, p))
         for stack, inverse in zip(problem.reduced.stacks, system.eliminated.inverses, strict=True):
-            rows = np.ascontiguousarray(stack.of(pseudo)[..., :p])
+            rows = stack.of(pseudo)[..., :p] * np.sqrt(problem.design.own_factor[stack.tasks, None])
             gain = inverse @ rows
             alone += np.einsum("bkp,bkp->p", gain, rows)
             lost += np.einsum("bkp,bkp->p", gain, stack.of(left) @ stack.of(right).mT @ gain)
@@ -226,7 +227,14 @@ class Posterior:
         """The change in each log variance that MacKay's update asks for, and its weight."""
         dof, p = self.dof.copy(), self.problem.design.n_own
         energy = self.energy / self.noise(dof.sum())
-        for kind in slice(1, p), slice(p + 1, p + 1 + self.problem.design.n_alike):
+        size = min(self.problem.design.lines.shape[1], p)
+        # The task kernel's columns have one variance.
+        energy[size:p] = energy[size:p].sum() * dof[size:p] / dof[size:p].sum()
+        for kind in (
+            slice(1, size),
+            slice(size, p),
+            slice(p + 1, p + 1 + self.problem.design.n_alike),
+        ):
             if len(dof[kind]) > 1:
                 pull = _KINSHIP * min(dof[kind].mean(), 1)
                 energy[kind] += pull * energy[kind].sum() / dof[kind].sum()

@@ -10,7 +10,9 @@ from tandemfit._engine.scaling import Scaling
 from tandemfit._terms.basis import Basis
 from tandemfit._terms.design import Design
 from tandemfit._terms.joint import Joint
+from tandemfit._terms.kernel import Kernel, squared_distances
 
+_STEP_ROWS = 32
 _RIDGE = 1e-3
 """Per row. It keeps correlated features from taking large curves that cancel."""
 
@@ -93,36 +95,46 @@ class Shaper:
         spans = [slice(stop - own.shape[1], stop) for stop, own in zip(stops, columns, strict=True)]
         return np.hstack(columns), spans
 
-    def _local_effects(self, position: int, kernel: Floats, places: Floats) -> Floats:
-        """(steps, k + c) how far each ``raw`` column rises over each of a feature's steps.
+    def _local_effects(self, kernel: Kernel, mixing: Floats) -> Floats:
+        """(a, r) how far each of a kernel's columns rises over each step of each feature.
 
-        That is averaged over the rows in the step, with their other features as they are (Apley's
+        That is averaged over some rows in the step, with their other features as they are (Apley's
         accumulated local effects). So no row is judged far from the data, and interactions add
         next to no noise, as they would to a regression on the ramps.
         """
-        basis, place = self.basis, places[:, position]
-        span, centres = basis.span(position), basis.centres[:, position]
-        ranks, knots = basis.ranks[span], basis.knots[span]
-        inside = (place >= ranks[:-1, None]) & (place <= ranks[1:, None])
-        weight = (inside + 1e-9) * self.share
-        others = weight @ (kernel * np.exp(np.square(place[:, None] - centres)))
-        rises = np.zeros((len(weight), len(basis.features)))
-        rises[:, position] = np.diff(knots) / (np.ptp(knots) or 1)
-        own = np.diff(np.exp(-np.square(ranks[:, None] - centres)), axis=0)
-        return np.hstack([others * own / weight.sum(axis=1, keepdims=True), rises])
+        basis, spans = self.basis, self._steps[1]
+        places = basis.places(self.values)
+        scaled, rises = kernel.scaled(places), np.zeros((spans[-1].stop, len(mixing)))
+        squares, gain = squared_distances(scaled, kernel.centres), kernel.scaled(places[0] * 0 + 1)
+        for position, span in enumerate(spans):
+            ranks, knots = basis.ranks[basis.span(position)], basis.knots[basis.span(position)]
+            if len(ranks) < 2:
+                continue
+            # Rows at even quantiles of those in each step, or nearest to it.
+            order = np.argsort(places[:, position], kind="stable")
+            ordered = places[order, position]
+            first, last = ordered.searchsorted(ranks[:-1]), ordered.searchsorted(ranks[1:], "right")
+            even = (np.arange(_STEP_ROWS) + 0.5) / _STEP_ROWS
+            rows = order[
+                (first + np.outer(even, last - first)).astype(np.intp).clip(0, len(order) - 1)
+            ]
+            centres = kernel.centres[:, position]
+            others = squares[rows] - np.square(scaled[rows, position, None] - centres)
+            along = np.square(gain[position] * ranks[:, None] - centres)
+            rise = kernel.at(others + along[1:]) - kernel.at(others + along[:-1])
+            rises[span, : len(centres)] = rise.mean(axis=0)
+            rises[span, len(centres) + position] = np.diff(knots) / np.ptp(knots)
+        return rises @ mixing
 
     @cached_property
     def _rises(self) -> Floats:
         """(a, m) from the curves' coefficients to the rise over each step."""
         basis, (steps, spans) = self.basis, self._steps
-        rises, places = np.zeros((steps.shape[1], basis.width)), basis.places(self.values)
-        kernel = basis.raw(self.values)[:, : len(basis.centres)]
-        for position, span in enumerate(spans):
-            effects = self._local_effects(position, kernel, places)
-            rises[span, : basis.n_own] = effects @ basis.own_mixing
-            rises[span, basis.smooth] = effects @ basis.mixing
-            if position in basis.ramps:
-                rises[span, basis.ramps[position]] = np.eye(len(effects))
+        rises = np.zeros((steps.shape[1], basis.width))
+        rises[:, : basis.n_own] = self._local_effects(basis.kernels[0], basis.own_mixing)
+        rises[:, basis.smooth] = self._local_effects(basis.kernels[1], basis.mixing)
+        for position, columns in basis.ramps.items():
+            rises[spans[position], columns] = np.eye(columns.stop - columns.start)
         return rises
 
     def profiles(self, fit: Joint, trees: Floats) -> tuple[Floats, Floats]:

@@ -38,13 +38,13 @@ class Eliminated:
     """The cross-products of the shared columns, the target and the levels, without the tasks."""
 
     def __init__(self, reduced: Reduced, own: Floats) -> None:
-        """``own`` (p,) is the diagonal of Ω."""
-        self.reduced, self.own = reduced, own
+        """``own`` (T, p) is the diagonal of each task's Ω."""
+        self.reduced = reduced
         self.gram = reduced.within.copy()
         self.inverses: list[Floats] = []
         for stack in reduced.stacks:
             table = stack.of(reduced.pseudo)
-            loaded = table[..., : len(own)] * np.sqrt(own)
+            loaded = table[..., : own.shape[1]] * np.sqrt(own[stack.tasks, None])
             whitener = _inverse_root(loaded @ loaded.mT)
             self.inverses.append(whitener.mT @ whitener)
             step = max(_CHUNK_CELLS // table[0].size, 1)

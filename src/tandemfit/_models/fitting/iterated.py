@@ -39,8 +39,6 @@ _ROUGH_SWEEPS, _ROUGH_TUNING = 6, 0.5
 _PILOT_ROWS, _DISPERSION_STEPS = 20_000, 12
 _SEPARATE = Penalties(shared=np.inf, intercept=1 / 9)
 """A task with one class has no finite intercept of its own, so it gets a wide prior."""
-_FAINT = 20.0
-"""Tuning stops where the rows say little, so curves start faint and must earn their size."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -223,8 +221,6 @@ def _first(lines: Sequence[LinePosterior], design: Design) -> list[Variances]:
         guess, prior = Variances.guess(design), own.solution.prior.covariance(size)
         guess.own[:size] = np.maximum(prior.matrix[: len(guess.own)], guess.own[:size] / 10)
         guess.shared[0] = max(own.solution.shared.variance, guess.shared[0] / 10)
-        guess.shared[1:] /= _FAINT
-        guess.own[size:] /= _FAINT
         first.append(guess)
     return first
 

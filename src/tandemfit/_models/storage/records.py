@@ -15,6 +15,7 @@ from tandemfit._engine.statistics import Statistics
 from tandemfit._families import FAMILIES, family_named
 from tandemfit._families.reliability import N_SHARES
 from tandemfit._io.records import (
+    Added,
     Codes,
     Field,
     Flags,
@@ -50,6 +51,7 @@ from tandemfit._subspace.rule import SubspaceRule
 from tandemfit._subspace.spectrum import CommonSubspace
 from tandemfit._terms.basis import Basis
 from tandemfit._terms.forest import Forest, Trees
+from tandemfit._terms.kernel import Kernel
 from tandemfit._uncertainty.assessment import Assessment
 from tandemfit._uncertainty.row_variance import Moments
 
@@ -79,7 +81,8 @@ def _disordered(basis: Basis) -> str | None:
     ordered = starts[0] == 0 and starts[-1] == len(knots) and (np.diff(starts) > 0).all()
     if not ordered or any((np.diff(some) <= 0).any() for some in np.split(knots, starts)):
         return "the knots of its curves are out of order"
-    return None
+    cut = len(basis.own_mixing) != len(basis.kernels[0].centres) + len(basis.features)
+    return "its tasks' curves are cut" if cut else None
 
 
 def _unlike_basis(curves: Curves) -> str | None:
@@ -258,8 +261,12 @@ CURVES = Record(
         starts=Codes("c+1", below="knots+1"),
         ranks=Numbers("knots"),
         centres=Numbers("centres", "c"),
+        scales=Added(Maybe(Numbers("c", low=0))),
         mixing=Numbers("centres+c", "rank"),
-        own_mixing=Numbers("centres+c", "o"),
+        task_kernel=Added(
+            Maybe(Record(Kernel, centres=Numbers("task_centres", "c"), scales=Numbers("c", low=0)))
+        ),
+        own_mixing=Numbers("task_raw", "o"),
         own_mean=Numbers("o"),
     ),
     coef=Numbers("m", "K"),

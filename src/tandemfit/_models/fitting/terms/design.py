@@ -12,7 +12,9 @@ from tandemfit._engine.ordering import Order
 from tandemfit._engine.rows import Rows
 from tandemfit._engine.scaling import Scaling
 from tandemfit._models.fitted.terms import Curves, Intercepts
+from tandemfit._models.fitting.terms.shapes import Learner, Shapes
 from tandemfit._solving.joint import JointPosterior
+from tandemfit._solving.working import Kept
 from tandemfit._sources.source import Source
 from tandemfit._terms.basis import Basis
 from tandemfit._terms.design import Design
@@ -44,32 +46,45 @@ class TermDesign:
     n_tasks: int
     n_levels: tuple[int, ...]
     slopes: bool
-    basis: Basis | None
     order: Order
+    shapes: Shapes | None = None
+    task_variance: Floats | None = None
 
     @classmethod
     def of(
-        cls, schema: Schema, rows: Rows, scaling: Scaling, n_tasks: int, slopes: bool
+        cls,
+        schema: Schema,
+        rows: Rows,
+        working: Kept,
+        scaling: Scaling,
+        task_weight: Floats,
+        slopes: bool,
     ) -> "TermDesign":
-        slopes, basis, n_levels = slopes and n_tasks > 1, None, tuple(map(len, schema.levels))
+        n_tasks = len(task_weight)
+        slopes, n_levels = slopes and n_tasks > 1, (*map(len, schema.levels),)
         order = Order.of(rows, schema.bounds, n_levels, labels=schema.family.takes_labels)
-        if schema.layout.curved:
-            every = np.arange(schema.n_features)
-            spans = [every[schema.encoder.spans[name]] for name in schema.layout.curved]
-            curved = order.features[np.isin(order.features, np.concatenate(spans))]
-            basis = Basis.of(rows.x, curved, rows.count)
-        if basis and slopes:
-            # Whole tasks are taken, because it is their rows' differences that count.
-            rank = np.argsort(order.tasks)[rows.task[order.rows]]
-            taken = order.rows[rank % -(-len(rows) // (4 * _SHAPING_ROWS)) == 0]
-            if len(taken := taken[: 8 * _SHAPING_ROWS]):
-                basis = basis.with_own(rows.x[taken], rows.task[taken], rows.repeats[taken])
-        return cls(rows, scaling, n_tasks, n_levels, slopes, basis, order)
+        if not schema.layout.curved:
+            return cls(rows, scaling, n_tasks, n_levels, slopes, order)
+        every = np.arange(schema.n_features)
+        spans = [every[schema.encoder.spans[name]] for name in schema.layout.curved]
+        curved = order.features[np.isin(order.features, np.concatenate(spans))]
+        # A task's weight comes from what its line leaves, which holds its curve as well as noise.
+        learner = Learner.of(rows, order, curved, scaling, 1 / task_weight, slopes=slopes)
+        shapes = learner.shapes(working, known_noise=not schema.family.squared_loss)
+        return cls(rows, scaling, n_tasks, n_levels, slopes, order, shapes, learner.task_variance)
+
+    @property
+    def basis(self) -> Basis | None:
+        return self.shapes.basis if self.shapes else None
 
     @cached_property
     def design(self) -> Design:
         shape = self.scaling, self.n_tasks, self.n_levels, self.basis, self.slopes
-        return replace(design_of(*shape, self.rows), level_order=self.order.levels)
+        return replace(
+            design_of(*shape, self.rows),
+            level_order=self.order.levels,
+            task_variance=self.task_variance,
+        )
 
     @cached_property
     def some(self) -> Ints:

@@ -54,11 +54,15 @@ class JointFit:
         share = sample_share(group.source, group.count)
         rows = gather(group.rows, share)
         start = group.start_joint(times_task_weight(group.task_weight, rows))
-        terms = TermDesign.of(group.schema, rows, group.scaling, len(group.tasks), start.slopes)
+        terms = TermDesign.of(
+            group.schema, rows, start.working, group.scaling, group.task_weight, start.slopes
+        )
         design = terms.design
         if share < 1 or group.schema.n_groups > 1:
             design = design.with_present_levels()
         first, given = start.variances(design), _given(design, group.penalties)
+        if terms.shapes is not None:
+            first = terms.shapes.variances(design, first, start.working.sites.response.shape[1])
         solver = JointSolver(design, start.family, first, given=given)
         model = settle(start.working, start.family, solver)
         each = parallel_map if design.curves.size < _PARALLEL_CELLS else map
