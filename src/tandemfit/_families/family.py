@@ -11,6 +11,7 @@ from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._engine.rows import Rows
 from tandemfit._families.intervals.residuals import TaskNoise, Unseen
 from tandemfit._families.likelihoods import Likelihood
+from tandemfit._families.power import Power
 from tandemfit._families.reliability import bins
 from tandemfit._families.sites import Normal, Sites, cavity, refine
 from tandemfit._io.records import Field, Flags
@@ -24,6 +25,8 @@ class Targets(NamedTuple):
     whole: Bools
     """(q,) those that are whole numbers."""
     n_classes: int
+    power: Power | None = None
+    """The roots that the rows hold in their place."""
 
 
 @dataclass(frozen=True, kw_only=True)

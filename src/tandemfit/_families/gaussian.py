@@ -17,6 +17,7 @@ from tandemfit._families.family import Family, Targets, offset_of
 from tandemfit._families.intervals.calibration import N_BINS
 from tandemfit._families.intervals.residuals import TaskNoise, Unseen, calibrate
 from tandemfit._families.intervals.widths import N_BANDS, Widths
+from tandemfit._families.power import Power
 from tandemfit._families.reliability import BINS
 from tandemfit._families.sites import Normal, Sites
 from tandemfit._io.records import Field, Flags, Numbers, Record
@@ -35,6 +36,8 @@ class Gaussian(Family):
     widths: Widths
     dof: float
     """Of the intervals' tails, beyond the residuals that were seen."""
+    power: Power | None = None
+    """While it is fitted to roots of the targets, whose loss is still that of the targets."""
 
     stored: ClassVar[Mapping[str, Field]] = {
         "logged": Flags("K"),
@@ -55,7 +58,7 @@ class Gaussian(Family):
     @classmethod
     def start(cls, targets: Targets, rows: Rows | None, n_rows: float) -> Self:
         widths = Widths.normal(np.zeros(len(targets.logged)), np.ones(len(targets.logged)))
-        return cls(logged=targets.logged, widths=widths, dof=n_rows - 2)
+        return cls(logged=targets.logged, widths=widths, dof=n_rows - 2, power=targets.power)
 
     @property
     def level(self) -> Floats:
@@ -87,10 +90,12 @@ class Gaussian(Family):
         return belief.mean
 
     def loss(self, actual: Floats, predicted: Floats) -> Floats:
+        if self.power is not None:
+            actual, predicted = self.power.back(actual), self.power.back(predicted)
         return np.square(actual - predicted)
 
     def deviance(self, actual: Floats, link: Floats) -> Floats:
-        return self.loss(actual, link)
+        return np.square(actual - link)
 
     def link(self, values: Floats) -> Floats:
         return np.log(values, out=values.copy(), where=self.logged)

@@ -21,6 +21,7 @@ from tandemfit._engine.passes import split_folds, summarize_folds
 from tandemfit._engine.rows import Rows
 from tandemfit._engine.statistics import Statistics, summarize
 from tandemfit._engine.statistics import merge as merge_statistics
+from tandemfit._families.power import Power
 from tandemfit._sources.folding import Folding
 from tandemfit._sources.shards import Merge, R
 
@@ -45,6 +46,8 @@ class Source(ABC):
     """Whether a further pass is cheap, and per-row results may be kept."""
     has_rows = True
     """False once only statistics are left: ``reduce`` and ``thinned`` then raise."""
+    power: Power | None = None
+    """The roots that the rows hold in place of the targets."""
     _whole: Statistics | None = None
     _by_fold: list[Statistics] | None = None
 

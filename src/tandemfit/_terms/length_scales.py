@@ -25,6 +25,7 @@ from tandemfit._engine.parallel import parallel_map
 from tandemfit._terms.kernel import matern, squared_distances
 
 _SCALE_SD, _VARIANCE_SD = 2.0, 3.0
+_NUDGE = 1e-10
 _MOST_STEPS, _LONGEST, _ENOUGH = 5, 2.0, 0.5
 
 
@@ -59,6 +60,13 @@ class Score(NamedTuple):
     information: Floats
 
 
+class _Evaluated(NamedTuple):
+    places: Floats
+    """(n, c) times the scales."""
+    value: Floats
+    slope: Floats
+
+
 @dataclass(frozen=True)
 class Block:
     """n rows, in the order of their tasks."""
@@ -89,48 +97,60 @@ class Block:
     def _same_task(self) -> Floats:
         return 1.0 * (self.task[:, None] == self.task)
 
-    def score(self, theta: Parameters) -> Score:
-        same, grams = self._same_task, self._grams
+    def _kernels(self, theta: Parameters) -> list[_Evaluated]:
+        """The shared one and the tasks'."""
         scaled = [self.places * np.sqrt(s) for s in (theta.shared_scales, theta.own_scales)]
-        (shared, shared_slope), (own, own_slope) = (matern(squared_distances(u, u)) for u in scaled)
-        own *= (widened := same * self.task_variance)
-        own_slope *= widened
-        weights = np.concatenate([theta.lines, theta.ramps, theta.levels])
+        shared, own = (_Evaluated(u, *matern(squared_distances(u, u))) for u in scaled)
+        for matrix in own[1:]:
+            matrix *= self._same_task * self.task_variance
+        return [shared, own]
+
+    def _inverse(self, theta: Parameters, shared: Floats, own: Floats) -> tuple[Floats, float]:
+        """V⁻¹ and log |V|."""
         covariance = (self.own_lines * theta.own_lines) @ self.own_lines.T
-        covariance *= same
-        covariance += np.tensordot(weights, grams, 1)
+        covariance *= self._same_task
+        weights = np.concatenate([theta.lines, theta.ramps, theta.levels])
+        covariance += np.tensordot(weights, self._grams, 1)
         covariance += theta.shared * shared + theta.own * own + 1
-        noise = theta.noise * self.noise
-        np.einsum("ii->i", covariance)[...] += noise + 1e-9
+        diagonal = np.einsum("ii->i", covariance)
+        diagonal += theta.noise * self.noise + _NUDGE * diagonal
         root = scipy.linalg.cholesky(covariance.T, lower=True, overwrite_a=True, check_finite=False)
         log_det = 2 * np.log(root.diagonal()).sum()
-        inverse = scipy.linalg.lapack.dpotri(root, lower=1, overwrite_c=1)[0].T
-        inverse = inverse + np.triu(inverse, 1).T
+        upper = scipy.linalg.lapack.dpotri(root, lower=1, overwrite_c=1)[0].T
+        return upper + np.triu(upper, 1).T, log_det
+
+    def inverse(self, theta: Parameters) -> Floats:
+        return self._inverse(theta, *(kernel.value for kernel in self._kernels(theta)))[0]
+
+    def score(self, theta: Parameters) -> Score:
+        same, (shared, own) = self._same_task, self._kernels(theta)
+        inverse, log_det = self._inverse(theta, shared.value, own.value)
         alpha = inverse @ self.y
 
         def of_matrix(matrix: Floats) -> Floats:
             return np.append(matrix @ alpha, np.vdot(matrix, inverse))[:, None]
 
-        def of_scales(u: Floats, slope: Floats) -> Floats:
+        def of_scales(u: Floats, _: Floats, slope: Floats) -> Floats:
             # V_j = −½ slope ∘ (u_j − u_jᵀ)², and the square expands into products.
             a, both = alpha[:, None], slope * inverse
             first, second = np.split(slope @ np.hstack([u * a, u * u * a]), 2, axis=1)
             moved = u * first - (u * u * (slope @ a) + second) / 2
             return np.vstack([moved, (u * (both @ u)).sum(axis=0) - both.sum(axis=0) @ (u * u)])
 
-        z, fixed = self.own_lines, [*map(of_matrix, grams)]
+        z, noise = self.own_lines, theta.noise * self.noise
+        fixed = [*map(of_matrix, self._grams)]
         # Each column is V_i α, and then the trace.
         table = Parameters(
             lines=theta.lines * fixed[0],
             ramps=theta.ramps * fixed[1],
-            shared=theta.shared * of_matrix(shared),
-            own=theta.own * of_matrix(own),
+            shared=theta.shared * of_matrix(shared.value),
+            own=theta.own * of_matrix(own.value),
             noise=np.append(noise * alpha, noise @ inverse.diagonal())[:, None],
             own_lines=theta.own_lines
             * np.vstack([z * (same @ (z * alpha[:, None])), (z * (same * inverse @ z)).sum(0)]),
             levels=theta.levels * np.hstack([fixed[0][:, :0], *fixed[2:]]),
-            shared_scales=theta.shared * of_scales(scaled[0], shared_slope),
-            own_scales=theta.own * of_scales(scaled[1], own_slope),
+            shared_scales=theta.shared * of_scales(*shared),
+            own_scales=theta.own * of_scales(*own),
         ).flat
         moved, trace = table[:-1], table[-1]
         return Score(
@@ -164,7 +184,7 @@ def first_guess(block: Block, *, known_noise: bool) -> Parameters:
     )
 
 
-def learn(blocks: Sequence[Block], *, known_noise: bool) -> Learned:
+def learn(blocks: Sequence[Block], *, known_noise: bool, most_steps: int = _MOST_STEPS) -> Learned:
     guess = first_guess(blocks[0], known_noise=known_noise)
     centre = np.log(guess.flat)
     sd = guess.like(np.full(len(centre), _VARIANCE_SD))
@@ -177,10 +197,10 @@ def learn(blocks: Sequence[Block], *, known_noise: bool) -> Learned:
         each = parallel_map(lambda block: block.score(parameters), blocks)
         value, gradient, information = (np.sum(parts, axis=0) for parts in zip(*each, strict=True))
         pull = precision * (theta - centre)
-        return Score(value - pull @ (theta - centre) / 2, gradient - pull, information)
+        return Score(float(value - pull @ (theta - centre) / 2), gradient - pull, information)
 
     theta, best, damping = centre, scored(centre), 0.5
-    for _ in range(_MOST_STEPS):
+    for _ in range(most_steps):
         curvature = best.information + np.diag(precision + damping)
         step = scipy.linalg.solve(curvature, best.gradient, assume_a="pos").clip(
             -_LONGEST, _LONGEST

@@ -151,10 +151,14 @@ class Posterior:
         self.target = system.fit_target(self.effects)
         self.own = np.zeros((design.n_tasks, design.n_own))
         for stack, inverse in zip(eliminated.reduced.stacks, eliminated.inverses, strict=True):
-            pull = np.einsum("bjk,bk->bj", inverse, stack.of(self.target.left)[..., 0])
             rows = stack.of(eliminated.reduced.pseudo)[..., : design.n_own]
-            self.own[stack.tasks] = np.einsum("bk,bkp->bp", pull, rows)
-        self.own *= self.variances.own * design.own_factor
+            left = stack.of(self.target.left)
+            prior = self.variances.own * design.own_factor[stack.tasks]
+            # Very precise rows cost the inverse its digits, which a second round brings back.
+            for _ in range(2):
+                own = prior[..., None] * (rows.mT @ (pull := inverse @ left))
+                self.own[stack.tasks] += own[..., 0]
+                left = left - pull - rows @ own
 
     def _sums(self, own: Floats, shared: Floats, levels: Floats) -> Floats:
         """Values of the coefficients, summed over those that share a variance."""

@@ -137,6 +137,21 @@ class Shaper:
             rises[spans[position], columns] = np.eye(columns.stop - columns.start)
         return rises
 
+    @cached_property
+    def _heights(self) -> list[Floats]:
+        """For each feature, from its steps' rises to its centred curve at every knot."""
+        steps, spans = self._steps
+        means = (self.share @ steps[:, span] for span in spans)
+        return [np.tri(len(mean) + 1, len(mean), -1) - mean for mean in means]
+
+    @property
+    def task_profile(self) -> Floats:
+        """(knots, o) the centred curves of the tasks' columns."""
+        each = zip(self._heights, self._steps[1], strict=True)
+        return np.vstack(
+            [heights @ self._rises[span, : self.basis.n_own] for heights, span in each]
+        )
+
     def profiles(self, fit: Joint, trees: Floats) -> tuple[Floats, Floats]:
         """At every knot, the feature's centred curve, and the deviation of that plus its line.
 
@@ -151,9 +166,8 @@ class Shaper:
             )
         root = self._rises @ fit.spread[size:]
         values, deviations = [], []
-        for position, span in enumerate(spans):
+        for position, (span, heights) in enumerate(zip(spans, self._heights, strict=True)):
             gaps = np.diff(self._scaled_knots(position))
-            heights = np.tri(len(gaps) + 1, len(gaps), -1) - mean[span]
             line = gaps[:, None] * fit.spread[1 + self.basis.features[position]]
             values.append(heights @ rises[span])
             deviations.append(np.linalg.norm(heights @ (root[span] + line), axis=1))

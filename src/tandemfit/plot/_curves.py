@@ -5,9 +5,12 @@ from statistics import NormalDist
 from typing import Any
 
 import numpy as np
+import scipy
 from matplotlib.axes import Axes
 
+from tandemfit._columns.labels import as_text
 from tandemfit._columns.roles import column_keys
+from tandemfit._engine.arrays import Floats
 from tandemfit._errors import TandemfitError
 from tandemfit._levels import checked_level
 from tandemfit._models.estimators.base import TaskEstimator
@@ -17,6 +20,7 @@ from tandemfit._text import find_name, listing, match_name, quoted
 from tandemfit.plot._axes import plain_label
 
 _MOST_PANELS, _MOST_GROUPS = 12, 8
+_FINER = 8
 _SECONDS_A_YEAR = 365.2425 * 86400
 
 
@@ -24,6 +28,7 @@ def curves(
     model: TaskEstimator,
     features: str | Sequence[str] | None = None,
     *,
+    tasks: Any = None,
     level: float = 90,
     target: str | int = 0,
     ax: Any = None,
@@ -32,6 +37,7 @@ def curves(
 
     Effects are on the scale of the link, and average zero over the training rows. Without
     ``features``, it shows up to 12, those that bend most. Ticks mark the feature's quantiles.
+    The curves of any ``tasks`` are drawn beside the shared one, without their intercepts.
     ``ax`` is an axes for each feature. The result is the one axes, or an array of them.
     """
     fitted = model._fitted
@@ -40,6 +46,7 @@ def curves(
     index, names = _predictor(fitted, target), curved_features(fitted, _predictor(fitted, target))
     if not names:
         raise TandemfitError("No curved feature has more than two values, so there is no curve.")
+    codes = [] if tasks is None else _task_codes(fitted, tasks)
     panels = None if ax is None else np.ravel(np.array(ax, object))
     if features is None:
         shown = set(names[: _MOST_PANELS if panels is None else len(panels)])
@@ -53,7 +60,7 @@ def curves(
     elif len(panels) < len(names):
         raise TandemfitError(f"ax must hold an axes for each of {listing(names)}.")
     for name, panel in zip(names, panels, strict=False):
-        draw_curve(fitted, name, index, checked_level(level), panel)
+        draw_curve(fitted, name, index, checked_level(level), panel, codes)
     return panels[0] if len(panels) == 1 else panels
 
 
@@ -66,35 +73,57 @@ def curved_features(model: FittedModel, target: int) -> list[str]:
     return sorted(sizes, key=lambda name: -sizes[name])
 
 
-def draw_curve(model: FittedModel, name: str, target: int, level: float, ax: Axes) -> None:
+def draw_curve(
+    model: FittedModel, name: str, target: int, level: float, ax: Axes, tasks: Sequence[int] = ()
+) -> None:
+    """``tasks`` are codes in the schema."""
     schema, reach = model.schema, NormalDist().inv_cdf(0.5 + level / 200)
-    for colour, group in enumerate(_largest_groups(model)):
-        for curve in (own for own in feature_curves(model, group, target) if own.name == name):
-            x, half, style = _places(model, curve), reach * curve.deviations, f"C{colour}"
-            label = plain_label(schema.group_labels.values[group])
-            ax.fill_between(
-                x, curve.values - half, curve.values + half, color=style, alpha=0.2, linewidth=0
+    groups = sorted({*schema.groups[[*tasks]].tolist()}) or _largest_groups(model)
+    for colour, group in enumerate(groups):
+        codes = [code for code in tasks if schema.groups[code] == group]
+        found = feature_curves(model, group, target, model.places[codes].tolist())
+        for curve in (own for own in found if own.name == name):
+            style = "0.3" if tasks else f"C{colour}"
+            x, (values, deviations, *of_tasks) = _smoothed(model, curve)
+            low, high = values - reach * deviations, values + reach * deviations
+            ax.fill_between(x, low, high, color=style, alpha=0.2, linewidth=0)
+            label = (
+                plain_label(schema.group_labels.values[group]) if schema.n_groups > 1 else "shared"
             )
-            ax.plot(x, curve.values, color=style, label=f" {label}")
+            ax.plot(x, values, color=style, label=f" {label}")
+            for code, own in zip(codes, of_tasks, strict=True):
+                label = plain_label(schema.tasks.values[code])
+                ax.plot(x, own, color=f"C{tasks.index(code)}", linewidth=1, label=f" {label}")
             if not colour:
-                ax.plot(
-                    x, np.full(len(x), 0.02), "|", color="0.5", transform=ax.get_xaxis_transform()
-                )
+                x, along = x[::_FINER], ax.get_xaxis_transform()
+                ax.plot(x, np.full(len(x), 0.02), "|", color="0.5", transform=along)
     ax.axhline(0, color="0.4", linestyle=":", linewidth=1)
     if name in schema.layout.log_features:
         ax.set_xscale("log")
     if schema.layout.features[name] == "date":
         ax.tick_params(axis="x", labelrotation=30)
-    if schema.n_groups > 1:
+    if schema.n_groups > 1 or tasks:
         ax.legend(frameon=False, fontsize="small")
     label = model.family.scale_name(plain_label(schema.predictors[target]), target)
     ax.set(xlabel=plain_label(name), ylabel=f"effect on {label}")
 
 
-def _places(model: FittedModel, curve: FeatureCurve) -> Any:
-    if model.schema.layout.features[curve.name] != "date":
-        return curve.knots
-    return (curve.knots * _SECONDS_A_YEAR).astype("datetime64[s]")
+def _smoothed(model: FittedModel, curve: FeatureCurve) -> tuple[Any, Floats]:
+    """Places between the knots; and the values, their deviations and the tasks' values there."""
+    steps = np.arange(len(curve.knots))
+    x = np.interp(np.linspace(0, steps[-1], _FINER * steps[-1] + 1), steps, curve.knots)
+    table = np.column_stack([curve.values, curve.deviations, curve.of_tasks])
+    table = scipy.interpolate.PchipInterpolator(curve.knots, table)(x).T
+    is_date = model.schema.layout.features[curve.name] == "date"
+    return (x * _SECONDS_A_YEAR).astype("datetime64[s]") if is_date else x, table
+
+
+def _task_codes(model: FittedModel, tasks: Any) -> list[int]:
+    names = [*map(as_text, model.schema.tasks.values.tolist())]
+    wanted = [tasks] if isinstance(tasks, str | tuple) or not np.iterable(tasks) else tasks
+    if missing := [task for task in wanted if as_text(task) not in names]:
+        raise TandemfitError(f"The model has no task {listing(missing)}. It has {listing(names)}.")
+    return [names.index(as_text(task)) for task in wanted]
 
 
 def _largest_groups(model: FittedModel) -> list[int]:

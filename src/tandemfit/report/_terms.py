@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from tandemfit._models.fitted.model import FittedModel
-from tandemfit._models.results.explanation import term_sentences
+from tandemfit._models.results.explanation import intercepts_to_show, term_sentences
 from tandemfit._text import format_number
 from tandemfit.plot._curves import curved_features, draw_curve
 from tandemfit.report._figures import draw
@@ -39,7 +39,7 @@ def _curves(model: FittedModel) -> Section:
 
 
 def _levels(model: FittedModel) -> Section:
-    schema, intercepts = model.schema, model.terms.intercepts
+    schema, intercepts = model.schema, intercepts_to_show(model)
     assert intercepts is not None
     levels = np.fromiter((v for own in schema.levels for v in own.values.tolist()), object)
     groupings = np.repeat(np.array(schema.layout.groupings, object), intercepts.sizes)

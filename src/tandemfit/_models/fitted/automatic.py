@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tandemfit._engine.arrays import Bools, Floats
+from tandemfit._families.power import Power
 from tandemfit._terms.forest import Trees
 
 _CENTRAL = 0.05, 0.95
@@ -175,10 +176,16 @@ class Automatic:
     """(2, K) the straight fit's weight, for known tasks and for new ones."""
     new_task_scale: Floats | None = None
     """(K,) in place of ``new_task_factor`` where the variance is a row's whole squared error."""
+    power: Power | None = None
+    """The lines and terms are then those of a root of the target."""
 
     def features(self, x: Floats, imputed: Bools | None = None) -> Floats:
         """(n, d) as the lines and terms see them."""
         return self.taming(x if self.later is None else self.later.damped(x, imputed))
+
+    def slope(self, y: Floats) -> Floats | float:
+        """Of a prediction in the sum of the lines and terms."""
+        return 1.0 if self.power is None else self.power.slope(y)
 
     def steps(self, x: Floats) -> Floats:
         return np.zeros(len(x)) if self.later is None else self.later.steps(x)

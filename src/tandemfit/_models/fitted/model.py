@@ -195,15 +195,27 @@ class FittedModel:
             steps = automatic.steps(rows.x) if automatic else None
             centre = self._with_terms(stopped, lines, steps) + (centre - lines)
         offset = 0.0 if rows.offset is None else rows.offset[:, None]
-        if automatic and self.straight and automatic.straight_share is not None:
-            share = automatic.straight_share[1 * (rows.task < 0)]
-            centre += share * (self.straight._belief(rows, variance=False).mean - offset - centre)
-        found = self.variance(seen, centre + offset) if variance else np.zeros_like(centre)
-        if automatic is not None:
+        if automatic is None:
+            centre += offset
+            return Normal(
+                centre, self.variance(seen, centre) if variance else np.zeros_like(centre)
+            )
+
+        def variance_at(centre: Floats) -> Floats:
+            found = self.variance(seen, centre + offset)
             if automatic.new_task_scale is not None:
                 found[rows.task < 0] *= automatic.new_task_scale
-            centre = self.family.limited(Normal(centre, found), automatic.limits(rows.x))
-        return Normal(centre + offset, found)
+            return found
+
+        if power := automatic.power:
+            centre = power.mean(Normal(centre, found := variance_at(centre)))
+        if self.straight and automatic.straight_share is not None:
+            share = automatic.straight_share[1 * (rows.task < 0)]
+            centre += share * (self.straight._belief(rows, variance=False).mean - offset - centre)
+        if not power:
+            found = variance_at(centre) if variance else np.zeros_like(centre)
+        centre = self.family.limited(Normal(centre, found), automatic.limits(rows.x))
+        return Normal(centre + offset, found * automatic.slope(centre) ** 2)
 
     def _with_terms(self, rows: Encoded, lines: Floats, steps: Floats | None) -> Floats:
         automatic, factor, local = self.automatic, np.ones(len(lines)), self.places[rows.task]
@@ -246,11 +258,12 @@ class FittedModel:
             variance[index] += found
         return variance
 
-    def noise(self, rows: Encoded) -> Floats:
+    def noise(self, rows: Encoded, centre: Floats) -> Floats:
         """(n, q) the noise variance of each row's task, which is 1 for working rows."""
         groups = [part.side_by_side(lambda v: v.typical_noise) for part in self.parts]
         tasks = self.by_task(lambda part: part.side_by_side(lambda lines: lines.noise))
-        return np.vstack([tasks, groups, np.mean(groups, axis=0)])[self.line_of(rows)]
+        noise = np.vstack([tasks, groups, np.mean(groups, axis=0)])[self.line_of(rows)]
+        return noise * self.automatic.slope(centre) ** 2 if self.automatic else noise
 
     def _from_lone_task(self, part: GroupFit, x: Floats) -> Floats:
         """(n, q) how far a new task lies from its group's only one, as the other groups show."""
@@ -281,11 +294,13 @@ class FittedModel:
         if automatic.new_task_factor is not None:
             variance[rows.task < 0] *= automatic.new_task_factor
         if (later := automatic.later) is not None:
-            unit = self.noise(rows) if later.from_forecasts else 1
+            unit = self.noise(rows, belief.mean) if later.from_forecasts else 1
             variance += unit * later.variance * later.growth(later.steps(rows.x))
-        return self.family_bounds(rows, Normal(belief.mean, variance), level).clip(
-            *automatic.support
-        )
+        belief = Normal(belief.mean, variance)
+        if (power := automatic.power) is None:
+            return self.family_bounds(rows, belief, level).clip(*automatic.support)
+        found = self.family_bounds(rows, power.of_root(belief), level)
+        return power.back(found).clip(*automatic.support)
 
     def family_bounds(self, rows: Encoded, belief: Normal, level: float) -> Floats:
         result = np.empty((2, *belief.mean.shape))
@@ -349,6 +364,7 @@ class FittedModel:
     def portable(self, *, intervals: bool) -> "FittedModel":
         """A copy to send to workers. The statistics, which are most of it, go only if needed."""
         needed = intervals or self.family.needs_variance(mean=self.predicts_mean)
+        needed |= bool(self.automatic and self.automatic.power)
         if needed and self.exact:
             return self
         parts = tuple(

@@ -86,6 +86,8 @@ class Curves:
     trees: tuple[Trees | None, ...]
     """For each target."""
     trees_see_prediction: bool
+    task_profile: Floats | None
+    """(knots, o) what each of a task's ``task_coef`` adds to the ``profile``."""
 
     def closed(self, x: Floats, task: Ints) -> tuple[Floats, Floats]:
         """(n, q) the shared curves, and the task's own bend of them. A task of -1 is unseen."""

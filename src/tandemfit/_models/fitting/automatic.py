@@ -74,11 +74,14 @@ class TamedSource(Source):
         self._source, self._automatic = source, automatic
         self.schema, self.survey, self.folding = source.schema, source.survey, source.folding
         self.n_rows, self.in_memory = source.n_rows, source.in_memory
+        if (power := automatic.power) is not None:
+            self.power = power
+            self.survey = replace(self.survey, target_range=power.forward(self.survey.target_range))
 
     @classmethod
     def of(cls, source: Source, automatic: Automatic | None) -> Source:
         bounds = source.schema.bounds
-        same = automatic is None or automatic.features(bounds) is bounds
+        same = automatic is None or (automatic.features(bounds) is bounds and not automatic.power)
         return source if same or automatic is None else cls(source, automatic)
 
     def reduce(self, function: Callable[[Rows], R], merge: Merge[R]) -> R:
@@ -90,7 +93,8 @@ class TamedSource(Source):
 
 
 def _on_seen(automatic: Automatic, function: Callable[[Rows], R], rows: Rows) -> R:
-    return function(replace(rows, x=automatic.features(rows.x)))
+    y = rows.y if automatic.power is None else automatic.power.forward(rows.y)
+    return function(replace(rows, x=automatic.features(rows.x), y=y))
 
 
 class Member(NamedTuple):
@@ -111,6 +115,8 @@ def blend(curved: Member, straight: Member, source: Source) -> FittedModel:
     sags between them depends only on how the predictions differ, which any rows can show.
     """
     model, lines = curved.model, straight.model
+    if model.automatic and model.automatic.power:
+        model = replace(model, parts=tuple(map(_on_own_scale, model.parts, lines.parts)))
     assert model.automatic is not None
     known = np.array([curved.loss, straight.loss])
     if model.method == "loo":
@@ -148,6 +154,12 @@ def blend(curved: Member, straight: Member, source: Source) -> FittedModel:
     automatic = replace(model.automatic, straight_share=np.array(shares))
     parts = tuple(_with_losses_times(part, *factors) for part in model.parts)
     return replace(model, parts=parts, automatic=automatic, straight=lines)
+
+
+def _on_own_scale(part: GroupFit, straight: GroupFit) -> GroupFit:
+    """Once a fit to roots is done, its family meets only the targets; as did the baselines."""
+    errors = part.errors.with_baselines(straight.errors)
+    return replace(part, family=replace(part.family, power=None), errors=errors)  # type: ignore[call-arg]
 
 
 def _with_losses_times(part: GroupFit, known: Floats, new: Floats) -> GroupFit:

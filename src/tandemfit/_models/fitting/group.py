@@ -112,7 +112,7 @@ class Group(ABC):
 def targets_of(source: Source) -> Targets:
     schema, fractional = source.schema, source.survey.fractional_targets
     whole = np.array([name not in fractional for name in schema.target_names])
-    return Targets(schema.log_targets, whole, len(schema.layout.classes or ()))
+    return Targets(schema.log_targets, whole, len(schema.layout.classes or ()), source.power)
 
 
 def drops_slopes(source: Source, method: Method) -> bool:

@@ -59,7 +59,7 @@ def _later(model: FittedModel, rows: Rows) -> Later | None:
     if len(origins) > 1 and origins[0] == when.min():
         origins = origins[1:]  # a line needs two times
     fitted = linear_predictors(model, rows, new=False)
-    unit = model.noise(as_encoded(model, rows, new=False))
+    unit = model.noise(as_encoded(model, rows, new=False), fitted)
     history = _History.of(model, rows, (when - end) / (end - start), fitted, unit)
     found = _Forecasts(*join_terms([*map(history.forecasts, (origins - end) / (end - start))]))
     step = float(np.average(found.ahead, weights=found.weight.sum(axis=1)))

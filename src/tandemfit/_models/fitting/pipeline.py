@@ -23,6 +23,7 @@ from tandemfit._models.fitting.held_out import HeldOut, task_means
 from tandemfit._models.fitting.iterated import IteratedGroup
 from tandemfit._models.fitting.later import with_later
 from tandemfit._models.fitting.method import Method
+from tandemfit._models.fitting.power import choose_power
 from tandemfit._models.fitting.share_within import rows_by_group
 from tandemfit._models.fitting.small_groups import with_borrowed_errors
 from tandemfit._models.fitting.stack import StackedGroups
@@ -49,6 +50,8 @@ def fit_model(source: Source, method: Method) -> FittedModel:
     if not automatic.tries_curves(source):
         return with_later(straight.model, source)
     method = replace(method, bounds=source.schema.bounds)
+    power = choose_power(automatic.TamedSource.of(source, for_curves), straight.model, method)
+    for_curves = replace(for_curves, power=power)
     curved = _fit(automatic.TamedSource.of(source, for_curves), method, for_curves)
     return with_later(automatic.blend(curved, straight, source), source)
 

@@ -9,9 +9,12 @@ import numpy as np
 from tandemfit._columns.schema import Encoded
 from tandemfit._engine.arrays import Floats
 from tandemfit._errors import TandemfitError
+from tandemfit._families.power import Power
 from tandemfit._models.fitted.model import FittedModel
-from tandemfit._models.fitted.terms import Curves
+from tandemfit._models.fitted.terms import Curves, Intercepts
 from tandemfit._text import counted, format_number, format_percent, listing, quoted
+
+_ROOTS = {2: "square", 3: "cube"}
 
 
 def contributions(model: FittedModel, rows: Encoded) -> dict[str, Floats]:
@@ -46,6 +49,11 @@ def contributions(model: FittedModel, rows: Encoded) -> dict[str, Floats]:
     if rows.offset is not None and layout.exposure:
         own = parts.get(layout.exposure, 0)
         parts[layout.exposure] = own + rows.offset[:, None] + 0 * overall
+    if power := model.automatic and model.automatic.power:
+        # The parts add on the scale of a root. Each keeps its share of the way from the intercept.
+        first, base = next(iter(parts)), power.back(overall + means[-1])
+        slope = power.secant(base, model.centre(given))
+        parts = {name: slope * part for name, part in parts.items()} | {first: base}
     if terms.curves or model.automatic:
         parts[_free("interactions", layout.names)] = model.centre(given) - sum(parts.values())
     if not model.family.squared_loss:
@@ -94,10 +102,14 @@ class FeatureCurve:
     deviations: Floats
     size: float
     """How far it strays from a straight line."""
+    of_tasks: Floats
+    """(knots, tasks) the ``values`` of those that were asked for."""
 
 
-def feature_curves(model: FittedModel, group: int, target: int) -> list[FeatureCurve]:
-    """Those of the features that have more than two values, in their order."""
+def feature_curves(
+    model: FittedModel, group: int, target: int, tasks: Sequence[int] = ()
+) -> list[FeatureCurve]:
+    """Those of the features that have more than two values. ``tasks`` count within the group."""
     schema, curves, part = model.schema, model.terms.curves[group], model.parts[group]
     basis, found = curves.basis, []
     slopes = part.side_by_side(lambda v: v.scaling.to_user(v.rule.population))[1:, target]
@@ -111,19 +123,30 @@ def feature_curves(model: FittedModel, group: int, target: int) -> list[FeatureC
         slope = slopes[feature]
         place = (knots - knots[0]) / (knots[-1] - knots[0])
         size = float(np.std(curve - np.polyval(np.polyfit(place, curve, 1), place)))
-        values, band = (
-            curve + slope * (knots - part.first.scaling.centre[feature]),
-            curves.band[span, target],
-        )
+        centred, band = knots - part.first.scaling.centre[feature], curves.band[span, target]
+        own = np.outer(centred, np.append(slope, part.coef[[*tasks], 1 + feature, target]))
+        if curves.task_profile is not None:
+            own[:, 1:] += curves.task_profile[span] @ curves.task_coef[[*tasks], :, target].T
+        values = curve[:, None] + own
+        if power := model.automatic and model.automatic.power:
+            # As they move a prediction that lies at the target's mean.
+            power = Power(power.root[[target]], power.unit[[target]])
+            level = power.back(power.forward(power.unit) + values)
+            values, band = level - power.unit, band * power.slope(level[:, 0])
         shown = model.automatic.taming.undo(feature, knots) if model.automatic else knots
         shown = np.exp(shown) if name in schema.layout.log_features else shown
-        found.append(FeatureCurve(name, shown, values, band, size))
+        found.append(FeatureCurve(name, shown, values[:, 0], band, size, values[:, 1:]))
     return found
+
+
+def intercepts_to_show(model: FittedModel) -> Intercepts | None:
+    """In the target's units, as those of a fit to its root are not."""
+    return (model.as_lines if model.automatic and model.automatic.power else model).terms.intercepts
 
 
 def level_table(model: FittedModel) -> dict[str, Any]:
     """The columns of ``level_effects``."""
-    schema, intercepts = model.schema, model.terms.intercepts
+    schema, intercepts = model.schema, intercepts_to_show(model)
     if intercepts is None:
         raise TandemfitError(
             "The model has no random_intercepts, so it has no levels to list. The tasks' own "
@@ -151,7 +174,7 @@ def level_table(model: FittedModel) -> dict[str, Any]:
 
 def level_variances(model: FittedModel) -> dict[str, Any]:
     """Each grouping's variance: a number, or one for each target."""
-    intercepts = model.terms.intercepts
+    intercepts = intercepts_to_show(model)
     if intercepts is None:
         return {}
     each = zip(model.schema.layout.groupings, intercepts.variances, strict=True)
@@ -161,7 +184,7 @@ def level_variances(model: FittedModel) -> dict[str, Any]:
 def term_sentences(model: FittedModel) -> list[str]:
     """For the summary."""
     layout, terms, sentences = model.schema.layout, model.terms, []
-    if (intercepts := terms.intercepts) is not None:
+    if (intercepts := intercepts_to_show(model)) is not None:
         each = zip(layout.groupings, intercepts.sizes.tolist(), intercepts.variances, strict=True)
         told = (
             f"{quoted(name)} {', '.join(map(format_number, np.sqrt(own)))} ({counted(n, 'level')})"
@@ -175,6 +198,10 @@ def term_sentences(model: FittedModel) -> list[str]:
         if not share:
             added = "Boosted trees add to them." if any(trees) else "Boosted trees did not help."
         sentences.append(f"Curves and interactions of {listing(layout.curved)}. {added}")
+    if power := model.automatic and model.automatic.power:
+        pairs = zip(model.schema.predictors, power.root, strict=True)
+        roots = [f"the {_ROOTS[k]} root of {quoted(name)}" for name, k in pairs if k > 1]
+        sentences.append(f"They are fitted to {' and '.join(roots)}; predictions are still means.")
     if model.automatic and (shares := model.automatic.straight_share) is not None:
         weight = format_percent(float(shares[0].mean()), decimals=0)
         sentences.append(f"Beside all that, straight lines have {weight}. coef_ describes those.")

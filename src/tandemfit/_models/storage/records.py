@@ -298,6 +298,7 @@ CURVES = Record(
         length="K",
     ),
     trees_see_prediction=Flags(),
+    task_profile=Added(Maybe(Numbers("knots", "o"))),
 )
 
 INTERCEPTS = Record(

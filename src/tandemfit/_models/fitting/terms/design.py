@@ -149,6 +149,7 @@ class TermDesign:
             rows=rows,
             trees=(None,) * len(fits),
             trees_see_prediction=False,
+            task_profile=shaper.task_profile,
         )
 
 
