@@ -112,3 +112,45 @@ def test_large_values_may_recur_only_across_groups(family):
     coded = np.where(np.arange(900) % 31, clean, 7777)
     model = fit(X, coded, family, share_within="group")
     assert model.predict(X).sum() == pytest.approx(clean.sum(), rel=0.05)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_intervals_reach_large_values_that_are_common(family):
+    model = fit(*with_orders(family, 1500, share=0.12), family)
+    facts = model.evaluate(*with_orders(family, 6000, 1, share=0.12)).to_dict()
+    assert facts["coverage"] == pytest.approx(0.9, abs=0.025)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_adapt_leaves_out_errors_but_not_a_task_that_is_large(family):
+    model, (X, y, _) = fit(*table(family, 900)[:2], family), table(family, 12, 1, n_tasks=1)
+    X = X.assign(t=99)
+    clean = model.adapt(X[2:], y[2:]).predict(X)
+    with pytest.warns(TandemfitWarning, match="Left out as errors: 2 rows"):
+        found = model.adapt(X.assign(x=[1e4, *X["x"][1:]]), np.r_[y[0], 5e4, y[2:]])
+    np.testing.assert_allclose(found.predict(X), clean, rtol=1e-6)
+    with warnings.catch_warnings(record=True) as notices:
+        warnings.simplefilter("always", TandemfitWarning)
+        model.adapt(X, 100 * y)
+    assert not any("Left out" in str(own.message) for own in notices)
+
+
+@pytest.mark.parametrize("curves", [False, "auto"])
+def test_the_mean_of_a_logged_target_has_the_total_of_all_but_the_errors(curves):
+    X, _, rng = table("gaussian", 3000)
+    y = pd.Series(np.exp(0.3 * X["x"] + np.log(rng.gamma(0.7, size=3000))), name="y")
+    model = fit(X, y.mask(y.index == 5, 1e30), curves=curves, log="y", log_output="mean")
+    assert model.predict(X).sum() == pytest.approx(y.sum(), rel=0.01)
+
+
+@pytest.mark.parametrize("family", FAMILIES[1:])
+def test_tiny_groups_borrow_their_dispersion(family):
+    rng = np.random.default_rng(0)
+    level, task = rng.normal(3, 1, 20), np.arange(2160) % 20
+    X = pd.DataFrame({"t": task, "group": task, "x": rng.normal(size=2160)})
+    X["z"] = rng.normal(size=2160)
+    y = np.exp(level[task] + 0.3 * X["x"]) * rng.gamma(6, 1 / 6, 2160)
+    y = y if family == "gamma" else rng.poisson(y)
+    facts = fit(X[:160], y[:160], family, share_within="group").evaluate(X[160:], y[160:]).to_dict()
+    assert 0.87 < facts["coverage"] < 0.96
+    assert 0.7 < facts["expected_error"] / facts["error"] < 1.4

@@ -151,8 +151,9 @@ class Family(ABC):
         """
         raise NotImplementedError
 
-    def with_student_tails(self, dof: float) -> Self:
-        """Under squared loss, for a group whose few residuals show no shape."""
+    def for_few_rows(self, seen: Floats, variance: Floats, dof: float) -> Self:
+        """For a group whose errors have this ``variance`` (K,) on the scale of the link, known to
+        ``dof`` degrees of freedom, where its few held-out rows showed that ``seen``."""
         raise NotImplementedError
 
     # Predictions and their loss.

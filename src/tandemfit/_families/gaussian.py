@@ -83,7 +83,7 @@ class Gaussian(Family):
         counts = self.widths.counts
         return [replace(self, widths=Widths(c, f, counts), dof=n - 2) for c, f, n in each]
 
-    def with_student_tails(self, dof: float) -> Self:
+    def for_few_rows(self, seen: Floats, variance: Floats, dof: float) -> Self:
         return replace(self, widths=self.widths.without_shape(), dof=dof)
 
     def mean(self, belief: Normal) -> Floats:

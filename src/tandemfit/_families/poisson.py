@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import scipy
 
 from tandemfit._engine.arrays import Bools, Floats
 from tandemfit._engine.rows import Rows
@@ -25,12 +26,14 @@ from tandemfit._families.intervals.counts import (
 from tandemfit._families.intervals.residuals import TaskNoise, Unseen
 from tandemfit._families.likelihoods import POISSON_SIZE, Likelihood
 from tandemfit._families.sites import Normal, Sites
-from tandemfit._io.records import Field, Flags, Numbers
+from tandemfit._io.records import Added, Field, Flags, Maybe, Numbers
 from tandemfit._text import format_number, quoted
 
 _FIRST_EXCESS, _MOST_EXCESS = 0.3, 100.0
 FASTEST_FALL, FASTEST_RISE = 30.0, 4.0
 """Factors on the scale in one step."""
+_BEYOND = 0.02
+"""With this share of the rows beyond what the variance explains, intervals need their sizes."""
 _MOST_TOLD, _PASSED_ROWS = 4, 4
 
 
@@ -43,6 +46,8 @@ class Poisson(Family):
     excess: Floats
     calibration: Floats
     """(q, RANKS) of the intervals."""
+    ratios: Floats | None = None
+    """(q, RANKS) quantiles of held-out targets over their means."""
     log_rate: Floats | float = 0.0
     """(q,) of all the rows. This and the rest serve only the fit."""
     least_scale: Floats | float = 0.0
@@ -57,6 +62,7 @@ class Poisson(Family):
         "scale": Numbers("K", low=0),
         "excess": Numbers("K", low=0),
         "calibration": Numbers("K", str(len(RANKS)), low=0),
+        "ratios": Added(Maybe(Numbers("K", str(len(RANKS)), low=0))),
     }
     takes_exposure = True
     calibration_rows = 4000  # they place a 90% interval's coverage to half a point
@@ -165,7 +171,17 @@ class Poisson(Family):
                 for k, y in enumerate(unseen.actual.T)
             )
             kept["calibration"] = np.array([*map(calibration_of, ranks)])
+            ratios, weights = unseen.actual / mean_count(belief), unseen.repeats
+            # Only where rows lie beyond the distribution's reach are these ever needed.
+            if (np.array(kept["calibration"])[:, -2] < 1 - _BEYOND).any():
+                kept["ratios"] = np.quantile(
+                    ratios, RANKS.clip(0.01, 0.99), axis=0, weights=weights, method="inverted_cdf"
+                ).T
         return type(self)(**kept), None
+
+    def for_few_rows(self, seen: Floats, variance: Floats, dof: float) -> Self:
+        tails = (scipy.special.stdtrit(dof, 0.95) / scipy.special.ndtri(0.95)) ** 2
+        return replace(self, excess=self.excess + np.maximum(tails * variance - seen, 0))
 
     def distribution(self, belief: Normal, k: int) -> CountDistribution:
         """Of new values of the k-th target."""
@@ -196,8 +212,11 @@ class Poisson(Family):
             for name in ("scale", "excess", "calibration")
         )
         typical = replace(groups[0], scale=scale, excess=excess)
+        ratios = groups[0].ratios if len(groups) == 1 else None
         each = (
-            typical.distribution(belief, k).interval(level / 100, ranks)
+            typical.distribution(belief, k).interval(
+                level / 100, ranks, None if ratios is None else ratios[k]
+            )
             for k, ranks in enumerate(calibration)
         )
         return np.stack([*each], axis=-1)

@@ -73,8 +73,14 @@ class CountDistribution:
         below[-1] = 1
         return below @ weight
 
-    def interval(self, coverage: float, calibration: Floats) -> tuple[Floats, Floats]:
-        """Bounds (n,) that hold ``coverage`` or a little more, the bounds themselves included."""
+    def interval(
+        self, coverage: float, calibration: Floats, ratios: Floats | None = None
+    ) -> tuple[Floats, Floats]:
+        """Bounds (n,) that hold ``coverage`` or a little more, the bounds themselves included.
+
+        Large values that recur lie beyond the distribution, and their ``ratios`` to the mean at
+        each of ``RANKS`` then take over.
+        """
         rows = np.arange(len(self.mean))
         nominal = np.interp((1 - coverage) / 2, calibration, RANKS)
         lower = self._quantile(np.full(len(rows), nominal))
@@ -87,6 +93,9 @@ class CountDistribution:
         upper = self._quantile(rank)
         before, after = self._cdf(rows, upper - 1), self._cdf(rows, upper)
         upper = np.maximum(upper - (rank - before < _SHORTFALL * (after - before)), lower)
+        if ratios is not None:
+            large = np.ceil(self.mean * np.interp(reach, RANKS, ratios))
+            upper = np.where(reach > calibration[-2], np.maximum(upper, large), upper)
         if self.whole:
             return lower, upper
         return np.maximum(lower - 0.5, 0) * self.unit, (upper + 0.5) * self.unit

@@ -40,6 +40,8 @@ class FittedModel:
     """(K, shares, 3) from the lowest held-out predictions of the training rows to the highest: the
     rows, and the sums of their predictions and of their outcomes. Squared loss has residuals."""
     predicts_mean: bool = False
+    log_smearing: Floats | None = None
+    """(q,) what the log of a logged target's mean has beyond that of normal errors."""
     nonnegative: Bools | None = None
     """(T + 1, q) the targets whose intervals stop at zero, for each task and then a new one."""
     automatic: Automatic | None = None
@@ -325,6 +327,8 @@ class FittedModel:
         """Predictions in the user's units."""
         if not self.family.averaged:
             belief = Normal(belief.mean, np.zeros_like(belief.mean))
+        if self.predicts_mean and self.log_smearing is not None:
+            belief = belief._replace(mean=belief.mean + self.log_smearing)
         return self.family.point(belief, mean=self.predicts_mean)
 
     def predict(self, rows: Encoded, levels: list[float]) -> tuple[Floats, Floats, Floats]:

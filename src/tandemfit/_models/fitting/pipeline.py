@@ -26,6 +26,7 @@ from tandemfit._models.fitting.method import Method
 from tandemfit._models.fitting.power import choose_power
 from tandemfit._models.fitting.share_within import rows_by_group
 from tandemfit._models.fitting.small_groups import with_borrowed_errors
+from tandemfit._models.fitting.smearing import with_smearing
 from tandemfit._models.fitting.stack import StackedGroups
 from tandemfit._models.fitting.terms.beyond import hold_out_tasks
 from tandemfit._models.fitting.terms.joint import JointFit
@@ -42,18 +43,18 @@ _SMALL_MATRICES, _MANY_ROWS = 1500, 30_000
 
 def fit_model(source: Source, method: Method) -> FittedModel:
     if not source.schema.roles.is_automatic:
-        return _fit(source, method).model
+        return with_smearing(_fit(source, method).model, source)
     # Straight lines, and then curves and trees, weighed by their losses on held-out rows.
     for_lines, for_curves = automatic.guards(source)
     straight = _fit(source.without_curves(), method)
     straight = straight._replace(model=replace(straight.model, automatic=for_lines))
     if not automatic.tries_curves(source):
-        return with_later(straight.model, source)
+        return with_later(with_smearing(straight.model, source), source)
     method = replace(method, bounds=source.schema.bounds)
     power = choose_power(automatic.TamedSource.of(source, for_curves), straight.model, method)
     for_curves = replace(for_curves, power=power)
     curved = _fit(automatic.TamedSource.of(source, for_curves), method, for_curves)
-    return with_later(automatic.blend(curved, straight, source), source)
+    return with_later(with_smearing(automatic.blend(curved, straight, source), source), source)
 
 
 def _fit(source: Source, method: Method, guards: Automatic | None = None) -> automatic.Member:
@@ -91,7 +92,7 @@ def _fit(source: Source, method: Method, guards: Automatic | None = None) -> aut
             reliability=in_shares(np.sum(tallies, axis=0), N_SHARES) if tallies else None,
             nonnegative=np.tile(_never_negative(source), (schema.n_tasks + 1, 1)),
         )
-        model = with_borrowed_errors(model, method)
+        model = with_borrowed_errors(model, source, method)
         loss = np.sum(trusted, axis=0) / max(model.errors.count.sum(), 1e-300)
         if guards is not None:
             member = automatic.Member(replace(model, automatic=guards), loss)

@@ -3,7 +3,8 @@
 A few held-out rows are often close by luck, and a fit to a few rows may take its noise for signal.
 So the logarithm of a group's held-out error is shrunk towards the other groups', by as much as they
 are alike; groups in different units lend each other nothing. The result is the least variance of
-the group's new rows, and what remains unknown of it gives the intervals Student's tails.
+the group's new rows, and what remains unknown of it gives the intervals Student's tails. Under
+a log link it raises the group's dispersion.
 """
 
 from dataclasses import replace
@@ -13,10 +14,10 @@ import scipy
 
 from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._engine.statistics import Statistics, sum_by
-from tandemfit._models.fitted.group_fit import GroupFit
 from tandemfit._models.fitted.model import FittedModel
 from tandemfit._models.fitting.method import Method
 from tandemfit._models.fitting.sums import STILL_ROWS
+from tandemfit._sources.source import Source
 from tandemfit._uncertainty.assessment import MODEL, optimism
 
 _FEW_ROWS = 30
@@ -26,27 +27,44 @@ _DOF_A_ROW = 0.5
 """Held-out errors share their training rows, so they are worth fewer than independent ones."""
 _LEAST_BETWEEN = 0.1
 """The variance of the groups' log errors that the luck of their fits alone gives."""
-_SAMPLED_GROUPS = 100
+_SAMPLED_GROUPS, _STEP = 100, 0.01
 
 
-def with_borrowed_errors(model: FittedModel, method: Method) -> FittedModel:
+def with_borrowed_errors(model: FittedModel, source: Source, method: Method) -> FittedModel:
     schema = model.schema
     rows = sum_by(schema.groups, model.count, schema.n_groups)
-    if len(rows) < 2 or not model.family.squared_loss or rows.min() >= _ENOUGH_TO_TUNE:
+    if len(rows) < 2 or model.family.takes_labels or rows.min() >= _ENOUGH_TO_TUNE:
         return model
     factors = np.array([_flattered(model, method, group, n) for group, n in enumerate(rows)])
     scored = sum_by(schema.groups, model.errors.count, len(rows))
     squares = sum_by(schema.groups, model.errors.squares[:, MODEL], len(rows))
-    own = np.nan_to_num(squares) * (factors / np.maximum(scored, 1e-300))[:, None]
-    each = (_borrowed(model, j, column, rows, scored) for j, column in enumerate(own.T))
+    unit = _loss_of_unit_variance(model, source, rows)
+    seen = np.nan_to_num(squares) / np.maximum(scored, 1e-300)[:, None] / unit
+    each = (_borrowed(model, j, own * factors, rows, scored) for j, own in enumerate(seen.T))
     error, dof = np.stack([*each], axis=-1)
     parts = []
-    for part, n, factor, least, tails in zip(model.parts, rows, factors, error, dof, strict=True):
+    for g, (part, factor) in enumerate(zip(model.parts, factors, strict=True)):
         if factor > 1:
             errors = part.errors.scaled(np.full((len(part.test), 3), factor))
             part = replace(part, errors=errors, test=part.test * factor)
-        parts.append(_with_least(part, least, tails.min()) if n < _FEW_ROWS else part)
+        if rows[g] < _FEW_ROWS:
+            family = part.family.for_few_rows(seen[g], error[g], float(dof[g].min()))
+            test = np.where(error[g] > 0, error[g] * unit[g], part.test)
+            least = error[g] if family.squared_loss else None
+            part = replace(part, family=family, test=test, least_variance=least)
+        parts.append(part)
     return replace(model, parts=tuple(parts))
+
+
+def _loss_of_unit_variance(model: FittedModel, source: Source, rows: Floats) -> Floats:
+    """(G, K) near each group's mean. Errors are compared as variances on the scale of the link."""
+    family, schema = model.family, model.schema
+    if family.squared_loss:
+        return np.ones((len(rows), len(schema.predictors)))
+    tasks = source.statistics()
+    totals = sum_by(schema.groups, tasks.mean[:, schema.n_features :], len(rows), tasks.count)
+    mean = np.where(totals > 0, totals, 0.5) / rows[:, None]
+    return family.deviance(mean, family.link(mean) + _STEP) / _STEP**2
 
 
 def _flattered(model: FittedModel, method: Method, group: int, n_rows: float) -> float:
@@ -110,9 +128,3 @@ def _variance(statistics: Statistics) -> Floats:
     between = weight @ np.square(mean - weight @ mean / weight.sum())
     within = statistics.scatter(statistics.n_features).sum(axis=0)
     return np.asarray((between + within) / max(weight.sum() - 1, 1))
-
-
-def _with_least(part: GroupFit, error: Floats, dof: float) -> GroupFit:
-    family = part.family.with_student_tails(float(dof))
-    test = np.where(error > 0, error, part.test)
-    return replace(part, family=family, test=test, least_variance=error)

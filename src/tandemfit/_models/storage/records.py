@@ -355,6 +355,7 @@ OF_MODEL: dict[str, Field] = {
     "findings": Maybe(_FINDINGS),
     "sharing": Maybe(_SHARING),
     "about": Text(),
+    "log_smearing": Added(Maybe(Numbers("K"))),
     "clustered": Maybe(
         Record(
             ClusterErrors,
