@@ -101,6 +101,23 @@ def test_the_variances_maximise_the_restricted_likelihood(kind, known_noise):
     assert deviance(found) < best.fun + 0.01 < deviance(np.log(Variances.guess(design).flat))
 
 
+def test_sums_by_level_over_the_rows_equal_those_over_pseudo_rows(monkeypatch):
+    design, y, weight = problem("crossed")
+    reduced = Problem(design, y, weight, weight.sum()).reduced
+    assert {piece.basis is None for piece in reduced.pieces} == {True, False}
+    monkeypatch.setattr("tandemfit._terms.design._DENSER", 0)
+    expected = reduced.levels_pseudo @ reduced.pseudo
+    np.testing.assert_allclose(reduced.by_level(reduced.pseudo), expected, atol=1e-10)
+
+
+def test_an_early_stop_goes_on_while_the_variances_are_far_off():
+    design, y, _ = problem("none", curves=False)
+    y = y + 1e4 * np.sin(design.task)
+    early, whole = (tuned(design, y, Stopping(early=early)) for early in (True, False))
+    assert early.noise == pytest.approx(whole.noise, rel=0.05)
+    assert early.variances.own[0] == pytest.approx(whole.variances.own[0], rel=0.3)
+
+
 def test_probes_of_many_levels_come_near_the_exact_traces():
     design, y, _ = problem("nested", n=2500, curves=False, n_own=1)
     rng = np.random.default_rng(1)

@@ -24,6 +24,10 @@ _NEGLIGIBLE_ERROR = 5e-4
 """Under squared loss, tuning for prediction stops once a step would save less of the error."""
 _ROWS_A_VARIANCE = 2000
 """With so many, the folds keep the variances of all rows, which flatters their error by 0.1%."""
+_CELLS_TO_RETUNE = 40_000
+"""So they do in a design larger than this, and their error is charged for it."""
+_EARLY_SOLVES, _FAR = 4, 5e-3
+"""After so many sweeps that only predict, a step must promise this much for each row."""
 _FIRST_PACE, _FASTEST, _LONGEST = 2.0, 5.0, 1.0
 
 
@@ -73,6 +77,8 @@ class JointSolver:
     """Those that stay as they are, and NaN for the others."""
     within: Floats | None = None
     """(n, K) where each row is a mean, the squares of its rows about it."""
+    only_predicts: bool = False
+    """Whether no variance is a result in itself, so that tuning may stop early."""
 
     def __call__(
         self, working: Kept, before: Sequence[JointPosterior] | None
@@ -98,14 +104,17 @@ class JointSolver:
         problem = Problem(design, y, weight, n_rows, within=within, frozen=self.frozen, like=like)
         start = like.variances if like else self._start(k)
         enough = max(0.3, _NEGLIGIBLE_ERROR * (whole.n_rows if whole else n_rows))
+        early = self.only_predicts and design.n_own > 1
         if self.settled:
             stopping, tolerance = Stopping(steps=0), 1e-9
         elif whole:
             settles = whole.n_rows > _ROWS_A_VARIANCE * len(start.flat)
-            stopping, tolerance = Stopping(enough, steps=MOST_STEPS * (not settles)), 3e-3
-        elif design.curves.size:
-            stopping, tolerance = Stopping(enough), 1e-4
-        else:  # the variances of intercepts are results in themselves
+            settles |= self.only_predicts and len(rows) * design.width > _CELLS_TO_RETUNE
+            stopping = Stopping(enough, steps=MOST_STEPS * (not settles), early=early)
+            tolerance = 3e-3
+        elif self.only_predicts:
+            stopping, tolerance = Stopping(enough, early=early), 1e-4
+        else:
             stopping, tolerance = Stopping(enough / 30, level_change=0.01), 1e-8
         posterior = tune(problem, start, stopping, self.given)
         fit = posterior.fit(tolerance, tuned=stopping.steps > 0)
@@ -121,9 +130,9 @@ class JointSolver:
         if not before or self.settled:
             starts = [(self._start(k), None) for k in range(len(responses))]
         elif self.family.coupled:
-            starts = [_next(before)] * len(before)
+            starts = [_next(before, self.only_predicts)] * len(before)
         else:
-            starts = [_next([last]) for last in before]
+            starts = [_next([last], self.only_predicts) for last in before]
         n_solves, n_rows = 1 + (before[0].n_solves if before else 0), float(count.sum())
 
         def solve(k: int) -> JointPosterior:
@@ -146,7 +155,7 @@ class JointSolver:
         return replace(self, first=[wider] * len(fit), settled=True)
 
 
-def _next(alike: Sequence[JointPosterior]) -> tuple[Variances, Pace | None]:
+def _next(alike: Sequence[JointPosterior], early: bool) -> tuple[Variances, Pace | None]:
     """The next variances of predictors that have one prior."""
     design, last, pace = alike[0].design, alike[0].fit.variances, alike[0].pace
     steps, dofs = np.array([own.next_step for own in alike]).swapaxes(0, 1)
@@ -161,6 +170,8 @@ def _next(alike: Sequence[JointPosterior]) -> tuple[Variances, Pace | None]:
     most[len(last.own) :][: len(last.shared)] = WIDEST_SHARED
     moved = np.clip(moved, np.maximum(last.flat / 20, 1e-10), np.minimum(last.flat * 20, most))
     gain = len(alike) * dof @ (np.log(ratio) * np.log(moved / last.flat))
-    if alike[0].n_solves >= MOST_TUNED or gain < max(_ENOUGH, _NEGLIGIBLE * alike[0].n_rows):
+    n_solves, n_rows = alike[0].n_solves, alike[0].n_rows
+    least = _FAR if early and n_solves >= _EARLY_SOLVES else _NEGLIGIBLE
+    if n_solves >= MOST_TUNED or gain < max(_ENOUGH, least * n_rows):
         return last, alike[0].pace
     return last.like(moved), next_pace

@@ -41,10 +41,10 @@ class Settled(Generic[Kind]):
     latents: list[Kind]
     converged: bool
 
-    def without(self, fold: int) -> "Settled[Kind]":
+    def without(self, fold: int, most: int = 4) -> "Settled[Kind]":
         """A refit from the sites of all rows. Where a sweep is a pass over files, it gets one."""
         working = self.working.outside(fold)
-        most = 4 if isinstance(working, Kept) else 1
+        most = most if isinstance(working, Kept) else 1
         return iterate(working, self.family, self.solver, ROUGH, most, self.latents)
 
     def refits(

@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy
 
-from tandemfit._engine.arrays import Floats, Ints
+from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._engine.batching import Segments, batches
 from tandemfit._engine.statistics import gather
 
 Sparse = Any
 
 _CHUNK_CELLS = 1 << 21
+_DENSER = 5
 
 
 @dataclass(frozen=True)
@@ -92,11 +93,12 @@ class Design:
         lines = gather(self.lines[:, : self.n_own], index)
         return np.concatenate([lines, self.curves[index, :beyond]], -1) if beyond else lines
 
-    def table(self, index: Ints, y: Floats, root: Floats) -> Floats:
+    def table(self, index: Ints, y: Floats, root: Floats, out: Floats | None = None) -> Floats:
         """(..., width + 1) the shared columns and the target of the rows at ``index``, weighted."""
         result = np.concatenate(
             [gather(part, index) for part in (self.lines, self.curves, y[:, None]) if part.size],
             axis=-1,
+            out=out,
         )
         result *= root[..., None]
         return result
@@ -119,6 +121,17 @@ class Stack(NamedTuple):
         return values[self.rows].reshape(len(self.tasks), size, values.shape[1])
 
 
+class Piece(NamedTuple):
+    """How a stack's pseudo-rows come from its tasks' rows, which are padded to N."""
+
+    stack: Stack
+    places: Ints
+    """(B, N) among all the rows."""
+    real: Bools
+    basis: Floats | None
+    """(B, N, k) Q; ``None`` for the identity."""
+
+
 @dataclass(frozen=True)
 class Reduced:
     """All that a solve reads. With F the weighted table and Z the weighted indicators of levels:
@@ -132,8 +145,12 @@ class Reduced:
     """(K, width + 1) QᵀF."""
     within: Floats
     """(width + 1, width + 1) FᵀF less the part of the pseudo-rows."""
-    basis: Sparse
-    """(K, n) Qᵀ; ``None`` if nothing needs it, as are the rest without levels."""
+    pieces: list[Piece]
+    """Empty unless they were asked for, or there are levels."""
+    basis: Sparse = None
+    """(K, n) Qᵀ; ``None`` without levels, as are the rest."""
+    levels: Sparse = None
+    """(n, L) Z."""
     pseudo_levels: Sparse = None
     """(K, L) QᵀZ."""
     level_gram: Sparse = None
@@ -145,6 +162,19 @@ class Reduced:
     def levels_pseudo(self) -> Sparse:
         """(L, K)"""
         return self.pseudo_levels.T
+
+    def by_level(self, values: Floats) -> Floats:
+        """(L, c) ZᵀQ values, for pseudo-rows (K, c).
+
+        Each pseudo-row of a tall task touches all its levels, so the way over its rows is shorter.
+        """
+        if self.pseudo_levels.nnz < _DENSER * self.levels.nnz:
+            return np.asarray(self.levels_pseudo @ values)
+        rows = np.zeros((self.levels.shape[0], values.shape[1]))
+        for stack, index, real, basis in self.pieces:
+            own = stack.of(values)
+            rows[index[real]] = (own if basis is None else basis @ own)[real]
+        return np.asarray(self.levels.T @ rows)
 
 
 def reduce_rows(design: Design, y: Floats, weight: Floats, *, with_basis: bool) -> Reduced:
@@ -160,11 +190,10 @@ def reduce_rows(design: Design, y: Floats, weight: Floats, *, with_basis: bool) 
     stops = np.cumsum([0, *(len(tasks) * k for tasks, k in zip(short + tall, depths, strict=True))])
     pseudo, within = np.zeros((stops[-1], width)), np.zeros((width, width))
     stacks = [Stack(tasks, slice(*stops[i : i + 2])) for i, tasks in enumerate(short + tall)]
-    entries, lengths, places = [], [], []
-    with_basis = with_basis or bool(design.n_levels)
+    pieces = []
     for stack in stacks:
         index, real = groups.padded(stack.tasks)
-        roots = root[index] * real
+        roots, basis = root[index] * real, None
         if is_tall[stack.tasks[0]]:
             basis = _orthonormal(design.own_columns(index) * roots[..., None])
             step = max(_CHUNK_CELLS // (width * len(index)), 1)
@@ -173,35 +202,38 @@ def reduce_rows(design: Design, y: Floats, weight: Floats, *, with_basis: bool) 
                 table = design.table(index[:, layer], y, roots[:, layer])
                 stack.of(pseudo)[...] += basis[:, layer].mT @ table
                 within += (flat := table.reshape(-1, width)).T @ flat
-            if with_basis:
-                used = np.broadcast_to(real[:, None], basis.mT.shape)
-                entries.append(basis.mT[used])
-                places.append(np.broadcast_to(index[:, None], used.shape)[used])
-                lengths.append(np.repeat(groups.sizes[stack.tasks], p))
         else:
-            stack.of(pseudo)[...] = design.table(index, y, roots)
-            entries.append(np.ones(np.count_nonzero(real)))
-            places.append(index[real])
-            lengths.append(real.ravel().astype(np.intp))
+            design.table(index, y, roots, out=stack.of(pseudo))
+        if with_basis or design.n_levels:
+            pieces.append(Piece(stack, index, real, basis))
     if tall:
-        whole = Stack(np.concatenate(tall), slice(stops[len(short)], stops[-1]))
-        stacks[len(short) :] = [whole]
-        within -= pseudo[whole.rows].T @ pseudo[whole.rows]
+        whole = pseudo[stops[len(short)] :]
+        within -= whole.T @ whole
         within[:p] = within[:, :p] = 0  # exactly so, and rounding would outweigh a wide prior
-    if not with_basis:
-        return Reduced(stacks, pseudo, within, None)
-    pointers = np.append(0, np.concatenate(lengths).cumsum())
-    basis = scipy.sparse.csr_array(
-        (np.concatenate(entries), np.concatenate(places), pointers), (len(pseudo), len(y))
-    )
+        stacks[len(short) :] = [Stack(np.concatenate(tall), slice(stops[len(short)], stops[-1]))]
     if not design.n_levels:
-        return Reduced(stacks, pseudo, within, basis)
+        return Reduced(stacks, pseudo, within, pieces)
+    entries, places, lengths = map(np.concatenate, zip(*map(_entries, pieces), strict=True))
+    basis = scipy.sparse.csr_array(
+        (entries, places, np.append(0, lengths.cumsum())), (len(pseudo), len(y))
+    )
     levels = _indicators(design, root)
     weighted = scipy.sparse.csr_array(
         (levels.data**2, levels.indices, levels.indptr), levels.shape
     ).T
     sums = np.column_stack([weighted @ part for part in (design.lines, design.curves, y)])
-    return Reduced(stacks, pseudo, within, basis, basis @ levels, (levels.T @ levels).tocsr(), sums)
+    of_levels = basis @ levels, (levels.T @ levels).tocsr(), sums
+    return Reduced(stacks, pseudo, within, pieces, basis, levels, *of_levels)
+
+
+def _entries(piece: Piece) -> tuple[Floats, Ints, Ints]:
+    """Those of its rows of Qᵀ, their columns, and how many each row has."""
+    _, index, real, basis = piece
+    if basis is None:
+        return np.ones(np.count_nonzero(real)), index[real], real.ravel().astype(np.intp)
+    used = np.broadcast_to(real[:, None], basis.mT.shape)
+    places = np.broadcast_to(index[:, None], used.shape)[used]
+    return basis.mT[used], places, real.sum(axis=1).repeat(basis.shape[2])
 
 
 def _indicators(design: Design, value: Floats) -> Sparse:

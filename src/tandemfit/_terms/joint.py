@@ -59,6 +59,10 @@ class Joint:
     """The degrees of freedom in use; NaN if the variances were not tuned."""
     information: Floats | None
     """(L,) the precision that each level's rows give it beside their tasks."""
+    inflation: float = 1.0
+    """The penalised squares over the residuals' own: about a new row's error over the noise."""
+    n_tuned: float = 0.0
+    """The variances that were tuned, each counted by how much it has to say."""
 
     def coef(self, design: Design) -> Floats:
         """(T, 1 + d) each task's line."""

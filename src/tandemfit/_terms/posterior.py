@@ -18,6 +18,8 @@ from tandemfit._terms.system import Eliminated, Solved, System
 
 _KINSHIP = 1.0
 """Variances of one kind are drawn to their mean as by this many degrees of freedom."""
+_SAY = 0.7
+"""A variance flatters the error as this share of a coefficient does, as folds that retune show."""
 _PROBE_TOLERANCE, TUNING_TOLERANCE = 1e-2, 3e-3
 _PROBE_WORK = 3e6
 _SKETCH_WORK, _SKETCH_COLUMNS = 1e7, 16
@@ -125,6 +127,8 @@ class Posterior:
             problem.like.effect_variance if problem.like else self.effect_variance(),
             np.nan if dof is None else dof + problem.intercept,
             problem.information,
+            self._squares[0] / self._squares[1],
+            _SAY * float((self.dof / (self.dof + _KINSHIP)).sum()) if tuned else 0.0,
         )
 
     @cached_property
@@ -159,6 +163,7 @@ class Posterior:
                 own = prior[..., None] * (rows.mT @ (pull := inverse @ left))
                 self.own[stack.tasks] += own[..., 0]
                 left = left - pull - rows @ own
+        self._squares = self._sums_of_squares()
 
     def _sums(self, own: Floats, shared: Floats, levels: Floats) -> Floats:
         """Values of the coefficients, summed over those that share a variance."""
@@ -171,22 +176,26 @@ class Posterior:
         own = (np.square(self.own) / self.problem.design.own_factor).sum(axis=0)
         return self._sums(own, self.target.shared[:, 0] ** 2, self.effects**2)
 
-    def noise(self, dof: float | None) -> float:
-        """The residuals' variance given the ``dof`` in use; or the likeliest under these ratios."""
+    def _sums_of_squares(self) -> tuple[float, float]:
+        """With the penalties, and of the residuals alone."""
         problem, eliminated = self.problem, self.system.eliminated
-        if problem.known_noise:
-            return 1.0
         shared = np.append(-self.target.shared[:, 0], 1)
         total = shared @ eliminated.gram @ shared + self.system.penalty @ shared[:-1] ** 2
         if len(effects := self.effects):
             image = eliminated.level_times(effects[:, None])[:, 0]
             image += self.system.level_penalty * effects - eliminated.level_cross @ (2 * shared)
             total += effects @ image
-        total = max(total, problem.floor)
-        if dof is None or dof > problem.n_rows - 1:
-            return float(total / max(problem.n_rows, 1))
-        residual = max(total - (self.energy / self.variances.flat).sum(), problem.floor)
-        return float(residual / (problem.n_rows - dof))
+        residual = total - (self.energy / self.variances.flat).sum()
+        return float(max(total, problem.floor)), float(max(residual, problem.floor))
+
+    def noise(self, dof: float | None) -> float:
+        """The residuals' variance given the ``dof`` in use; or the likeliest under these ratios."""
+        if self.problem.known_noise:
+            return 1.0
+        (total, residual), n_rows = self._squares, self.problem.n_rows
+        if dof is None or dof > n_rows - 1:
+            return total / max(n_rows, 1)
+        return residual / (n_rows - dof)
 
     @cached_property
     def _level_dof(self) -> Floats:
@@ -218,7 +227,11 @@ class Posterior:
             rows = stack.of(pseudo)[..., :p] * np.sqrt(problem.design.own_factor[stack.tasks, None])
             gain = inverse @ rows
             alone += np.einsum("bkp,bkp->p", gain, rows)
-            lost += np.einsum("bkp,bkp->p", gain, stack.of(left) @ stack.of(right).mT @ gain)
+            a, b = stack.of(left).mT, stack.of(right).mT
+            first, second = (
+                (a @ gain, b @ gain) if 2 * a.shape[1] < a.shape[2] else (gain, a.mT @ b @ gain)
+            )
+            lost += np.einsum("bkp,bkp->p", first, second)
         own, levels = self.variances.own, np.zeros(0)
         if problem.information is not None:
             levels = problem.information / (problem.information + system.level_penalty)
@@ -280,10 +293,17 @@ class Posterior:
         """
         problem, eliminated = self.problem, self.system.eliminated
         design, basis, root = problem.design, problem.reduced.basis, np.sqrt(problem.weight)
-        own = basis.multiply(eliminated.absorbing @ basis).sum(axis=0)
-        table = np.hstack([design.lines, design.curves]) * root[:, None]
-        table -= basis.T @ eliminated.absorbed(problem.reduced.pseudo)[:, :-1]
-        leverage = own + np.square(table @ self.system.spread).sum(axis=1)
+        own, leverage = np.zeros((2, len(root)))
+        for stack, index, real, columns in problem.reduced.pieces:
+            taken = eliminated.shares(stack)
+            left = stack.of(eliminated.absorbed_pseudo)
+            if columns is None:
+                left, alone = stack.of(problem.reduced.pseudo) - left, taken.diagonal(0, 1, 2)
+            else:
+                left = design.table(index, root, root[index]) - columns @ left
+                alone = np.vecdot(columns @ taken, columns)
+            own[index[real]] = alone[real]
+            leverage[index[real]] = alone[real] + self.system.variance_of(left[real, :-1])
         if len(self.effects):
             precision = eliminated.level_information + self.system.level_penalty
             entries, odds = basis.tocoo(), np.zeros(len(root))
@@ -308,6 +328,7 @@ def _sketch(root: Floats, size: int) -> Floats:
     signs are therefore dealt along the principal axes, which do not.
     """
     signs = np.random.default_rng(0).choice([-1.0, 1.0], (len(root), _SKETCH_COLUMNS))
-    axes, _, turn = np.linalg.svd(root[:size, :size])
-    signs[:size] = turn.T * np.sign(np.sum(axes**3, axis=0) + 1e-12) @ signs[:size]
+    turn = np.linalg.eigh(root[:size, :size].T @ root[:size, :size]).eigenvectors
+    axes = root[:size, :size] @ turn
+    signs[:size] = turn * np.sign(np.sum(axes * axes * axes, axis=0) + 1e-300) @ signs[:size]
     return signs / np.sqrt(_SKETCH_COLUMNS)

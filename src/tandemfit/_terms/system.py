@@ -5,6 +5,7 @@ M⁻¹ eliminates its deviation. The shared coefficients go next, by a Cholesky 
 is one sparse system in the levels, which conjugate gradients solve without ever forming it.
 """
 
+from bisect import bisect
 from functools import cached_property
 from typing import NamedTuple
 
@@ -12,8 +13,10 @@ import numpy as np
 import scipy
 
 from tandemfit._engine.arrays import Floats
+from tandemfit._engine.factors import squared_norm
+from tandemfit._engine.whitened import inverse_factors
 from tandemfit._errors import notify
-from tandemfit._terms.design import Reduced, Sparse
+from tandemfit._terms.design import Reduced, Sparse, Stack
 
 _MOST_ITERATIONS = 2000
 _CHUNK_CELLS = 1 << 21
@@ -45,7 +48,7 @@ class Eliminated:
         for stack in reduced.stacks:
             table = stack.of(reduced.pseudo)
             loaded = table[..., : own.shape[1]] * np.sqrt(own[stack.tasks, None])
-            whitener = _inverse_root(loaded @ loaded.mT)
+            whitener = _inverse_root(loaded)
             self.inverses.append(whitener.mT @ whitener)
             step = max(_CHUNK_CELLS // table[0].size, 1)
             for start in range(0, len(table), step):
@@ -60,14 +63,24 @@ class Eliminated:
         """(I − M⁻¹) values: the part of pseudo-rows (K, c) that the tasks' deviations take."""
         result = np.empty(values.shape)
         for stack, share in zip(self.reduced.stacks, self._shares, strict=True):
-            stack.of(result)[...] = _times(share, stack.of(values))
+            _times(share, stack.of(values), stack.of(result))
         return result
+
+    def shares(self, part: Stack) -> Floats:
+        """(B, k, k) I − M⁻¹ for the tasks of a ``part`` of one of the stacks."""
+        i = bisect([stack.rows.start for stack in self.reduced.stacks], part.rows.start) - 1
+        first = (part.rows.start - self.reduced.stacks[i].rows.start) // self._shares[i].shape[1]
+        return self._shares[i][first : first + len(part.tasks)]
+
+    @cached_property
+    def absorbed_pseudo(self) -> Floats:
+        return self.absorbed(self.reduced.pseudo)
 
     @cached_property
     def level_cross(self) -> Floats:
         """(L, width + 1)"""
         reduced = self.reduced
-        taken = reduced.levels_pseudo @ self.absorbed(reduced.pseudo)
+        taken = reduced.by_level(self.absorbed_pseudo)
         return np.subtract(reduced.level_sums, taken, out=taken)
 
     def level_times(self, effects: Floats) -> Floats:
@@ -117,6 +130,11 @@ class System:
         """The first shared coefficients, as many as ``cross`` has rows, were the rest known."""
         spread = self.spread[: len(cross), : len(cross)]
         return spread @ (spread.T @ cross)
+
+    def variance_of(self, rows: Floats) -> Floats:
+        """(n,) of the shared part on ``rows`` (n, width), which are overwritten."""
+        times = scipy.linalg.blas.dtrmm(1.0, self.spread.T, rows.T, lower=1, overwrite_b=1)
+        return squared_norm(times.T)
 
     def level_target(self) -> Floats:
         """(L,) the right side of the levels' system."""
@@ -185,12 +203,13 @@ def _dots(a: Floats, b: Floats) -> Floats:
     return np.einsum("lc,lc->c", a, b)
 
 
-def _times(matrices: Floats, values: Floats) -> Floats:
-    return matrices * values if matrices.shape[2] == 1 else matrices @ values
+def _times(matrices: Floats, values: Floats, out: Floats | None = None) -> Floats:
+    times = np.multiply if matrices.shape[2] == 1 else np.matmul
+    return np.asarray(times(matrices, values, out=out))
 
 
-def _inverse_root(signal: Floats) -> Floats:
-    """L⁻¹ for LLᵀ = I + signal, which is (B, k, k) and is overwritten."""
-    diagonal = np.einsum("bkk->bk", signal)
-    diagonal += 1 + 1e-14 * diagonal
-    return signal**-0.5 if signal.shape[1] == 1 else np.linalg.inv(np.linalg.cholesky(signal))
+def _inverse_root(loaded: Floats) -> Floats:
+    """L⁻¹ for LLᵀ = I + AAᵀ, with A (B, k, p) in ``loaded``."""
+    if loaded.shape[1] == 1:
+        return (1 + squared_norm(loaded)[..., None]) ** -0.5
+    return inverse_factors(loaded)

@@ -90,7 +90,7 @@ def unit_sums(
     return count, sums, by_task(size**2), by_task(total * size[:, None]), products
 
 
-def optimism(n_tuned: int, n_rows: float) -> float:
+def optimism(n_tuned: float, n_rows: float) -> float:
     """The factor on a held-out loss, for parameters that were tuned on the rows that it scores.
 
     Each flatters it by 2 / n, and with fewer than six rows no further.

@@ -32,7 +32,7 @@ from tandemfit._models.fitting.terms.passes import fold_statistics, with_targets
 from tandemfit._models.fitting.training import Fit, Learned, Split, Training, map_folds
 from tandemfit._robust.outlier_tasks import TaskWeights
 from tandemfit._sources.source import Source
-from tandemfit._uncertainty.assessment import POOLED, Assessment
+from tandemfit._uncertainty.assessment import POOLED, Assessment, optimism
 from tandemfit._uncertainty.new_tasks import population_error
 
 
@@ -177,7 +177,7 @@ def _seen(joint: JointFit, training: Training, learned: Learned) -> Seen:
             leverage[held] = weight[task] / (mass + 1 / joint.splits[i][0].variances.own[0])
         mean[held], variance[held] = lines + terms.mean, terms.variance
     scored = np.any([np.zeros(len(rows), bool), *joint.holds], axis=0)
-    factor, counted = np.full(mean.shape, _gain_from_all_rows(joint)), scored
+    factor, counted = np.full(mean.shape, _gain_from_all_rows(joint) * _optimism(joint)), scored
     if joint.folds.sampled:
         assert rows.fold is not None
         counted = rows.fold >= 0
@@ -197,6 +197,12 @@ def _as_if_held_out(joint: JointFit, held: Floats, fitted: Floats, scored: Float
     return factor * np.where(rows.trust[:, None] < 0.5, 1, scale)
 
 
+def _optimism(joint: JointFit) -> Floats:
+    """(q,) folds that kept the variances of all rows have seen that much of their own rows."""
+    each, n_rows = zip(joint.splits[0], joint.splits[-1], strict=True), joint.rows.repeats.sum()
+    return np.array([optimism(fit.n_tuned * np.isnan(fold.dof), n_rows) for fit, fold in each])
+
+
 def _gain_from_all_rows(joint: JointFit) -> float:
     """The error with all the rows over that with a fold's, by the random-matrix estimate."""
     if joint.folds.asked or not (joint.holds and joint.complete):
@@ -204,10 +210,11 @@ def _gain_from_all_rows(joint: JointFit) -> float:
     count, ratios = joint.rows.repeats, []
     sizes = np.array([count.sum(), *(count @ ~held for held in joint.holds)])
     for fits in zip(*joint.splits, strict=True):
-        # A fold that kept the variances has the same noise, and about as many effects.
-        tuned = (fits[0] if np.isnan(fit.dof) else fit for fit in fits)
-        noise, dof = np.array([(fit.noise, fit.dof) for fit in tuned]).T
-        errors = noise * sizes / np.maximum(sizes - dof, 1)
+        if np.isnan(fits[1].dof):  # the folds kept the variances, and so have the same noise
+            errors = np.array([fit.inflation for fit in fits])
+        else:
+            noise, dof = np.array([(fit.noise, fit.dof) for fit in fits]).T
+            errors = noise * sizes / np.maximum(sizes - dof, 1)
         ratios.append(errors[0] / errors[1:].mean())
     return float(np.clip(np.mean(ratios), 0.6, 1))
 

@@ -36,7 +36,7 @@ def _refit(joint: JointFit, absent: Bools) -> list[JointPosterior]:
     working = joint.model.working
     assert isinstance(working, Kept)
     working = replace(working, rows=replace(working.rows, fold=absent - 1))
-    return replace(joint.model, working=working).without(0).latents
+    return replace(joint.model, working=working).without(0, most=1).latents
 
 
 def _belief(latents: list[JointPosterior], rows: Rows) -> Normal:

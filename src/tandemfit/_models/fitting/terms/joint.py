@@ -63,7 +63,9 @@ class JointFit:
         first, given = start.variances(design), _given(design, group.penalties)
         if terms.shapes is not None:
             first = terms.shapes.variances(design, first, start.working.sites.response.shape[1])
-        solver = JointSolver(design, start.family, first, given=given)
+        layout = group.schema.layout
+        unnamed = bool(layout.curved) or layout.inferred.issuperset(layout.groupings)
+        solver = JointSolver(design, start.family, first, given=given, only_predicts=unnamed)
         model = settle(start.working, start.family, solver)
         each = parallel_map if design.curves.size < _PARALLEL_CELLS else map
         refits = model.refits(group.folds.held, each)
