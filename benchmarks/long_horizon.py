@@ -26,7 +26,12 @@ DATA = {
     "Weather": ("weather.csv.gz", (36887, 42157, 52696)),
     "Exchange": ("exchange_rate.csv", (5311, 6071, 7588)),
 }
-SHARING = {"auto": {}, "pooled": {"alpha_task": np.inf}, "separate": {"alpha_shared": np.inf}}
+SHARING = {
+    "auto": {},
+    "pooled": {"alpha_task": np.inf},
+    "separate": {"alpha_shared": np.inf},
+    "no-cross-series": {"cross_series": False},
+}
 
 
 def main():

@@ -68,11 +68,12 @@ def read_cases(folder, names, n_origins, n_sampled):
             yield Case(row["name"], horizon, *facts, history, truth, sample[:n_sampled])
 
 
-def ours(case):
+def ours(case, cross_series="auto"):
     """The quantiles, and the CPU seconds of the fit and the forecast."""
     future = case.truth[[*KEYS, *case.known]] if case.known else None
     start = time.process_time()
-    model = Forecaster(case.horizon, known=case.known or None, holidays=case.country or None)
+    inputs = {"known": case.known or None, "holidays": case.country or None}
+    model = Forecaster(case.horizon, cross_series=cross_series, **inputs)
     result = model.fit(case.history).predict(future=future, quantiles=list(QUANTILES.values()))
     seconds = time.process_time() - start
     return result.rename(columns={f"forecast-q-{name[1:]}": name for name in QUANTILES}), seconds
@@ -173,6 +174,7 @@ def main():
     parser.add_argument("--peers", nargs="+", choices=list(PEERS), default=list(PEERS))
     parser.add_argument("--peer-series", type=int, help="give the peers a seeded sample of a panel")
     parser.add_argument("--origins", type=int, help="use only the latest few")
+    parser.add_argument("--no-cross-series", action="store_true", help="go without the layer")
     options = parser.parse_args()
     if options.peer_series is not None and options.peer_series < 2:
         parser.error("--peer-series must be at least 2")
@@ -184,7 +186,7 @@ def main():
     if not cases:
         parser.error(f"{folder / 'sets.csv'} lists no such panel")
     ours(min(cases, key=lambda case: (not case.country, len(case.history))))  # imports, untimed
-    results = [ours(case) for case in cases]
+    results = [ours(case, False if options.no_cross_series else "auto") for case in cases]
     rows = [
         {
             "panel": case.name,

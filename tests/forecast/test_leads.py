@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.signal import lfilter
+from scipy.special import expit
 
 from tandemfit import TandemfitError, TandemfitWarning, load
 from tandemfit.forecast import Forecaster
@@ -153,6 +154,44 @@ def test_a_typing_error_in_the_leader_does_not_spread(model, whole):
     np.testing.assert_allclose(found["forecast"], model.predict(whole)["forecast"], atol=1.5)
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda y, leader: y + 15 * leader,
+        lambda y, leader: np.where(leader, 100 * y, y),
+        lambda y, leader: np.where(leader, y, y / 10),
+        lambda y, leader: np.where(leader, 20 + wandering(1, len(y), seed=7)[0], y),
+    ],
+    ids=["the leader steps", "its units change", "the followers shrink", "it goes its own way"],
+)
+@pytest.mark.filterwarnings("ignore::tandemfit.TandemfitWarning")
+def test_a_link_that_breaks_after_the_fit_does_no_harm(model, alone, whole, history, change):
+    new = whole.drop(history.index)
+    new["y"] = change(new["y"], new["unique_id"] == "s0")
+    truth, origins = new[new["unique_id"].isin(FOLLOWERS)], new["ds"].unique()[18:110:12]
+    found, without = (
+        pd.concat(own.predict(new, origin=origin).merge(truth) for origin in origins)
+        for own in (model, alone)
+    )
+    assert squared_error(found) < 1.15 * squared_error(without)
+
+
+def test_growing_series_lead_in_logarithms(long):
+    time = np.arange(240)
+    frame = long(np.exp(0.1 * led(240, 0) + 0.3 * np.sin(time * np.pi / 6) + 0.01 * time), "MS")
+    rows, without = (
+        Forecaster(H, cross_series=choice).cross_validation(frame, 6, refit=False)[6 * H :]
+        for choice in ("auto", False)
+    )
+    assert squared_error(rows) < 0.3 * squared_error(without)
+
+
+def test_a_typing_error_in_a_past_column_does_not_hide_its_lead(shops):
+    history = shops[0].query("unique_id < 's10'")
+    wrong = history.assign(visits=history["visits"].mask(history.index % 66 == 2, 1e6))
+    assert "'visits' leads by 6" in Forecaster(H, past="visits").fit(wrong).summary().note
+
+
 def test_the_benchmark_protocol_scores_the_layer(whole):
     scores = [
         score_split(Forecaster(H, cross_series=choice), whole, (200, 260, 360)).mse_by_series
@@ -184,13 +223,16 @@ def test_a_correction_is_the_recursion_with_the_foreseen_surprises():
     coef, effect = np.r_[0.2 * random.normal(size=5), 0][None], random.normal(size=(1, lags))
     source, panel = random.normal(size=(1, 30)), Panel.aligned(np.zeros((1, 30)), 30)
     links = Links(1, np.arange(1), np.arange(1), effect, np.ones((1, 2, H)))
-    own, surprises = Autoregression(coef, np.full(1, 3.0)), Surprises.of([(panel, source)], 1)
+    own, surprises = (
+        Autoregression(coef, np.full(1, 3.0), np.ones(1), np.zeros(1, bool)),
+        [Surprises.of([(panel, s)], 1) for s in (np.nan * source, source)],
+    )
     found = links.foreseen(own, surprises, panel, np.full((1, 1), origin), H)[0, 0, 0]
     path, known = [0.0] * 5, np.r_[source[0, :origin], np.zeros(H)]
     for time in range(origin, origin + H):
         foreseen = effect[0] @ known[time - lags : time][::-1]
         path.append(moments.lag_weights(coef)[0] @ path[-5:] + 3 * foreseen)
-    np.testing.assert_allclose(found, path[5:])
+    np.testing.assert_allclose(found, expit(3) * np.array(path[5:]))
 
 
 def test_a_past_column_is_learned_from_all_the_series(shops, tmp_path):

@@ -20,6 +20,8 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy.special import expit
 
 from tandemfit._columns.labels import Labels
 from tandemfit._engine.arrays import Floats, Ints
@@ -28,8 +30,10 @@ from tandemfit._text import counted, listing, quoted
 from tandemfit.forecast._effects.adjustment import Adjustment
 from tandemfit.forecast._leads.surprises import Autoregression, Surprises
 from tandemfit.forecast._windows.bands import Outlook
-from tandemfit.forecast._windows.panel import Panel, slices
+from tandemfit.forecast._windows.panel import Panel, moving_sum, slices
 
+_RECENT, _LOG_ODDS = 24, 3.0
+"""The steps on which a link is checked before each forecast, and the prior odds that it holds."""
 _NAMED = 5
 _ARRAYS = ("follower", "source", "coef", "left")
 
@@ -70,7 +74,12 @@ class Links:
         return replace(self, **{name: getattr(self, name)[index] for name in _ARRAYS})
 
     def foreseen(
-        self, own: Autoregression, surprises: Surprises, panel: Panel, origins: Ints, horizon: int
+        self,
+        own: Autoregression,
+        surprises: Sequence[Surprises],
+        panel: Panel,
+        origins: Ints,
+        horizon: int,
     ) -> Floats:
         """(4, B, m, H) what is added, κ, and the `Correction.left` of steps and of totals."""
         found = np.zeros((4, *origins.shape, horizon))
@@ -79,12 +88,15 @@ class Links:
             return found
         links = self.take(np.searchsorted(self.follower, panel.task[rows]))
         lags, at = self.coef.shape[1], origins[rows]
-        first, count = at.min(axis=1), int(np.ptp(at, axis=1).max()) + lags
-        aligned = surprises.between(links.source, panel.start[rows] + first - lags, count)
-        windows = slices(aligned, at - first[:, None], lags)[..., ::-1]
-        response, seen = own.response(links.follower, horizon), 1.0 * ~np.isnan(windows)
+        first = at.min(axis=1) - _RECENT
+        start, at = panel.start[rows] + first, at - first[:, None]
+        source = surprises[self.column].between(links.source, start - lags, at.max() + lags)
+        came = surprises[0].between(links.follower, start, at.max())
+        holds = np.take_along_axis(_holds(source, came, links.coef), at - 1, axis=1)[..., None]
+        windows = slices(source, at, lags)[..., ::-1]
+        response, seen = own.response(links.follower, horizon), holds * ~np.isnan(windows)
         weights, unit = _weights(links.coef, response), own.unit[links.follower, None, None]
-        found[0, rows] = np.nan_to_num(windows) @ weights * unit
+        found[0, rows] = np.nan_to_num(windows) @ weights * np.nan_to_num(unit, posinf=0) * holds
         found[1, rows] = seen @ weights**2 / (response**2).cumsum(axis=1)[:, None]
         for kind, squares in enumerate((weights**2, weights.cumsum(axis=2) ** 2)):
             # A source with gaps brings only a part of the gain.
@@ -104,6 +116,16 @@ class Links:
             raise file.damaged("its links between series are out of order")
         left = file.numbers("left", count, 2, horizon, low=0)
         return cls(column, follower, file.codes("source", n_series, count), coef, left)
+
+
+def _holds(source: Floats, came: Floats, coef: Floats) -> Floats:
+    """(F, n) the chance that a link still holds, by its likelihood ratio on the latest surprises.
+
+    The source's (F, L + n) begin L steps before the follower's.
+    """
+    before = sliding_window_view(np.nan_to_num(source[:, :-1]), coef.shape[1], axis=1)
+    expected = np.vecdot(before, coef[:, None, ::-1])
+    return np.asarray(expit(_LOG_ODDS + moving_sum(expected * (came - expected / 2), _RECENT)))
 
 
 def _weights(coef: Floats, response: Floats) -> Floats:
@@ -127,7 +149,7 @@ class Layer:
     def context(self) -> int:
         """The most points before an origin that a correction reads."""
         lags = max(links.coef.shape[1] for links in self.links)
-        return lags + self.autoregressions[0].lookback + self.adjustment.lead_in
+        return _RECENT + lags + self.autoregressions[0].lookback + self.adjustment.lead_in
 
     def leaders(self, task: Ints) -> Ints:
         """The other series that the given ones read."""
@@ -165,7 +187,7 @@ class Layer:
 
     def reading(self, panels: Sequence[Panel]) -> Corrector:
         """For these series, or stretches of them. A source that is not among them adds nothing."""
-        read = np.concatenate([links.source for links in self.links])
+        read = np.concatenate([np.r_[links.source, links.follower] for links in self.links])
         sources = filter(len, (panel.take(np.isin(panel.task, read)) for panel in panels))
         prepared = [self.adjustment.prepare(panel, 0, panel.length) for panel in sources]
         surprises = [own.surprises(prepared, n) for n, own in enumerate(self.autoregressions)]
@@ -180,18 +202,17 @@ class Layer:
         led = np.any([np.isin(panel.task, links.follower) for links in self.links], axis=0)
         if not led.any():
             return result
-        panel, origins, (added, share) = (
-            panel.take(led),
-            origins[led],
-            np.zeros((2, *forecast[led].shape)),
+        panel, origins, forecast = panel.take(led), origins[led], forecast[led]
+        found = np.array(
+            [links.foreseen(own, surprises, panel, origins, horizon) for links in self.links]
         )
-        for links in self.links:
-            found = links.foreseen(own, surprises[links.column], panel, origins, horizon)
-            added, share = added + found[0], np.minimum(share + found[1], 1)
-            result.left[:, led] *= found[2:]
         prepared = self.adjustment.prepare(panel, horizon, panel.length)
-        added += share * own.forecast(prepared, origins, horizon)
-        result.forecast[led] = prepared.on_sale(origins, horizon) * added - share * forecast[led]
+        added, share = found[:, 0].sum(axis=0), np.minimum(found[:, 1].sum(axis=0), 1)
+        # Like the blend's regressions, this one needs a whole window at the present level.
+        usual = (prepared.ages(origins) >= own.lookback)[..., None]
+        usual = usual & (prepared.on_sale(origins, horizon) == 1)
+        result.forecast[led] = usual * own.correction(prepared, origins, forecast, added, share)
+        result.left[:, led] = np.where(usual, found[:, 2:].prod(axis=0), 1)
         return result
 
     def state(self) -> Section:

@@ -37,11 +37,15 @@ _CELLS = 2**22
 class _Surprised:
     """The surprises of all series on one calendar, and what the links so far leave of them."""
 
-    def __init__(
-        self, prepared: Sequence[Prepared], columns: int, lookback: int, horizon: int
-    ) -> None:
-        self.horizon = horizon
-        self.autoregressions = [Autoregression.fit(prepared, n, lookback) for n in range(columns)]
+    def __init__(self, blend: ForecastBlend, prepared: Sequence[Prepared], lookback: int) -> None:
+        self.horizon, everyone = blend.horizon, np.arange(len(blend.adjustment.screens))
+        # A series is read in logarithms if most of its forecast is.
+        logs = blend.weights[:, :-2] @ np.array([own.form.log for own in blend.candidates], float)
+        log = logs[everyone % len(logs)] > 0.5
+        self.autoregressions = [
+            Autoregression.fit(prepared, column, lookback, log & (column == 0))
+            for column in range(1 + prepared[0].panel.past.shape[2])
+        ]
         self.surprises = [own.surprises(prepared, n) for n, own in enumerate(self.autoregressions)]
         task, start, training = (
             np.concatenate([getattr(own.panel, name) for own in prepared])
@@ -50,7 +54,6 @@ class _Surprised:
         # Series that lie far apart in time must not make the calendar much larger than the data.
         end = int((start + training).max())
         first = max(int(start.min()), end - min(4 * int(training.mean()), _TIMES))
-        everyone = np.arange(len(task))
         self.aligned = [own.between(everyone, first, end - first) for own in self.surprises]
         trained = np.arange(first, end) < (start + training)[np.argsort(task), None]
         self.left = np.where(trained, self.aligned[0], np.nan)
@@ -142,7 +145,7 @@ def learn_layer(
     lags = min(horizon + max(min(horizon, _LONGEST_WINDOW), _MARGIN), 2 * quarter, _TIMES // 8)
     if lookback < 2 or not (across or n_past):
         return None
-    data, kept = _Surprised(prepared, 1 + n_past, lookback, horizon), list[Links]()
+    data, kept = _Surprised(blend, prepared, lookback), list[Links]()
     varying: Ints = np.flatnonzero(data.autoregressions[0].unit < np.inf)
     held_out: _HeldOut | None = None
 
@@ -174,9 +177,7 @@ def learn_layer(
 
 def refit_layer(layer: Layer, blend: ForecastBlend, prepared: Sequence[Prepared]) -> Layer:
     """The same links, fitted on the ``training`` points of other panels."""
-    data = _Surprised(
-        prepared, len(layer.autoregressions), layer.autoregressions[0].lookback, blend.horizon
-    )
+    data = _Surprised(blend, prepared, layer.autoregressions[0].lookback)
     fitted = []
     for old in layer.links:
         reach = old.coef.shape[1] - (old.coef[:, ::-1] != 0).argmax(axis=1)

@@ -10,29 +10,58 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from tandemfit._engine.arrays import Floats, Ints
+from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._engine.factoring import factorize
 from tandemfit._engine.scaling import Scaling
 from tandemfit._engine.statistics import Statistics
 from tandemfit._engine.tuning import Penalties, tune_by_likelihood
 from tandemfit._io.model_file import ModelFile, Section
 from tandemfit.forecast._effects.adjustment import Prepared
+from tandemfit.forecast._transform import logged, root_mean_square
 from tandemfit.forecast._windows import moments
 from tandemfit.forecast._windows.moments import WindowMoments
-from tandemfit.forecast._windows.panel import Panel, interpolate, look_back, observed_mean, slices
+from tandemfit.forecast._windows.panel import (
+    Panel,
+    interpolate,
+    last_observed,
+    look_back,
+    moving_sum,
+    observed_mean,
+    slices,
+)
 
-_LARGEST = 10.0
-"""In standard deviations. A typing error in one series must not run through its followers."""
+# A change is an outlier at three times the fifth largest in the fit, so those that recur are not.
+_OUTLYING, _RANK = 3.0, 5
 
 
-def column_of(prepared: Prepared, column: int) -> Floats:
-    """(B, n) the values without their effects for column 0, and else that past column."""
+def _column(prepared: Prepared, column: int, log: Bools) -> Floats:
+    """(B, n) for column 0 the values, or their logarithms, less the effects; else a past column."""
     panel = prepared.panel
+    columns = np.arange(panel.values.shape[1])
     if column:
-        inside = np.arange(panel.values.shape[1]) < panel.length[:, None]
-        return np.where(inside, panel.past[..., column - 1], np.nan)
+        return np.where(columns < panel.length[:, None], panel.past[..., column - 1], np.nan)
+    return _logged(prepared.genuine, log[:, None]) - _effects(panel, log)[:, columns]
+
+
+def _logged(values: Floats, log: Bools) -> Floats:
+    return np.where(log, logged(values, log=True), values) if log.any() else values
+
+
+def _effects(panel: Panel, log: Bools) -> Floats:
     assert panel.effects is not None
-    return prepared.genuine - panel.effects[:, : panel.values.shape[1], 0]
+    return np.where(log[:, None], panel.effects[..., 1], panel.effects[..., 0])
+
+
+def _changes(values: Floats) -> Floats:
+    """(B, n) the distance of each value from the last one before it; 0 in gaps."""
+    carried = np.take_along_axis(values, last_observed(values), axis=1)
+    return np.nan_to_num(np.abs(np.diff(carried, prepend=np.nan)))
+
+
+def _usable(values: Floats, fence: Floats, lookback: int) -> Bools:
+    """(B, n) the values that end a whole window without an outlier or a step in it."""
+    calm = moving_sum(1.0 * (_changes(values) > fence[:, None]), lookback) == 0
+    return calm & (np.arange(values.shape[1]) >= lookback) & ~np.isnan(values)
 
 
 def shared_ridge(parts: Iterable[WindowMoments]) -> Floats:
@@ -82,52 +111,68 @@ class Autoregression:
     """(T, L + 1), the constant in the series' units."""
     unit: Floats
     """(T,) the root mean square of the surprises; infinite where there were none."""
+    fence: Floats
+    """(T,) the largest change that is no outlier."""
+    log: Bools
+    """(T,) whether it is of logarithms."""
 
     @property
     def lookback(self) -> int:
         return int(self.coef.shape[1]) - 1
 
     @classmethod
-    def fit(cls, prepared: Sequence[Prepared], column: int, lookback: int) -> "Autoregression":
-        """On the ``training`` points."""
-        task = np.concatenate([own.panel.task for own in prepared])
-        histories, parts, unit = [], [], np.empty(len(task))
+    def fit(
+        cls, prepared: Sequence[Prepared], column: int, lookback: int, log: Bools
+    ) -> "Autoregression":
+        """On the ``training`` points, with logarithms for those of ``log`` that have them."""
+        histories, parts, (unit, fence), log = [], [], np.empty((2, len(log))), log.copy()
         for own in prepared:
-            panel, values = own.panel, column_of(own, column)
-            values = np.where(np.arange(values.shape[1]) < panel.training[:, None], values, np.nan)
-            change = np.sqrt(observed_mean(np.diff(values) ** 2))
+            task, trained = own.panel.task, own.panel.training[:, None]
+            unseen = np.arange(own.genuine.shape[1]) >= trained
+            log[task] &= ~((own.genuine <= 0) & ~unseen).any(axis=1) & (own.shift == 0)
+            values = np.where(unseen, np.nan, _column(own, column, log[task]))
+            changes = _changes(values)
+            fence[task] = _OUTLYING * np.sort(changes)[:, -_RANK:][:, 0]
+            usable = _usable(values, fence[task], lookback)
+            change = root_mean_square(np.where(usable, changes, np.nan))
             # What the effects leave of a constant series is rounding.
             varies = change > 1e-9 * observed_mean(np.abs(values))
-            unit[panel.task] = np.where(varies, change, np.inf)
-            scaled = (values - observed_mean(values)[:, None]) / unit[panel.task, None]
-            usable = moments.usable_windows(values, lookback, 1, 0 * panel.task, panel.training)
-            usable &= varies[:, None]
-            histories.append((panel.task, values))
+            unit[task] = np.where(varies, change, np.inf)
+            scaled = (values - observed_mean(values)[:, None]) / unit[task, None]
+            starts = np.roll(usable & varies[:, None], -lookback, axis=1)
             parts.append(
-                moments.window_moments(scaled, usable, lookback, np.arange(1), spread=False)
+                moments.window_moments(scaled, starts, lookback, np.arange(1), spread=False)
             )
-        coef = shared_ridge(parts)[np.argsort(task)]
+            histories.append((task, values))
+        coef = shared_ridge(parts)[np.argsort(np.concatenate([task for task, _ in histories]))]
         coef[:, -1] *= np.where(unit < np.inf, unit, 0)
-        for own_task, values in histories:
-            size = np.sqrt(observed_mean(_errors(values, coef[own_task]) ** 2))
-            unit[own_task] = np.where(size > 1e-6 * unit[own_task], size, np.inf)
-        return cls(coef, unit)
+        for task, values in histories:
+            size = root_mean_square(_errors(values, coef[task], fence[task]))
+            unit[task] = np.where(size > 1e-6 * unit[task], size, np.inf)
+        return cls(coef, unit, fence, log)
 
     def surprises(self, prepared: Iterable[Prepared], column: int) -> Surprises:
         """In their units. Each reads only values up to its own time."""
         found = []
         for own in prepared:
             task = own.panel.task
-            errors = _errors(column_of(own, column), self.coef[task]) / self.unit[task, None]
-            found.append((own.panel, np.clip(errors, -_LARGEST, _LARGEST)))
+            errors = _errors(
+                _column(own, column, self.log[task]), self.coef[task], self.fence[task]
+            )
+            found.append((own.panel, errors / self.unit[task, None]))
         return Surprises.of(found, len(self.unit))
 
-    def forecast(self, prepared: Prepared, origins: Ints, horizon: int) -> Floats:
-        """(B, m, horizon) of the values, with their effects."""
-        panel, windows = prepared.panel, look_back(column_of(prepared, 0), origins, self.lookback)
-        assert panel.effects is not None
-        found = moments.held_forecast(windows, self.coef[panel.task], horizon)
-        return found + slices(panel.effects[..., 0], origins, horizon)
+    def correction(
+        self, prepared: Prepared, origins: Ints, forecast: Floats, added: Floats, share: Floats
+    ) -> Floats:
+        """(B, m, H) what moves a forecast towards this one's by a ``share``, and adds ``added``."""
+        panel, horizon, log = prepared.panel, forecast.shape[2], self.log[prepared.panel.task]
+        windows = look_back(_column(prepared, 0, log), origins, self.lookback)
+        own = moments.held_forecast(windows, self.coef[panel.task], horizon)
+        own += slices(_effects(panel, log), origins, horizon)
+        change = np.nan_to_num(added + share * (own - _logged(forecast, log[:, None, None])))
+        change[log] = forecast[log] * np.expm1(np.minimum(change[log], 250))
+        return np.asarray(change)
 
     def response(self, task: Ints, horizon: int) -> Floats:
         """(B, horizon) what a surprise of 1 becomes, held to the pace of a trend."""
@@ -136,21 +181,22 @@ class Autoregression:
         return np.clip(found, -steps, steps)
 
     def state(self) -> Section:
-        return {}, {"coef": self.coef, "unit": self.unit}
+        return {}, dict(vars(self))
 
     @classmethod
     def from_file(cls, file: ModelFile, n_series: int) -> "Autoregression":
         coef, unit = file.numbers("coef", n_series, None), file.array("unit", (n_series,))
         if coef.shape[1] < 2 or not (unit > 0).all():
             raise file.damaged("its surprises have no window or no unit")
-        return cls(coef, unit)
+        log = file.array("log", (n_series,), kinds="b")
+        return cls(coef, unit, file.numbers("fence", n_series), log)
 
 
-def _errors(values: Floats, coef: Floats) -> Floats:
-    """(B, n) one-step errors; NaN in gaps, and before a whole window has been seen."""
+def _errors(values: Floats, coef: Floats, fence: Floats) -> Floats:
+    """(B, n) one-step errors; NaN for the values that are not usable."""
     lookback, errors = coef.shape[1] - 1, np.full(values.shape, np.nan)
     if values.shape[1] > lookback:
         windows = sliding_window_view(interpolate(values)[:, :-1], lookback, axis=1)
         forecast = np.vecdot(windows, moments.lag_weights(coef)[:, None]) + coef[:, -1:]
         errors[:, lookback:] = values[:, lookback:] - forecast
-    return errors
+    return np.where(_usable(values, fence, lookback), errors, np.nan)
