@@ -30,10 +30,12 @@ from tandemfit._text import counted, listing, quoted
 from tandemfit.forecast._effects.adjustment import Adjustment
 from tandemfit.forecast._leads.surprises import Autoregression, Surprises
 from tandemfit.forecast._windows.bands import Outlook
-from tandemfit.forecast._windows.panel import Panel, moving_sum, slices
+from tandemfit.forecast._windows.panel import Panel, moving_mean, moving_sum, slices
 
-_RECENT, _LOG_ODDS = 24, 3.0
+_RECENT, _LOG_ODDS = 24, 5.0
 """The steps on which a link is checked before each forecast, and the prior odds that it holds."""
+_TRUSTED = 0.8
+"""Of the variance that a link explains. A close link must not be dropped for one miss."""
 _NAMED = 5
 _ARRAYS = ("follower", "source", "coef", "left")
 
@@ -123,9 +125,17 @@ def _holds(source: Floats, came: Floats, coef: Floats) -> Floats:
 
     The source's (F, L + n) begin L steps before the follower's.
     """
-    before = sliding_window_view(np.nan_to_num(source[:, :-1]), coef.shape[1], axis=1)
-    expected = np.vecdot(before, coef[:, None, ::-1])
-    return np.asarray(expit(_LOG_ODDS + moving_sum(expected * (came - expected / 2), _RECENT)))
+    expected, explained = (
+        np.vecdot(sliding_window_view(x[:, :-1], coef.shape[1], axis=1), b[:, None, ::-1])
+        for x, b in ((np.nan_to_num(source), coef), (1.0 * ~np.isnan(source), coef**2))
+    )
+    noise = 1 - _TRUSTED * np.minimum(explained, 1)
+    # Without the link the surprises are as large as ever, or the follower has shrunk.
+    size = np.clip(moving_mean(came**2, _RECENT), 1e-9, 1)
+    count, squares = (moving_sum(a, _RECENT) for a in (1.0 * ~np.isnan(came), came**2))
+    without = np.nan_to_num(squares / size + count * np.log(size))
+    deviance = moving_sum((came - expected) ** 2 / noise + np.log(noise), _RECENT)
+    return np.asarray(expit(_LOG_ODDS + (without - deviance) / 2))
 
 
 def _weights(coef: Floats, response: Floats) -> Floats:
@@ -208,8 +218,8 @@ class Layer:
         )
         prepared = self.adjustment.prepare(panel, horizon, panel.length)
         added, share = found[:, 0].sum(axis=0), np.minimum(found[:, 1].sum(axis=0), 1)
-        # Like the blend's regressions, this one needs a whole window at the present level.
-        usual = (prepared.ages(origins) >= own.lookback)[..., None]
+        # After a lasting step it takes a whole window to have surprises, and some to check a link.
+        usual = (prepared.ages(origins) >= own.lookback + _RECENT // 4)[..., None]
         usual = usual & (prepared.on_sale(origins, horizon) == 1)
         result.forecast[led] = usual * own.correction(prepared, origins, forecast, added, share)
         result.left[:, led] = np.where(usual, found[:, 2:].prod(axis=0), 1)

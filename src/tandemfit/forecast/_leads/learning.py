@@ -39,9 +39,9 @@ class _Surprised:
 
     def __init__(self, blend: ForecastBlend, prepared: Sequence[Prepared], lookback: int) -> None:
         self.horizon, everyone = blend.horizon, np.arange(len(blend.adjustment.screens))
-        # A series is read in logarithms if most of its forecast is.
-        logs = blend.weights[:, :-2] @ np.array([own.form.log for own in blend.candidates], float)
-        log = logs[everyone % len(logs)] > 0.5
+        # Positive series are read in logarithms if the best forecast reads them so.
+        logs = [own.form.log for own in blend.candidates] + [False, False]
+        log = np.full(len(everyone), logs[int(blend.errors[:-1].argmin())])
         self.autoregressions = [
             Autoregression.fit(prepared, column, lookback, log & (column == 0))
             for column in range(1 + prepared[0].panel.past.shape[2])
