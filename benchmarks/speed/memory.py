@@ -10,8 +10,12 @@ from benchmarks.harness import best_of, peak_extra_memory
 from benchmarks.speed import Figure
 from tandemfit import SharedRidge, TandemRegressor
 
-LINES = "TandemRegressor(curves=False)"
-MODELS = {"SharedRidge": SharedRidge, LINES: partial(TandemRegressor, curves=False)}
+LINES, DEFAULT = "TandemRegressor(curves=False)", "the default"
+MODELS = {
+    "SharedRidge": SharedRidge,
+    LINES: partial(TandemRegressor, curves=False),
+    DEFAULT: TandemRegressor,
+}
 
 
 def shuffled_tasks(n_tasks, rows_each, d):
@@ -39,30 +43,30 @@ def warm_up():
         kind(task=0).fit(*shuffled_tasks(20, 20, 3))
 
 
-def seconds(estimator, X, y):
-    return best_of(partial(estimator.fit, X, y)).seconds
+def timed(estimator, X, y):
+    return best_of(partial(estimator.fit, X, y))
 
 
 def tall(options):
     X, y = shuffled_tasks(round(500 * options.scale), 2000, 100)
-    ridge = seconds(Ridge(), np.ascontiguousarray(X[:, 1:]), y)
-    for name, goal in ("SharedRidge", 1), (LINES, 5):
-        ours, work = seconds(MODELS[name](task=0), X, y), f"1M × 100 over one Ridge: {name}"
-        yield Figure(work, ours / ridge, goal, behind=f"{ours:.2f} s and {ridge:.2f} s")
+    ridge = timed(Ridge(), np.ascontiguousarray(X[:, 1:]), y)
+    for name, goal in ("SharedRidge", 1), (LINES, 5), (DEFAULT, 5):
+        work = f"1M × 100 × 500 tasks over one Ridge: {name}"
+        yield from Figure.of_times(work, timed(MODELS[name](task=0), X, y), ridge, goal)
 
 
 def groups(options):
-    X, y = grouped_tasks(round(500 * options.scale))
-    for name, goal in (LINES, 10), ("SharedRidge", None):
-        apart = seconds(MODELS[name](task=0, share_within=6), X, y)
-        together = seconds(MODELS[name](task=0), X[:, :-1], y)
-        work = f"500 share_within groups over none: {name}"
-        yield Figure(work, apart / together, goal, behind=f"{apart:.2f} s and {together:.2f} s")
+    for n_groups, name, goal in (200, DEFAULT, 10), (500, LINES, 10), (500, "SharedRidge", None):
+        X, y = grouped_tasks(round(n_groups * options.scale))
+        apart = timed(MODELS[name](task=0, share_within=6), X, y)
+        together = timed(MODELS[name](task=0), X[:, :-1], y)
+        work = f"{n_groups} share_within groups of 40 rows over none: {name}"
+        yield from Figure.of_times(work, apart, together, goal)
 
 
 def tiny(options):
     X, y = shuffled_tasks(round(125_000 * options.scale), 2, 3)
-    ours, theirs = seconds(SharedRidge(task=0), X, y), best_of(partial(peers.gpboost, X, y), 1)[0]
+    ours, theirs = timed(SharedRidge(task=0), X, y)[0], best_of(partial(peers.gpboost, X, y), 1)[0]
     work = "125,000 tasks of 2 rows: SharedRidge, times as fast as GPBoost"
     yield Figure(work, theirs / ours, behind=f"{ours:.2f} s and {theirs:.1f} s")
 

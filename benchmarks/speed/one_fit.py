@@ -34,7 +34,7 @@ if __name__ == "__main__":
     small = np.random.default_rng(0).normal(size=(400, 5))
     small[:, 0] = np.arange(400) % 20
     small[:, 4] += small[:, 0] * small[:, 1] / 10
-    timed_fit("TandemRegressor", {"task": 0, "curves": False}, small[:, :4], small[:, 4])
+    timed_fit("TandemRegressor", {"task": 0, "curves": "auto"}, small[:, :4], small[:, 4])
     result = {"idle": peak_gigabytes()}
     for path in sys.argv[1:]:
         *job, test = pickle.loads(Path(path).read_bytes())

@@ -59,9 +59,12 @@ def text(options):
 
 
 def growth(options):
-    """The time and memory of straight lines, beyond an idle process's, with ten times as much."""
-    n_tasks = round(1000 * options.scale)
-    alone = {"task": 0, "curves": False}
+    """The time and memory beyond an idle process's, with ten times as much."""
+    for curves in False, "auto":
+        yield from growth_of(round(1000 * options.scale), {"task": 0, "curves": curves})
+
+
+def growth_of(n_tasks, alone):
     grouped = alone | {"share_within": 6}
     pairs = {
         "rows": [(alone, *shuffled_tasks(n_tasks, rows, 20)) for rows in (100, 1000)],
@@ -75,7 +78,7 @@ def growth(options):
         used = [max(run["peak"] - run["idle"], 0.01) for run in (small, large)]
         for what, (before, after), unit in ("time", seconds, "s"), ("memory", used, "GB"):
             behind = f"{before:.2f} and {after:.2f} {unit}"
-            work = f"Ten times the {name}, curves=False: {what}"
+            work = f"Ten times the {name}, curves={alone['curves']!r}: {what}"
             yield Figure(work, after / before, 12, behind=behind)
 
 
