@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from tandemfit import TandemRegressor, load
+from tandemfit import TandemClassifier, TandemRegressor, load
 
 pytestmark = pytest.mark.filterwarnings("ignore::tandemfit.TandemfitWarning")
 
@@ -76,3 +76,12 @@ def test_an_outlier_is_no_drift():
     past = past.assign(y=past.y.mask(np.arange(len(past)) == 25, 1e6))
     lower, upper = TandemRegressor(task="shop").fit(past, "y").predict_interval(later)
     assert np.mean(upper - lower) == pytest.approx(2 * 1.645 * 0.5, rel=0.2)
+
+
+def test_several_targets_and_classes_follow_a_trend():
+    past, later = panel(np.random.default_rng(0), np.tile(np.arange(40) / 10, (8, 1)), 30)
+    model = TandemRegressor(task="shop").fit(past.assign(z=-100 * past.y), ["y", "z"])
+    assert_allclose(model.predict(later).mean(axis=0), later.y.mean() * np.array([1, -100]), 0.05)
+    kind, X = np.digitize(past.y, [1, 3]), past.drop(columns="y")
+    found = TandemClassifier(task="shop").fit(X, kind).predict_proba(later[X.columns])
+    assert found[:, 2].mean() == pytest.approx(np.mean(later.y > 3), abs=0.15)

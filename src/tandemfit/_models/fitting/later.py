@@ -178,7 +178,7 @@ class _History:
         shrinkage = noise / (np.average(np.square(level), 0, self.weight) + 1e-9 * noise)
 
         # The shared line, through the origin.
-        centred = time - np.average(time, 0, past)
+        centred = time - np.sum(past * time, 0) / past.sum(axis=0)
         slope = np.sum(past * centred * self.moved, 0) / (np.sum(past * centred**2, 0) + 1e-9)
         shared = np.average(self.moved - slope * time, 0, past)
         left = self.moved + level - shared - slope * time
