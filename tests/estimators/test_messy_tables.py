@@ -1,5 +1,6 @@
 """The default, given only the task and the family, on drawn tables with all the usual mess."""
 
+from dataclasses import replace
 from functools import cache
 from itertools import cycle
 
@@ -197,3 +198,10 @@ def test_a_count_far_out_of_range_lies_in_its_interval():
     model = fit("poisson", X, rng.poisson(np.exp(rng.normal(0.4, 0.3, 30)[shop] * X.x - 2)))
     far = pd.DataFrame({"shop": np.arange(31), "x": 1e6})
     assert (model.predict(far) <= model.predict_interval(far)[1] + 1).all()
+
+
+def test_with_all_the_weight_the_straight_fit_gives_its_own_means():
+    world = world_of("poisson", 0)
+    model, rows = world.model._fitted, world.model._fitted.schema.encode(world.X)
+    whole = replace(model, automatic=replace(model.automatic, straight_share=np.ones((2, 1))))
+    assert_allclose(whole.predict(rows, [])[0], model.straight.predict(rows, [])[0])

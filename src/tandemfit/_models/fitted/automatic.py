@@ -178,6 +178,8 @@ class Automatic:
     """(K,) in place of ``new_task_factor`` where the variance is a row's whole squared error."""
     power: Power | None = None
     """The lines and terms are then those of a root of the target."""
+    blends_variances: bool = False
+    """Whether the straight fit has its weight in the variance too, which means average over."""
 
     def features(self, x: Floats, imputed: Bools | None = None) -> Floats:
         """(n, d) as the lines and terms see them."""

@@ -211,11 +211,17 @@ class FittedModel:
 
         if power := automatic.power:
             centre = power.mean(Normal(centre, found := variance_at(centre)))
+        of_lines, share = None, np.zeros(1)
         if self.straight and automatic.straight_share is not None:
             share = automatic.straight_share[1 * (rows.task < 0)]
-            centre += share * (self.straight._belief(rows, variance=False).mean - offset - centre)
+            mixes = variance and automatic.blends_variances and bool(share.any())
+            straight = self.straight._belief(rows, variance=mixes)
+            centre += share * (straight.mean - offset - centre)
+            of_lines = straight.variance if mixes else None
         if not power:
             found = variance_at(centre) if variance else np.zeros_like(centre)
+        if of_lines is not None:
+            found += share * (of_lines - found)
         centre = self.family.limited(Normal(centre, found), automatic.limits(rows.x))
         return Normal(centre + offset, found * automatic.slope(centre) ** 2)
 

@@ -56,7 +56,9 @@ def guards(source: Source) -> tuple[Automatic, Automatic]:
     shares = positive & (targets[1] == 1) & schema.family.squared_loss
     support = np.array([np.where(positive, 0, -np.inf), np.where(shares, 1, np.inf)])
     targets = np.nan_to_num(targets, posinf=1e300, neginf=-1e300)
-    return Automatic(straight, targets, support), Automatic(curved, targets, support)
+    for_lines = Automatic(straight, targets, support)
+    blends = not schema.family.squared_loss
+    return for_lines, replace(for_lines, taming=curved, blends_variances=blends)
 
 
 def _rates(rows: Rows) -> Floats:

@@ -34,6 +34,7 @@ _AUTOMATIC = Record(
     new_task_trees=Many(CURVES.fields["trees"]),
     new_task_factor=Maybe(Numbers("K", low=0)),
     straight_share=Maybe(Numbers("2", "K")),
+    blends_variances=Added(Flags(), default=False),
     new_task_scale=Added(Maybe(Numbers("K", low=0))),
 )
 
