@@ -1,19 +1,24 @@
 """The rows of a joint fit, and their reduction to a few pseudo-rows a task."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import scipy
 
 from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._engine.batching import Segments, batches
+from tandemfit._engine.parallel import parallel_map
 from tandemfit._engine.statistics import gather
 
 Sparse = Any
+Result = TypeVar("Result")
 
 _CHUNK_CELLS = 1 << 21
+_FEWEST_CELLS, _JOBS = 1 << 18, 4
+"""Stacks are cut so that several threads have work, unless that would be too little."""
 _DENSER = 5
 
 
@@ -124,7 +129,6 @@ class Stack(NamedTuple):
 class Piece(NamedTuple):
     """How a stack's pseudo-rows come from its tasks' rows, which are padded to N."""
 
-    stack: Stack
     places: Ints
     """(B, N) among all the rows."""
     real: Bools
@@ -146,7 +150,7 @@ class Reduced:
     within: Floats
     """(width + 1, width + 1) FᵀF less the part of the pseudo-rows."""
     pieces: list[Piece]
-    """Empty unless they were asked for, or there are levels."""
+    """For each stack; empty unless they were asked for, or there are levels."""
     basis: Sparse = None
     """(K, n) Qᵀ; ``None`` without levels, as are the rest."""
     levels: Sparse = None
@@ -157,6 +161,10 @@ class Reduced:
     """(L, L) ZᵀZ."""
     level_sums: Any = None
     """(L, width + 1) ZᵀF."""
+
+    def each(self, function: Callable[[int], Result], like: Floats) -> Iterator[Result]:
+        """``function`` of each stack's number, on all cores if an array ``like`` this is large."""
+        return _each(function, len(self.stacks), like.size)
 
     @cached_property
     def levels_pseudo(self) -> Sparse:
@@ -171,10 +179,14 @@ class Reduced:
         if self.pseudo_levels.nnz < _DENSER * self.levels.nnz:
             return np.asarray(self.levels_pseudo @ values)
         rows = np.zeros((self.levels.shape[0], values.shape[1]))
-        for stack, index, real, basis in self.pieces:
+        for stack, (index, real, basis) in zip(self.stacks, self.pieces, strict=True):
             own = stack.of(values)
             rows[index[real]] = (own if basis is None else basis @ own)[real]
         return np.asarray(self.levels.T @ rows)
+
+
+def _each(function: Callable[[int], Result], n: int, cells: int) -> Iterator[Result]:
+    return (parallel_map if cells > _FEWEST_CELLS else map)(function, range(n))
 
 
 def reduce_rows(design: Design, y: Floats, weight: Floats, *, with_basis: bool) -> Reduced:
@@ -184,33 +196,36 @@ def reduce_rows(design: Design, y: Floats, weight: Floats, *, with_basis: bool) 
     groups = Segments.of(design.task[present], design.n_tasks)
     groups = Segments(present[groups.order], groups.starts, groups.sizes)
     is_tall = groups.sizes > p
-    short = batches(groups.sizes * ~is_tall, width, _CHUNK_CELLS)
-    tall = batches(groups.sizes * is_tall, width, _CHUNK_CELLS)
+    cells = int(np.clip(len(present) * width // _JOBS, _FEWEST_CELLS, _CHUNK_CELLS))
+    short, tall = (batches(groups.sizes * kind, width, cells) for kind in (~is_tall, is_tall))
     depths = [int(groups.sizes[tasks[0]]) for tasks in short] + [p] * len(tall)
     stops = np.cumsum([0, *(len(tasks) * k for tasks, k in zip(short + tall, depths, strict=True))])
     pseudo, within = np.zeros((stops[-1], width)), np.zeros((width, width))
     stacks = [Stack(tasks, slice(*stops[i : i + 2])) for i, tasks in enumerate(short + tall)]
-    pieces = []
-    for stack in stacks:
+
+    def fill(i: int) -> tuple[Piece, Floats | None]:
+        stack = stacks[i]
         index, real = groups.padded(stack.tasks)
-        roots, basis = root[index] * real, None
-        if is_tall[stack.tasks[0]]:
-            basis = _orthonormal(design.own_columns(index) * roots[..., None])
-            step = max(_CHUNK_CELLS // (width * len(index)), 1)
-            for start in range(0, index.shape[1], step):
-                layer = slice(start, start + step)
-                table = design.table(index[:, layer], y, roots[:, layer])
-                stack.of(pseudo)[...] += basis[:, layer].mT @ table
-                within += (flat := table.reshape(-1, width)).T @ flat
-        else:
-            design.table(index, y, roots, out=stack.of(pseudo))
-        if with_basis or design.n_levels:
-            pieces.append(Piece(stack, index, real, basis))
-    if tall:
-        whole = pseudo[stops[len(short)] :]
-        within -= whole.T @ whole
-        within[:p] = within[:, :p] = 0  # exactly so, and rounding would outweigh a wide prior
-        stacks[len(short) :] = [Stack(np.concatenate(tall), slice(stops[len(short)], stops[-1]))]
+        roots, own = root[index] * real, stack.of(pseudo)
+        if i < len(short):
+            design.table(index, y, roots, out=own)
+            return Piece(index, real, None), None
+        basis = _orthonormal(design.own_columns(index) * roots[..., None])
+        step, gram = max(_CHUNK_CELLS // (width * len(index)), 1), np.zeros_like(within)
+        for start in range(0, index.shape[1], step):
+            layer = slice(start, start + step)
+            table = design.table(index[:, layer], y, roots[:, layer])
+            own += basis[:, layer].mT @ table
+            gram += (flat := table.reshape(-1, width)).T @ flat
+        gram -= pseudo[stack.rows].T @ pseudo[stack.rows]
+        return Piece(index, real, basis), gram
+
+    pieces = []
+    for piece, gram in _each(fill, len(stacks), len(present) * width):
+        pieces += [piece] if with_basis or design.n_levels else []
+        if gram is not None:
+            within += gram
+    within[:p] = within[:, :p] = 0  # exactly so, and rounding would outweigh a wide prior
     if not design.n_levels:
         return Reduced(stacks, pseudo, within, pieces)
     entries, places, lengths = map(np.concatenate, zip(*map(_entries, pieces), strict=True))
@@ -228,7 +243,7 @@ def reduce_rows(design: Design, y: Floats, weight: Floats, *, with_basis: bool) 
 
 def _entries(piece: Piece) -> tuple[Floats, Ints, Ints]:
     """Those of its rows of Qᵀ, their columns, and how many each row has."""
-    _, index, real, basis = piece
+    index, real, basis = piece
     if basis is None:
         return np.ones(np.count_nonzero(real)), index[real], real.ravel().astype(np.intp)
     used = np.broadcast_to(real[:, None], basis.mT.shape)

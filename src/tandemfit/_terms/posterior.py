@@ -222,16 +222,16 @@ class Posterior:
             solved = system.fit_levels(self.probed.value, problem.probed_width)
             variance = variance + np.einsum("ip,ip->i", probed.shared, solved.shared)
             left, right = np.hstack([left, probed.left]), np.hstack([right, solved.left])
-        alone, lost = np.zeros((2, p))
-        for stack, inverse in zip(problem.reduced.stacks, system.eliminated.inverses, strict=True):
+
+        def of_tasks(i: int) -> Floats:
+            stack = problem.reduced.stacks[i]
             rows = stack.of(pseudo)[..., :p] * np.sqrt(problem.design.own_factor[stack.tasks, None])
-            gain = inverse @ rows
-            alone += np.einsum("bkp,bkp->p", gain, rows)
-            a, b = stack.of(left).mT, stack.of(right).mT
-            first, second = (
-                (a @ gain, b @ gain) if 2 * a.shape[1] < a.shape[2] else (gain, a.mT @ b @ gain)
-            )
-            lost += np.einsum("bkp,bkp->p", first, second)
+            gain, a, b = system.eliminated.inverses[i] @ rows, stack.of(left), stack.of(right)
+            narrow = 2 * a.shape[2] < a.shape[1]
+            pair = (a.mT @ gain, b.mT @ gain) if narrow else (gain, a @ b.mT @ gain)
+            return np.array([np.einsum("bkp,bkp->p", *own) for own in ((gain, rows), pair)])
+
+        alone, lost = sum(problem.reduced.each(of_tasks, pseudo), np.zeros((2, p)))
         own, levels = self.variances.own, np.zeros(0)
         if problem.information is not None:
             levels = problem.information / (problem.information + system.level_penalty)
@@ -294,16 +294,20 @@ class Posterior:
         problem, eliminated = self.problem, self.system.eliminated
         design, basis, root = problem.design, problem.reduced.basis, np.sqrt(problem.weight)
         own, leverage = np.zeros((2, len(root)))
-        for stack, index, real, columns in problem.reduced.pieces:
-            taken = eliminated.shares(stack)
-            left = stack.of(eliminated.absorbed_pseudo)
+        reduced, absorbed = problem.reduced, eliminated.absorbed_pseudo
+
+        def fill(i: int) -> None:
+            stack, (index, real, columns) = reduced.stacks[i], reduced.pieces[i]
+            taken, left = eliminated.shares[i], stack.of(absorbed)
             if columns is None:
-                left, alone = stack.of(problem.reduced.pseudo) - left, taken.diagonal(0, 1, 2)
+                left, alone = stack.of(reduced.pseudo) - left, taken.diagonal(0, 1, 2)
             else:
                 left = design.table(index, root, root[index]) - columns @ left
                 alone = np.vecdot(columns @ taken, columns)
             own[index[real]] = alone[real]
             leverage[index[real]] = alone[real] + self.system.variance_of(left[real, :-1])
+
+        list(reduced.each(fill, absorbed))
         if len(self.effects):
             precision = eliminated.level_information + self.system.level_penalty
             entries, odds = basis.tocoo(), np.zeros(len(root))

@@ -5,8 +5,8 @@ M⁻¹ eliminates its deviation. The shared coefficients go next, by a Cholesky 
 is one sparse system in the levels, which conjugate gradients solve without ever forming it.
 """
 
-from bisect import bisect
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -16,10 +16,10 @@ from tandemfit._engine.arrays import Floats
 from tandemfit._engine.factors import squared_norm
 from tandemfit._engine.whitened import inverse_factors
 from tandemfit._errors import notify
-from tandemfit._terms.design import Reduced, Sparse, Stack
+from tandemfit._terms.design import Reduced, Sparse
 
 _MOST_ITERATIONS = 2000
-_CHUNK_CELLS = 1 << 21
+_STRIP = 96
 
 
 class Response(NamedTuple):
@@ -42,35 +42,34 @@ class Eliminated:
 
     def __init__(self, reduced: Reduced, own: Floats) -> None:
         """``own`` (T, p) is the diagonal of each task's Ω."""
-        self.reduced = reduced
-        self.gram = reduced.within.copy()
+        self.reduced, self.gram = reduced, reduced.within.copy()
+
+        def eliminate(i: int) -> tuple[Floats, Floats]:
+            table, tasks = reduced.stacks[i].of(reduced.pseudo), reduced.stacks[i].tasks
+            whitener = _inverse_root(table[..., : own.shape[1]] * np.sqrt(own[tasks, None]))
+            white = _times(whitener, table).reshape(-1, table.shape[2])
+            return whitener.mT @ whitener, white.T @ white
+
         self.inverses: list[Floats] = []
-        for stack in reduced.stacks:
-            table = stack.of(reduced.pseudo)
-            loaded = table[..., : own.shape[1]] * np.sqrt(own[stack.tasks, None])
-            whitener = _inverse_root(loaded)
-            self.inverses.append(whitener.mT @ whitener)
-            step = max(_CHUNK_CELLS // table[0].size, 1)
-            for start in range(0, len(table), step):
-                white = _times(whitener[start : start + step], table[start : start + step])
-                self.gram += (flat := white.reshape(-1, table.shape[2])).T @ flat
+        """(B, k, k) M⁻¹ for each stack."""
+        for inverse, gram in reduced.each(eliminate, reduced.pseudo):
+            self.inverses.append(inverse)
+            self.gram += gram
 
     @cached_property
-    def _shares(self) -> list[Floats]:
+    def shares(self) -> list[Floats]:
+        """I − M⁻¹"""
         return [np.eye(inverse.shape[1]) - inverse for inverse in self.inverses]
 
     def absorbed(self, values: Floats) -> Floats:
         """(I − M⁻¹) values: the part of pseudo-rows (K, c) that the tasks' deviations take."""
-        result = np.empty(values.shape)
-        for stack, share in zip(self.reduced.stacks, self._shares, strict=True):
-            _times(share, stack.of(values), stack.of(result))
-        return result
+        result, stacks, shares = np.empty(values.shape), self.reduced.stacks, self.shares
 
-    def shares(self, part: Stack) -> Floats:
-        """(B, k, k) I − M⁻¹ for the tasks of a ``part`` of one of the stacks."""
-        i = bisect([stack.rows.start for stack in self.reduced.stacks], part.rows.start) - 1
-        first = (part.rows.start - self.reduced.stacks[i].rows.start) // self._shares[i].shape[1]
-        return self._shares[i][first : first + len(part.tasks)]
+        def fill(i: int) -> None:
+            _times(shares[i], stacks[i].of(values), stacks[i].of(result))
+
+        list(self.reduced.each(fill, values))
+        return result
 
     @cached_property
     def absorbed_pseudo(self) -> Floats:
@@ -93,7 +92,7 @@ class Eliminated:
     def absorbing(self) -> Sparse:
         """(K, K) ``absorbed`` as a matrix."""
         entries, columns, lengths = [], [], []
-        for stack, share in zip(self.reduced.stacks, self._shares, strict=True):
+        for stack, share in zip(self.reduced.stacks, self.shares, strict=True):
             size, k = share.shape[:2]
             entries.append(share.ravel())
             rows = np.arange(stack.rows.start, stack.rows.stop).reshape(size, k)
@@ -132,9 +131,12 @@ class System:
         return spread @ (spread.T @ cross)
 
     def variance_of(self, rows: Floats) -> Floats:
-        """(n,) of the shared part on ``rows`` (n, width), which are overwritten."""
-        times = scipy.linalg.blas.dtrmm(1.0, self.spread.T, rows.T, lower=1, overwrite_b=1)
-        return squared_norm(times.T)
+        """(n,) of the shared part on ``rows`` (n, width). In strips, a triangle is half the work."""
+        edges = np.linspace(0, len(self.spread), 2 + len(self.spread) // _STRIP).astype(int)
+        return sum(
+            (squared_norm(rows[:, :b] @ self.spread[:b, a:b]) for a, b in pairwise(edges)),
+            np.zeros(len(rows)),
+        )
 
     def level_target(self) -> Floats:
         """(L,) the right side of the levels' system."""
