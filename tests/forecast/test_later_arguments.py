@@ -1,10 +1,12 @@
 import copy
 import pickle
 
+import numpy as np
 import pandas as pd
+import pytest
 from sklearn.base import clone
 
-from tandemfit import load
+from tandemfit import TandemfitWarning, load
 from tandemfit.forecast import Forecaster
 
 
@@ -24,3 +26,14 @@ def test_a_pickle_names_no_private_class_and_keeps_later_arguments(long, seasona
         assert twin.get_params() == model.get_params()
         pd.testing.assert_frame_equal(twin.predict(level=80), model.predict(level=80))
     assert pickle.loads(pickle.dumps(clone(model))).get_params() == model.get_params()
+
+
+def test_a_known_label_may_be_typed_otherwise_later(sales):
+    history, plan = (own.assign(promo=np.where(own["price"] < 2, "flyer", "none")) for own in sales)
+    model = Forecaster(4, known="promo", lookback=4).fit(history)
+    for typed in "Flyer", "flyer.", "ｆｌｙｅｒ":
+        found = model.predict(future=plan.replace({"promo": {"flyer": typed}}))
+        assert found.equals(model.predict(future=plan))
+    history.loc[0, "promo"] = "FLYER"
+    with pytest.warns(TandemfitWarning, match="differ only in case"):
+        model.fit(history)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tandemfit._columns.labels import as_text
+from tandemfit._columns.look_alikes import as_known, report_look_alikes
 from tandemfit._columns.table import Columns
 from tandemfit._columns.text import sample_of
 from tandemfit._engine.arrays import Floats
@@ -61,6 +62,8 @@ class Covariates:
             what = f"labels in the known column {quoted(name)}"
             require_at_most(len(counts), MAX_LABELS, what, "Group the rare ones.")
             ordered = sorted(counts)
+            # In a known column NA is a label, as an empty cell is.
+            report_look_alikes(name, np.array(ordered, object), has_blanks=True)
             ranked = sorted(ordered, key=lambda text: (text.lower() not in _NOTHING, -counts[text]))
             labels.append((*ranked[:1], *(text for text in ordered if text != ranked[0])))
         return cls(tuple(columns), tuple(labels))
@@ -103,6 +106,11 @@ class Covariates:
                 blocks.append(values[:, None])
                 continue
             codes = values.astype(np.intp)
+            alike = as_known(np.array(theirs, object), np.array(ours, object)).tolist()
+            theirs = tuple(
+                label if label in ours or known < 0 else ours[known]
+                for label, known in zip(theirs, alike, strict=True)
+            )
             table = (np.array(theirs)[:, None] == np.array(ours[1:], dtype=str)).astype(np.float64)
             if "" not in ours:
                 table[np.array(theirs) == ""] = np.nan
