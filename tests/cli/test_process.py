@@ -98,6 +98,6 @@ def test_predict_imports_only_what_a_prediction_needs(tmp_path, examples_dir):
     command = [sys.executable, "-c", PREDICT, "row.csv", "a.npz"]
     result = subprocess.run(command, capture_output=True, text=True, check=True, cwd=tmp_path)
     assert result.stdout.count("prediction") == 1
-    heavy = {"dask", "lightgbm", "matplotlib", "numba", "pandas", "pyarrow", "rich", "sklearn"}
+    heavy = {"dask", "matplotlib", "numba", "pandas", "pyarrow", "rich", "sklearn"}
     heavy |= {f"scipy.{part}" for part in ("linalg", "optimize", "sparse", "special", "stats")}
     assert not heavy.intersection(result.stdout.splitlines()[-1].split())

@@ -11,7 +11,7 @@ from scipy.signal import lfilter
 from scipy.stats import poisson
 
 from tandemfit import TandemfitError, TandemfitWarning, load
-from tandemfit.forecast import Forecaster, _trees
+from tandemfit.forecast import Forecaster
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -156,12 +156,6 @@ def test_weather_acts_by_the_hour(load_by_hour, tmp_path):
     pd.testing.assert_frame_equal(
         load(tmp_path / "model.npz").predict(future=plan, level=80), result
     )
-
-
-def test_without_lightgbm_the_forecast_goes_without_trees(load_by_hour, monkeypatch):
-    monkeypatch.setattr(_trees, "lightgbm_loads", lambda: False)
-    model = Forecaster(6, known="heat").fit(load_by_hour[0][-1100:])
-    assert "trees" not in model.summary()["strategy"]
 
 
 def test_a_backtest_of_totals_sums_the_steps(long, seasonal):

@@ -21,6 +21,7 @@ from operator import call
 from typing import Annotated, Any, Generic, ParamSpec, TypeVar, get_args, get_type_hints
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._errors import TandemfitError
@@ -47,6 +48,9 @@ Strided = Annotated[Floats, _Shape(np.float64, 2, "A")]
 """A matrix in any layout, such as the user's own, which is read where it lies."""
 Codes = Annotated[Ints, _Shape(np.intp, 1)]
 CodeMatrix = Annotated[Ints, _Shape(np.intp, 2)]
+Slots = Annotated[NDArray[np.uint32], _Shape(np.uint32, 1)]
+Bytes = Annotated[NDArray[np.uint8], _Shape(np.uint8, 1)]
+ByteMatrix = Annotated[NDArray[np.uint8], _Shape(np.uint8, 2)]
 Flags = Annotated[Bools, _Shape(np.bool_, 1)]
 Out = Annotated[Array, "written"]
 

@@ -7,7 +7,7 @@ the others, each is a logistic model whose shift is minus the log of the others'
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from tandemfit._engine.rows import Rows
 from tandemfit._errors import TandemfitError
 from tandemfit._families.family import Family, Targets, offset_of, with_offset
 from tandemfit._families.intervals.residuals import TaskNoise, Unseen
-from tandemfit._families.likelihoods import Likelihood
+from tandemfit._families.likelihoods import Likelihood, logistic
 from tandemfit._families.sites import Normal
 from tandemfit._io.records import Field, Numbers
 
@@ -38,14 +38,6 @@ class Binomial(Family):
     stored: ClassVar[Mapping[str, Field]] = {**Family.stored, "share": Numbers("C", low=1e-300)}
     takes_labels = True
     loss_follows_variance = False
-    # A row says little.
-    tree_settings: ClassVar[Mapping[str, Any]] = {
-        "objective": "binary",
-        "lambda_l2": 3.0,
-        # Classes often follow rules, whose thresholds must be found exactly.
-        "extra_trees": False,
-        "feature_fraction": 0.8,
-    }
     loss_name = "log loss"
     ratio_name = "odds"
 
@@ -112,6 +104,10 @@ class Binomial(Family):
 
     def deviance(self, actual: Floats, link: Floats) -> Floats:
         return 2 * (np.logaddexp(0, link) - actual * link)
+
+    def derivatives(self, actual: Floats, link: Floats) -> tuple[Floats, Floats]:
+        mean = logistic(link)
+        return mean - actual, mean * (1 - mean)
 
     def shift(self, rows: Rows, belief: Normal) -> Floats:
         return self.likelihood(rows, belief)[0].shift + np.zeros_like(belief.mean)

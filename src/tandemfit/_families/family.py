@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -54,8 +54,6 @@ class Family(ABC):
     """The held-out rows that ``calibrated`` can use."""
     loss_follows_variance: ClassVar[bool] = True
     """Whether the loss is in proportion to the variance of a prediction's error."""
-    tree_settings: ClassVar[Mapping[str, Any]]
-    """LightGBM's, with at least its ``objective``."""
 
     loss_name: ClassVar[str]
     ratio_name: ClassVar[str | None] = None
@@ -216,6 +214,10 @@ class Family(ABC):
     @abstractmethod
     def deviance(self, actual: Floats, link: Floats) -> Floats:
         """Of one predictor at the values ``link``, which hold its ``shift``."""
+
+    @abstractmethod
+    def derivatives(self, actual: Floats, link: Floats) -> tuple[Floats, Floats | float]:
+        """The slope of half that ``deviance``, and its expected curvature."""
 
     def shift(self, rows: Rows, belief: Normal) -> Floats:
         """(n, K) what the likelihood adds to each predictor: an exposure, or its rivals' odds."""

@@ -5,9 +5,8 @@ is the gamma's shape. Its likelihood, −shape · (η + y e^−η), is that of a
 ever finer units.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Self
 
 import numpy as np
 
@@ -26,7 +25,6 @@ _LEAST_EXCESS = 1e-10
 
 @dataclass(frozen=True, kw_only=True)
 class Gamma(Poisson):
-    tree_settings: ClassVar[Mapping[str, Any]] = {"objective": "gamma"}
     loss_name = "gamma deviance"
     ratio_name = "mean"
     usual_variance = ""
@@ -65,3 +63,6 @@ class Gamma(Poisson):
     def deviance(self, actual: Floats, link: Floats) -> Floats:
         gap = np.log(actual) - link
         return 2 * (np.expm1(gap) - gap)
+
+    def derivatives(self, actual: Floats, link: Floats) -> tuple[Floats, float]:
+        return 1 - actual * np.exp(-link), 1.0

@@ -5,7 +5,7 @@ The rows hold the logarithms already. A belief's variance is that of a new row's
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 import scipy
@@ -52,7 +52,6 @@ class Gaussian(Family):
     }
     squared_loss = True
     calibration_rows = SAMPLE_ROWS
-    tree_settings: ClassVar[Mapping[str, Any]] = {"objective": "l2"}
     loss_name = "squared error"
 
     @classmethod
@@ -96,6 +95,9 @@ class Gaussian(Family):
 
     def deviance(self, actual: Floats, link: Floats) -> Floats:
         return np.square(actual - link)
+
+    def derivatives(self, actual: Floats, link: Floats) -> tuple[Floats, float]:
+        return link - actual, 1.0
 
     def link(self, values: Floats) -> Floats:
         return np.log(values, out=values.copy(), where=self.logged)

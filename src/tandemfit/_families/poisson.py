@@ -7,7 +7,7 @@ Only these two moments are assumed, so the target need not be whole.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 import scipy
@@ -66,7 +66,6 @@ class Poisson(Family):
     }
     takes_exposure = True
     calibration_rows = 4000  # they place a 90% interval's coverage to half a point
-    tree_settings: ClassVar[Mapping[str, Any]] = {"objective": "poisson"}
     loss_name = "Poisson deviance"
     ratio_name = "rate"
     usual_variance: ClassVar[str] = "; a Poisson count's is μ"
@@ -226,6 +225,9 @@ class Poisson(Family):
 
     def deviance(self, actual: Floats, link: Floats) -> Floats:
         return 2 * (np.exp(link) - actual - actual * (link - np.log(np.maximum(actual, 1e-300))))
+
+    def derivatives(self, actual: Floats, link: Floats) -> tuple[Floats, Floats | float]:
+        return (mean := np.exp(link)) - actual, mean
 
     def shift(self, rows: Rows, belief: Normal) -> Floats:
         return offset_of(rows) + np.minimum(belief.variance, WIDEST) / 2

@@ -154,7 +154,7 @@ class Block:
         ).flat
         moved, trace = table[:-1], table[-1]
         return Score(
-            -(self.y @ alpha + log_det) / 2,
+            -float(self.y @ alpha + log_det) / 2,
             (alpha @ moved - trace) / 2,
             moved.T @ (inverse @ moved) / 2,
         )

@@ -12,7 +12,7 @@ from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._errors import notify
 from tandemfit._io.model_file import ModelFile, Section
 from tandemfit._sources.shards import Shards
-from tandemfit._terms.boosting import forest_of, lightgbm_loads
+from tandemfit._terms.booster import Binned, Booster, Style
 from tandemfit._terms.forest import Forest
 from tandemfit.forecast._candidate import Form
 from tandemfit.forecast._effects.adjustment import Prepared
@@ -28,21 +28,10 @@ _ROWS, _FEWEST_ROWS, _BLOCK_ROWS = 30_000, 500, 2**16
 _COMMON, _A_FLAG, _A_NUMBER = 20, 5, 9
 """The features that every row has, and that each known column adds."""
 _ROUNDS = 150
-_SETTINGS = {
-    "objective": "huber",
-    "alpha": 2.0,
-    "learning_rate": 0.25,
-    "num_leaves": 31,
-    "min_data_in_leaf": 40,
-    "feature_fraction": 0.5,
-    "extra_trees": True,
-    "max_bin": 63,
-    "use_missing": False,
-    "force_col_wise": True,
-    "deterministic": True,
-    "num_threads": 1,
-    "verbosity": -1,
-}
+_STYLE = Style(
+    rate=0.25, penalty=1, longest=np.inf, feature_share=0.5, fewest_rows=40, exact=False, leaves=31
+)
+_HUBER = 2.0
 
 
 class _Rows:
@@ -166,9 +155,6 @@ def grow_trees(prepared: Shards[Prepared], effects: Effects, horizon: int) -> Tr
     if not prepared.local:
         notify("Trees need rows, which stay on the cluster, so the forecast goes without trees.")
         return None
-    if not lightgbm_loads():
-        return None
-    import lightgbm
 
     def sample(own: Prepared) -> tuple[Floats, Floats]:
         panel, random = own.panel, np.random.default_rng(0)
@@ -186,7 +172,7 @@ def grow_trees(prepared: Shards[Prepared], effects: Effects, horizon: int) -> Tr
     # Huber's loss turns from squares to absolute values at a multiple of the typical miss.
     if len(target) < _FEWEST_ROWS or not (typical := float(np.median(np.abs(target)))):
         return None
-    data = lightgbm.Dataset(features, target / typical, params=_SETTINGS)
-    return TreeCandidate(
-        forest_of(lightgbm.train(_SETTINGS, data, _ROUNDS), _ROUNDS, typical), effects
-    )
+    target, ones, start = target / typical, np.ones(len(target)), float(np.median(target / typical))
+    booster = Booster(Binned.of(features, 63), np.arange(len(target)), start * ones, [_STYLE], 0)
+    booster.advance(lambda link: (np.clip(link - target, -_HUBER, _HUBER), ones), _ROUNDS)
+    return TreeCandidate(booster.forest(_ROUNDS, typical).plus(start * typical), effects)

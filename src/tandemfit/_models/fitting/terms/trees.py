@@ -20,6 +20,8 @@ from tandemfit._uncertainty.assessment import MODEL
 
 _CORRUPT = 1e-3
 """Trees take tasks alike however noisy they are, unless their weight is below this."""
+_LONGEST_STEP = 2.0
+"""On the scale of a link, where Newton's method overshoots."""
 
 
 class Boosted(NamedTuple):
@@ -28,16 +30,14 @@ class Boosted(NamedTuple):
     trees: tuple[Trees | None, ...]
     held: Floats
     """The held-out predictions, with the trees."""
-    gap: Floats
-    """From those without trees to those of the trees alone."""
     added: Floats
     """To the final fit's predictions."""
     factor: Floats
     """On the loss of rows that the trees were not tried on, which gain as the others did."""
 
 
-def add_trees(joint: JointFit, fit: LinesFit, *, least: float = 0.0) -> tuple[Curves, LinesFit]:
-    """The curves, with trees where they help, or with at ``least`` this share."""
+def add_trees(joint: JointFit, fit: LinesFit) -> tuple[Curves, LinesFit]:
+    """The curves, with trees where they help."""
     rows, predictions = joint.rows, fit.predictions
     assert isinstance(predictions, RowPredictions) and rows.fold is not None
     seen = predictions.views[MODEL](rows)
@@ -52,7 +52,6 @@ def add_trees(joint: JointFit, fit: LinesFit, *, least: float = 0.0) -> tuple[Cu
         seen.fitted.mean,
         lambda k: known_features(joint, seen, k, informed=informed, full=full),
         np.where(seen.scored, rows.fold, -1),
-        least=least,
     )
     count, variance = joint.group.count, joint.new_task_variance
     curves = joint.terms.curves(joint.splits[0], count, variance, found.added)
@@ -73,9 +72,6 @@ def boost(
     fitted: Floats,
     features: Callable[[int], tuple[Floats, Floats]],
     fold: Ints,
-    *,
-    least: float = 0.0,
-    trial: bool = False,
 ) -> Boosted:
     """Beside a ``belief`` about each row without its ``fold``. Competing classes take turns.
 
@@ -85,7 +81,7 @@ def boost(
     assert joint.terms.basis is not None
     corrupt = np.where(joint.group.task_weight < _CORRUPT, joint.group.task_weight, 1)
     weight = rows.repeats * rows.trust * corrupt[rows.task]
-    held, (gap, added) = belief.mean.copy(), np.zeros((2, *belief.mean.shape))
+    held, added = belief.mean.copy(), np.zeros_like(belief.mean)
     factor, trees = np.ones_like(held), list[Trees | None]([None] * held.shape[1])
     for k in np.argsort(weight @ actual, kind="stable") if family.coupled else range(len(trees)):
         before, (without, final) = Normal(held.copy(), belief.variance), features(k)
@@ -93,21 +89,17 @@ def boost(
         if blend := len(joint.terms.basis.features) == d:
             columns[:d] = joint.terms.order.features
         shift, cut = family.shift(rows, before)[order, k], np.ix_(order, columns)
-        goal = actual[order, k], weight[order], shift, family.deviance, family.tree_settings
+        goal = actual[order, k], weight[order], shift, family.deviance, family.derivatives
         grown = boosting.grow(
-            boosting.Seen(without[cut], held[order, k]),
-            None if trial else boosting.Seen(final[cut], fitted[order, k]),
-            boosting.Goal(*goal),
+            boosting.Inputs(without[cut], held[order, k]),
+            boosting.Inputs(final[cut], fitted[order, k]),
+            boosting.Goal(*goal, np.inf if family.squared_loss else _LONGEST_STEP),
             fold[order],
             blend=blend,
-            least=least,
         )
         if grown is None:
             continue
         held[order, k] += grown.held_out
-        gap[order, k] = grown.gap
-        if grown.trees is None:
-            continue
         tried, both = grown.scored[np.argsort(order)], (before, Normal(held, belief.variance))
         # Trees fit their own rows too well, and so predict too little of what is rare.
         old, new = (partial(family.shortfall, actual, family.predicted(rows, p)) for p in both)
@@ -121,7 +113,7 @@ def boost(
         among = slice(None) if family.coupled else slice(k, k + 1)
         was, now = (weight * tried @ loss[:, among].sum(axis=1) for loss in losses)
         factor[~tried, among] *= now / max(was, 1e-300)
-    return Boosted(tuple(trees), held, gap, added, factor)
+    return Boosted(tuple(trees), held, added, factor)
 
 
 def known_features(
