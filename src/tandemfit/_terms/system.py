@@ -131,7 +131,7 @@ class System:
         return spread @ (spread.T @ cross)
 
     def variance_of(self, rows: Floats) -> Floats:
-        """(n,) of the shared part on ``rows`` (n, width). In strips, a triangle is half the work."""
+        """(n,) of the shared part on ``rows`` (n, width). Strips halve a triangle's work."""
         edges = np.linspace(0, len(self.spread), 2 + len(self.spread) // _STRIP).astype(int)
         return sum(
             (squared_norm(rows[:, :b] @ self.spread[:b, a:b]) for a, b in pairwise(edges)),
