@@ -13,8 +13,10 @@ own file, so the subroutines and constants that it uses belong there. Numba itse
 the first call.
 """
 
+import gc
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, cached_property, partial, update_wrapper
 from operator import call
@@ -92,7 +94,8 @@ class Kernel(Generic[Arguments, Result]):
         from tandemfit._engine.kernel_cache import keep_on_disk
 
         keep_on_disk(compiled, _say)
-        compiled.compile(signature)
+        with _without_collections():
+            compiled.compile(signature)
         compiled.disable_compile()
         return compiled, converters
 
@@ -114,6 +117,18 @@ class Subroutine(Generic[Arguments, Result]):
 
 
 kernel, subroutine = Kernel, Subroutine
+
+
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """The compiler's many small objects would set off searches through all that is imported."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def _argument(hint: Any) -> tuple[Any, Callable[[Any], Any]]:

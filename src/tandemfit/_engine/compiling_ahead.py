@@ -6,7 +6,6 @@ process that fails or is slow therefore costs nothing.
 """
 
 import atexit
-import gc
 import os
 import subprocess
 import sys
@@ -16,16 +15,27 @@ from pathlib import Path
 from typing import Any
 
 from tandemfit._engine.compiled import Kernel
-from tandemfit._engine.kernels import arrows, leverages, lines, moments, search, triangles
+from tandemfit._engine.kernels import (
+    arrows,
+    growing,
+    leverages,
+    lines,
+    moments,
+    search,
+    spectra,
+    trees,
+    triangles,
+)
 from tandemfit._engine.parallel import one_blas_thread
 
 USUAL: tuple[Kernel[..., Any], ...] = (
     *(moments.summarize_tasks, arrows.whiten_arrows, search.choose_variances, arrows.arrow_scores),
     *(search.scoring_moves, leverages.sum_in_sample, leverages.leave_rows_out),
     *(triangles.invert_factors, triangles.multiply_lower, triangles.score_sums),
-    *(leverages.remove_seen, lines.subtract_lines),
+    *(leverages.remove_seen, lines.subtract_lines, growing.grow_tree),
 )
 """What nearly every fit needs, in that order."""
+_OFTEN: tuple[Kernel[..., Any], ...] = (trees.add_leaves, spectra.decompose)
 _MOST_PROCESSES = 4
 
 
@@ -61,8 +71,7 @@ def _stop(process: "subprocess.Popen[bytes]") -> None:
 
 
 if __name__ == "__main__":
-    gc.disable()
     first, step = map(int, sys.argv[1:])
-    for kernel in USUAL[::-1][first::step]:
+    for kernel in (*USUAL[::-1], *_OFTEN)[first::step]:
         if kernel.would_be_stored:
             kernel.load()
