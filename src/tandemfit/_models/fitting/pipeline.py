@@ -42,9 +42,14 @@ _SMALL_MATRICES, _MANY_ROWS = 1500, 30_000
 
 
 def fit_model(source: Source, method: Method) -> FittedModel:
-    if not source.schema.roles.is_automatic:
+    with _threads(source):
+        if source.schema.roles.is_automatic:
+            return _fit_automatic(source, method)
         return with_smearing(_fit(source, method).model, source)
-    # Straight lines, and then curves and trees, weighed by their losses on held-out rows.
+
+
+def _fit_automatic(source: Source, method: Method) -> FittedModel:
+    """Straight lines, and then curves and trees, weighed by their losses on held-out rows."""
     for_lines, for_curves = automatic.guards(source)
     straight = _fit(source.without_curves(), method)
     straight = straight._replace(model=replace(straight.model, automatic=for_lines))
