@@ -185,6 +185,18 @@ def test_logs_time_weights_and_several_targets():
     assert np.isfinite(fitted.coef_table(cluster="week")["std_error"]).all()
 
 
+def test_copies_that_agree_exactly_do_not_hide_the_noise():
+    rng = np.random.default_rng(0)
+    task, x = rng.integers(12, size=900), rng.normal(size=(900, 4))
+    y = rng.normal(size=12)[task] + np.sin(2 * x[:, 0] + task / 4) + 0.4 * rng.normal(size=900)
+    X, found = np.column_stack([task, x]), []
+    for weight in 1, 3:
+        model = TandemRegressor(task=0, out_of_range="ignore").fit(X[:400], y[:400], weight)
+        width = np.ptp(model.predict_interval(X[400:]), axis=0)
+        found.append([np.mean((model.predict(X[400:]) - y[400:]) ** 2), width.mean()])
+    np.testing.assert_allclose(*found, rtol=0.15)
+
+
 def test_a_weight_is_a_repeat_and_order_and_units_do_not_matter():
     rows = table(300, bent=False)[0]
     weight, kind = 1 + np.arange(300) % 3, model(curves=False)

@@ -1,12 +1,14 @@
 """Folds that depend on the rows' values, and not on their order, their units or tasks' names."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tandemfit._engine.arrays import Floats, Ints
+from tandemfit._engine.rows import Rows
 
 _SAMPLE_SIZE = 4096
 _TIED = 0.01
@@ -31,6 +33,29 @@ def ties_are_by_chance(x: Floats, y: Floats, count: Floats | None) -> bool:
     n, same_x = len(x) if count is None else float(count.sum()), pairs(by_x)
     agree = (pairs(by_y) - both) / (n**2 - same_x) if by_x.any() else float(both > n)
     return (same_x - both) * agree > _TIED * n
+
+
+def merge_copies(rows: Rows) -> Rows | None:
+    """The copies of a row within a fold as one, with all their weight; ``None`` if equal rows are
+    separate observations."""
+    n, labels = len(rows), [rows.task, *(() if rows.level is None else rows.level.T)]
+    x, y = (project(key, n, 0) for key in ([*rows.x.T, *labels], rows.y.T))
+    if ties_are_by_chance(x, y, rows.count):
+        return None
+    folds = [] if rows.fold is None else [rows.fold]
+    order = np.lexsort([*folds, y, x])
+    pairs = np.flatnonzero((np.diff(x[order]) == 0) & (np.diff(y[order]) == 0))
+    # A projection may lose the digits of its smaller terms, so the values decide.
+    is_first = np.ones(n, bool)
+    before, after = (
+        np.column_stack([own[order[at]] for own in (rows.x, rows.y, *labels, *folds)])
+        for at in (pairs, pairs + 1)
+    )
+    is_first[pairs + 1] = (before != after).any(axis=1)
+    if is_first.all():
+        return rows
+    starts = np.flatnonzero(is_first)
+    return replace(rows.take(order[starts]), count=np.add.reduceat(rows.repeats[order], starts))
 
 
 def deal_folds(

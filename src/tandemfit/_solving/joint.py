@@ -79,6 +79,9 @@ class JointSolver:
     """(n, K) where each row is a mean, the squares of its rows about it."""
     only_predicts: bool = False
     """Whether no variance is a result in itself, so that tuning may stop early."""
+    has_copies: bool = False
+    """Whether a row's repeats are copies. Those count once as evidence of the noise: they agree
+    exactly, so a model that can pass through its rows would find none."""
 
     def __call__(
         self, working: Kept, before: Sequence[JointPosterior] | None
@@ -98,7 +101,8 @@ class JointSolver:
         design, rows = self.design, working.rows
         kept = np.ones(len(rows), bool) if working.absent is None else ~working.absent
         weight = row_weight(rows, working.sites, k) * rows.repeats * kept
-        n_rows, within = float(rows.repeats @ kept), np.zeros((design.width + 1,) * 2)
+        count = np.minimum(rows.repeats, 1) if self.has_copies else rows.repeats
+        n_rows, within = float(count @ kept), np.zeros((design.width + 1,) * 2)
         within[-1, -1] = 0 if self.within is None else self.within[:, k] @ kept
         y, like = working.sites.response[:, k], whole.fit if whole else None
         problem = Problem(design, y, weight, n_rows, within=within, frozen=self.frozen, like=like)
@@ -109,7 +113,7 @@ class JointSolver:
             stopping, tolerance = Stopping(steps=0), 1e-9
         elif whole:
             settles = whole.n_rows > _ROWS_A_VARIANCE * len(start.flat)
-            settles |= self.only_predicts and len(rows) * design.width > _CELLS_TO_RETUNE
+            settles |= self.only_predicts and whole.n_rows * design.width > _CELLS_TO_RETUNE
             stopping = Stopping(enough, steps=MOST_STEPS * (not settles), early=early)
             tolerance = 3e-3
         elif self.only_predicts:

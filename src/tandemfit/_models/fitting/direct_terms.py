@@ -199,7 +199,10 @@ def _as_if_held_out(joint: JointFit, held: Floats, fitted: Floats, scored: Float
 
 def _optimism(joint: JointFit) -> Floats:
     """(q,) folds that kept the variances of all rows have seen that much of their own rows."""
-    each, n_rows = zip(joint.splits[0], joint.splits[-1], strict=True), joint.rows.repeats.sum()
+    each, n_rows = (
+        zip(joint.splits[0], joint.splits[-1], strict=True),
+        joint.model.latents[0].n_rows,
+    )
     return np.array([optimism(fit.n_tuned * np.isnan(fold.dof), n_rows) for fit, fold in each])
 
 
@@ -207,8 +210,8 @@ def _gain_from_all_rows(joint: JointFit) -> float:
     """The error with all the rows over that with a fold's, by the random-matrix estimate."""
     if joint.folds.asked or not (joint.holds and joint.complete):
         return 1.0
-    count, ratios = joint.rows.repeats, []
-    sizes = np.array([count.sum(), *(count @ ~held for held in joint.holds)])
+    ratios = []
+    sizes = np.array([fit.latents[0].n_rows for fit in (joint.model, *joint.refits.values())])
     for fits in zip(*joint.splits, strict=True):
         if np.isnan(fits[1].dof):  # the folds kept the variances, and so have the same noise
             errors = np.array([fit.inflation for fit in fits])

@@ -7,6 +7,7 @@ import numpy as np
 
 from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._engine.factoring import factorize
+from tandemfit._engine.folds import merge_copies
 from tandemfit._engine.parallel import parallel_map
 from tandemfit._engine.passes import Mapped, gather
 from tandemfit._engine.priors import Covariance
@@ -52,7 +53,10 @@ class JointFit:
         """Still without ``levels``."""
         assert group.rows is not None
         share = sample_share(group.source, group.count)
-        rows = gather(group.rows, share)
+        rows, layout = gather(group.rows, share), group.schema.layout
+        unnamed = bool(layout.curved) or layout.inferred.issuperset(layout.groupings)
+        merged = merge_copies(rows) if unnamed and group.family.squared_loss else None
+        rows = merged or rows
         start = group.start_joint(times_task_weight(group.task_weight, rows))
         terms = TermDesign.of(
             group.schema, rows, start.working, group.scaling, group.task_weight, start.slopes
@@ -63,9 +67,9 @@ class JointFit:
         first, given = start.variances(design), _given(design, group.penalties)
         if terms.shapes is not None:
             first = terms.shapes.variances(design, first, start.working.sites.response.shape[1])
-        layout = group.schema.layout
-        unnamed = bool(layout.curved) or layout.inferred.issuperset(layout.groupings)
-        solver = JointSolver(design, start.family, first, given=given, only_predicts=unnamed)
+        solver = JointSolver(
+            design, start.family, first, given=given, only_predicts=unnamed, has_copies=bool(merged)
+        )
         model = settle(start.working, start.family, solver)
         each = parallel_map if design.curves.size < _PARALLEL_CELLS else map
         refits = model.refits(group.folds.held, each)
