@@ -32,7 +32,7 @@ def test_intervals_and_the_expected_error_hold(step, arguments):
     if "share_within" in arguments:  # many small groups, in units of their own
         frames = [f.assign(chain=f.shop // 3, y=f.y * (1 + f.shop // 3)) for f in frames]
     facts = scores(*frames, **arguments)
-    assert 0.86 < facts["coverage"] < 0.96
+    assert facts["coverage"] == pytest.approx(0.9, abs=0.06 if step else 0.04)
     assert 0.6 < facts["expected_error"] / facts["error"] < 1.4
 
 

@@ -30,8 +30,6 @@ _RECENT = 0.1
 """The share of the period over which a row's say in the recent level falls to 1 / e."""
 _LARGEST = 4.0
 """In standard deviations: an outlier is no drift."""
-_UNDERSTATED = 1.5
-"""The model has seen the rows that are forecast, and its other features hide some of the drift."""
 _SHARES = np.linspace(1, 0, 11)
 _TREE_ODDS = 3.0
 """Trees cannot run away, so on later rows the odds of their weight are this much higher."""
@@ -58,9 +56,10 @@ def _later(model: FittedModel, rows: Rows) -> Later | None:
         return None
     if len(origins) > 1 and origins[0] == when.min():
         origins = origins[1:]  # a line needs two times
-    fitted = linear_predictors(model, rows, new=False)
+    closed = _closed(model)
+    fitted = linear_predictors(closed, rows, new=False)
     unit = model.noise(as_encoded(model, rows, new=False), fitted)
-    history = _History.of(model, rows, (when - end) / (end - start), fitted, unit)
+    history = _History.of(closed, rows, (when - end) / (end - start), fitted, unit)
     found = _Forecasts(*join_terms([*map(history.forecasts, (origins - end) / (end - start))]))
     step = float(np.average(found.ahead, weights=found.weight.sum(axis=1)))
     steps = found.ahead / step if clock >= 0 else np.ones(len(found.ahead))
@@ -68,7 +67,10 @@ def _later(model: FittedModel, rows: Rows) -> Later | None:
     errors = np.array([found.error(trend, faded(kept, steps)) for trend, kept in grid])
     # Rounding must not decide between shares that make no difference.
     best = int(np.log(errors + 1e-300).sum(axis=1).round(9).argmin())
-    excess = _UNDERSTATED * np.maximum(errors[best] - np.average(found.usual, 0, found.weight), 0)
+    excess = np.maximum(errors[best] - np.average(found.usual, 0, found.weight), 0)
+    if not history.bends:
+        # A line falls further behind the longer its past, of which the forecasts had only a part.
+        excess /= np.mean(_ORIGINS)
     # A task whose effects fade gets that share of a new task's variance already.
     fading = (1 - grid[best][1]) * np.average(np.square(history.own), 0, history.weight)
     moves = (sign * np.sqrt(excess * unit) for sign in (-1, 0, 1))
@@ -90,6 +92,19 @@ def _later(model: FittedModel, rows: Rows) -> Later | None:
         from_forecasts=True,
         holes=holes,
     )
+
+
+def _closed(model: FittedModel) -> FittedModel:
+    """Without trees, and with one blend for all tasks, so that only their own effects differ.
+
+    Trees remember the shocks of their rows' dates, and would flatter the prediction for a new task.
+    """
+    assert model.automatic is not None
+    curves = tuple(replace(own, trees=(None,) * len(own.trees)) for own in model.terms.curves)
+    share = model.automatic.straight_share
+    share = None if share is None else share[[0, 0]]
+    automatic = replace(model.automatic, new_task_trees=(), straight_share=share)
+    return replace(model, terms=replace(model.terms, curves=curves), automatic=automatic)
 
 
 def _has_seasons(schema: Schema) -> bool:
@@ -128,6 +143,7 @@ class _History:
     """Working rows. Arrays are (n, K), in units of the tasks' noise."""
 
     task: Ints
+    group: Ints
     time: Floats
     """(n,) from −1 to 0."""
     weight: Floats
@@ -159,18 +175,30 @@ class _History:
         moved = residual + (fitted - stopped) / unit
         own = (stopped - linear_predictors(model, rows, new=True)) / unit
         trends, bends = clock is not None, clock is not None and bool(model.terms.curves)
-        return cls(rows.task, time, weight, residual, moved, own, trends, bends)
+        return cls(
+            rows.task,
+            model.schema.groups[rows.task],
+            time,
+            weight,
+            residual,
+            moved,
+            own,
+            trends,
+            bends,
+        )
 
     def sums(self, values: Floats) -> Floats:
         """Over each row's task."""
         return sum_by(self.task, values, int(self.task.max()) + 1)[self.task]
 
+    def shared(self, values: Floats, weight: Floats) -> Floats:
+        """The mean in each row's group."""
+        sums = sum_by(self.group, np.stack([weight * values, weight], 1), int(self.group.max()) + 1)
+        return np.asarray(sums[:, 0] / (sums[:, 1] + 1e-300))[self.group]
+
     def forecasts(self, origin: float) -> _Forecasts:
-        after, time, sums = (
-            self.time > origin,
-            self.trends * (self.time[:, None] - origin),
-            self.sums,
-        )
+        after, sums = self.time > origin, self.sums
+        time = self.trends * (self.time[:, None] - origin)
         past, whole = self.weight * ~after[:, None], sums(self.weight) + 1e-300
         noise = np.average(np.square(self.residual), 0, self.weight) * self.weight.mean(axis=0)
         noise += 1e-300
@@ -180,7 +208,7 @@ class _History:
         # The shared line, through the origin.
         centred = time - np.sum(past * time, 0) / past.sum(axis=0)
         slope = np.sum(past * centred * self.moved, 0) / (np.sum(past * centred**2, 0) + 1e-9)
-        shared = np.average(self.moved - slope * time, 0, past)
+        shared = self.shared(self.moved - slope * time, past)
         left = self.moved + level - shared - slope * time
 
         # Each task's own, shrunk.
@@ -197,7 +225,7 @@ class _History:
         if self.bends:
             left = left - own - slopes * time
             recent = past * np.exp(time.clip(max=0) / _RECENT)
-            shared = shared + (lately := np.average(left, 0, recent))
+            shared = shared + (lately := self.shared(left, recent))
             own = own + sums(recent * (left - lately)) / (sums(recent) + shrinkage)
 
         known, count = mass > 0, self.weight.sum(axis=1)[after]
