@@ -30,6 +30,7 @@ from tandemfit._terms.joint import Joint, Variances
 from tandemfit._terms.posterior import Problem
 from tandemfit._terms.tuning import Stopping, tune
 
+_GROSS = 0.03
 _PARALLEL_CELLS = 15_000_000
 
 
@@ -57,9 +58,10 @@ class JointFit:
         unnamed = bool(layout.curved) or layout.inferred.issuperset(layout.groupings)
         merged = merge_copies(rows) if unnamed and group.family.squared_loss else None
         rows = merged or rows
-        start = group.start_joint(times_task_weight(group.task_weight, rows))
+        weight = _task_weight(group)
+        start = group.start_joint(times_task_weight(weight, rows))
         terms = TermDesign.of(
-            group.schema, rows, start.working, group.scaling, group.task_weight, start.slopes
+            group.schema, rows, start.working, group.scaling, weight, start.slopes
         )
         design = terms.design
         if share < 1 or group.schema.n_groups > 1:
@@ -177,7 +179,7 @@ class JointFit:
         build = partial(design_of, terms.scaling, terms.n_tasks, (), terms.basis, terms.slopes)
         # Centred targets keep their digits in the sums of squares.
         centre, n_rows = terms.scaling.centre[group.schema.n_features :], float(group.count.sum())
-        rows = Mapped(group.rows, partial(times_task_weight, group.task_weight))
+        rows = Mapped(group.rows, partial(times_task_weight, _task_weight(group)))
         left, fits = Mapped(rows, Offsets(intercepts=self.levels[0], centre=centre).left_of), []
         for before, own, mean in zip(
             first, compress(left, build, room // width), centre, strict=True
@@ -193,6 +195,14 @@ class JointFit:
             fit.shared[0] += mean
             fits.append(terms.straightened(fit))
         return replace(self, splits=[fits, *self.splits[1:]])
+
+
+def _task_weight(group: Group) -> Floats:
+    """(T,) A task's line leaves its curve as well as its noise, so for curves only gross noise counts."""
+    weight = group.task_weight
+    if not group.schema.layout.curved:
+        return weight
+    return np.minimum(np.maximum(weight, np.square(weight / _GROSS)), 1)
 
 
 def _given(design: Design, penalties: Penalties) -> Variances:
