@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tandemfit._engine.arrays import Floats, Ints
+from tandemfit._engine.parallel import parallel_each
 from tandemfit._engine.statistics import sum_by
 from tandemfit._terms.kernel import NEIGHBOURS, Kernel
 
@@ -245,11 +246,14 @@ class Basis:
     def columns(self, x: Floats) -> Floats:
         """(n, m) for rows (n, d): the tasks' own, the ramps, then the kernel's."""
         result = np.empty((len(x), self.width))
-        for rows in self._chunks(len(x)):
+
+        def fill(rows: slice) -> None:
             values = x[rows][:, self.features]
             for j, span in self.ramps.items():
                 result[rows, span] = self.ramp_columns(j, values[:, j])
             result[rows, : self.n_own], result[rows, self.smooth] = self._mixed(values, self.mixing)
+
+        parallel_each(fill, self._chunks(len(x)))
         return result
 
     def times(self, x: Floats, coef: Floats) -> tuple[Floats, Floats]:

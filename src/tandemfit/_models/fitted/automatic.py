@@ -8,13 +8,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tandemfit._engine.arrays import Bools, Floats
+from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._families.power import Power
 from tandemfit._terms.forest import Trees
 
 _CENTRAL = 0.05, 0.95
 _CLEARLY = 10.0
 """In χ², by which a feature must explain more with its tail than without."""
+_INFLATED, _ROWS_A_FEATURE = 10.0, 10
+"""The variance inflation from which a feature nearly follows from the others."""
 _NOW = 0.5
 """The first later row is already this uncertain, in steps."""
 
@@ -70,6 +72,55 @@ class Taming:
         return inside + np.sign(gap) * self.scale[feature] * np.expm1(
             np.abs(gap) / self.scale[feature]
         )
+
+
+@dataclass(frozen=True)
+class Kin:
+    """c numeric features that nearly follow from each other.
+
+    Their slopes can be large and cancel. So one that leaves its range alone, as a typing error does,
+    is held to what the others imply.
+    """
+
+    features: Ints
+    bounds: Floats
+    """(2, c)"""
+    mean: Floats
+    residuals: Floats
+    """(c, c) from the centred features to what the others leave of each."""
+    leeway: Floats
+    """(c,) for that. It is to its deviation as twice the feature's range is to the feature's."""
+
+    @classmethod
+    def of(cls, x: Floats, count: Floats, bounds: Floats, free: Bools) -> "Kin | None":
+        """Among the ``free`` (d,) features."""
+        bulk = np.quantile(x, _CENTRAL, axis=0, weights=count, method="inverted_cdf")
+        kept = np.flatnonzero(free & ((x > bulk[0]) & (x < bulk[1])).any(axis=0))
+        if not 1 < len(kept) < len(x) / _ROWS_A_FEATURE:
+            return None
+        reach, share = np.ptp(bounds[:, kept], axis=0), count / count.sum()
+        scaled = (x[:, kept] - share @ x[:, kept]) / reach
+        covariance = scaled.T * share @ scaled
+        covariance += np.diag(1e-4 * covariance.diagonal())
+        close = np.linalg.inv(covariance).diagonal() * covariance.diagonal() > _INFLATED
+        if close.sum() < 2:
+            return None
+        kept, reach, covariance = kept[close], reach[close], covariance[np.ix_(close, close)]
+        precision = np.linalg.inv(covariance)
+        residuals = precision / precision.diagonal() * reach / reach[:, None]
+        leeway = 2 * reach / np.sqrt(precision.diagonal() * covariance.diagonal())
+        return cls(kept, bounds[:, kept], share @ x[:, kept], residuals, leeway)
+
+    def __call__(self, x: Floats) -> Floats:
+        values, (low, high) = x[:, self.features], self.bounds
+        if not (far := np.flatnonzero(((values < low) | (values > high)).any(axis=1))).size:
+            return x
+        x, values = x.copy(), values[far]
+        implied = values - (values - self.mean) @ self.residuals
+        most = np.where(values > high, np.maximum(implied + self.leeway, low), np.inf)
+        least = np.where(values < low, np.minimum(implied - self.leeway, high), -np.inf)
+        x[np.ix_(far, self.features)] = values.clip(least, most)
+        return x
 
 
 @dataclass(frozen=True)
@@ -178,12 +229,14 @@ class Automatic:
     """(K,) in place of ``new_task_factor`` where the variance is a row's whole squared error."""
     power: Power | None = None
     """The lines and terms are then those of a root of the target."""
+    kin: Kin | None = None
     blends_variances: bool = False
     """Whether the straight fit has its weight in the variance too, which means average over."""
 
     def features(self, x: Floats, imputed: Bools | None = None) -> Floats:
         """(n, d) as the lines and terms see them."""
-        return self.taming(x if self.later is None else self.later.damped(x, imputed))
+        x = x if self.later is None else self.later.damped(x, imputed)
+        return self.taming(x if self.kin is None else self.kin(x))
 
     def slope(self, y: Floats) -> Floats | float:
         """Of a prediction in the sum of the lines and terms."""

@@ -13,7 +13,7 @@ from tandemfit._engine.passes import gather
 from tandemfit._engine.rows import Rows
 from tandemfit._families.family import offset_of, with_offset
 from tandemfit._families.sites import Normal
-from tandemfit._models.fitted.automatic import Automatic, Taming
+from tandemfit._models.fitted.automatic import Automatic, Kin, Taming
 from tandemfit._models.fitted.group_fit import GroupFit
 from tandemfit._models.fitted.model import FittedModel
 from tandemfit._models.fitting.group import targets_of
@@ -43,10 +43,13 @@ def guards(source: Source) -> tuple[Automatic, Automatic]:
     """For straight lines, which were fitted to the features as they are; and for curves."""
     schema, targets = source.schema, source.survey.target_range
     straight = curved = Taming.beyond(schema.bounds)
+    kin = None
     if source.has_rows:
         sample = gather(source.thinned(_QUANTILE_ROWS))
         y = schema.family.start(targets_of(source), sample, source.n_rows).stabilised(sample)
         curved = straight.with_tails(sample.x, y, sample.repeats, schema.bounds)
+        free = np.arange(schema.n_features) != schema.clock
+        kin = Kin.of(sample.x, sample.repeats, schema.bounds, free)
         if schema.layout.exposure:
             targets = source.reduce(_rates, _widest)
     if (clock := schema.clock) is not None:
@@ -56,7 +59,7 @@ def guards(source: Source) -> tuple[Automatic, Automatic]:
     shares = positive & (targets[1] == 1) & schema.family.squared_loss
     support = np.array([np.where(positive, 0, -np.inf), np.where(shares, 1, np.inf)])
     targets = np.nan_to_num(targets, posinf=1e300, neginf=-1e300)
-    for_lines = Automatic(straight, targets, support)
+    for_lines = Automatic(straight, targets, support, kin=kin)
     blends = not schema.family.squared_loss
     return for_lines, replace(for_lines, taming=curved, blends_variances=blends)
 

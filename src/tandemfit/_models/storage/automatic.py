@@ -1,7 +1,8 @@
 """The fields that only ``curves="auto"`` gives a model. Every name here is part of the format."""
 
+from tandemfit._families.power import Power
 from tandemfit._io.records import Added, Codes, Field, Flags, Many, Maybe, Numbers, Record
-from tandemfit._models.fitted.automatic import Automatic, Holes, Later, Taming
+from tandemfit._models.fitted.automatic import Automatic, Holes, Kin, Later, Taming
 from tandemfit._models.storage.records import CURVES
 
 _AUTOMATIC = Record(
@@ -29,6 +30,19 @@ _AUTOMATIC = Record(
                     Record(Holes, gain=Numbers("d"), flag_gain=Numbers("d"), overall=Numbers("d"))
                 )
             ),
+        )
+    ),
+    power=Added(Maybe(Record(Power, root=Numbers("K", low=1), unit=Numbers("K", low=1e-300)))),
+    kin=Added(
+        Maybe(
+            Record(
+                Kin,
+                features=Codes("kin", below="d"),
+                bounds=Numbers("2", "kin"),
+                mean=Numbers("kin"),
+                residuals=Numbers("kin", "kin"),
+                leeway=Numbers("kin", low=0),
+            )
         )
     ),
     new_task_trees=Many(CURVES.fields["trees"]),
