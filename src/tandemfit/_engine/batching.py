@@ -1,6 +1,7 @@
 """Ragged groups as a few padded, rectangular batches, so that no loop runs over tasks."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -55,7 +56,8 @@ class Segments:
 
     def members(self) -> list[Ints]:
         """Each group's rows, ascending."""
-        return np.split(self.order, self.starts[1:])
+        edges = [0, *self.starts[1:].tolist(), len(self.order)]
+        return [self.order[start:stop] for start, stop in pairwise(edges)]
 
     def positions(self) -> Ints:
         """(n,) each row's place in its group."""
