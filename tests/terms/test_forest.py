@@ -31,7 +31,12 @@ def walked(forest, row):
     ("sizes", "n_thresholds", "n_features"),
     [([0], 1, 1), ([1, 0, 47, 300, 2], 7, 5), ([47] * 9, 500, 3), ([16_383] * 3, 10**6, 1)],
 )
-def test_rows_reach_the_leaves_that_a_walk_does(sizes, n_thresholds, n_features):
+@pytest.mark.parametrize("walked_pairs", [-1, 10**9])
+def test_rows_reach_the_leaves_that_a_walk_does(
+    sizes, n_thresholds, n_features, walked_pairs, monkeypatch
+):
+    for limit in "_FEW", "_SOONER":
+        monkeypatch.setattr(f"tandemfit._terms.forest.{limit}", walked_pairs)
     rng = np.random.default_rng(0)
     thresholds = rng.normal(size=n_thresholds)
     forest = Forest.join([random_tree(rng, size, thresholds, n_features) for size in sizes])
@@ -52,4 +57,4 @@ def test_arrays_that_the_kernel_could_not_follow_are_found():
     for forest in crossed, replace(two, roots=two.roots[::-1]), random_tree(rng, 16_384, [0.0], 1):
         assert forest.fault() == "its trees are not trees"
     with pytest.raises(IndexError, match="rows lack"):
-        two.predict(np.zeros((3, 0)))
+        two.predict(np.zeros((10**6, 0)))

@@ -81,6 +81,10 @@ class Kernel(Generic[Arguments, Result]):
 
         return lacks(self.function)
 
+    @property
+    def is_loaded(self) -> bool:
+        return "_loaded" in vars(self)
+
     def load(self) -> None:
         """From the cache, or else by compiling it."""
         _ = self._loaded

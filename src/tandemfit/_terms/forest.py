@@ -11,6 +11,8 @@ from tandemfit._engine.kernels.trees import BLOCK, add_leaves
 from tandemfit._engine.parallel import parallel_each
 
 _MOST_NODES = np.iinfo(np.int16).max
+_FEW, _SOONER = 2000, 1_000_000
+"""So many pairs of a row and a tree are walked sooner than the kernel runs, and than it loads."""
 _PAIRS_A_JOB = 1 << 16
 """Of a node and a block of rows: about a millisecond's work."""
 
@@ -62,6 +64,8 @@ class Forest:
 
     def predict(self, features: Floats) -> Floats:
         """(n,) the sum of the leaves that rows (n, f) reach. NaN goes left."""
+        if len(features) * len(self.roots) <= (_FEW if add_leaves.is_loaded else _SOONER):
+            return self._walked(features)
         if len(features.T) <= self._ranked[2].max(initial=-1):
             raise IndexError("The trees split on a feature that the rows lack.")
         result, step = np.zeros(len(features)), max(_PAIRS_A_JOB // len(self.left), 1) * BLOCK
@@ -72,6 +76,18 @@ class Forest:
 
         parallel_each(fill, range(0, len(features), step))
         return result
+
+    def _walked(self, features: Floats) -> Floats:
+        """The same to the last digit, without the kernel."""
+        node = np.tile(self.roots, len(features))
+        going = np.flatnonzero(self.left[node] >= 0)
+        while len(going):
+            at = node[going]
+            right = features[going // len(self.roots), self.feature[at]] > self.value[at]
+            node[going] = at = self.left[at] + right
+            going = going[self.left[at] >= 0]
+        leaves = self.value[node].reshape(len(features), len(self.roots))
+        return leaves.cumsum(axis=1)[:, -1] if len(self.roots) else np.zeros(len(features))
 
     @cached_property
     def _ranked(self) -> tuple[Floats, Ints, Ints, Ints, Ints]:
