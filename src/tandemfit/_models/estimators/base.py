@@ -29,6 +29,7 @@ from tandemfit._models.fitting.carrying import carried, ready_to_adapt
 from tandemfit._models.fitting.findings import findings_of
 from tandemfit._models.fitting.method import Method
 from tandemfit._models.fitting.pipeline import fit_model
+from tandemfit._models.fitting.screening import without_errors
 from tandemfit._models.fitting.training import Learned, Training
 from tandemfit._models.results.coefficients import coefficient_table, find_clusters
 from tandemfit._models.results.evaluation import Evaluation, Scorer
@@ -206,6 +207,7 @@ class TaskEstimator(SavedEstimator):
         if existing == "update" and known.any() and not model.has_data:
             raise needs_data("Updating a known task")
         ready, robust = ready_to_adapt(model), grown._is_robust()
+        source = without_errors(model, source) if robust else source
         adapted = adapt_model(ready, source, existing, grown._before_adapting, robust=robust)
         grown._adopt(carried(model, adapted, touched, grown._task_results))
         return grown

@@ -24,7 +24,6 @@ from tandemfit._models.fitted.model import FittedModel
 from tandemfit._models.fitted.terms import Terms
 from tandemfit._models.fitting.automatic import TamedSource
 from tandemfit._models.fitting.held_out import summed_loss
-from tandemfit._models.fitting.screening import without_errors
 from tandemfit._models.fitting.share_within import gathered, rows_by_group
 from tandemfit._models.fitting.terms.design import sample_share
 from tandemfit._models.fitting.terms.newcomers import placed, terms_with_room, with_newcomers
@@ -47,21 +46,9 @@ def adapt_model(
     robust: bool,
 ) -> FittedModel:
     """``prepare`` sees lines once they have room for their new tasks, before those are fitted."""
-    source = without_errors(model, source) if robust else source
-    return _adapted(model, source, existing, prepare, robust=robust)
-
-
-def _adapted(
-    model: FittedModel,
-    source: Source,
-    existing: str,
-    prepare: Callable[[Lines, Schema, Ints], Lines],
-    *,
-    robust: bool,
-) -> FittedModel:
     if model.straight is not None:
         with warnings.catch_warnings(action="ignore", category=TandemfitWarning):
-            straight = _adapted(
+            straight = adapt_model(
                 model.straight, source.without_curves(), existing, prepare, robust=robust
             )
         model = replace(model, straight=straight)

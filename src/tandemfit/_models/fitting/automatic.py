@@ -1,6 +1,6 @@
 """The parts of ``curves="auto"``: tamed features, the blend, and widths for new tasks."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -19,7 +19,7 @@ from tandemfit._models.fitted.model import FittedModel
 from tandemfit._models.fitting.group import targets_of
 from tandemfit._models.fitting.stack import FEWEST_GROUPS, MOST_ROWS
 from tandemfit._models.fitting.terms.beyond import NewTasks, as_new_tasks
-from tandemfit._sources.shards import Merge, R
+from tandemfit._sources.changed import ChangedSource
 from tandemfit._sources.source import Source
 from tandemfit._uncertainty.assessment import MODEL, optimism
 
@@ -72,13 +72,11 @@ def _widest(parts: list[Floats]) -> Floats:
     return np.array([(joined := np.concatenate(parts)).min(axis=0), joined.max(axis=0)])
 
 
-class TamedSource(Source):
+class TamedSource(ChangedSource):
     """A source's rows, with their features as a model's lines and terms see them."""
 
     def __init__(self, source: Source, automatic: Automatic) -> None:
-        self._source, self._automatic = source, automatic
-        self.schema, self.survey, self.folding = source.schema, source.survey, source.folding
-        self.n_rows, self.in_memory = source.n_rows, source.in_memory
+        super().__init__(source, partial(_as_seen, automatic))
         if (power := automatic.power) is not None:
             self.power = power
             self.survey = replace(self.survey, target_range=power.forward(self.survey.target_range))
@@ -89,17 +87,10 @@ class TamedSource(Source):
         same = automatic is None or (automatic.features(bounds) is bounds and not automatic.power)
         return source if same or automatic is None else cls(source, automatic)
 
-    def reduce(self, function: Callable[[Rows], R], merge: Merge[R]) -> R:
-        return self._source.reduce(partial(_on_seen, self._automatic, function), merge)
 
-    def thinned(self, max_rows: int) -> Source:
-        thin = self._source.thinned(max_rows)
-        return self if thin is self._source else TamedSource(thin, self._automatic)
-
-
-def _on_seen(automatic: Automatic, function: Callable[[Rows], R], rows: Rows) -> R:
+def _as_seen(automatic: Automatic, rows: Rows) -> Rows:
     y = rows.y if automatic.power is None else automatic.power.forward(rows.y)
-    return function(replace(rows, x=automatic.features(rows.x), y=y))
+    return replace(rows, x=automatic.features(rows.x), y=y)
 
 
 class Member(NamedTuple):

@@ -1,8 +1,6 @@
 """Gross errors among the rows given to ``adapt``, which are too few to judge each other."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
@@ -13,7 +11,7 @@ from tandemfit._engine.rows import Rows
 from tandemfit._errors import notify
 from tandemfit._models.fitted.model import FittedModel
 from tandemfit._robust.recurring import Cut, recurring_side
-from tandemfit._sources.shards import Merge, R
+from tandemfit._sources.changed import ChangedSource
 from tandemfit._sources.source import Source
 from tandemfit._text import counted
 
@@ -49,7 +47,7 @@ def without_errors(model: FittedModel, source: Source) -> Source:
         "far beyond the training rows' and those of its own task. To keep all rows, fit with "
         "robust=False (--no-robust in commands)."
     )
-    return _Screened(source, fence)
+    return ChangedSource(source, fence.kept)
 
 
 def _expected_range(model: FittedModel, source: Source) -> Floats:
@@ -82,20 +80,5 @@ class _Fence:
     def keeps(self, rows: Rows) -> Bools:
         return np.asarray((np.abs(self.gaps(rows)) <= self.limits[rows.task]).all(axis=1))
 
-
-class _Screened(Source):
-    def __init__(self, source: Source, fence: _Fence) -> None:
-        self._source, self._fence = source, fence
-        self.schema, self.survey, self.folding = source.schema, source.survey, source.folding
-        self.n_rows, self.in_memory = source.n_rows, source.in_memory
-
-    def reduce(self, function: Callable[[Rows], R], merge: Merge[R]) -> R:
-        return self._source.reduce(partial(_on_kept, self._fence, function), merge)
-
-    def thinned(self, max_rows: int) -> Source:
-        thin = self._source.thinned(max_rows)
-        return self if thin is self._source else _Screened(thin, self._fence)
-
-
-def _on_kept(fence: _Fence, function: Callable[[Rows], R], rows: Rows) -> R:
-    return function(rows.take(fence.keeps(rows)))
+    def kept(self, rows: Rows) -> Rows:
+        return rows.take(self.keeps(rows))
