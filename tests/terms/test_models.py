@@ -197,6 +197,15 @@ def test_copies_that_agree_exactly_do_not_hide_the_noise():
     np.testing.assert_allclose(*found, rtol=0.15)
 
 
+def test_copies_of_a_count_do_not_draw_the_curves_through_it():
+    rng = np.random.default_rng(0)
+    task, x = rng.integers(12, size=2400), rng.normal(size=(2400, 4))
+    X, y = np.column_stack([task, x]), rng.poisson(np.exp(np.sin(2 * x[:, 0] + task / 4)))
+    model = TandemRegressor(task=0, family="poisson", out_of_range="ignore")
+    found = model.fit(X[:400], y[:400], 3).evaluate(X[400:], y[400:]).to_dict()
+    assert found["expected_error"] == pytest.approx(found["error"], rel=0.2)
+
+
 def test_a_weight_is_a_repeat_and_order_and_units_do_not_matter():
     rows = table(300, bent=False)[0]
     weight, kind = 1 + np.arange(300) % 3, model(curves=False)

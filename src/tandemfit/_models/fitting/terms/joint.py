@@ -56,7 +56,7 @@ class JointFit:
         share = sample_share(group.source, group.count)
         rows, layout = gather(group.rows, share), group.schema.layout
         unnamed = bool(layout.curved) or layout.inferred.issuperset(layout.groupings)
-        merged = merge_copies(rows) if unnamed and group.family.squared_loss else None
+        merged = _without_copies(group, rows) if unnamed else None
         rows = merged or rows
         weight = _task_weight(group)
         start = group.start_joint(times_task_weight(weight, rows))
@@ -195,6 +195,20 @@ class JointFit:
             fit.shared[0] += mean
             fits.append(terms.straightened(fit))
         return replace(self, splits=[fits, *self.splits[1:]])
+
+
+def _without_copies(group: Group, rows: Rows) -> Rows | None:
+    """Curves can pass through a row whose copies vouch for it; ``None`` if it has no such copies.
+
+    Where the family fixes the noise, the weights are scaled to their effective number of rows.
+    """
+    if group.family.squared_loss:
+        return merge_copies(rows)
+    exposures = group.family.takes_exposure and (rows.y % 1).any()
+    if exposures or not group.schema.layout.curved or (merged := merge_copies(rows)) is None:
+        return None
+    size = merged.repeats @ merged.repeats / merged.repeats.sum()
+    return replace(merged, count=merged.repeats / size) if size > 1 else merged
 
 
 def _task_weight(group: Group) -> Floats:
