@@ -127,3 +127,18 @@ def test_a_kernel_of_one_feature_needs_few_centres_and_none_is_a_row():
         columns @ columns.T, matern(places[:300], places[:300], narrow.scales), atol=0.01
     )
     assert scipy.spatial.distance.cdist(wide.centres, wide.scaled(places)).min() > 1e-3
+
+
+def test_the_compiled_kernel_and_columns_are_the_plain_ones():
+    rng = np.random.default_rng(0)
+    r = rng.uniform(0, 60, (3, 500))
+    assert_allclose(kernel.matern(r**2), [(1 + r) * np.exp(-r), np.exp(-r)], atol=1e-13)
+    x = np.column_stack([rng.lognormal(size=200), np.ones(200), rng.integers(0, 2, 200)])
+    basis, new = Basis.of(Sample.of(x, np.arange(3)), np.arange(3)), 1.5 * x - 0.3
+    knots, ranks = (np.split(v, basis.starts[1:-1]) for v in (basis.knots, basis.ranks))
+    assert_allclose(basis.places(new).T, [*map(np.interp, new.T, knots, ranks)], atol=1e-14)
+    assert_allclose(
+        basis.columns(new),
+        ((new[:, :1] - knots[0][:-1]) / np.diff(knots[0])).clip(0, 1),
+        atol=1e-14,
+    )

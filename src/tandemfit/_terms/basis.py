@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tandemfit._engine.arrays import Floats, Ints
+from tandemfit._engine.kernels.curves import interpolate
 from tandemfit._engine.parallel import parallel_each
 from tandemfit._engine.statistics import sum_by
 from tandemfit._terms.kernel import NEIGHBOURS, Kernel
@@ -28,7 +29,7 @@ _FAINT = 0.05
 """A direction is dropped whose prior variance, summed over the rows, is this share of the noise."""
 _BAND_RATIO = 30.0
 """The shared kernel's columns have one variance while their eigenvalues lie within this ratio."""
-_CACHED_CELLS = 1 << 16
+_CACHED_CELLS = 1 << 17
 
 
 class Sample(NamedTuple):
@@ -218,58 +219,68 @@ class Basis:
         """(n, k + c) the kernel at each centre, and each feature's place in its range."""
         return np.hstack([kernel(self.places(values)), self._within(values)])
 
+    def _interpolated(
+        self, x: Floats, features: Ints, places: Floats, heights: Floats | None = None
+    ) -> tuple[Floats, Floats]:
+        heights = np.zeros((len(places), 0)) if heights is None else heights
+        found = np.empty((len(x), len(features))), np.empty((len(x), heights.shape[1]))
+        interpolate(x, features, self.starts, self.knots, places, heights, *found)
+        return found
+
     def places(self, values: Floats) -> Floats:
-        """(n, c) the kernel's coordinates of the curved features' ``values`` (n, c)."""
-        low, high = self._ends(self.ranks)
-        result = self._within(values) * (high - low) + low
-        for j in self.ramps:
-            result[:, j] = np.interp(
-                values[:, j], self.knots[self.span(j)], self.ranks[self.span(j)]
-            )
-        return result
+        """(n, c) the kernels' coordinates of the curved features' ``values`` (n, c)."""
+        return self._interpolated(values, np.arange(len(self.features)), self.ranks)[0]
 
-    def ramp_columns(self, position: int, values: Floats) -> Floats:
-        """(n, ramps) for one feature's ``values`` (n,)."""
-        knots = self.knots[self.span(position)]
-        steps = np.interp(values, knots, np.arange(len(knots)))
-        return np.clip(steps[:, None] - np.arange(len(knots) - 1), 0, 1)
-
-    def _mixed(self, values: Floats, mixing: Floats) -> tuple[Floats, Floats]:
-        """The tasks' columns (n, o), and the shared kernel's ``raw`` ones times ``mixing``."""
-        places, within, c = self.places(values), self._within(values), len(self.features)
-        own, shared = (
-            kernel(places) @ weights[:-c] + within @ weights[-c:]
-            for kernel, weights in zip(self.kernels, (self.own_mixing, mixing), strict=True)
-        )
-        return own - self.own_mean, shared
+    @cached_property
+    def _position(self) -> Ints:
+        """(knots,) of each one's feature."""
+        return np.repeat(np.arange(len(self.features)), np.diff(self.starts))
 
     def columns(self, x: Floats) -> Floats:
-        """(n, m) for rows (n, d): the tasks' own, the ramps, then the kernel's."""
-        result = np.empty((len(x), self.width))
+        """(n, m) for rows (n, d): the tasks' own, the ramps, then the shared kernel's."""
+        result, c = np.empty((len(x), self.width)), len(self.features)
+        lower = [np.arange(*self.starts[j : j + 2] - [0, 1]) for j in self.ramps]
+        lower_knot, numbers = (
+            np.concatenate([self.starts[:0], *lower]),
+            np.arange(1.0 * len(self.knots)),
+        )
+        spans = slice(self.n_own), self.smooth
 
         def fill(rows: slice) -> None:
-            values = x[rows][:, self.features]
-            for j, span in self.ramps.items():
-                result[rows, span] = self.ramp_columns(j, values[:, j])
-            result[rows, : self.n_own], result[rows, self.smooth] = self._mixed(values, self.mixing)
+            values, steps = (
+                x[rows][:, self.features],
+                self._interpolated(x[rows], self.features, numbers)[0],
+            )
+            ramps = steps.take(self._position[lower_knot], axis=1) - lower_knot
+            ramps.clip(0, 1, out=result[rows, self.n_own : self.smooth.start])
+            places, within = self.places(values), self._within(values)
+            for span, kernel, mixing in zip(
+                spans, self.kernels, (self.own_mixing, self.mixing), strict=True
+            ):
+                result[rows, span] = kernel(places) @ mixing[:-c] + within @ mixing[-c:]
+            result[rows, : self.n_own] -= self.own_mean
 
         parallel_each(fill, self._chunks(len(x)))
         return result
 
     def times(self, x: Floats, coef: Floats) -> tuple[Floats, Floats]:
-        """``columns(x) @ coef`` for ``coef`` (m, c), and the tasks' own columns (n, o)."""
-        pull = self.mixing @ coef[self.smooth]
-        own, result = np.empty((len(x), self.n_own)), np.empty((len(x), coef.shape[1]))
-        for rows in self._chunks(len(x)):
-            own[rows], result[rows] = self._mixed(x[rows][:, self.features], pull)
-        result += own @ coef[: self.n_own]
+        """``columns(x) @ coef`` for ``coef`` (m, q), and the tasks' own columns (n, o)."""
+        c, o, pull = len(self.features), self.n_own, self.mixing @ coef[self.smooth]
+        # The ramps and the lines that the kernels' columns lack are known by their heights.
+        low, high = self._ends(self.knots)[:, self._position]
+        within = (self.knots - low) / np.where(high > low, high - low, np.inf)
+        heights = within[:, None] * np.hstack([self.own_mixing[-c:], pull[-c:]])[self._position]
         for j, span in self.ramps.items():
-            knots = self.knots[self.span(j)]
-            steps = np.interp(x[:, self.features[j]], knots, np.arange(len(knots)))
-            ramp = np.minimum(steps.astype(np.intp), len(knots) - 2)
-            result += (
-                coef[span].cumsum(axis=0)[ramp] - (ramp + 1 - steps)[:, None] * coef[span][ramp]
-            )
+            heights[self.span(j)][1:, o:] += coef[span].cumsum(axis=0)
+        own, result = np.empty((len(x), o)), np.empty((len(x), coef.shape[1]))
+        task_kernel, shared_kernel = self.kernels
+
+        def fill(rows: slice) -> None:
+            places, total = self._interpolated(x[rows], self.features, self.ranks, heights)
+            own[rows] = task_kernel(places) @ self.own_mixing[:-c] + total[:, :o] - self.own_mean
+            result[rows] = shared_kernel(places) @ pull[:-c] + total[:, o:] + own[rows] @ coef[:o]
+
+        parallel_each(fill, self._chunks(len(x)))
         return result, own
 
     def _chunks(self, n_rows: int) -> list[slice]:

@@ -11,6 +11,7 @@ import numpy as np
 import scipy
 
 from tandemfit._engine.arrays import Floats
+from tandemfit._engine.kernels.curves import matern_in_place
 
 NEIGHBOURS = 5
 """A centre is the mean of so many distinct rows, for a model must hold none of them."""
@@ -43,7 +44,10 @@ class Kernel:
 
     def at(self, squares: Floats) -> Floats:
         """At squared distances, which are overwritten."""
-        return np.exp(-squares) if self.scales is None else matern(squares)[0]
+        if self.scales is None:
+            return np.exp(-squares)
+        matern_in_place((squares := np.ascontiguousarray(squares)).reshape(-1), np.empty(0))
+        return squares
 
     def __call__(self, places: Floats) -> Floats:
         """(n, k)"""
@@ -81,12 +85,9 @@ def squared_distances(a: Floats, b: Floats) -> Floats:
 
 def matern(squares: Floats) -> tuple[Floats, Floats]:
     """The kernel at squared distances, which are overwritten; and e^−r, its slope in −r² / 2."""
-    distance = np.sqrt(np.abs(squares, out=squares), out=squares)
-    slope = np.negative(distance)
-    np.exp(slope, out=slope)
-    distance += 1
-    distance *= slope
-    return distance, slope
+    slope = np.empty_like(squares)
+    matern_in_place(squares.reshape(-1), slope.reshape(-1))
+    return squares, slope
 
 
 def _neighbourhoods(places: Floats, n: int) -> Floats:

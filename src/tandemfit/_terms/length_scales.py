@@ -25,8 +25,10 @@ from tandemfit._engine.parallel import parallel_map
 from tandemfit._terms.kernel import matern, squared_distances
 
 _SCALE_SD, _VARIANCE_SD = 2.0, 3.0
+_BY_CHANCE, _SHORT = 2.0, 25.0
+"""A normal score that shows nothing yet; and the squared scale for one twice as large."""
 _NUDGE = 1e-10
-_MOST_STEPS, _LONGEST, _ENOUGH = 5, 2.0, 0.5
+_MOST_STEPS, _LONGEST, _ENOUGH = 8, 2.0, 2.0
 
 
 class Parameters(NamedTuple):
@@ -184,8 +186,29 @@ def first_guess(block: Block, *, known_noise: bool) -> Parameters:
     )
 
 
+def _with_courses(guess: Parameters, blocks: Sequence[Block]) -> Parameters:
+    """With a short length scale wherever a task's neighbouring rows have alike residuals.
+
+    From a smooth start the likelihood cannot see a task's wiggles, and shrinks its kernel away.
+    """
+
+    def sums(block: Block) -> Floats:
+        inverse = block.inverse(guess)
+        residual = inverse @ block.y / np.sqrt(inverse.diagonal())
+        order = np.argsort(2 * block.task[:, None] + block.places.round(9), axis=0, kind="stable")
+        pairs = (
+            residual[order[1:]] * residual[order[:-1]] * (np.diff(block.task[order], axis=0) == 0)
+        )
+        return np.array([pairs.sum(axis=0), np.square(pairs).sum(axis=0)])
+
+    total, squares = np.sum([*parallel_map(sums, blocks)], axis=0)
+    shown = np.clip((total / np.sqrt(squares + 1e-300) - _BY_CHANCE) / _BY_CHANCE, 0, 1)
+    scales = guess.own_scales + _SHORT * shown / max(shown.sum(), 1)
+    return guess._replace(own=guess.own * (1 + 3 * shown.max()), own_scales=scales)
+
+
 def learn(blocks: Sequence[Block], *, known_noise: bool, most_steps: int = _MOST_STEPS) -> Learned:
-    guess = first_guess(blocks[0], known_noise=known_noise)
+    guess = _with_courses(first_guess(blocks[0], known_noise=known_noise), blocks)
     centre = np.log(guess.flat)
     sd = guess.like(np.full(len(centre), _VARIANCE_SD))
     sd.shared_scales[:] = sd.own_scales[:] = sd.own_lines[1:] = _SCALE_SD

@@ -43,7 +43,11 @@ class Taming:
         """
         bulk = np.quantile(x, _CENTRAL, axis=0, weights=count, method="inverted_cdf")
         width, outwards = bulk[1] - bulk[0], np.array([[-1], [1]])
-        has_tail = (outwards * (bounds - bulk) > width) & (width > 0)
+        # Among very many rows even a normal feature reaches that far, but not twice as far.
+        reach = np.maximum(
+            outwards * ([x.min(axis=0), x.max(axis=0)] - bulk), outwards * (bounds - bulk) / 2
+        )
+        has_tail = (reach > width) & (width > 0)
 
         def drawn_in(tails: Bools) -> Taming:
             edges = np.where(tails, bulk + outwards * width / 2, self.edges)
@@ -78,8 +82,8 @@ class Taming:
 class Kin:
     """c numeric features that nearly follow from each other.
 
-    Their slopes can be large and cancel. So one that leaves its range alone, as a typing error does,
-    is held to what the others imply.
+    Their slopes can be large and cancel. So one that leaves its range alone, as a typing error
+    does, is held to what the others imply.
     """
 
     features: Ints

@@ -212,7 +212,7 @@ def _without_copies(group: Group, rows: Rows) -> Rows | None:
 
 
 def _task_weight(group: Group) -> Floats:
-    """(T,) A task's line leaves its curve as well as its noise, so for curves only gross noise counts."""
+    """(T,) A line takes a task's curve for noise, so for curves only gross noise counts."""
     weight = group.task_weight
     if not group.schema.layout.curved:
         return weight
