@@ -9,7 +9,7 @@ import scipy
 from tandemfit._terms.basis import Basis, Sample, WholeTasks
 from tandemfit._terms.design import Design
 from tandemfit._terms.joint import Variances
-from tandemfit._terms.posterior import Problem
+from tandemfit._terms.posterior import Problem, Whole
 from tandemfit._terms.tuning import Stopping, tune
 
 
@@ -108,6 +108,22 @@ def test_sums_by_level_over_the_rows_equal_those_over_pseudo_rows(monkeypatch):
     monkeypatch.setattr("tandemfit._terms.design._DENSER", 0)
     expected = reduced.levels_pseudo @ reduced.pseudo
     np.testing.assert_allclose(reduced.by_level(reduced.pseudo), expected, atol=1e-10)
+
+
+@pytest.mark.parametrize("n_solves", [1, 5, np.inf])
+def test_a_fold_from_the_products_of_all_rows_is_the_fold_alone(n_solves):
+    design, y, weight = problem("crossed", n=1500)
+    whole, variances = Problem(design, y, weight, len(y)), Variances.guess(design)
+    weight = weight * (np.arange(len(y)) % 5 > 0)
+    kept = Whole(whole.centre, whole.reduced.tall)
+    alone, quick = (
+        Problem(design, y, weight, 1200, **more)
+        for more in ({}, {"whole": kept, "n_solves": n_solves})
+    )
+    assert kept.tall.products_of(design, y - kept.centre, alone.reduced.tall.root) is not None
+    expected, found = (own.solve(variances).fit(1e-10, tuned=False) for own in (alone, quick))
+    np.testing.assert_allclose(found.predict(design), expected.predict(design), atol=1e-7)
+    assert found.noise == pytest.approx(expected.noise)
 
 
 def test_an_early_stop_goes_on_while_the_variances_are_far_off():

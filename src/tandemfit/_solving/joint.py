@@ -15,7 +15,7 @@ from tandemfit._solving.lines import MOST_TUNED, WIDEST_SHARED, WIDEST_TASKS, wi
 from tandemfit._solving.working import Kept, row_weight
 from tandemfit._terms.design import Design
 from tandemfit._terms.joint import Joint, Variances
-from tandemfit._terms.posterior import TUNING_TOLERANCE, Problem
+from tandemfit._terms.posterior import TUNING_TOLERANCE, Problem, Whole
 from tandemfit._terms.tuning import MOST_STEPS, Stopping, tune
 
 _ENOUGH, _NEGLIGIBLE = 0.5, 2e-4
@@ -26,6 +26,7 @@ _ROWS_A_VARIANCE = 2000
 """With so many, the folds keep the variances of all rows, which flatters their error by 0.1%."""
 _CELLS_TO_RETUNE = 40_000
 """So they do in a design larger than this, and their error is charged for it."""
+_USUAL_SOLVES = 5
 _EARLY_SOLVES, _FAR = 4, 5e-3
 """After so many sweeps that only predict, a step must promise this much for each row."""
 _FIRST_PACE, _FASTEST, _LONGEST = 2.0, 5.0, 1.0
@@ -48,6 +49,7 @@ class JointPosterior:
     pace: Pace | None = None
     """By which its variances were reached."""
     n_solves: int = 1
+    kept: Whole | None = None
 
     hurried = False
 
@@ -105,7 +107,6 @@ class JointSolver:
         n_rows, within = float(count @ kept), np.zeros((design.width + 1,) * 2)
         within[-1, -1] = 0 if self.within is None else self.within[:, k] @ kept
         y, like = working.sites.response[:, k], whole.fit if whole else None
-        problem = Problem(design, y, weight, n_rows, within=within, frozen=self.frozen, like=like)
         start = like.variances if like else self._start(k)
         enough = max(0.3, _NEGLIGIBLE_ERROR * (whole.n_rows if whole else n_rows))
         early = self.only_predicts and design.n_own > 1
@@ -120,10 +121,19 @@ class JointSolver:
             stopping, tolerance = Stopping(enough, early=early), 1e-4
         else:
             stopping, tolerance = Stopping(enough / 30, level_change=0.01), 1e-8
+        problem = Problem(
+            *(design, y, weight, n_rows),
+            within=within,
+            frozen=self.frozen,
+            like=like,
+            whole=whole.kept if whole else None,
+            n_solves=_USUAL_SOLVES if stopping.steps else 1,
+        )
         posterior = tune(problem, start, stopping, self.given)
         fit = posterior.fit(tolerance, tuned=stopping.steps > 0)
         added = None if whole or self.settled else posterior.line_variance()
-        return JointPosterior(design, fit, weight, n_rows, added)
+        for_folds = None if whole else Whole(problem.centre, problem.reduced.tall)
+        return JointPosterior(design, fit, weight, n_rows, added, kept=for_folds)
 
     def _one_step(
         self, working: Kept, before: Sequence[JointPosterior] | None
@@ -142,7 +152,13 @@ class JointSolver:
         def solve(k: int) -> JointPosterior:
             (start, pace), weight = starts[k], row_weight(working.rows, working.sites, k) * count
             posterior = Problem(
-                self.design, responses[k], weight, n_rows, known_noise=True, frozen=self.frozen
+                self.design,
+                responses[k],
+                weight,
+                n_rows,
+                known_noise=True,
+                frozen=self.frozen,
+                n_solves=1,
             ).solve(start)
             fit = posterior.fit(TUNING_TOLERANCE, tuned=False)
             sweep = posterior.row_variance(), posterior.step(), pace, n_solves

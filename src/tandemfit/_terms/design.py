@@ -136,6 +136,25 @@ class Piece(NamedTuple):
     """(B, N, k) Q; ``None`` for the identity."""
 
 
+class Tall(NamedTuple):
+    """The rows of the tasks that were reduced."""
+
+    root: Floats
+    """(n,) of their weights, and 0 for the others."""
+    products: Floats
+    """(width + 1, width + 1) FᵀF."""
+
+    def products_of(self, design: Design, y: Floats, root: Floats) -> Floats | None:
+        """Those of most of these rows; ``None`` if that would cost more, or lose digits."""
+        gone = np.flatnonzero((self.root > 0) & (root == 0))
+        if len(gone) >= np.count_nonzero(root) or not np.allclose(
+            self.root * (root > 0), root, 1e-14, 0
+        ):
+            return None
+        left = self.products - _products(design, y, self.root, gone)
+        return left if left[-1, -1] > self.products[-1, -1] / 10 else None
+
+
 @dataclass(frozen=True)
 class Reduced:
     """All that a solve reads. With F the weighted table and Z the weighted indicators of levels:
@@ -149,6 +168,7 @@ class Reduced:
     """(K, width + 1) QᵀF."""
     within: Floats
     """(width + 1, width + 1) FᵀF less the part of the pseudo-rows."""
+    tall: Tall
     pieces: list[Piece]
     """For each stack; empty unless they were asked for, or there are levels."""
     basis: Sparse = None
@@ -189,13 +209,47 @@ def _each(function: Callable[[int], Result], n: int, cells: int) -> Iterator[Res
     return (parallel_map if cells > _FEWEST_CELLS else map)(function, range(n))
 
 
-def reduce_rows(design: Design, y: Floats, weight: Floats, *, with_basis: bool) -> Reduced:
-    """Reduce the rows that have a positive ``weight`` (n,)."""
+def _worth_reducing(sizes: Ints, p: int, width: int, n_solves: float) -> Bools:
+    """Whether p pseudo-rows in place of a task's rows save more work than it takes to find them."""
+
+    def solving(k: Any) -> Any:
+        return k * (width**2 + k * (4.0 * width + p + 3 * k))
+
+    once = (sizes + p) * float(width) ** 2 + sizes * p * (2.0 * width + 8 * p)
+    return np.asarray((sizes > p) & (solving(sizes) - solving(p) > once / n_solves))
+
+
+def _products(design: Design, y: Floats, root: Floats, index: Ints) -> Floats:
+    """FᵀF over the rows at ``index``."""
+    width = design.width + 1
+    jobs = np.array_split(index, 1 + len(index) * width // _CHUNK_CELLS)
+
+    def of_job(i: int) -> Floats:
+        return (table := design.table(jobs[i], y, root[jobs[i]])).T @ table
+
+    return sum(_each(of_job, len(jobs), len(index) * width), np.zeros((width, width)))
+
+
+def reduce_rows(
+    design: Design,
+    y: Floats,
+    weight: Floats,
+    *,
+    with_basis: bool,
+    n_solves: float = np.inf,
+    whole: Tall | None = None,
+) -> Reduced:
+    """Reduce the rows that have a positive ``weight`` (n,), for about ``n_solves`` priors.
+
+    If those are some of the rows of a ``whole``, its products serve, less those of the others.
+    """
     p, width = design.n_own, design.width + 1
     present, root = np.flatnonzero(weight > 0), np.sqrt(weight)
     groups = Segments.of(design.task[present], design.n_tasks)
     groups = Segments(present[groups.order], groups.starts, groups.sizes)
-    is_tall = groups.sizes > p
+    is_tall = _worth_reducing(groups.sizes, p, width, n_solves)
+    root_if_tall = root * is_tall[design.task]
+    known = None if whole is None else whole.products_of(design, y, root_if_tall)
     cells = int(np.clip(len(present) * width // _JOBS, _FEWEST_CELLS, _CHUNK_CELLS))
     short, tall = (batches(groups.sizes * kind, width, cells) for kind in (~is_tall, is_tall))
     depths = [int(groups.sizes[tasks[0]]) for tasks in short] + [p] * len(tall)
@@ -203,31 +257,34 @@ def reduce_rows(design: Design, y: Floats, weight: Floats, *, with_basis: bool) 
     pseudo, within = np.zeros((stops[-1], width)), np.zeros((width, width))
     stacks = [Stack(tasks, slice(*stops[i : i + 2])) for i, tasks in enumerate(short + tall)]
 
-    def fill(i: int) -> tuple[Piece, Floats | None]:
+    def fill(i: int) -> tuple[Piece, Floats | float, Floats | float]:
         stack = stacks[i]
         index, real = groups.padded(stack.tasks)
         roots, own = root[index] * real, stack.of(pseudo)
         if i < len(short):
             design.table(index, y, roots, out=own)
-            return Piece(index, real, None), None
+            return Piece(index, real, None), 0.0, 0.0
         basis = _orthonormal(design.own_columns(index) * roots[..., None])
         step, gram = max(_CHUNK_CELLS // (width * len(index)), 1), np.zeros_like(within)
         for start in range(0, index.shape[1], step):
             layer = slice(start, start + step)
             table = design.table(index[:, layer], y, roots[:, layer])
             own += basis[:, layer].mT @ table
-            gram += (flat := table.reshape(-1, width)).T @ flat
-        gram -= pseudo[stack.rows].T @ pseudo[stack.rows]
-        return Piece(index, real, basis), gram
+            if known is None:
+                gram += (flat := table.reshape(-1, width)).T @ flat
+        return Piece(index, real, basis), gram, pseudo[stack.rows].T @ pseudo[stack.rows]
 
-    pieces = []
-    for piece, gram in _each(fill, len(stacks), len(present) * width):
+    pieces, products = [], np.zeros_like(within) if known is None else known
+    for piece, gram, of_pseudo in _each(fill, len(stacks), len(present) * width):
         pieces += [piece] if with_basis or design.n_levels else []
-        if gram is not None:
-            within += gram
+        if piece.basis is not None:
+            products += gram
+            within -= of_pseudo
+    within += products
+    tall_rows = Tall(root_if_tall, products)
     within[:p] = within[:, :p] = 0  # exactly so, and rounding would outweigh a wide prior
     if not design.n_levels:
-        return Reduced(stacks, pseudo, within, pieces)
+        return Reduced(stacks, pseudo, within, tall_rows, pieces)
     entries, places, lengths = map(np.concatenate, zip(*map(_entries, pieces), strict=True))
     basis = scipy.sparse.csr_array(
         (entries, places, np.append(0, lengths.cumsum())), (len(pseudo), len(y))
@@ -238,7 +295,7 @@ def reduce_rows(design: Design, y: Floats, weight: Floats, *, with_basis: bool) 
     ).T
     sums = np.column_stack([weighted @ part for part in (design.lines, design.curves, y)])
     of_levels = basis @ levels, (levels.T @ levels).tocsr(), sums
-    return Reduced(stacks, pseudo, within, pieces, basis, levels, *of_levels)
+    return Reduced(stacks, pseudo, within, tall_rows, pieces, basis, levels, *of_levels)
 
 
 def _entries(piece: Piece) -> tuple[Floats, Ints, Ints]:

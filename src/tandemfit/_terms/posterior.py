@@ -8,11 +8,12 @@ levels are few.
 
 from dataclasses import replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from tandemfit._engine.arrays import Bools, Floats
-from tandemfit._terms.design import Design, reduce_rows
+from tandemfit._terms.design import Design, Tall, reduce_rows
 from tandemfit._terms.joint import Joint, Variances
 from tandemfit._terms.system import Eliminated, Solved, System
 
@@ -23,6 +24,13 @@ _SAY = 0.7
 _PROBE_TOLERANCE, TUNING_TOLERANCE = 1e-2, 3e-3
 _PROBE_WORK = 3e6
 _SKETCH_WORK, _SKETCH_COLUMNS = 1e7, 16
+
+
+class Whole(NamedTuple):
+    """What a problem keeps for those of its folds."""
+
+    centre: float
+    tall: Tall
 
 
 class Problem:
@@ -39,22 +47,27 @@ class Problem:
         known_noise: bool = False,
         frozen: bool = False,
         like: Joint | None = None,
+        whole: Whole | None = None,
+        n_solves: float = np.inf,
     ) -> None:
         """To fit ``y`` (n,), each row with its ``weight`` (n,). A weight of zero leaves it out.
 
         ``n_rows`` counts repeats. If the rows stand for others, ``within`` has the cross-products
         that they lack, as in ``Reduced``. With ``known_noise`` the weights are exact precisions,
         and if ``frozen`` the shared part is zero. Beside a fit ``like`` this one, to nearly the
-        same rows, the levels' errors are taken from that.
+        same rows, the levels' errors are taken from that; and ``whole`` is what its problem kept.
         """
         self.design, self.weight, self.like = design, weight, like
         self.known_noise, self.frozen = known_noise, frozen
         ones = design.lines[:, 0]
         self.intercept = bool(ones.any()) and not frozen
         self.centre = float((weight * ones) @ y / (weight @ ones**2)) if self.intercept else 0.0
+        self.centre, tall = whole or (self.centre, None)
         y = y - self.centre * ones
         self.n_rows = n_rows - self.intercept
-        reduced = reduce_rows(design, y, weight, with_basis=known_noise)
+        reduced = reduce_rows(
+            design, y, weight, with_basis=known_noise, n_solves=n_solves, whole=tall
+        )
         self.reduced = replace(reduced, within=reduced.within + within)
         self.floor = 1e-14 * float(weight @ np.square(y)) + 1e-300
         """Keeps the noise positive on noiseless data."""
