@@ -155,8 +155,7 @@ def test_curves_cost_nothing_on_tiny_nested_tasks(family):
             .to_dict()
             for curves in ("auto", False)
         )
-        key = "mse" if family == "gaussian" else "deviance"
-        ratios.append(curved[key] / straight[key])
+        ratios.append(curved["error"] / straight["error"])
         totals.append((curved["bias"] - straight["bias"]) / y.mean())
     assert np.mean(ratios) < 1.015
     assert np.abs(totals).max() < 0.03

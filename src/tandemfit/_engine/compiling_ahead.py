@@ -17,6 +17,7 @@ from typing import Any
 from tandemfit._engine.compiled import Kernel
 from tandemfit._engine.kernels import (
     arrows,
+    curves,
     growing,
     leverages,
     lines,
@@ -32,7 +33,8 @@ USUAL: tuple[Kernel[..., Any], ...] = (
     *(moments.summarize_tasks, arrows.whiten_arrows, search.choose_variances, arrows.arrow_scores),
     *(search.scoring_moves, leverages.sum_in_sample, leverages.leave_rows_out),
     *(triangles.invert_factors, triangles.multiply_lower, triangles.score_sums),
-    *(leverages.remove_seen, lines.subtract_lines, growing.grow_tree),
+    *(leverages.remove_seen, lines.subtract_lines, curves.interpolate, curves.matern_in_place),
+    growing.grow_tree,
 )
 """What nearly every fit needs, in that order."""
 _OFTEN: tuple[Kernel[..., Any], ...] = (trees.add_leaves, spectra.decompose)
