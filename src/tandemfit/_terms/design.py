@@ -20,6 +20,8 @@ _CHUNK_CELLS = 1 << 21
 _FEWEST_CELLS, _JOBS = 1 << 18, 4
 """Stacks are cut so that several threads have work, unless that would be too little."""
 _DENSER = 5
+_MOST_COPIED = 8_000_000
+"""Tasks that stay as they are get copied. Beyond so many cells, memory counts more."""
 
 
 @dataclass(frozen=True)
@@ -247,7 +249,8 @@ def reduce_rows(
     present, root = np.flatnonzero(weight > 0), np.sqrt(weight)
     groups = Segments.of(design.task[present], design.n_tasks)
     groups = Segments(present[groups.order], groups.starts, groups.sizes)
-    is_tall = _worth_reducing(groups.sizes, p, width, n_solves)
+    has_room = len(present) * width < _MOST_COPIED
+    is_tall = _worth_reducing(groups.sizes, p, width, n_solves if has_room else np.inf)
     root_if_tall = root * is_tall[design.task]
     known = None if whole is None else whole.products_of(design, y, root_if_tall)
     cells = int(np.clip(len(present) * width // _JOBS, _FEWEST_CELLS, _CHUNK_CELLS))
