@@ -94,6 +94,9 @@ class Experiment:
             self.trainer = replace(self.trainer, epoch_steps=256)
         elif data == "Weather":
             self.trainer = replace(self.trainer, learning_rate=1e-4, batch_size=256)
+        elif model == "patchtst" and horizon >= 336:
+            # At the shorter horizons this would have kept the same weights, with fewer epochs.
+            self.trainer = replace(self.trainer, patience=1)
         self.start = time.process_time()
         with seeded(seed):
             sizes = SIZES.get((model, data), {})

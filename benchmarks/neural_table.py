@@ -51,9 +51,11 @@ def with_tables(page: str, results: Sequence[Run]) -> str:
     """The page, with what lies between `<!-- NAME -->` and `<!-- end -->` made afresh."""
     cells: Cells = defaultdict(list)
     for run in sorted(results, key=lambda run: run["seed"]):
-        cells[run["data"], run["horizon"], run["model"], run["multi_task"]].append(run)
-    tables = {"errors": _errors(cells), "layer": _layer(cells)}
-    pattern = r"(<!-- (errors|layer) -->\n).*?(<!-- end -->)"
+        if not run.get("joint"):
+            cells[run["data"], run["horizon"], run["model"], run["multi_task"]].append(run)
+    joint = _joint(cells, [run for run in results if run.get("joint")])
+    tables = {"errors": _errors(cells), "layer": _layer(cells), "joint": joint}
+    pattern = r"(<!-- (errors|layer|joint) -->\n).*?(<!-- end -->)"
     return re.sub(pattern, lambda m: m[1] + tables[m[2]] + m[3], page, flags=re.DOTALL)
 
 
@@ -68,25 +70,38 @@ def paired_p_value(without: Sequence[float], with_layer: Sequence[float]) -> flo
 
 
 def _errors(cells: Cells) -> str:
-    """A table for each set of cells on which the same models were run."""
-    groups = defaultdict(list)
-    for row in ROWS:
-        if columns := tuple(column for column in PAPER if cells[*row, *column]):
-            groups[columns].append(row)
+    """Ours, and in brackets the paper's."""
 
     def text(row: tuple[str, int], column: tuple[str, bool]) -> str:
-        mse, seconds = (_mean(cells[*row, *column], key) for key in ("mse", "cpu_seconds"))
-        return (
-            f"{mse:.3f} ({1000 * mse / PAPER[column][ROWS.index(row)] - 1:+.1%}), {seconds:.0f} s"
-        )
+        runs = cells[*row, *column]
+        ours = _decimal(float(np.mean([run["mse"] for run in runs]))) if runs else "–"
+        return f"{ours} ({_decimal(PAPER[column][ROWS.index(row)] / 1000)})"
 
-    tables = []
-    for columns, rows in groups.items():
-        lines = [["", *(NAMES[model] + " + layer" * layer for model, layer in columns)]]
-        lines += [[f"{row[0]}-{row[1]}", *(text(row, c) for c in columns)] for row in rows]
-        header, *body = lines if len(columns) <= 3 else zip(*lines, strict=True)
-        tables.append(_markdown(header, body))
-    return "\n".join(tables)
+    rows = [row for row in ROWS if any(cells[*row, *column] for column in PAPER)]
+    header = ["", *("+ layer" if layer else NAMES[model] for model, layer in PAPER)]
+    return _markdown(header, ([_name(row), *(text(row, c) for c in PAPER)] for row in rows))
+
+
+def _joint(cells: Cells, results: Sequence[Run]) -> str:
+    """Of each grid of λ and γ, the run that validation prefers and the one that the test does."""
+    lines = []
+    for model, row in product(NAMES, ROWS):
+        cell = (*row, model, 0)
+        if grid := [r for r in results if (r["data"], r["horizon"], r["model"], r["seed"]) == cell]:
+            chosen = min(grid, key=lambda run: min(run["validation"]))
+            oracle = min(grid, key=lambda run: run["mse"])
+            alone, listed = cells[*row, model, False][0]["mse"], model.removesuffix("-zero")
+            found = (
+                f"{_decimal(run['mse'])}, {run['mse'] / alone - 1:+.1%} "
+                f"(λ {run['correction_penalty']:g}, γ {run['base_penalty']:g})"
+                for run in (chosen, oracle)
+            )
+            before, after = (PAPER[listed, layer][ROWS.index(row)] for layer in (False, True))
+            lines.append(
+                [NAMES[listed], _name(row), _decimal(alone), *found, f"{after / before - 1:+.1%}"]
+            )
+    header = ["Base", "Cell", "Alone", "Chosen on validation", "Oracle", "The paper's oracle"]
+    return _markdown(header, lines)
 
 
 def _layer(cells: Cells) -> str:
@@ -106,8 +121,12 @@ def _layer(cells: Cells) -> str:
     return _markdown(["Base", "Cells", "Change in MSE", "Layer kept", "Gain with p < 0.05"], lines)
 
 
-def _mean(runs: Sequence[Run], key: str) -> float:
-    return float(np.mean([run[key] for run in runs]))
+def _name(row: tuple[str, int]) -> str:
+    return f"{row[0]}-{row[1]}"
+
+
+def _decimal(error: float) -> str:
+    return f"{error:.3f}".removeprefix("0")
 
 
 def _markdown(header: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
