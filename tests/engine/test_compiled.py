@@ -4,6 +4,7 @@ import errno
 import os
 import signal
 import subprocess
+import sys
 import threading
 from contextlib import nullcontext
 
@@ -133,6 +134,19 @@ def test_other_cores_fill_an_empty_cache(tmp_path, monkeypatch):
     assert kernel(last.function)._loaded[0].stats.cache_hits
     monkeypatch.setattr(compiling_ahead, "USUAL", (last,))
     assert not start()
+
+
+def test_scipys_blas_is_held_though_it_is_imported_later():
+    script = """
+from tandemfit._engine.parallel import one_blas_thread
+from threadpoolctl import threadpool_info
+with one_blas_thread():
+    import scipy.linalg
+with one_blas_thread():
+    assert all(own["num_threads"] == 1 for own in threadpool_info() if own["user_api"] == "blas")
+"""
+    threads = {"OMP_NUM_THREADS": "2", "OPENBLAS_NUM_THREADS": "2"}
+    subprocess.run([sys.executable, "-c", script], check=True, env=os.environ | threads)
 
 
 def test_the_pool_keeps_to_the_cores_of_a_cpu_quota(monkeypatch):

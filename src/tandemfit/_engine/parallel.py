@@ -1,6 +1,7 @@
 """Many small matrix jobs on a thread pool, with BLAS held to one thread."""
 
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -59,8 +60,13 @@ def _stated_limits() -> list[int]:
     return [max(int(limit), 1) for limit in limits if limit.isdecimal()]
 
 
-@cache
 def _blas() -> ThreadpoolController:
+    return _libraries("scipy.linalg" in sys.modules)
+
+
+@cache
+def _libraries(with_scipy: bool) -> ThreadpoolController:
+    """SciPy brings a BLAS of its own, which cannot be found until it is imported."""
     return ThreadpoolController().select(user_api="blas")
 
 
