@@ -261,3 +261,12 @@ def test_lines_follow_any_pattern_of_weekdays_and_a_daily_wave(seed):
         table = pd.DataFrame({"when": when, "y": y})
         model = SharedRidge(**AUTO).partial_fit(table[:150], "y")
         np.testing.assert_allclose(model.predict(table[150:]), table.y[150:], atol=0.01)
+
+
+def test_text_of_many_labels_matches_other_spellings_as_text_of_few_does():
+    city = np.arange(300) % 30
+    rows = pd.DataFrame({"city": [f"City {k}" for k in city], "y": city + np.sin(range(300))})
+    model = TandemRegressor().fit(rows, "y")
+    with pytest.warns(TandemfitWarning, match="'CITY 29' counted as the model's 'City 29'"):
+        known, typed = model.predict({"city": ["City 29", "CITY 29"]})
+    assert typed == pytest.approx(known) and known > 27

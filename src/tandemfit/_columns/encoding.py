@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from tandemfit._columns.batch import require_usable
 from tandemfit._columns.dates import date_features, date_parts
-from tandemfit._columns.labels import as_text
+from tandemfit._columns.labels import Labels, as_text
 from tandemfit._columns.layout import Layout
 from tandemfit._columns.look_alikes import as_known
 from tandemfit._columns.survey import Tally
@@ -136,22 +136,22 @@ class Encoder:
             require_usable(columns, name, values, logged=True)
             x[:, self.spans[name].start] = np.log(values)
 
-    def label_codes(self, name: str, levels: NDArray[Any]) -> Ints:
-        """Each level's position among a category's labels, or -1; then -1 for a missing one."""
-        labels = self.tallies[name].labels
-        codes = labels.locate([Coded(np.arange(len(levels)), levels)], len(levels))
-        if (new := codes < 0).any():
-            codes[new] = as_known(levels[new], labels.values)
-        return np.append(codes, -1)
-
     def _write_category(self, columns: Columns, name: str, x: Floats) -> None:
         tally, factor = self.tallies[name], self.layout.factor(columns, name)
-        codes = self.label_codes(name, factor.levels)[factor.codes]
+        codes = label_codes(tally.labels, factor.levels)[factor.codes]
         np.equal(codes[:, None], np.arange(x.shape[1]), out=x)
         if (unknown := codes < 0).any():
             # All zeros is a row like none that was seen; the labels' shares are the average row.
             x[unknown] = tally.weights / tally.weights.sum()
             x[factor.codes < 0] = np.nan
+
+
+def label_codes(labels: Labels, levels: NDArray[Any]) -> Ints:
+    """Each level's position among a text's ``labels``, or -1; then -1 for a missing one."""
+    codes = labels.locate([Coded(np.arange(len(levels)), levels)], len(levels))
+    if (new := codes < 0).any():
+        codes[new] = as_known(levels[new], labels.values)
+    return np.append(codes, -1)
 
 
 def _interleave(columns: list[NDArray[Any]], x: Floats) -> None:

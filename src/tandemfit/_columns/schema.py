@@ -14,7 +14,7 @@ from tandemfit._columns.batch import (
     target_values,
 )
 from tandemfit._columns.coded_holes import without_new_codes
-from tandemfit._columns.encoding import Encoder
+from tandemfit._columns.encoding import Encoder, label_codes
 from tandemfit._columns.labels import Labels
 from tandemfit._columns.layout import Layout
 from tandemfit._columns.missing_codes import Fringe, as_code, as_missing, report_codes
@@ -192,9 +192,13 @@ class Schema:
 
     def level_codes(self, columns: Columns) -> Ints | None:
         """(n, G) codes in ``levels``; ``None`` if there are no groupings."""
-        factors = [self.layout.factor(columns, name) for name in self.layout.groupings]
-        each = zip(factors, self.levels, strict=True)
-        codes = [labels.locate([factor], len(columns)) for factor, labels in each]
+        codes = []
+        for name, labels in zip(self.layout.groupings, self.levels, strict=True):
+            factor = self.layout.factor(columns, name)
+            if name in self.layout.inferred:
+                codes.append(label_codes(labels, factor.levels)[factor.codes])
+            else:
+                codes.append(labels.locate([factor], len(columns)))
         return np.stack(codes).T if codes else None
 
     def impute(self, x: Floats, task: Ints) -> tuple[Floats, Bools | None]:
@@ -221,7 +225,7 @@ class Schema:
             report_unseen_tasks(self.layout, self.roles, self.tasks, columns, task < 0)
         report_new_categories(self.encoder, self.roles, columns)
         if (level := self.level_codes(columns)) is not None:
-            report_new_levels(self.layout, self.roles, self.levels, columns, level < 0)
+            report_new_levels(self.layout, self.roles, self.levels, columns, level)
         x = self.encoder.features(columns)
         imputed, outside = None, np.zeros(len(x), bool)
         least, most = self._allowed[2:, slice(None) if self.task_ranges is None else task]

@@ -1,17 +1,19 @@
 """Tasks, labels and levels in rows to predict that the training rows did not have."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tandemfit._columns.batch import missing_level, missing_value
-from tandemfit._columns.encoding import Encoder
+from tandemfit._columns.encoding import Encoder, label_codes
 from tandemfit._columns.labels import Labels
 from tandemfit._columns.layout import Layout
 from tandemfit._columns.look_alikes import probably_meant
 from tandemfit._columns.roles import Roles
 from tandemfit._columns.table import Columns
-from tandemfit._engine.arrays import Bools
+from tandemfit._engine.arrays import Bools, Ints
 from tandemfit._errors import TandemfitError, notify
 from tandemfit._notices import notify_of
 from tandemfit._text import counted, listing, quoted
@@ -51,15 +53,8 @@ def report_new_categories(encoder: Encoder, roles: Roles, columns: Columns) -> N
         new = (tally.labels.locate([factor], len(columns)) < 0) & (codes >= 0)
         if not new.any():
             continue
-        known, used = encoder.label_codes(name, levels), np.unique(codes[new])
-        if len(alike := used[known[used] >= 0]):
-            notify_of(
-                f"In column {quoted(name)}, {listing(levels[alike].tolist())} counted as the "
-                f"model's {listing(tally.labels.values[known[alike]].tolist())}: they differ "
-                "only in case, spacing or a full stop.",
-                "look-alikes",
-                name,
-            )
+        known, used = label_codes(tally.labels, levels), np.unique(codes[new])
+        _report_matches(name, tally.labels, levels[used], known[used])
         if labels := levels[used[known[used] < 0]].tolist():
             rows = counted(int((new & (known[codes] < 0)).sum()), "row")
             notify_of(
@@ -71,11 +66,27 @@ def report_new_categories(encoder: Encoder, roles: Roles, columns: Columns) -> N
             )
 
 
+def _report_matches(name: str, known: Labels, new: NDArray[Any], codes: Ints) -> None:
+    if (alike := codes >= 0).any():
+        notify_of(
+            f"In column {quoted(name)}, {listing(new[alike].tolist())} counted as the model's "
+            f"{listing(known.values[codes[alike]].tolist())}: they differ only in case, spacing or "
+            "a full stop.",
+            "look-alikes",
+            name,
+        )
+
+
 def report_new_levels(
-    layout: Layout, roles: Roles, seen: Sequence[Labels], columns: Columns, unknown: Bools
+    layout: Layout, roles: Roles, seen: Sequence[Labels], columns: Columns, level: Ints
 ) -> None:
-    for name, known, own in zip(layout.groupings, seen, unknown.T, strict=True):
-        if not own.any():
+    for name, known, found in zip(layout.groupings, seen, level.T, strict=True):
+        if name in layout.inferred and roles.unseen != "ignore":
+            codes, levels = factor = layout.factor(columns, name)
+            rows = np.flatnonzero(known.locate([factor], len(columns)) != found)
+            rows = rows[np.unique(codes[rows], return_index=True)[1]]
+            _report_matches(name, known, levels[codes[rows]], found[rows])
+        if not (own := found < 0).any():
             continue
         codes, levels = layout.factor(columns, name)
         if roles.missing == "error" and (hole := codes < 0).any():
