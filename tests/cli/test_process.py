@@ -95,9 +95,13 @@ def test_predict_imports_only_what_a_prediction_needs(tmp_path, examples_dir):
     rows = pl.read_csv(examples_dir / "flights.csv").head(300)
     rows.head(1).write_csv(tmp_path / "row.csv")
     TandemRegressor(task="dest", missing="impute").fit(rows, "air_time").save(tmp_path / "a.npz")
-    command = [sys.executable, "-c", PREDICT, "row.csv", "a.npz"]
+    curved = TandemRegressor(task="dest", curves=True).fit(rows, "air_time")
+    curved.save(tmp_path / "b.npz")
+    command = [sys.executable, "-c", PREDICT, "row.csv", "a.npz", "b.npz"]
     result = subprocess.run(command, capture_output=True, text=True, check=True, cwd=tmp_path)
-    assert result.stdout.count("prediction") == 1
+    assert result.stdout.count("prediction") == 2
+    found = float(result.stdout.splitlines()[-2].split(",")[-4])
+    assert found == pytest.approx(curved.predict(rows.head(1))[0], rel=1e-10)
     heavy = {"dask", "matplotlib", "numba", "pandas", "pyarrow", "rich", "sklearn"}
     heavy |= {f"scipy.{part}" for part in ("linalg", "optimize", "sparse", "special", "stats")}
     assert not heavy.intersection(result.stdout.splitlines()[-1].split())

@@ -15,6 +15,7 @@ the first call.
 
 import gc
 import logging
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -34,6 +35,8 @@ Array = TypeVar("Array")
 
 # Sums may be reordered and fused, which vectorises them. NaN and infinity keep their meaning.
 _OPTIONS = {"error_model": "numpy", "fastmath": {"reassoc", "contract"}, "no_cfunc_wrapper": True}
+_MOST_INTERPRETED = 100_000
+"""Steps of a few microseconds each."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,7 @@ class Kernel(Generic[Arguments, Result]):
     """A function that runs as machine code. Its arguments are positional."""
 
     __qualname__: str
+    _interpreted = 0
 
     def __init__(self, function: Callable[Arguments, Result]) -> None:
         self.function = function
@@ -80,6 +84,15 @@ class Kernel(Generic[Arguments, Result]):
         from tandemfit._engine.kernel_cache import lacks
 
         return lacks(self.function)
+
+    def for_steps(self, n_steps: int) -> Callable[Arguments, Result]:
+        """The plain function, while all such calls together take less time than loading Numba.
+
+        That spares a process which only predicts a few rows. The last digits may differ.
+        """
+        Kernel._interpreted += n_steps
+        waits = Kernel._interpreted < _MOST_INTERPRETED and "numba" not in sys.modules
+        return self.function if waits else self
 
     @property
     def is_loaded(self) -> bool:

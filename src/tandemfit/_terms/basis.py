@@ -224,7 +224,8 @@ class Basis:
     ) -> tuple[Floats, Floats]:
         heights = np.zeros((len(places), 0)) if heights is None else heights
         found = np.empty((len(x), len(features))), np.empty((len(x), heights.shape[1]))
-        interpolate(x, features, self.starts, self.knots, places, heights, *found)
+        loop = interpolate.for_steps(len(x) * len(self.knots))
+        loop(x, features, self.starts, self.knots, places, heights, *found)
         return found
 
     def places(self, values: Floats) -> Floats:

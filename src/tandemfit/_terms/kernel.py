@@ -46,7 +46,8 @@ class Kernel:
         """At squared distances, which are overwritten."""
         if self.scales is None:
             return np.exp(-squares)
-        matern_in_place((squares := np.ascontiguousarray(squares)).reshape(-1), np.empty(0))
+        squares = np.ascontiguousarray(squares)
+        matern_in_place.for_steps(squares.size)(squares.reshape(-1), np.empty(0))
         return squares
 
     def __call__(self, places: Floats) -> Floats:
