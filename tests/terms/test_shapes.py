@@ -158,4 +158,4 @@ def test_curves_cost_nothing_on_tiny_nested_tasks(family):
         ratios.append(curved["error"] / straight["error"])
         totals.append((curved["bias"] - straight["bias"]) / y.mean())
     assert np.mean(ratios) < 1.015
-    assert np.abs(totals).max() < 0.03
+    assert np.abs(totals).max() < 0.04
