@@ -186,6 +186,15 @@ def test_growing_series_lead_in_logarithms(long):
     assert squared_error(rows) < 0.3 * squared_error(without)
 
 
+@pytest.mark.filterwarnings("ignore::tandemfit.TandemfitWarning")
+def test_a_follower_that_leaves_its_logarithms_goes_without_the_link(long):
+    frame = long(led(290, 0) - 14 - 0.15 * np.maximum(np.arange(290) - FITTED, 0))
+    history = frame[frame.groupby("unique_id").cumcount() < FITTED]
+    model, alone = (Forecaster(H, log=True, cross_series=c).fit(history) for c in ("auto", False))
+    assert "'s1'" in model.summary().note
+    assert_same(*(own.predict(frame, level=80)[H : 2 * H] for own in (model, alone)))
+
+
 def test_a_typing_error_in_a_past_column_does_not_hide_its_lead(shops):
     history = shops[0].query("unique_id < 's10'")
     wrong = history.assign(visits=history["visits"].mask(history.index % 66 == 2, 1e6))

@@ -219,8 +219,10 @@ class Layer:
         prepared = self.adjustment.prepare(panel, horizon, panel.length)
         added, share = found[:, 0].sum(axis=0), np.minimum(found[:, 1].sum(axis=0), 1)
         # After a lasting step it takes a whole window to have surprises, and some to check a link.
-        usual = (prepared.ages(origins) >= own.lookback + _RECENT // 4)[..., None]
-        usual = usual & (prepared.on_sale(origins, horizon) == 1)
+        settled = prepared.ages(origins) >= own.lookback + _RECENT // 4
+        usual = (settled & own.applies(prepared, origins))[..., None] & (
+            prepared.on_sale(origins, horizon) == 1
+        )
         result.forecast[led] = usual * own.correction(prepared, origins, forecast, added, share)
         result.left[:, led] = np.where(usual, found[:, 2:].prod(axis=0), 1)
         return result

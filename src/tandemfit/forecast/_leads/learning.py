@@ -1,5 +1,6 @@
 """Fitting the layer: one set of links after another, each kept where held-out origins gain."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -7,6 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from tandemfit._engine.arrays import Floats, Ints
+from tandemfit._limits import require_memory
 from tandemfit.forecast._blend import ForecastBlend
 from tandemfit.forecast._effects.adjustment import Prepared
 from tandemfit.forecast._leads.layer import Layer, Links
@@ -31,7 +33,8 @@ _POOLED_ORIGINS = 4
 """What all series' gain from a past column counts for, in the bands of one."""
 _TIMES = 2**13
 """The latest times that links are learned from. A lead that they do not show is worth nothing."""
-_CELLS = 2**22
+_CELLS, _PRODUCTS = 2**22, 2**26
+"""The numbers in a batch of windows, and in the cross-products of all series' windows."""
 
 
 class _Surprised:
@@ -61,6 +64,11 @@ class _Surprised:
     def fit(self, column: int, follower: Ints, source: Ints, reach: Ints) -> Links:
         """Each follower is a task of one shared ridge on its source's last ``reach`` surprises."""
         lags = int(reach.max())
+        require_memory(
+            24.0 * len(follower) * lags**2,
+            f"leads of {lags:,} steps for {len(follower):,} series",
+            "Give a shorter horizon, or cross_series=False and no past columns.",
+        )
         used = np.arange(lags) < reach[:, None]
         links = Links(
             column, follower, source, 1.0 * used, np.ones((len(follower), 2, self.horizon))
@@ -142,6 +150,7 @@ def learn_layer(
     training = np.concatenate([panel.training for panel in panels])
     quarter = int(training.mean()) // 4
     lookback = min(max(2 * horizon, blend.season + 1, _SHORTEST_WINDOW), _LONGEST_WINDOW, quarter)
+    lookback = min(lookback, math.isqrt(_PRODUCTS // len(training)))
     lags = min(horizon + max(min(horizon, _LONGEST_WINDOW), _MARGIN), 2 * quarter, _TIMES // 8)
     if lookback < 2 or not (across or n_past):
         return None

@@ -162,6 +162,15 @@ class Autoregression:
             found.append((own.panel, errors / self.unit[task, None]))
         return Surprises.of(found, len(self.unit))
 
+    def applies(self, prepared: Prepared, origins: Ints) -> Bools:
+        """(B, m) whether the window before an origin has no outlier, and any logarithms needed."""
+        task = prepared.panel.task
+        outlier = _changes(_column(prepared, 0, self.log[task])) > self.fence[task, None]
+        outlier |= self.log[task, None] & (prepared.genuine <= 0)
+        return np.asarray(
+            np.take_along_axis(moving_sum(1.0 * outlier, self.lookback), origins - 1, 1) == 0
+        )
+
     def correction(
         self, prepared: Prepared, origins: Ints, forecast: Floats, added: Floats, share: Floats
     ) -> Floats:
