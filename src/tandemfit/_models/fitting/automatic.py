@@ -18,7 +18,7 @@ from tandemfit._models.fitted.group_fit import GroupFit
 from tandemfit._models.fitted.model import FittedModel
 from tandemfit._models.fitting.group import targets_of
 from tandemfit._models.fitting.stack import FEWEST_GROUPS, MOST_ROWS
-from tandemfit._models.fitting.terms.beyond import NewTasks, as_new_tasks
+from tandemfit._models.fitting.terms.beyond import FOLDS_EXCESS, NewTasks, as_new_tasks
 from tandemfit._sources.changed import ChangedSource
 from tandemfit._sources.source import Source
 from tandemfit._uncertainty.assessment import MODEL, optimism
@@ -130,6 +130,8 @@ def blend(curved: Member, straight: Member, source: Source) -> FittedModel:
     for new, ends, rows in (False, known, sample), (True, unseen, refilled):
         a, b = (linear_predictors(own, rows, new=new) for own in (model, lines))
         at = [mean_loss(model, rows, Normal(mean, 0 * mean)) for mean in (a, (a + b) / 2, b)]
+        if new and ends is not known:
+            ends = ends - [FOLDS_EXCESS * np.maximum(ends[0] - at[0], 0), 0 * at[0]]
         parabola = np.vstack([ends, np.dot([2, -4, 2], at)])
         # Competing classes have one weight, since their losses are parts of one.
         first, second, sag = (
@@ -138,7 +140,8 @@ def blend(curved: Member, straight: Member, source: Source) -> FittedModel:
         share = np.clip(0.5 + (first - second) / np.maximum(2 * sag, 1e-300), 0, 1)
         loss = (1 - share) * first + share * second - share * (1 - share) * sag
         shares.append(share + np.zeros_like(curved.loss))
-        savings.append(ends[0] * np.clip(1 - loss / (first + 1e-300), 0, 1))
+        kept = np.clip(loss / (first + 1e-300), 0, 1)
+        savings.append((unseen if new else known)[0] - ends[0] * kept)
         gains.append(np.mean(1 - loss / (second + 1e-300)))
     if gains[0] < _WORTH_KEEPING and gains[1] < _WORTH_KEEPING * _ROUGHER:
         return lines

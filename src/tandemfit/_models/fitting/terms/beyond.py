@@ -19,6 +19,9 @@ from tandemfit._terms.boosting import MANY_ROWS
 from tandemfit._terms.forest import Trees
 
 _TASK_FOLDS = 3
+FOLDS_EXCESS = 1 / (2 * _TASK_FOLDS - 1)
+"""The share of the gap between the held-out loss and the training loss that comes from leaving a
+fold out. Where estimation costs e, it adds e k / (k − 1) to the one and takes e from the other."""
 _FEWEST_TASKS = 8
 """Fewer cannot tell one blend from another."""
 
