@@ -198,3 +198,13 @@ def test_groups_are_stacked_from_any_source(kind, how, stacked):
         fitted.partial_fit(frame[:500], "y").partial_fit(frame[500:], "y")
     assert error(fitted, *test) == pytest.approx(whole, rel=0.02)
     assert len(stacked) > 20
+
+
+@pytest.mark.parametrize("bends", [True, False])
+def test_many_groups_get_curves_where_the_lines_plainly_need_them(bends):
+    rng = np.random.default_rng(0)
+    task, x = np.arange(1800) % 60, rng.normal(size=1800)
+    X, signal = np.column_stack([task, task // 2, x]), np.sin(2 * x) if bends else x
+    model = TandemRegressor(task=0, share_within=1).fit(X, signal + 0.3 * rng.normal(size=1800))
+    assert np.mean((model.predict(X) - signal) ** 2) < 0.04
+    assert bool(model._fitted.terms.curves) == bends

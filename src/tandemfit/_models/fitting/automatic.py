@@ -16,6 +16,7 @@ from tandemfit._families.sites import Normal
 from tandemfit._models.fitted.automatic import Automatic, Kin, Taming
 from tandemfit._models.fitted.group_fit import GroupFit
 from tandemfit._models.fitted.model import FittedModel
+from tandemfit._models.fitting.curvature import plain_curvature
 from tandemfit._models.fitting.group import targets_of
 from tandemfit._models.fitting.stack import FEWEST_GROUPS, MOST_ROWS
 from tandemfit._models.fitting.terms.beyond import FOLDS_EXCESS, NewTasks, as_new_tasks
@@ -32,11 +33,15 @@ _QUANTILE_ROWS = 5000
 _LEVEL, _HALVINGS, _CALIBRATED_ROWS = 90.0, 10, 2000
 
 
-def tries_curves(source: Source) -> bool:
-    """Many small groups would each pay for curves that their rows cannot show."""
+def tries_curves(source: Source, straight: FittedModel) -> bool:
+    """Each of many small groups would pay for curves, so the ``straight`` fit must show a need."""
     schema, rows = source.schema, source.n_rows / source.schema.n_groups
-    small = rows < _FEWEST_ROWS or (schema.n_groups >= FEWEST_GROUPS and rows <= MOST_ROWS)
-    return bool(schema.layout.curved) and source.has_rows and not small
+    if not (schema.layout.curved and source.has_rows) or rows < _FEWEST_ROWS:
+        return False
+    if schema.n_groups < FEWEST_GROUPS or rows > MOST_ROWS:
+        return True
+    can_show = rows >= 2 * _FEWEST_ROWS and schema.family.squared_loss
+    return can_show and plain_curvature(straight, source) is not None
 
 
 def guards(source: Source) -> tuple[Automatic, Automatic]:

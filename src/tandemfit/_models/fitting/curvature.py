@@ -24,10 +24,19 @@ _BEYOND_CHANCE = 60.0
 
 
 def suggest_curves(model: FittedModel, source: Source) -> None:
+    if not model.schema.layout.curved and (found := plain_curvature(model, source)):
+        notify(
+            f"{found[0]} would explain about {format_percent(found[1], decimals=0)} of the squared "
+            "error that the lines leave. Fit with curves=True (--curves in commands)."
+        )
+
+
+def plain_curvature(model: FittedModel, source: Source) -> tuple[str, float] | None:
+    """The curve or interaction that explains most of the lines' squared error, and its share."""
     schema = model.schema
     names = schema.layout.of_kind("number")[:_FEATURES]
-    if schema.layout.curved or not source.has_rows or not names or source.n_rows < _FEWEST_ROWS:
-        return
+    if not source.has_rows or not names or source.n_rows < _FEWEST_ROWS:
+        return None
     sample = source.thinned(_ROWS if source.in_memory else SAMPLE_ROWS)
     rows = gather(sample, _ROWS / sample.n_rows)
     errors: Floats = rows.y - linear_prediction(rows.x, rows.task, model.coef)
@@ -36,7 +45,7 @@ def suggest_curves(model: FittedModel, source: Source) -> None:
     columns = [schema.encoder.spans[name].start for name in names]
     x, share = rows.x[:, columns], rows.repeats / rows.repeats.sum()
     if (errors.std(axis=0) < 1e-6 * rows.y.std(axis=0)).all():
-        return
+        return None
     # Wild values must neither hide a curve nor pass for one.
     tamed = partial(_tamed, share=share)
     errors, scaled = tamed(errors), tamed(x)
@@ -56,11 +65,8 @@ def suggest_curves(model: FittedModel, source: Source) -> None:
     for a, b, own in zip(first, second, explained.max(axis=1), strict=True):
         found.setdefault(f"An interaction of {quoted(names[a])} and {quoted(names[b])}", float(own))
     what = max(found, key=found.__getitem__)
-    if found[what] > max(_PLAIN, _BEYOND_CHANCE * (share @ share)):
-        notify(
-            f"{what} would explain about {format_percent(found[what], decimals=0)} of the squared "
-            "error that the lines leave. Fit with curves=True (--curves in commands)."
-        )
+    is_plain = found[what] > max(_PLAIN, _BEYOND_CHANCE * (share @ share))
+    return (what, found[what]) if is_plain else None
 
 
 def _tamed(values: Floats, share: Floats) -> Floats:

@@ -53,7 +53,7 @@ def _fit_automatic(source: Source, method: Method) -> FittedModel:
     for_lines, for_curves = automatic.guards(source)
     straight = _fit(source.without_curves(), method)
     straight = straight._replace(model=replace(straight.model, automatic=for_lines))
-    if not automatic.tries_curves(source):
+    if not automatic.tries_curves(source, straight.model):
         return with_later(with_smearing(straight.model, source), source)
     method = replace(method, bounds=source.schema.bounds)
     power = choose_power(automatic.TamedSource.of(source, for_curves), straight.model, method)
