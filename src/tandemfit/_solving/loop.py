@@ -16,6 +16,8 @@ Kind = TypeVar("Kind", bound=Latent)
 
 TOLERANCE, MOST_SWEEPS = 0.02, 60
 """In posterior standard deviations: what is left moves a probability by less than 0.005."""
+FOR_PREDICTING = 0.1
+"""That adds a hundredth to the part of the error which comes from estimating."""
 ROUGH = 0.3
 """For fits that only serve to be scored, or to start others."""
 _EXACT, _MOST_EXACT = 1e-9, 500
@@ -80,9 +82,11 @@ def iterate(
     return Settled(working, family, solver, latents, converged)
 
 
-def settle(working: Kept | Streamed, family: Family, solver: Solver[Kind]) -> Settled[Kind]:
-    """A fit that is to be kept."""
-    tolerance, most = (TOLERANCE, MOST_SWEEPS) if family.averaged else (_EXACT, _MOST_EXACT)
+def settle(
+    working: Kept | Streamed, family: Family, solver: Solver[Kind], within: float = TOLERANCE
+) -> Settled[Kind]:
+    """A fit that is to be kept, ``within`` so many standard deviations of its limit."""
+    tolerance, most = (within, MOST_SWEEPS) if family.averaged else (_EXACT, _MOST_EXACT)
     run = partial(iterate, working, family, tolerance=tolerance, most=most)
     fit = run(solver)
     widens = family.averaged and family.takes_labels

@@ -79,7 +79,11 @@ class Eliminated:
     def level_cross(self) -> Floats:
         """(L, width + 1)"""
         reduced = self.reduced
-        taken = reduced.by_level(self.absorbed_pseudo)
+        if reduced.level_gram.shape[0] * len(reduced.pseudo) < sum(own.size for own in self.shares):
+            # The levels are fewer than a typical task's pseudo-rows.
+            taken: Floats = self.absorbed(reduced.pseudo_levels.toarray()).T @ reduced.pseudo
+        else:
+            taken = reduced.by_level(self.absorbed_pseudo)
         return np.subtract(reduced.level_sums, taken, out=taken)
 
     def level_times(self, effects: Floats) -> Floats:

@@ -23,7 +23,7 @@ from tandemfit._models.fitting.terms.design import SAMPLE_CELLS, TermDesign, des
 from tandemfit._models.fitting.terms.passes import Offsets, compress, times_task_weight
 from tandemfit._solving.joint import JointPosterior, JointSolver
 from tandemfit._solving.lines import LinePosterior, column_scaling
-from tandemfit._solving.loop import Settled, settle
+from tandemfit._solving.loop import FOR_PREDICTING, TOLERANCE, Settled, settle
 from tandemfit._solving.working import Kept, belief_at, held_in, row_weight
 from tandemfit._terms.design import Design
 from tandemfit._terms.joint import Joint, Variances
@@ -72,7 +72,9 @@ class JointFit:
         solver = JointSolver(
             design, start.family, first, given=given, only_predicts=unnamed, has_copies=bool(merged)
         )
-        model = settle(start.working, start.family, solver)
+        model = settle(
+            start.working, start.family, solver, FOR_PREDICTING if layout.curved else TOLERANCE
+        )
         each = parallel_map if design.curves.size < _PARALLEL_CELLS else map
         refits = model.refits(group.folds.held, each)
         splits = [[terms.straightened(p.fit) for p in s.latents] for s in (model, *refits.values())]
