@@ -121,6 +121,7 @@ def test_a_fold_from_the_products_of_all_rows_is_the_fold_alone(n_solves):
         for more in ({}, {"whole": kept, "n_solves": n_solves})
     )
     assert kept.tall.products_of(design, y - kept.centre, alone.reduced.tall.root) is not None
+    assert kept.tall.products_of(design, y + 1, alone.reduced.tall.root) is None
     expected, found = (own.solve(variances).fit(1e-10, tuned=False) for own in (alone, quick))
     np.testing.assert_allclose(found.predict(design), expected.predict(design), atol=1e-7)
     assert found.noise == pytest.approx(expected.noise)

@@ -49,7 +49,7 @@ class JointPosterior:
     pace: Pace | None = None
     """By which its variances were reached."""
     n_solves: int = 1
-    kept: Whole | None = None
+    for_folds: Whole | None = None
 
     hurried = False
 
@@ -99,7 +99,7 @@ class JointSolver:
         return self.first[0 if self.family.coupled else k]
 
     def _all_steps(self, working: Kept, k: int, whole: JointPosterior | None) -> JointPosterior:
-        """Tune to the end. A fold starts from the fit to the ``whole``."""
+        """Tune as far as is needed. A fold starts from the fit to the ``whole``."""
         design, rows = self.design, working.rows
         kept = np.ones(len(rows), bool) if working.absent is None else ~working.absent
         weight = row_weight(rows, working.sites, k) * rows.repeats * kept
@@ -126,14 +126,14 @@ class JointSolver:
             within=within,
             frozen=self.frozen,
             like=like,
-            whole=whole.kept if whole else None,
+            whole=whole.for_folds if whole else None,
             n_solves=_USUAL_SOLVES if stopping.steps else 1,
         )
         posterior = tune(problem, start, stopping, self.given)
         fit = posterior.fit(tolerance, tuned=stopping.steps > 0)
         added = None if whole or self.settled else posterior.line_variance()
         for_folds = None if whole else Whole(problem.centre, problem.reduced.tall)
-        return JointPosterior(design, fit, weight, n_rows, added, kept=for_folds)
+        return JointPosterior(design, fit, weight, n_rows, added, for_folds=for_folds)
 
     def _one_step(
         self, working: Kept, before: Sequence[JointPosterior] | None

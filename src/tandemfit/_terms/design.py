@@ -143,15 +143,15 @@ class Tall(NamedTuple):
 
     root: Floats
     """(n,) of their weights, and 0 for the others."""
+    y: Floats
     products: Floats
     """(width + 1, width + 1) FᵀF."""
 
     def products_of(self, design: Design, y: Floats, root: Floats) -> Floats | None:
-        """Those of most of these rows; ``None`` if that would cost more, or lose digits."""
+        """Those of most of these rows; ``None`` for other rows, or if it costs time or digits."""
         gone = np.flatnonzero((self.root > 0) & (root == 0))
-        if len(gone) >= np.count_nonzero(root) or not np.allclose(
-            self.root * (root > 0), root, 1e-14, 0
-        ):
+        same = np.array_equal(self.y, y) and np.allclose(self.root * (root > 0), root, 1e-14, 0)
+        if not same or len(gone) >= np.count_nonzero(root):
             return None
         left = self.products - _products(design, y, self.root, gone)
         return left if left[-1, -1] > self.products[-1, -1] / 10 else None
@@ -284,7 +284,7 @@ def reduce_rows(
             products += gram
             within -= of_pseudo
     within += products
-    tall_rows = Tall(root_if_tall, products)
+    tall_rows = Tall(root_if_tall, y, products)
     within[:p] = within[:, :p] = 0  # exactly so, and rounding would outweigh a wide prior
     if not design.n_levels:
         return Reduced(stacks, pseudo, within, tall_rows, pieces)
