@@ -142,3 +142,10 @@ def test_the_compiled_kernel_and_columns_are_the_plain_ones():
         ((new[:, :1] - knots[0][:-1]) / np.diff(knots[0])).clip(0, 1),
         atol=1e-14,
     )
+
+
+def test_the_knots_quantiles_can_be_had_from_their_places():
+    x = np.random.default_rng(0).lognormal(size=(2000, 1))
+    basis = Basis.of(Sample.of(x, np.arange(1)), np.arange(1))
+    found = basis.quantiles(0)
+    assert_allclose(found / found[-1], np.mean(x <= basis.knots, axis=0), atol=1e-3)

@@ -74,7 +74,7 @@ class Basis:
     knots: Floats
     """Increasing within a feature, from its smallest value to its largest."""
     ranks: Floats
-    """Each knot's place, as the kernels see it."""
+    """Each knot's place, as the kernels see it: half-way between its rank and its value."""
     centres: Floats
     """(k, c) this and the next are the shared kernel's."""
     scales: Floats | None
@@ -172,6 +172,14 @@ class Basis:
 
     def span(self, position: int) -> slice:
         return slice(self.starts[position], self.starts[position + 1])
+
+    def quantiles(self, position: int) -> Floats:
+        """Where a feature's knots lie among its rows, up to a shift and a factor."""
+        knots, places = self.knots[self.span(position)], self.ranks[self.span(position)]
+        if self.scales is None:
+            return places
+        # This undoes ``_placed``.
+        return np.append(0, np.cumsum(np.square(np.diff(places)) / np.diff(knots) * np.ptp(knots)))
 
     @property
     def n_own(self) -> int:

@@ -100,7 +100,7 @@ class Curves:
         basis, added = self.basis, np.zeros((imputed.shape[1], self.coef.shape[1]))
         for position in basis.ramps:
             span, feature = basis.span(position), basis.features[position]
-            share = np.gradient(basis.ranks[span]) + 1e-300
+            share = np.gradient(basis.quantiles(position)) + 1e-300
             share /= share.sum()
             line = (basis.knots[span] - share @ basis.knots[span])[:, None] * self.line[1 + feature]
             added[feature] = share @ (np.square(line + self.profile[span]) - np.square(line))

@@ -47,8 +47,8 @@ def plain_curvature(model: FittedModel, source: Source) -> tuple[str, float] | N
     if (errors.std(axis=0) < 1e-6 * rows.y.std(axis=0)).all():
         return None
     # Wild values must neither hide a curve nor pass for one.
-    tamed = partial(_tamed, share=share)
-    errors, scaled = tamed(errors), tamed(x)
+    standard = partial(tamed, share=share)
+    errors, scaled = standard(errors), standard(x)
     found = {}
     for name, values in zip(names, scaled.T, strict=True):
         band = np.clip((values + 2) * (_BINS / 4), 0, _BINS - 1).astype(np.intp)
@@ -61,7 +61,7 @@ def plain_curvature(model: FittedModel, source: Source) -> tuple[str, float] | N
     effect = np.abs(model.coef[-1, 1:][columns]).max(axis=1) * x.std(axis=0)
     top = np.argsort(-effect, kind="stable")[:_PAIRED]
     first, second = (top[i] for i in np.triu_indices(len(top), 1))
-    explained = np.square(tamed(scaled[:, first] * scaled[:, second]).T * share @ errors)
+    explained = np.square(standard(scaled[:, first] * scaled[:, second]).T * share @ errors)
     for a, b, own in zip(first, second, explained.max(axis=1), strict=True):
         found.setdefault(f"An interaction of {quoted(names[a])} and {quoted(names[b])}", float(own))
     what = max(found, key=found.__getitem__)
@@ -69,7 +69,7 @@ def plain_curvature(model: FittedModel, source: Source) -> tuple[str, float] | N
     return (what, found[what]) if is_plain else None
 
 
-def _tamed(values: Floats, share: Floats) -> Floats:
+def tamed(values: Floats, share: Floats) -> Floats:
     """The columns (n, k) with their outer hundredths drawn in, and then standardised."""
     outer = len(values) // 100
     values = values.clip(*np.sort(values, axis=0)[[outer, -1 - outer]])

@@ -28,6 +28,7 @@ from tandemfit._models.fitting.share_within import rows_by_group
 from tandemfit._models.fitting.small_groups import with_borrowed_errors
 from tandemfit._models.fitting.smearing import with_smearing
 from tandemfit._models.fitting.stack import StackedGroups
+from tandemfit._models.fitting.straightness import looks_straight
 from tandemfit._models.fitting.terms.beyond import hold_out_tasks
 from tandemfit._models.fitting.terms.joint import JointFit
 from tandemfit._models.fitting.terms.levels import share_levels
@@ -53,7 +54,7 @@ def _fit_automatic(source: Source, method: Method) -> FittedModel:
     for_lines, for_curves = automatic.guards(source)
     straight = _fit(source.without_curves(), method)
     straight = straight._replace(model=replace(straight.model, automatic=for_lines))
-    if not automatic.tries_curves(source, straight.model):
+    if not automatic.tries_curves(source, straight.model) or looks_straight(straight.model, source):
         return with_later(with_smearing(straight.model, source), source)
     method = replace(method, bounds=source.schema.bounds)
     power = choose_power(automatic.TamedSource.of(source, for_curves), straight.model, method)

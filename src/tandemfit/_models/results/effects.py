@@ -104,7 +104,7 @@ def _of_curves(model: FittedModel) -> dict[str, Floats]:
     each = (feature_curves(model, 0, target) for target in range(model.coef.shape[2]))
     for curves in zip(*each, strict=True):
         if model.schema.layout.features[name := curves[0].name] == "number":
-            ranks = basis.ranks[basis.span(basis.features.tolist().index(spans[name].start))]
+            ranks = basis.quantiles(basis.features.tolist().index(spans[name].start))
             # The steps between knots at the ends hold few rows, and those lie near the inner knot.
             even = np.linspace(ranks[0], ranks[-1], 102)[1:-1].clip(*ranks[[1, -2]])
             even = even if len(ranks) > 4 else np.linspace(ranks[0], ranks[-1], 100)
