@@ -132,7 +132,9 @@ def feature_curves(
             # As they move a prediction that lies at the target's mean.
             power = Power(power.root[[target]], power.unit[[target]])
             level = power.back(power.forward(power.unit) + values)
-            values, band = level - power.unit, band * power.slope(level[:, 0])
+            share = np.gradient(basis.quantiles(positions[feature]))
+            values = level - np.average(level, axis=0, weights=share)
+            band = band * power.slope(level[:, 0])
         shown = model.automatic.taming.undo(feature, knots) if model.automatic else knots
         shown = np.exp(shown) if name in schema.layout.log_features else shown
         found.append(FeatureCurve(name, shown, values[:, 0], band, size, values[:, 1:]))
@@ -201,7 +203,7 @@ def term_sentences(model: FittedModel) -> list[str]:
     if power := model.automatic and model.automatic.power:
         pairs = zip(model.schema.predictors, power.root, strict=True)
         roots = [f"the {_ROOTS[k]} root of {quoted(name)}" for name, k in pairs if k > 1]
-        sentences.append(f"They are fitted to {' and '.join(roots)}; predictions are still means.")
+        sentences.append(f"The curves are of {' and '.join(roots)}; predictions are still means.")
     if model.automatic and (shares := model.automatic.straight_share) is not None:
         weight = format_percent(float(shares[0].mean()), decimals=0)
         sentences.append(f"Beside all that, straight lines have {weight}. coef_ describes those.")
