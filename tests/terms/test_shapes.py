@@ -118,6 +118,50 @@ def test_a_root_is_explained_saved_and_adapted(rooted, tmp_path):
         assert np.median(np.abs(found / mean[60:] - 1)) < 0.1
 
 
+@pytest.mark.parametrize("size", [0.2, 1, 5])
+def test_adapted_tasks_errors_are_the_targets_not_the_roots(rooted, size):
+    rows, _, y = prices(3000, 4, [350])
+    grown = rooted.adapt(rows[:200], size * y[:200])
+    squares, risk = np.square(grown.predict(rows) - size * y), grown.risk_
+    assert risk.train[-1] == pytest.approx(squares[:200].mean())
+    assert 0.5 < risk.test[-1] / squares[200:].mean() < 2
+    assert_allclose(risk.test[:-1], rooted.risk_.test)
+
+
+def test_an_update_keeps_the_errors_on_the_targets_scale(rooted):
+    rows, _, y = prices(900, 5)
+    updated = rooted.adapt(rows, y, existing="update")
+    assert np.mean(updated.risk_.test) == pytest.approx(np.mean(rooted.risk_.test), rel=0.15)
+    with pytest.raises(tandemfit.TandemfitError, match="negative values of 'y'"):
+        rooted.adapt(rows, y - 50, existing="update")
+
+
+@pytest.mark.parametrize("shift", [-60, 60])
+def test_an_adapted_task_is_not_held_to_limits_that_its_rows_pass(shift, tmp_path):
+    rows, _, rng = courses(600, 1)
+    y = 10 + rows["a"] + rng.normal(size=20)[rows["task"]] + 0.1 * rng.normal(size=600)
+    model, new = TandemRegressor(task="task").fit(rows, y), rows[::20].assign(task=99)
+    grown = model.adapt(new, y[::20] + shift).adapt(new.assign(task=-1), y[::20])
+    grown.save(tmp_path / "model.npz")
+    for copy in grown, tandemfit.load(tmp_path / "model.npz"):
+        assert_allclose(copy.predict(new), y[::20] + shift, atol=1)
+        lower, upper = copy.predict_interval(new)
+        assert ((lower < copy.predict(new)) & (copy.predict(new) < upper)).all()
+        assert_allclose(copy.predict(rows.assign(a=-1e9)), model.predict(rows.assign(a=-1e9)))
+
+
+def test_one_wildly_bent_task_leaves_the_others_their_curves():
+    def table(n, seed):
+        rng, task = np.random.default_rng(seed), np.arange(n) % 12
+        rows = pd.DataFrame(rng.uniform(-1, 1, (n, 3)), columns=[*"abc"]).assign(task=task)
+        own = np.where(task, 0.3, 30) * np.sin(4 * rows["a"] + task)
+        return rows, 2 * rows["b"] ** 2 + own + 0.2 * rng.normal(size=n)
+
+    rows, y = table(2400, 2)
+    squares = np.square(TandemRegressor(task="task").fit(*table(720, 1)).predict(rows) - y)
+    assert squares[rows["task"] > 0].mean() < 0.08  # the noise is 0.04
+
+
 def test_effects_that_add_get_no_root():
     rows, mean, rng = courses(600, 1)
     model = TandemRegressor(task="task").fit(rows, 2 + mean + 0.2 * rng.normal(size=600))

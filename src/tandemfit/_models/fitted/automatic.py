@@ -236,6 +236,8 @@ class Automatic:
     kin: Kin | None = None
     blends_variances: bool = False
     """Whether the straight fit has its weight in the variance too, which means average over."""
+    task_limits: Floats | None = None
+    """(2, T + 1, K) for tasks whose rows, given to ``adapt``, pass the usual limits; else NaN."""
 
     def features(self, x: Floats, imputed: Bools | None = None) -> Floats:
         """(n, d) as the lines and terms see them."""
@@ -257,11 +259,17 @@ class Automatic:
             return x
         return np.where(np.arange(x.shape[1]) == later.clock, np.minimum(x, later.end), x)
 
-    def limits(self, x: Floats) -> Floats:
+    def limits(self, x: Floats, task: Ints) -> Floats:
         """(2, n, K) the targets' range, widened by itself, and again for each period gone by."""
         reach = np.ones(len(x))
         if (later := self.later) is not None and later.clock >= 0:
             reach += later.steps(x) * later.step / (later.end - later.start)
         margin = reach[:, None] * (self.targets[1] - self.targets[0])
         limits = np.stack([self.targets[0] - margin, self.targets[1] + margin])
-        return limits.clip(*self.support)
+        return self.of_tasks(limits.clip(*self.support), task)
+
+    def of_tasks(self, limits: Floats, task: Ints) -> Floats:
+        """The usual ``limits`` (2, n or 1, K), with those of each row's task in their place."""
+        if self.task_limits is None:
+            return limits
+        return np.where(np.isnan(own := self.task_limits[:, task]), limits, own)

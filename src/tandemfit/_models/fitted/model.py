@@ -180,7 +180,7 @@ class FittedModel:
             found.variance[index] += variance * share * (1 - share) * np.square(gap)
             offset = 0.0 if rows.offset is None else rows.offset[:, None]
             bare = Normal(found.mean - offset, found.variance)
-            found.mean[:] = self.family.limited(bare, automatic.limits(rows.x)) + offset
+            found.mean[:] = self.family.limited(bare, automatic.limits(rows.x, rows.task)) + offset
         return found
 
     def _belief(self, rows: Encoded, *, variance: bool) -> Normal:
@@ -222,7 +222,7 @@ class FittedModel:
             found = variance_at(centre) if variance else np.zeros_like(centre)
         if of_lines is not None:
             found += share * (of_lines - found)
-        centre = self.family.limited(Normal(centre, found), automatic.limits(rows.x))
+        centre = self.family.limited(Normal(centre, found), automatic.limits(rows.x, rows.task))
         return Normal(centre + offset, found * automatic.slope(centre) ** 2)
 
     def _with_terms(self, rows: Encoded, lines: Floats, steps: Floats | None) -> Floats:
@@ -305,10 +305,11 @@ class FittedModel:
             unit = self.noise(rows, belief.mean) if later.from_forecasts else 1
             variance += unit * later.variance * later.growth(later.steps(rows.x))
         belief = Normal(belief.mean, variance)
+        support = automatic.of_tasks(automatic.support[:, None], rows.task)
         if (power := automatic.power) is None:
-            return self.family_bounds(rows, belief, level).clip(*automatic.support)
+            return self.family_bounds(rows, belief, level).clip(*support)
         found = self.family_bounds(rows, power.of_root(belief), level)
-        return power.back(found).clip(*automatic.support)
+        return power.back(found).clip(*support)
 
     def family_bounds(self, rows: Encoded, belief: Normal, level: float) -> Floats:
         result = np.empty((2, *belief.mean.shape))

@@ -4,6 +4,8 @@ import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from itertools import compress
+from operator import attrgetter
 
 import numpy as np
 
@@ -15,14 +17,15 @@ from tandemfit._engine.noise import own_noise
 from tandemfit._engine.passes import RowSource, add_terms, gather, mapped
 from tandemfit._engine.posterior import in_sample, squared_errors
 from tandemfit._engine.rows import Rows
-from tandemfit._engine.statistics import Statistics, merge
+from tandemfit._engine.statistics import Statistics, merge, sum_by
 from tandemfit._errors import TandemfitError, TandemfitWarning, notify
-from tandemfit._families.family import Family
+from tandemfit._families.family import Family, offset_of
+from tandemfit._models.fitted.automatic import Automatic
 from tandemfit._models.fitted.group_fit import GroupFit
 from tandemfit._models.fitted.lines import Lines
 from tandemfit._models.fitted.model import FittedModel
 from tandemfit._models.fitted.terms import Terms
-from tandemfit._models.fitting.automatic import TamedSource
+from tandemfit._models.fitting.automatic import TamedSource, as_encoded
 from tandemfit._models.fitting.held_out import summed_loss
 from tandemfit._models.fitting.share_within import gathered, rows_by_group
 from tandemfit._models.fitting.terms.design import sample_share
@@ -35,6 +38,8 @@ from tandemfit._solving.working import Beliefs, Linearised, start
 from tandemfit._sources import Source
 from tandemfit._text import counted, listing
 from tandemfit._uncertainty.assessment import Assessment
+
+_OUTWARDS = np.array([-1, 1])[:, None, None]
 
 
 def adapt_model(
@@ -52,7 +57,8 @@ def adapt_model(
                 model.straight, source.without_curves(), existing, prepare, robust=robust
             )
         model = replace(model, straight=straight)
-    source = TamedSource.of(source, model.automatic)
+    _check_roots(model, source)
+    given, before, source = source, model, TamedSource.of(source, model.automatic)
     old, schema, new = model.schema, source.schema, source.statistics()
     place, keeps = old.index_in(schema).tasks, existing == "update"
     _check_newcomers(old, schema, new.count[place] > 0 if existing == "refuse" else None)
@@ -81,12 +87,73 @@ def adapt_model(
             parts[group] = _iterated(part, rows, count, kept)
     clustered = model.clustered and model.clustered.adapted(place, new.count > 0)
     model = replace(model, schema=schema, parts=tuple(parts), clustered=clustered, terms=terms)
+    model = _with_errors_of_targets(_with_limits(model, given, place), given, before, keeps=keeps)
     if model.nonnegative is None:
         return model
     nonnegative = np.tile(model.nonnegative[-1], (schema.n_tasks + 1, 1))
     nonnegative[place] = model.nonnegative[:-1]
     nonnegative[:-1][new.count > 0] &= source.survey.target_range[0] >= 0
     return replace(model, nonnegative=nonnegative)
+
+
+def _check_roots(model: FittedModel, source: Source) -> None:
+    power = model.automatic and model.automatic.power
+    if power and (negative := (power.root > 1) & (source.survey.target_range[0] < 0)).any():
+        names = listing(compress(model.schema.predictors, negative))
+        raise TandemfitError(
+            f"These rows have negative values of {names}. The training rows had none, and the "
+            "model is fitted to a root. Correct the values, or fit a model that includes the rows."
+        )
+
+
+def _with_limits(model: FittedModel, source: Source, place: Ints) -> FittedModel:
+    """A task is not held to a limit that its own rows pass. Old task t is now at ``place[t]``."""
+    if (automatic := model.automatic) is None or model.family.takes_labels:
+        return model
+    n_tasks, usual = source.schema.n_tasks, replace(automatic, task_limits=None)
+    limits = np.full((2, n_tasks + 1, automatic.support.shape[1]), np.nan)
+    if automatic.task_limits is not None:
+        limits[:, place] = automatic.task_limits[:, :-1]
+    far, impossible = source.reduce(partial(_rows_beyond, usual, n_tasks + 1), add_terms)
+    free = np.where(impossible, _OUTWARDS * np.inf, automatic.support[:, None])
+    limits = np.where((far > 0) & ~np.isinf(limits), free, limits)
+    if np.isnan(limits).all():
+        return model
+    return replace(model, automatic=replace(automatic, task_limits=limits))
+
+
+def _rows_beyond(automatic: Automatic, n_tasks: int, rows: Rows) -> tuple[Floats, ...]:
+    """(2, T, K) the rows below and above the limits; and the same for the support."""
+    y = rows.y / np.exp(offset_of(rows))
+    return tuple(
+        np.stack([sum_by(rows.task, 1.0 * side, n_tasks) for side in _OUTWARDS * (y - ends) > 0])
+        for ends in (automatic.limits(rows.x, rows.task), automatic.support[:, None])
+    )
+
+
+def _with_errors_of_targets(
+    model: FittedModel, source: Source, before: FittedModel, *, keeps: bool
+) -> FittedModel:
+    """The lines of a fit to roots give the errors of those, which are not the targets'."""
+    if not (model.automatic and model.automatic.power):
+        return model
+    place, new = before.schema.index_in(model.schema).tasks, source.statistics().count
+    move = partial(placed, place=place, size=len(new))
+    known, means = keeps * move(before.count)[:, None], []
+    seen, expected = source.reduce(partial(_squared_errors, model), add_terms)
+    for name, added in ("train", seen), ("test", np.maximum(seen, expected)):
+        old = move(before.by_task(attrgetter(name)))
+        means.append(_mix(new > 0, old, (known * old + added) / (known + new[:, None] + 1e-300)))
+    each = zip(model.parts, model.members, strict=True)
+    parts = (replace(part, train=means[0][tasks], test=means[1][tasks]) for part, tasks in each)
+    return replace(model, parts=tuple(parts))
+
+
+def _squared_errors(model: FittedModel, rows: Rows) -> tuple[Floats, ...]:
+    """(T, K) summed over these rows, and as expected of new ones like them."""
+    belief = model.belief(as_encoded(model, rows, new=False))
+    each = np.square(rows.y - belief.mean), belief.variance
+    return tuple(sum_by(rows.task, own, model.schema.n_tasks, rows.repeats) for own in each)
 
 
 def _check_newcomers(old: Schema, grown: Schema, repeated: Bools | None) -> None:

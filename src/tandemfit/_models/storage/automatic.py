@@ -49,6 +49,7 @@ _AUTOMATIC = Record(
     new_task_factor=Maybe(Numbers("K", low=0)),
     straight_share=Maybe(Numbers("2", "K")),
     blends_variances=Added(Flags(), default=False),
+    task_limits=Added(Maybe(Numbers("2", "tasks+1", "K", finite=False))),
     new_task_scale=Added(Maybe(Numbers("K", low=0))),
 )
 
