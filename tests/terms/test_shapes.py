@@ -162,6 +162,26 @@ def test_one_wildly_bent_task_leaves_the_others_their_curves():
     assert squares[rows["task"] > 0].mean() < 0.08  # the noise is 0.04
 
 
+@pytest.mark.parametrize("unit", [1e-100, 1e3])
+def test_rounding_does_not_choose_the_centres(rooted, unit):
+    rows, _, y = prices(900, 1)
+    other = rows.assign(a=rows["a"] * unit).iloc[::-1, ::-1]
+    model = TandemRegressor(task="task").fit(other, y[::-1] * unit)
+    assert_allclose(model.predict(other)[::-1] / unit, rooted.predict(rows), rtol=1e-6)
+
+
+def test_the_plot_tells_the_groups_of_its_tasks_apart():
+    rows, mean, rng = courses(400, 1, 4)
+    model = TandemRegressor(task="task", share_within="g", curves=True)
+    model.fit(rows.assign(g=np.where(rows["task"] % 2, "x", "y")), mean + rng.normal(size=400))
+    drawn = {own.get_label(): own for own in plot.curves(model, "t", tasks=[0, 1]).lines}
+    assert drawn[" x"].get_linestyle() != drawn[" y"].get_linestyle()
+
+
+def test_a_plan_says_that_it_is_for_the_lines(rooted):
+    assert "straight lines alone" in str(tandemfit.theory.plan(rooted))
+
+
 def test_effects_that_add_get_no_root():
     rows, mean, rng = courses(600, 1)
     model = TandemRegressor(task="task").fit(rows, 2 + mean + 0.2 * rng.normal(size=600))

@@ -34,7 +34,9 @@ class Kernel:
         that the others leave it, until none is left more than about ``tolerance``.
         """
         found = _neighbourhoods(places * scales, _CANDIDATES * most)
-        luck = np.random.default_rng(0).exponential(size=len(found)).clip(0.1) ** -0.5
+        # No two are equally lucky, or rounding would decide between them.
+        draws = np.random.default_rng(0).exponential(size=len(found))
+        luck = np.maximum(draws, 0.1 + 1e-3 * draws) ** -0.5
         gram = matern(squared_distances(found, found))[0] * luck * luck[:, None]
         _, order, rank, _ = scipy.linalg.lapack.dpstrf(gram, tol=tolerance, overwrite_a=1)
         return cls(found[order[: min(rank, most)] - 1], scales)

@@ -153,7 +153,7 @@ def choose_for_new_tasks(
         loss, share = products[sound, target].sum(axis=0), np.array([1.0, 0, 0])
         if (least := np.diagonal(loss).min()) > 0:
             # The evidence is in tasks, not in rows, and a few large ones may hold most of it.
-            each = products[sound, target, 1, 1]
+            each = products[sound, target, 1, 1] / least
             evidence = each.sum() ** 2 / (each @ each)
             best = blend_weights(loss * (evidence / least), np.array([0, 1.0, 0]))
             worse = loss[0, 0] > _AS_GOOD * (best @ loss @ best)

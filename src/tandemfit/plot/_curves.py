@@ -21,6 +21,7 @@ from tandemfit.plot._axes import plain_label
 
 _MOST_PANELS, _MOST_GROUPS = 12, 8
 _FINER = 8
+_DASHES = "-", "--", "-.", ":"
 _SECONDS_A_YEAR = 365.2425 * 86400
 
 
@@ -90,7 +91,8 @@ def draw_curve(
             label = (
                 plain_label(schema.group_labels.values[group]) if schema.n_groups > 1 else "shared"
             )
-            ax.plot(x, values, color=style, label=f" {label}")
+            dashes = _DASHES[colour % len(_DASHES) if tasks else 0]
+            ax.plot(x, values, color=style, linestyle=dashes, label=f" {label}")
             for code, own in zip(codes, of_tasks, strict=True):
                 label = plain_label(schema.tasks.values[code])
                 ax.plot(x, own, color=f"C{tasks.index(code)}", linewidth=1, label=f" {label}")

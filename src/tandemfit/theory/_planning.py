@@ -51,6 +51,11 @@ class Plan(Printable):
         self._own_floor = fitted.mean(self._noise)
         self.floor: float = min(self._own_floor, _floor_of_others(fitted, self._own_floor))
         self.doubts: list[str] = [*fitted.doubts(), *_tuning_doubts(fitted)]
+        if model._fitted.straight is not None:
+            self.doubts.append(
+                "These figures are for the straight lines alone. With its curves, the model's "
+                f"error today is {format_number(model._fitted.known_task_error.sum())}."
+            )
 
     def error(self, rows_per_task: float | None = None, n_tasks: float | None = None) -> float:
         """The expected test error. What is left out stays as it is today."""
