@@ -223,3 +223,18 @@ def test_curves_cost_nothing_on_tiny_nested_tasks(family):
         totals.append((curved["bias"] - straight["bias"]) / y.mean())
     assert np.mean(ratios) < 1.015
     assert np.abs(totals).max() < 0.04
+
+
+def test_noise_that_follows_a_feature_does_not_bias_its_totals():
+    rows, mean, _ = prices(3000, 1)
+    rng, noisy = np.random.default_rng(0), rows["c"] > 0
+    y = mean * np.where(noisy, rng.gamma(1.5, 1 / 1.5, 3000), rng.gamma(50, 1 / 50, 3000))
+    found = TandemRegressor(task="task").fit(rows, y).predict(rows)
+    assert found[~noisy].sum() / y[~noisy].sum() == pytest.approx(1, abs=0.03)
+
+
+def test_one_very_noisy_task_does_not_cost_the_others_their_curves():
+    (rows, mean, rng), (new, truth, _) = courses(720, 1, 12), courses(1200, 2, 12)
+    y = mean + rng.normal(size=720) * np.where(rows["task"] == 0, 30, 0.2)
+    found = TandemRegressor(task="task").fit(rows, y).predict(new)
+    assert np.square(found - truth)[new["task"] > 0].mean() < 0.03

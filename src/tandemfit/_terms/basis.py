@@ -27,8 +27,6 @@ _ROWS_A_CENTRE = 4
 """So the centres cannot be solved for the rows whose means they are."""
 _FAINT = 0.05
 """A direction is dropped whose prior variance, summed over the rows, is this share of the noise."""
-_BAND_RATIO = 30.0
-"""The shared kernel's columns have one variance while their eigenvalues lie within this ratio."""
 _CACHED_CELLS = 1 << 17
 
 
@@ -208,10 +206,7 @@ class Basis:
         blocks = np.full(self.width, len(self.ramps))
         for number, span in enumerate(self.ramps.values()):
             blocks[span] = number
-        inverse_eigen = np.square(self.mixing[: -len(self.features)]).sum(axis=0)
-        # The first column is nearly constant, and so no measure of the others.
-        depth = np.log(np.maximum(inverse_eigen / inverse_eigen[:2].max(initial=1e-300), 1))
-        blocks[self.smooth] += 1 + (depth // np.log(_BAND_RATIO)).astype(np.intp)
+        blocks[self.smooth] += 1
         return np.unique(blocks, return_inverse=True)[1]
 
     def _ends(self, values: Floats) -> Floats:

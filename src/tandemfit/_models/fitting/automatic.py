@@ -20,6 +20,7 @@ from tandemfit._models.fitting.curvature import plain_curvature
 from tandemfit._models.fitting.group import targets_of
 from tandemfit._models.fitting.stack import FEWEST_GROUPS, MOST_ROWS
 from tandemfit._models.fitting.terms.beyond import FOLDS_EXCESS, NewTasks, as_new_tasks
+from tandemfit._robust.outlier_tasks import FEWEST_TASKS
 from tandemfit._sources.changed import ChangedSource
 from tandemfit._sources.source import Source
 from tandemfit._uncertainty.assessment import MODEL, optimism
@@ -29,6 +30,8 @@ _WORTH_KEEPING, _ROUGHER = 0.003, 10
 """Curves must save this share of the loss; or so many times it on new tasks, a rougher guide."""
 _CURVES_VARIANCES = 6
 """About so many more than the lines have."""
+_GROSS = 100.0
+"""Times the loss that nine tasks in ten stay below."""
 _QUANTILE_ROWS = 5000
 _LEVEL, _HALVINGS, _CALIBRATED_ROWS = 90.0, 10, 2000
 
@@ -120,6 +123,13 @@ def blend(curved: Member, straight: Member, source: Source) -> FittedModel:
         model = replace(model, parts=tuple(map(_on_own_scale, model.parts, lines.parts)))
     assert model.automatic is not None
     known = np.array([curved.loss, straight.loss])
+    if (weight := _say_of_tasks(model, lines)) is not None:
+        each = (
+            weight @ own.errors.squares[:, MODEL] / (weight @ own.errors.count)
+            for own in (model, lines)
+        )
+        known = np.array([*each])
+    compared = known[0].copy()
     if model.method == "loo":
         known[0] *= optimism(_CURVES_VARIANCES, source.n_rows / source.schema.n_groups)
     unseen = np.array([own.model.new_task_error - own.of_outliers for own in (curved, straight)])
@@ -132,6 +142,8 @@ def blend(curved: Member, straight: Member, source: Source) -> FittedModel:
         means = (linear_predictors(lines, rows, new=True) for rows in (sample, refilled))
         filled, overall = (mean_loss(lines, sample, Normal(mean, 0 * mean)) for mean in means)
         unseen[1] += np.maximum(overall - filled, 0)
+    if weight is not None:
+        sample = replace(sample, weight=weight[sample.task])
     for new, ends, rows in (False, known, sample), (True, unseen, refilled):
         a, b = (linear_predictors(own, rows, new=new) for own in (model, lines))
         at = [mean_loss(model, rows, Normal(mean, 0 * mean)) for mean in (a, (a + b) / 2, b)]
@@ -150,7 +162,7 @@ def blend(curved: Member, straight: Member, source: Source) -> FittedModel:
         gains.append(np.mean(1 - loss / (second + 1e-300)))
     if gains[0] < _WORTH_KEEPING and gains[1] < _WORTH_KEEPING * _ROUGHER:
         return lines
-    savings[0] -= known[0] - curved.loss
+    savings[0] = (savings[0] - known[0] + compared) * curved.loss / (compared + 1e-300)
     before = model.known_task_error, model.new_task_error
     factors = [
         np.nan_to_num(1 - s / (b + 1e-300), nan=1) for s, b in zip(savings, before, strict=True)
@@ -158,6 +170,19 @@ def blend(curved: Member, straight: Member, source: Source) -> FittedModel:
     automatic = replace(model.automatic, straight_share=np.array(shares))
     parts = tuple(_with_losses_times(part, *factors) for part in model.parts)
     return replace(model, parts=parts, automatic=automatic, straight=lines)
+
+
+def _say_of_tasks(*models: FittedModel) -> Floats | None:
+    """(T,) if a few are so noisy that their luck would decide between the ``models``."""
+    count = models[0].errors.count
+    if not models[0].family.squared_loss or np.count_nonzero(count) < FEWEST_TASKS:
+        return None
+    each = [
+        own.errors.squares[:, MODEL].sum(axis=1) / (own.errors.count + 1e-300) for own in models
+    ]
+    loss = np.min(each, axis=0)
+    most = _GROSS * np.quantile(loss[count > 0], 0.9, method="lower")
+    return most / np.maximum(loss, most) if loss.max() > most > 0 else None
 
 
 def _on_own_scale(part: GroupFit, straight: GroupFit) -> GroupFit:

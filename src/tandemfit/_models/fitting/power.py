@@ -20,6 +20,9 @@ _LEAST_SPREAD = 0.2
 """Of the targets, over their mean. Across less, a root is all but a straight line."""
 _CLEAR = 10.0
 """The log-likelihood that a higher root must gain."""
+_MOST_OF_NOISE = 0.03
+"""The share of the mean that the noise's variance may supply. That variance does not follow the
+features, so where the noise does, a subgroup's total is off by about so much."""
 _WORSE = 1.1
 """By at most so much may it raise the leave-one-out error, which on a block is a rough guide."""
 
@@ -67,4 +70,6 @@ def _best_root(learner: Learner, y: Floats, mean: float) -> int:
     variance = 1 / inverse.diagonal()[:, None]
     held = powers.mean(Normal(z - alpha * variance, size * variance))
     loss = repeats @ np.square(y - held)
-    return ROOTS[np.where(loss <= _WORSE * loss[0], likelihood, -np.inf).argmax()]
+    of_noise = 1 - powers.back(z - alpha * variance).sum(axis=0) / held.sum(axis=0)
+    allowed = (loss <= _WORSE * loss[0]) & (of_noise <= _MOST_OF_NOISE)
+    return ROOTS[np.where(allowed, likelihood, -np.inf).argmax()]
