@@ -79,13 +79,13 @@ class FittedAttributes:
 
     @property
     def task_noise_var_(self) -> Floats:
-        """Each task's own, shrunk towards the others'."""
+        """Each task's noise variance, shrunk towards the others'."""
         self._require_noise()
         return self._targets_last(self._by_task(lambda lines: lines.noise))
 
     @property
     def risk_(self) -> TaskRisk:
-        """``train`` and ``test`` error for each task, the ``method``, and a ``new_task``'s."""
+        """Each task's ``train`` and ``test`` loss, the ``method``, ``new_task`` and ``later``."""
         model = self._fitted
         train = model.by_task(lambda part: part.train.sum(axis=1))
         test = model.by_task(lambda part: part.test.sum(axis=1))

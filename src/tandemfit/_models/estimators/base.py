@@ -71,16 +71,16 @@ class TaskEstimator(SavedEstimator):
     Parameters
     ----------
     task
-        The column of X that holds each row's task, or a list of them; an integer is a position.
-        ``None`` makes all rows one task.
+        The column of X that holds each row's task (a mixed model's group), or a list of them; an
+        integer is a position. ``None`` makes all rows one task.
     random_intercepts
         Further grouping columns, crossed or nested, with any number of levels. Each level gets an
         intercept, shrunk by a variance that is learned for its column.
     curves
-        ``True``, or some features: add non-linear effects and interactions that all tasks share.
+        ``True``, or some features: add non-linear effects, interactions and boosted trees.
         ``coef_`` is then the linear part of the model, and ``explain`` gives all of it. ``"auto"``
-        blends such a model with straight lines, of which ``coef_`` goes on speaking, and takes the
-        columns as they come. ``False`` gives straight lines alone.
+        blends such a model, perhaps of a root of the target, with a straight fit, which ``coef_``
+        describes. ``False`` gives straight lines alone.
     fit_intercept, standardize
         Whether tasks have intercepts, and whether penalties act on features of unit variance.
         Coefficients are in the user's units either way.
@@ -95,7 +95,8 @@ class TaskEstimator(SavedEstimator):
     cluster
         A column whose labels mark rows with correlated noise, for ``coef_table``'s errors.
     categorical
-        Number columns to treat as categories. Text columns always are.
+        Columns to treat as categories. Text is one anyway, but under ``curves="auto"`` text of over
+        15 labels becomes a random intercept unless it is named here.
     missing
         ``"error"``, or ``"impute"`` each feature by its task's mean, or by the overall one where
         the task has under ten values.

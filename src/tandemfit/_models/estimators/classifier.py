@@ -30,8 +30,8 @@ class TandemClassifier(ClassifierMixin, TaskEstimator, home="tandemfit"):  # typ
     """A logistic model for each task, fitted together; a softmax model for three classes or more.
 
     Tasks share their intercepts and slopes as far as the data supports, and probabilities allow
-    for what is still uncertain about them. Labels may be of any type. The arguments that all
-    estimators share are described in ``TandemRegressor``.
+    for what is still uncertain about them. Curves and trees are added where they help. The
+    arguments that all estimators share are described in ``TandemRegressor``.
 
     Parameters
     ----------

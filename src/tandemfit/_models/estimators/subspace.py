@@ -54,7 +54,7 @@ class SubspaceRegressor(TaskRegressor, home="tandemfit"):
         C1, from 0 to infinity, where every A_t is Ā. ``"auto"`` chooses on held-out rows.
     task_penalty
         C2, from 0, which gives single-task least squares, to infinity, which skips step 2.
-        ``"auto"`` gives each task its own, by how far it departs from the subspace.
+        ``"auto"`` sets one for each task, by its distance from the subspace.
     """
 
     rank: int | Literal["auto"] = "auto"
@@ -84,7 +84,7 @@ class SubspaceRegressor(TaskRegressor, home="tandemfit"):
 
     @property
     def outlier_tasks_(self) -> NDArray[Any]:
-        """The labels of the tasks that are far from the subspace, or wildly noisy."""
+        """The labels of the tasks that are far from the subspace, or far noisier than the rest."""
         return self.tasks_[self._is_outlier()]
 
     @property

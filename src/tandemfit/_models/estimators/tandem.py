@@ -36,8 +36,8 @@ class TandemRegressor(FamilyRegressor, home="tandemfit"):
         positive ones. The lines are then in the logarithm of their mean, and the dispersion is
         learned in place of their blend. Means are in proportion to an ``exposure`` column.
     robust
-        Down-weight outliers, weight each task by its noise level, and let outlier tasks go
-        their own way, so that none of them sets the amount of sharing for the rest.
+        Down-weight outliers, weight each task by its precision, and give outlier tasks a wide
+        prior, so that none of them sets the amount of sharing for the rest.
     """
 
     curves: Any = "auto"
