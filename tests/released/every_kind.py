@@ -44,6 +44,7 @@ CASES = {
 AUTO = {"curves": "auto", "missing": "impute"}
 SINCE_FORMAT_3 = CASES | {
     "auto": (TandemRegressor, AUTO, "bent"),
+    "auto-root": (TandemRegressor, AUTO, "grown"),
     "auto-yes-no": (TandemClassifier, AUTO, "yes"),
     "counts-kept": (TandemRegressor, {**POISSON, **LEVELS, "keep_data": True}, "count"),
     "gamma": (TandemRegressor, {"family": "gamma", "keep_data": True}, "sales"),
@@ -63,6 +64,10 @@ def rows(name, seed, tasks, size):
         kind=np.array(["low", "mid", "top"])[np.digitize(bent, [0, 2.5])],
         count=rng.poisson(np.exp(0.3 * bent)),
     )
+    if target == "grown":
+        course = np.sin(2 * frame.a + task)
+        frame["grown"] = np.exp(0.2 * frame.y + 0.6 * course + 0.05 * rng.normal(size=len(task)))
+        frame["c"] = frame.a + 0.1 * frame.c
     if "missing" in arguments:
         frame.loc[::7, "b"] = np.nan
     roles = "share_within", "random_intercepts", "time", "cluster", "exposure"

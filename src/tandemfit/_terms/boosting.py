@@ -81,7 +81,8 @@ def grow(
     n, folds = len(y), np.unique(fold[fold >= 0])
     folds = folds[-1:] if n >= MANY_ROWS else folds[:5]
     holds, trains = ([np.flatnonzero((fold == k) == side) for k in folds] for side in (True, False))
-    if n < FEWEST_ROWS or min(map(len, trains), default=0) < FEWEST_ROWS / 2 or not np.ptp(y):
+    can_learn = [len(rows) >= FEWEST_ROWS / 2 and np.ptp(y[rows]) > 0 for rows in trains]
+    if n < FEWEST_ROWS or not (trains and all(can_learn)):
         return None
     mean = float(weight @ held.closed / weight.sum())
     start = known + (mean if blend else held.closed)
