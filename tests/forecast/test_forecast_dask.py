@@ -40,8 +40,9 @@ def test_tuned_fits_agree_with_covariates_gaps_and_empty_partitions(in_process, 
         )
     with pytest.warns(TandemfitWarning, match="In one partition.*missing value"):
         model = Forecaster(4, known="price", lookback=6).fit(scattered(history, 4))
-    assert_same(model.predict(future=plan, level=80), expected)
-    assert_same(model.predict(future=scattered(plan, 2), level=80), expected)
+    # Blocks of other sizes round differently, which moves where the tuning stops.
+    assert_same(model.predict(future=plan, level=80), expected, rtol=1e-5)
+    assert_same(model.predict(future=scattered(plan, 2), level=80), expected, rtol=1e-5)
 
 
 def test_calendars_kinds_closures_and_totals_agree(in_process, long, seasonal):
