@@ -27,6 +27,8 @@ _ROWS_A_VARIANCE = 2000
 _CELLS_TO_RETUNE = 40_000
 """So they do in a design larger than this, and their error is charged for it."""
 _USUAL_SOLVES = 5
+_ROWS_TO_CONVERGE = 8000
+"""From so many on, the likeliest variances predict best, and tuning does not stop early."""
 _EARLY_SOLVES, _FAR = 4, 5e-3
 """After so many sweeps that only predict, a step must promise this much for each row."""
 _FIRST_PACE, _FASTEST, _LONGEST = 2.0, 5.0, 1.0
@@ -109,7 +111,7 @@ class JointSolver:
         y, like = working.sites.response[:, k], whole.fit if whole else None
         start = like.variances if like else self._start(k)
         enough = max(0.3, _NEGLIGIBLE_ERROR * (whole.n_rows if whole else n_rows))
-        early = self.only_predicts and design.n_own > 1
+        early = self.only_predicts and design.n_own > 1 and len(rows) < _ROWS_TO_CONVERGE
         if self.settled:
             stopping, tolerance = Stopping(steps=0), 1e-9
         elif whole:

@@ -87,6 +87,8 @@ def grow(
     mean = float(weight @ held.closed / weight.sum())
     start = known + (mean if blend else held.closed)
     binned, styles = Binned.of(held.features), _styles(goal, start)
+    # A lone fold's rows would teach the trees nothing, so a further booster has all the rows.
+    trains += [np.arange(n)] * (len(folds) == 1)
     boosters = [Booster(binned, rows, start, styles, seed) for seed, rows in enumerate(trains)]
 
     # Each half of a fold is scored under the choices that suit the other rows.
@@ -96,7 +98,7 @@ def grow(
     closed, gaps, losses = (known + held.closed)[index], list[Floats](), list[Floats]()
     while len(losses) * _ROUNDS < _MOST_ROUNDS:
         parallel_each(partial(Booster.advance, derivatives=goal.weighted, rounds=_ROUNDS), boosters)
-        links = [own.link[rows] for own, rows in zip(boosters, holds, strict=True)]
+        links = [own.link[rows] for own, rows in zip(boosters, holds, strict=False)]
         gaps.append(np.concatenate(links) - closed)
         losses.append(
             mass @ goal.deviance(y[index, None], closed[:, None] + np.outer(gaps[-1], _SHARES))
