@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 import pytest
 
-from tandemfit import TandemClassifier, TandemRegressor
+from tandemfit import TandemClassifier, TandemfitWarning, TandemRegressor
 from tandemfit._models.fitting import pipeline
 from tandemfit._models.fitting.straightness import FEWEST_ROWS
 
@@ -61,3 +61,14 @@ def test_a_feature_of_the_tasks_themselves_is_enough(monkeypatch):
     assert tries_curves(
         TandemRegressor(task=0), np.column_stack([task, x, task % 7]), y, monkeypatch
     )
+
+
+def test_a_straight_fit_of_classes_or_counts_names_a_plain_curve():
+    task, x, _ = (values[:2000] for values in table())
+    rng, X, link = np.random.default_rng(1), np.column_stack([task % 10, x]), np.abs(x[:, 0]) - 0.8
+    for model, y in [
+        (TandemClassifier(task=0, curves=False), rng.logistic(size=2000) < 3 * link),
+        (TandemRegressor(task=0, curves=False, family="poisson"), rng.poisson(np.exp(1 + link))),
+    ]:
+        with pytest.warns(TandemfitWarning, match="A curve in .* curves=True"):
+            model.fit(X, y)

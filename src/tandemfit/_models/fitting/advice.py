@@ -29,8 +29,8 @@ def advise(model: FittedModel, source: Source, method: Method, outliers: list[Ou
     if model.family.squared_loss:
         _suggest_share_within(model)
         _warn_of_lone_rows(model)
-        if method.chooses_form and not source.schema.roles.is_automatic:
-            suggest_curves(model, source)
+    if method.chooses_form and not source.schema.roles.is_automatic:
+        suggest_curves(model, source)
 
 
 def _suggest_share_within(model: FittedModel) -> None:

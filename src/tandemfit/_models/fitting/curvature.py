@@ -9,6 +9,7 @@ from tandemfit._engine.passes import SAMPLE_ROWS, gather
 from tandemfit._engine.posterior import linear_prediction
 from tandemfit._engine.statistics import sum_by
 from tandemfit._errors import notify
+from tandemfit._families.sites import Normal
 from tandemfit._models.fitted.model import FittedModel
 from tandemfit._sources.source import Source
 from tandemfit._text import format_percent, quoted
@@ -39,12 +40,14 @@ def plain_curvature(model: FittedModel, source: Source) -> tuple[str, float] | N
         return None
     sample = source.thinned(_ROWS if source.in_memory else SAMPLE_ROWS)
     rows = gather(sample, _ROWS / sample.n_rows)
-    errors: Floats = rows.y - linear_prediction(rows.x, rows.task, model.coef)
+    family, fitted = model.family, linear_prediction(rows.x, rows.task, model.coef)
     if model.terms.intercepts is not None:
-        errors -= model.terms.intercepts.predict(rows.level)
+        fitted += model.terms.intercepts.predict(rows.level)
+    actual = family.actual(rows.y)
+    errors = actual - family.predicted(rows, Normal(fitted, np.zeros_like(fitted)))
     columns = [schema.encoder.spans[name].start for name in names]
     x, share = rows.x[:, columns], rows.repeats / rows.repeats.sum()
-    if (errors.std(axis=0) < 1e-6 * rows.y.std(axis=0)).all():
+    if (errors.std(axis=0) < 1e-6 * actual.std(axis=0)).all():
         return None
     # Wild values must neither hide a curve nor pass for one.
     standard = partial(tamed, share=share)
