@@ -44,7 +44,7 @@ def plain_curvature(model: FittedModel, source: Source) -> tuple[str, float] | N
     if model.terms.intercepts is not None:
         fitted += model.terms.intercepts.predict(rows.level)
     actual = family.actual(rows.y)
-    errors = actual - family.predicted(rows, Normal(fitted, np.zeros_like(fitted)))
+    errors: Floats = actual - family.predicted(rows, Normal(fitted, np.zeros_like(fitted)))
     columns = [schema.encoder.spans[name].start for name in names]
     x, share = rows.x[:, columns], rows.repeats / rows.repeats.sum()
     if (errors.std(axis=0) < 1e-6 * actual.std(axis=0)).all():
