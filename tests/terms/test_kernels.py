@@ -70,7 +70,7 @@ def test_the_likelihood_and_its_gradient_are_those_of_the_dense_covariance():
 
 
 def test_each_kernel_finds_its_own_feature_and_the_others_drop_out():
-    found = learn([block_of(360, 6)], known_noise=False).parameters
+    found = learn([block_of(360, 6)], known_noise=False)
     for scales, feature in (found.shared_scales, 0), (found.own_scales, 1):
         assert scales[feature] > 10 * np.delete(scales, feature).max()
 

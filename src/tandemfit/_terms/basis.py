@@ -77,11 +77,12 @@ class Basis:
     """(k, c) this and the next are the shared kernel's."""
     scales: Floats | None
     mixing: Floats
-    """(k + c, r) from its ``raw`` columns to ones of unit prior variance, less their lines."""
+    """(k + c, r) from its value at each centre, and each feature's place in its range, to columns
+    of unit prior variance, less their lines."""
     task_kernel: Kernel | None
     """``None`` in files of format 2, where the tasks' columns are the shared kernel's too."""
     own_mixing: Floats
-    """(k + c, o) from that one's to the columns on which each task has coefficients."""
+    """(k + c, o) the same for that one, to the columns on which each task has coefficients."""
     own_mean: Floats
     """(o,) taken from those."""
 
@@ -119,7 +120,7 @@ class Basis:
         mixing, values = kernel.whitening(), sample.values[:_KERNEL_ROWS]
         share = sample.weight[:_KERNEL_ROWS] / sample.weight[:_KERNEL_ROWS].sum()
         # What is straight belongs to the lines, whose slopes would otherwise come out too small.
-        columns, lines = np.split(self.raw(kernel, values), [len(mixing)], axis=1)
+        columns, lines = kernel(self.places(values)), self._within(values)
         # The line of a feature that a row or two have would be those rows' kernel columns.
         varied = np.minimum((lines > 0).sum(axis=0), (lines < 1).sum(axis=0))
         lines = lines * (varied >= min(NEIGHBOURS, len(lines) // 4))
@@ -217,10 +218,6 @@ class Basis:
         """(n, c) the curved features' ``values`` from 0 to 1 across their ranges."""
         low, high = self._ends(self.knots)
         return np.clip((values - low) / np.where(high > low, high - low, np.inf), 0, 1)
-
-    def raw(self, kernel: Kernel, values: Floats) -> Floats:
-        """(n, k + c) the kernel at each centre, and each feature's place in its range."""
-        return np.hstack([kernel(self.places(values)), self._within(values)])
 
     def _interpolated(
         self, x: Floats, features: Ints, places: Floats, heights: Floats | None = None

@@ -162,13 +162,6 @@ class Block:
         )
 
 
-class Learned(NamedTuple):
-    parameters: Parameters
-    log_likelihood: float
-    dof: float
-    """How many of the parameters the rows, and not the prior, have settled."""
-
-
 def first_guess(block: Block, *, known_noise: bool) -> Parameters:
     """For targets of unit variance, or on the scale of a link."""
     (d, p), c = (v.shape[1] for v in (block.lines, block.own_lines)), block.places.shape[1]
@@ -207,7 +200,9 @@ def _with_courses(guess: Parameters, blocks: Sequence[Block]) -> Parameters:
     return guess._replace(own=guess.own * (1 + 3 * shown.max()), own_scales=scales)
 
 
-def learn(blocks: Sequence[Block], *, known_noise: bool, most_steps: int = _MOST_STEPS) -> Learned:
+def learn(
+    blocks: Sequence[Block], *, known_noise: bool, most_steps: int = _MOST_STEPS
+) -> Parameters:
     guess = _with_courses(first_guess(blocks[0], known_noise=known_noise), blocks)
     centre = np.log(guess.flat)
     sd = guess.like(np.full(len(centre), _VARIANCE_SD))
@@ -236,5 +231,4 @@ def learn(blocks: Sequence[Block], *, known_noise: bool, most_steps: int = _MOST
         damping *= 0.3 if gain > 0.7 * promised else 1 if gain > 0.2 * promised else 4
         if gain > 0:
             theta, best = theta + step, trial
-    dof = np.trace(np.linalg.solve(best.information + np.diag(precision), best.information))
-    return Learned(guess.like(np.exp(theta)), best.log_likelihood, float(dof))
+    return guess.like(np.exp(theta))

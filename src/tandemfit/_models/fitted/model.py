@@ -83,6 +83,11 @@ class FittedModel:
         """(T,) each task's rows."""
         return self.by_task(lambda part: part.count)
 
+    @property
+    def outlier_share(self) -> float:
+        """Of the training rows, those that were down-weighted."""
+        return float(sum(part.outlier_rows.sum() for part in self.parts) / self.count.sum())
+
     @cached_property
     def members(self) -> list[Ints]:
         """Each part's tasks, as codes in the schema."""

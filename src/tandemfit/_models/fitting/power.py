@@ -36,8 +36,7 @@ def choose_power(source: Source, straight: FittedModel, method: Method) -> Power
     if not (schema.family.squared_loss and method.intercept and positive.any()) or shifted:
         return None
     rows = gather(source.thinned(_SAMPLE_ROWS))
-    outliers = sum(part.outlier_rows.sum() for part in straight.parts) / straight.count.sum()
-    if outliers:
+    if outliers := straight.outlier_share:
         miss = np.abs(rows.y - straight.centre(as_encoded(straight, rows, new=False))).sum(axis=1)
         rows = rows.take(miss < np.quantile(miss, max(1 - 2 * outliers, 0.5), method="higher"))
     mean = np.average(rows.y, axis=0, weights=rows.count)
@@ -61,7 +60,7 @@ def _best_root(learner: Learner, y: Floats, mean: float) -> int:
     z = powers.forward(y)
     centre, unit = z.mean(axis=0), z.std(axis=0)
     block = learner.block(index, ((z - centre) / unit)[:, 1], repeats / repeats.mean())
-    inverse = block.inverse(learn([block], known_noise=False, most_steps=_STEPS).parameters)
+    inverse = block.inverse(learn([block], known_noise=False, most_steps=_STEPS))
     alpha = inverse @ (z - centre)
     size = np.mean(alpha * (z - centre), axis=0)
     # A zero has no density, and stands for any small value.

@@ -21,8 +21,7 @@ def with_smearing(model: FittedModel, source: Source) -> FittedModel:
     mean, variance = model.belief(as_encoded(model, rows, new=False))
     size = np.abs((rows.y - mean) / np.sqrt(variance + 1e-300)).max(axis=1)
     # The outliers are the furthest rows. Where they recur, only those beyond their tail are errors.
-    share = sum(part.outlier_rows.sum() for part in model.parts) / model.count.sum()
-    cut = np.argsort(-size)[: round(share * len(rows))]
+    cut = np.argsort(-size)[: round(model.outlier_share * len(rows))]
     if any(part.shift is not None for part in model.parts):
         cut = cut[size[cut] > fences(size[cut], rows.repeats[cut])[1]]
     y, logs, count = (np.delete(v, cut, 0) for v in (rows.y, mean + variance / 2, rows.repeats))

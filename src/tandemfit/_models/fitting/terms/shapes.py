@@ -14,7 +14,7 @@ from tandemfit._solving.working import Kept, row_weight
 from tandemfit._terms.basis import Basis, Sample, WholeTasks
 from tandemfit._terms.design import Design
 from tandemfit._terms.joint import Variances
-from tandemfit._terms.length_scales import Block, Learned, learn
+from tandemfit._terms.length_scales import Block, Parameters, learn
 
 BLOCK_ROWS, _BLOCKS = 400, 2
 _TASK_ROWS = 40
@@ -54,13 +54,13 @@ class Chosen(NamedTuple):
 @dataclass(frozen=True)
 class Shapes:
     basis: Basis
-    learned: Learned
+    learned: Parameters
     noise: float
     """Of a row of weight 1, in the units of the learned variances."""
 
     def variances(self, design: Design, lines: Sequence[Variances], n: int) -> list[Variances]:
         """A start for each of ``n`` predictors. What is known of their ``lines`` stays."""
-        found, size, n_curved = self.learned.parameters, design.lines.shape[1], self.basis.n_own
+        found, size, n_curved = self.learned, design.lines.shape[1], self.basis.n_own
         own = np.append(found.own_lines[: design.n_own - n_curved], found.own.repeat(n_curved))
         shared = np.append(found.lines, found.shared.repeat(len(design.block_sizes)))
         shared[1 : 1 + design.n_alike] = found.ramps
@@ -135,13 +135,13 @@ class Learner:
             some, k = parts[i % len(parts)], i % n_predictors
             blocks.append(self.block(index[some], y[some, k], weight[some, k] / unit))
         learned = learn(blocks, known_noise=known_noise)
-        noise = float(learned.parameters.noise[0] * unit)
+        noise = float(learned.noise[0] * unit)
         precision = float(weight.mean(axis=1).sum() / repeats.sum() / noise)
         return Shapes(self._with_kernels(learned, precision), learned, noise)
 
-    def _with_kernels(self, learned: Learned, precision: float) -> Basis:
+    def _with_kernels(self, found: Parameters, precision: float) -> Basis:
         """``precision`` is that of a typical row."""
-        rows, basis, found = self.rows, self.basis, learned.parameters
+        rows, basis = self.rows, self.basis
         if len(self.sample.values) < 3:
             return basis
         sizes, (index, repeats) = np.bincount(rows.task, rows.repeats), self.chosen
