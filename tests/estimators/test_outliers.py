@@ -154,3 +154,16 @@ def test_tiny_groups_borrow_their_dispersion(family):
     facts = fit(X[:160], y[:160], family, share_within="group").evaluate(X[160:], y[160:]).to_dict()
     assert 0.87 < facts["coverage"] < 0.96
     assert 0.7 < facts["expected_error"] / facts["error"] < 1.4
+
+
+def test_an_odd_number_of_rows_is_judged_like_an_even_one():
+    rng = np.random.default_rng(0)
+
+    def cut(n_rows, n_tasks, error):
+        task, x = np.arange(n_rows) % n_tasks, rng.normal(size=n_rows)
+        y = x + rng.normal(size=n_rows) + error * (np.arange(n_rows) == 0)
+        model = TandemRegressor(task=0).fit(np.column_stack([task, x]), y)
+        return round(model._fitted.outlier_share * n_rows)
+
+    assert not any(cut(5, 1, 0) for _ in range(20))
+    assert sum(cut(21, 4, 100) == 1 for _ in range(20)) >= 15

@@ -184,9 +184,11 @@ class _Survey:
         task that looks quiet by luck does not lose ordinary rows.
         """
         squares = np.square(self.scores - self._median)
+        # The median of an odd number is one of them, whose logarithm would outweigh a few others.
+        telling = self._telling * (squares > 0)
         squares += 1e-12 * np.median(squares, axis=0) + 1e-300
-        count = sum_by(self.task, self._telling, self.n_tasks)
-        logs = sum_by(self.task, self._telling * np.log(squares), self.n_tasks)
+        count = sum_by(self.task, telling, self.n_tasks)
+        logs = sum_by(self.task, telling * np.log(squares), self.n_tasks)
         rows, total = np.maximum(count, 1e-300), np.maximum(count.sum(axis=0), 1e-300)
         overall = logs.sum(axis=0) / total
         gap = (logs - overall * count) / rows
