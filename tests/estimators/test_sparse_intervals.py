@@ -1,4 +1,4 @@
-"""Intervals and expected errors where a group, or a task beside terms, has next to no rows."""
+"""Intervals and expected errors where a table, a group or a task has next to no rows."""
 
 import numpy as np
 import pandas as pd
@@ -33,6 +33,49 @@ def fit(kind, train):
 def covered(model, test):
     lower, upper = model.predict_interval(test, 90)
     return (lower <= test["y"]) & (test["y"] <= upper)
+
+
+def small_table(rng, n_rows, family="gaussian", noise=1.0):
+    """Training and test rows of two tasks. ``noise`` may be each task's."""
+    coef = rng.normal(size=4) + rng.normal(0, 0.4, (2, 4))
+
+    def draw(n):
+        task, x = np.arange(n) % 2, rng.normal(size=(n, 3))
+        line = coef[task, 0] + (x * coef[task, 1:]).sum(axis=1)
+        y = line + np.broadcast_to(noise, 2)[task] * rng.normal(size=n)
+        if family != "gaussian":
+            y = rng.gamma(8, np.exp(3 + 0.3 * line) / 8)
+            y = rng.poisson(y) if family == "poisson" else y
+        return pd.DataFrame(x).add_prefix("x").assign(task=task, y=y)
+
+    return draw(n_rows), draw(100)
+
+
+@pytest.mark.parametrize(
+    ("kind", "family"),
+    [(SharedRidge, "gaussian"), *((TandemRegressor, f) for f in ("gaussian", "poisson", "gamma"))],
+)
+def test_tables_of_five_to_ten_rows_are_covered(kind, family, tmp_path):
+    rng, inside = np.random.default_rng(0), []
+    for n_rows in np.resize(range(5, 11), 60):
+        train, test = small_table(rng, n_rows, family)
+        model = kind(task="task", family=family).fit(train, "y")
+        inside.append(covered(model, test).mean())
+    assert 0.85 < np.mean(inside) < 0.96
+    model.save(tmp_path / "model.npz")
+    again = load(tmp_path / "model.npz").predict_interval(test)
+    np.testing.assert_allclose(again, model.predict_interval(test))
+
+
+def test_a_small_table_is_not_widened_by_an_outlier_or_by_its_noisiest_task():
+    train, test = small_table(np.random.default_rng(0), 28)
+    train.loc[0, "y"] += 1000
+    lower, upper = TandemRegressor(task="task").fit(train, "y").predict_interval(test)
+    assert np.median(upper - lower) < 6
+    train, test = small_table(np.random.default_rng(0), 28, noise=[1, 30])
+    lower, upper = TandemRegressor(task="task").fit(train, "y").predict_interval(test)
+    quiet, noisy = pd.Series(upper - lower).groupby(test["task"]).median()
+    assert quiet < noisy / 2
 
 
 @pytest.mark.parametrize("kind", [TandemRegressor, SharedRidge])

@@ -34,7 +34,7 @@ FASTEST_FALL, FASTEST_RISE = 30.0, 4.0
 """Factors on the scale in one step."""
 _BEYOND = 0.02
 """With this share of the rows beyond what the variance explains, intervals need their sizes."""
-_MOST_TOLD, _PASSED_ROWS = 4, 4
+_MOST_TOLD, _PASSED_ROWS = 4, 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +48,8 @@ class Poisson(Family):
     """(q, RANKS) of the intervals."""
     ratios: Floats | None = None
     """(q, RANKS) quantiles of held-out targets over their means."""
+    dof: float | None = None
+    """Behind the dispersion, where the rows are few."""
     log_rate: Floats | float = 0.0
     """(q,) of all the rows. This and the rest serve only the fit."""
     least_scale: Floats | float = 0.0
@@ -63,6 +65,7 @@ class Poisson(Family):
         "excess": Numbers("K", low=0),
         "calibration": Numbers("K", str(len(RANKS)), low=0),
         "ratios": Added(Maybe(Numbers("K", str(len(RANKS)), low=0))),
+        "dof": Added(Maybe(Numbers())),
     }
     takes_exposure = True
     calibration_rows = 4000  # they place a 90% interval's coverage to half a point
@@ -179,8 +182,14 @@ class Poisson(Family):
         return type(self)(**kept), None
 
     def for_few_rows(self, seen: Floats, variance: Floats, dof: float) -> Self:
-        tails = (scipy.special.stdtrit(dof, 0.95) / scipy.special.ndtri(0.95)) ** 2
-        return replace(self, excess=self.excess + np.maximum(tails * variance - seen, 0))
+        return replace(self, excess=self.excess + np.maximum(variance - seen, 0), dof=dof)
+
+    def _nominal(self, coverage: float) -> float:
+        """What to ask of a distribution whose dispersion is an estimate: Student's normal score."""
+        if self.dof is None:
+            return coverage
+        score = scipy.special.stdtrit(max(self.dof, 2), (1 + coverage) / 2)
+        return float(2 * scipy.special.ndtr(score) - 1)
 
     def distribution(self, belief: Normal, k: int) -> CountDistribution:
         """Of new values of the k-th target."""
@@ -212,9 +221,10 @@ class Poisson(Family):
         )
         typical = replace(groups[0], scale=scale, excess=excess)
         ratios = groups[0].ratios if len(groups) == 1 else None
+        coverage = float(np.mean([group._nominal(level / 100) for group in groups]))
         each = (
             typical.distribution(belief, k).interval(
-                level / 100, ranks, None if ratios is None else ratios[k]
+                coverage, ranks, None if ratios is None else ratios[k]
             )
             for k, ranks in enumerate(calibration)
         )

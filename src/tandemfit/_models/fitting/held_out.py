@@ -42,6 +42,12 @@ class HeldOut:
     reliability: Floats | None = None
     """A ``tally`` of the rows that were scored."""
 
+    @property
+    def of_outliers(self) -> Floats:
+        """(K,) their share of the model's loss."""
+        total = self.errors.squares[:, MODEL].sum(axis=0)
+        return 1 - np.divide(self.trusted, total, out=np.ones_like(total), where=total > 0)
+
 
 class Seen(NamedTuple):
     """What a fit believes of n of its rows."""

@@ -25,7 +25,7 @@ from tandemfit._models.fitting.later import with_later
 from tandemfit._models.fitting.method import Method
 from tandemfit._models.fitting.power import choose_power
 from tandemfit._models.fitting.share_within import rows_by_group
-from tandemfit._models.fitting.small_groups import with_borrowed_errors
+from tandemfit._models.fitting.small_groups import allowing_for_few_rows
 from tandemfit._models.fitting.smearing import with_smearing
 from tandemfit._models.fitting.stack import StackedGroups
 from tandemfit._models.fitting.straightness import looks_straight
@@ -69,6 +69,7 @@ def _fit(source: Source, method: Method, guards: Automatic | None = None) -> aut
     _require_room(source)
     parts, curves = dict[int, GroupFit](), dict[int, Curves]()
     outliers, tallies, of_terms = [], [], []
+    of_outliers = np.zeros((schema.n_groups, len(schema.predictors)))
     with _threads(source), progress("Fitting", schema.n_groups) as advance:
         # 1. Each share_within group, or a stack of small ones, with its outliers down-weighted.
         groups = _weighed_groups(source, method)
@@ -87,6 +88,7 @@ def _fit(source: Source, method: Method, guards: Automatic | None = None) -> aut
             outliers.append(group.outliers)
             tallies += [] if held.reliability is None else [held.reliability]
             trusted.append(held.trusted)
+            of_outliers[group.codes] = held.of_outliers
             of_terms.append(fit.terms)
             advance(len(group.codes))
             del group, joint, fit, held  # each is as large as the next group's
@@ -98,7 +100,7 @@ def _fit(source: Source, method: Method, guards: Automatic | None = None) -> aut
             reliability=in_shares(np.sum(tallies, axis=0), N_SHARES) if tallies else None,
             nonnegative=np.tile(_never_negative(source), (schema.n_tasks + 1, 1)),
         )
-        model = with_borrowed_errors(model, source, method)
+        model = allowing_for_few_rows(model, source, method, of_outliers)
         loss = np.sum(trusted, axis=0) / max(model.errors.count.sum(), 1e-300)
         if guards is not None:
             member = automatic.Member(replace(model, automatic=guards), loss)

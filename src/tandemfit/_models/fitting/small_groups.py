@@ -1,10 +1,11 @@
-"""Errors and intervals for ``share_within`` groups with too few rows to show their own.
+"""Errors and intervals for a table, or a ``share_within`` group, of a few rows.
 
-A few held-out rows are often close by luck, and a fit to a few rows may take its noise for signal.
-So the logarithm of a group's held-out error is shrunk towards the other groups', by as much as they
-are alike; groups in different units lend each other nothing. The result is the least variance of
-the group's new rows, and what remains unknown of it gives the intervals Student's tails. Under
-a log link it raises the group's dispersion.
+A fit to a few rows may take its noise for signal, and its posterior treats the tuned variances as
+known. So the held-out error is the least variance of a new row, and what remains unknown of it
+gives the intervals Student's tails. Under a log link it raises the dispersion.
+
+A few held-out rows are often close by luck. So the logarithm of a group's error is first shrunk
+towards any other groups', by as much as they are alike; those in other units lend nothing.
 """
 
 from dataclasses import replace
@@ -14,6 +15,7 @@ import scipy
 
 from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._engine.statistics import Statistics, sum_by
+from tandemfit._models.fitted.group_fit import GroupFit
 from tandemfit._models.fitted.model import FittedModel
 from tandemfit._models.fitting.method import Method
 from tandemfit._models.fitting.sums import STILL_ROWS
@@ -30,30 +32,45 @@ _LEAST_BETWEEN = 0.1
 _SAMPLED_GROUPS, _STEP = 100, 0.01
 
 
-def with_borrowed_errors(model: FittedModel, source: Source, method: Method) -> FittedModel:
+def allowing_for_few_rows(
+    model: FittedModel, source: Source, method: Method, of_outliers: Floats
+) -> FittedModel:
+    """``of_outliers`` (G, K) is their share of each group's held-out loss, which widens nothing."""
     schema = model.schema
     rows = sum_by(schema.groups, model.count, schema.n_groups)
-    if len(rows) < 2 or model.family.takes_labels or rows.min() >= _ENOUGH_TO_TUNE:
+    enough = _ENOUGH_TO_TUNE if len(rows) > 1 else _FEW_ROWS
+    if model.family.takes_labels or rows.min() >= enough or rows.sum() < 2:
         return model
     factors = np.array([_flattered(model, method, group, n) for group, n in enumerate(rows)])
     scored = sum_by(schema.groups, model.errors.count, len(rows))
     squares = sum_by(schema.groups, model.errors.squares[:, MODEL], len(rows))
     unit = _loss_of_unit_variance(model, source, rows)
-    seen = np.nan_to_num(squares) / np.maximum(scored, 1e-300)[:, None] / unit
+    loss = np.nan_to_num(squares) / np.maximum(scored, 1e-300)[:, None]
+    seen = loss * (1 - of_outliers) / unit
     each = (_borrowed(model, j, own * factors, rows, scored) for j, own in enumerate(seen.T))
     error, dof = np.stack([*each], axis=-1)
     parts = []
     for g, (part, factor) in enumerate(zip(model.parts, factors, strict=True)):
-        if factor > 1:
+        # The errors of a whole table's folds are right on average as they stand.
+        restated = len(rows) > 1 or part.method != "folds"
+        if factor > 1 and restated:
             errors = part.errors.scaled(np.full((len(part.test), 3), factor))
             part = replace(part, errors=errors, test=part.test * factor)
         if rows[g] < _FEW_ROWS:
             family = part.family.for_few_rows(seen[g], error[g], float(dof[g].min()))
-            test = np.where(error[g] > 0, error[g] * unit[g], part.test)
-            least = error[g] if family.squared_loss else None
+            expected = error[g] * unit[g] + loss[g] * of_outliers[g]
+            test = np.where((error[g] > 0) & (len(rows) > 1), expected, part.test)
+            least = error[g] * _quietest(part) if family.squared_loss else None
             part = replace(part, family=family, test=test, least_variance=least)
         parts.append(part)
     return replace(model, parts=tuple(parts))
+
+
+def _quietest(part: GroupFit) -> Floats:
+    """(K,) the least of the tasks' noise variances, over that of an average row."""
+    noise = part.first.noise[part.count > 0]
+    usual = np.average(noise, axis=0, weights=part.count[part.count > 0])
+    return np.divide(noise.min(axis=0), usual, out=np.ones_like(usual), where=usual > 0)
 
 
 def _loss_of_unit_variance(model: FittedModel, source: Source, rows: Floats) -> Floats:
@@ -86,7 +103,8 @@ def _borrowed(model: FittedModel, target: int, own: Floats, rows: Floats, scored
     if not known.any():
         # Only the differences between the groups are left to go by.
         means = [part.population[0, target] for part in model.parts]
-        return np.array([np.var(means, ddof=1) * (rows < 2), np.full(len(rows), len(rows) - 1.0)])
+        dof = max(len(rows) - 1.0, 1.0)
+        return np.array([np.var(means) * len(rows) / dof * (rows < 2), np.full(len(rows), dof)])
     usual = _learning_curve(model, target, own, rows, np.flatnonzero(known))
     half = _DOF_A_ROW * (scored[known] - 1) / 2
     logs, precision = np.zeros((2, len(rows)))
