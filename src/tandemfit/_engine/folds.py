@@ -22,7 +22,7 @@ def ties_are_by_chance(x: Floats, y: Floats, count: Floats | None) -> bool:
 
     ``x`` and ``y`` (n,) are equal where the rows' features and targets are. Pairs with equal
     features and different targets show that features recur; the pairs with different features
-    show how often targets agree anyway. Their product is the ties to expect by chance.
+    give the odds that targets agree anyway. Their product is the ties to expect by chance.
     """
 
     def pairs(codes: Ints) -> float:
@@ -32,13 +32,14 @@ def ties_are_by_chance(x: Floats, y: Floats, count: Floats | None) -> bool:
     both = pairs(np.unique(by_x * len(targets) + by_y, return_inverse=True)[1])
     n, same_x = len(x) if count is None else float(count.sum()), pairs(by_x)
     agree = (pairs(by_y) - both) / (n**2 - same_x) if by_x.any() else float(both > n)
-    return (same_x - both) * agree > _TIED * n
+    return (same_x - both) * agree > _TIED * n * (1 - agree)
 
 
 def merge_copies(rows: Rows) -> Rows | None:
     """The copies of a row within a fold as one, with all their weight; ``None`` if equal rows are
     separate observations."""
     n, labels = len(rows), [rows.task, *(() if rows.level is None else rows.level.T)]
+    labels += [] if rows.offset is None else [*rows.offset.reshape(n, -1).T]
     x, y = (project(key, n, 0) for key in ([*rows.x.T, *labels], rows.y.T))
     if ties_are_by_chance(x, y, rows.count):
         return None
