@@ -8,6 +8,7 @@ from typing import ClassVar, NamedTuple, Self
 import numpy as np
 
 from tandemfit._engine.arrays import Bools, Floats, Ints
+from tandemfit._engine.posterior import left_out as held_out_weight
 from tandemfit._engine.rows import Rows
 from tandemfit._families.intervals.residuals import TaskNoise, Unseen
 from tandemfit._families.likelihoods import Likelihood
@@ -96,13 +97,13 @@ class Family(ABC):
         raise NotImplementedError
 
     def sites(self, rows: Rows, posterior: Normal, sites: Sites, rounds: int = 1) -> Sites:
-        """The next working rows. Each stands for one repeat of its row, or all of a lighter one."""
+        """The next working rows. Each stands for as much of its row as is held out."""
         if self.coupled and rounds > 1:
             sites, rounds = self.sites(rows, posterior, sites, rounds - 1), 1
         left_out = cavity(posterior, sites) if self.coupled else posterior
         likelihood, variance = self.likelihood(rows, left_out)
         if rows.count is not None or rows.weight is not None:
-            share = (np.minimum(rows.repeats, 1) * rows.trust)[:, None]
+            share = (held_out_weight(rows) * rows.trust)[:, None]
             hits, trials = likelihood.hits * share, likelihood.trials * share
             likelihood = replace(likelihood, hits=hits, trials=trials)
         return refine(likelihood, variance, posterior, sites, rounds)

@@ -12,6 +12,7 @@ import scipy
 
 from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._engine.passes import SAMPLE_ROWS
+from tandemfit._engine.posterior import left_out as held_out_weight
 from tandemfit._engine.rows import Rows
 from tandemfit._families.family import Family, Targets, offset_of
 from tandemfit._families.intervals.calibration import N_BINS
@@ -64,7 +65,7 @@ class Gaussian(Family):
         return np.zeros(len(self.logged))
 
     def sites(self, rows: Rows, posterior: Normal, sites: Sites, rounds: int = 1) -> Sites:
-        precision = (np.minimum(rows.repeats, 1) * rows.trust)[:, None]
+        precision = (held_out_weight(rows) * rows.trust)[:, None]
         return Sites(rows.y - offset_of(rows), np.broadcast_to(precision, rows.y.shape))
 
     def calibrated(self, unseen: Unseen | None, noise: TaskNoise | None) -> tuple[Self, TaskNoise]:

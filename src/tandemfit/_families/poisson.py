@@ -13,6 +13,7 @@ import numpy as np
 import scipy
 
 from tandemfit._engine.arrays import Bools, Floats
+from tandemfit._engine.posterior import left_out as held_out_weight
 from tandemfit._engine.rows import Rows
 from tandemfit._families.family import Family, Targets, offset_of, with_offset
 from tandemfit._families.intervals.counts import (
@@ -126,9 +127,11 @@ class Poisson(Family):
         """(5, q) the two scores, and the three entries of their information.
 
         A working row has the noise variance scale / μ + excess. Where that is right, the square of
-        its left-out residual's pull equals its curvature on average.
+        its left-out residual's pull equals its curvature on average. A row's weight says how much
+        it counts, and does not make it more precise.
         """
-        curvature = sites.precision / (1 + sites.precision * left_out.variance)
+        precision = sites.precision / held_out_weight(rows)[:, None]
+        curvature = precision / (1 + precision * left_out.variance)
         surprise = np.square(curvature * (sites.response - left_out.mean)) - curvature
         rarity = np.exp(-np.clip(left_out.mean + offset_of(rows), -LOG_RANGE, LOG_RANGE))
         rarity *= self.scale

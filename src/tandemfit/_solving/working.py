@@ -10,7 +10,7 @@ import numpy as np
 from tandemfit._engine.arrays import Bools, Floats
 from tandemfit._engine.factors import Block
 from tandemfit._engine.passes import InMemory, Result, RowSource
-from tandemfit._engine.posterior import in_sample
+from tandemfit._engine.posterior import in_sample, left_out
 from tandemfit._engine.rows import Rows
 from tandemfit._engine.statistics import Statistics, merge, summarize
 from tandemfit._families.family import Family
@@ -67,7 +67,7 @@ def held_in(rows: Rows, fold: int) -> Bools:
 def row_weight(rows: Rows, sites: Sites, column: int) -> Floats:
     """(n,) the precision of each of a row's ``count`` repeats."""
     precision = np.ascontiguousarray(sites.precision[:, column])
-    return precision if rows.count is None else precision / np.minimum(rows.count, 1)
+    return precision if rows.count is None else precision / left_out(rows)
 
 
 def _summarize(rows: Rows, sites: Sites, n_tasks: int) -> list[Statistics]:
@@ -134,7 +134,7 @@ class Kept:
             return np.inf
         weight, taken = self.sites.precision, self.stride
         if self.rows.count is not None:
-            weight = weight * np.maximum(self.rows.count, 1)[:, None]
+            weight = weight * (self.rows.count / left_out(self.rows))[:, None]
         change = _seen(family, self.posterior.mean - before.mean)
         if self._change is not None:
             earlier = weight * self._change
@@ -151,8 +151,8 @@ class Kept:
         posterior = self.posterior if family.averaged else _at_mode(family, self.posterior)
         sites = family.sites(self.rows, posterior, self.sites)
         if family.learns:
-            left_out = cavity(self.posterior, self.sites)
-            family = family.stepped(family.evidence(self.rows, left_out, sites))
+            without = cavity(self.posterior, self.sites)
+            family = family.stepped(family.evidence(self.rows, without, sites))
             sites = family.sites(self.rows, posterior, self.sites)
         self.sites = sites if self.stride == 1 else self.sites.towards(sites, self.stride)
         self._summarized = None
@@ -170,7 +170,7 @@ class Kept:
         # A row that counts for next to nothing moves no fit, but still gets its posterior.
         count, absent = self.rows.repeats, held_in(self.rows, fold)
         left = np.where(absent, _ABSENT, count)
-        share = np.minimum(left, 1) / np.minimum(count, 1)
+        share = np.where(absent, _ABSENT / left_out(self.rows), 1)
         sites = Sites(self.sites.response, self.sites.precision * share[:, None])
         return Kept(replace(self.rows, count=left), sites, self.stride, absent)
 

@@ -15,6 +15,7 @@ import numpy as np
 from tandemfit._columns.schema import Schema
 from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._engine.passes import gather, join_terms
+from tandemfit._engine.posterior import left_out
 from tandemfit._engine.rows import Rows
 from tandemfit._engine.statistics import sum_by
 from tandemfit._families.sites import Normal, Sites
@@ -163,7 +164,7 @@ class _History:
     ) -> Self:
         """Given the ``fitted`` linear predictors, and each row's ``noise`` variance."""
         sites, stopped = model.family.sites(rows, Normal(fitted, 0 * fitted), Sites.none()), fitted
-        weight = sites.precision * np.maximum(rows.repeats, 1)[:, None]
+        weight = sites.precision * (rows.repeats / left_out(rows))[:, None]
         unit = np.sqrt(noise) + 1e-9 * np.abs(fitted).mean(axis=0) + 1e-150
         if (clock := model.schema.clock) is not None:
             rows = replace(rows, x=rows.x.copy())

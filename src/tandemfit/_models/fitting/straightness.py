@@ -8,6 +8,7 @@ import numpy as np
 
 from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._engine.passes import gather
+from tandemfit._engine.posterior import left_out
 from tandemfit._engine.statistics import sum_by
 from tandemfit._families.sites import Normal, Sites
 from tandemfit._models.fitted.model import FittedModel
@@ -35,7 +36,7 @@ def looks_straight(lines: FittedModel, source: Source) -> bool:
     if pairs < len(x) or (_pairs(rows.task, x[:, :d]) > _DESCRIBES_TASKS * pairs).any():
         return False
     band = np.clip((x + 2) * (_BANDS / 4), 0, _BANDS - 1).astype(np.intp)
-    scores = (sites.response - fitted) * sites.precision * np.maximum(rows.repeats, 1)[:, None]
+    scores = (sites.response - fitted) * sites.precision * (rows.repeats / left_out(rows))[:, None]
     # An outlier must not hide a bend.
     scores = scores.clip(*np.quantile(scores, [0.001, 0.999], axis=0))
     return not any(_bends(score - score.mean(), x, band, rows.task) for score in scores.T)
