@@ -46,6 +46,7 @@ def test_adapt_leaves_the_intervals_of_other_tasks_imputed_rows_alone(table):
     assert_allclose(grown.predict_interval(holed), model.predict_interval(holed))
 
 
-def test_weights_that_sum_to_one_get_a_notice(table):
-    with pytest.warns(TandemfitWarning, match="40 rows count as only 1,"):
-        SharedRidge(task="task").fit(table, "y", np.full(40, 1 / 40))
+def test_weights_that_sum_to_one_are_scaled(table):
+    with pytest.warns(TandemfitWarning, match="scaled to average 1"):
+        model = SharedRidge(task="task").fit(table, "y", np.full(40, 1 / 40))
+    np.testing.assert_allclose(model.coef_, SharedRidge(task="task").fit(table, "y").coef_)

@@ -113,8 +113,9 @@ def test_the_table_has_ratios_and_clustered_errors(make, data, fitted, target):
     if target != "kind":
         slopes = table[table["feature"] == "a"]
         assert ((slopes["lower"] < 0.8) & (slopes["upper"] > 0.8)).mean() > 0.8
-    # Each row four times over holds no more information, which only clusters can know.
+    # Four near copies of each row hold no more information, which only clusters can know.
     X, y = (pd.concat([part] * 4) for part in data)
+    X["a"] += np.linspace(0, 1e-3, len(X))
     model = make(cluster="row").fit(X.assign(row=X.index), y)
     errors = [model.coef_table(cluster=own)["std_error"] for own in (None, False)]
     assert np.median(errors[0] / errors[1]) > 1.15

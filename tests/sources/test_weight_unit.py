@@ -10,10 +10,12 @@ from numpy.testing import assert_allclose
 from tandemfit import SharedRidge, TandemClassifier, TandemfitWarning, TandemRegressor
 from tandemfit._columns.roles import Roles
 from tandemfit._columns.table import as_columns
+from tandemfit._engine.rows import Rows
 from tandemfit._sources import open_source
 from tandemfit._sources.shards import Shards
 from tandemfit._sources.source import Chunk
 from tandemfit._sources.stream import StreamSource
+from tandemfit._sources.weight_unit import as_observations
 
 pytestmark = pytest.mark.filterwarnings("ignore::tandemfit.TandemfitWarning")
 
@@ -88,6 +90,72 @@ def test_weights_in_the_thousands_give_the_model_of_those_scaled_to_1(family):
     with pytest.warns(TandemfitWarning, match="scaled to average 1"):
         given = fit(weights)
     assert_allclose(given, fit(weights / weights.mean()), atol=1e-6)
+
+
+def amounts(family, rng, n_rows=240):
+    """Training and test rows of 30 tasks."""
+    coef = np.array([0, 1, -1, 0.5]) + rng.normal(0, 0.4, (30, 4))
+
+    def draw(n):
+        task, x = np.arange(n) % 30, rng.normal(size=(n, 3))
+        line = coef[task, 0] + (x * coef[task, 1:]).sum(axis=1)
+        y = rng.gamma(8, np.exp(3 + 0.3 * line) / 8)
+        if family == "binomial":
+            y = rng.logistic(line) > 0
+        return np.column_stack([task, x]), rng.poisson(y) if family == "poisson" else y
+
+    return draw(n_rows), draw(2000)
+
+
+def estimator(family, **arguments):
+    if family == "binomial":
+        return TandemClassifier(task=0, curves=False, **arguments)
+    return TandemRegressor(task=0, family=family, curves=False, **arguments)
+
+
+WEIGHTS = {
+    "whole": lambda rng, n: rng.integers(1, 6, n),
+    "fractional": lambda rng, n: rng.uniform(1.5, 6.5, n),
+    "uneven": lambda rng, n: (own := rng.lognormal(0, 0.8, n)) / own.mean(),
+    "shares": lambda rng, n: rng.dirichlet(np.full(n, 8)),
+}
+
+
+@pytest.mark.parametrize("family", ["gaussian", "binomial", "poisson", "gamma"])
+@pytest.mark.parametrize("kind", WEIGHTS)
+def test_weights_that_tell_nothing_cost_little_and_leave_the_errors_honest(family, kind):
+    rng = np.random.default_rng(0)
+    train, test = amounts(family, rng)
+    plain = estimator(family).fit(*train).evaluate(*test).to_dict()
+    found = estimator(family).fit(*train, WEIGHTS[kind](rng, 240)).evaluate(*test).to_dict()
+    assert found["error"] < 1.25 * plain["error"]
+    assert found["expected_error"] == pytest.approx(plain["expected_error"], rel=0.25)
+    assert family == "binomial" or 0.83 < found["coverage"] < 0.95
+
+
+@pytest.mark.parametrize("family", ["binomial", "gamma"])
+def test_copies_of_every_row_change_nothing_but_the_number_of_rows(family):
+    (X, y), (new, actual) = amounts(family, np.random.default_rng(0))
+    X, new = (np.column_stack([own, np.arange(len(own)) % 23]) for own in (X, new[:40]))
+    new[:, 0] += 30
+    found = []
+    for copies in 1, 3:
+        model = estimator(family, cluster=4).fit(X.repeat(copies, axis=0), y.repeat(copies))
+        assert model.summary().to_dict()["n_rows"] == pytest.approx(240 * copies)
+        errors = model.coef_table()["std_error"]
+        model = pickle.loads(pickle.dumps(model))
+        found.append((errors, model.adapt(new, actual[:40], np.full(40, copies)).coef_))
+    assert np.median(found[1][0] / found[0][0]) == pytest.approx(1, abs=0.1)
+    assert_allclose(found[1][1], found[0][1], atol=1e-3)
+
+
+def test_equal_rows_of_a_rare_class_or_with_other_exposures_are_no_copies():
+    rng = np.random.default_rng(0)
+    x, task = rng.normal(size=(5000, 1)).repeat(2, axis=0), np.zeros(10_000, np.intp)
+    rare = Rows(x, 1.0 * (rng.random((10_000, 1)) < 0.002), task)
+    assert as_observations(rare) is rare
+    exposed = Rows(x, np.ones((10_000, 1)), task, offset=rng.normal(size=10_000))
+    assert len(as_observations(exposed)) == 10_000
 
 
 def test_partial_fit_scales_them_by_the_mean_of_all_chunks():

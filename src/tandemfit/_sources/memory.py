@@ -61,7 +61,7 @@ class MemorySource(Source):
             layout = with_codes(layout, found.after(schema.ranges) if schema else found)
         self._batch = make_batch(layout, columns, y, sample_weight, roles.missing)
         surveyed = survey(layout, self._batch)
-        if self._batch.count is not None and needs_unit(layout, surveyed):
+        if self._batch.count is not None and needs_unit(layout, surveyed, fitted=bool(schema)):
             used = usable_layout(layout, surveyed, roles.missing)
             unit = WeightSample.of(used, self._batch).unit(layout)
             layout, surveyed = replace(layout, weight_unit=unit), surveyed.reweighted(1 / unit)

@@ -105,7 +105,7 @@ class StreamSource(digest.DigestSource):
         if schema is not None and rules.parts:
             rules = replace(rules, n_folds=rules.parts, parts=0)
         found = chunks.reduce(partial(_digest, rules), digest.merge_digests, "Reading the rows")
-        if needs_unit(rules.layout, found.survey):
+        if needs_unit(rules.layout, found.survey, fitted=bool(schema)):
             used = usable_layout(rules.layout, found.survey, roles.missing)
             weigh = partial(_on_batch, rules, partial(WeightSample.of, used))
             sample = chunks.reduce(weigh, WeightSample.merge, "Judging the weights")

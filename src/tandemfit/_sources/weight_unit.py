@@ -1,13 +1,14 @@
-"""Whether large weights count observations, or only say how much each row matters, as in a survey.
+"""Whether weights count observations, or only say how much each row matters, as in a survey.
 
 A weight of 1,500 claims 1,500 observations that agree exactly. A table of counts, such as hits out
 of trials, can make that claim: it lists each outcome once for the same features, so its rows with
 equal features agree *less* often than any two rows do. Rows that are single observations agree at
-least as often. Their weights are divided by their mean, which is the unit found here.
+least as often. Their weights are divided by their mean, which is the unit found here. So are
+small weights, such as shares that sum to 1, which would claim that most rows were never seen.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 
 import numpy as np
@@ -16,12 +17,13 @@ from tandemfit._columns.batch import Batch
 from tandemfit._columns.layout import Layout
 from tandemfit._columns.survey import Survey
 from tandemfit._engine.arrays import Floats, Ints
-from tandemfit._engine.folds import hash_folds
+from tandemfit._engine.folds import hash_folds, merge_copies, project
+from tandemfit._engine.rows import Rows
 from tandemfit._errors import notify
 from tandemfit._sources.folding import feature_values, label_values
 
-_LARGE = 5.0
-"""A mean weight below this is always taken as it is."""
+_SMALL, _LARGE = 0.5, 5.0
+"""A mean weight between these is always taken as it is."""
 _MOST_COPIES = 50.0
 """Whole numbers with a smaller mean may well count copies of rows."""
 _ROWS_TO_JUDGE = 30
@@ -30,6 +32,8 @@ _KEYS = 2**31
 _FEWEST_CELLS, _TABULATED = 5.0, 0.6
 """The shortfall in agreement must have room to show, and reach this share of a full table's."""
 _UNEVEN = 3.0
+_FEW_COPIES = 1.1
+"""With no more repeats than this for each distinct row, a table is left as it is."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +70,12 @@ class WeightSample:
     def unit(self, layout: Layout) -> float:
         """What to divide the weights by, with a notice if that is not 1."""
         n, total, fractional, rates, amounts = self.totals.tolist()
+        if total < n * _SMALL:
+            notify(
+                f"The weights average {total / n:.2g}, so they cannot count repeats of their rows. "
+                "They were scaled to average 1."
+            )
+            return float(total / n)
         if n < _ROWS_TO_JUDGE or total < n * (_LARGE if fractional else _MOST_COPIES):
             return 1.0
         if layout.family.takes_exposure and rates and not amounts:
@@ -98,9 +108,25 @@ class WeightSample:
         return bool(usual > _UNEVEN * others)
 
 
-def needs_unit(layout: Layout, survey: Survey) -> bool:
-    """Whether the weights are large enough to be judged, and a fitted model has not done so."""
-    return layout.weight_unit == 1 and survey.mean_weight >= _LARGE
+def needs_unit(layout: Layout, survey: Survey, *, fitted: bool = False) -> bool:
+    """Whether the weights are far enough from 1 to be judged, and a model has not done so.
+
+    Beside the rows of a ``fitted`` model, small weights have a meaning.
+    """
+    small = 0 < survey.mean_weight < _SMALL and not fitted
+    return layout.weight_unit == 1 and (small or survey.mean_weight >= _LARGE)
+
+
+def as_observations(rows: Rows) -> Rows:
+    """Each row once, with weights that average 1, unless equal rows are separate observations.
+
+    A likelihood would take a row's copies for evidence that there is no noise, and a row that is
+    held out would be predicted by them.
+    """
+    distinct = len(np.unique(project([*rows.x.T, rows.task, *rows.y.T], len(rows), 0)))
+    if rows.repeats.sum() <= _FEW_COPIES * distinct or (merged := merge_copies(rows)) is None:
+        return rows
+    return replace(merged, count=merged.repeats / merged.repeats.mean())
 
 
 def _n_fractional(values: Floats) -> int:

@@ -1,11 +1,12 @@
 """The fit of one set of tasks that share: all of a model, or one ``share_within`` group."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tandemfit._engine.arrays import Floats, Ints
+from tandemfit._engine.rows import Rows
 from tandemfit._families.family import Family
 from tandemfit._models.fitted.lines import Lines
 from tandemfit._models.fitted.summaries import Pilot
@@ -34,6 +35,13 @@ class GroupFit:
     """(K,) of a new row, where the group or its tasks are too small for leverage to show it."""
     pilot: Pilot | None = None
     """What a plan reads, once the statistics are gone."""
+    weight_unit: float = 1.0
+    """The repeats of a row that the fit counted as one observation."""
+
+    def counted(self, rows: Rows) -> Rows:
+        """With their repeats as the fit counts them."""
+        unit = self.weight_unit
+        return rows if unit == 1 else replace(rows, count=rows.repeats / unit)
 
     def bulk(self, mean: Floats, task: Ints) -> Floats:
         """(n, K) linear predictors without the ``shift``, which tasks from ``adapt`` never got."""
@@ -48,7 +56,7 @@ class GroupFit:
 
     @property
     def count(self) -> Floats:
-        """(T,) rows."""
+        """(T,) observations."""
         return self.first.statistics.count
 
     def side_by_side(self, value: Callable[[Lines], Floats]) -> Floats:

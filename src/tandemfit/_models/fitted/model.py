@@ -81,12 +81,13 @@ class FittedModel:
     @cached_property
     def count(self) -> Floats:
         """(T,) each task's rows."""
-        return self.by_task(lambda part: part.count)
+        return self.by_task(lambda part: part.count * part.weight_unit)
 
     @property
     def outlier_share(self) -> float:
         """Of the training rows, those that were down-weighted."""
-        return float(sum(part.outlier_rows.sum() for part in self.parts) / self.count.sum())
+        cut = sum(part.outlier_rows.sum() * part.weight_unit for part in self.parts)
+        return float(cut / self.count.sum())
 
     @cached_property
     def members(self) -> list[Ints]:

@@ -74,6 +74,8 @@ def adapt_model(
         tasks, count = members[group], new.count[members[group]]
         part = _with_room(parts[group], np.searchsorted(tasks, place[model.members[group]]), tasks)
         part = replace(part, lines=tuple(prepare(lines, schema, tasks) for lines in part.lines))
+        if rows is not None and part.weight_unit != 1:
+            rows, count = mapped(rows, part.counted), count / part.weight_unit
         kept = (count > 0) & (part.count > 0) & keeps
         if terms and rows is not None:
             some = gather(rows, sample_share(source, count))

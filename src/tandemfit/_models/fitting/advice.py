@@ -24,7 +24,6 @@ _NEGLIGIBLE = 0.01
 
 
 def advise(model: FittedModel, source: Source, method: Method, outliers: list[Outliers]) -> None:
-    _warn_of_light_weights(model, source.n_rows)
     _warn_of_outliers(model, outliers)
     if model.family.squared_loss:
         _suggest_share_within(model)
@@ -122,17 +121,6 @@ def _explained(effects: Floats, group: Ints) -> float:
     ):
         return 0.0
     return float(1 - left / (total / (n - 1)))
-
-
-def _warn_of_light_weights(model: FittedModel, n_rows: int) -> None:
-    """Weights that sum to 1, overall or in each task, leave nothing to learn from."""
-    total = float(model.count.sum())
-    if total < min(1.001 * model.schema.n_tasks, n_rows / 2):
-        notify(
-            f"A weight counts repeats of its row, so these {n_rows:,} rows count as only "
-            f"{total:.3g}, and the fit is shrunk as if there were no more. Scale the weights to "
-            "average 1."
-        )
 
 
 def warn_of_repeats(factors: Factors) -> None:

@@ -46,7 +46,7 @@ def cluster_errors(source: Source, model: FittedModel) -> ClusterErrors:
     each = zip(model.parts, model.members, rows_by_group(source), strict=True)
     for group, (part, tasks, rows) in enumerate(each):
         assert rows is not None
-        rows = shifted(rows, part.family, part.shift)
+        rows = shifted(Mapped(rows, part.counted), part.family, part.shift)
         if model.terms:
             rows = Mapped(rows, Offsets.of(*model.terms.of_group(group)).added_to)
         found = []

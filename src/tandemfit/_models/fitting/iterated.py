@@ -18,6 +18,7 @@ from tandemfit._errors import TandemfitError
 from tandemfit._families.family import Family
 from tandemfit._families.intervals.residuals import TaskNoise
 from tandemfit._families.sites import Normal, Sites
+from tandemfit._models.fitted.group_fit import GroupFit
 from tandemfit._models.fitted.lines import Lines, WorkingLines
 from tandemfit._models.fitting.folds import Folds
 from tandemfit._models.fitting.group import Group, JointStart, LinesFit, drops_slopes, targets_of
@@ -31,6 +32,7 @@ from tandemfit._solving.lines import LinePosterior, LineSolver
 from tandemfit._solving.loop import ROUGH, Settled, iterate, settle
 from tandemfit._solving.working import Beliefs, Kept, Linearised, Streamed, guessed, mean_at, start
 from tandemfit._sources.source import Source
+from tandemfit._sources.weight_unit import as_observations
 from tandemfit._terms.design import Design
 from tandemfit._terms.joint import Variances
 from tandemfit._uncertainty.assessment import MODEL, Assessment
@@ -47,6 +49,8 @@ class IteratedGroup(Group):
     sample: Rows
     pooled: Settled[LinePosterior]
     """One model for the sample's rows, which starts the others."""
+    n_repeats: float
+    """Of the rows as they were given, before any copies were counted once."""
 
     @staticmethod
     def summarize(source: Source, method: Method) -> list[Statistics]:
@@ -72,10 +76,13 @@ class IteratedGroup(Group):
                 "tasks' lines, so no penalty can be given. Leave the alpha arguments at 'auto'."
             )
         if isinstance(rows, InMemory):
+            n_repeats = float(rows.rows.repeats.sum())
+            rows = rows if any(given) else InMemory(as_observations(rows.rows))
             count = np.bincount(rows.rows.task, rows.rows.count, len(tasks)) * 1.0
             share = 1 if rows.n_rows <= 2 * _PILOT_ROWS else _PILOT_ROWS / rows.n_rows
         else:
             count = source.statistics().count[tasks]
+            n_repeats = float(count.sum())
             share = _PILOT_ROWS / source.n_rows * source.statistics().count.sum() / count.sum()
 
         def begin(rows: RowSource) -> tuple[Rows, Family]:
@@ -118,7 +125,12 @@ class IteratedGroup(Group):
             outliers=outliers,
             sample=sample,
             pooled=pooled,
+            n_repeats=n_repeats,
         )
+
+    def parts(self, fit: GroupFit) -> list[GroupFit]:
+        unit = self.n_repeats / float(fit.count.sum())
+        return [fit if np.isclose(unit, 1) else replace(fit, weight_unit=unit)]
 
     def _solver(self, penalties: Penalties, *, diagonal: bool = False) -> LineSolver:
         return LineSolver(self.scaling, len(self.count), penalties, diagonal, self.family.coupled)

@@ -37,14 +37,14 @@ def allowing_for_few_rows(
 ) -> FittedModel:
     """``of_outliers`` (G, K) is their share of each group's held-out loss, which widens nothing."""
     schema = model.schema
-    rows = sum_by(schema.groups, model.count, schema.n_groups)
+    rows = np.array([part.count.sum() for part in model.parts])
     enough = _ENOUGH_TO_TUNE if len(rows) > 1 else _FEW_ROWS
     if model.family.takes_labels or rows.min() >= enough or rows.sum() < 2:
         return model
     factors = np.array([_flattered(model, method, group, n) for group, n in enumerate(rows)])
     scored = sum_by(schema.groups, model.errors.count, len(rows))
     squares = sum_by(schema.groups, model.errors.squares[:, MODEL], len(rows))
-    unit = _loss_of_unit_variance(model, source, rows)
+    unit = _loss_of_unit_variance(model, source)
     loss = np.nan_to_num(squares) / np.maximum(scored, 1e-300)[:, None]
     seen = loss * (1 - of_outliers) / unit
     each = (_borrowed(model, j, own * factors, rows, scored) for j, own in enumerate(seen.T))
@@ -73,9 +73,10 @@ def _quietest(part: GroupFit) -> Floats:
     return np.divide(noise.min(axis=0), usual, out=np.ones_like(usual), where=usual > 0)
 
 
-def _loss_of_unit_variance(model: FittedModel, source: Source, rows: Floats) -> Floats:
+def _loss_of_unit_variance(model: FittedModel, source: Source) -> Floats:
     """(G, K) near each group's mean. Errors are compared as variances on the scale of the link."""
     family, schema = model.family, model.schema
+    rows = sum_by(schema.groups, model.count, schema.n_groups)
     if family.squared_loss:
         return np.ones((len(rows), len(schema.predictors)))
     tasks = source.statistics()

@@ -105,7 +105,7 @@ class Scorer:
         model = self.model
         tasks = Labels.union([self.model.schema.tasks, scores.tasks])
         sums = scores.on(tasks)[self.model.schema.tasks.index_in(tasks), 0]
-        if not np.array_equal(sums[:, 0], model.count):
+        if not np.allclose(sums[:, 0], model.count, rtol=1e-9):
             return False
         # Down-weighted rows lower a task's training error, so not every task need agree.
         train = model.by_task(lambda part: part.train)

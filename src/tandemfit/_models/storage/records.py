@@ -226,6 +226,7 @@ GROUP = Record(
     outlier_rows=Numbers("T"),
     shift=Maybe(Numbers("K")),
     least_variance=Maybe(Numbers("K", low=0)),
+    weight_unit=Added(Numbers(low=0), 1.0),
     train=Numbers("T", "K", finite=False),
     test=Numbers("T", "K", finite=False),
     method=Text(),
