@@ -13,7 +13,7 @@ from tandemfit._terms.basis import Basis, Sample
 from tandemfit._terms.design import Design
 from tandemfit._terms.joint import Variances
 from tandemfit._terms.kernel import Kernel
-from tandemfit._terms.length_scales import Block, first_guess, learn
+from tandemfit._terms.length_scales import Block, Likelihood, first_guess, learn
 from tandemfit._terms.posterior import Problem
 
 
@@ -55,7 +55,7 @@ def covariance(block, theta):
 
 
 def test_the_likelihood_and_its_gradient_are_those_of_the_dense_covariance():
-    block = block_of()
+    block = block_of(150)
     guess = first_guess(block, known_noise=False)
     theta = np.log(guess.flat) + np.random.default_rng(1).normal(size=len(guess.flat))
 
@@ -63,10 +63,10 @@ def test_the_likelihood_and_its_gradient_are_those_of_the_dense_covariance():
         normal = scipy.stats.multivariate_normal(cov=covariance(block, guess.like(np.exp(theta))))
         return normal.logpdf(block.y) + len(block.y) / 2 * np.log(2 * np.pi)
 
-    score = block.score(guess.like(np.exp(theta)))
-    assert score.log_likelihood == pytest.approx(exact(theta), abs=1e-5)
+    likelihood = Likelihood(block, guess.like(np.exp(theta)))
+    assert likelihood.value == pytest.approx(exact(theta), abs=1e-5)
     slopes = [(exact(theta + h) - exact(theta - h)) / 2e-5 for h in 1e-5 * np.eye(len(theta))]
-    assert_allclose(score.gradient, slopes, atol=1e-5)
+    assert_allclose(likelihood.score().gradient, slopes, atol=1e-5)
 
 
 def test_each_kernel_finds_its_own_feature_and_the_others_drop_out():

@@ -14,7 +14,8 @@ not grow with the table.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import pairwise, starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +29,7 @@ _SCALE_SD, _VARIANCE_SD = 2.0, 3.0
 _BY_CHANCE, _SHORT = 2.0, 25.0
 """A normal score that shows nothing yet; and the squared scale for one twice as large."""
 _NUDGE = 1e-10
+_SPAN_ROWS = 64
 _MOST_STEPS, _LONGEST, _ENOUGH = 8, 2.0, 2.0
 
 
@@ -57,16 +59,36 @@ class Parameters(NamedTuple):
 
 
 class Score(NamedTuple):
-    log_likelihood: float
     gradient: Floats
     information: Floats
 
 
-class _Evaluated(NamedTuple):
+class _Matern(NamedTuple):
+    """A kernel among some rows."""
+
     places: Floats
     """(n, c) times the scales."""
     value: Floats
     slope: Floats
+
+    @classmethod
+    def of(cls, places: Floats, scales: Floats, factor: Floats | None = None) -> "_Matern":
+        scaled = places * np.sqrt(scales)
+        found = matern(squared_distances(scaled, scaled))
+        return cls(scaled, *(found if factor is None else (own * factor for own in found)))
+
+    def of_scales(self, alpha: Floats, inverse: Floats) -> Floats:
+        """(n + 1, c) as ``_of_matrix``, for each squared scale."""
+        # V_j = −½ slope ∘ (u_j − u_jᵀ)², and the square expands into products.
+        u, squares = self.places, np.square(self.places)
+        pulled, both = self.slope * alpha, self.slope * inverse
+        moved = u * (pulled @ u) - (squares * pulled.sum(axis=1)[:, None] + pulled @ squares) / 2
+        return np.vstack([moved, np.einsum("nc,nc->c", u, both @ u) - both.sum(axis=0) @ squares])
+
+
+def _of_matrix(matrix: Floats, alpha: Floats, inverse: Floats) -> Floats:
+    """(n + 1, 1) V_i α, and then the trace of V⁻¹V_i."""
+    return np.append(matrix @ alpha, np.vdot(matrix, inverse))[:, None]
 
 
 @dataclass(frozen=True)
@@ -90,76 +112,78 @@ class Block:
     """(n, G)"""
 
     @cached_property
-    def _grams(self) -> Floats:
+    def grams(self) -> Floats:
         """(2 + G, n, n) what a, b and u multiply."""
         same = [(code[:, None] == code) & (code >= 0) for code in self.level.T]
         return np.array([self.lines @ self.lines.T, self.ramps @ self.ramps.T, *same])
 
     @cached_property
-    def _same_task(self) -> Floats:
-        return 1.0 * (self.task[:, None] == self.task)
+    def spans(self) -> list[tuple[slice, Floats]]:
+        """Runs of whole tasks, and which pairs of their rows have the same task."""
+        firsts = np.flatnonzero(np.diff(self.task, prepend=-1))
+        edges = firsts[np.diff(firsts // _SPAN_ROWS, prepend=-1) > 0]
+        spans = starmap(slice, pairwise([*edges, len(self.task)]))
+        return [(span, 1.0 * (self.task[span, None] == self.task[span])) for span in spans]
 
-    def _kernels(self, theta: Parameters) -> list[_Evaluated]:
-        """The shared one and the tasks'."""
-        scaled = [self.places * np.sqrt(s) for s in (theta.shared_scales, theta.own_scales)]
-        shared, own = (_Evaluated(u, *matern(squared_distances(u, u))) for u in scaled)
-        for matrix in own[1:]:
-            matrix *= self._same_task * self.task_variance
-        return [shared, own]
 
-    def _inverse(self, theta: Parameters, shared: Floats, own: Floats) -> tuple[Floats, float]:
-        """V⁻¹ and log |V|."""
-        covariance = (self.own_lines * theta.own_lines) @ self.own_lines.T
-        covariance *= self._same_task
+class Likelihood:
+    """Of one block, at the parameters ``theta``."""
+
+    def __init__(self, block: Block, theta: Parameters) -> None:
+        self.block, self.theta = block, theta
+        self._shared, self._own = _Matern.of(block.places, theta.shared_scales), list[_Matern]()
+        covariance = theta.shared * self._shared.value + 1
         weights = np.concatenate([theta.lines, theta.ramps, theta.levels])
-        covariance += np.tensordot(weights, self._grams, 1)
-        covariance += theta.shared * shared + theta.own * own + 1
+        covariance += np.tensordot(weights, block.grams, 1)
+        for span, same in block.spans:
+            own = _Matern.of(block.places[span], theta.own_scales, same * block.task_variance[span])
+            z = block.own_lines[span]
+            covariance[span, span] += same * (z * theta.own_lines @ z.T) + theta.own * own.value
+            self._own.append(own)
         diagonal = np.einsum("ii->i", covariance)
-        diagonal += theta.noise * self.noise + _NUDGE * diagonal
-        root = scipy.linalg.cholesky(covariance.T, lower=True, overwrite_a=True, check_finite=False)
-        log_det = 2 * np.log(root.diagonal()).sum()
-        upper = scipy.linalg.lapack.dpotri(root, lower=1, overwrite_c=1)[0].T
-        return upper + np.triu(upper, 1).T, log_det
+        diagonal += theta.noise * block.noise + _NUDGE * diagonal
+        self._root = scipy.linalg.cholesky(
+            covariance.T, lower=True, overwrite_a=True, check_finite=False
+        )
+        white = scipy.linalg.solve_triangular(self._root, block.y, lower=True, check_finite=False)
+        self.value = -float(white @ white / 2 + np.log(self._root.diagonal()).sum())
 
-    def inverse(self, theta: Parameters) -> Floats:
-        return self._inverse(theta, *(kernel.value for kernel in self._kernels(theta)))[0]
+    @cached_property
+    def whitener(self) -> Floats:
+        """L⁻¹, for V = LLᵀ."""
+        return np.asarray(scipy.linalg.lapack.dtrtri(self._root, lower=1)[0])
 
-    def score(self, theta: Parameters) -> Score:
-        same, (shared, own) = self._same_task, self._kernels(theta)
-        inverse, log_det = self._inverse(theta, shared.value, own.value)
-        alpha = inverse @ self.y
+    @cached_property
+    def inverse(self) -> Floats:
+        """V⁻¹"""
+        return self.whitener.T @ self.whitener
 
-        def of_matrix(matrix: Floats) -> Floats:
-            return np.append(matrix @ alpha, np.vdot(matrix, inverse))[:, None]
-
-        def of_scales(u: Floats, _: Floats, slope: Floats) -> Floats:
-            # V_j = −½ slope ∘ (u_j − u_jᵀ)², and the square expands into products.
-            a, both = alpha[:, None], slope * inverse
-            first, second = np.split(slope @ np.hstack([u * a, u * u * a]), 2, axis=1)
-            moved = u * first - (u * u * (slope @ a) + second) / 2
-            return np.vstack([moved, (u * (both @ u)).sum(axis=0) - both.sum(axis=0) @ (u * u)])
-
-        z, noise = self.own_lines, theta.noise * self.noise
-        fixed = [*map(of_matrix, self._grams)]
-        # Each column is V_i α, and then the trace.
+    def score(self) -> Score:
+        block, theta, inverse = self.block, self.theta, self.inverse
+        alpha, noise = inverse @ block.y, theta.noise * block.noise
+        of_tasks = []
+        for (span, same), own in zip(block.spans, self._own, strict=True):
+            given, z = (alpha[span], inverse[span, span]), block.own_lines[span]
+            lines = z * (same * given[0] @ z), np.einsum("np,np->p", z, same * given[1] @ z)
+            each = _of_matrix(own.value, *given), np.vstack(lines), own.of_scales(*given)
+            of_tasks.append(np.hstack(each))
+        joined = np.vstack([*(own[:-1] for own in of_tasks), sum(own[-1] for own in of_tasks)])
+        kernel, own_lines, own_scales = np.split(joined, [1, 1 + len(theta.own_lines)], axis=1)
+        fixed = np.hstack([_of_matrix(gram, alpha, inverse) for gram in block.grams])
         table = Parameters(
-            lines=theta.lines * fixed[0],
-            ramps=theta.ramps * fixed[1],
-            shared=theta.shared * of_matrix(shared.value),
-            own=theta.own * of_matrix(own.value),
+            lines=theta.lines * fixed[:, :1],
+            ramps=theta.ramps * fixed[:, 1:2],
+            shared=theta.shared * _of_matrix(self._shared.value, alpha, inverse),
+            own=theta.own * kernel,
             noise=np.append(noise * alpha, noise @ inverse.diagonal())[:, None],
-            own_lines=theta.own_lines
-            * np.vstack([z * (same @ (z * alpha[:, None])), (z * (same * inverse @ z)).sum(0)]),
-            levels=theta.levels * np.hstack([fixed[0][:, :0], *fixed[2:]]),
-            shared_scales=theta.shared * of_scales(*shared),
-            own_scales=theta.own * of_scales(*own),
+            own_lines=theta.own_lines * own_lines,
+            levels=theta.levels * fixed[:, 2:],
+            shared_scales=theta.shared * self._shared.of_scales(alpha, inverse),
+            own_scales=theta.own * own_scales,
         ).flat
         moved, trace = table[:-1], table[-1]
-        return Score(
-            -float(self.y @ alpha + log_det) / 2,
-            (alpha @ moved - trace) / 2,
-            moved.T @ (inverse @ moved) / 2,
-        )
+        white = self.whitener @ moved
+        return Score((alpha @ moved - trace) / 2, white.T @ white / 2)
 
 
 def first_guess(block: Block, *, known_noise: bool) -> Parameters:
@@ -186,7 +210,7 @@ def _with_courses(guess: Parameters, blocks: Sequence[Block]) -> Parameters:
     """
 
     def sums(block: Block) -> Floats:
-        inverse = block.inverse(guess)
+        inverse = Likelihood(block, guess).inverse
         residual = inverse @ block.y / np.sqrt(inverse.diagonal())
         order = np.argsort(2 * block.task[:, None] + block.places.round(9), axis=0, kind="stable")
         pairs = (
@@ -210,25 +234,24 @@ def learn(
     sd.noise[:] = 1e-4 if known_noise else _VARIANCE_SD
     precision = sd.flat**-2
 
-    def scored(theta: Floats) -> Score:
-        parameters = guess.like(np.exp(theta))
-        each = parallel_map(lambda block: block.score(parameters), blocks)
-        value, gradient, information = (np.sum(parts, axis=0) for parts in zip(*each, strict=True))
-        pull = precision * (theta - centre)
-        return Score(float(value - pull @ (theta - centre) / 2), gradient - pull, information)
+    def at(theta: Floats) -> tuple[float, list[Likelihood]]:
+        each = [*parallel_map(partial(Likelihood, theta=guess.like(np.exp(theta))), blocks)]
+        return sum(own.value for own in each) - precision @ np.square(theta - centre) / 2, each
 
-    theta, best, damping = centre, scored(centre), 0.5
+    theta, (best, each), damping = centre, at(centre), 0.5
     for _ in range(most_steps):
-        curvature = best.information + np.diag(precision + damping)
-        step = scipy.linalg.solve(curvature, best.gradient, assume_a="pos").clip(
-            -_LONGEST, _LONGEST
-        )
-        promised = step @ best.gradient / 2
+        if each:  # the last step was taken
+            gradient, information = map(
+                sum, zip(*parallel_map(Likelihood.score, each), strict=True)
+            )
+            gradient -= precision * (theta - centre)
+        curvature = scipy.linalg.cho_factor(information + np.diag(precision + damping))
+        step = scipy.linalg.cho_solve(curvature, gradient).clip(-_LONGEST, _LONGEST)
+        promised = step @ gradient / 2
         if promised < _ENOUGH:
             break
-        trial = scored(theta + step)
-        gain = trial.log_likelihood - best.log_likelihood
+        value, each = at(theta + step)
+        gain = value - best
         damping *= 0.3 if gain > 0.7 * promised else 1 if gain > 0.2 * promised else 4
-        if gain > 0:
-            theta, best = theta + step, trial
+        theta, best, each = (theta + step, value, each) if gain > 0 else (theta, best, [])
     return guess.like(np.exp(theta))

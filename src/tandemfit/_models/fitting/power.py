@@ -13,7 +13,7 @@ from tandemfit._models.fitting.automatic import as_encoded
 from tandemfit._models.fitting.method import Method
 from tandemfit._models.fitting.terms.shapes import BLOCK_ROWS, Learner
 from tandemfit._sources.source import Source
-from tandemfit._terms.length_scales import learn
+from tandemfit._terms.length_scales import Likelihood, learn
 
 _SAMPLE_ROWS, _STEPS = 10_000, 3
 _LEAST_SPREAD = 0.2
@@ -60,7 +60,7 @@ def _best_root(learner: Learner, y: Floats, mean: float) -> int:
     z = powers.forward(y)
     centre, unit = z.mean(axis=0), z.std(axis=0)
     block = learner.block(index, ((z - centre) / unit)[:, 1], repeats / repeats.mean())
-    inverse = block.inverse(learn([block], known_noise=False, most_steps=_STEPS))
+    inverse = Likelihood(block, learn([block], known_noise=False, most_steps=_STEPS)).inverse
     alpha = inverse @ (z - centre)
     size = np.mean(alpha * (z - centre), axis=0)
     # A zero has no density, and stands for any small value.
