@@ -26,6 +26,8 @@ _ROWS_A_VARIANCE = 2000
 """With so many, the folds keep the variances of all rows, which flatters their error by 0.1%."""
 _CELLS_TO_RETUNE = 40_000
 """So they do in a design larger than this, and their error is charged for it."""
+_ROWS_A_DOF = 100
+"""With so many, random folds also keep the shared curves, and are charged for those too."""
 _USUAL_SOLVES = 5
 _ROWS_TO_CONVERGE = 8000
 """From so many on, the likeliest variances predict best, and tuning does not stop early."""
@@ -66,6 +68,30 @@ class JointPosterior:
         assert self.row_variance is not None
         return Normal(self._mean, np.maximum(self.row_variance, 0))
 
+    @cached_property
+    def _lent(self) -> tuple[Floats, Floats]:
+        """The coefficients of the curves on which no task deviates, and (n,) their sum."""
+        coef = self.fit.shared[self.design.of_tasks.width :]
+        return coef, self.design.curves[:, -len(coef) :] @ coef
+
+    @property
+    def lends_curves(self) -> bool:
+        return 0 < _ROWS_A_DOF * self.fit.curves_dof(self.design) < self.n_rows
+
+    def beside_curves(self, y: Floats, weight: Floats, n_rows: float) -> "JointPosterior":
+        """A fit to some of its rows that keeps its variances and its shared curves."""
+        (coef, curves), dof = self._lent, self.fit.curves_dof(self.design)
+        problem = Problem(self.design.of_tasks, y - curves, weight, n_rows, like=self.fit, n_solves=1)
+        fit = problem.solve(self.fit.variances).fit(TUNING_TOLERANCE, tuned=False)
+        fit = replace(
+            fit,
+            shared=np.append(fit.shared, coef),
+            spread=self.fit.spread,
+            inflation=fit.inflation + dof / n_rows,
+            borrowed_dof=dof,
+        )
+        return JointPosterior(self.design, fit, weight, n_rows)
+
 
 @dataclass(frozen=True)
 class JointSolver:
@@ -86,6 +112,8 @@ class JointSolver:
     has_copies: bool = False
     """Whether a row's repeats are copies. Those count once as evidence of the noise: they agree
     exactly, so a model that can pass through its rows would find none."""
+    folds_are_random: bool = False
+    """Whether each is like the other rows, as a block of time or of tasks is not."""
 
     def __call__(
         self, working: Kept, before: Sequence[JointPosterior] | None
@@ -106,8 +134,7 @@ class JointSolver:
         kept = np.ones(len(rows), bool) if working.absent is None else ~working.absent
         weight = row_weight(rows, working.sites, k) * rows.repeats * kept
         count = np.minimum(rows.repeats, 1) if self.has_copies else rows.repeats
-        n_rows, within = float(count @ kept), np.zeros((design.width + 1,) * 2)
-        within[-1, -1] = 0 if self.within is None else self.within[:, k] @ kept
+        n_rows = float(count @ kept)
         y, like = working.sites.response[:, k], whole.fit if whole else None
         start = like.variances if like else self._start(k)
         enough = max(0.3, _NEGLIGIBLE_ERROR * (whole.n_rows if whole else n_rows))
@@ -123,6 +150,10 @@ class JointSolver:
             stopping, tolerance = Stopping(enough, early=early), 1e-4
         else:
             stopping, tolerance = Stopping(enough / 30, level_change=0.01), 1e-8
+        if whole and self.folds_are_random and not stopping.steps and whole.lends_curves:
+            return whole.beside_curves(y, weight, n_rows)
+        within = np.zeros((design.width + 1,) * 2)
+        within[-1, -1] = 0 if self.within is None else self.within[:, k] @ kept
         problem = Problem(
             *(design, y, weight, n_rows),
             within=within,

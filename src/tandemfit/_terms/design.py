@@ -80,6 +80,12 @@ class Design:
         """(G + 1,) where each grouping's levels begin among all L."""
         return np.cumsum([0, *self.n_levels])
 
+    @cached_property
+    def of_tasks(self) -> "Design":
+        """Without the curves on which no task deviates."""
+        own = slice(max(self.n_own - self.lines.shape[1], 0))
+        return replace(self, curves=self.curves[:, own].copy(), blocks=self.blocks[own], n_alike=0)
+
     def with_present_levels(self) -> "Design":
         """Numbered anew, without those that have no rows here."""
         if not self.n_levels:

@@ -63,6 +63,14 @@ class Joint:
     """The penalised squares over the residuals' own: about a new row's error over the noise."""
     n_tuned: float = 0.0
     """The variances that were tuned, each counted by how much it has to say."""
+    borrowed_dof: float = 0.0
+    """Those of the coefficients that it took from a fit to more rows."""
+
+    def curves_dof(self, design: Design) -> float:
+        """The degrees of freedom of the curves that ``design.of_tasks`` lacks."""
+        first = design.of_tasks.width
+        prior = self.variances.shared[1 + design.blocks[first - design.lines.shape[1] :]]
+        return float(np.sum(1 - np.square(self.spread[first:]).sum(axis=1) / prior))
 
     def coef(self, design: Design) -> Floats:
         """(T, 1 + d) each task's line."""

@@ -199,11 +199,9 @@ def _as_if_held_out(joint: JointFit, held: Floats, fitted: Floats, scored: Float
 
 def _optimism(joint: JointFit) -> Floats:
     """(q,) folds that kept the variances of all rows have seen that much of their own rows."""
-    each, n_rows = (
-        zip(joint.splits[0], joint.splits[-1], strict=True),
-        joint.model.latents[0].n_rows,
-    )
-    return np.array([optimism(fit.n_tuned * np.isnan(fold.dof), n_rows) for fit, fold in each])
+    each = zip(joint.splits[0], joint.splits[-1], strict=True)
+    seen = [fit.n_tuned * np.isnan(fold.dof) + fold.borrowed_dof for fit, fold in each]
+    return np.array([optimism(dof, joint.model.latents[0].n_rows) for dof in seen])
 
 
 def _gain_from_all_rows(joint: JointFit) -> float:

@@ -76,7 +76,8 @@ class JointFit:
             start.working, start.family, solver, FOR_PREDICTING if layout.curved else TOLERANCE
         )
         each = parallel_map if design.curves.size < _PARALLEL_CELLS else map
-        refits = model.refits(group.folds.held, each)
+        for_folds = replace(model.solver, folds_are_random=not group.folds.asked)
+        refits = replace(model, solver=for_folds).refits(group.folds.held, each)
         splits = [[terms.straightened(p.fit) for p in s.latents] for s in (model, *refits.values())]
         return cls(group, terms, share >= 1, model, refits, splits, [None] * len(splits))
 
