@@ -26,7 +26,7 @@ _ROWS_A_VARIANCE = 2000
 """With so many, the folds keep the variances of all rows, which flatters their error by 0.1%."""
 _CELLS_TO_RETUNE = 40_000
 """So they do in a design larger than this, and their error is charged for it."""
-_ROWS_A_DOF = 100
+ROWS_A_DOF = 100
 """With so many, random folds also keep the shared curves, and are charged for those too."""
 _USUAL_SOLVES = 5
 _ROWS_TO_CONVERGE = 8000
@@ -72,16 +72,18 @@ class JointPosterior:
     def _lent(self) -> tuple[Floats, Floats]:
         """The coefficients of the curves on which no task deviates, and (n,) their sum."""
         coef = self.fit.shared[self.design.of_tasks.width :]
-        return coef, self.design.curves[:, -len(coef) :] @ coef
+        return coef, self.design.curves @ np.pad(coef, (self.design.own_curves.shape[1], 0))
 
     @property
     def lends_curves(self) -> bool:
-        return 0 < _ROWS_A_DOF * self.fit.curves_dof(self.design) < self.n_rows
+        return 0 < ROWS_A_DOF * self.fit.curves_dof(self.design) < self.n_rows
 
     def beside_curves(self, y: Floats, weight: Floats, n_rows: float) -> "JointPosterior":
         """A fit to some of its rows that keeps its variances and its shared curves."""
         (coef, curves), dof = self._lent, self.fit.curves_dof(self.design)
-        problem = Problem(self.design.of_tasks, y - curves, weight, n_rows, like=self.fit, n_solves=1)
+        problem = Problem(
+            self.design.of_tasks, y - curves, weight, n_rows, like=self.fit, n_solves=1
+        )
         fit = problem.solve(self.fit.variances).fit(TUNING_TOLERANCE, tuned=False)
         fit = replace(
             fit,

@@ -12,6 +12,7 @@ from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._engine.batching import Segments, batches
 from tandemfit._engine.parallel import parallel_map
 from tandemfit._engine.statistics import gather
+from tandemfit._terms.on_demand import OnDemand
 
 Sparse = Any
 Result = TypeVar("Result")
@@ -37,7 +38,7 @@ class Design:
     level: Ints
     """(n, G) -1 where a row has none."""
     n_levels: tuple[int, ...]
-    curves: Floats
+    curves: Floats | OnDemand
     """(n, m) further columns with shared coefficients."""
     blocks: Ints
     """(m,) from 0: columns with one number share a variance."""
@@ -69,11 +70,15 @@ class Design:
         return cls(ones, 1, task, n_tasks, level, n_levels, ones[:, :0], np.zeros(0, np.intp))
 
     @cached_property
-    def block_sizes(self) -> Floats:
-        """(blocks,) the summed variances of each one's columns."""
-        n, mean = max(len(self.curves), 1), self.curves.sum(axis=0)
-        squares = np.einsum("nm,nm->m", self.curves, self.curves)
-        return np.bincount(self.blocks, squares / n - np.square(mean / n)).astype(float)
+    def shared_block(self) -> Ints:
+        """(width − 1,) which of the shared variances each coefficient but the intercept has."""
+        return np.append(np.zeros(self.lines.shape[1] - 1, np.intp), 1 + self.blocks)
+
+    @cached_property
+    def own_curves(self) -> Floats:
+        """(n, o) those on which tasks deviate."""
+        n = max(self.n_own - self.lines.shape[1], 0)
+        return self.curves.first(n) if isinstance(self.curves, OnDemand) else self.curves[:, :n]
 
     @cached_property
     def level_starts(self) -> Ints:
@@ -83,8 +88,8 @@ class Design:
     @cached_property
     def of_tasks(self) -> "Design":
         """Without the curves on which no task deviates."""
-        own = slice(max(self.n_own - self.lines.shape[1], 0))
-        return replace(self, curves=self.curves[:, own].copy(), blocks=self.blocks[own], n_alike=0)
+        own = self.own_curves
+        return replace(self, curves=own.copy(), blocks=self.blocks[: own.shape[1]], n_alike=0)
 
     def with_present_levels(self) -> "Design":
         """Numbered anew, without those that have no rows here."""
@@ -102,17 +107,13 @@ class Design:
 
     def own_columns(self, index: Ints) -> Floats:
         """(..., n_own)"""
-        beyond = max(self.n_own - self.lines.shape[1], 0)
-        lines = gather(self.lines[:, : self.n_own], index)
-        return np.concatenate([lines, self.curves[index, :beyond]], -1) if beyond else lines
+        lines, curves = gather(self.lines[:, : self.n_own], index), self.own_curves
+        return np.concatenate([lines, curves[index]], -1) if curves.size else lines
 
     def table(self, index: Ints, y: Floats, root: Floats, out: Floats | None = None) -> Floats:
         """(..., width + 1) the shared columns and the target of the rows at ``index``, weighted."""
-        result = np.concatenate(
-            [gather(part, index) for part in (self.lines, self.curves, y[:, None]) if part.size],
-            axis=-1,
-            out=out,
-        )
+        lines = gather(self.lines, index)
+        result = np.concatenate([lines, self.curves[index], y[index, None]], axis=-1, out=out)
         result *= root[..., None]
         return result
 
@@ -302,7 +303,9 @@ def reduce_rows(
     weighted = scipy.sparse.csr_array(
         (levels.data**2, levels.indices, levels.indptr), levels.shape
     ).T
-    sums = np.column_stack([weighted @ part for part in (design.lines, design.curves, y)])
+    curves = design.curves
+    of_curves = curves.summed(weighted) if isinstance(curves, OnDemand) else weighted @ curves
+    sums = np.column_stack([weighted @ design.lines, of_curves, weighted @ y])
     of_levels = basis @ levels, (levels.T @ levels).tocsr(), sums
     return Reduced(stacks, pseudo, within, tall_rows, pieces, basis, levels, *of_levels)
 

@@ -26,10 +26,16 @@ class Variances:
 
     @classmethod
     def guess(cls, design: Design) -> "Variances":
-        curves = 0.5 / np.maximum(design.block_sizes * len(design.block_sizes), 1e-8)
+        sizes = np.bincount(design.blocks)
+        curves = 2 / (sizes * len(sizes))
         own = np.append(0.3, np.full(design.n_own, 0.1 / design.n_own))[: design.n_own]
         shared = np.append(1 / design.lines.shape[1], curves)
         return cls(own, shared, np.full(len(design.n_levels), 0.3))
+
+    def penalties(self, design: Design) -> tuple[Floats, Floats]:
+        """On the shared coefficients (width,), and on the levels (L,)."""
+        shared = np.append(0, 1 / self.shared[design.shared_block])
+        return shared, np.repeat(1 / self.levels, design.n_levels)
 
     @property
     def flat(self) -> Floats:
@@ -69,8 +75,8 @@ class Joint:
     def curves_dof(self, design: Design) -> float:
         """The degrees of freedom of the curves that ``design.of_tasks`` lacks."""
         first = design.of_tasks.width
-        prior = self.variances.shared[1 + design.blocks[first - design.lines.shape[1] :]]
-        return float(np.sum(1 - np.square(self.spread[first:]).sum(axis=1) / prior))
+        penalty = self.variances.penalties(design)[0][first:]
+        return float(np.sum(1 - penalty * np.square(self.spread[first:]).sum(axis=1)))
 
     def coef(self, design: Design) -> Floats:
         """(T, 1 + d) each task's line."""
@@ -88,17 +94,14 @@ class Joint:
             + design.lines @ self.shared[:size]
         )
 
-    def common(self, design: Design) -> Floats:
-        """(n,) the shared line and curves."""
-        size = design.lines.shape[1]
-        return design.lines @ self.shared[:size] + design.curves @ self.shared[size:]
-
     def curves(self, design: Design) -> Floats:
         """(n,) the shared ones, and the tasks' bends of them."""
-        size = design.lines.shape[1]
-        own = self.own[:, size:].take(design.task, axis=0)
-        bent = np.einsum("np,np->n", design.curves[:, : own.shape[1]], own)
-        return bent + design.curves @ self.shared[size:]
+        return design.curves @ self.shared[design.lines.shape[1] :] + self.bends(design)
+
+    def bends(self, design: Design) -> Floats:
+        """(n,) the tasks' deviations from the shared curves."""
+        own = self.own[:, design.lines.shape[1] :].take(design.task, axis=0)
+        return np.einsum("np,np->n", design.own_curves, own)
 
     def terms(self, design: Design) -> Floats:
         """(n,) the curves and the levels' intercepts."""

@@ -236,7 +236,7 @@ def learn(
 
     def at(theta: Floats) -> tuple[float, list[Likelihood]]:
         each = [*parallel_map(partial(Likelihood, theta=guess.like(np.exp(theta))), blocks)]
-        return sum(own.value for own in each) - precision @ np.square(theta - centre) / 2, each
+        return float(sum(v.value for v in each) - precision @ (theta - centre) ** 2 / 2), each
 
     theta, (best, each), damping = centre, at(centre), 0.5
     for _ in range(most_steps):

@@ -71,7 +71,6 @@ class Problem:
         self.reduced = replace(reduced, within=reduced.within + within)
         self.floor = 1e-14 * float(weight @ np.square(y)) + 1e-300
         """Keeps the noise positive on noiseless data."""
-        self.block = np.concatenate([np.zeros(design.lines.shape[1] - 1, int), 1 + design.blocks])
         self.grouping = np.repeat(np.arange(len(design.n_levels)), design.n_levels)
         present = np.count_nonzero(weight)
         few = min(max(2, 3e4 / present), 8) if like else max(16, 3e5 / present)
@@ -85,9 +84,9 @@ class Problem:
         self, variances: Variances, earlier: "Posterior | None" = None, care: float = 1.0
     ) -> "Posterior":
         """``care`` is a factor on the tolerances of the levels' solves."""
-        penalty = np.append(0, 1 / variances.shared[self.block]) + self.frozen * 1e30
+        penalty, level_penalty = variances.penalties(self.design)
         eliminated = Eliminated(self.reduced, variances.own * self.design.own_factor)
-        system = System(eliminated, penalty, 1 / variances.levels[self.grouping])
+        system = System(eliminated, penalty + self.frozen * 1e30, level_penalty)
         if len(self.probes) and self.information is None:
             self.information = eliminated.level_information
         return Posterior(self, variances, system, earlier, care)
@@ -115,7 +114,7 @@ class Posterior:
         self,
         problem: Problem,
         variances: Variances,
-        system: System,
+        system: System[Eliminated],
         earlier: "Posterior | None",
         care: float,
     ) -> None:
@@ -181,7 +180,7 @@ class Posterior:
     def _sums(self, own: Floats, shared: Floats, levels: Floats) -> Floats:
         """Values of the coefficients, summed over those that share a variance."""
         problem, variances = self.problem, self.variances
-        by_block = np.bincount(problem.block, shared[1:], len(variances.shared))
+        by_block = np.bincount(problem.design.shared_block, shared[1:], len(variances.shared))
         return np.concatenate([own, by_block, np.bincount(problem.grouping, levels)])
 
     @property

@@ -2,12 +2,12 @@
 
 In units of the noise, a task's pseudo-rows R have the covariance M = I + RΩRᵀ, and weighting by
 M⁻¹ eliminates its deviation. The shared coefficients go next, by a Cholesky factor. What is left
-is one sparse system in the levels, which conjugate gradients solve without ever forming it.
+is one sparse system in the levels, which conjugate gradients solve unless it is small.
 """
 
 from functools import cached_property
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 import scipy
@@ -19,6 +19,8 @@ from tandemfit._errors import notify
 from tandemfit._terms.design import Reduced, Sparse
 
 _MOST_ITERATIONS = 2000
+_USUAL_ITERATIONS, _FREE_SIDES = 8, 4
+"""Few levels' system is formed and solved outright. So many sides cost no more than one."""
 _STRIP = 96
 
 
@@ -37,8 +39,26 @@ class Solved(NamedTuple):
     residual: Floats
 
 
+class CrossProducts(Protocol):
+    """Of the shared columns, the target and the levels, once the tasks are eliminated."""
+
+    @property
+    def gram(self) -> Floats:
+        """(width + 1, width + 1)"""
+
+    @property
+    def level_cross(self) -> Floats:
+        """(L, width + 1)"""
+
+    def level_times(self, effects: Floats) -> Floats:
+        """The levels' own cross-products times ``effects`` (L, c)."""
+
+
+Products = TypeVar("Products", bound=CrossProducts)
+
+
 class Eliminated:
-    """The cross-products of the shared columns, the target and the levels, without the tasks."""
+    """The ``CrossProducts`` of reduced rows."""
 
     def __init__(self, reduced: Reduced, own: Floats) -> None:
         """``own`` (T, p) is the diagonal of each task's Ω."""
@@ -77,7 +97,6 @@ class Eliminated:
 
     @cached_property
     def level_cross(self) -> Floats:
-        """(L, width + 1)"""
         reduced = self.reduced
         if reduced.level_gram.shape[0] * len(reduced.pseudo) < sum(own.size for own in self.shares):
             # The levels are fewer than a typical task's pseudo-rows.
@@ -87,7 +106,6 @@ class Eliminated:
         return np.subtract(reduced.level_sums, taken, out=taken)
 
     def level_times(self, effects: Floats) -> Floats:
-        """The levels' own cross-products times ``effects`` (L, c)."""
         levels = self.reduced.pseudo_levels
         taken = self.reduced.levels_pseudo @ self.absorbed(levels @ effects)
         return self.reduced.level_gram @ effects - taken
@@ -117,8 +135,8 @@ class Eliminated:
         return np.maximum(self.reduced.level_gram.diagonal() - taken, 0)
 
 
-class System:
-    def __init__(self, eliminated: Eliminated, penalty: Floats, level_penalty: Floats) -> None:
+class System(Generic[Products]):
+    def __init__(self, eliminated: Products, penalty: Floats, level_penalty: Floats) -> None:
         """The penalties are those of the shared coefficients (width,) and of the levels (L,)."""
         self.eliminated, self.penalty, self.level_penalty = eliminated, penalty, level_penalty
         precision = eliminated.gram[:-1, :-1].copy()
@@ -128,6 +146,7 @@ class System:
         lower = scipy.linalg.cholesky(precision.T, lower=True, overwrite_a=True, check_finite=False)
         self.spread: Floats = scipy.linalg.lapack.dtrtri(lower, lower=1, overwrite_c=1)[0].T
         """Upper triangular. Given the levels, the shared covariance is spread spreadᵀ."""
+        self._matrices: dict[int, Floats] = {}
 
     def _shared(self, cross: Floats) -> Floats:
         """The first shared coefficients, as many as ``cross`` has rows, were the rest known."""
@@ -162,6 +181,10 @@ class System:
             image -= cross @ self._shared(cross.T @ effects)
             return image
 
+        if len(sides) <= _USUAL_ITERATIONS * (sides.shape[1] + _FREE_SIDES):
+            if width not in self._matrices:
+                self._matrices[width] = times(np.eye(len(sides)))
+            return Solved(np.linalg.solve(self._matrices[width], sides), np.zeros_like(sides))
         scale = 1 / (information + self.level_penalty)[:, None]
         enough = tolerance**2 * _dots(sides, scale * sides)
         result = Solved(start.copy(), sides - times(start) if start.any() else sides.copy())
@@ -187,17 +210,19 @@ class System:
         )
         return result
 
-    def fit_target(self, effects: Floats) -> Response:
-        """The fit to what the levels' ``effects`` (L,) leave of the target."""
-        reduced, cross = self.eliminated.reduced, self.eliminated.gram[:-1, -1]
-        left = reduced.pseudo[:, -1]
+    def shared_given(self, effects: Floats) -> Floats:
+        """(width,) the fit to what the levels' ``effects`` (L,) leave of the target."""
+        cross = self.eliminated.gram[:-1, -1]
         if len(effects):
             cross = cross - effects @ self.eliminated.level_cross[:, :-1]
-            left = left - reduced.pseudo_levels @ effects
-        shared = self._shared(cross)
+        return self._shared(cross)
+
+    def fit_target(self: "System[Eliminated]", effects: Floats) -> Response:
+        reduced, shared = self.eliminated.reduced, self.shared_given(effects)
+        left = reduced.pseudo[:, -1] - (reduced.pseudo_levels @ effects if len(effects) else 0)
         return Response(shared[:, None], (left - reduced.pseudo[:, :-1] @ shared)[:, None])
 
-    def fit_levels(self, effects: Floats, width: int) -> Response:
+    def fit_levels(self: "System[Eliminated]", effects: Floats, width: int) -> Response:
         """The fit of the first ``width`` shared columns to the levels' ``effects`` (L, c)."""
         reduced = self.eliminated.reduced
         shared = self._shared(self.eliminated.level_cross[:, :width].T @ effects)

@@ -71,6 +71,20 @@ class Lines:
     def with_outline(self, outline: Outline) -> Self:
         return replace(self, outline=outline, factored=vars(self).get("factors"))
 
+    @property
+    def outlined(self) -> Self | None:
+        """A copy with the outline that it was given to ``remember``."""
+        return vars(self).get("_outlined")
+
+    def remember(self, outline: Outline) -> None:
+        vars(self)["_outlined"] = self.with_outline(outline)
+
+    def with_new_task_error(self, error: Floats) -> Self:
+        lines = replace(self, chosen_error=error, factored=self.factors)
+        if self.outlined and self.outlined.outline:
+            lines.remember(replace(self.outlined.outline, new_task_error=error))
+        return lines
+
     def without_statistics(self, **changes: Any) -> Self:
         counts = RowCounts(self.statistics.count, self.statistics.weight)
         return replace(self, statistics=counts, **changes)

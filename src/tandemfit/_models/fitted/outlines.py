@@ -18,15 +18,13 @@ from tandemfit._uncertainty.row_variance import Blur, Moments, are_rare, frequen
 
 
 def outlined(schema: Schema, parts: Sequence[GroupFit]) -> tuple[GroupFit, ...]:
-    """The ``parts``, with an outline for all their lines. Each remembers its own."""
-    lacking = [p for p in parts if p.first.outline is None and "_outlined" not in vars(p)]
+    """The ``parts``, with an outline for all their lines. Each of those remembers its own."""
+    lacking = [v for part in parts for v in part.lines if not (v.outline or v.outlined)]
     with one_blas_thread():
-        batches = in_batches([lines for part in lacking for lines in part.lines])
-        found = (outline for batch in batches for outline in _outlines(schema, batch))
-        for part in lacking:
-            lines = tuple(own.with_outline(next(found)) for own in part.lines)
-            vars(part)["_outlined"] = replace(part, lines=lines)
-    return tuple(vars(part).get("_outlined", part) for part in parts)
+        found = (outline for batch in in_batches(lacking) for outline in _outlines(schema, batch))
+        for lines, outline in zip(lacking, found, strict=True):
+            lines.remember(outline)
+    return tuple(replace(p, lines=tuple(v.outlined or v for v in p.lines)) for p in parts)
 
 
 def _outlines(schema: Schema, batch: Batch) -> Iterator[Outline]:

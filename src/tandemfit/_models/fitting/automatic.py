@@ -201,7 +201,7 @@ def _with_losses_times(part: GroupFit, known: Floats, new: Floats) -> GroupFit:
 
 def _with_new_task_loss(part: GroupFit, loss: Floats) -> GroupFit:
     each = zip(part.lines, np.split(loss, len(part.lines)), strict=True)
-    lines = (replace(v, chosen_error=own, factored=v.factors) for v, own in each)
+    lines = (v.with_new_task_error(own) for v, own in each)
     return replace(part, lines=tuple(lines))
 
 

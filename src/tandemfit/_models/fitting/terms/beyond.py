@@ -6,17 +6,16 @@ import numpy as np
 
 from tandemfit._columns.schema import Schema
 from tandemfit._engine.arrays import Bools, Floats, Ints
-from tandemfit._engine.parallel import parallel_map
 from tandemfit._engine.rows import Rows
 from tandemfit._families.sites import Normal
 from tandemfit._models.fitted.automatic import Taming
 from tandemfit._models.fitting.group import LinesFit
 from tandemfit._models.fitting.terms.joint import JointFit
 from tandemfit._models.fitting.terms.trees import boost
-from tandemfit._solving.joint import JointPosterior
 from tandemfit._solving.working import Kept
 from tandemfit._terms.boosting import MANY_ROWS
 from tandemfit._terms.forest import Trees
+from tandemfit._terms.new_tasks import predict_without_tasks
 
 _TASK_FOLDS = 3
 FOLDS_EXCESS = 1 / (2 * _TASK_FOLDS - 1)
@@ -33,19 +32,6 @@ class NewTasks:
     rows: Rows
     belief: Normal
     trees: tuple[Trees | None, ...]
-
-
-def _refit(joint: JointFit, absent: Bools) -> list[JointPosterior]:
-    working = joint.model.working
-    assert isinstance(working, Kept)
-    working = replace(working, rows=replace(working.rows, fold=absent - 1))
-    return replace(joint.model, working=working).without(0, most=1).latents
-
-
-def _belief(latents: list[JointPosterior], rows: Rows) -> Normal:
-    variances = [np.zeros(len(rows)) if p.row_variance is None else p.row_variance for p in latents]
-    means = np.column_stack([p.mean(rows) for p in latents])
-    return Normal(means, np.column_stack(variances).clip(0))
 
 
 def _of_schema(joint: JointFit, index: Bools) -> Rows:
@@ -73,17 +59,14 @@ def hold_out_tasks(joint: JointFit, fit: LinesFit, taming: Taming) -> NewTasks |
     fold: Ints = rank[rows.task] % _TASK_FOLDS
     if len(rows) >= MANY_ROWS:
         fold = np.where(fold == _TASK_FOLDS - 1, 0, -1)
-    belief, folds = _belief(joint.model.latents, rows), range(fold.max() + 1)
-    levels = np.zeros((belief.mean.shape[1], len(joint.terms.n_levels), len(rows)))
-    for k, latents in zip(
-        folds, parallel_map(lambda k: _refit(joint, fold == k), folds), strict=True
-    ):
-        # Rows that are never held out only train the trees, and need their levels too.
-        own, found = (fold == k) | (fold < 0), _belief(latents, rows)
-        belief.mean[own], belief.variance[own] = found.mean[own], found.variance[own]
-        for effects, latent in zip(levels, latents, strict=True):
-            effects[:, own] = latent.design.of_levels(latent.fit.effects)[:, own]
-
+    working, variance = joint.model.working, not fit.family.squared_loss
+    assert isinstance(working, Kept)
+    found = [
+        predict_without_tasks(own.design, y, own.weight, own.fit, fold, variance=variance)
+        for own, y in zip(joint.model.latents, working.sites.response.T, strict=True)
+    ]
+    means, variances, levels = zip(*found, strict=True)
+    belief = Normal(np.column_stack(means), np.column_stack(variances))
     x = as_new_tasks(joint.group.schema, rows.x, taming)
     slopes = np.column_stack([joint.terms.line(own)[1:] for own in joint.splits[0]])
     belief.mean[:] += (x - rows.x) @ slopes

@@ -19,6 +19,7 @@ from tandemfit._sources.source import Source
 from tandemfit._terms.basis import Basis
 from tandemfit._terms.design import Design
 from tandemfit._terms.joint import Joint
+from tandemfit._terms.on_demand import OnDemand
 from tandemfit._terms.shaping import Shaper
 
 SAMPLE_CELLS = 50_000_000
@@ -49,6 +50,8 @@ class TermDesign:
     order: Order
     shapes: Shapes | None = None
     task_variance: Floats | None = None
+    on_demand: bool = False
+    """Whether the curves' columns are not kept."""
 
     @classmethod
     def of(
@@ -81,7 +84,7 @@ class TermDesign:
     def design(self) -> Design:
         shape = self.scaling, self.n_tasks, self.n_levels, self.basis, self.slopes
         return replace(
-            design_of(*shape, self.rows),
+            design_of(*shape, self.rows, on_demand=self.on_demand),
             level_order=self.order.levels,
             task_variance=self.task_variance,
         )
@@ -160,15 +163,17 @@ def design_of(
     basis: Basis | None,
     slopes: bool,
     rows: Rows,
+    *,
+    on_demand: bool = False,
 ) -> Design:
     lines = scaling.design(rows.x)
     level = rows.level if n_levels and rows.level is not None else np.zeros((len(rows), 0), np.intp)
     n_own = lines.shape[1] + (basis.n_own if basis else 0) if slopes else 1
-    curves, blocks = (
-        (basis.columns(rows.x), basis.blocks) if basis else (lines[:, :0], np.zeros(0, np.intp))
-    )
-    n_alike = len(basis.ramps) if basis else 0
-    return Design(lines, n_own, rows.task, n_tasks, level, n_levels, curves, blocks, n_alike)
+    given = lines, n_own, rows.task, n_tasks, level, n_levels
+    if basis is None:
+        return Design(*given, lines[:, :0], np.zeros(0, np.intp))
+    curves = OnDemand(basis, rows.x) if on_demand else basis.columns(rows.x)
+    return Design(*given, curves, basis.blocks, len(basis.ramps))
 
 
 def intercepts_of(fits: Sequence[Joint], design: Design, count: Floats) -> Intercepts:

@@ -21,7 +21,7 @@ from tandemfit._models.fitting.folds import Folds
 from tandemfit._models.fitting.group import Group
 from tandemfit._models.fitting.terms.design import SAMPLE_CELLS, TermDesign, design_of, sample_share
 from tandemfit._models.fitting.terms.passes import Offsets, compress, times_task_weight
-from tandemfit._solving.joint import JointPosterior, JointSolver
+from tandemfit._solving.joint import ROWS_A_DOF, JointPosterior, JointSolver
 from tandemfit._solving.lines import LinePosterior, column_scaling
 from tandemfit._solving.loop import FOR_PREDICTING, TOLERANCE, Settled, settle
 from tandemfit._solving.working import Kept, belief_at, held_in, row_weight
@@ -63,6 +63,10 @@ class JointFit:
         terms = TermDesign.of(
             group.schema, rows, start.working, group.scaling, weight, start.slopes
         )
+        if terms.basis is not None and not group.folds.asked and start.family.squared_loss:
+            # The folds of so many rows will keep the shared curves, and not read their columns.
+            many = len(rows) > ROWS_A_DOF * terms.basis.width
+            terms = replace(terms, on_demand=many)
         design = terms.design
         if share < 1 or group.schema.n_groups > 1:
             design = design.with_present_levels()
@@ -70,14 +74,17 @@ class JointFit:
         if terms.shapes is not None:
             first = terms.shapes.variances(design, first, start.working.sites.response.shape[1])
         solver = JointSolver(
-            design, start.family, first, given=given, only_predicts=unnamed, has_copies=bool(merged)
+            *(design, start.family, first),
+            given=given,
+            only_predicts=unnamed,
+            has_copies=bool(merged),
+            folds_are_random=not group.folds.asked,
         )
         model = settle(
             start.working, start.family, solver, FOR_PREDICTING if layout.curved else TOLERANCE
         )
-        each = parallel_map if design.curves.size < _PARALLEL_CELLS else map
-        for_folds = replace(model.solver, folds_are_random=not group.folds.asked)
-        refits = replace(model, solver=for_folds).refits(group.folds.held, each)
+        each = parallel_map if len(rows) * design.width < _PARALLEL_CELLS else map
+        refits = model.refits(group.folds.held, each)
         splits = [[terms.straightened(p.fit) for p in s.latents] for s in (model, *refits.values())]
         return cls(group, terms, share >= 1, model, refits, splits, [None] * len(splits))
 
@@ -100,9 +107,25 @@ class JointFit:
         schema = self.group.schema
         return self.complete and not (schema.levels and schema.n_groups > 1)
 
+    @cached_property
+    def shared_curves(self) -> Floats:
+        """(splits, K, n)"""
+        design = self.terms.design
+        coef = np.array(
+            [[fit.shared[design.lines.shape[1] :] for fit in own] for own in self.splits]
+        )
+        found = design.curves @ np.concatenate(coef).T
+        return found.T.reshape(*coef.shape[:2], len(found))
+
+    def common(self, i: int, k: int) -> Floats:
+        """(n,) split i's shared line and curves, for predictor k."""
+        lines = self.terms.design.lines
+        return lines @ self.splits[i][k].shared[: lines.shape[1]] + self.shared_curves[i, k]
+
     def terms_at(self, i: int, held: Bools | slice = slice(None)) -> Normal:
         """(n, K) split i's curves and intercepts on some rows, with the intercepts' variance."""
-        mean = np.column_stack([fit.curves(self.terms.design)[held] for fit in self.splits[i]])
+        bends = np.array([fit.bends(self.terms.design) for fit in self.splits[i]])
+        mean = (self.shared_curves[i] + bends).T[held]
         if (intercepts := self.levels[i]) is None or self.rows.level is None:
             return Normal(mean, np.zeros_like(mean))
         level = self.rows.level[held]

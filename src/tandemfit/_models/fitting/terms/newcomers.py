@@ -79,7 +79,7 @@ def with_newcomers(
         part.first.scaling, len(fresh), n_levels, curves.basis if curves else None, True, rows
     )
     size, free = design.lines.shape[1], fresh[rows.task, None]
-    columns = design.curves[:, : design.n_own - size] * free
+    columns = design.own_curves * free
     blocks = np.zeros(columns.shape[1], np.intp)
     design = replace(design, lines=design.lines * free, curves=columns, blocks=blocks)
 

@@ -168,7 +168,7 @@ class Compressed:
         return cls.of(_with_rows(parts[0].design, *columns), y, np.ones(len(y)), within)
 
     def __sizeof__(self) -> int:
-        return int(self.design.lines.nbytes + self.design.curves.nbytes + self.within.nbytes)
+        return int(8 * len(self.y) * self.design.width + self.within.nbytes)
 
 
 def _with_rows(design: Design, lines: Floats, curves: Floats, task: Ints) -> Design:

@@ -62,7 +62,7 @@ class Shapes:
         """A start for each of ``n`` predictors. What is known of their ``lines`` stays."""
         found, size, n_curved = self.learned, design.lines.shape[1], self.basis.n_own
         own = np.append(found.own_lines[: design.n_own - n_curved], found.own.repeat(n_curved))
-        shared = np.append(found.lines, found.shared.repeat(len(design.block_sizes)))
+        shared = np.append(found.lines, found.shared.repeat(design.blocks.max(initial=-1) + 1))
         shared[1 : 1 + design.n_alike] = found.ramps
         # The task kernel's columns have shared coefficients too, for which it leaves little to do.
         shared[1 + design.blocks[:n_curved]] = found.own / max(design.n_tasks, 10)

@@ -120,7 +120,7 @@ def known_features(
     joint: JointFit, seen: Seen, k: int, *, informed: bool, full: bool
 ) -> tuple[Floats, Floats]:
     """(n, f) of the rows as they are held out, and as the final fit has them."""
-    rows, design, basis = joint.rows, joint.terms.design, joint.terms.basis
+    rows, basis = joint.rows, joint.terms.basis
     assert basis is not None
     final = Levels.of(joint.levels[0], rows.level, *seen.held.mean.shape)
     sizes = [joint.group.count[rows.task], *final.rows]
@@ -131,9 +131,9 @@ def known_features(
             (seen.held.mean[:, k], seen.fitted.mean[:, k]),
             final.effects[..., k],
         )
-        common[:] = joint.splits[0][k].common(design)
+        common[:] = joint.common(0, k)
         for i, held in enumerate(joint.holds, 1):
-            common[0, held] = joint.splits[i][k].common(design)[held]
+            common[0, held] = joint.common(i, k)[held]
             intercepts = joint.levels[i] if i < len(joint.levels) else None
             if intercepts is not None:
                 effects[0][:, held] = Levels.of(intercepts, rows.level, 0, 0).effects[:, held, k]
