@@ -5,8 +5,10 @@ from datetime import date
 import numpy as np
 import pandas as pd
 import pytest
+from dateutil.easter import easter
+from numpy.testing import assert_allclose
 
-from tandemfit import TandemfitWarning
+from tandemfit import TandemfitWarning, load
 from tandemfit.forecast import Forecaster
 from tandemfit.forecast._effects.days import days_since_1970, read_holidays
 
@@ -59,3 +61,38 @@ def test_days_of_trade_are_found_where_they_stand_out(long):
     assert list(model.effects()["term"]) == ["Black Friday", "Cyber Monday"]
     expected = np.tile([*[100] * 8, 600, 100, 100, 400, 100, 100], 3)
     np.testing.assert_allclose(model.predict()["forecast"], expected, rtol=0.12)
+
+
+@pytest.mark.parametrize(("first_day", "week"), [(0, "2024-07-01"), (-6, "2024-07-08")])
+def test_a_week_holds_its_holiday_whether_it_is_dated_by_its_start_or_its_end(
+    first_day, week, tmp_path
+):
+    mondays, rng = pd.date_range("2019-01-07", periods=260, freq="W-MON"), np.random.default_rng(0)
+    days = [mondays + pd.Timedelta(days=first_day + k) for k in range(7)]
+    holds = np.any([own.strftime("%m-%d") == "07-04" for own in days], axis=0)
+    sales = pd.concat(
+        pd.DataFrame({"unique_id": i, "ds": mondays, "y": rng.normal(1000, 20, 260) + 300 * holds})
+        for i in range(12)
+    )
+    model = Forecaster(horizon=30, holidays="US").fit(sales)
+    effect = model.effects().to_pandas().set_index("term").loc["Independence Day"]
+    assert effect.estimate == pytest.approx(300, abs=15)
+    forecast = model.predict().groupby("ds").forecast.mean()
+    assert_allclose(forecast, 1000 + 300 * (forecast.index == week), atol=30)
+    model.save(tmp_path / "model")
+    assert_allclose(load(tmp_path / "model").predict().forecast, model.predict().forecast)
+
+
+def test_a_holiday_that_is_always_in_one_month_has_no_effect_apart_from_the_season():
+    months, rng = pd.date_range("2011-01-01", periods=96, freq="MS"), np.random.default_rng(0)
+    peaks = 300 * (months.month == 7) + 100 * (
+        months.month == [easter(y).month for y in months.year]
+    )
+    sales = pd.concat(
+        pd.DataFrame({"unique_id": i, "ds": months, "y": rng.normal(1000, 20, 96) + peaks})
+        for i in range(12)
+    )
+    effects = Forecaster(horizon=12, holidays="US").fit(sales).effects().to_pandas()
+    estimate = effects.set_index("term").estimate
+    assert "Independence Day" not in estimate
+    assert estimate["Easter Sunday"] == pytest.approx(100, abs=15)

@@ -22,7 +22,7 @@ from tandemfit.forecast._data import Data
 from tandemfit.forecast._effects.adjustment import Adjuster
 from tandemfit.forecast._effects.days import read_events, read_holidays
 from tandemfit.forecast._effects.design import Design, Times
-from tandemfit.forecast._effects.moving_days import with_moving_days
+from tandemfit.forecast._effects.found_days import with_moving_days, with_weeks_placed
 from tandemfit.forecast._engine import Engine
 from tandemfit.forecast._exclusions import Exclusions
 from tandemfit.forecast._history import from_launch, without_unfinished
@@ -267,13 +267,12 @@ class Forecaster(BaseForecaster, home="tandemfit.forecast"):
                 "other events, if there are any. Give its past dates too."
             )
         holidays = read_holidays(self.holidays, *days)
+        every = range(days[0], days[1] + 1)
         if calendar.dated and self.season_length_ > 1:
-            holidays = with_moving_days(
-                holidays, events, panels, calendar, range(days[0], days[1] + 1)
-            )
+            holidays = with_moving_days(holidays, events, panels, calendar, every)
         span = (last - first) // calendar.step + 1
         design = Design.of(calendar, self.season_length_, span, holidays, events)
-        return design, dict.fromkeys(unseen, "no past date")
+        return with_weeks_placed(design, panels, every), dict.fromkeys(unseen, "no past date")
 
     def _restore(self, file: ModelFile) -> Engine:
         sizes = self.horizon, self.season_length_, len(self.series_)

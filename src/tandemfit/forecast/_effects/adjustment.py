@@ -179,7 +179,9 @@ class Adjustment:
         sections = {"holidays": design.holidays.state(), "events": design.events.state()}
         if self.effects is not None:
             sections["effects"] = self.effects.state()
-        header, arrays = nest(sections, blocks=list(design.blocks), inputs=list(self.inputs))
+        header, arrays = nest(
+            sections, blocks=list(design.blocks), dated_by=design.dated_by, inputs=list(self.inputs)
+        )
         own: dict[str, NDArray[Any]] = {"closures": self.closures.table, "screens": self.screens}
         return header, {**arrays, **own}
 
@@ -193,7 +195,8 @@ class Adjustment:
         n_series: int,
     ) -> "Adjustment":
         holidays, events = (NamedDays.from_file(file.section(n)) for n in ("holidays", "events"))
-        design = Design(calendar, season, tuple(file.value("blocks", list)), holidays, events)
+        blocks, dated_by = tuple(file.value("blocks", list)), file.optional("dated_by", str)
+        design = Design(calendar, season, blocks, holidays, events, dated_by)
         effects = None
         if file.optional("effects", dict) is not None:
             effects = Effects.from_file(file.section("effects"), design, sources, n_series)

@@ -4,7 +4,7 @@ A saved model holds the names of its blocks, so a block's columns must never cha
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -92,6 +92,8 @@ class Design:
     blocks: tuple[str, ...]
     holidays: NamedDays
     events: NamedDays
+    dated_by: str | None = None
+    """Whether the date of a week is its ``"start"`` or its ``"end"``, if the data show that."""
 
     @classmethod
     def of(
@@ -119,7 +121,8 @@ class Design:
         return cls(calendar, season, tuple(blocks), holidays, events)
 
     def over(self, span: float) -> "Design":
-        return self.of(self.calendar, self.season, span, self.holidays, self.events)
+        other = self.of(self.calendar, self.season, span, self.holidays, self.events)
+        return replace(self, blocks=other.blocks)
 
     @property
     def cycle(self) -> float:
@@ -171,20 +174,23 @@ class Design:
         if step >= 28:
             return named.count(*times.months).astype(np.float64)
         if step > 1.5:
-            return self._near(named, times, 0)
+            return self.in_week(named, times.day)
         return named.count(times.day, times.day + 1).astype(np.float64)
 
-    def _near(self, named: NamedDays, times: Times, steps: int) -> Floats:
-        """Closeness to the day ``steps`` away: a week's date may be its start or its end."""
+    def in_week(self, named: NamedDays, day: Ints) -> Floats:
+        """(n, names) the named days in the steps dated ``day``; or else their closeness to it."""
         width = round(self.calendar.step_days)
-        centre = times.day - steps * width
-        ranges = (named.count(centre - reach, centre + reach + 1) for reach in range(width))
+        if self.dated_by is not None:
+            first = day - (width - 1) * (self.dated_by == "end")
+            return named.count(first, first + width).astype(np.float64)
+        ranges = (named.count(day - reach, day + reach + 1) for reach in range(width))
         return np.asarray(sum(ranges) / width)
 
     def _around(self, named: NamedDays, times: Times) -> Iterator[Floats]:
         """(n, names) for each place before or after, the days of the name itself left out."""
         if self.calendar.step_days > 1.5:
-            yield from (self._near(named, times, steps) for steps in (-1, 1))
+            width = round(self.calendar.step_days)
+            yield from (self.in_week(named, times.day + shift) for shift in (width, -width))
             return
         for offset in _AROUND if self.calendar.step_days >= 0.9 else (-1, 1):
             day = times.day - offset

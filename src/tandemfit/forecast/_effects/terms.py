@@ -94,6 +94,8 @@ def measure_terms(
     elasticity = np.vecdot(contrast, scaled) / count / np.where(level > 0, level, np.nan)
     values = np.c_[estimate, error, without, rows, elasticity]
     kept = squares > 1e-9
+    if "cycle" in design.blocks:
+        kept[len(names) :] &= ~_repeat(exposure[len(names) :] > 0, present > 0, design.season)
 
     usual = float(np.mean(effects.unit))
     for column, on in adjustment.closures.shared_flags():
@@ -103,6 +105,13 @@ def measure_terms(
         values[shut], kept[shut] = (-usual, 0, usual, closed[shut, 1], np.nan), shut >= len(names)
     chosen = np.flatnonzero(kept)
     return Terms(tuple(terms[i] for i in chosen), tuple(kinds[i] for i in chosen), values[chosen])
+
+
+def _repeat(on: Bools, seen: Bools, season: int) -> Bools:
+    """Which terms are ``on`` (terms, times) in the same steps of every season: part of it."""
+    both = seen & np.roll(seen, season)
+    now, before = on[:, both], np.roll(on, season, axis=1)[:, both]
+    return np.asarray((now == before).all(axis=1) & now.any(axis=1))
 
 
 def _centred(x: Floats, seen: Bools) -> Floats:
