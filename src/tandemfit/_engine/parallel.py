@@ -79,13 +79,21 @@ def _pool(threads: int, process: int) -> ThreadPoolExecutor:
 def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
     """Yield ``function(item)`` in order, on as many threads as BLAS is allowed.
 
-    A lone item keeps BLAS's own threads, and a call from inside a job runs in that job's thread.
+    A lone item keeps BLAS's own threads.
     """
-    if len(items) < 2 or getattr(_worker, "busy", False):
+    if len(items) < 2:
         yield from map(function, items)
         return
     with one_blas_thread() as threads:
-        yield from (_pool(threads, os.getpid()).map if threads > 1 else map)(function, items)
+        if threads == 1:
+            yield from map(function, items)
+        elif not getattr(_worker, "busy", False):
+            yield from _pool(threads, os.getpid()).map(function, items)
+        else:
+            # A job must not wait for a free thread, so it takes back whatever none has begun.
+            futures = [_pool(threads, os.getpid()).submit(function, item) for item in items]
+            own = {i: function(item) for i, item in enumerate(items) if futures[i].cancel()}
+            yield from (own.pop(i) if i in own else f.result() for i, f in enumerate(futures))
 
 
 def parallel_each(function: Callable[[Item], object], items: Sequence[Item]) -> None:

@@ -95,7 +95,9 @@ def fit_beside_terms(joint: JointFit, baselines: Baselines) -> LinesFit:
     predictions = RowPredictions(
         InMemory(rows), views, group.family, group.count, True, baselines.errors
     )
-    lines = partial(_lines, joint, training, learned)
+    # The folds' factors are most of the memory, and have served.
+    whole = replace(learned, coefs=learned.coefs[:1], references=learned.references[:1])
+    lines = partial(_lines, joint, replace(training, splits=training.splits[:1]), whole)
     return LinesFit(group.family, predictions, noise, lines, (*learned.notes,), joint.as_terms())
 
 

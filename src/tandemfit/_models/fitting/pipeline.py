@@ -1,14 +1,16 @@
 """A fit from top to bottom, for every task estimator and every family."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from functools import partial
+from operator import call
 from typing import Any
 
 import numpy as np
 
 from tandemfit._engine.batching import Segments
-from tandemfit._engine.parallel import one_blas_thread
+from tandemfit._engine.parallel import one_blas_thread, parallel_map
 from tandemfit._families.reliability import N_SHARES, in_shares
 from tandemfit._limits import require_memory
 from tandemfit._models.fitted.automatic import Automatic
@@ -65,7 +67,7 @@ def _fit_automatic(source: Source, method: Method) -> FittedModel:
 
 def _fit(source: Source, method: Method, guards: Automatic | None = None) -> automatic.Member:
     """With ``guards`` it is the automatic fit of curves, beside a straight one."""
-    schema, new_tasks, trusted = source.schema, [], []
+    schema, new_tasks, trusted = source.schema, list[Any](), []
     _require_room(source)
     parts, curves = dict[int, GroupFit](), dict[int, Curves]()
     outliers, tallies, of_terms = [], [], []
@@ -79,9 +81,11 @@ def _fit(source: Source, method: Method, guards: Automatic | None = None) -> aut
             fit = group.fit_lines(joint)
             # 4. Trees, as far as they improve on those, and on those for new tasks.
             if joint is not None and joint.terms.basis is not None:
-                if guards is not None:
-                    new_tasks.append(hold_out_tasks(joint, fit, guards.taming))
-                curves[group.codes[0]], fit = add_trees(joint, fit)
+                jobs: list[Callable[[], Any]] = [partial(add_trees, joint, fit)]
+                jobs += [partial(hold_out_tasks, joint, fit, guards.taming)] if guards else []
+                (curves[group.codes[0]], fit), *unseen = parallel_map(call, jobs)
+                new_tasks += unseen
+                del jobs
             # 5. The errors to expect, and the intervals.
             held = fit.predictions.held_out()
             parts.update(zip(group.codes, group.parts(_assessed(group, fit, held)), strict=True))

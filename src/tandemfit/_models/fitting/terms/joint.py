@@ -31,7 +31,8 @@ from tandemfit._terms.posterior import Problem
 from tandemfit._terms.tuning import Stopping, tune
 
 _GROSS = 0.03
-_PARALLEL_CELLS = 15_000_000
+_MANY_CELLS = 15_000_000
+"""In a design so large, memory counts."""
 
 
 @dataclass(frozen=True)
@@ -63,10 +64,11 @@ class JointFit:
         terms = TermDesign.of(
             group.schema, rows, start.working, group.scaling, weight, start.slopes
         )
-        if terms.basis is not None and not group.folds.asked and start.family.squared_loss:
-            # The folds of so many rows will keep the shared curves, and not read their columns.
-            many = len(rows) > ROWS_A_DOF * terms.basis.width
-            terms = replace(terms, on_demand=many)
+        width = terms.basis.width if terms.basis else 0
+        is_large = len(rows) * (width + rows.x.shape[1]) > _MANY_CELLS
+        # The folds of so many rows will keep the shared curves, and not read their columns.
+        is_read_once = not group.folds.asked and len(rows) > ROWS_A_DOF * width
+        terms = replace(terms, on_demand=is_large and is_read_once and start.family.squared_loss)
         design = terms.design
         if share < 1 or group.schema.n_groups > 1:
             design = design.with_present_levels()
@@ -83,8 +85,7 @@ class JointFit:
         model = settle(
             start.working, start.family, solver, FOR_PREDICTING if layout.curved else TOLERANCE
         )
-        each = parallel_map if len(rows) * design.width < _PARALLEL_CELLS else map
-        refits = model.refits(group.folds.held, each)
+        refits = model.refits(group.folds.held, map if is_large else parallel_map)
         splits = [[terms.straightened(p.fit) for p in s.latents] for s in (model, *refits.values())]
         return cls(group, terms, share >= 1, model, refits, splits, [None] * len(splits))
 
