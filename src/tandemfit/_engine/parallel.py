@@ -3,11 +3,12 @@
 import os
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
-from functools import cache
-from typing import TypeVar
+from functools import cache, partial
+from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
@@ -90,10 +91,37 @@ def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> I
         elif not getattr(_worker, "busy", False):
             yield from _pool(threads, os.getpid()).map(function, items)
         else:
-            # A job must not wait for a free thread, so it takes back whatever none has begun.
-            futures = [_pool(threads, os.getpid()).submit(function, item) for item in items]
-            own = {i: function(item) for i, item in enumerate(items) if futures[i].cancel()}
-            yield from (own.pop(i) if i in own else f.result() for i, f in enumerate(futures))
+            yield from _with_any_help(function, items, threads)
+
+
+def _with_any_help(
+    function: Callable[[Item], Result], items: Sequence[Item], threads: int
+) -> list[Result]:
+    """A job must not wait for a free thread. It works through its items, and idle ones join."""
+    results: list[Any] = [None] * len(items)
+    waiting = deque(partial(_store, results, i, function, item) for i, item in enumerate(items))
+    helpers = [_pool(threads, os.getpid()).submit(_drain, waiting) for _ in range(threads - 1)]
+    try:
+        _drain(waiting)
+    finally:
+        waiting.clear()
+        begun = wait([helper for helper in helpers if not helper.cancel()]).done
+    for helper in begun:
+        helper.result()
+    return results
+
+
+def _store(results: list[Result], i: int, function: Callable[[Item], Result], item: Item) -> None:
+    results[i] = function(item)
+
+
+def _drain(waiting: deque[Any]) -> None:
+    while True:
+        try:
+            job = waiting.popleft()
+        except IndexError:
+            return
+        job()
 
 
 def parallel_each(function: Callable[[Item], object], items: Sequence[Item]) -> None:

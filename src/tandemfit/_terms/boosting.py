@@ -21,7 +21,6 @@ FEWEST_ROWS = 80
 MANY_ROWS = 8000
 """From here on, trees can follow the closed-form prediction closely enough to improve on it, so it
 is a feature. With fewer they do best as a second opinion."""
-_ROWS_TO_SPARE = 80_000
 _ROUNDS, _MOST_ROUNDS = 20, 600
 _SHARES = np.linspace(0, 1, 21)
 _CHANCE = 3.0
@@ -89,7 +88,7 @@ def grow(
     start = known + (mean if blend else held.closed)
     binned, styles = Binned.of(held.features), _styles(goal, start)
     # A lone fold's rows would teach the trees nothing, so a further booster has all the rows.
-    trains += [np.arange(n)] * (len(folds) == 1 and n < _ROWS_TO_SPARE)
+    trains += [np.arange(n)] * (len(folds) == 1)
     boosters = [Booster(binned, rows, start, styles, seed) for seed, rows in enumerate(trains)]
 
     # Each half of a fold is scored under the choices that suit the other rows.

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from functools import partial
 from operator import call
 from typing import Any
 
@@ -31,7 +30,7 @@ from tandemfit._models.fitting.small_groups import allowing_for_few_rows
 from tandemfit._models.fitting.smearing import with_smearing
 from tandemfit._models.fitting.stack import StackedGroups
 from tandemfit._models.fitting.straightness import looks_straight
-from tandemfit._models.fitting.terms.beyond import hold_out_tasks
+from tandemfit._models.fitting.terms.beyond import NewTasks, hold_out_tasks
 from tandemfit._models.fitting.terms.joint import JointFit
 from tandemfit._models.fitting.terms.levels import share_levels
 from tandemfit._models.fitting.terms.trees import add_trees
@@ -67,7 +66,7 @@ def _fit_automatic(source: Source, method: Method) -> FittedModel:
 
 def _fit(source: Source, method: Method, guards: Automatic | None = None) -> automatic.Member:
     """With ``guards`` it is the automatic fit of curves, beside a straight one."""
-    schema, new_tasks, trusted = source.schema, list[Any](), []
+    schema, new_tasks, trusted = source.schema, [], []
     _require_room(source)
     parts, curves = dict[int, GroupFit](), dict[int, Curves]()
     outliers, tallies, of_terms = [], [], []
@@ -77,15 +76,12 @@ def _fit(source: Source, method: Method, guards: Automatic | None = None) -> aut
         groups = _weighed_groups(source, method)
         # 2. Any random intercepts and curves, together with lines, in one joint model.
         for group, joint in _with_terms(source, groups):
-            # 3. The tasks' lines, given those terms, and what they predict for held-out rows.
-            fit = group.fit_lines(joint)
-            # 4. Trees, as far as they improve on those, and on those for new tasks.
-            if joint is not None and joint.terms.basis is not None:
-                jobs: list[Callable[[], Any]] = [partial(add_trees, joint, fit)]
-                jobs += [partial(hold_out_tasks, joint, fit, guards.taming)] if guards else []
-                (curves[group.codes[0]], fit), *unseen = parallel_map(call, jobs)
-                new_tasks += unseen
-                del jobs
+            # 3. The tasks' lines given those terms, and 4. trees, as far as they improve on them.
+            if joint is None or joint.terms.basis is None:
+                fit = group.fit_lines(joint)
+            else:
+                unseen, (curves[group.codes[0]], fit) = _with_trees(joint, guards)
+                new_tasks.append(unseen)
             # 5. The errors to expect, and the intervals.
             held = fit.predictions.held_out()
             parts.update(zip(group.codes, group.parts(_assessed(group, fit, held)), strict=True))
@@ -114,6 +110,18 @@ def _fit(source: Source, method: Method, guards: Automatic | None = None) -> aut
             model = replace(model, clustered=cluster_errors(source, model))
     advice.advise(model, source, method, outliers)
     return automatic.Member(model, loss)
+
+
+def _with_trees(
+    joint: JointFit, guards: Automatic | None
+) -> tuple[NewTasks | None, tuple[Curves, LinesFit]]:
+    """What predicts new tasks, in an automatic fit, and side by side what predicts known ones."""
+    jobs: list[Callable[[], Any]] = [
+        lambda: guards and hold_out_tasks(joint, guards.taming),
+        lambda: add_trees(joint, joint.group.fit_lines(joint)),
+    ]
+    unseen, known = (map if joint.terms.is_large else parallel_map)(call, jobs)
+    return unseen, known
 
 
 def _weighed_groups(source: Source, method: Method) -> Iterator[Group]:

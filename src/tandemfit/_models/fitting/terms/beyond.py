@@ -9,7 +9,6 @@ from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._engine.rows import Rows
 from tandemfit._families.sites import Normal
 from tandemfit._models.fitted.automatic import Taming
-from tandemfit._models.fitting.group import LinesFit
 from tandemfit._models.fitting.terms.joint import JointFit
 from tandemfit._models.fitting.terms.trees import boost
 from tandemfit._solving.working import Kept
@@ -49,7 +48,7 @@ def as_new_tasks(schema: Schema, x: Floats, taming: Taming | None = None) -> Flo
     return x
 
 
-def hold_out_tasks(joint: JointFit, fit: LinesFit, taming: Taming) -> NewTasks | None:
+def hold_out_tasks(joint: JointFit, taming: Taming) -> NewTasks | None:
     rows, order = joint.rows, joint.terms.order.tasks
     sizes = np.bincount(rows.task, rows.repeats)
     if np.count_nonzero(sizes) < _FEWEST_TASKS:
@@ -59,7 +58,7 @@ def hold_out_tasks(joint: JointFit, fit: LinesFit, taming: Taming) -> NewTasks |
     fold: Ints = rank[rows.task] % _TASK_FOLDS
     if len(rows) >= MANY_ROWS:
         fold = np.where(fold == _TASK_FOLDS - 1, 0, -1)
-    working, variance = joint.model.working, not fit.family.squared_loss
+    working, variance = joint.model.working, not joint.model.family.squared_loss
     assert isinstance(working, Kept)
     found = [
         predict_without_tasks(own.design, y, own.weight, own.fit, fold, variance=variance)
@@ -74,6 +73,6 @@ def hold_out_tasks(joint: JointFit, fit: LinesFit, taming: Taming) -> NewTasks |
     def features(k: int) -> tuple[Floats, Floats]:
         return (both := np.column_stack([x, *levels[k]])), both
 
-    boosted = boost(joint, fit.family, belief, belief.mean, features, fold)
+    boosted = boost(joint, joint.model.family, belief, belief.mean, features, fold)
     held = Normal(boosted.held[fold >= 0], belief.variance[fold >= 0])
     return NewTasks(_of_schema(joint, fold >= 0), held, boosted.trees)

@@ -13,7 +13,7 @@ from tandemfit._engine.rows import Rows
 from tandemfit._engine.scaling import Scaling
 from tandemfit._models.fitted.terms import Curves, Intercepts
 from tandemfit._models.fitting.terms.shapes import Learner, Shapes
-from tandemfit._solving.joint import JointPosterior
+from tandemfit._solving.joint import ROWS_A_DOF, JointPosterior
 from tandemfit._solving.working import Kept
 from tandemfit._sources.source import Source
 from tandemfit._terms.basis import Basis
@@ -24,6 +24,7 @@ from tandemfit._terms.shaping import Shaper
 
 SAMPLE_CELLS = 50_000_000
 """The numbers in the joint design. Beyond this, it is fitted to a sample, and then refined."""
+_MANY_CELLS = 15_000_000
 _TYPICAL_WIDTH = 400
 _STREAMED_WIDTH = 100
 """A stream's rows count as at least this wide, so that its sample stays small."""
@@ -50,8 +51,8 @@ class TermDesign:
     order: Order
     shapes: Shapes | None = None
     task_variance: Floats | None = None
-    on_demand: bool = False
-    """Whether the curves' columns are not kept."""
+    seldom_read: bool = False
+    """Whether one solve fits the rows, and the folds are random."""
 
     @classmethod
     def of(
@@ -80,11 +81,19 @@ class TermDesign:
     def basis(self) -> Basis | None:
         return self.shapes.basis if self.shapes else None
 
+    @property
+    def is_large(self) -> bool:
+        """Whether memory counts, so that only one fit to its rows should be under way."""
+        width = self.rows.x.shape[1] + (self.basis.width if self.basis else 0)
+        return len(self.rows) * width > _MANY_CELLS
+
     @cached_property
     def design(self) -> Design:
         shape = self.scaling, self.n_tasks, self.n_levels, self.basis, self.slopes
+        # The folds of so many rows keep the shared curves, and do not read their columns.
+        many = self.basis is not None and len(self.rows) > ROWS_A_DOF * self.basis.width
         return replace(
-            design_of(*shape, self.rows, on_demand=self.on_demand),
+            design_of(*shape, self.rows, on_demand=self.seldom_read and self.is_large and many),
             level_order=self.order.levels,
             task_variance=self.task_variance,
         )

@@ -21,7 +21,7 @@ from tandemfit._models.fitting.folds import Folds
 from tandemfit._models.fitting.group import Group
 from tandemfit._models.fitting.terms.design import SAMPLE_CELLS, TermDesign, design_of, sample_share
 from tandemfit._models.fitting.terms.passes import Offsets, compress, times_task_weight
-from tandemfit._solving.joint import ROWS_A_DOF, JointPosterior, JointSolver
+from tandemfit._solving.joint import JointPosterior, JointSolver
 from tandemfit._solving.lines import LinePosterior, column_scaling
 from tandemfit._solving.loop import FOR_PREDICTING, TOLERANCE, Settled, settle
 from tandemfit._solving.working import Kept, belief_at, held_in, row_weight
@@ -31,8 +31,6 @@ from tandemfit._terms.posterior import Problem
 from tandemfit._terms.tuning import Stopping, tune
 
 _GROSS = 0.03
-_MANY_CELLS = 15_000_000
-"""In a design so large, memory counts."""
 
 
 @dataclass(frozen=True)
@@ -64,11 +62,7 @@ class JointFit:
         terms = TermDesign.of(
             group.schema, rows, start.working, group.scaling, weight, start.slopes
         )
-        width = terms.basis.width if terms.basis else 0
-        is_large = len(rows) * (width + rows.x.shape[1]) > _MANY_CELLS
-        # The folds of so many rows will keep the shared curves, and not read their columns.
-        is_read_once = not group.folds.asked and len(rows) > ROWS_A_DOF * width
-        terms = replace(terms, on_demand=is_large and is_read_once and start.family.squared_loss)
+        terms = replace(terms, seldom_read=start.family.squared_loss and not group.folds.asked)
         design = terms.design
         if share < 1 or group.schema.n_groups > 1:
             design = design.with_present_levels()
@@ -85,7 +79,7 @@ class JointFit:
         model = settle(
             start.working, start.family, solver, FOR_PREDICTING if layout.curved else TOLERANCE
         )
-        refits = model.refits(group.folds.held, map if is_large else parallel_map)
+        refits = model.refits(group.folds.held, map if terms.is_large else parallel_map)
         splits = [[terms.straightened(p.fit) for p in s.latents] for s in (model, *refits.values())]
         return cls(group, terms, share >= 1, model, refits, splits, [None] * len(splits))
 
