@@ -89,10 +89,11 @@ def boost(
         if blend := len(joint.terms.basis.features) == d:
             columns[:d] = joint.terms.order.features
         shift, cut = family.shift(rows, before)[order, k], np.ix_(order, columns)
+        without, final = (without[cut],) * 2 if final is without else (without[cut], final[cut])
         goal = actual[order, k], weight[order], shift, family.deviance, family.derivatives
         grown = boosting.grow(
-            boosting.Inputs(without[cut], held[order, k]),
-            boosting.Inputs(final[cut], fitted[order, k]),
+            boosting.Inputs(without, held[order, k]),
+            boosting.Inputs(final, fitted[order, k]),
             boosting.Goal(*goal, np.inf if family.squared_loss else _LONGEST_STEP),
             fold[order],
             blend=blend,
