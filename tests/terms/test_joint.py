@@ -6,9 +6,12 @@ import numpy as np
 import pytest
 import scipy
 
+from tandemfit._solving.joint import JointPosterior
 from tandemfit._terms.basis import Basis, Sample, WholeTasks
 from tandemfit._terms.design import Design
 from tandemfit._terms.joint import Variances
+from tandemfit._terms.new_tasks import predict_without_tasks
+from tandemfit._terms.on_demand import OnDemand
 from tandemfit._terms.posterior import Problem, Whole
 from tandemfit._terms.tuning import Stopping, tune
 
@@ -125,6 +128,66 @@ def test_a_fold_from_the_products_of_all_rows_is_the_fold_alone(n_solves):
     expected, found = (own.solve(variances).fit(1e-10, tuned=False) for own in (alone, quick))
     np.testing.assert_allclose(found.predict(design), expected.predict(design), atol=1e-7)
     assert found.noise == pytest.approx(expected.noise)
+
+
+def test_a_fold_that_keeps_the_curves_is_the_dense_fit_to_what_they_leave():
+    design, y, weight = problem("crossed")
+    whole = Problem(design, y, weight, len(y)).solve(Variances.guess(design)).fit(1e-9, tuned=True)
+    kept = weight * (np.arange(len(y)) % 5 > 0)
+    fold = JointPosterior(design, whole, weight, len(y)).beside_curves(y, kept, 320).fit
+    columns, penalty = dense(design, whole.variances)
+    is_curve = np.isin(np.arange(len(penalty)), range(3, design.width))
+    curves, rest = columns[:, is_curve] @ whole.shared[3:], columns[:, ~is_curve]
+    precision = rest.T * kept @ rest + np.diag(penalty[~is_curve])
+    expected = curves + rest @ np.linalg.solve(precision, rest.T @ (kept * (y - curves)))
+    np.testing.assert_allclose(fold.predict(design), expected, atol=0.02)
+    # The fit counts its curves' freedom given the levels, which is a little more.
+    variance = np.diag(np.linalg.inv(columns.T * weight @ columns + np.diag(penalty)))
+    assert fold.borrowed_dof == pytest.approx((1 - penalty * variance)[is_curve].sum(), rel=0.1)
+
+
+@pytest.mark.parametrize("kind", ["none", "crossed", "nested"])
+@pytest.mark.parametrize("folds", [[0, 1, 2], [0, -1, -1]])
+def test_new_tasks_are_predicted_as_by_dense_fits_without_them(kind, folds):
+    design, y, weight = problem(kind)
+    fit = Problem(design, y, weight, len(y)).solve(Variances.guess(design)).fit(1e-9, tuned=False)
+    fold = np.array(folds)[design.task % 3]
+    found = predict_without_tasks(design, y, weight, fit, fold, variance=True)
+    columns, penalty = dense(design, fit.variances)
+    for k in range(max(folds) + 1):
+        held, kept = columns[fold == k], weight * (fold != k)
+        covariance = np.linalg.inv(columns.T * kept @ columns + np.diag(penalty))
+        mean = held @ covariance @ (columns.T @ (kept * y))
+        np.testing.assert_allclose(
+            found.mean[fold == k], mean, atol=1e-6 if kind == "none" else 0.03
+        )
+        gaps = np.abs(found.variance[fold == k] / np.vecdot(held @ covariance, held) - 1)
+        assert gaps.max() < 1e-6 if kind == "none" else gaps.mean() < 0.15
+
+
+@pytest.mark.parametrize("kind", ["none", "crossed"])
+def test_columns_on_demand_give_the_fit_of_those_that_are_kept(kind, monkeypatch):
+    monkeypatch.setattr("tandemfit._terms.on_demand._ROWS_AT_ONCE", 150)
+    design, y, weight = problem(kind)
+    basis = basis_of(x := design.lines[:, 1:], design.task)
+    assert basis.n_own
+    design = replace(design, n_own=3 + basis.n_own, blocks=basis.blocks)
+    kept, made = (replace(design, curves=own) for own in (basis.columns(x), OnDemand(basis, x)))
+    expected, found = (
+        Problem(own, y, weight, len(y)).solve(Variances.guess(own)).fit(1e-10, tuned=False)
+        for own in (kept, made)
+    )
+    np.testing.assert_allclose(found.predict(made), expected.predict(kept), atol=1e-7)
+
+
+def test_few_levels_are_solved_outright_as_conjugate_gradients_would(monkeypatch):
+    design, y, weight = problem("crossed")
+    found = []
+    for iterations in 0, 1000:
+        monkeypatch.setattr("tandemfit._terms.system._USUAL_ITERATIONS", iterations)
+        posterior = Problem(design, y, weight, len(y)).solve(Variances.guess(design), care=1e-6)
+        found.append(np.append(posterior.effects, posterior.dof))
+    np.testing.assert_allclose(*found, atol=1e-6)
 
 
 def test_an_early_stop_goes_on_while_the_variances_are_far_off():
