@@ -109,7 +109,7 @@ def test_a_model_whose_likelihood_has_no_maximum_is_saved_all_the_same(tmp_path)
     rows["y"] = rng.normal(size=12)
     with pytest.warns(TandemfitWarning):
         MixedModel("y ~ x + us(t | g)").fit(rows).save(tmp_path / "model.npz")
-    with pytest.raises(TandemfitError, match="too few for the likelihood to have a maximum"):
+    with pytest.raises(TandemfitError, match="the likelihood shows no maximum"):
         load(tmp_path / "model.npz").compare(MixedModel("y ~ x").fit(rows))
 
 

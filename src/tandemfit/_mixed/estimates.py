@@ -89,7 +89,7 @@ def fit_gaussian(
             again = minimize(replace(problem, reml=False), blocks, psi, root, watch)
         except np.linalg.LinAlgError:  # with very few rows, it may rise for ever
             return None
-        return float(-again.value.deviance / 2 - n * np.log(size))
+        return float(-again.value.deviance / 2 - n * np.log(size)) if again.converged else None
 
     covariance, noise_var = size**2 * fit.coef_covariance, (size * noise) ** 2 * typical
     residual, identified = None, found.identified

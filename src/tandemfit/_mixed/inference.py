@@ -77,7 +77,7 @@ def compare(larger: FittedMixed, smaller: FittedMixed) -> Results:
     small, large = smaller.maximum_likelihood(), larger.maximum_likelihood()
     if small is None or large is None:
         raise TandemfitError(
-            "Without REML, these rows are too few for the likelihood to have a maximum, so the "
+            "Without REML the likelihood shows no maximum, as when the rows are too few, so the "
             "models cannot be compared. Test their terms with anova, or use fewer variances."
         )
     df, statistic = larger.n_parameters - smaller.n_parameters, 2 * (large - small)
