@@ -124,3 +124,21 @@ def test_transactions_add_up_and_their_prices_do_not():
     _, series = read(frame, known=("price",), duplicates="sum")
     assert series.values.tolist() == [3, 4, 24]
     assert series.known.ravel().tolist() == [3, 5, 6]
+
+
+@pytest.mark.parametrize("times", [pd.date_range("2018-01-01", periods=60, freq="MS"), range(60)])
+def test_a_backtest_learns_nothing_from_after_a_cutoff_where_series_end_apart(times):
+    rng, times = np.random.default_rng(0), pd.Index(times)
+    shocks = rng.normal(0, 40, 60)
+    sales = pd.concat(
+        pd.DataFrame({"unique_id": i, "ds": times, "y": rng.normal(1000, 20, 60) + shocks})[:length]
+        for i, length in enumerate([30, 54, 54, 57, 60, 60, 60, 60, 60])
+    )
+    changed = sales.assign(y=sales.y + 500 * (sales.ds > times[47]))
+    with pytest.warns(TandemfitWarning, match="0, 1, 2 and 3 end before the others"):
+        rows, other = (Forecaster(6).cross_validation(own, 2) for own in (sales, changed))
+    scored = rows.groupby("cutoff").unique_id.unique().map(list).to_dict()
+    assert scored == {times[47]: [*range(1, 9)], times[53]: [*range(4, 9)]}
+    first = rows.cutoff == times[47]
+    np.testing.assert_array_equal(rows.forecast[first], other.forecast[first])
+    assert Forecaster(6).cross_validation(sales, 1, origin="own").unique_id.nunique() == 9

@@ -127,8 +127,24 @@ class Data:
                 "are zeros too, give origin='common'."
             )
 
-    def without_last(self, count: int) -> "Data":
-        return self._resized(lambda part: part.lengths - count)
+    def common_end(self) -> int | None:
+        """The latest tick, if others end before it on the same clock.
+
+        Whole numbers at which most series end apart count from each one's start, and are no clock.
+        """
+        last = self.census.last
+        early = last.max() - last >= self.calendar.step
+        return (
+            int(last.max())
+            if early.any() and (self.calendar.dated or early.mean() <= 0.5)
+            else None
+        )
+
+    def without_last(self, count: int, end: int | None = None) -> "Data":
+        """Without the steps that lead up to the tick ``end``, or to each series' own."""
+        if end is None:
+            return self._resized(lambda part: part.lengths - count)
+        return self._resized(lambda part: np.minimum(part.lengths_until(end) - count, part.lengths))
 
     def _resized(self, lengths: Callable[[SeriesSet], Ints], fill: float = np.nan) -> "Data":
         def resize(part: SeriesSet) -> list[SeriesSet]:
