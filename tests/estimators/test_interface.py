@@ -72,6 +72,16 @@ def test_order_names_and_units_change_nothing(make, data):
     )
 
 
+def test_names_do_not_decide_between_tasks_of_equal_means():
+    rng = np.random.default_rng(0)
+    X = np.column_stack([np.arange(80) // 2, rng.normal(size=(80, 2))])
+    y = np.round(X[:, 1] + rng.normal(size=80))
+    first, second = (
+        TandemRegressor(task=0, curves=False).fit(own, y) for own in (X, X * [-1, 1, 1])
+    )
+    assert second.risk_.new_task == pytest.approx(first.risk_.new_task, rel=1e-6)
+
+
 def test_a_weight_counts_repeats(make, data):
     X, y = data
     weight = np.random.default_rng(2).integers(0, 4, len(y))

@@ -57,7 +57,7 @@ def population_errors(
 ) -> Floats:
     """(G, q) the ``population_error`` of many small groups, with weighted ``factors``."""
     groups, n = posteriors.groups, posteriors.n_groups
-    rank = np.argsort(np.lexsort([statistics.mean[:, -1], groups])) - posteriors.starts[groups]
+    rank = np.argsort(_in_order(statistics, groups)) - posteriors.starts[groups]
     cell, m = groups * _FOLDS + rank % _FOLDS, posteriors.coef.shape[1]
     (sums,) = factors.total(_sums_by_cell, posteriors, cell)
     others = np.einsum("kl,glij->gkij", 1 - np.eye(_FOLDS), sums.reshape(n, _FOLDS, m, -1))
@@ -176,7 +176,7 @@ def _choose_in_groups(
     judged, errors = sizes >= _FEWEST_TASKS, np.full((plain.n_groups, plain.n_targets), np.nan)
     if not judged.any():
         return NewTasks(population, errors)
-    order = np.lexsort([statistics.mean[:, -1], groups])
+    order = _in_order(statistics, groups)
     fold = np.argsort(order) % np.minimum(sizes, _FOLDS).astype(np.intp)[groups]
     lines = np.empty((2, plain.n_tasks, *population.shape[1:]))
     for k in range(fold.max() + 1):
@@ -194,10 +194,18 @@ def _choose_in_groups(
     return NewTasks(chosen, errors)
 
 
+def _in_order(statistics: Statistics, groups: Ints) -> Ints:
+    """The tasks by group and mean target. Their features, and not their names, decide ties."""
+    centred = statistics.mean - statistics.mean.mean(axis=0)
+    scores = centred / (centred.std(axis=0) + 1e-300)
+    distance, target = np.square(scores).sum(axis=1).round(6), scores[:, -1].round(9)
+    return np.lexsort([distance, statistics.count, target, groups])
+
+
 def _task_folds(statistics: Statistics) -> Ints:
-    """(T,) dealt in the order of their mean targets, which does not depend on their names."""
-    fold = np.empty(statistics.n_tasks, np.intp)
-    fold[np.argsort(statistics.mean[:, -1], kind="stable")] = np.arange(len(fold)) % _FOLDS
+    """(T,) dealt in turn."""
+    fold = np.zeros(statistics.n_tasks, np.intp)
+    fold[_in_order(statistics, fold)] = np.arange(len(fold)) % _FOLDS
     return fold
 
 
