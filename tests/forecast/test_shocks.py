@@ -44,6 +44,18 @@ def test_a_new_level_is_followed_within_a_few_steps(long, seed):
     assert "new level" in check(long, freq, horizon, mean, noise).set_aside()["reason"]
 
 
+@pytest.mark.parametrize(("freq", "length"), [("D", 400), ("W-MON", 130)])
+def test_three_times_the_noise_is_a_step_after_five_values_but_not_after_three(long, freq, length):
+    values = 100 + np.random.default_rng(0).normal(size=(100, length))
+    values[:20, -5:] += 3
+    values[20:40, -3:] += 3
+    with warnings.catch_warnings(action="ignore", category=TandemfitWarning):
+        moved = matrix(Forecaster(8).fit(long(values, freq)).predict()).mean(axis=1) - 100
+    assert moved[:20].mean() == pytest.approx(3, rel=0.25)
+    assert moved[20:40].mean() < 1.8
+    assert np.sqrt(np.mean(moved[40:] ** 2)) < 0.3
+
+
 @pytest.mark.parametrize("seed", range(6))
 @pytest.mark.parametrize("lasts", [False, True])
 def test_last_year_s_step_or_slump_does_not_come_back(long, seed, lasts):

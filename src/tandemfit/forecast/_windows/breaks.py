@@ -11,10 +11,11 @@ from tandemfit._engine.compiled import CodeMatrix, Matrix, Out, Vector, kernel
 from tandemfit.forecast._windows.panel import observed_mean
 
 # In spans: a span is one step, or a day of shorter ones.
-_FEWEST, _MOST, _BEFORE = 3, 14, 21
+_FEWEST, _LASTING, _MOST, _BEFORE = 3, 5, 14, 21
 MEMORY = _MOST + _BEFORE
-# A step scores this much, and this many times what three in four points of its series do.
-_LEAST_SCORE, _OVER_USUAL = 8.0, 3.5
+# A step has a clear score; or the least one, if it has lasted and its series never scored as high
+# before. It also scores this many times what three in four points of its series do.
+_LEAST_SCORE, _CLEAR_SCORE, _OVER_USUAL = 5.0, 8.0, 3.5
 _MOST_STEPS, _STEPS_A_YEAR = 3, 0.75
 
 
@@ -57,7 +58,8 @@ def _scan(
                         if holds:
                             best, at = score, cut
                 scores[b, t] = np.sqrt(best)
-                if scores[b, t] > fence[b]:
+                lasted = n - at >= _LASTING * span
+                if scores[b, t] > fence[b] and (lasted or scores[b, t] > _CLEAR_SCORE):
                     begin = at
             starts[b, t] = column[begin] if begin else 0
 
@@ -79,7 +81,10 @@ def step_fence(values: Floats, span: int, year: float) -> tuple[Floats, Floats]:
     usual = np.take_along_axis(-np.sort(-scores, axis=1), rank, axis=1)[:, 0]
     # Within days, a warm spell or a repair holds the level for a while and then lets it go.
     over = _OVER_USUAL * (2 if span > 1 else 1)
-    fence = np.where(noise > 0, np.maximum(over * usual, _LEAST_SCORE), np.inf)
+    age = np.cumsum(~np.isnan(values[:, ::-1]), axis=1)[:, ::-1]
+    record = scores.max(axis=1, where=age > _MOST * span, initial=0)
+    least = record.clip(_LEAST_SCORE, _CLEAR_SCORE)
+    fence = np.where(noise > 0, np.maximum(over * usual, least), np.inf)
     stepping = scores.max(axis=1) > fence
     starts = level_starts(values[stepping], noise[stepping], fence[stepping], span)
     years = (~np.isnan(values[stepping])).sum(axis=1) / year
