@@ -62,7 +62,7 @@ def test_collinear_features_stay_and_a_rare_label_comes_late(report, houses):
     text = report(model).text
     assert "What matters most: area, " in text
     table = text.partition("95% interval In most")[2] or text.partition("Feature Effect")[2]
-    assert table.index("1 more area") < table.index("1 more upper") < table.index("pool yes")
+    assert table.index("unit of area") < table.index("unit of upper") < table.index("pool yes")
     assert "Collinear with other features: area, " in text
 
 
@@ -72,5 +72,5 @@ def test_a_feature_that_only_bends_is_told_by_its_curve(report, houses, tmp_path
     model.save(tmp_path / "m.npz")
     page, again = report(model), report(load(tmp_path / "m.npz"))
     assert (again.text, again.images) == (page.text, page.images)
-    assert page.text.index("With age ") < page.text.index("With 1 more u")
+    assert page.text.index("With age ") < page.text.index("Per unit of u")
     assert "Not straight: age." in page.text

@@ -41,7 +41,7 @@ def test_shrinkage_draws_the_features_that_differ_and_vary(make_rows, ax):
     rows = rows.assign(sales=rows.sales + number * rows.b, size=0.1 * number)
     model = SharedRidge(task="store").fit(rows, "sales")
     labels = [label.get_text() for label in plot.shrinkage(model, ax=ax).get_yticklabels()]
-    assert labels[:2] == ["(level)", "b"]
+    assert labels[:2] == ["(intercept)", "b"]
     assert sorted(labels[2:]) == ["a", "c"]
     with pytest.raises(TandemfitError, match=r"no target 'price'\. It has 'sales'"):
         plot.shrinkage(model, target="price")

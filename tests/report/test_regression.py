@@ -26,7 +26,7 @@ SHARING = [
     "How much to share",
     "What more data would bring",
 ]
-RESIDUALS = ["Against the prediction", "Their spread"]
+RESIDUALS = ["Against the prediction", "Their distribution"]
 
 
 @pytest.fixture(scope="module")
@@ -71,16 +71,16 @@ def test_it_opens_with_the_effects_in_the_users_units(report, make_rows):
 
     opening = report(model).text.partition("Expect an error")[0]
     assert f"With kind y rather than x: +{found.estimate[3, 0]:.2f} in sales. The 95%" in opening
-    assert opening.count("With ") == 3
+    assert opening.count("With ") + opening.count("Per ") == 3
     assert "idle" not in opening
-    assert f"100 more a +{100 * found.estimate[0, 0]:.3f}" in report(model).text
+    assert f"per 100 units of a +{100 * found.estimate[0, 0]:.3f}" in report(model).text
 
 
 def test_a_logged_target_changes_by_a_share_and_noise_has_no_effects(report, rows):
     prices = rows.assign(a=np.exp(rows.a), sales=np.exp(rows.sales))
     model = SharedRidge(task="store", log=["a", "sales"]).fit(prices, "sales")
     change = 100 * (1.1 ** model.coef_[:, 0].mean() - 1)
-    assert f"With 10% more a: +{change:.1f}% in sales." in report(model).text
+    assert f"Per 10% increase in a: +{change:.1f}% in sales." in report(model).text
     noise = rows.assign(sales=np.random.default_rng(1).normal(size=len(rows)))
     page = report(SharedRidge(task="store").fit(noise, "sales"))
     assert "No single feature has a clear effect." in page.text
@@ -93,7 +93,7 @@ def test_a_curve_is_told_from_its_lowest_point_to_its_highest(report, rows):
     page = report(SharedRidge(task="store", curves=["a"]).fit(bent, "sales"))
     size = re.search(r"With a \S+ rather than -\S+: \+(\S+) in sales. The 95% band", page.text)
     assert float(size[1]) == pytest.approx(12, abs=1.5)
-    assert "With 1 more b" in page.text
+    assert "Per unit of b" in page.text
 
 
 def test_coverage_is_judged_only_on_rows_that_were_not_fitted(report, model, rows):
@@ -154,7 +154,7 @@ def test_groups_several_targets_and_logarithms(report, make_rows):
     share = np.expm1(model.summary().to_dict()["error_by_target"][1] ** 0.5)
     assert f"in sales and {share:.0%} in price." in page.text
     assert page.grids[0]["cells"][1] == list("NNNSSS")
-    assert {"Their spread: sales", "How far coefficients shrink: price"} <= set(page.images)
+    assert {"Their distribution: sales", "How far coefficients shrink: price"} <= set(page.images)
 
 
 def test_a_subspace_model_on_arrays_shows_its_angles(report, rows):

@@ -82,7 +82,7 @@ def fitting_options(target_required: bool = True) -> options.Decorator:
         click.option(
             "--robust/--no-robust",
             default=None,
-            help="Whether the default model weighs down outliers and odd tasks.  [default: yes]",
+            help="Whether the default model down-weights outlier rows and tasks.  [default: yes]",
         ),
         options.columns_option(
             "--weights", metavar="COL", help="How often each row counts: 2 is the row twice."

@@ -79,7 +79,7 @@ class Residuals:
         if (deviation := float(residual.std())) > 0:
             normal, grid = NormalDist(float(residual.mean()), deviation), np.linspace(-1, 1, 101)
             curve = [100 * (edges[1] - edges[0]) * normal.pdf(reach * point) for point in grid]
-            ax.plot(reach * grid, curve, color="C1", label="normal with the same spread")
+            ax.plot(reach * grid, curve, color="C1", label="normal with the same variance")
             ax.legend(frameon=False, loc="lower center", bbox_to_anchor=(0.5, 0.99))
         ax.set(xlabel=f"actual − predicted {self.labels[target]}", ylabel="rows (%)")
         return ax

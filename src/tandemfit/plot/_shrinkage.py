@@ -57,7 +57,7 @@ def draw_shrinkage(model: TaskRegressor, found: Shrinkage, column: int, ax: Axes
     size = 10 if len(known) > 25 else 20
     ax.add_collection(LineCollection(list(ends), colors=_OWN, linewidths=0.5, alpha=0.45))
     ax.scatter(
-        own, row - _HALF_ROW, s=size, color=_OWN, linewidths=0, label="own rows alone", zorder=2
+        own, row - _HALF_ROW, s=size, color=_OWN, linewidths=0, label="without sharing", zorder=2
     )
     ax.scatter(
         shrunk, row + _HALF_ROW, s=size, color="C0", linewidths=0, label="with sharing", zorder=3
@@ -66,10 +66,10 @@ def draw_shrinkage(model: TaskRegressor, found: Shrinkage, column: int, ax: Axes
     reach = 1.15 * max(np.quantile(np.abs(own), 0.93), np.quantile(np.abs(shrunk), 0.99))
     if reach > 0:
         ax.set_xlim(-reach, reach)
-    names = ["(level)", *model.coef_names_]
+    names = ["(intercept)", *model.coef_names_]
     ax.set_yticks(range(len(rows)), [plain_label(names[j]) for j in rows])
     ax.set_ylim(len(rows) - 0.5, -0.5)
-    ax.set_xlabel(f"departure from the shared effect on {target_label(model, column)}")
+    ax.set_xlabel(f"deviation from the shared effect on {target_label(model, column)}")
     ax.legend(
         frameon=False, ncols=2, loc="lower center", bbox_to_anchor=(0.5, 0.99), handletextpad=0
     )

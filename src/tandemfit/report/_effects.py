@@ -121,7 +121,7 @@ class EffectsText:
             Column(f"{_LEVEL}% interval", [own[1] for own in changes], str, kind="amount"),
         ]
         if any(own[2] for own in changes):
-            hint = "Two in three tasks' own effects"
+            hint = "The mean effect ± one standard deviation between tasks"
             columns.append(
                 Column("In most tasks", [own[2] for own in changes], str, hint, "amount")
             )
@@ -174,12 +174,13 @@ class EffectsText:
         if labels := found.label[effect]:
             return 1, f"{name} {format_value(labels[0])} rather than {format_value(labels[1])}"
         if layout.features[column] == "date":
-            return 1, f"{name} a year later"
+            return 1, f"per year of {name}"
         if column in layout.log_features:
-            return _LOG_STEP, f"10% more {name}"
+            return _LOG_STEP, f"per 10% increase in {name}"
         scale = found.scale[effect]
         step = 1 if 0.1 <= scale < 30 else 10.0 ** math.floor(math.log10(scale))
-        return step, f"{format_number(step)} more {name}"
+        units = "unit" if step == 1 else f"{format_number(step)} units"
+        return step, f"per {units} of {name}"
 
     def _is_ratio(self, target: int) -> bool:
         return not self.model.family.squared_loss or bool(self.model.schema.log_targets[target])
@@ -218,9 +219,9 @@ class EffectsText:
         )
         if not np.isnan(self._effects.opposed[effect, target, 0]):
             detail += "; but its sign between tasks is not its sign within them"
-        return Sentence(
-            f"With {self._step(effect)[1]}: {size} in {self._subject(target)}.", f"{detail}."
-        )
+        step = self._step(effect)[1]
+        step = f"With {step}" if self._effects.label[effect] else step[0].upper() + step[1:]
+        return Sentence(f"{step}: {size} in {self._subject(target)}.", f"{detail}.")
 
     def _forest(self, target: int, ax: Axes) -> str:
         found, shown = self._effects, self._by_size(target)[:_DRAWN]

@@ -218,7 +218,7 @@ def _kinds_of_sharing(table: Table, n_series: int) -> str:
         elif np.isinf(shared):
             kind = "a separate regression for each series"
         else:
-            kind = "regressions in which each series departs from shared coefficients"
+            kind = "regressions whose coefficients are partially pooled across series"
         shares[kind] += weight
     return " and to ".join(f"{kind} ({percent(share)})" for kind, share in shares.most_common())
 

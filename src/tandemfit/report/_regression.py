@@ -231,7 +231,7 @@ def _residuals(model: TaskRegressor, data: Any, y: Any) -> Section:
     for target, name in enumerate(schema.target_names[:TARGETS_DRAWN]):
         suffix = f": {names([name])}" * (len(schema.target_names) > 1)
         figures.append(draw(f"Against the prediction{suffix}", partial(scatter, target)))
-        figures.append(draw(f"Their spread{suffix}", partial(histogram, target)))
+        figures.append(draw(f"Their distribution{suffix}", partial(histogram, target)))
     sample = f"an even sample of {len(found.residual):,} of " * (len(found.residual) < found.n_rows)
     text = (
         f"Actual less predicted values, for {sample}{counted(found.n_rows, 'row')}. On rows that "

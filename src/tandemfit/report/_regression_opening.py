@@ -140,6 +140,6 @@ def _outliers(summary: Summary) -> list[Sentence]:
         Sentence(
             f"{counted(len(labels), 'task is an outlier', 'tasks are outliers')}:",
             f"{names(labels)}. {'It is' if one else 'They are'} unlike the rest, so "
-            f"{'it goes its' if one else 'they go their'} own way.",
+            f"{'it is' if one else 'they are'} hardly pooled with them.",
         )
     ]

@@ -45,7 +45,7 @@ class RiskEstimate(Risk):
             f"Estimated risk. Mean over rows: train {train}, test {test}.",
             f"Tasks that clearly lose by sharing: {listing(self.negative_transfer) or 'none'}.",
             f"Tasks whose features vary unlike the rest: {listing(self.shifted) or 'none'}.",
-            *(f"Doubt: {doubt}" for doubt in self.doubts),
+            *(f"Caution: {doubt}" for doubt in self.doubts),
         ]
         return Table(
             {"task": self.tasks, "rows": rows, **{name: getattr(self, name) for name in names}},

@@ -111,7 +111,7 @@ class Plan(Printable):
             "average.\n"
             f"Noise floor, which no amount of data removes: {format_number(self.floor)} "
             f"(rmse {format_number(math.sqrt(self.floor))}).\n\n",
-            note="".join(f"\nDoubt: {doubt}" for doubt in self.doubts),
+            note="".join(f"\nCaution: {doubt}" for doubt in self.doubts),
             formats={"change": lambda change: format_percent(change, signed=True)},
         )
 

@@ -65,7 +65,7 @@ def _described_twice(statistics: Statistics) -> str | None:
 
 
 def _no_distribution(prior: DeparturePrior) -> str | None:
-    return None if np.isclose(prior.shares.sum(), 1) else "its departures have no distribution"
+    return None if np.isclose(prior.shares.sum(), 1) else "its random effects have no distribution"
 
 
 def _no_number(penalties: StepPenalties) -> str | None:
