@@ -167,3 +167,13 @@ def test_an_odd_number_of_rows_is_judged_like_an_even_one():
 
     assert not any(cut(5, 1, 0) for _ in range(20))
     assert sum(cut(21, 4, 100) == 1 for _ in range(20)) >= 15
+
+
+def test_an_outlier_in_a_task_of_two_rows_counts_at_its_own_size():
+    rng, task = np.random.default_rng(0), np.arange(36) % 18
+    for _ in range(12):
+        x = rng.normal(size=(36, 3))
+        y = x @ [3, -2, 1] + rng.normal(size=18)[task] + rng.normal(size=36)
+        y[0] += 1000
+        model = TandemRegressor(task=0, curves=False).fit(np.column_stack([task, x]), y)
+        assert model.risk_.test.mean() == pytest.approx(1000**2 / 36, rel=0.2)

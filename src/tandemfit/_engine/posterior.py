@@ -87,7 +87,9 @@ def leave_one_out(
         own = groups.order, groups.starts[block.tasks], groups.sizes[block.tasks]
         centres = scaling.centre, scaling.gain, block.mean_x, block.mean_y
         share = np.where(block.weight > 0, block.weight, np.inf) ** -0.5
-        dual = np.multiply(block.root.mT, block.inverse_eigen[:, None], order="C")
+        # Along a direction that only a down-weighted outlier spans, the other rows have rounding.
+        inverse = block.inverse_eigen * (block.eigen > 1e-20 * block.weight[:, None])
+        dual = np.multiply(block.root.mT, inverse[:, None], order="C")
         given = rows.x, rows.y, unit, *own, *centres, share, dual, block.targets
         for solution, *results in zip(solutions, errors, variances, strict=True):
             white, shared = whiten(block, solution.prior), solution.shared.at(block.tasks)
