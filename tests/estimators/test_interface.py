@@ -224,7 +224,7 @@ def test_a_file_with_a_weightless_row_is_refused(tmp_path):
 def test_repeats_that_hide_the_noise_are_pointed_out():
     X, y = truth(10, 8).draw(4)
     with pytest.warns(TandemfitWarning, match="repeats agree exactly"):
-        SharedRidge(task=0).fit(X, y, np.full(len(y), 2))
+        SharedRidge(task=0, alpha_task=1).fit(X, y, np.full(len(y), 2))
 
 
 def test_wildly_uneven_scales_without_standardizing_are_pointed_out(data):

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 from tandemfit import SharedRidge, TandemfitWarning, TandemRegressor, load
 from tandemfit._engine import likelihood
-from tandemfit._models.fitting import stack
+from tandemfit._models.fitting import direct, stack
 from tandemfit._robust import troubled_groups
 
 pytestmark = pytest.mark.filterwarnings("ignore::tandemfit.TandemfitWarning")
@@ -76,7 +76,8 @@ def error(estimator, X, y, unit):
     ],
     ids=lambda arguments: "-".join(arguments),
 )
-def test_a_stacked_ridge_equals_each_group_alone(arguments, stacked):
+def test_a_stacked_ridge_equals_each_group_alone(arguments, stacked, monkeypatch):
+    monkeypatch.setattr(direct, "_SHORT_TASK", 0)  # a stack never counts copies once
     n_tasks = 1 + np.arange(32) % 4
     sizes = np.random.default_rng(0).choice([3, 12, 25], n_tasks.sum())
     (X, y), (new, *_) = groups_of(n_tasks, sizes)

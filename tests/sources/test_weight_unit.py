@@ -133,7 +133,18 @@ def test_weights_that_tell_nothing_cost_little_and_leave_the_errors_honest(famil
     assert family == "binomial" or 0.83 < found["coverage"] < 0.95
 
 
-@pytest.mark.parametrize("family", ["binomial", "gamma"])
+@pytest.mark.parametrize("kind", [SharedRidge, TandemRegressor])
+@pytest.mark.parametrize("weights", ["whole", "fractional"])
+def test_weights_do_not_hide_the_noise_of_tasks_with_fewer_rows_than_features(kind, weights):
+    rng = np.random.default_rng(0)
+    train, test = amounts("gaussian", rng, 90)
+    plain = kind(task=0).fit(*train).evaluate(*test).to_dict()
+    found = kind(task=0).fit(*train, WEIGHTS[weights](rng, 90)).evaluate(*test).to_dict()
+    assert found["error"] < 1.2 * plain["error"]
+    assert found["coverage"] == pytest.approx(plain["coverage"], abs=0.05)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "binomial", "gamma"])
 def test_copies_of_every_row_change_nothing_but_the_number_of_rows(family):
     (X, y), (new, actual) = amounts(family, np.random.default_rng(0))
     X, new = (np.column_stack([own, np.arange(len(own)) % 23]) for own in (X, new[:40]))

@@ -117,14 +117,16 @@ def needs_unit(layout: Layout, survey: Survey, *, fitted: bool = False) -> bool:
     return layout.weight_unit == 1 and (small or survey.mean_weight >= _LARGE)
 
 
-def as_observations(rows: Rows) -> Rows:
+def as_observations(rows: Rows, most: float = np.inf) -> Rows:
     """Each row once, with weights that average 1, unless equal rows are separate observations.
 
     A likelihood would take a row's copies for evidence that there is no noise, and a row that is
-    held out would be predicted by them.
+    held out would be predicted by them. With more distinct rows than ``most``, nothing changes.
     """
     distinct = len(np.unique(project([*rows.x.T, rows.task, *rows.y.T], len(rows), 0)))
-    if rows.repeats.sum() <= _FEW_COPIES * distinct or (merged := merge_copies(rows)) is None:
+    if distinct > most or rows.repeats.sum() <= _FEW_COPIES * distinct:
+        return rows
+    if (merged := merge_copies(rows)) is None:
         return rows
     return replace(merged, count=merged.repeats / merged.repeats.mean())
 

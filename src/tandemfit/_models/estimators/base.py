@@ -162,8 +162,9 @@ class TaskEstimator(SavedEstimator):
             model, schema = self._model.as_lines, self._model.as_lines.schema
             if not model.has_data:
                 raise needs_data("partial_fit")
-            parts = zip(model.parts, model.members, strict=True)
-            statistics = merge([p.first.statistics.expand(own, schema.n_tasks) for p, own in parts])
+            given = (part.first.statistics.reweighted(part.weight_unit) for part in model.parts)
+            parts = zip(given, model.members, strict=True)
+            statistics = merge([own.expand(tasks, schema.n_tasks) for own, tasks in parts])
             chunks = Accumulator.resume(
                 schema, statistics, roles, n_folds=n_folds, seed=self._seed()
             )

@@ -81,7 +81,11 @@ def adapt_model(
             some = gather(rows, sample_share(source, count))
             terms = with_newcomers(terms, group, part, some, count, (count > 0) & ~kept)
         if part.family.squared_loss:
-            added = new.take(tasks) if not (terms and rows) else _left_by(terms, group, rows, tasks)
+            if terms and rows:
+                added = _left_by(terms, group, rows, tasks)
+            else:
+                added = new.take(tasks)
+                added = added if part.weight_unit == 1 else added.reweighted(1 / part.weight_unit)
             parts[group] = _solved(part, added, kept, robust=robust)
         else:
             assert rows is not None

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from tandemfit._engine.arrays import Floats, Ints
-from tandemfit._engine.passes import Mapped, RowSource
+from tandemfit._engine.passes import InMemory, Mapped, RowSource, gather, join_lists
 from tandemfit._engine.rows import Rows
 from tandemfit._engine.statistics import Statistics
 from tandemfit._errors import TandemfitError
@@ -30,7 +30,11 @@ from tandemfit._models.fitting.weighing import (
 )
 from tandemfit._solving.working import guessed
 from tandemfit._sources.source import Source
+from tandemfit._sources.weight_unit import as_observations
 from tandemfit._uncertainty.assessment import Assessment
+
+_SHORT_TASK = 5
+"""Distinct rows for each of a task's coefficients. Beyond that, copies hide little of the noise."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,6 +76,11 @@ class DirectGroup(Group):
         for_terms = Folds.of(source, fold_sizes(source, cells), terms=True)
         cells = cells if schema.n_groups == 1 else [cell.take(tasks) for cell in cells]
         folds = Folds.of(source, np.array([unit * cell.count.sum() for cell in cells]))
+        n_repeats = None
+        if (merged := _short_tasks_merged(source, method, tasks, rows, cells)) is not None:
+            n_repeats, rows = float(sum(cell.count.sum() for cell in cells)), InMemory(merged)
+            read = rows if d == schema.n_features else Mapped(rows, _without_features)
+            cells[:] = fold_statistics(read, len(tasks), n_folds)
         judged = rows and (rows if d == schema.n_features else Mapped(rows, _without_features))
         family = schema.family.start(
             targets_of(source), None, float(sum(cell.count.sum() for cell in cells))
@@ -107,6 +116,7 @@ class DirectGroup(Group):
             outliers=outliers,
             training=None if baselines else training,
             baselines=baselines,
+            n_repeats=n_repeats,
         )
 
     def start_joint(self, rows: Rows) -> JointStart:
@@ -127,6 +137,27 @@ class DirectGroup(Group):
         noise = TaskNoise.of(training.statistics, learned.references[0].errors, self.task_weight)
         lines = partial(_lines, training, learned)
         return LinesFit(self.family, FoldSums(training, learned), noise, lines, (*learned.notes,))
+
+
+def _short_tasks_merged(
+    source: Source, method: Method, tasks: Ints, rows: RowSource | None, cells: list[Statistics]
+) -> Rows | None:
+    """The rows with their copies counted once, if lines could otherwise pass through them."""
+    given = any(own is not None for own in vars(method.penalties(source.schema, tasks)).values())
+    n_repeats = sum(cell.count.sum() for cell in cells)
+    most = _SHORT_TASK * (source.schema.n_features + 1) * len(tasks)
+    if rows is None or given or not (source.in_memory or rows.n_rows < min(n_repeats, most)):
+        return None
+    # Rows with different targets are no copies, and most tables show that at a glance.
+    by_batch = rows.reduce(_n_distinct_targets, join_lists)
+    n_targets = sum(by_batch)
+    if n_targets > most or n_targets == n_repeats:
+        return None
+    return None if (merged := as_observations(some := gather(rows), most)) is some else merged
+
+
+def _n_distinct_targets(rows: Rows) -> list[int]:
+    return [int(np.count_nonzero(np.diff(np.sort(rows.y[:, 0]), prepend=np.nan)))]
 
 
 def fold_sizes(source: Source, cells: list[Statistics]) -> Floats:

@@ -6,7 +6,7 @@ Otherwise working rows are solved and improved in turn.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
@@ -88,6 +88,8 @@ class Group(ABC):
     task_weight: Floats
     """(T,)"""
     outliers: Outliers
+    n_repeats: float | None = None
+    """Of the rows as they were given, if any copies may since have been counted once."""
 
     @property
     def schema(self) -> Schema:
@@ -106,7 +108,8 @@ class Group(ABC):
 
     def parts(self, fit: GroupFit) -> list[GroupFit]:
         """For each of the ``codes``."""
-        return [fit]
+        unit = self.n_repeats / float(fit.count.sum()) if self.n_repeats else 1.0
+        return [fit if np.isclose(unit, 1) else replace(fit, weight_unit=unit)]
 
 
 def targets_of(source: Source) -> Targets:

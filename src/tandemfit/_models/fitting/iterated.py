@@ -18,7 +18,6 @@ from tandemfit._errors import TandemfitError
 from tandemfit._families.family import Family
 from tandemfit._families.intervals.residuals import TaskNoise
 from tandemfit._families.sites import Normal, Sites
-from tandemfit._models.fitted.group_fit import GroupFit
 from tandemfit._models.fitted.lines import Lines, WorkingLines
 from tandemfit._models.fitting.folds import Folds
 from tandemfit._models.fitting.group import Group, JointStart, LinesFit, drops_slopes, targets_of
@@ -49,8 +48,6 @@ class IteratedGroup(Group):
     sample: Rows
     pooled: Settled[LinePosterior]
     """One model for the sample's rows, which starts the others."""
-    n_repeats: float
-    """Of the rows as they were given, before any copies were counted once."""
 
     @staticmethod
     def summarize(source: Source, method: Method) -> list[Statistics]:
@@ -127,10 +124,6 @@ class IteratedGroup(Group):
             pooled=pooled,
             n_repeats=n_repeats,
         )
-
-    def parts(self, fit: GroupFit) -> list[GroupFit]:
-        unit = self.n_repeats / float(fit.count.sum())
-        return [fit if np.isclose(unit, 1) else replace(fit, weight_unit=unit)]
 
     def _solver(self, penalties: Penalties, *, diagonal: bool = False) -> LineSolver:
         return LineSolver(self.scaling, len(self.count), penalties, diagonal, self.family.coupled)

@@ -172,7 +172,7 @@ class Ridges:
     """Per-task arrays are in the schema's order."""
 
     def __init__(self, model: FittedModel, is_the_model: bool) -> None:
-        self.model, self.count = model, model.count
+        self.model, self.count = model, model.by_task(lambda part: part.count)
         self.ridges = [
             RidgeView(part.first, is_the_model, part.test.sum(axis=1)) for part in model.parts
         ]
