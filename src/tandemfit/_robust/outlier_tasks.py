@@ -76,10 +76,8 @@ class Weighing(NamedTuple):
     """``None`` where the residuals say nothing of the tasks."""
 
 
-def find_outlier_tasks(factors: Factors, known: Weighing | None = None) -> Weighing:
-    """Weights and freedom for the outliers alone. ``known`` ones stay, and only the ridge moves."""
-    if known:
-        return _tuned(factors, known.weights, known, again=True)._replace(noise=known.noise)
+def find_outlier_tasks(factors: Factors) -> Weighing:
+    """Weights and freedom for the outliers alone."""
     present = int(np.count_nonzero(factors.count))
     weights = _suspects(factors) if present >= FEWEST_TASKS else TaskWeights.equal(factors.n_tasks)
     latest = _tuned(factors, weights, None)

@@ -10,7 +10,7 @@ mean. Where the tasks or features tell which rows they strike, they are signal, 
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -84,7 +84,7 @@ def downweight_rows(
     cells: list[Statistics],
     n_folds: int,
     bounds: Floats,
-    fit: Callable[[Statistics, PilotFit | None], PilotFit],
+    fit: Callable[[Statistics], PilotFit],
     *,
     shifts: bool,
     skew: float = ANY_SKEW,
@@ -92,31 +92,28 @@ def downweight_rows(
 ) -> Cleaned:
     """Alternate between ``fit`` and the rows' weights. ``bounds`` (2, d + q) hold the columns.
 
-    If rows with far values all come back, ``fit`` is also given the pilot that predicted them.
     Unless the caller ``shifts`` its fit by their mean, outliers that recur get their weight back.
     Other groups may have shown on which ``side`` (q,) they recur.
     """
     whole = merge(cells)
     sample = source.thinned(sample_size(whole))
     none = Outliers.none(whole.n_tasks, whole.n_features, whole.n_targets)
-    uncut: Cleaned | None = None
     lucky = fade(np.array([[by_chance(source.n_rows)]]))[0]
 
-    def plain(known: PilotFit | None = None) -> Cleaned:
-        nonlocal uncut
-        uncut = uncut or Cleaned(cells, fit(whole, known), none)
-        return uncut
+    @cache
+    def plain() -> Cleaned:
+        return Cleaned(cells, fit(whole), none)
 
     def refit(judge: RowJudge) -> Cleaned:
         bare = source.without_folds() if isinstance(source, Source) else source
         if bare.reduce(partial(_lightest, judge), _least) > _UNMOVED * lucky:
-            return plain(judge.pilots[0] if len(judge.pilots) == 1 else None)
+            return plain()
         stacked, sums = source.reduce(partial(_reweigh, judge, whole.n_tasks, n_folds), _merge)
         cleaned = split_folds(stacked, whole.n_tasks, n_folds)
-        return Cleaned(cleaned, fit(merge(cleaned), None), Outliers(*sums), judge)
+        return Cleaned(cleaned, fit(merge(cleaned)), Outliers(*sums), judge)
 
     judge = RowJudge(FarValues.of(sample, bounds, whole, source.n_rows))
-    first = result = refit(judge) if len(judge.values.columns) else plain()
+    result = refit(judge) if len(judge.values.columns) else plain()
     for rounds_left in range(_ROUNDS, 0, -1):
         surveyed = sample.reduce(partial(_survey, judge, result.pilot), join_terms)
         seen = _Survey(whole.n_tasks, *surveyed)
@@ -125,7 +122,7 @@ def downweight_rows(
         limits = seen.strict_limits if strict else seen.lenient_limits(skew)
         judge, before = judge.then(result.pilot, limits), result
         if sample is source and seen.weights(limits).min() > _UNMOVED:
-            return plain(result.pilot if result is first else None)
+            return plain()
         if (result := refit(judge)).judge is None:
             return result
         # Rows outside the sample may have been hiding others.

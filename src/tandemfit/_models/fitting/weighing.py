@@ -65,12 +65,12 @@ def weigh(
     if not method.robust:
         plain = factorize(whole, method.scaling(whole))
         return Weighed([*cells], whole, plain, TaskWeights.equal(n_tasks), outliers)
-    pilot = pilot or _pilot(method, whole, None)
+    pilot = pilot or _pilot(method, whole)
     weights, start, _ = weigh_by_noise(pilot.factors, pilot.weighing)
     return Weighed([*cells], whole, pilot.factors, weights, outliers, start, judge)
 
 
-def _pilot(method: Method, statistics: Statistics, known: PilotFit | None) -> PilotFit:
+def _pilot(method: Method, statistics: Statistics) -> PilotFit:
     scaling = method.scaling(statistics)
     if scaling.intercept:
         # Any centre gives the same fit, but one dragged off by a corrupt task costs digits.
@@ -78,7 +78,7 @@ def _pilot(method: Method, statistics: Statistics, known: PilotFit | None) -> Pi
         middle = np.median(statistics.mean[statistics.count > 0, d:], axis=0)
         scaling = replace(scaling, centre=np.concatenate([scaling.centre[:d], middle]))
     factors = factorize(statistics, scaling)
-    return PilotFit(factors, find_outlier_tasks(factors, known.weighing if known else None))
+    return PilotFit(factors, find_outlier_tasks(factors))
 
 
 def judge_if_suspect(
