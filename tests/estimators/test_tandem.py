@@ -65,6 +65,36 @@ def test_one_corrupt_task_leaves_the_others_alone(n_tasks, corrupt):
     assert "Outlier tasks" in str(model.summary())
 
 
+@pytest.mark.parametrize(
+    ("n_tasks", "n_rows", "n_corrupt", "column", "factor"),
+    [(30, 25, 1, -1, 1e6), (10, 12, 2, -1, 1e3), (10, 12, 1, 1, 1e4)],
+    ids=["a target whose rows are all far", "a fifth of the targets", "a feature"],
+)
+def test_tasks_in_other_units_leave_the_others_alone(n_tasks, n_rows, n_corrupt, column, factor):
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        coef = rng.normal(size=4) + 0.3 * rng.normal(size=(n_tasks, 4))
+        task = np.arange(n_tasks * n_rows) // n_rows
+        x = rng.normal(size=(len(task), 4))
+        clean = np.column_stack([task, x, np.vecdot(x, coef[task]) + rng.normal(size=len(x))])
+        dirty = clean.copy()
+        dirty[task < n_corrupt, column] *= factor
+        before, after = (
+            np.square(fit(own[:, :-1], own[:, -1]).coef_ - coef)[n_corrupt:].sum(axis=1).mean()
+            for own in (clean, dirty)
+        )
+        assert 1 + after < 1.15 * (1 + before)
+
+
+def test_a_noisy_task_of_five_rows_does_not_choose_the_blend():
+    rng = np.random.default_rng(15)
+    coef = rng.normal(size=2) + 0.3 * rng.normal(size=(100, 2))
+    task, x = np.arange(500) // 5, rng.normal(size=(500, 2))
+    y = np.vecdot(x, coef[task]) + rng.normal(size=500)
+    y[:5] = 518.12, -191.79, -496.51, 384.4, -144.17
+    assert np.square(fit(np.column_stack([task, x]), y).coef_ - coef)[1:].mean() < 0.1
+
+
 def test_tasks_are_weighted_by_their_noise():
     world = truth(40, noise=np.tile([0.3, 3.0], 20), spread=0.3)
     X, y = world.draw(25)

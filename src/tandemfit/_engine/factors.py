@@ -23,6 +23,8 @@ BLOCK_CELLS = BATCH_CELLS // 2
 _LEAST_STEP = 3
 _SAMPLE_TASKS, _SAMPLE_ROWS = 1000, 10_000
 """Tasks and pseudo-rows that pin a few variances far closer than predictions can tell."""
+APART = 100.0
+"""Times the usual variance: tasks so far out have a feature in other units."""
 LARGEST_IN_LANES = 110
 """Eight larger matrices overflow a core's cache, and LAPACK is quicker."""
 _SIZE_A_LANE = 24
@@ -251,9 +253,15 @@ class Factors:
 
     @cached_property
     def mean_square(self) -> float:
-        """The average squared scaled feature: the unit of a penalty."""
-        energy, weight = self.total(_energy)
-        return float(energy / weight / self.n_features) if energy > 0 else 1.0
+        """The average squared scaled feature: the unit of a penalty.
+
+        The median task's, where a few dwarf it: a search that starts at their scale stays there.
+        """
+        energy, weight = self.collect(_energy)
+        if not (used := (energy > 0) & (weight > 0)).any():
+            return 1.0
+        mean, median = energy.sum() / weight.sum(), np.median(energy[used] / weight[used])
+        return float(median if mean > APART * median else mean) / self.n_features
 
     def sample(self) -> "Factors":
         """An even sample of the tasks that is enough to tune on; itself unless they are many.
@@ -286,7 +294,7 @@ class Factors:
 
 
 def _energy(block: Block) -> tuple[Any, ...]:
-    return block.eigen.sum() + squared_norm(block.design[:, -1, 1:]).sum(), block.weight.sum()
+    return block.eigen.sum(axis=1) + squared_norm(block.design[:, -1, 1:]), block.weight
 
 
 def _keys(block: Block) -> tuple[Floats, ...]:

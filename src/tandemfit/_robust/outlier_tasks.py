@@ -35,6 +35,7 @@ FEWEST_TASKS = 4
 _NOISELESS = 1e-7
 _SKEWED = 10.0
 """Where noise follows the level, gross noise begins this many times further out."""
+_WIDE_GAP = 30.0
 _TOKEN = 1e-30
 """A freedom that changes nothing, but marks a task as an outlier."""
 SUSPECT = 16.0
@@ -223,7 +224,7 @@ class _Noise:
         spread, known = np.sqrt(relative), dof >= 0.5
         follows = not alone and _go_together(variance[known], mean[known])
         limit = SCORE if alone else fences(spread, 1.0 * known, doubt=0)[1]
-        gross = spread > limit * (_SKEWED if follows else 1)
+        gross = spread > min(limit * (_SKEWED if follows else 1), _below_gap(spread[known]))
         return cls(1 / relative, gross, follows)
 
     def widened(self, freedom: Floats, solution: Solution) -> Floats:
@@ -232,6 +233,12 @@ class _Noise:
         room = np.maximum(np.array([usual.slope, usual.intercept]), _TOKEN)
         lost = np.maximum(1 / self.precision - 1, 0) * (self.gross | freedom.any(axis=1))
         return np.maximum(freedom, np.outer(lost, room))
+
+
+def _below_gap(sizes: Floats) -> float:
+    """The last size before a wide gap in the upper half. Many beyond it would pass for a tail."""
+    upper = np.sort(sizes)[len(sizes) // 2 :]
+    return float(upper[:-1][upper[1:] > _WIDE_GAP * upper[:-1]].min(initial=np.inf))
 
 
 def _go_together(first: Floats, second: Floats) -> bool:

@@ -129,7 +129,9 @@ def _losses(
     if not held:
         return np.zeros((0, 1, 1))
     products = np.stack([error_products(*pair) for pair in zip(held, coefs, strict=True)])
-    return fold_losses(products, np.stack([own.count for own in held]), training.weights.weight)
+    # An outlier task may have too few rows to show its noise, and its luck would decide.
+    say = training.weights.weight * ~training.weights.outliers
+    return fold_losses(products, np.stack([own.count for own in held]), say)
 
 
 def _promising_folds(

@@ -11,6 +11,7 @@ from tandemfit._engine.scaling import Scaling
 from tandemfit._engine.statistics import Statistics
 from tandemfit._engine.tuning import Penalties
 from tandemfit._models.fitting.training import Learned, Training
+from tandemfit._robust.other_units import without_other_units
 
 _LABEL_GAIN = 2.5
 """That of a label which a fifth of the rows have."""
@@ -38,6 +39,8 @@ class Method:
 
     def scaling(self, statistics: Statistics) -> Scaling:
         scaling = Scaling.of(statistics, intercept=self.intercept, standardize=self.standardize)
+        if self.robust and self.standardize and self.intercept:
+            scaling = without_other_units(scaling, statistics)
         if self.bounds is None or not (self.intercept and statistics.n_features):
             return scaling
         (low, high), mean, gain = self.bounds, scaling.centre[: statistics.n_features], scaling.gain
