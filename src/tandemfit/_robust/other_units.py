@@ -24,7 +24,7 @@ def without_other_units(scaling: Scaling, statistics: Statistics) -> Scaling:
         return scaling
     share, means = weight[:, None] * usual[:, apart] / mass[apart], statistics.mean[:, apart]
     centre, gain = scaling.centre.copy(), scaling.gain.copy()
-    centre[apart] = np.vecdot(share, means, axis=0)
-    between = np.vecdot(share, np.square(means - centre[apart]), axis=0)
+    centre[apart] = (share * means).sum(axis=0)
+    between = (share * np.square(means - centre[apart])).sum(axis=0)
     gain[apart] = (sums[apart] / mass[apart] + between) ** -0.5
     return replace(scaling, centre=centre, gain=gain)

@@ -94,8 +94,9 @@ class IteratedGroup(Group):
             rows, outliers = with_weights(source, rows, weights, outliers)
             sample, family = begin(rows)
         passes = isinstance(rows, InMemory) or judge is not None
+        by_task = partial(_summarized, len(tasks))
         scaling = method.scaling(
-            rows.reduce(_as_one_task, merge) if passes else source.statistics().take(tasks)
+            rows.reduce(by_task, merge) if passes else source.statistics().take(tasks)
         )
         centre = np.append(scaling.centre[: schema.n_features], family.level * method.intercept)
         scaling, pooling = (
@@ -216,8 +217,8 @@ class IteratedGroup(Group):
         return np.asarray(np.average(loss, axis=0, weights=rows.count))
 
 
-def _as_one_task(rows: Rows) -> Statistics:
-    return summarize(replace(rows, task=0 * rows.task), 1, rows.weight)
+def _summarized(n_tasks: int, rows: Rows) -> Statistics:
+    return summarize(rows, n_tasks, rows.weight)
 
 
 def _first(lines: Sequence[LinePosterior], design: Design) -> list[Variances]:
