@@ -63,3 +63,11 @@ def total(value: Lanes) -> Any:
 
 def prefetch(matrix: Floats, row: int, column: int) -> None:
     """Start to bring an entry into the cache."""
+
+
+def prefetch_entry(vector: Any, place: int) -> None:
+    """The same for a vector. A ``place`` past its end does no harm."""
+
+
+def add_pair(values: Floats, place: Any, first: float, second: float) -> None:
+    """Add to a vector's entry at an unsigned 32-bit ``place`` and to the next, in one step."""

@@ -193,13 +193,40 @@ _define([operator.setitem], types.none, *_STORED)(_store)
 _STRIDED = types.Array(types.float64, 2, "A", readonly=True, aligned=False)
 
 
+def _bring(context, builder, entry):
+    for_reading, keep_near, as_data = _INT(0), _INT(2), _INT(1)
+    entry = builder.bitcast(entry, cgutils.voidptr_t)
+    _call(builder, "llvm.prefetch.p0", ir.VoidType(), entry, for_reading, keep_near, as_data)
+    return context.get_dummy_value()
+
+
 @_define([lanes.prefetch], types.none, (_STRIDED, types.intp, types.intp))
 def _prefetch(context, builder, signature, arguments):
     matrix = context.make_array(_STRIDED)(context, builder, arguments[0])
     entry = cgutils.get_item_pointer(context, builder, _STRIDED, matrix, arguments[1:])
-    for_reading, keep_near, as_data = _INT(0), _INT(2), _INT(1)
-    entry = builder.bitcast(entry, cgutils.voidptr_t)
-    _call(builder, "llvm.prefetch.p0", ir.VoidType(), entry, for_reading, keep_near, as_data)
+    return _bring(context, builder, entry)
+
+
+_FLAT = types.Array(types.float64, 1, "C", aligned=False)
+_READ = [_FLAT.copy(kind, readonly=True) for kind in (types.float64, types.intp, types.uint32)]
+
+
+@_define([lanes.prefetch_entry], types.none, *((kind, types.intp) for kind in _READ))
+def _prefetch_entry(context, builder, signature, arguments):
+    vector = context.make_array(signature.args[0])(context, builder, arguments[0])
+    return _bring(context, builder, builder.gep(vector.data, arguments[1:]))
+
+
+@_define([lanes.add_pair], types.none, (_FLAT, types.uint32, types.float64, types.float64))
+def _add_pair(context, builder, signature, arguments):
+    values, place, *terms = arguments
+    pair = ir.Constant(ir.VectorType(_DOUBLE, 2), None)
+    for lane, term in enumerate(terms):
+        pair = builder.insert_element(pair, term, _INT(lane))
+    data = context.make_array(_FLAT)(context, builder, values).data
+    entry = builder.gep(data, [builder.zext(place, ir.IntType(64))])
+    entry = builder.bitcast(entry, pair.type.as_pointer())
+    builder.store(builder.fadd(builder.load(entry, align=1), pair), entry, align=1)
     return context.get_dummy_value()
 
 

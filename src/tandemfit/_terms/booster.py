@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from tandemfit._engine.arrays import Floats, Ints
 from tandemfit._engine.kernels.growing import grow_tree
+from tandemfit._engine.parallel import parallel_map
 from tandemfit._terms.forest import Forest
 
 _BINNED_ROWS = 20_000
@@ -39,8 +40,12 @@ class Binned:
         (n, f), sample = features.shape, np.sort(features[:: 1 + len(features) // _BINNED_ROWS].T)
         edges = [_edges(values, most) for values in sample]
         bins = np.empty((f, n), np.uint8)
-        for j, own in enumerate(edges):
-            bins[j] = features[:, j] > own if len(own) == 1 else own.searchsorted(features[:, j])
+
+        def fill(j: int) -> None:
+            own, values = edges[j], features[:, j]
+            bins[j] = values > own if len(own) == 1 else own.searchsorted(values)
+
+        list((parallel_map if n > _BINNED_ROWS else map)(fill, range(f)))
         starts = np.cumsum([0, *(len(own) + 1 for own in edges)])
         commonest = np.array([np.bincount(column[:_BINNED_ROWS]).argmax() for column in bins])
         listed = commonest != bins.T

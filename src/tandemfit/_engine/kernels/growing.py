@@ -19,6 +19,10 @@ from tandemfit._engine.compiled import (
     kernel,
     subroutine,
 )
+from tandemfit._engine.lanes import add_pair, prefetch_entry
+
+_AHEAD = 12
+"""Rows. A leaf's lie scattered, and in a large table each would be waited for."""
 
 
 @subroutine
@@ -36,14 +40,20 @@ def _fill(
     for i in range(len(sums)):
         sums[i] = 0.0
     total_g = total_h = 0.0
-    for signed in rows:
-        row = np.uintp(signed)
+    for j in range(len(rows)):
+        if j + 2 * _AHEAD < len(rows):
+            far, near = rows[np.uintp(j + 2 * _AHEAD)], np.uintp(rows[np.uintp(j + _AHEAD)])
+            prefetch_entry(pointers, far)
+            prefetch_entry(gradient, far)
+            prefetch_entry(curvature, far)
+            for line in range(3):
+                prefetch_entry(slots, pointers[near] + 16 * line)
+        row = np.uintp(rows[j])
         g, h = gradient[row], curvature[row]
         total_g += g
         total_h += h
         for i in range(np.uintp(pointers[row]), np.uintp(pointers[row + np.uintp(1)])):
-            sums[slots[i]] += g
-            sums[slots[i] + np.uint32(1)] += h
+            add_pair(sums, slots[i], g, h)
     sums[len(sums) - 2], sums[len(sums) - 1] = total_g, total_h
 
 

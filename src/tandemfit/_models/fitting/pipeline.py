@@ -39,8 +39,8 @@ from tandemfit._progress import progress
 from tandemfit._sources.source import Source
 from tandemfit._uncertainty.assessment import MODEL
 
-_SMALL_MATRICES, _MANY_ROWS = 1500, 30_000
-"""With fewer features, or with curves fewer rows, BLAS's own threads cost more than they give."""
+_SMALL_MATRICES = 1500
+"""With fewer features, BLAS's own threads cost more than they give."""
 
 
 def fit_model(source: Source, method: Method) -> FittedModel:
@@ -180,9 +180,7 @@ def _never_negative(source: Source) -> Any:
 
 
 def _threads(source: Source) -> AbstractContextManager[Any]:
-    schema = source.schema
-    curved = schema.layout.curved and source.n_rows > _MANY_ROWS * schema.n_groups
-    return nullcontext() if curved or schema.n_features >= _SMALL_MATRICES else one_blas_thread()
+    return nullcontext() if source.schema.n_features >= _SMALL_MATRICES else one_blas_thread()
 
 
 def _require_room(source: Source) -> None:
