@@ -224,6 +224,16 @@ def _with_courses(guess: Parameters, blocks: Sequence[Block]) -> Parameters:
     return guess._replace(own=guess.own * (1 + 3 * shown.max()), own_scales=scales)
 
 
+def shows_task_curves(blocks: Sequence[Block], theta: Parameters) -> bool:
+    """Whether the blocks are likelier with the tasks' kernel, which its prior alone keeps alive."""
+
+    def gain(block: Block) -> float:
+        without = theta._replace(own=0 * theta.own)
+        return Likelihood(block, theta).value - Likelihood(block, without).value
+
+    return sum(parallel_map(gain, blocks)) > 0
+
+
 def learn(
     blocks: Sequence[Block], *, known_noise: bool, most_steps: int = _MOST_STEPS
 ) -> Parameters:

@@ -1,6 +1,7 @@
 """A fitted model: a link, and the sum of each task's line and any further terms."""
 
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -12,6 +13,7 @@ from tandemfit._columns.roles import Roles
 from tandemfit._columns.schema import Encoded, Schema
 from tandemfit._engine.arrays import Bools, Floats, Ints
 from tandemfit._engine.batching import Segments
+from tandemfit._engine.parallel import one_blas_thread
 from tandemfit._engine.posterior import linear_prediction
 from tandemfit._families.family import Family
 from tandemfit._families.sites import Normal
@@ -25,6 +27,7 @@ from tandemfit._models.fitted.terms import Levels, Terms
 from tandemfit._uncertainty.assessment import MODEL, Assessment
 
 _CHUNK_CELLS = 1 << 23
+_MANY_ROWS = 10_000
 
 
 @dataclass(frozen=True)
@@ -347,7 +350,9 @@ class FittedModel:
     def predict(self, rows: Encoded, levels: list[float]) -> tuple[Floats, Floats, Floats]:
         """Predictions (n, q), and lower and upper bounds (levels, n, q), in the user's units."""
         needed = bool(levels) or self.family.needs_variance(mean=self.predicts_mean)
-        belief = self.belief(rows, variance=needed)
+        # On few rows, BLAS's threads would gain nothing, and then spin for longer than it all took.
+        with one_blas_thread() if self.terms and len(rows.x) < _MANY_ROWS else nullcontext():
+            belief = self.belief(rows, variance=needed)
         bounds = np.empty((2, len(levels), *belief.mean.shape))
         for i, level in enumerate(levels):
             bounds[:, i] = self.bounds(rows, belief, level)

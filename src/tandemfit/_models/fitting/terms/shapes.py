@@ -14,7 +14,7 @@ from tandemfit._solving.working import Kept, row_weight
 from tandemfit._terms.basis import Basis, Sample, WholeTasks
 from tandemfit._terms.design import Design
 from tandemfit._terms.joint import Variances
-from tandemfit._terms.length_scales import Block, Parameters, learn
+from tandemfit._terms.length_scales import Block, Parameters, learn, shows_task_curves
 
 BLOCK_ROWS, _BLOCKS = 400, 2
 _TASK_ROWS = 40
@@ -137,10 +137,11 @@ class Learner:
         learned = learn(blocks, known_noise=known_noise)
         noise = float(learned.noise[0] * unit)
         precision = float(weight.mean(axis=1).sum() / repeats.sum() / noise)
-        return Shapes(self._with_kernels(learned, precision), learned, noise)
+        bends = self.slopes and shows_task_curves(blocks, learned)
+        return Shapes(self._with_kernels(learned, precision, bends=bends), learned, noise)
 
-    def _with_kernels(self, found: Parameters, precision: float) -> Basis:
-        """``precision`` is that of a typical row."""
+    def _with_kernels(self, found: Parameters, precision: float, *, bends: bool) -> Basis:
+        """``precision`` is that of a typical row, and with ``bends`` the tasks get curves."""
         rows, basis = self.rows, self.basis
         if len(self.sample.values) < 3:
             return basis
@@ -148,7 +149,7 @@ class Learner:
         signal = found.shared[0] * precision * sizes.sum()
         basis = basis.with_shared_kernel(self.sample, np.sqrt(found.shared_scales), signal)
         # Among features of two values there is no curve to bend, only aliases of the slopes.
-        if not (self.slopes and basis.ramps):
+        if not (bends and basis.ramps):
             return basis
         signal = found.own[0] * precision * (sizes @ sizes) / sizes.sum()
         within = WholeTasks(rows.x[np.ix_(index, basis.features)], rows.task[index], repeats)
