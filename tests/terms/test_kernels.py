@@ -13,7 +13,7 @@ from tandemfit._terms.basis import Basis, Sample
 from tandemfit._terms.design import Design
 from tandemfit._terms.joint import Variances
 from tandemfit._terms.kernel import Kernel
-from tandemfit._terms.length_scales import Block, Likelihood, first_guess, learn
+from tandemfit._terms.length_scales import Block, Likelihood, first_guess, learn, shows_task_curves
 from tandemfit._terms.posterior import Problem
 
 
@@ -73,6 +73,14 @@ def test_each_kernel_finds_its_own_feature_and_the_others_drop_out():
     found = learn([block_of(360, 6)], known_noise=False)
     for scales, feature in (found.shared_scales, 0), (found.own_scales, 1):
         assert scales[feature] > 10 * np.delete(scales, feature).max()
+
+
+def test_tasks_show_curves_of_their_own_only_where_they_have_them():
+    bent = block_of(360)
+    noise = 0.3 * np.random.default_rng(1).normal(size=360) * np.sqrt(bent.noise)
+    alike = replace(bent, y=np.sin(6 * bent.places[:, 0]) + noise)
+    found = [shows_task_curves([own], learn([own], known_noise=False)) for own in (bent, alike)]
+    assert found == [True, False]
 
 
 def test_with_all_centres_the_joint_model_predicts_as_the_dense_formula(monkeypatch):

@@ -22,7 +22,7 @@ from tandemfit._terms.joint import Joint
 from tandemfit._terms.on_demand import OnDemand
 from tandemfit._terms.shaping import Shaper
 
-SAMPLE_CELLS = 42_000_000
+SAMPLE_CELLS = 50_000_000
 """The numbers in the joint design. Beyond this, it is fitted to a sample, and then refined."""
 _MANY_CELLS = 15_000_000
 _TYPICAL_WIDTH = 400
