@@ -267,3 +267,22 @@ def test_trees_keep_the_total_when_the_fold_that_scores_them_is_lucky():
     y = rng.gamma(0.1, 10 * np.exp(2 * ((X["0"] > 0.5) ^ (X["1"] > 0.7))))
     model = TandemRegressor(task="t", family="poisson", curves=True, robust=False).fit(X, y)
     assert model.predict(X).sum() == pytest.approx(y.sum(), rel=0.04)
+
+
+@pytest.mark.filterwarnings("ignore::tandemfit.TandemfitWarning")
+@pytest.mark.parametrize(("column", "factor"), [(-1, 1e6), (1, 1e4)], ids=["counts", "a feature"])
+def test_a_task_in_other_units_leaves_the_other_counts_alone(column, factor):
+    rng = np.random.default_rng(3)
+    coef = 0.5 * rng.normal(size=3) + 0.15 * rng.normal(size=(10, 3))
+    task, x = np.arange(400) // 40, rng.normal(size=(400, 3))
+    mean = np.exp(1 + np.vecdot(x, coef[task]))
+    clean = np.column_stack([task, x, rng.poisson(mean)])
+    dirty = clean.copy()
+    dirty[:40, column] *= factor
+
+    def error(rows):
+        model = TandemRegressor(task=0, family="poisson").fit(rows[:, :-1], rows[:, -1])
+        # A count's root has a variance of a quarter.
+        return 0.25 + np.square(model.predict(clean[40:, :-1]) ** 0.5 - mean[40:] ** 0.5).mean()
+
+    assert error(dirty) < 2 * error(clean)

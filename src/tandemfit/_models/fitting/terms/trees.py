@@ -8,6 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tandemfit._engine.arrays import Floats, Ints
+from tandemfit._engine.rows import Rows
+from tandemfit._engine.statistics import sum_by
 from tandemfit._families.family import Family
 from tandemfit._families.sites import Normal
 from tandemfit._models.fitted.terms import Curves, Levels, tree_features
@@ -20,6 +22,7 @@ from tandemfit._uncertainty.assessment import MODEL
 
 _CORRUPT = 1e-3
 """Trees take tasks alike however noisy they are, unless their weight is below this."""
+_DWARFS = 100.0
 _LONGEST_STEP = 2.0
 """On the scale of a link, where Newton's method overshoots."""
 
@@ -81,6 +84,7 @@ def boost(
     assert joint.terms.basis is not None
     corrupt = np.where(joint.group.task_weight < _CORRUPT, joint.group.task_weight, 1)
     weight = rows.repeats * rows.trust * corrupt[rows.task]
+    lopsided = family.takes_exposure and _one_task_dwarfs(rows, family, belief)
     held, added = belief.mean.copy(), np.zeros_like(belief.mean)
     factor, trees = np.ones_like(held), list[Trees | None]([None] * held.shape[1])
     for k in np.argsort(weight @ actual, kind="stable") if family.coupled else range(len(trees)):
@@ -96,7 +100,7 @@ def boost(
             boosting.Inputs(final, fitted[order, k]),
             boosting.Goal(*goal, np.inf if family.squared_loss else _LONGEST_STEP),
             fold[order],
-            blend=blend,
+            blend=blend and not lopsided,
         )
         if grown is None:
             continue
@@ -115,6 +119,14 @@ def boost(
         was, now = (weight * tried @ loss[:, among].sum(axis=1) for loss in losses)
         factor[~tried, among] *= now / max(was, 1e-300)
     return Boosted(tuple(trees), held, added, factor)
+
+
+def _one_task_dwarfs(rows: Rows, family: Family, belief: Normal) -> bool:
+    """By its mean count. Trees that learned the target itself would then serve that task alone."""
+    count = np.bincount(rows.task, rows.repeats)
+    totals = sum_by(rows.task, family.predicted(rows, belief), len(count), rows.repeats)
+    means = totals[count > 0] / count[count > 0, None]
+    return bool((means.max(axis=0) > _DWARFS * np.quantile(means, 0.8, 0, method="lower")).any())
 
 
 def known_features(
