@@ -206,7 +206,7 @@ def term_sentences(model: FittedModel) -> list[str]:
         sentences.append(f"The curves are of {' and '.join(roots)}; predictions are still means.")
     if model.automatic and (shares := model.automatic.straight_share) is not None:
         weight = format_percent(float(shares[0].mean()), decimals=0)
-        sentences.append(f"Beside all that, straight lines have {weight}. coef_ describes those.")
+        sentences.append(f"The linear fit, which coef_ describes, has a weight of {weight}.")
     elif model.automatic:
         sentences.append("The model is straight lines: curves and trees had nothing to add.")
     return sentences
