@@ -31,3 +31,14 @@ def test_idle_threads_help_a_job_and_pass_its_errors_on():
 
     with pytest.raises(ZeroDivisionError):
         [*parallel_map(lambda busy: busy and [*parallel_map(inner, range(3))], [True, False])]
+
+
+def test_of_two_jobs_side_by_side_the_second_stays_in_the_calling_thread():
+    together = threading.Barrier(2, timeout=30)
+
+    def job():
+        together.wait()
+        return threading.get_ident(), sum(parallel_map(abs, [-1, -2]))
+
+    other, own = parallel.beside(job, job)
+    assert own == (threading.get_ident(), 3) != other

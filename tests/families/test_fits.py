@@ -286,3 +286,14 @@ def test_a_task_in_other_units_leaves_the_other_counts_alone(column, factor):
         return 0.25 + np.square(model.predict(clean[40:, :-1]) ** 0.5 - mean[40:] ** 0.5).mean()
 
     assert error(dirty) < 2 * error(clean)
+
+
+@pytest.mark.filterwarnings("ignore::tandemfit.TandemfitWarning")
+def test_the_counts_of_new_tasks_add_up_in_a_large_table():
+    rng = np.random.default_rng(0)
+    task, x = np.arange(9000) // 15, rng.normal(size=(9000, 3))
+    steps = (x[:, 0] > 0) * (x[:, 1] > 0.3) * 2.0 - (x[:, 2] > 1)
+    y = rng.poisson(np.exp(rng.normal(size=600)[task] + steps))
+    model = TandemRegressor(task=0, family="poisson").fit(np.column_stack([task, x]), y)
+    assert model._fitted.automatic.new_task_trees[0][0] is not None
+    assert model.predict(np.column_stack([task + 600, x])).sum() == pytest.approx(y.sum(), rel=0.12)

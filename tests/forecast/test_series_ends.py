@@ -126,19 +126,19 @@ def test_transactions_add_up_and_their_prices_do_not():
     assert series.known.ravel().tolist() == [3, 5, 6]
 
 
-@pytest.mark.parametrize("times", [pd.date_range("2018-01-01", periods=60, freq="MS"), range(60)])
+@pytest.mark.parametrize("times", [pd.date_range("2018-01-01", periods=62, freq="MS"), range(62)])
 def test_a_backtest_learns_nothing_from_after_a_cutoff_where_series_end_apart(times):
     rng, times = np.random.default_rng(0), pd.Index(times)
-    shocks = rng.normal(0, 40, 60)
+    shocks = rng.normal(0, 40, 62)
     sales = pd.concat(
-        pd.DataFrame({"unique_id": i, "ds": times, "y": rng.normal(1000, 20, 60) + shocks})[:length]
-        for i, length in enumerate([30, 54, 54, 57, 60, 60, 60, 60, 60])
+        pd.DataFrame({"unique_id": i, "ds": times, "y": rng.normal(1000, 20, 62) + shocks})[:length]
+        for i, length in enumerate([30, 54, 57, 60, 60, 60, 60, 60, 62])
     )
     changed = sales.assign(y=sales.y + 500 * (sales.ds > times[47]))
-    with pytest.warns(TandemfitWarning, match="0, 1, 2 and 3 end before the others"):
+    with pytest.warns(TandemfitWarning, match="0, 1, 2 and 8 do not end at"):
         rows, other = (Forecaster(6).cross_validation(own, 2) for own in (sales, changed))
     scored = rows.groupby("cutoff").unique_id.unique().map(list).to_dict()
-    assert scored == {times[47]: [*range(1, 9)], times[53]: [*range(4, 9)]}
+    assert scored == {times[47]: [*range(1, 9)], times[53]: [*range(2, 9)]}
     first = rows.cutoff == times[47]
     np.testing.assert_array_equal(rows.forecast[first], other.forecast[first])
     assert Forecaster(6).cross_validation(sales, 1, origin="own").unique_id.nunique() == 9

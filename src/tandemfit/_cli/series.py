@@ -38,7 +38,7 @@ origin_option = click.option(
     metavar="WHEN",
     default="auto",
     help="Where series end: each at its 'own' end, at the 'common' latest one, or at a time.  "
-    "[default: own; for a hierarchy or a backtest, common]",
+    "[default: own; for a hierarchy, common; for a backtest, the time that half the series reach]",
 )
 quantiles_option = click.option(
     "--quantiles",

@@ -43,7 +43,7 @@ class GroupedFactors(Factors):
 
     @cached_property
     def sizes(self) -> Floats:
-        """(3, G) each group's rows, its tasks that have any, and its ``mean_square``."""
+        """(3, G) each group's rows, its tasks that have any, and its mean squared feature."""
         rows, tasks, weight, energy = self.total(_sizes, self.groups, self.n_groups)[0].T
         return np.array([rows, tasks, np.where(energy, energy / weight / self.n_features, 1)])
 

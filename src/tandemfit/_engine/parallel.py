@@ -45,6 +45,7 @@ class _BlasHold:
 
 one_blas_thread = _BlasHold()
 _worker = threading.local()
+"""Its ``pool`` is the size of the one whose jobs this thread shares, if any."""
 
 
 @cache
@@ -74,7 +75,7 @@ def _libraries(with_scipy: bool) -> ThreadpoolController:
 @cache
 def _pool(threads: int, process: int) -> ThreadPoolExecutor:
     # Keyed by process, because a forked child inherits the pool but not its threads.
-    return ThreadPoolExecutor(threads, "tandemfit", lambda: setattr(_worker, "busy", True))
+    return ThreadPoolExecutor(threads, "tandemfit", partial(setattr, _worker, "pool", threads))
 
 
 def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
@@ -88,10 +89,23 @@ def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> I
     with one_blas_thread() as threads:
         if threads == 1:
             yield from map(function, items)
-        elif not getattr(_worker, "busy", False):
-            yield from _pool(threads, os.getpid()).map(function, items)
+        elif pool := getattr(_worker, "pool", 0):
+            yield from _with_any_help(function, items, pool)
         else:
-            yield from _with_any_help(function, items, threads)
+            yield from _pool(threads, os.getpid()).map(function, items)
+
+
+def beside(other: Callable[[], Item], own: Callable[[], Result]) -> tuple[Item, Result]:
+    """Both results. ``own`` runs in this thread, so it may read, report and be interrupted."""
+    with one_blas_thread() as threads:
+        if threads == 1 or getattr(_worker, "pool", 0) > 0:
+            return other(), own()
+        future, _worker.pool = _pool(threads - 1, os.getpid()).submit(other), threads - 1
+        try:
+            result = own()
+        finally:
+            _worker.pool, is_left = 0, future.cancel()
+        return other() if is_left else future.result(), result
 
 
 def _with_any_help(
@@ -100,7 +114,7 @@ def _with_any_help(
     """A job must not wait for a free thread. It works through its items, and idle ones join."""
     results: list[Any] = [None] * len(items)
     waiting = deque(partial(_store, results, i, function, item) for i, item in enumerate(items))
-    helpers = [_pool(threads, os.getpid()).submit(_drain, waiting) for _ in range(threads - 1)]
+    helpers = [_pool(threads, os.getpid()).submit(_drain, waiting) for _ in range(threads)]
     try:
         _drain(waiting)
     finally:

@@ -31,7 +31,7 @@ class Scaling:
     """Scaled features are ``(x - centre) * gain``; targets are only centred."""
 
     centre: Floats
-    """(d + q,) the overall means, or zeros without an intercept."""
+    """(d + q,) the means, without any tasks in other units; or zeros without an intercept."""
     gain: Floats
     """(d,) 0 for a feature that never varies and so tells nothing."""
     intercept: bool

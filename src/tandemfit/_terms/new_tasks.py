@@ -81,10 +81,14 @@ def predict_without_tasks(
                     rows
                 ]
         if variance:
+            index = np.flatnonzero(rows)
+            found.variance[index] += np.vecdot(
+                design.own_columns(index) ** 2, own[design.task[index]]
+            )
+            # Rows that are never left out are many, and the shared part's variance is then slight.
             index = np.flatnonzero(fold == k)
-            table = design.table(index, y, np.ones(len(index)))[:, :-1]
-            deviation = np.vecdot(np.square(table[:, : design.n_own]), own[design.task[index]])
-            found.variance[index] += deviation + system.variance_of(table)
+            table = design.table(index, y, np.ones(len(index)))
+            found.variance[index] += system.variance_of(table[:, :-1])
         return system.shared_given(effects)
 
     shared = np.column_stack([*parallel_map(fill, held)])

@@ -32,7 +32,7 @@ class Rolled:
 
     series: SeriesSet
     origins: Ints
-    """(T, W); below 1 where the series had not begun, or ends too soon."""
+    """(T, W); below 1 where the series had not begun."""
     columns: dict[str, Floats]
     """(T, W, H) each: the forecasts and their bounds."""
     cumulative: bool
@@ -186,44 +186,28 @@ def roll(
     *,
     refit: bool,
     cumulative: bool,
-    end: int | None,
 ) -> Backtest:
-    """Forecast ``n_windows`` windows, of which the last ends at the tick ``end``.
-
-    Without one it ends with each series, so that one series' later values may inform another.
-    """
+    """Forecast ``n_windows`` windows, of which the last ends with each series."""
     census, span = data.census, horizon + (n_windows - 1) * step
-    behind = 0 * census.last if end is None else (end - census.last) // data.calendar.step
-    if (longest := int(census.lengths[behind == 0].max())) < span + horizon + 2:
+    if (longest := int(census.lengths.max())) < span + horizon + 2:
         raise TandemfitError(
             f"A backtest of {counted(n_windows, 'window')} of {counted(horizon, 'step')}, {step:,} "
             f"apart, needs a series of at least {span + horizon + 2:,} rows, and the longest has "
             f"{longest:,}. Use fewer windows, a smaller step or a shorter horizon."
         )
-    if behind.any():
-        notify(
-            f"The rows of {listing(census.labels.values[behind > 0].tolist())} end before the "
-            "others, and are left out of the windows that they do not fill. origin='own' scores "
-            "each series up to its own end, but lets it learn from the others' later values."
-            + " If the times since then are zeros, give origin='common'."
-            * (data.gaps == "zero")
-        )
-    if (short := census.lengths + behind <= span).any():
+    if (short := census.lengths <= span).any():
         names = listing(census.labels.values[short].tolist())
         notify(f"Too short for every window, and left out of the earlier ones or all: {names}.")
     cuts = span - step * np.arange(n_windows)
 
     def begin(series: SeriesSet) -> Rolled:
-        origins = (series.lengths if end is None else series.lengths_until(end))[:, None] - cuts
-        return Rolled(
-            series, origins * (origins + horizon <= series.lengths[:, None]), {}, cumulative
-        )
+        return Rolled(series, series.lengths[:, None] - cuts, {}, cumulative)
 
     parts = data.parts.map(begin)
     with progress("Backtest", n_windows) as advance:
         for window, cut in enumerate(cuts):
             if refit or window == 0:
-                history = data.without_last(int(cut), end)
+                history = data.without_last(int(cut))
                 predictor, season = fit(history)
                 naive = [_naive(history, predictor, period) for period in (1, season)]
             parts = parts.map(

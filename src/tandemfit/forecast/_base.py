@@ -332,7 +332,8 @@ class BaseForecaster(Saveable, BaseEstimator):  # type: ignore[misc]
         The long frame has the id, the time, ``cutoff``, the target, and ``forecast``, ``naive``
         and ``seasonal_naive`` with their bands and quantiles. Missing targets have no row. Cutoffs
         lie ``step_size`` (by default ``horizon``) apart, and the last window ends at ``origin``,
-        which is as in `predict`; but ``"auto"`` gives all series the same cutoffs. Copies are
+        which is as in `predict`; but ``"auto"`` gives series on one clock the same cutoffs.
+        Copies are
         fitted on the data up to each cutoff, or only up to the first if ``refit`` is false; this
         forecaster is left as it is. With ``cumulative`` the
         target and the forecasts are running totals from the cutoff, up to the first missing value.
@@ -355,10 +356,7 @@ class BaseForecaster(Saveable, BaseEstimator):  # type: ignore[misc]
         require_count("n_windows", n_windows)
         if step_size is not None:
             require_count("step_size", step_size)
-        data = self._open(df).until(origin)
-        end = data.common_end() if isinstance(origin, str) and origin == "auto" else None
-        if end is None:
-            data.tell_of_early_ends()
+        data = self._open(df).for_backtest(origin)
 
         def fit(history: Data) -> tuple[Predictor, int]:
             fitted = clone(self)._fit(history)
@@ -366,9 +364,7 @@ class BaseForecaster(Saveable, BaseEstimator):  # type: ignore[misc]
 
         horizon = int(self.horizon)
         windows = horizon, n_windows, step_size or horizon
-        return roll(
-            data, fit, *windows, levels, shares, refit=refit, cumulative=cumulative, end=end
-        )
+        return roll(data, fit, *windows, levels, shares, refit=refit, cumulative=cumulative)
 
     def _to_file(self) -> Section:
         """The file also holds the last points of every series."""

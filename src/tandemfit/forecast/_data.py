@@ -127,24 +127,31 @@ class Data:
                 "are zeros too, give origin='common'."
             )
 
-    def common_end(self) -> int | None:
-        """The latest tick, if others end before it on the same clock.
+    def for_backtest(self, origin: object) -> "Data":
+        """As ``until``, but ``"auto"`` ends all series at the latest time that half of them reach.
 
-        Whole numbers at which most series end apart count from each one's start, and are no clock.
+        Otherwise one that ends early would learn from the others' future. Whole numbers at which
+        most series end apart count from each one's start, and are no common clock.
         """
-        last = self.census.last
-        early = last.max() - last >= self.calendar.step
-        return (
-            int(last.max())
-            if early.any() and (self.calendar.dated or early.mean() <= 0.5)
-            else None
+        data = self.until(origin)
+        census, is_auto = data.census, isinstance(origin, str) and origin == "auto"
+        end = int(np.quantile(census.last, 0.5, method="higher"))
+        apart = np.abs(census.last - end) >= self.calendar.step
+        if not (is_auto and apart.any() and (self.calendar.dated or apart.mean() <= 0.5)):
+            data.tell_of_early_ends()
+            return data
+        when = self.calendar.show(self.calendar.stamps(np.array([end]))[0])
+        notify(
+            f"The rows of {listing(census.labels.values[apart].tolist())} do not end at {when}, "
+            "where the last window does. origin='own' scores each series up to its own end, but "
+            "lets it learn from the others' later values."
+            + " If missing times are zeros, give origin='common'."
+            * (self.gaps == "zero")
         )
+        return data._resized(lambda part: part.lengths_until(end))
 
-    def without_last(self, count: int, end: int | None = None) -> "Data":
-        """Without the steps that lead up to the tick ``end``, or to each series' own."""
-        if end is None:
-            return self._resized(lambda part: part.lengths - count)
-        return self._resized(lambda part: np.minimum(part.lengths_until(end) - count, part.lengths))
+    def without_last(self, count: int) -> "Data":
+        return self._resized(lambda part: part.lengths - count)
 
     def _resized(self, lengths: Callable[[SeriesSet], Ints], fill: float = np.nan) -> "Data":
         def resize(part: SeriesSet) -> list[SeriesSet]:

@@ -1,15 +1,14 @@
 """A fit from top to bottom, for every task estimator and every family."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from operator import call
 from typing import Any
 
 import numpy as np
 
 from tandemfit._engine.batching import Segments
-from tandemfit._engine.parallel import one_blas_thread, parallel_map
+from tandemfit._engine.parallel import beside, one_blas_thread
 from tandemfit._families.reliability import N_SHARES, in_shares
 from tandemfit._limits import require_memory
 from tandemfit._models.fitted.automatic import Automatic
@@ -116,12 +115,14 @@ def _with_trees(
     joint: JointFit, guards: Automatic | None
 ) -> tuple[NewTasks | None, tuple[Curves, LinesFit]]:
     """What predicts new tasks, in an automatic fit, and side by side what predicts known ones."""
-    jobs: list[Callable[[], Any]] = [
-        lambda: guards and hold_out_tasks(joint, guards.taming),
-        lambda: add_trees(joint, joint.group.fit_lines(joint)),
-    ]
-    unseen, known = (map if joint.terms.is_large else parallel_map)(call, jobs)
-    return unseen, known
+
+    def unseen() -> NewTasks | None:
+        return None if guards is None else hold_out_tasks(joint, guards.taming)
+
+    def known() -> tuple[Curves, LinesFit]:
+        return add_trees(joint, joint.group.fit_lines(joint))
+
+    return (unseen(), known()) if joint.terms.is_large else beside(unseen, known)
 
 
 def _weighed_groups(source: Source, method: Method) -> Iterator[Group]:

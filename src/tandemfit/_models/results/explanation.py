@@ -75,7 +75,7 @@ def explained_columns(model: FittedModel, table: Any) -> dict[str, Floats]:
 
 
 def feature_means(model: FittedModel) -> Floats:
-    """(d,) over the rows of the first fit; zeros without an intercept."""
+    """(d,) as ``Scaling.centre`` has them, over the rows of the first fit."""
     d = model.schema.n_features
     sizes = np.array([part.errors.count.sum() for part in model.parts]) + 1e-9
     return sizes @ np.stack([part.first.scaling.centre[:d] for part in model.parts]) / sizes.sum()

@@ -173,7 +173,7 @@ def _sums(prepared: Prepared, effects: Effects) -> tuple[NDArray[Any], ...]:
     component = np.repeat([design.component(block) for block in design.blocks], design.sizes)
     for kind, named in ("holidays", design.holidays), ("events", design.events):
         for share in design.on(named, times).T if named.names else ():
-            # A week is taken to hold the day that lies nearest to its date.
+            # A week that may be dated by either end holds the day that is nearest to its date.
             x = (share > 0.5)[place] * 1.0
             rows = np.bincount(place.ravel(), (x * seen).ravel(), len(table))
             add(x, x * seen, np.pad(rows @ table * (component == kind), (0, d - len(component))))

@@ -93,7 +93,8 @@ def boost(
         if blend := len(joint.terms.basis.features) == d:
             columns[:d] = joint.terms.order.features
         shift, cut = family.shift(rows, before)[order, k], np.ix_(order, columns)
-        without, final = (without[cut],) * 2 if final is without else (without[cut], final[cut])
+        are_same, without = final is without, without[cut]
+        final = without if are_same else final[cut]
         goal = actual[order, k], weight[order], shift, family.deviance, family.derivatives
         grown = boosting.grow(
             boosting.Inputs(without, held[order, k]),
