@@ -15,11 +15,14 @@ from tandemfit._engine.statistics import Statistics
 def without_other_units(scaling: Scaling, statistics: Statistics) -> Scaling:
     """Such features get the mean and the standard deviation of the other tasks."""
     d, weight = statistics.n_features, statistics.weight
+    half = np.count_nonzero(weight) / 2
+    if np.count_nonzero(statistics.count > 1) <= half:
+        return scaling
     scatter = statistics.scatter()[:, :d]
     overall = scatter.sum(axis=0) / weight.sum()
     usual = scatter <= weight[:, None] * overall
-    mass, sums = weight @ usual, (scatter * usual).sum(axis=0)
-    most_vary = 2 * (usual & (scatter > 0)).sum(axis=0) > np.count_nonzero(weight)
+    mass, sums = np.einsum("t,td->d", weight, usual), scatter.sum(axis=0, where=usual)
+    most_vary = (usual & (scatter > 0)).sum(axis=0) > half
     if not len(apart := np.flatnonzero(most_vary & (APART * sums < overall * mass))):
         return scaling
     share, means = weight[:, None] * usual[:, apart] / mass[apart], statistics.mean[:, apart]
