@@ -196,9 +196,12 @@ def _choose_in_groups(
 
 def _in_order(statistics: Statistics, groups: Ints) -> Ints:
     """The tasks by group and mean target. Their features, and not their names, decide ties."""
-    centred = statistics.mean - statistics.mean.mean(axis=0)
-    scores = centred / (centred.std(axis=0) + 1e-300)
-    distance, target = np.square(scores).sum(axis=1).round(6), scores[:, -1].round(9)
+    distance = scores = np.zeros(statistics.n_tasks)
+    # A few columns at a time, since the means of many tasks are as large as the table.
+    for means in np.array_split(statistics.mean, 1 + statistics.n_features // 8, axis=1):
+        scores = (means - means.mean(axis=0)) / (means.std(axis=0) + 1e-300)
+        distance = distance + np.square(scores).sum(axis=1)
+    distance, target = distance.round(6), scores[:, -1].round(9)
     return np.lexsort([distance, statistics.count, target, groups])
 
 
