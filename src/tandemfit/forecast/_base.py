@@ -333,10 +333,9 @@ class BaseForecaster(Saveable, BaseEstimator):  # type: ignore[misc]
         and ``seasonal_naive`` with their bands and quantiles. Missing targets have no row. Cutoffs
         lie ``step_size`` (by default ``horizon``) apart, and the last window ends at ``origin``,
         which is as in `predict`; but ``"auto"`` gives series on one clock the same cutoffs.
-        Copies are
-        fitted on the data up to each cutoff, or only up to the first if ``refit`` is false; this
-        forecaster is left as it is. With ``cumulative`` the
-        target and the forecasts are running totals from the cutoff, up to the first missing value.
+        Copies are fitted on the data up to each cutoff, or only up to the first if ``refit`` is
+        false; this forecaster is left as it is. With ``cumulative`` the target and the forecasts
+        are running totals from the cutoff, up to the first missing value.
         """
         options = level, refit, origin, quantiles, bool(cumulative)
         return self._backtest(df, n_windows, step_size, *options).frame()
