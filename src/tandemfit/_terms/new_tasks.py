@@ -77,9 +77,8 @@ def predict_without_tasks(
             effects = solved.value[:, 0]
             found.levels[:, rows] = design.of_levels(effects)[:, rows]
             if variance:
-                found.variance[rows] = design.of_levels(1 / (information + level_penalty)).sum(0)[
-                    rows
-                ]
+                of_levels = design.of_levels(1 / (information + level_penalty))
+                found.variance[rows] = of_levels[:, rows].sum(axis=0)
         if variance:
             index = np.flatnonzero(rows)
             found.variance[index] += np.vecdot(

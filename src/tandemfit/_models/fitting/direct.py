@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from tandemfit._engine.arrays import Floats, Ints
-from tandemfit._engine.passes import InMemory, Mapped, RowSource, gather, join_lists
+from tandemfit._engine.passes import InMemory, Mapped, RowSource, add_terms, gather
 from tandemfit._engine.rows import Rows
 from tandemfit._engine.statistics import Statistics
 from tandemfit._errors import TandemfitError
@@ -149,15 +149,14 @@ def _short_tasks_merged(
     if rows is None or given or not (source.in_memory or rows.n_rows < min(n_repeats, most)):
         return None
     # Rows with different targets are no copies, and most tables show that at a glance.
-    by_batch = rows.reduce(_n_distinct_targets, join_lists)
-    n_targets = sum(by_batch)
+    n_targets = rows.reduce(_n_distinct_targets, add_terms)
     if n_targets > most or n_targets == n_repeats:
         return None
     return None if (merged := as_observations(some := gather(rows), most)) is some else merged
 
 
-def _n_distinct_targets(rows: Rows) -> list[int]:
-    return [int(np.count_nonzero(np.diff(np.sort(rows.y[:, 0]), prepend=np.nan)))]
+def _n_distinct_targets(rows: Rows) -> int:
+    return int(np.count_nonzero(np.diff(np.sort(rows.y[:, 0]), prepend=np.nan)))
 
 
 def fold_sizes(source: Source, cells: list[Statistics]) -> Floats:

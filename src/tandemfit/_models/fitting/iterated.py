@@ -12,7 +12,7 @@ from tandemfit._engine.noise import NoisePrior
 from tandemfit._engine.passes import InMemory, RowSource, gather, mapped
 from tandemfit._engine.priors import prior_variance
 from tandemfit._engine.rows import Rows
-from tandemfit._engine.statistics import Statistics, merge, summarize
+from tandemfit._engine.statistics import Statistics
 from tandemfit._engine.tuning import Penalties
 from tandemfit._errors import TandemfitError
 from tandemfit._families.family import Family
@@ -25,6 +25,7 @@ from tandemfit._models.fitting.held_out import RowPredictions, View, view_of
 from tandemfit._models.fitting.method import Method
 from tandemfit._models.fitting.share_within import gathered
 from tandemfit._models.fitting.terms.joint import JointFit
+from tandemfit._models.fitting.terms.passes import fold_statistics
 from tandemfit._models.fitting.weighing import RowWeights, judge_if_suspect, with_weights
 from tandemfit._robust.outlier_tasks import TaskWeights
 from tandemfit._solving.lines import LinePosterior, LineSolver
@@ -94,9 +95,8 @@ class IteratedGroup(Group):
             rows, outliers = with_weights(source, rows, weights, outliers)
             sample, family = begin(rows)
         passes = isinstance(rows, InMemory) or judge is not None
-        by_task = partial(_summarized, len(tasks))
         scaling = method.scaling(
-            rows.reduce(by_task, merge) if passes else source.statistics().take(tasks)
+            fold_statistics(rows, len(tasks), 0)[0] if passes else source.statistics().take(tasks)
         )
         centre = np.append(scaling.centre[: schema.n_features], family.level * method.intercept)
         scaling, pooling = (
@@ -215,10 +215,6 @@ class IteratedGroup(Group):
         belief = Normal(np.column_stack(means), np.column_stack(variances) + added)
         loss = family.loss(family.actual(rows.y), family.predicted(rows, belief))
         return np.asarray(np.average(loss, axis=0, weights=rows.count))
-
-
-def _summarized(n_tasks: int, rows: Rows) -> Statistics:
-    return summarize(rows, n_tasks, rows.weight)
 
 
 def _first(lines: Sequence[LinePosterior], design: Design) -> list[Variances]:
